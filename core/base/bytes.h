@@ -1,0 +1,47 @@
+/* A borrowed run of bytes. It is binary: never assume a terminating zero. */
+#pragma once
+
+#include <string.h>
+#include <strings.h>
+
+#include "core/base/base.h"
+
+struct bytes {
+    const char *data;
+    size_t length;
+};
+
+#define BYTES(literal) ((struct bytes){"" literal, sizeof(literal) - 1})
+
+/* The arguments for a "%.*s" that shows at most `limit` bytes. */
+#define BYTES_SHOWN(text, limit) (int)MIN((text).length, (size_t)(limit)), (text).data
+
+static inline struct bytes bytes_of(const char *string)
+{
+    return (struct bytes){string, strlen(string)};
+}
+
+static inline bool bytes_equal(struct bytes a, struct bytes b)
+{
+    return a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
+}
+
+/* Orders as memcmp does, a prefix first. */
+static inline int bytes_compare(struct bytes a, struct bytes b)
+{
+    int order = memcmp(a.data, b.data, MIN(a.length, b.length));
+    return order ? order : (a.length > b.length) - (a.length < b.length);
+}
+
+/* Whether `text` is `keyword`, which is in lower case, in any ASCII case. */
+static inline bool bytes_is(struct bytes text, const char *keyword)
+{
+    if (text.length != strlen(keyword))
+        return false;
+    for (size_t i = 0; i < text.length; i++) {
+        char letter = text.data[i];
+        if ((letter >= 'A' && letter <= 'Z' ? letter + ('a' - 'A') : letter) != keyword[i])
+            return false;
+    }
+    return true;
+}

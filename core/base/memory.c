@@ -1,0 +1,104 @@
+#include "core/base/memory.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* jemalloc reads this: freed pages go back to the system within about a second, and off the
+ * polling cores. */
+const char *malloc_conf = "background_thread:true,max_background_threads:1,dirty_decay_ms:1000,"
+                          "muzzy_decay_ms:0";
+
+static struct {
+    int64_t bytes;
+} CACHE_ALIGNED published[MEMORY_KINDS];
+
+static _Thread_local int64_t unpublished[MEMORY_KINDS];
+static _Thread_local int64_t slack;
+static _Thread_local uint64_t failure_countdown;
+
+static void publish(enum memory_kind kind)
+{
+    __atomic_fetch_add(&published[kind].bytes, unpublished[kind], __ATOMIC_RELAXED);
+    unpublished[kind] = 0;
+}
+
+void memory_count(enum memory_kind kind, int64_t bytes)
+{
+    unpublished[kind] += bytes;
+    if (unlikely(unpublished[kind] > slack || unpublished[kind] < -slack))
+        publish(kind);
+}
+
+int64_t memory_used(enum memory_kind kind)
+{
+    return LOAD_RELAXED(published[kind].bytes) + unpublished[kind];
+}
+
+void memory_count_lazily(void)
+{
+    slack = MEMORY_SLACK;
+}
+
+void memory_publish_counts(void)
+{
+    for (enum memory_kind kind = 0; kind < MEMORY_KINDS; kind++)
+        if (unpublished[kind])
+            publish(kind);
+}
+
+uint64_t memory_fail_at(uint64_t nth)
+{
+    uint64_t left = failure_countdown;
+    failure_countdown = nth;
+    return left;
+}
+
+bool memory_should_fail(void)
+{
+    return unlikely(failure_countdown) && --failure_countdown == 0;
+}
+
+size_t memory_size(const void *block)
+{
+    return malloc_usable_size((void *)block);
+}
+
+static void *counted(enum memory_kind kind, void *block)
+{
+    if (block)
+        memory_count(kind, (int64_t)malloc_usable_size(block));
+    return block;
+}
+
+void *memory_alloc(enum memory_kind kind, size_t size)
+{
+    return memory_should_fail() ? NULL : counted(kind, malloc(MAX(size, 1)));
+}
+
+void *memory_zalloc(enum memory_kind kind, size_t size)
+{
+    return memory_should_fail() ? NULL : counted(kind, calloc(1, MAX(size, 1)));
+}
+
+void *memory_alloc_aligned(enum memory_kind kind, size_t size)
+{
+    return memory_should_fail() ? NULL : counted(kind, aligned_alloc(CACHE_LINE, size));
+}
+
+void *memory_realloc(enum memory_kind kind, void *block, size_t size)
+{
+    size_t old_size = block ? memory_size(block) : 0;
+    void *moved = memory_should_fail() ? NULL : realloc(block, MAX(size, 1));
+    if (moved)
+        memory_count(kind, (int64_t)malloc_usable_size(moved) - (int64_t)old_size);
+    return moved;
+}
+
+void memory_free(enum memory_kind kind, void *block)
+{
+    if (!block)
+        return;
+    memory_count(kind, -(int64_t)memory_size(block));
+    free(block);
+}

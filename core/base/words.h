@@ -1,0 +1,11 @@
+/* Splits a line into words, with the quoting of redis.conf and of inline commands: "double quotes"
+ * with C escapes, and 'single quotes' with only \' escaped. */
+#pragma once
+
+#include "core/base/bytes.h"
+
+enum word_result { WORD_FOUND, WORD_END, WORD_BAD_QUOTES };
+
+/* Takes the next word off the front of `line` and writes it, unquoted, to `out`, which has room
+ * for line->length bytes. */
+enum word_result words_next(struct bytes *line, char *out, size_t *length);

@@ -1,0 +1,56 @@
+/* The one interface between the cache and its transports: an ordered, two-way byte stream.
+ *
+ * A transport (our TCP, a kernel socket, TLS over either) embeds a `struct stream` in each
+ * connection and fills in `ops`. Its user (a client, a replication link) fills in `handler` and
+ * `user`. A stream stays on one core for life.
+ *
+ * Calls in `ops` never call the handler back, so a user may make them at any time, from within
+ * its handler too. After `close`, `abort` or `on_closed`, neither side calls the other again.
+ * What is written leaves before the end of the core's turn, as far as the peer lets it. */
+#pragma once
+
+#include "core/base/blob.h"
+
+struct stream;
+
+struct endpoint {
+    uint32_t address; /* IPv4, in host order */
+    uint16_t port;
+};
+
+struct stream_ops {
+    const char *name; /* "dataplane", "kernel" or "tls" */
+    /* Queues a copy. False if memory ran out: the user must then abort. */
+    bool (*write)(struct stream *stream, struct bytes data);
+    /* Queues `part`, which lies within `blob`, and holds the blob until it is delivered. */
+    bool (*write_blob)(struct stream *stream, struct blob *blob, struct bytes part);
+    /* Starts true. While it is false the peer is held back, though what it was already allowed to
+     * send may still arrive. */
+    void (*set_reading)(struct stream *stream, bool reading);
+    /* Delivers what is queued, then ends the stream. Further input is dropped. */
+    void (*close)(struct stream *stream);
+    /* Drops what is queued and resets the connection. */
+    void (*abort)(struct stream *stream);
+};
+
+struct stream_handler {
+    /* `data` stays valid until this turn's worker_serve returns. */
+    void (*on_data)(struct stream *stream, struct bytes data);
+    /* `queued_bytes` fell while `wants_drain` was set. The transport clears that flag first. */
+    void (*on_drain)(struct stream *stream);
+    /* The peer will send no more, but may still read. The user closes when it has answered. */
+    void (*on_end)(struct stream *stream);
+    /* The connection is gone, or could not be made. `cause` is a static text. */
+    void (*on_closed)(struct stream *stream, const char *cause);
+    /* Outbound streams only. Writes made before this are queued. */
+    void (*on_connected)(struct stream *stream);
+};
+
+struct stream {
+    const struct stream_ops *ops;
+    const struct stream_handler *handler;
+    void *user;
+    size_t queued_bytes; /* written and not yet delivered; kept by the transport */
+    struct endpoint local, peer;
+    bool wants_drain; /* set by the user */
+};

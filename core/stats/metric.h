@@ -1,0 +1,61 @@
+/* Metrics. Each is declared once, beside the code that counts it; INFO and mayflyctl list them.
+ *
+ *     METRIC(expired_keys, "stats", METRIC_COUNTER, "Keys removed at their deadline.")
+ *     ...
+ *     metric_add(&expired_keys, 1);
+ *
+ * Each core counts in a row of its own, so counting shares no cache line. All other threads share
+ * one row, and must not count the same metric at the same time. */
+#pragma once
+
+#include "core/base/base.h"
+
+enum metric_kind {
+    METRIC_COUNTER, /* only rises; CONFIG RESETSTAT zeroes it */
+    METRIC_GAUGE,
+};
+
+struct metric {
+    const char *name;
+    const char *section; /* of INFO, in lower case */
+    enum metric_kind kind;
+    const char *help;
+    int64_t (*read)(void); /* if set, the value is computed, by any thread, and not counted */
+    unsigned column;
+};
+
+enum { METRICS_MAX = 512 };
+
+/* `metric` lives for ever. */
+void metric_register(struct metric *metric);
+
+#define METRIC(variable, ...)                                                                      \
+    static struct metric variable = {#variable, __VA_ARGS__};                                      \
+    AT_LOAD(register_##variable)                                                                   \
+    {                                                                                              \
+        metric_register(&(variable));                                                              \
+    }
+
+extern _Thread_local int64_t *metric_row;
+
+static inline void metric_add(const struct metric *metric, int64_t amount)
+{
+    int64_t *cell = &metric_row[metric->column];
+    STORE_RELAXED(*cell, LOAD_RELAXED(*cell) + amount);
+}
+
+/* Sets this core's part of a gauge. */
+static inline void metric_set(const struct metric *metric, int64_t value)
+{
+    STORE_RELAXED(metric_row[metric->column], value);
+}
+
+/* Makes the calling thread count as that core. */
+void metrics_attach(unsigned core);
+
+/* These serve any thread. */
+int64_t metric_total(const struct metric *metric);
+int64_t metric_on_core(const struct metric *metric, unsigned core);
+const struct metric *metric_find(const char *name); /* NULL if unknown */
+const struct metric *metric_at(size_t index);       /* in order of name; NULL past the last */
+void metrics_reset_counters(void);
