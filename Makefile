@@ -112,7 +112,7 @@ test-packages lint-packages: build-packages
 	cd $* && npm ci --no-audit --no-fund --ignore-scripts
 
 run: all
-	@configs/virtual-link $(BUILD)/mayflyd configs/virtual-link.conf $(ARGS)
+	@exec configs/virtual-link $(BUILD)/mayflyd configs/virtual-link.conf --dir $(BUILD) $(ARGS)
 
 clean:
 	rm -rf build
@@ -154,7 +154,7 @@ $(BENCH_PROGRAMS): $(BUILD)/%: $$(call objects,tests/$$*) $(BUILD)/link-flags
 
 NODE_MODULES := $(patsubst %/package.json,%/node_modules/.package-lock.json, \
 	$(wildcard tests/e2e/node/package.json))
-RIG := MAYFLY_BUILD=$(abspath $(BUILD)) PYTHONDONTWRITEBYTECODE=1
+RIG := MAYFLY_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(CURDIR)/tests/e2e PYTHONDONTWRITEBYTECODE=1
 test-e2e: all $(BENCH_PROGRAMS) $(NODE_MODULES) | test-packages
 	$(RIG) $(PYTHON) -m pytest $(or $(TESTS),tests/e2e --numprocesses=2) $(ARGS)
 
