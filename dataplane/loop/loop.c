@@ -1,0 +1,281 @@
+#include "dataplane/loop/loop.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <netinet/in.h>
+#include <semaphore.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+
+#include "core/base/log.h"
+#include "core/base/number.h"
+#include "core/server/server.h"
+#include "dataplane/loop/clock.h"
+#include "dataplane/loop/loop_settings.h"
+#include "dataplane/loop/poller.h"
+#include "dataplane/port/port.h"
+#include "dataplane/socket/listeners.h"
+
+enum {
+    SERVICES_MAX = 4,
+    THREAD_NAME_MAX = 16,
+    TIMER_SLACK_NS = 10 * 1000,
+    /* Of the whole server. `maxclients` is the limit that users meet; this one also bounds
+     * connections that are still closing. */
+    CONNECTIONS_MAX = 4 * 1024 * 1024,
+};
+
+static uint16_t service_ports[SERVICES_MAX];
+static void (*service_accepts[SERVICES_MAX])(struct stream *stream);
+static size_t service_count;
+
+static struct poller pollers[CORES_MAX];
+static struct stack_config network;
+static unsigned naps_created, threads_started;
+static bool port_opened, server_started;
+
+/* A starting core reports, and then waits until all have. */
+static sem_t core_reported, cores_released;
+static bool core_opened;
+
+void loop_add_service(uint16_t port, void (*accept)(struct stream *stream))
+{
+    assert(service_count < SERVICES_MAX);
+    service_ports[service_count] = port;
+    service_accepts[service_count++] = accept;
+}
+
+void loop_accept(struct stream *stream)
+{
+    size_t service = 0;
+    while (service + 1 < service_count && service_ports[service] != stream->local.port)
+        service++;
+    service_accepts[service](stream);
+}
+
+/* The host */
+
+static void wake(unsigned core)
+{
+    nap_interrupt(&pollers[core].nap);
+}
+
+/* Loopback is for the kernel, even where there is a gateway. */
+static struct stream *connect_from_core(struct endpoint peer, const struct stream_handler *handler,
+                                        void *user)
+{
+    struct poller *poller = poller_current();
+    if (poller->stack && stack_reaches(poller->stack, peer.address) &&
+        peer.address >> IN_CLASSA_NSHIFT != IN_LOOPBACKNET)
+        return stack_connect(poller->stack, peer, handler, user);
+    return sockets_connect(poller->sockets, peer, handler, user);
+}
+
+/* CPUs */
+
+static bool shares_cpu(unsigned core)
+{
+    for (unsigned other = 0; other < loop_settings.core_count; other++)
+        if (other != core && loop_settings.cpus[other] == loop_settings.cpus[core])
+            return true;
+    return false;
+}
+
+/* Threads that start later inherit the main thread's affinity. */
+static void move_helpers_off_cores(void)
+{
+    cpu_set_t spare;
+    if (loop_settings.cpus[0] == CPU_ANY || sched_getaffinity(0, sizeof spare, &spare) != 0)
+        return;
+    for (unsigned core = 0; core < loop_settings.core_count; core++)
+        CPU_CLR((size_t)loop_settings.cpus[core], &spare);
+    DIR *threads = CPU_COUNT(&spare) ? opendir("/proc/self/task") : NULL;
+    if (!threads)
+        return;
+    int64_t thread_id;
+    for (const struct dirent *entry; (entry = readdir(threads));)
+        if (parse_integer(bytes_of(entry->d_name), &thread_id))
+            sched_setaffinity((pid_t)thread_id, sizeof spare, &spare);
+    closedir(threads);
+}
+
+/* Starting and stopping */
+
+static void *run_core(void *argument)
+{
+    struct poller *poller = argument;
+    char name[THREAD_NAME_MAX];
+    (void)snprintf(name, sizeof name, "core-%u", poller->core % CORES_MAX);
+    pthread_setname_np(pthread_self(), name);
+    prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
+    core_opened = poller_open(poller, port_opened ? &network : NULL, service_ports, service_count);
+    sem_post(&core_reported);
+    while (sem_wait(&cores_released) != 0)
+        continue;
+    poller_run(poller);
+    poller_close(poller);
+    return NULL;
+}
+
+static bool start_core(unsigned core, struct buffer *error)
+{
+    int cpu = loop_settings.cpus[core];
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    if (cpu != CPU_ANY) {
+        cpu_set_t only;
+        CPU_ZERO(&only);
+        CPU_SET((size_t)cpu, &only);
+        pthread_attr_setaffinity_np(&attributes, sizeof only, &only);
+    }
+    pollers[core].core = core;
+    int result = pthread_create(&pollers[core].thread, &attributes, run_core, &pollers[core]);
+    pthread_attr_destroy(&attributes);
+    if (result == EINVAL) {
+        buffer_printf(error, "`cores` names CPU %d, which this process cannot run on", cpu);
+        return false;
+    }
+    if (result == 0) {
+        threads_started++;
+        while (sem_wait(&core_reported) != 0)
+            continue;
+        if (core_opened)
+            return true;
+    }
+    buffer_printf(error, "Cannot start core %u: %s", core, strerror(result ? result : ENOMEM));
+    return false;
+}
+
+static bool start_cores(struct buffer *error)
+{
+    sem_init(&core_reported, 0, 0);
+    sem_init(&cores_released, 0, 0);
+    bool started = true;
+    for (unsigned core = 0; started && core < loop_settings.core_count; core++)
+        started = start_core(core, error);
+    for (unsigned core = 0; core < threads_started; core++)
+        STORE_RELEASE(pollers[core].stopping, !started);
+    for (unsigned core = 0; core < threads_started; core++)
+        sem_post(&cores_released);
+    return started;
+}
+
+static bool create_naps(struct buffer *error)
+{
+    for (; naps_created < loop_settings.core_count; naps_created++) {
+        if (!nap_create(&pollers[naps_created].nap, shares_cpu(naps_created))) {
+            buffer_printf(error, "Cannot start core %u: %s", naps_created, strerror(errno));
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool open_listeners(struct buffer *error)
+{
+    bool opened = listeners_prepare(loop_settings.core_count, loop_accept, error);
+    for (size_t i = 0; opened && i < service_count; i++)
+        opened =
+            listeners_open(loop_settings.bind, service_ports[i], (int)loop_settings.backlog, error);
+    return opened;
+}
+
+static void log_device(void)
+{
+    struct port_status status;
+    port_read_status(&status);
+    struct buffer address = {0};
+    format_address(&address, network.address);
+    for (size_t i = 0; i < service_count; i++)
+        log_line(LOG_LEVEL_NOTICE, "Listening on %s:%u through DPDK, on %s (%s, %u queue%s)",
+                 buffer_string(&address), service_ports[i], loop_settings.device, status.driver,
+                 status.queue_count, status.queue_count == 1 ? "" : "s");
+    buffer_free(&address);
+}
+
+static bool open_port(struct buffer *error)
+{
+    if (!loop_settings.device[0]) {
+        log_line(LOG_LEVEL_NOTICE,
+                 "No dataplane-device is set: serving through kernel sockets only, without DPDK");
+        return true;
+    }
+    struct port_config config = {
+        .device = loop_settings.device,
+        .mtu = (uint16_t)loop_settings.mtu,
+        .tagged = loop_settings.vlan != 0,
+        .offloads = loop_settings.offloads,
+        .core_count = loop_settings.core_count,
+        .cpus = loop_settings.cpus,
+        .wake = wake,
+    };
+    port_opened = port_open(&config, error);
+    if (!port_opened)
+        return false;
+    network = (struct stack_config){
+        .address = loop_settings.address,
+        .gateway = loop_settings.gateway,
+        .prefix_length = loop_settings.prefix_length,
+        .vlan = (uint16_t)loop_settings.vlan,
+        .connections_max = CONNECTIONS_MAX / loop_settings.core_count,
+    };
+    port_describe(&network);
+    arc4random_buf(network.secret, sizeof network.secret);
+    log_device();
+    return true;
+}
+
+static bool start_server(void (*shut_down)(void), struct buffer *error)
+{
+    struct host services = {
+        .monotonic_ns = clock_monotonic_ns,
+        .unix_us = clock_unix_us,
+        .entropy = arc4random_buf,
+        .wake = wake,
+        .shut_down = shut_down,
+        .connect = connect_from_core,
+    };
+    move_helpers_off_cores();
+    server_started = server_start(&services, loop_settings.core_count, error);
+    return server_started;
+}
+
+bool loop_start(void (*shut_down)(void), struct buffer *error)
+{
+    if (loop_settings.port)
+        loop_add_service((uint16_t)loop_settings.port, server_accept);
+    if (!service_count) {
+        buffer_printf(error, "With port 0 there is nothing to serve");
+        return false;
+    }
+    if (loop_settings_check(error) && create_naps(error) && open_listeners(error) &&
+        open_port(error) && start_server(shut_down, error) && start_cores(error))
+        return true;
+    loop_stop();
+    return false;
+}
+
+void loop_tend(void)
+{
+    if (port_opened)
+        port_tend();
+}
+
+bool loop_stop(void)
+{
+    for (unsigned core = 0; core < threads_started; core++) {
+        STORE_RELEASE(pollers[core].stopping, true);
+        wake(core);
+    }
+    while (threads_started)
+        pthread_join(pollers[--threads_started].thread, NULL);
+    listeners_close();
+    bool balanced = !port_opened || port_close();
+    if (server_started)
+        server_stop();
+    port_opened = server_started = false;
+    while (naps_created)
+        nap_destroy(&pollers[--naps_created].nap);
+    return balanced;
+}

@@ -1,0 +1,20 @@
+/* The running server: the device, the kernel's listeners, the cache, and a polling thread for
+ * each core. It gives the cache its `struct host`. The main thread calls all but loop_accept. */
+#pragma once
+
+#include "core/base/buffer.h"
+#include "core/server/stream.h"
+
+/* Before loop_start: also serves `port`, on both transports. `accept` is as server_accept. */
+void loop_add_service(uint16_t port, void (*accept)(struct stream *stream));
+
+/* Returns once every core is serving. `shut_down` is the host's. It moves every other thread off
+ * the cores' CPUs, if the process has others. On failure nothing is left running. */
+MUST_CHECK bool loop_start(void (*shut_down)(void), struct buffer *error);
+/* Every PORT_TEND_INTERVAL_MS. */
+void loop_tend(void);
+/* False if it finds that packet buffers have leaked. */
+bool loop_stop(void);
+
+/* On a core: gives a new connection to the service of its port. */
+void loop_accept(struct stream *stream);

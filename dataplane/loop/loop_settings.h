@@ -1,0 +1,24 @@
+/* The settings of the network and the polling cores, as parsed. All but `keepalive_s` are fixed
+ * once the server runs. */
+#pragma once
+
+#include "core/base/buffer.h"
+
+struct loop_settings {
+    int64_t port, backlog, keepalive_s;
+    char *bind;
+    char *device; /* empty for none */
+    uint32_t address, gateway;
+    uint8_t prefix_length;
+    int64_t vlan, mtu, offloads;
+    unsigned core_count;
+    int cpus[CORES_MAX]; /* or CPU_ANY */
+};
+
+extern struct loop_settings loop_settings;
+
+/* Whether they make sense together. */
+MUST_CHECK bool loop_settings_check(struct buffer *error);
+
+/* "198.18.0.1", from host order. */
+void format_address(struct buffer *out, uint32_t address);

@@ -1,0 +1,186 @@
+#include "dataplane/loop/poller.h"
+
+#include <sched.h>
+
+#include "core/server/server.h"
+#include "core/stats/metric.h"
+#include "dataplane/loop/clock.h"
+#include "dataplane/loop/loop.h"
+#include "dataplane/loop/loop_settings.h"
+#include "dataplane/port/lane.h"
+#include "dataplane/socket/listeners.h"
+#include "dataplane/stream/send_queue.h"
+
+/* Beside a device, kernel sockets cost a system call a turn only while they are in use. */
+#define QUIET_SOCKETS_INTERVAL_NS (200 * NS_PER_US)
+#define SOCKETS_IN_USE_NS (2 * NS_PER_MS)
+/* A device that cannot wake us is looked at between naps, which grow with the silence. */
+#define BLIND_NAP_MIN_NS (20 * NS_PER_US)
+#define BLIND_NAP_MAX_NS NS_PER_MS
+enum { SILENCE_PER_BLIND_NAP = 32 };
+
+METRIC(core_busy_ns, "dataplane", METRIC_COUNTER,
+       "Nanoseconds in turns that did work; the rest is empty polling and naps.")
+
+static _Thread_local struct poller *current;
+
+struct poller *poller_current(void)
+{
+    return current;
+}
+
+static void accept_from_stack(void *context, struct stream *stream)
+{
+    (void)context;
+    loop_accept(stream);
+}
+
+static bool open_stack(struct poller *poller, const struct stack_config *network,
+                       const uint16_t *ports, size_t port_count)
+{
+    poller->lane = lane_open(poller->core);
+    if (!poller->lane)
+        return false;
+    struct stack_config config = *network;
+    config.speaks_for_host = poller->core == 0;
+    struct stack_link link = lane_link(poller->lane);
+    link.accept = accept_from_stack;
+    poller->stack = stack_create(&config, &link, clock_monotonic_ns());
+    bool listening = poller->stack;
+    for (size_t i = 0; listening && i < port_count; i++)
+        listening = stack_listen(poller->stack, ports[i]);
+    return listening;
+}
+
+bool poller_open(struct poller *poller, const struct stack_config *network, const uint16_t *ports,
+                 size_t port_count)
+{
+    current = poller;
+    worker_attach(poller->core);
+    poller->keepalive_s = -1;
+    poller->sockets = sockets_create();
+    return poller->sockets && listeners_attach(poller->core, poller->sockets) &&
+           (!network || open_stack(poller, network, ports, port_count));
+}
+
+void poller_close(struct poller *poller)
+{
+    if (poller->stack) {
+        stack_destroy(poller->stack);
+        lane_send(poller->lane);
+    }
+    if (poller->sockets)
+        sockets_destroy(poller->sockets);
+    worker_detach();
+    if (poller->lane)
+        lane_close(poller->lane);
+    send_queue_release_cache();
+    current = NULL;
+}
+
+static void follow_settings(struct poller *poller)
+{
+    int64_t keepalive_s = LOAD_RELAXED(loop_settings.keepalive_s);
+    if (likely(keepalive_s == poller->keepalive_s))
+        return;
+    poller->keepalive_s = keepalive_s;
+    sockets_set_keepalive(poller->sockets, (uint32_t)keepalive_s);
+    if (poller->stack)
+        stack_set_keepalive(poller->stack, (uint32_t)keepalive_s);
+}
+
+static unsigned receive(struct poller *poller, uint64_t now_ns)
+{
+    unsigned received = 0;
+    if (poller->stack) {
+        stack_advance(poller->stack, now_ns);
+        received = lane_receive(poller->lane, poller->stack, now_ns);
+        if (now_ns < poller->sockets_due_ns)
+            return received;
+    }
+    unsigned ready = sockets_receive(poller->sockets, now_ns);
+    if (ready)
+        poller->sockets_worked_ns = now_ns;
+    bool in_use = now_ns - poller->sockets_worked_ns < SOCKETS_IN_USE_NS;
+    poller->sockets_due_ns = in_use ? 0 : now_ns + QUIET_SOCKETS_INTERVAL_NS;
+    return received + ready;
+}
+
+/* True if there is more to send. */
+static bool flush(struct poller *poller)
+{
+    bool more = false;
+    if (poller->stack) {
+        stack_flush(poller->stack);
+        more = !lane_send(poller->lane);
+    }
+    return sockets_flush(poller->sockets) || more;
+}
+
+static uint64_t time_to_deadline_ns(const struct poller *poller, uint64_t now_ns)
+{
+    uint64_t deadline_ns = sockets_next_deadline_ns(poller->sockets);
+    if (poller->stack)
+        deadline_ns = MIN(deadline_ns, stack_next_deadline_ns(poller->stack));
+    return deadline_ns > now_ns ? deadline_ns - now_ns : 0;
+}
+
+static void take_nap(struct poller *poller, uint64_t duration_ns, uint64_t silence_ns)
+{
+    struct pollfd watched[CORES_MAX + 2];
+    unsigned count = 0;
+    if (poller->lane && !lane_descriptors(poller->lane, watched, &count)) {
+        uint64_t blind_ns = MAX(silence_ns / SILENCE_PER_BLIND_NAP, BLIND_NAP_MIN_NS);
+        duration_ns = MIN(duration_ns, MIN(blind_ns, BLIND_NAP_MAX_NS));
+    }
+    struct pollfd *sockets = &watched[count++];
+    *sockets = (struct pollfd){.fd = sockets_descriptor(poller->sockets), .events = POLLIN};
+    if (!worker_nap_begin())
+        return;
+    nap_take(&poller->nap, watched, count, duration_ns);
+    worker_nap_end();
+    if (sockets->revents)
+        poller->sockets_due_ns = 0;
+}
+
+/* After a turn without packets or requests. True if it gave up the CPU. */
+static bool rest(struct poller *poller, uint64_t wait_ns, uint64_t now_ns)
+{
+    uint64_t silence_ns = now_ns - poller->worked_ns;
+    if (wait_ns && silence_ns >= nap_patience_ns(&poller->nap, now_ns)) {
+        wait_ns = MIN(wait_ns, time_to_deadline_ns(poller, now_ns));
+        if (wait_ns) {
+            take_nap(poller, wait_ns, silence_ns);
+            return true;
+        }
+    }
+    /* What this core is waiting for may be in the hands of one that needs this CPU. */
+    if (poller->nap.shares_cpu)
+        sched_yield();
+    return poller->nap.shares_cpu;
+}
+
+void poller_run(struct poller *poller)
+{
+    uint64_t now_ns = clock_monotonic_ns();
+    while (!LOAD_ACQUIRE(poller->stopping)) {
+        follow_settings(poller);
+        bool worked = receive(poller, now_ns);
+        worked |= worker_serve() > 0;
+        bool more = flush(poller);
+        if (poller->lane)
+            lane_release(poller->lane);
+        uint64_t wait_ns = worker_tend(!worked);
+        if (flush(poller) || more)
+            wait_ns = 0;
+
+        uint64_t start_ns = now_ns;
+        now_ns = clock_monotonic_ns();
+        if (worked || !wait_ns)
+            metric_add(&core_busy_ns, (int64_t)(now_ns - start_ns));
+        if (worked)
+            poller->worked_ns = now_ns;
+        else if (rest(poller, wait_ns, now_ns))
+            now_ns = clock_monotonic_ns();
+    }
+}

@@ -1,0 +1,53 @@
+#include "dataplane/port/ethdev.h"
+
+#include "dataplane/port/pool.h"
+
+bool ethdev_configure(uint16_t port_id, unsigned queue_count,
+                      const struct rte_eth_conf *configuration, struct buffer *error)
+{
+    uint16_t count = (uint16_t)queue_count;
+    int result = rte_eth_dev_configure(port_id, count, count, configuration);
+    if (result < 0)
+        return device_fail(error, "it cannot be configured: %s", rte_strerror(-result));
+    if (device.queue_count && device.queues[device.queue_count - 1].port_id == port_id)
+        return true;
+    for (uint16_t number = 0; number < count; number++)
+        device.queues[device.queue_count++] =
+            (struct queue){.port_id = port_id, .number = number, .descriptor = -1};
+    return true;
+}
+
+bool ethdev_set_up_queue(struct queue *queue, uint16_t receive_slots, uint16_t send_slots, int node,
+                         struct buffer *error)
+{
+    if (!queue->pool)
+        return device_fail(error, "there is no memory for packet buffers");
+    int result = rte_eth_rx_queue_setup(queue->port_id, queue->number, receive_slots,
+                                        (unsigned)node, NULL, queue->pool);
+    if (result == 0)
+        result =
+            rte_eth_tx_queue_setup(queue->port_id, queue->number, send_slots, (unsigned)node, NULL);
+    return result == 0 ||
+           device_fail(error, "queue %u cannot be set up: %s", queue->number, strerror(-result));
+}
+
+bool ethdev_start(uint16_t port_id, struct buffer *error)
+{
+    int result = rte_eth_dev_start(port_id);
+    return result == 0 || device_fail(error, "it does not start: %s", rte_strerror(-result));
+}
+
+bool ethdev_start_copying(uint16_t port_id, unsigned queue_count, unsigned frame_max,
+                          struct buffer *error)
+{
+    /* These drivers claim an MTU of 1500 at most, but carry whatever fits their buffers. */
+    if (!ethdev_configure(port_id, queue_count, &(struct rte_eth_conf){0}, error))
+        return false;
+    struct rte_mempool *pool = pool_create_plain(&(struct pool_shape){.frame_max = frame_max});
+    for (unsigned i = 0; i < queue_count; i++) {
+        device.queues[i].pool = pool;
+        if (!ethdev_set_up_queue(&device.queues[i], 0, 0, SOCKET_ID_ANY, error))
+            return false;
+    }
+    return ethdev_start(port_id, error);
+}

@@ -1,0 +1,102 @@
+#include "dataplane/port/interface.h"
+
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+#include <net/if.h>
+#include <net/if_arp.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "dataplane/port/device.h"
+#include "dataplane/socket/descriptors.h"
+
+static int claim = -1; /* a socket with an abstract name; it also carries the ioctls */
+static char interface_name[IFNAMSIZ];
+
+static bool ask(unsigned long question, struct ifreq *request)
+{
+    memcpy(request->ifr_name, interface_name, IFNAMSIZ);
+    return ioctl(claim, question, request) == 0;
+}
+
+static bool ask_ethtool(void *command)
+{
+    return ask(SIOCETHTOOL, &(struct ifreq){.ifr_data = command});
+}
+
+static bool check_privilege(int family, struct buffer *error)
+{
+    int probe = socket(family, SOCK_RAW | SOCK_CLOEXEC, 0);
+    if (probe >= 0)
+        return close(probe) == 0;
+    if (errno == EAFNOSUPPORT)
+        return device_fail(error, "this kernel lacks that kind of socket");
+    return device_fail(error, "%s%s", strerror(errno), errno == EPERM ? "; it takes root" : "");
+}
+
+/* Abstract names, like interfaces, belong to a network namespace. */
+static bool take_claim(unsigned index, struct buffer *error)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    (void)snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "mayfly/interface/%u", index);
+    claim = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (claim >= 0 && bind(claim, (struct sockaddr *)&address, sizeof address) == 0)
+        return true;
+    return device_fail(error, "%s",
+                       errno == EADDRINUSE ? "another Mayfly is using it" : strerror(errno));
+}
+
+static bool check_link_layer(struct buffer *error)
+{
+    struct ifreq request = {0};
+    if (!ask(SIOCGIFHWADDR, &request) || request.ifr_hwaddr.sa_family != ARPHRD_ETHER)
+        return device_fail(error, "%s is not an Ethernet interface", interface_name);
+    if (ask(SIOCGIFMTU, &request) && request.ifr_mtu < device.config.mtu)
+        return device_fail(error, "its MTU is %d, below dataplane-mtu; try: ip link set %s mtu %u",
+                           request.ifr_mtu, interface_name, device.config.mtu);
+    return true;
+}
+
+bool interface_claim(const char *name, int family, struct interface *interface,
+                     struct buffer *error)
+{
+    unsigned index = strlen(name) < IFNAMSIZ ? if_nametoindex(name) : 0;
+    if (!index)
+        return device_fail(error, "there is no such interface");
+    (void)snprintf(interface_name, sizeof interface_name, "%s", name);
+    if (!check_privilege(family, error) || !take_claim(index, error) || !check_link_layer(error))
+        return false;
+    /* An interface that answers neither has one queue, and is no veth. */
+    struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};
+    struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
+    ask_ethtool(&channels);
+    ask_ethtool(&driver);
+    *interface = (struct interface){
+        .queue_count = MAX(channels.combined_count + channels.rx_count, 1U),
+        .combined_queues = channels.rx_count == 0,
+        .is_veth = strcmp(driver.driver, "veth") == 0,
+    };
+    return true;
+}
+
+bool interface_is_running(void)
+{
+    struct ifreq request = {0};
+    return ask(SIOCGIFFLAGS, &request) && (request.ifr_flags & IFF_RUNNING);
+}
+
+void interface_find_descriptors(int family, unsigned queue_count)
+{
+    int found[QUEUES_MAX];
+    size_t count = descriptors_find(family, SOCK_RAW, found, QUEUES_MAX);
+    for (unsigned queue = 0; queue < queue_count; queue++) {
+        for (size_t i = 0; i < count; i++) {
+            if (found[i] >= 0 && device.queues[queue].descriptor < 0)
+                device.queues[queue].descriptor = found[i];
+            if (device.queues[queue].descriptor == found[i])
+                found[i] = -1;
+        }
+    }
+}

@@ -1,0 +1,21 @@
+/* The kernel's network interface beneath af_xdp or af_packet, and what those drivers do not tell
+ * about it. */
+#pragma once
+
+#include "core/base/buffer.h"
+
+struct interface {
+    unsigned queue_count; /* that receive */
+    bool combined_queues; /* they are paired with those that send */
+    bool is_veth;
+};
+
+/* Checks that the interface suits the port, that sockets of `family` may be opened, and that no
+ * other Mayfly uses it. The claim ends with the process, however that ends. */
+MUST_CHECK bool interface_claim(const char *name, int family, struct interface *interface,
+                                struct buffer *error);
+bool interface_is_running(void);
+
+/* Gives each queue that has no descriptor yet, up to `queue_count`, the next of this process's
+ * sockets of that family. The drivers open them in the order of their queues. */
+void interface_find_descriptors(int family, unsigned queue_count);

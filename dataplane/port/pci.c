@@ -1,0 +1,170 @@
+/* A PCI address: a NIC under vfio-pci or uio, or one that shares its device with the kernel's
+ * driver (mlx5). Each core gets a queue pair as far as the NIC has them, with rings and buffers on
+ * that core's NUMA node. */
+#include <libgen.h>
+#include <numa.h>
+#include <rte_pci.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "core/base/log.h"
+#include "dataplane/port/eal.h"
+#include "dataplane/port/ethdev.h"
+#include "dataplane/port/pool.h"
+#include "dataplane/port/rss.h"
+
+enum { RECEIVE_SLOTS = 2048, SEND_SLOTS = 512 };
+
+static uint16_t port_id;
+
+static int node_of_queue(unsigned queue)
+{
+    int cpu = device.config.cpus[queue];
+    int node = cpu == CPU_ANY || numa_available() < 0 ? -1 : numa_node_of_cpu(cpu);
+    return node >= 0 ? node : rte_eth_dev_socket_id(port_id);
+}
+
+static void choose_offloads(const struct rte_eth_dev_info *info, struct rte_eth_conf *configuration)
+{
+    if (!device.config.offloads)
+        return;
+    uint64_t receiving =
+        info->rx_offload_capa & (RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_TCP_CKSUM);
+    uint64_t sending =
+        info->tx_offload_capa & (RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_CKSUM);
+    if ((sending & RTE_ETH_TX_OFFLOAD_TCP_CKSUM) && device_frame_max() <= SEGMENTATION_MAX / 2)
+        sending |= info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_TCP_TSO;
+    configuration->rxmode.offloads = receiving;
+    configuration->txmode.offloads = sending;
+    if (device.queue_count)
+        return; /* a reset: the lanes are reading what follows, and it stays the same */
+    device.status.checks_received = receiving != 0;
+    device.status.offloads = (sending & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM ? FRAME_IP_CHECKSUM : 0) |
+                             (sending & RTE_ETH_TX_OFFLOAD_TCP_CKSUM ? FRAME_TCP_CHECKSUM : 0);
+    device.status.segmentation_max = sending & RTE_ETH_TX_OFFLOAD_TCP_TSO ? SEGMENTATION_MAX : 0;
+}
+
+/* The queues of a node share its pools. A driver takes sent buffers back only when its ring fills,
+ * so each pool must cover whole rings, or sending would stall for good. */
+static void create_pools(unsigned receive_slots, unsigned send_slots)
+{
+    for (unsigned first = 0; first < device.queue_count; first++) {
+        if (device.queues[first].pool)
+            continue;
+        int node = node_of_queue(first), device_node = rte_eth_dev_socket_id(port_id);
+        if (device_node >= 0 && node != device_node)
+            log_line(LOG_LEVEL_WARNING, "Core %u is on NUMA node %d, but the NIC is on node %d",
+                     first, node, device_node);
+        unsigned sharers = 0;
+        for (unsigned i = first; i < device.queue_count; i++)
+            sharers += node_of_queue(i) == node;
+        struct pool_shape shape = {sharers * (receive_slots + send_slots), device_frame_max()};
+        struct pool_shape large_shape = {sharers * send_slots, SEGMENTATION_MAX, true};
+        struct rte_mempool *pool = pool_create_for_dma(&shape, node), *large_pool = NULL;
+        if (device.status.segmentation_max &&
+            !(large_pool = pool_create_for_dma(&large_shape, node)))
+            return;
+        for (unsigned i = first; i < device.queue_count; i++) {
+            if (node_of_queue(i) == node) {
+                device.queues[i].pool = pool;
+                device.queues[i].large_pool = large_pool;
+            }
+        }
+    }
+}
+
+static bool configure(struct rte_eth_dev_info *info, struct buffer *error)
+{
+    if (rte_eth_dev_info_get(port_id, info) != 0)
+        return device_fail(error, "it does not describe itself");
+    if (device.config.mtu > info->max_mtu)
+        return device_fail(error, "it carries an MTU of %u at most", info->max_mtu);
+    /* Not every driver leaves room for a tag by itself. */
+    uint32_t mtu = (uint32_t)device.config.mtu + (device.config.tagged ? VLAN_TAG_LENGTH : 0);
+    struct rte_eth_conf configuration = {.rxmode.mtu = MIN(mtu, info->max_mtu)};
+    choose_offloads(info, &configuration);
+    unsigned queue_count = rss_request(info, &configuration);
+    if (device.queue_count && queue_count != device.queue_count)
+        return device_fail(error, "its number of queues has changed");
+    if (!ethdev_configure(port_id, queue_count, &configuration, error)) {
+        /* Some devices refuse to be given a key. */
+        configuration.rx_adv_conf.rss_conf.rss_key = NULL;
+        configuration.rx_adv_conf.rss_conf.rss_key_len = 0;
+        if (queue_count == 1 || !ethdev_configure(port_id, queue_count, &configuration, error))
+            return false;
+    }
+    return rte_eth_dev_info_get(port_id, info) == 0; /* the RSS table's size may have changed */
+}
+
+static bool start(struct buffer *error)
+{
+    bool first_time = device.queue_count == 0;
+    struct rte_eth_dev_info info;
+    if (!configure(&info, error))
+        return false;
+    uint16_t receive_slots = RECEIVE_SLOTS, send_slots = SEND_SLOTS;
+    rte_eth_dev_adjust_nb_rx_tx_desc(port_id, &receive_slots, &send_slots);
+    create_pools(receive_slots, send_slots);
+    for (unsigned i = 0; i < device.queue_count; i++) {
+        if (!device.queues[i].pool)
+            return device_fail(error, "there are too few free hugepages for its packet buffers");
+        if (!ethdev_set_up_queue(&device.queues[i], receive_slots, send_slots, node_of_queue(i),
+                                 error))
+            return false;
+    }
+    if (!ethdev_start(port_id, error))
+        return false;
+    device.status.rss = rss_settle(port_id, &info, first_time);
+    return true;
+}
+
+/* A driver without a reset of its own is stopped and started. */
+static bool reset(struct buffer *error)
+{
+    int result = rte_eth_dev_reset(port_id);
+    if (result == -ENOTSUP)
+        result = rte_eth_dev_stop(port_id);
+    return result == 0 ? start(error) : device_fail(error, "%s", rte_strerror(-result));
+}
+
+static int on_reset_event(uint16_t port, enum rte_eth_event_type event, void *context, void *result)
+{
+    (void)port, (void)event, (void)context, (void)result;
+    port_request_reset();
+    return 0;
+}
+
+static bool explain_missing_port(const char *path, struct buffer *error)
+{
+    char link[PATH_MAX], target[PATH_MAX] = "";
+    (void)snprintf(link, sizeof link, "%s/driver", path);
+    if (readlink(link, target, sizeof target - 1) < 0)
+        return device_fail(error, "it is bound to no driver; bind it to vfio-pci");
+    const char *driver = basename(target);
+    if (strstr(driver, "vfio") || strstr(driver, "uio") || strstr(driver, "mlx"))
+        return device_fail(error, "it is bound to %s, but no DPDK driver could take it", driver);
+    return device_fail(error, "it is bound to the kernel's %s; bind it to vfio-pci", driver);
+}
+
+static bool open_pci(const char *name, struct buffer *error)
+{
+    struct rte_pci_addr parsed;
+    char address[PCI_PRI_STR_SIZE + 8], path[sizeof address + 32];
+    if (rte_pci_addr_parse(name, &parsed) != 0)
+        return device_fail(error, "that is not a PCI address");
+    rte_pci_device_name(&parsed, address, sizeof address);
+    (void)snprintf(path, sizeof path, "/sys/bus/pci/devices/%s", address);
+    if (access(path, F_OK) != 0)
+        return device_fail(error, "there is no such PCI device");
+    if (!eal_start_for_pci(address, error)) {
+        buffer_printf(error, "; a PCI device takes root and free hugepages");
+        return false;
+    }
+    port_id = (uint16_t)rte_eth_find_next(0);
+    if (port_id == RTE_MAX_ETHPORTS)
+        return explain_missing_port(path, error);
+    rte_eth_dev_callback_register(port_id, RTE_ETH_EVENT_INTR_RESET, on_reset_event, NULL);
+    return start(error);
+}
+
+const struct device_kind pci_kind = {.prefix = "", .open = open_pci, .reset = reset};

@@ -1,0 +1,134 @@
+#include "dataplane/port/pool.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "dataplane/port/device.h"
+
+enum {
+    CACHE_BUFFERS = 2 * SEND_BURST,
+    /* A cache fills to one and a half times its size, and one more burst, before it spills. */
+    CORE_BUFFERS = CACHE_BUFFERS * 3 / 2 + 2 * SEND_BURST + 2 * RECEIVE_BURST,
+    POOLS_MAX = 2 * QUEUES_MAX,
+    PAGE_BYTES = 4096,
+    HUGE_PAGE_BYTES = 2 * 1024 * 1024,
+};
+
+static struct rte_mempool *pools[POOLS_MAX];
+
+static unsigned buffer_count(const struct pool_shape *shape)
+{
+    unsigned cores = device.config.core_count;
+    /* The inboxes are seldom full together; if they are, frames are dropped a little earlier. */
+    unsigned passing = cores > 1 && !shape->for_sending ? INBOX_FRAMES * MIN(cores - 1, 4U) : 0;
+    return shape->device_buffers + cores * CORE_BUFFERS + passing;
+}
+
+/* Finds a place in `pools`, and a name that is not in use. */
+static struct rte_mempool **free_place(char name[static RTE_MEMPOOL_NAMESIZE])
+{
+    size_t index = 0;
+    while (pools[index])
+        index++;
+    assert(index < POOLS_MAX);
+    (void)snprintf(name, RTE_MEMPOOL_NAMESIZE, "frames%zu", index);
+    return &pools[index];
+}
+
+struct rte_mempool *pool_create_for_dma(const struct pool_shape *shape, int node)
+{
+    char name[RTE_MEMPOOL_NAMESIZE];
+    struct rte_mempool **place = free_place(name);
+    /* Devices count their receive buffers in whole KiB, and some want room for the CRC. */
+    unsigned room = RTE_ALIGN_CEIL(shape->frame_max + RTE_ETHER_CRC_LEN + VLAN_TAG_LENGTH, 1024U);
+    uint16_t size = (uint16_t)(MAX(room, RTE_MBUF_DEFAULT_DATAROOM) + RTE_PKTMBUF_HEADROOM);
+    *place = rte_pktmbuf_pool_create(name, buffer_count(shape), CACHE_BUFFERS, 0, size, node);
+    if (!*place)
+        *place = rte_pktmbuf_pool_create(name, buffer_count(shape), CACHE_BUFFERS, 0, size,
+                                         SOCKET_ID_ANY);
+    return *place;
+}
+
+static void unmap_chunk(struct rte_mempool_memhdr *chunk, void *start)
+{
+    munmap(start, chunk->len);
+}
+
+/* Starts on a huge page's boundary, so that the kernel can back it with transparent ones. */
+static char *map_aligned(size_t size)
+{
+    char *mapped = mmap(NULL, size + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED)
+        return NULL;
+    size_t lead = -(uintptr_t)mapped % HUGE_PAGE_BYTES;
+    if (lead)
+        munmap(mapped, lead);
+    munmap(mapped + lead + size, HUGE_PAGE_BYTES - lead);
+    madvise(mapped + lead, size, MADV_HUGEPAGE);
+    return mapped + lead;
+}
+
+static bool populate(struct rte_mempool *pool, size_t stride)
+{
+    size_t size = RTE_ALIGN_CEIL(stride * pool->size, (size_t)PAGE_BYTES);
+    char *start = map_aligned(size);
+    if (!start)
+        return false;
+    if (rte_mempool_populate_iova(pool, start, RTE_BAD_IOVA, size, unmap_chunk, start) <= 0) {
+        munmap(start, size);
+        return false;
+    }
+    rte_mempool_obj_iter(pool, rte_pktmbuf_init, NULL);
+    return true;
+}
+
+struct rte_mempool *pool_create_plain(const struct pool_shape *shape)
+{
+    char name[RTE_MEMPOOL_NAMESIZE];
+    struct rte_mempool **place = free_place(name);
+    unsigned header = RTE_CACHE_LINE_SIZE; /* the pool's own, before each buffer */
+    unsigned needed = header + (unsigned)sizeof(struct rte_mbuf) + RTE_PKTMBUF_HEADROOM;
+    /* An odd number of lines spreads the buffers' headers over all of the cache's sets. */
+    unsigned lines = (needed + shape->frame_max + CACHE_LINE - 1) / CACHE_LINE | 1;
+    unsigned stride = shape->page_each ? PAGE_BYTES : lines * CACHE_LINE;
+    struct rte_mempool *pool =
+        rte_mempool_create_empty(name, buffer_count(shape), stride - header, CACHE_BUFFERS,
+                                 sizeof(struct rte_pktmbuf_pool_private), SOCKET_ID_ANY,
+                                 RTE_MEMPOOL_F_NO_SPREAD | RTE_MEMPOOL_F_NO_IOVA_CONTIG);
+    if (!pool)
+        return NULL;
+    assert(pool->header_size + pool->elt_size + pool->trailer_size == stride);
+    rte_pktmbuf_pool_init(pool, NULL);
+    if (!populate(pool, stride)) {
+        rte_mempool_free(pool);
+        return NULL;
+    }
+    return *place = pool;
+}
+
+void pool_destroy(struct rte_mempool *pool)
+{
+    for (size_t i = 0; i < POOLS_MAX; i++)
+        if (pools[i] == pool)
+            pools[i] = NULL;
+    rte_mempool_free(pool);
+}
+
+void pools_destroy(void)
+{
+    for (size_t i = 0; i < POOLS_MAX; i++)
+        if (pools[i])
+            pool_destroy(pools[i]);
+}
+
+void pools_count(unsigned *buffers, unsigned *in_use)
+{
+    *buffers = *in_use = 0;
+    for (size_t i = 0; i < POOLS_MAX; i++) {
+        if (pools[i]) {
+            *buffers += pools[i]->size;
+            *in_use += rte_mempool_in_use_count(pools[i]);
+        }
+    }
+}

@@ -1,0 +1,53 @@
+/* The network device, as the main thread sees it. A process has at most one.
+ *
+ * port_open starts DPDK and the device. Each polling core then works through its own lane
+ * (lane.h), while the main thread calls port_tend. */
+#pragma once
+
+#include "core/base/buffer.h"
+#include "dataplane/net/stack.h"
+
+enum { PORT_TEND_INTERVAL_MS = 100, CPU_ANY = -1 };
+
+struct port_config {
+    const char *device; /* a PCI address, af_xdp:IFACE, af_packet:IFACE or memif:SOCKET */
+    uint16_t mtu;
+    bool tagged;       /* frames carry a VLAN tag */
+    bool offloads;     /* use those that the device has */
+    bool memif_client; /* connect to the socket, instead of listening on it */
+    unsigned core_count;
+    const int *cpus;             /* of each core, or CPU_ANY */
+    void (*wake)(unsigned core); /* ends that core's nap, or its next one */
+};
+
+struct port_status {
+    const char *driver;
+    uint8_t mac[MAC_LENGTH];
+    bool link_up;
+    uint32_t speed_mbps; /* 0 if unknown */
+    unsigned queue_count;
+    bool rss;                  /* the device spreads flows over its queues as we would */
+    bool checks_received;      /* the device verifies checksums */
+    uint16_t offloads;         /* as in stack_config */
+    uint32_t segmentation_max; /* as in stack_config */
+    unsigned buffers, buffers_in_use;
+    uint64_t missed, receive_errors, send_errors, out_of_buffers; /* the device's own counters */
+};
+
+/* NULL if `name` has the form of a device, or else what is wrong with it. */
+const char *port_check_name(struct bytes name);
+
+/* What `config` points at must outlive the port. On failure `error` gives the cause. */
+MUST_CHECK bool port_open(const struct port_config *config, struct buffer *error);
+/* After every lane has closed. False if packet buffers have gone missing. */
+bool port_close(void);
+
+/* Follows the link, runs the driver's timers, and resets a device that has asked for it. */
+void port_tend(void);
+/* From any thread: has the next port_tend reset the device. Connections survive that. False if
+ * this kind of device has nothing to reset. */
+bool port_request_reset(void);
+
+void port_read_status(struct port_status *status);
+/* Fills in what depends on the device: the MAC address, the MTU and the offloads. */
+void port_describe(struct stack_config *config);

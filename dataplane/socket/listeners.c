@@ -1,0 +1,220 @@
+#include "dataplane/socket/listeners.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "core/base/log.h"
+#include "core/stats/metric.h"
+#include "dataplane/socket/descriptors.h"
+
+enum {
+    LISTENERS_MAX = 32,
+    ACCEPTS_PER_TURN = 32,
+    /* Clients leave this many for snapshots, the log, replication and the admin socket. */
+    DESCRIPTORS_RESERVED = 32,
+    REST_MS = 100,
+};
+
+METRIC(kernel_refused_no_descriptor, "dataplane", METRIC_COUNTER,
+       "Clients of kernel sockets refused at the limit on open files.")
+METRIC(kernel_accept_failures, "dataplane", METRIC_COUNTER,
+       "Times that accepting paused as the system was out of resources.")
+
+struct listener {
+    struct socket_watch watch;
+    int descriptor;
+};
+
+struct receiver {
+    struct socket_watch watch;
+    struct sockets *sockets;
+    int pipe[2]; /* of descriptors */
+};
+
+static struct listener listeners[LISTENERS_MAX];
+static struct receiver receivers[CORES_MAX];
+static struct listener rest_timer = {.descriptor = -1};
+static unsigned listener_count, receiver_count, next_receiver;
+static int descriptor_limit;
+static void (*accept_stream)(struct stream *stream);
+
+static void take(struct receiver *receiver, int descriptor)
+{
+    struct stream *stream = sockets_adopt(receiver->sockets, descriptor);
+    if (stream)
+        accept_stream(stream);
+}
+
+static void on_dealt(struct socket_watch *watch, uint32_t events)
+{
+    (void)events;
+    struct receiver *receiver = CONTAINER_OF(watch, struct receiver, watch);
+    int descriptors[ACCEPTS_PER_TURN];
+    ssize_t size = read(receiver->pipe[0], descriptors, sizeof descriptors);
+    for (ssize_t i = 0; i < size / (ssize_t)sizeof(int); i++)
+        take(receiver, descriptors[i]);
+}
+
+static void deal(int descriptor)
+{
+    unsigned core = next_receiver++ % receiver_count;
+    if (core == 0 || write(receivers[core].pipe[1], &descriptor, sizeof descriptor) < 0)
+        take(&receivers[0], descriptor);
+}
+
+static void refuse(int descriptor)
+{
+    static const char reply[] = "-ERR max number of clients reached\r\n";
+    static bool warned;
+    if (!warned)
+        log_line(LOG_LEVEL_WARNING,
+                 "Refusing clients: the limit of %d open files (ulimit -n) is near",
+                 descriptor_limit);
+    warned = true;
+    metric_add(&kernel_refused_no_descriptor, 1);
+    send(descriptor, reply, sizeof reply - 1, MSG_NOSIGNAL);
+    close(descriptor);
+}
+
+/* A listener that cannot accept stays readable, and would keep its core spinning. */
+static void rest(void)
+{
+    metric_add(&kernel_accept_failures, 1);
+    for (unsigned i = 0; i < listener_count; i++)
+        sockets_unwatch(receivers[0].sockets, listeners[i].descriptor);
+    struct itimerspec delay = {.it_value.tv_nsec = REST_MS * NS_PER_MS};
+    timerfd_settime(rest_timer.descriptor, 0, &delay, NULL);
+}
+
+static bool watch_listeners(void)
+{
+    for (unsigned i = 0; i < listener_count; i++)
+        if (!sockets_watch(receivers[0].sockets, listeners[i].descriptor, &listeners[i].watch))
+            return false;
+    return true;
+}
+
+static void on_rested(struct socket_watch *watch, uint32_t events)
+{
+    (void)watch, (void)events;
+    uint64_t expirations;
+    if (read(rest_timer.descriptor, &expirations, sizeof expirations) > 0 && !watch_listeners())
+        rest();
+}
+
+static void on_acceptable(struct socket_watch *watch, uint32_t events)
+{
+    (void)events;
+    const struct listener *listener = CONTAINER_OF(watch, struct listener, watch);
+    for (unsigned i = 0; i < ACCEPTS_PER_TURN; i++) {
+        int descriptor = accept4(listener->descriptor, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (descriptor < 0) {
+            if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)
+                rest();
+            return;
+        }
+        /* The kernel gives out the lowest free number. */
+        if (descriptor >= descriptor_limit - DESCRIPTORS_RESERVED)
+            refuse(descriptor);
+        else
+            deal(descriptor);
+    }
+}
+
+bool listeners_attach(unsigned core, struct sockets *sockets)
+{
+    struct receiver *receiver = &receivers[core];
+    receiver->sockets = sockets;
+    if (core != 0)
+        return sockets_watch(sockets, receiver->pipe[0], &receiver->watch);
+    return sockets_watch(sockets, rest_timer.descriptor, &rest_timer.watch) && watch_listeners();
+}
+
+bool listeners_prepare(unsigned core_count, void (*accept)(struct stream *stream),
+                       struct buffer *error)
+{
+    descriptor_limit = descriptors_raise_limit();
+    accept_stream = accept;
+    rest_timer =
+        (struct listener){{on_rested}, timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)};
+    while (rest_timer.descriptor >= 0 && receiver_count < core_count &&
+           pipe2(receivers[receiver_count].pipe, O_NONBLOCK | O_CLOEXEC) == 0)
+        receivers[receiver_count++].watch.on_event = on_dealt;
+    if (receiver_count < core_count)
+        buffer_printf(error, "Cannot prepare the kernel sockets: %s", strerror(errno));
+    return receiver_count == core_count;
+}
+
+/* Returns NULL or the cause. `absent` says that the address is none of this machine's. */
+static const char *open_one(const char *name, uint16_t port, int backlog, bool *absent)
+{
+    *absent = true;
+    if (strchr(name, ':'))
+        return "IPv6 is not supported";
+    struct addrinfo *found, hints = {.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
+    int result = getaddrinfo(strcmp(name, "*") ? name : "0.0.0.0", NULL, &hints, &found);
+    if (result)
+        return gai_strerror(result);
+    struct sockaddr_in address;
+    memcpy(&address, found->ai_addr, sizeof address);
+    freeaddrinfo(found);
+    address.sin_port = htons(port);
+
+    *absent = false;
+    if (listener_count == LISTENERS_MAX)
+        return "there are too many addresses";
+    int descriptor = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (descriptor < 0)
+        return strerror(errno);
+    setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &(int){true}, sizeof(int));
+    if (bind(descriptor, (struct sockaddr *)&address, sizeof address) ||
+        listen(descriptor, backlog)) {
+        int cause = errno;
+        close(descriptor);
+        *absent = cause == EADDRNOTAVAIL;
+        return strerror(cause);
+    }
+    listeners[listener_count++] = (struct listener){{on_acceptable}, descriptor};
+    log_line(LOG_LEVEL_NOTICE, "Listening on %s:%u through kernel sockets",
+             inet_ntoa(address.sin_addr), port);
+    return NULL;
+}
+
+bool listeners_open(const char *addresses, uint16_t port, int backlog, struct buffer *error)
+{
+    for (const char *at = addresses; *(at += strspn(at, " \t")); at += strcspn(at, " \t")) {
+        bool optional = *at == '-', absent;
+        char name[NI_MAXHOST];
+        (void)snprintf(name, sizeof name, "%.*s", (int)strcspn(at + optional, " \t"),
+                       at + optional);
+        const char *cause = open_one(name, port, backlog, &absent);
+        if (cause && optional && absent) {
+            log_line(LOG_LEVEL_NOTICE, "Not listening on %s: %s", name, cause);
+        } else if (cause) {
+            buffer_printf(error, "Cannot listen on %s:%u: %s", name, port, cause);
+            return false;
+        }
+    }
+    return true;
+}
+
+void listeners_close(void)
+{
+    while (listener_count)
+        close(listeners[--listener_count].descriptor);
+    while (receiver_count) {
+        const int *ends = receivers[--receiver_count].pipe;
+        for (int descriptor; read(ends[0], &descriptor, sizeof descriptor) > 0;)
+            close(descriptor);
+        close(ends[0]);
+        close(ends[1]);
+    }
+    if (rest_timer.descriptor >= 0)
+        close(rest_timer.descriptor);
+    rest_timer.descriptor = -1;
+}
