@@ -1,0 +1,157 @@
+/* mayflyd. The main thread reads the settings, starts the polling cores, and from then on serves
+ * only signals, the admin socket and the device's upkeep, so that these work under any load. */
+#include <errno.h>
+#include <event2/event.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "control/admin/admin.h"
+#include "control/config/config.h"
+#include "control/daemon/files.h"
+#include "control/daemon/log_file.h"
+#include "core/base/log.h"
+#include "core/server/server.h"
+#include "core/settings/setting.h"
+#include "dataplane/loop/loop.h"
+#include "dataplane/port/port.h"
+
+static struct event_base *events;
+static int stop_descriptor, signal_descriptor;
+
+static void print_help(void)
+{
+    printf("Usage: mayflyd [FILE] [--name value ...]\n"
+           "       mayflyd --help | --version\n\n"
+           "Mayfly is a cache that speaks the Redis protocol, through DPDK or kernel sockets.\n"
+           "FILE is in the syntax of redis.conf; the arguments after it override it.\n\n"
+           "Settings, with their defaults:\n");
+    const struct setting *setting;
+    for (size_t i = 0; (setting = setting_at(i)); i++)
+        printf("  --%s %s\n        %s\n", setting->name,
+               setting->initial && setting->initial[0] ? setting->initial : "\"\"",
+               setting->help ? setting->help : "");
+}
+
+static void shut_down(void)
+{
+    eventfd_write(stop_descriptor, 1);
+}
+
+static void on_stop(evutil_socket_t descriptor, short what, void *unused)
+{
+    (void)descriptor, (void)what, (void)unused;
+    event_base_loopbreak(events);
+}
+
+static void on_signal(evutil_socket_t descriptor, short what, void *unused)
+{
+    (void)what, (void)unused;
+    struct signalfd_siginfo received;
+    if (read(descriptor, &received, sizeof received) != sizeof received)
+        return;
+    log_line(LOG_LEVEL_NOTICE, "Received SIG%s: shutting down",
+             sigabbrev_np((int)received.ssi_signo));
+    server_request_shutdown();
+}
+
+static void on_tick(evutil_socket_t descriptor, short what, void *unused)
+{
+    (void)descriptor, (void)what, (void)unused;
+    loop_tend();
+}
+
+/* Before any other thread starts, so that all inherit the mask. */
+static int take_signals(void)
+{
+    (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGHUP, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN);
+    sigset_t stopping;
+    sigemptyset(&stopping);
+    sigaddset(&stopping, SIGTERM);
+    sigaddset(&stopping, SIGINT);
+    sigprocmask(SIG_BLOCK, &stopping, NULL);
+    return signalfd(-1, &stopping, SFD_NONBLOCK | SFD_CLOEXEC);
+}
+
+static bool serve(struct buffer *error)
+{
+    if (!admin_start(events, error))
+        return false;
+    bool clean = loop_start(shut_down, error);
+    if (clean) {
+        pidfile_write();
+        log_line(LOG_LEVEL_NOTICE, "Ready to accept connections");
+        event_base_dispatch(events);
+    }
+    admin_stop();
+    if (!clean)
+        return false;
+    clean = loop_stop();
+    pidfile_remove();
+    if (clean)
+        log_line(LOG_LEVEL_NOTICE, "Mayfly has stopped");
+    else
+        buffer_printf(error, "Mayfly has stopped, but had lost packet buffers");
+    return clean;
+}
+
+static bool run(struct buffer *error)
+{
+    log_line(LOG_LEVEL_NOTICE, "Mayfly %s is starting", MAYFLY_VERSION);
+    signal_descriptor = take_signals();
+    stop_descriptor = eventfd(0, EFD_CLOEXEC);
+    events = event_base_new();
+    if (signal_descriptor < 0 || stop_descriptor < 0 || !events) {
+        buffer_printf(error, "Cannot start: %s", strerror(errno));
+        return false;
+    }
+    struct event *stop = event_new(events, stop_descriptor, EV_READ, on_stop, NULL);
+    struct event *signals =
+        event_new(events, signal_descriptor, EV_READ | EV_PERSIST, on_signal, NULL);
+    struct event *tick = event_new(events, -1, EV_PERSIST, on_tick, NULL);
+    struct timeval interval = {.tv_usec = PORT_TEND_INTERVAL_MS * NS_PER_MS / NS_PER_US};
+    bool watching = stop && signals && tick && event_add(stop, NULL) == 0 &&
+                    event_add(signals, NULL) == 0 && event_add(tick, &interval) == 0;
+    if (!watching)
+        buffer_printf(error, "Cannot start: out of memory");
+    bool clean = watching && serve(error);
+    struct event *all[] = {stop, signals, tick};
+    for (size_t i = 0; i < ARRAY_COUNT(all); i++)
+        if (all[i])
+            event_free(all[i]);
+    event_base_free(events);
+    return clean;
+}
+
+static bool is_flag(const char *argument, const char *short_name, const char *long_name)
+{
+    return strcmp(argument, short_name) == 0 || strcmp(argument, long_name) == 0;
+}
+
+int main(int count, char **arguments)
+{
+    settings_reset();
+    if (count > 1 && is_flag(arguments[1], "-h", "--help")) {
+        print_help();
+        return EXIT_SUCCESS;
+    }
+    if (count > 1 && is_flag(arguments[1], "-v", "--version")) {
+        printf("mayflyd %s (follows Redis %s)\n", MAYFLY_VERSION, REDIS_VERSION);
+        return EXIT_SUCCESS;
+    }
+    struct buffer error = {0};
+    bool logging = config_load(count - 1, arguments + 1, &error) && log_file_start(&error);
+    bool clean = logging && run(&error);
+    if (!clean) {
+        if (logging && !log_file_is_standard_output())
+            log_line(LOG_LEVEL_WARNING, "%s", buffer_string(&error));
+        (void)fprintf(stderr, "mayflyd: %s\n", buffer_string(&error));
+    }
+    buffer_free(&error);
+    return clean ? EXIT_SUCCESS : EXIT_FAILURE;
+}
