@@ -92,3 +92,36 @@ void stack_receive(struct stack *stack, const struct frame *frame);
 void stack_flush(struct stack *stack);
 /* When the stack next needs a turn: at or before now if it has work left, or NEVER_NS. */
 uint64_t stack_next_deadline_ns(const struct stack *stack);
+
+/* Inspection. Like all else here it runs on the stack's own core. */
+
+struct connection_report {
+    struct endpoint local, peer;
+    const char *state; /* as RFC 9293 names it */
+    uint32_t rtt_us, retransmit_timeout_ms;
+    uint32_t send_window, receive_window, congestion_window; /* in bytes */
+    uint32_t segment_size, unacknowledged_bytes;
+    uint32_t retransmits;
+    uint64_t queued_bytes, idle_ms;
+};
+
+struct neighbour_report {
+    uint32_t address;
+    uint8_t mac[MAC_LENGTH];
+    const char *state; /* "reachable", "stale" or "incomplete" */
+    uint64_t age_ms;
+};
+
+/* Each call takes a bounded step from `cursor`, which is 0 at first, and returns the next cursor,
+ * or 0 at the end. What exists throughout is visited once. `visit` must not call the stack. */
+size_t stack_list_connections(const struct stack *stack, size_t cursor,
+                              void (*visit)(void *context, const struct connection_report *report),
+                              void *context);
+size_t stack_list_neighbours(const struct stack *stack, size_t cursor,
+                             void (*visit)(void *context, const struct neighbour_report *report),
+                             void *context);
+
+/* Resets that connection and tells its handler. False if there is none. */
+bool stack_reset_connection(struct stack *stack, uint16_t local_port, struct endpoint peer);
+/* In every state, half-open and TIME-WAIT included. */
+uint32_t stack_connection_count(const struct stack *stack);

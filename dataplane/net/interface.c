@@ -1,0 +1,11 @@
+#include "dataplane/net/interface.h"
+
+#include "core/stats/metric.h"
+
+METRIC(net_send_starved, "dataplane", METRIC_COUNTER,
+       "Frames put off or given up because the link had no buffer.")
+
+void interface_count_starved(void)
+{
+    metric_add(&net_send_starved, 1);
+}

@@ -1,0 +1,74 @@
+/* Headers as they lie in a frame: in network byte order, at any alignment. */
+#pragma once
+
+#include <arpa/inet.h>
+
+#include "dataplane/net/stack.h"
+
+#define WIRE_FORMAT __attribute__((packed, may_alias))
+
+enum { ETHER_TYPE_IPV4 = 0x0800, ETHER_TYPE_ARP = 0x0806, ETHER_TYPE_VLAN = 0x8100 };
+enum { VLAN_ID_MASK = 0x0fff };
+
+struct WIRE_FORMAT ethernet_header {
+    uint8_t destination[MAC_LENGTH], source[MAC_LENGTH];
+    uint16_t type;
+};
+
+struct WIRE_FORMAT vlan_header {
+    uint16_t tag, type;
+};
+
+enum { ARP_ETHERNET = 1, ARP_REQUEST = 1, ARP_REPLY = 2 };
+
+struct WIRE_FORMAT arp_message {
+    uint16_t hardware, protocol;
+    uint8_t hardware_length, protocol_length;
+    uint16_t operation;
+    uint8_t sender_mac[MAC_LENGTH];
+    uint32_t sender_address;
+    uint8_t target_mac[MAC_LENGTH];
+    uint32_t target_address;
+};
+
+enum { IPV4_PLAIN = 0x45, IPV4_DONT_FRAGMENT = 0x4000, IPV4_FRAGMENT_MASK = 0x3fff };
+
+struct WIRE_FORMAT ipv4_header {
+    uint8_t version_and_words, service;
+    uint16_t length, identification, fragment;
+    uint8_t time_to_live, protocol;
+    uint16_t checksum;
+    uint32_t source, destination;
+};
+
+enum { ICMP_TYPE_ECHO_REPLY = 0, ICMP_TYPE_UNREACHABLE = 3, ICMP_TYPE_ECHO = 8 };
+enum { ICMP_TYPE_TIME_EXCEEDED = 11, ICMP_CODE_TOO_BIG = 4 };
+
+struct WIRE_FORMAT icmp_header {
+    uint8_t type, code;
+    uint16_t checksum, identifier;
+    uint16_t next_hop_mtu; /* of an echo: its sequence number */
+};
+
+enum { TCP_FIN = 0x01, TCP_SYN = 0x02, TCP_RST = 0x04, TCP_PSH = 0x08, TCP_ACK = 0x10 };
+
+struct WIRE_FORMAT tcp_header {
+    uint16_t source_port, destination_port;
+    uint32_t sequence, acknowledgment;
+    uint8_t words; /* in the upper half */
+    uint8_t flags;
+    uint16_t window, checksum, urgent;
+};
+
+static inline uint32_t wire_load32(const uint8_t *at)
+{
+    uint32_t value;
+    memcpy(&value, at, sizeof value);
+    return ntohl(value);
+}
+
+static inline void wire_store32(uint8_t *at, uint32_t value)
+{
+    value = htonl(value);
+    memcpy(at, &value, sizeof value);
+}

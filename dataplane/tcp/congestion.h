@@ -1,0 +1,31 @@
+/* The congestion window, in bytes: slow start (RFC 5681, 6928) and CUBIC (RFC 9438). */
+#pragma once
+
+#include "core/base/base.h"
+
+struct congestion {
+    uint32_t window, threshold;
+    uint32_t used; /* bytes outstanding after the latest send: an unused window does not grow */
+    uint32_t prior_window, prior_threshold; /* before the latest reduction */
+    uint32_t plateau;                       /* W_max */
+    float reno_window;                      /* W_est */
+    float plateau_s;                        /* K */
+    float growth;                           /* what has not yet made a whole byte */
+    uint64_t epoch_ns;                      /* when congestion avoidance began, or 0 */
+};
+
+void congestion_init(struct congestion *congestion, uint32_t segment_size);
+void congestion_grow(struct congestion *congestion, uint32_t acknowledged, uint32_t segment_size,
+                     uint64_t rtt_ns, uint64_t now_ns);
+
+static inline bool congestion_limits(const struct congestion *congestion)
+{
+    return congestion->used > congestion->window / 2;
+}
+
+/* A loss was seen. */
+void congestion_reduce(struct congestion *congestion, uint32_t segment_size);
+/* It was no loss after all (RFC 4015). */
+void congestion_undo(struct congestion *congestion);
+/* Nothing was sent for that many retransmission timeouts (RFC 7661 4.4, RFC 5681 4.1). */
+void congestion_restart(struct congestion *congestion, uint32_t segment_size, uint64_t timeouts);

@@ -1,0 +1,185 @@
+#include "dataplane/tcp/connection.h"
+
+#include "core/base/memory.h"
+#include "core/stats/metric.h"
+
+METRIC(tcp_connections, "dataplane", METRIC_GAUGE, "TCP connections in any state.")
+METRIC(tcp_half_open, "dataplane", METRIC_GAUGE, "Inbound connections in their handshake.")
+METRIC(tcp_time_wait, "dataplane", METRIC_GAUGE, "Connections in TIME-WAIT.")
+METRIC(tcp_time_wait_evicted, "dataplane", METRIC_COUNTER,
+       "Connections that left TIME-WAIT early because too many were in it.")
+METRIC(tcp_orphans_evicted, "dataplane", METRIC_COUNTER,
+       "Closed connections that were reset before they had delivered all, to make room.")
+
+#define RESET_PATIENCE_NS NS_PER_S
+
+/* Keeps the counts of the connection's state, as it enters (1) or leaves (-1) it. */
+static void count_state(const struct connection *connection, int change)
+{
+    struct tcp *tcp = connection->tcp;
+    if (connection->state == STATE_CLOSED)
+        return;
+    tcp->connection_count += (uint32_t)change;
+    metric_add(&tcp_connections, change);
+    if (connection->state == STATE_SYN_RECEIVED && !connection->outbound) {
+        tcp->half_open_count += (uint32_t)change;
+        metric_add(&tcp_half_open, change);
+    } else if (connection->state == STATE_TIME_WAIT) {
+        tcp->time_wait_count += (uint32_t)change;
+        metric_add(&tcp_time_wait, change);
+    }
+}
+
+void connection_set_state(struct connection *connection, enum connection_state state)
+{
+    count_state(connection, -1);
+    connection->state = (uint8_t)state;
+    count_state(connection, 1);
+}
+
+struct connection *connection_new(struct tcp *tcp, enum connection_state state, uint16_t local_port,
+                                  struct endpoint peer, uint32_t initial_sequence)
+{
+    struct connection *connection = memory_alloc_aligned(MEMORY_BUFFERS, sizeof *connection);
+    if (!connection)
+        return NULL;
+    uint64_t key = connection_key(local_port, peer);
+    struct connection **bucket = connection_bucket(tcp, key);
+    *connection = (struct connection){
+        .key = key,
+        .next_in_bucket = *bucket,
+        .tcp = tcp,
+        .reading = true,
+        .stream = {.ops = &connection_stream_ops,
+                   .local = {tcp->interface->config.address, local_port},
+                   .peer = peer},
+        .heard_ns = tcp->now_ns,
+        .timeout_ns = NEVER_NS,
+        .timer.filed_ns = NEVER_NS,
+        .expires_ns = NEVER_NS,
+        .outbound = state == STATE_SYN_SENT,
+    };
+    *bucket = connection;
+    CDS_INIT_LIST_HEAD(&connection->work_link);
+    CDS_INIT_LIST_HEAD(&connection->age_link);
+    /* The SYN is the handshake's business: the scoreboard starts after it. */
+    scoreboard_init(&connection->sent, initial_sequence + 1);
+    recovery_init(&connection->recovery, initial_sequence + 1);
+    connection_set_state(connection, state);
+    return connection;
+}
+
+static struct connection *oldest(const struct cds_list_head *list)
+{
+    return CONTAINER_OF(list->next, struct connection, age_link);
+}
+
+static void evict_oldest_orphan(struct tcp *tcp)
+{
+    metric_add(&tcp_orphans_evicted, 1);
+    connection_abort(oldest(&tcp->orphans), NULL);
+}
+
+bool connection_has_room(struct tcp *tcp, bool evict)
+{
+    if (tcp->connection_count - tcp->half_open_count - tcp->time_wait_count <
+        tcp->interface->config.connections_max)
+        return true;
+    if (cds_list_empty(&tcp->orphans))
+        return false;
+    if (evict)
+        evict_oldest_orphan(tcp);
+    return true;
+}
+
+void connection_drop_queued(struct connection *connection, size_t length)
+{
+    send_queue_drop(&connection->queue, length);
+    connection->stream.queued_bytes = connection->queue.length;
+    if (unlikely(connection->orphan)) {
+        connection->tcp->orphan_bytes -= length;
+        connection->expires_ns = connection->tcp->now_ns + LINGER_NS;
+        cds_list_del(&connection->age_link);
+        cds_list_add_tail(&connection->age_link, &connection->tcp->orphans);
+    }
+}
+
+void connection_make_orphan(struct connection *connection)
+{
+    struct tcp *tcp = connection->tcp;
+    /* The newcomer always stays, so that one reply of any size can be delivered. */
+    while (tcp->orphan_bytes > TCP_ORPHAN_BYTES_MAX)
+        evict_oldest_orphan(tcp);
+    connection->stream.handler = NULL;
+    connection->orphan = true;
+    tcp->orphan_bytes += connection->queue.length;
+    cds_list_add_tail(&connection->age_link, &tcp->orphans);
+    connection->expires_ns = tcp->now_ns + LINGER_NS;
+    connection_wake_by(connection, connection->expires_ns);
+}
+
+/* Gives up all that only the transfer of data needs. */
+static void release_buffers(struct connection *connection)
+{
+    connection_drop_queued(connection, connection->queue.length);
+    scoreboard_clear(&connection->sent);
+    reassembly_discard(&connection->reassembly, &connection->tcp->reassembly);
+    connection->orphan = false;
+    cds_list_del_init(&connection->age_link);
+}
+
+void connection_enter_time_wait(struct connection *connection)
+{
+    struct tcp *tcp = connection->tcp;
+    release_buffers(connection);
+    connection_set_state(connection, STATE_TIME_WAIT);
+    cds_list_add_tail(&connection->age_link, &tcp->time_waiting);
+    connection->expires_ns = tcp->now_ns + LINGER_NS;
+    connection_wake_by(connection, connection->expires_ns);
+    if (tcp->time_wait_count > TCP_TIME_WAIT_MAX) {
+        metric_add(&tcp_time_wait_evicted, 1);
+        connection_end(oldest(&tcp->time_waiting), NULL);
+    }
+}
+
+static void close_owing(struct connection *connection, uint8_t due, const char *cause)
+{
+    struct tcp *tcp = connection->tcp;
+    assert(connection->state != STATE_CLOSED);
+    struct connection **link = connection_bucket(tcp, connection->key);
+    while (*link != connection)
+        link = &(*link)->next_in_bucket;
+    *link = connection->next_in_bucket;
+
+    release_buffers(connection);
+    wheel_cancel(&connection->timer);
+    connection_set_state(connection, STATE_CLOSED);
+    connection->due = due;
+    connection->expires_ns = tcp->now_ns + RESET_PATIENCE_NS;
+    cds_list_del(&connection->work_link);
+    cds_list_add_tail(&connection->work_link, &tcp->closed);
+
+    const struct stream_handler *handler = connection->stream.handler;
+    connection->stream.handler = NULL;
+    if (handler)
+        handler->on_closed(&connection->stream, cause);
+}
+
+void connection_end(struct connection *connection, const char *cause)
+{
+    close_owing(connection, 0, cause);
+}
+
+/* RFC 9293 3.10.5. */
+void connection_abort(struct connection *connection, const char *cause)
+{
+    bool peer_cares = connection->state != STATE_SYN_SENT && connection->state != STATE_TIME_WAIT;
+    close_owing(connection, peer_cares ? DUE_RESET : 0, cause);
+}
+
+void connection_free(struct connection *connection)
+{
+    assert(connection->state == STATE_CLOSED);
+    cds_list_del(&connection->work_link);
+    memory_free(MEMORY_BUFFERS, connection);
+}

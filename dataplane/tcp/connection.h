@@ -1,0 +1,168 @@
+/* A connection: the state of RFC 9293's control block, and how it comes and goes.
+ *
+ * The send queue starts at SND.UNA. Our FIN takes the sequence number after the queue's last byte,
+ * and the state moves on as soon as the user closes, though the FIN may wait behind data. Bytes
+ * that arrive in order go straight to the handler, so there is no receive buffer. */
+#pragma once
+
+#include "dataplane/tcp/congestion.h"
+#include "dataplane/tcp/recovery.h"
+#include "dataplane/tcp/scoreboard.h"
+#include "dataplane/tcp/tcp.h"
+
+enum connection_state {
+    STATE_CLOSED,
+    STATE_SYN_SENT,
+    STATE_SYN_RECEIVED,
+    STATE_ESTABLISHED,
+    STATE_FIN_WAIT_1,
+    STATE_FIN_WAIT_2,
+    STATE_CLOSE_WAIT,
+    STATE_CLOSING,
+    STATE_LAST_ACK,
+    STATE_TIME_WAIT,
+};
+
+/* What the next flush owes the peer, besides data. */
+enum connection_due {
+    DUE_ACK = 1 << 0,
+    DUE_SYN = 1 << 1,
+    DUE_RESET = 1 << 2,
+    DUE_RETRANSMIT = 1 << 3,   /* of one lost segment, whatever the congestion window says */
+    DUE_LOSS_PROBE = 1 << 4,   /* RFC 8985 7.3 */
+    DUE_SMALL_WINDOW = 1 << 5, /* data, however little the window takes; or a probe of it */
+    DUE_KEEPALIVE = 1 << 6,
+};
+
+enum { RECEIVE_WINDOW_SHIFT = 5, SEGMENT_SIZE_MIN = 128, SEGMENT_SIZE_DEFAULT = 536 };
+
+/* Keeps apart the uses of tcp->secret: the low byte of the second word that is hashed. */
+enum { SECRET_FOR_SEQUENCE, SECRET_FOR_TIMESTAMP, SECRET_FOR_PORT, SECRET_FOR_COOKIE };
+
+#define LINGER_NS (60 * NS_PER_S) /* in TIME-WAIT, and for a closed stream that gets nowhere */
+#define PATH_MTU_LIFE_NS (600 * NS_PER_S)
+
+struct CACHE_ALIGNED connection {
+    uint64_t key;
+    struct connection *next_in_bucket;
+    struct tcp *tcp;
+    struct cds_list_head work_link; /* points at itself while it is in no list */
+    uint8_t state;
+    uint8_t due;
+    uint8_t options; /* the segment_options that both sides have */
+    uint8_t send_shift, receive_shift;
+    bool reading;
+    uint16_t segment_size; /* of data, with room left for timestamps */
+    uint32_t receive_next; /* RCV.NXT */
+    uint32_t receive_edge; /* the furthest that the window has ever reached */
+    uint32_t acknowledged; /* the latest acknowledgment that we sent */
+    uint32_t peer_timestamp;
+
+    struct stream stream; /* its handler is NULL before accept and after close */
+    struct send_queue queue;
+    uint32_t send_window, send_window_max;
+    uint32_t window_sequence; /* SND.WL1 */
+    uint32_t timestamp_offset;
+    uint32_t arp_epoch; /* 0 makes the next flush look the MAC up */
+    uint8_t mac[MAC_LENGTH];
+    uint8_t backoff;    /* doublings of the timeout */
+    uint8_t unanswered; /* timeouts and probes since the peer last responded */
+    bool orphan;        /* its user has closed it, and it is in tcp->orphans */
+    struct reassembly *reassembly;
+    uint64_t heard_ns;
+    uint64_t timeout_ns; /* to retransmit or, with nothing in flight, to probe the window */
+    struct scoreboard sent;
+    struct recovery recovery;
+    struct wheel_timer timer;
+    struct congestion congestion;
+
+    struct cds_list_head age_link;
+    uint64_t expires_ns; /* of an orphan, of TIME-WAIT, and of the wait for a buffer for a reset */
+    uint64_t next_challenge_ns;
+    uint64_t path_mtu_expires_ns; /* 0 unless segment_size has been lowered */
+    uint32_t retransmits;
+    uint16_t agreed_segment_size;
+    bool outbound, has_mac;
+};
+
+static_assert(sizeof(struct connection) <= 576, "an idle connection costs this and nothing else");
+
+static inline uint64_t connection_key(uint16_t local_port, struct endpoint peer)
+{
+    return (uint64_t)peer.address << 32 | (uint32_t)peer.port << 16 | local_port;
+}
+
+static inline struct connection **connection_bucket(const struct tcp *tcp, uint64_t key)
+{
+    unsigned __int128 product = (unsigned __int128)(key ^ tcp->table_key[0]) * tcp->table_key[1];
+    uint64_t hash = ((uint64_t)product ^ (uint64_t)(product >> 64)) * 0x9e3779b97f4a7c15;
+    return &tcp->buckets[hash >> (64 - tcp->bucket_bits)];
+}
+
+static inline struct connection *connection_find(const struct tcp *tcp, uint16_t local_port,
+                                                 struct endpoint peer)
+{
+    uint64_t key = connection_key(local_port, peer);
+    struct connection *connection = *connection_bucket(tcp, key);
+    while (connection && connection->key != key)
+        connection = connection->next_in_bucket;
+    return connection;
+}
+
+/* Has the next flush look at it. */
+static inline void connection_schedule(struct connection *connection, uint8_t due)
+{
+    connection->due |= due;
+    if (cds_list_empty(&connection->work_link))
+        cds_list_add_tail(&connection->work_link, &connection->tcp->ready);
+}
+
+static inline void connection_wake_by(struct connection *connection, uint64_t deadline_ns)
+{
+    wheel_wake_by(&connection->tcp->wheel, &connection->timer, deadline_ns);
+}
+
+static inline bool connection_is_opening(const struct connection *connection)
+{
+    return connection->state == STATE_SYN_SENT || connection->state == STATE_SYN_RECEIVED;
+}
+
+/* Whether our FIN is queued or in flight. */
+static inline bool connection_owes_fin(const struct connection *connection)
+{
+    return (1U << connection->state) &
+           (1U << STATE_FIN_WAIT_1 | 1U << STATE_CLOSING | 1U << STATE_LAST_ACK);
+}
+
+/* In sequence numbers, so with the FIN. */
+static inline size_t connection_unsent(const struct connection *connection)
+{
+    return connection->queue.length + connection_owes_fin(connection) -
+           scoreboard_outstanding(&connection->sent);
+}
+
+static inline uint32_t connection_timestamp_at(const struct connection *connection,
+                                               uint64_t time_ns)
+{
+    return (uint32_t)(time_ns / NS_PER_MS) + connection->timestamp_offset;
+}
+
+/* In that opening state, with its SYN yet to send. NULL if memory has run out. */
+struct connection *connection_new(struct tcp *tcp, enum connection_state state, uint16_t local_port,
+                                  struct endpoint peer, uint32_t initial_sequence);
+/* Whether the limit allows one more. If `evict`, an orphan that stands in the way is reset. */
+MUST_CHECK bool connection_has_room(struct tcp *tcp, bool evict);
+void connection_set_state(struct connection *connection, enum connection_state state);
+
+/* Takes acknowledged bytes off the queue. */
+void connection_drop_queued(struct connection *connection, size_t length);
+/* The user has let go of it. */
+void connection_make_orphan(struct connection *connection);
+void connection_enter_time_wait(struct connection *connection);
+
+/* Both make it CLOSED, and give a handler the cause. An abort also resets the peer. */
+void connection_end(struct connection *connection, const char *cause);
+void connection_abort(struct connection *connection, const char *cause);
+void connection_free(struct connection *connection);
+
+extern const struct stream_ops connection_stream_ops;

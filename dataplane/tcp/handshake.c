@@ -1,0 +1,314 @@
+#include "dataplane/tcp/handshake.h"
+
+#include "core/stats/metric.h"
+#include "dataplane/net/siphash.h"
+#include "dataplane/tcp/cookie.h"
+#include "dataplane/tcp/output.h"
+#include "dataplane/tcp/timeouts.h"
+
+METRIC(tcp_accepted, "dataplane", METRIC_COUNTER, "Inbound connections established.")
+METRIC(tcp_connected, "dataplane", METRIC_COUNTER, "Outbound connections established.")
+METRIC(tcp_cookies_sent, "dataplane", METRIC_COUNTER, "SYNs answered with a cookie.")
+METRIC(tcp_cookies_accepted, "dataplane", METRIC_COUNTER, "Connections made from a cookie.")
+METRIC(tcp_time_wait_reused, "dataplane", METRIC_COUNTER,
+       "Connections that took the place of one in TIME-WAIT.")
+METRIC(tcp_drop_no_route, "dataplane", METRIC_COUNTER,
+       "Segments from outside the subnet, when there is no gateway.")
+METRIC(tcp_drop_no_connection, "dataplane", METRIC_COUNTER,
+       "Segments for a closed port or an unknown connection.")
+METRIC(tcp_drop_connection_limit, "dataplane", METRIC_COUNTER,
+       "Connections refused at the limit of their core.")
+METRIC(tcp_drop_no_memory, "dataplane", METRIC_COUNTER,
+       "Handshakes put off because there was no memory for a connection.")
+METRIC(tcp_drop_cookie_overtaken, "dataplane", METRIC_COUNTER,
+       "Segments that arrived before the one that completes a cookie's handshake.")
+METRIC(tcp_drop_bad_handshake, "dataplane", METRIC_COUNTER, "Segments that did not answer our SYN.")
+
+enum {
+    ALL_OPTIONS =
+        OPTION_SEGMENT_SIZE | OPTION_WINDOW_SHIFT | OPTION_SACK_PERMITTED | OPTION_TIMESTAMPS,
+    SOURCE_PORT_MIN = 16384,
+    SOURCE_PORTS = 65536 - SOURCE_PORT_MIN,
+    SEQUENCE_TICK_NS = 64,
+};
+
+/* RFC 6528. The clock ticks fast enough to outrun the data of an earlier connection. */
+static uint32_t initial_sequence(const struct tcp *tcp, uint16_t local_port, struct endpoint peer)
+{
+    return (
+        uint32_t)(siphash_pair(tcp->secret, connection_key(local_port, peer), SECRET_FOR_SEQUENCE) +
+                  tcp->now_ns / SEQUENCE_TICK_NS);
+}
+
+/* Hides the uptime (RFC 7323 7.1), yet rises from one connection of a flow to the next. */
+static uint32_t timestamp_offset(const struct tcp *tcp, uint16_t local_port, struct endpoint peer)
+{
+    return (uint32_t)siphash_pair(tcp->secret, connection_key(local_port, peer),
+                                  SECRET_FOR_TIMESTAMP);
+}
+
+static bool is_listening(const struct tcp *tcp, uint16_t port)
+{
+    for (uint32_t i = 0; i < tcp->listener_count; i++)
+        if (tcp->listeners[i] == port)
+            return true;
+    return false;
+}
+
+bool tcp_listen(struct tcp *tcp, uint16_t port)
+{
+    if (is_listening(tcp, port))
+        return true;
+    if (!port || tcp->listener_count == TCP_LISTENERS_MAX)
+        return false;
+    tcp->listeners[tcp->listener_count++] = port;
+    return true;
+}
+
+/* Takes the peer's initial number and options. Data on a SYN is left for the peer to send again. */
+static void take_syn(struct connection *connection, const struct segment *syn)
+{
+    connection->receive_next = connection->acknowledged = syn->sequence + 1;
+    connection->receive_edge = connection->receive_next + UINT16_MAX;
+    connection->window_sequence = syn->sequence;
+    connection->send_window = connection->send_window_max = syn->window;
+    connection->options = syn->options | OPTION_SEGMENT_SIZE;
+    connection->peer_timestamp = syn->timestamp;
+    if (syn->options & OPTION_WINDOW_SHIFT) {
+        connection->send_shift = syn->window_shift;
+        connection->receive_shift = RECEIVE_WINDOW_SHIFT;
+    }
+    unsigned size = syn->options & OPTION_SEGMENT_SIZE ? syn->segment_size : SEGMENT_SIZE_DEFAULT;
+    size = MIN(MAX(size, SEGMENT_SIZE_MIN), output_link_segment_size(connection->tcp));
+    size -= syn->options & OPTION_TIMESTAMPS ? TIMESTAMP_OPTION_LENGTH : 0; /* RFC 6691 */
+    connection->segment_size = connection->agreed_segment_size = (uint16_t)size;
+}
+
+static struct connection *open_connection(struct tcp *tcp, enum connection_state state,
+                                          uint16_t local_port, struct endpoint peer,
+                                          uint32_t sequence)
+{
+    struct connection *connection = connection_new(tcp, state, local_port, peer, sequence);
+    if (!connection)
+        return NULL;
+    connection->timestamp_offset = timestamp_offset(tcp, local_port, peer);
+    connection->timeout_ns = tcp->now_ns + recovery_timeout_ns(connection);
+    connection_wake_by(connection, connection->timeout_ns);
+    return connection;
+}
+
+static struct connection *open_inbound(struct tcp *tcp, const struct packet *packet,
+                                       const struct segment *syn, uint32_t sequence)
+{
+    struct connection *connection =
+        open_connection(tcp, STATE_SYN_RECEIVED, syn->local_port, syn->peer, sequence);
+    if (!connection)
+        return NULL;
+    take_syn(connection, syn);
+    memcpy(connection->mac, arp_return_path(tcp->arp, packet), MAC_LENGTH);
+    connection->has_mac = true;
+    connection->arp_epoch = tcp->arp->epoch;
+    return connection;
+}
+
+static void answer_with_cookie(struct tcp *tcp, const struct packet *packet,
+                               const struct segment *syn)
+{
+    struct segment answer = {
+        .sequence = cookie_make(tcp, syn),
+        .acknowledgment = syn->sequence + 1,
+        .timestamp = tcp->now_ms + timestamp_offset(tcp, syn->local_port, syn->peer),
+        .timestamp_echo = syn->timestamp,
+        .peer = syn->peer,
+        .local_port = syn->local_port,
+        .window = UINT16_MAX,
+        .segment_size = output_link_segment_size(tcp),
+        .flags = TCP_SYN | TCP_ACK,
+        .options = syn->options | OPTION_SEGMENT_SIZE,
+        .window_shift = RECEIVE_WINDOW_SHIFT,
+    };
+    metric_add(&tcp_cookies_sent,
+               segment_send(tcp->interface, arp_return_path(tcp->arp, packet), &answer, NULL));
+}
+
+static void answer_syn(struct tcp *tcp, const struct packet *packet, const struct segment *syn,
+                       uint32_t sequence)
+{
+    if (!connection_has_room(tcp, false)) {
+        metric_add(&tcp_drop_connection_limit, 1);
+        output_refusal(tcp, packet, syn);
+        return;
+    }
+    struct connection *connection =
+        tcp->half_open_count < TCP_HALF_OPEN_MAX ? open_inbound(tcp, packet, syn, sequence) : NULL;
+    if (connection)
+        connection_schedule(connection, DUE_SYN);
+    else
+        answer_with_cookie(tcp, packet, syn);
+}
+
+static struct connection *open_from_cookie(struct tcp *tcp, const struct packet *packet,
+                                           const struct segment *syn, uint32_t cookie)
+{
+    struct connection *connection = open_inbound(tcp, packet, syn, cookie);
+    metric_add(connection ? &tcp_cookies_accepted : &tcp_drop_no_memory, 1);
+    return connection;
+}
+
+struct connection *handshake_on_stranger(struct tcp *tcp, const struct packet *packet,
+                                         const struct segment *segment)
+{
+    if (!interface_next_hop(tcp->interface, segment->peer.address)) {
+        metric_add(&tcp_drop_no_route, 1);
+        return NULL;
+    }
+    bool listening = is_listening(tcp, segment->local_port) && segment->peer.port;
+    if (listening && (segment->flags & ~TCP_PSH) == TCP_SYN) {
+        answer_syn(tcp, packet, segment, initial_sequence(tcp, segment->local_port, segment->peer));
+        return NULL;
+    }
+    if (listening && (segment->flags & (TCP_SYN | TCP_RST | TCP_ACK)) == TCP_ACK) {
+        struct segment syn;
+        enum cookie_verdict verdict = cookie_check(tcp, segment, &syn);
+        if (verdict == COOKIE_RIGHT)
+            return open_from_cookie(tcp, packet, &syn, segment->acknowledgment - 1);
+        if (verdict == COOKIE_OVERTAKEN) {
+            metric_add(&tcp_drop_cookie_overtaken, 1);
+            return NULL;
+        }
+    }
+    metric_add(&tcp_drop_no_connection, 1);
+    if (!listening || (segment->flags & TCP_ACK))
+        output_refusal(tcp, packet, segment);
+    return NULL;
+}
+
+/* Ends TIME-WAIT. Returns an initial number that lies beyond all that the old connection sent. */
+static uint32_t succeed(struct connection *old)
+{
+    uint32_t sequence =
+        old->sent.end + UINT16_MAX +
+        (uint16_t)initial_sequence(old->tcp, old->stream.local.port, old->stream.peer);
+    metric_add(&tcp_time_wait_reused, 1);
+    connection_end(old, NULL);
+    return sequence;
+}
+
+/* RFC 6191 2, and RFC 1122 4.2.2.13 without timestamps. */
+bool handshake_reopens(struct connection *connection, const struct packet *packet,
+                       const struct segment *segment)
+{
+    struct tcp *tcp = connection->tcp;
+    if ((segment->flags & ~TCP_PSH) != TCP_SYN || !is_listening(tcp, segment->local_port))
+        return false;
+    bool is_new = !sequence_before(segment->sequence, connection->receive_next);
+    if (segment->options & OPTION_TIMESTAMPS) {
+        if (!(connection->options & OPTION_TIMESTAMPS))
+            is_new = true;
+        else if (segment->timestamp != connection->peer_timestamp)
+            is_new = sequence_after(segment->timestamp, connection->peer_timestamp);
+    }
+    if (is_new)
+        answer_syn(tcp, packet, segment, succeed(connection));
+    return is_new;
+}
+
+/* RFC 6056 3.3.3, among the ports whose replies come to this core. 0 if none is free. */
+static uint16_t choose_source_port(struct tcp *tcp, struct endpoint peer, uint32_t *sequence)
+{
+    const struct stack_link *link = &tcp->interface->link;
+    uint32_t first = (uint32_t)siphash_pair(tcp->secret, connection_key(0, peer), SECRET_FOR_PORT);
+    for (unsigned tries = 0; tries < SOURCE_PORTS; tries++) {
+        uint16_t port = (uint16_t)(SOURCE_PORT_MIN + (first + tcp->ports_tried++) % SOURCE_PORTS);
+        struct connection *old = connection_find(tcp, port, peer);
+        /* Timestamps tell an old connection's segments from the new one's. */
+        if (old && !(old->state == STATE_TIME_WAIT && (old->options & OPTION_TIMESTAMPS)))
+            continue;
+        struct endpoint local = {tcp->interface->config.address, port};
+        if (is_listening(tcp, port) || !link->owns_flow(link->context, local, peer))
+            continue;
+        *sequence = old ? succeed(old) : initial_sequence(tcp, port, peer);
+        return port;
+    }
+    return 0;
+}
+
+struct stream *tcp_connect(struct tcp *tcp, struct endpoint peer,
+                           const struct stream_handler *handler, void *user)
+{
+    uint32_t sequence = 0;
+    uint16_t port = connection_has_room(tcp, true) ? choose_source_port(tcp, peer, &sequence) : 0;
+    struct connection *connection =
+        port ? open_connection(tcp, STATE_SYN_SENT, port, peer, sequence) : NULL;
+    if (!connection)
+        return NULL;
+    connection->options = ALL_OPTIONS;
+    connection->stream.handler = handler;
+    connection->stream.user = user;
+    connection_schedule(connection, DUE_SYN);
+    return &connection->stream;
+}
+
+void handshake_on_syn_sent(struct connection *connection, const struct packet *packet,
+                           const struct segment *segment)
+{
+    bool has_ack = segment->flags & TCP_ACK;
+    if (has_ack && segment->acknowledgment != connection->sent.end) {
+        metric_add(&tcp_drop_bad_handshake, 1);
+        output_refusal(connection->tcp, packet, segment);
+    } else if (has_ack && (segment->flags & TCP_RST)) {
+        connection_end(connection, "connection refused");
+    } else if ((segment->flags & (TCP_SYN | TCP_RST)) != TCP_SYN || !connection->has_mac) {
+        metric_add(&tcp_drop_bad_handshake, 1);
+    } else if (has_ack) {
+        take_syn(connection, segment);
+        connection_schedule(connection, DUE_ACK);
+        handshake_complete(connection, segment);
+    } else { /* both sides opened at once */
+        take_syn(connection, segment);
+        connection_set_state(connection, STATE_SYN_RECEIVED);
+        connection_schedule(connection, DUE_SYN);
+    }
+}
+
+/* Sets up sending, with what the handshake has shown of the path. */
+static void start_sending(struct connection *connection, const struct segment *segment)
+{
+    struct recovery *recovery = &connection->recovery;
+    uint64_t now_ns = connection->tcp->now_ns;
+    uint32_t echo_ms = connection_timestamp_at(connection, now_ns) - segment->timestamp_echo;
+    if (recovery->latest_sent_ns && !connection->retransmits)
+        recovery_sample_rtt(recovery, now_ns - recovery->latest_sent_ns);
+    else if ((connection->options & segment->options & OPTION_TIMESTAMPS) && echo_ms < 1000)
+        recovery_sample_rtt(recovery, (echo_ms + 1) * NS_PER_MS);
+    congestion_init(&connection->congestion, connection->segment_size);
+    if (connection->backoff > 1) /* RFC 6928 2 */
+        connection->congestion.window = connection->segment_size;
+    /* RFC 6298 5.7: with no sample after a lost SYN, a second may be too short. */
+    connection->backoff = !recovery->rtt_ns && connection->backoff ? 2 : 0;
+    connection->unanswered = 0;
+    connection->timeout_ns = NEVER_NS;
+    connection->heard_ns = recovery->latest_sent_ns = now_ns;
+    connection->due &= (uint8_t)~DUE_SYN;
+}
+
+void handshake_complete(struct connection *connection, const struct segment *segment)
+{
+    struct tcp *tcp = connection->tcp;
+    if (!connection->outbound && !connection_has_room(tcp, true)) {
+        metric_add(&tcp_drop_connection_limit, 1);
+        connection_abort(connection, NULL);
+        return;
+    }
+    start_sending(connection, segment);
+    connection_set_state(connection, connection->orphan ? STATE_FIN_WAIT_1 : STATE_ESTABLISHED);
+    timeouts_arm(connection);
+    metric_add(connection->outbound ? &tcp_connected : &tcp_accepted, 1);
+    if (!connection->outbound) {
+        tcp->interface->link.accept(tcp->interface->link.context, &connection->stream);
+        return;
+    }
+    connection_schedule(connection, 0);
+    if (connection->stream.handler)
+        connection->stream.handler->on_connected(&connection->stream);
+}

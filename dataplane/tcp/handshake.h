@@ -1,0 +1,17 @@
+/* Opening a connection, from either side (RFC 9293 3.5). */
+#pragma once
+
+#include "dataplane/tcp/connection.h"
+
+/* A segment for which there is no connection (3.10.7.1 and 3.10.7.2). If it brings back a cookie,
+ * returns a new connection in SYN-RECEIVED, to which the segment then goes. */
+struct connection *handshake_on_stranger(struct tcp *tcp, const struct packet *packet,
+                                         const struct segment *segment);
+/* 3.10.7.3. */
+void handshake_on_syn_sent(struct connection *connection, const struct packet *packet,
+                           const struct segment *segment);
+/* Whether the segment was a SYN that has taken the place of a connection in TIME-WAIT. */
+bool handshake_reopens(struct connection *connection, const struct packet *packet,
+                       const struct segment *segment);
+/* Our SYN is acknowledged. Hands the stream to its user, who may close it at once. */
+void handshake_complete(struct connection *connection, const struct segment *segment);

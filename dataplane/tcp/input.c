@@ -1,0 +1,331 @@
+/* A segment arrives (RFC 9293 3.10.7.4), one function a step. A step that returns false has
+ * disposed of the segment. Any call of a handler may leave the connection CLOSED. */
+#include "core/stats/metric.h"
+#include "dataplane/tcp/handshake.h"
+#include "dataplane/tcp/output.h"
+
+METRIC(tcp_resets_received, "dataplane", METRIC_COUNTER, "Connections reset by their peers.")
+METRIC(tcp_drop_old_timestamp, "dataplane", METRIC_COUNTER,
+       "Segments with an old timestamp (PAWS).")
+METRIC(tcp_drop_outside_window, "dataplane", METRIC_COUNTER,
+       "Segments outside the receive window, peers' probes among them.")
+METRIC(tcp_drop_duplicate, "dataplane", METRIC_COUNTER, "Segments whose data had all come before.")
+METRIC(tcp_drop_inexact_reset, "dataplane", METRIC_COUNTER,
+       "Resets in the window, but not at its start.")
+METRIC(tcp_drop_unexpected_syn, "dataplane", METRIC_COUNTER, "SYNs on an open connection.")
+METRIC(tcp_drop_bad_ack, "dataplane", METRIC_COUNTER,
+       "Segments that acknowledged nothing, or what cannot have been sent.")
+METRIC(tcp_drop_after_close, "dataplane", METRIC_COUNTER,
+       "Segments with data for a stream that had ended.")
+
+#define TIMESTAMP_LIFE_NS (NS_PER_S * 24 * 24 * 3600)
+
+static bool has_timestamps(const struct connection *connection, const struct segment *segment)
+{
+    return connection->options & segment->options & OPTION_TIMESTAMPS;
+}
+
+/* Drops an unacceptable segment and tells the peer where we are. Data always gets its answer, or a
+ * lost acknowledgment would stall the peer; the rest is limited, so two stacks cannot loop. */
+static bool reject(struct connection *connection, const struct segment *segment,
+                   const struct metric *reason)
+{
+    metric_add(reason, 1);
+    struct sequence_range range = {segment->sequence, segment_end(segment)};
+    if (segment->flags & TCP_RST)
+        return false;
+    if (range.start == range.end || (segment->flags & TCP_SYN))
+        output_challenge(connection);
+    else
+        output_ack_now(connection,
+                       sequence_after(range.end, connection->receive_next) ? NULL : &range);
+    return false;
+}
+
+/* RFC 7323 5.3, R1. */
+static bool check_timestamp(struct connection *connection, const struct segment *segment)
+{
+    if (likely(!sequence_before(segment->timestamp, connection->peer_timestamp)) ||
+        !has_timestamps(connection, segment) || (segment->flags & TCP_RST))
+        return true;
+    if (connection->tcp->now_ns - connection->heard_ns < TIMESTAMP_LIFE_NS)
+        return reject(connection, segment, &tcp_drop_old_timestamp);
+    connection->peer_timestamp = segment->timestamp;
+    return true;
+}
+
+/* First. A segment that only touches the window passes too: its acknowledgment is of use even when
+ * the window is shut or its data is old. */
+static bool check_sequence(struct connection *connection, const struct segment *segment)
+{
+    if (likely(
+            sequence_within(segment->sequence, connection->receive_next, connection->receive_edge)))
+        return true;
+    uint32_t end = segment_end(segment);
+    if (segment->flags & TCP_RST)
+        return reject(connection, segment, &tcp_drop_outside_window);
+    if (sequence_within(connection->receive_next, segment->sequence, end))
+        return true;
+    bool repeats = segment->length && sequence_before(end, connection->receive_next);
+    return reject(connection, segment, repeats ? &tcp_drop_duplicate : &tcp_drop_outside_window);
+}
+
+/* Second (RFC 5961 3.2). */
+static void take_reset(struct connection *connection, const struct segment *segment)
+{
+    if (segment->sequence != connection->receive_next) {
+        metric_add(&tcp_drop_inexact_reset, 1);
+        output_challenge(connection);
+        return;
+    }
+    metric_add(&tcp_resets_received, 1);
+    connection_end(connection, connection->state == STATE_SYN_RECEIVED ? "connection refused"
+                                                                       : "reset by peer");
+}
+
+/* Fourth (RFC 5961 4.2). In SYN-RECEIVED, the peer's SYN may come again: alone if our answer was
+ * lost, or acknowledging ours if both sides opened at once. */
+static bool check_syn(struct connection *connection, struct segment *segment)
+{
+    if (connection->state != STATE_SYN_RECEIVED ||
+        segment->sequence + 1 != connection->receive_next)
+        return reject(connection, segment, &tcp_drop_unexpected_syn);
+    if (!(segment->flags & TCP_ACK)) {
+        connection->peer_timestamp = segment->timestamp;
+        connection->retransmits++;
+        connection_schedule(connection, DUE_SYN);
+        return false;
+    }
+    segment->flags &= (uint8_t)~TCP_SYN;
+    segment->sequence++;
+    segment->window = (uint16_t)(segment->window >> connection->send_shift);
+    return true;
+}
+
+/* Returns whether the window has changed. */
+static bool update_send_window(struct connection *connection, const struct segment *segment)
+{
+    if (segment->acknowledgment == connection->sent.start &&
+        sequence_before(segment->sequence, connection->window_sequence))
+        return false;
+    uint32_t window = (uint32_t)segment->window << connection->send_shift;
+    bool changed = window != connection->send_window;
+    connection->send_window = window;
+    connection->send_window_max = MAX(connection->send_window_max, window);
+    connection->window_sequence = segment->sequence;
+    return changed;
+}
+
+static void take_ack_of_fin(struct connection *connection)
+{
+    if (connection->state == STATE_FIN_WAIT_1)
+        connection_set_state(connection, STATE_FIN_WAIT_2);
+    else if (connection->state == STATE_CLOSING)
+        connection_enter_time_wait(connection);
+    else
+        connection_end(connection, NULL);
+}
+
+static void release_acknowledged(struct connection *connection, uint32_t length)
+{
+    struct stream *stream = &connection->stream;
+    bool covers_fin = length > connection->queue.length;
+    connection_drop_queued(connection, length - covers_fin);
+    if (unlikely(covers_fin)) {
+        take_ack_of_fin(connection);
+    } else if (unlikely(stream->wants_drain) && stream->handler) {
+        stream->wants_drain = false;
+        stream->handler->on_drain(stream);
+    }
+}
+
+/* Fifth, for an acknowledgment from SND.UNA to SND.NXT. */
+static void take_ack(struct connection *connection, const struct segment *segment)
+{
+    const struct scoreboard *board = &connection->sent;
+    uint32_t acknowledged = segment->acknowledgment - board->start;
+    bool window_changed = update_send_window(connection, segment);
+    /* A peer that answers, but has no room, is waited for (RFC 1122 4.2.2.17). */
+    if (acknowledged || !board->count || !connection->send_window)
+        connection->unanswered = 0;
+    if (board->count)
+        recovery_on_ack(connection, segment,
+                        !window_changed && segment_end(segment) == segment->sequence);
+    if (connection->queue.length + connection_owes_fin(connection) > acknowledged)
+        connection_schedule(connection, 0);
+    if (acknowledged)
+        release_acknowledged(connection, acknowledged);
+}
+
+/* Fifth (with RFC 5961 5.2). */
+static bool check_ack(struct connection *connection, const struct packet *packet,
+                      const struct segment *segment)
+{
+    const struct scoreboard *board = &connection->sent;
+    if (unlikely(!(segment->flags & TCP_ACK))) {
+        metric_add(&tcp_drop_bad_ack, 1);
+        return false;
+    }
+    bool current = sequence_within(segment->acknowledgment, board->start, board->end);
+    if (unlikely(connection->state == STATE_SYN_RECEIVED)) {
+        if (!current) {
+            metric_add(&tcp_drop_bad_ack, 1);
+            output_refusal(connection->tcp, packet, segment);
+            return false;
+        }
+        handshake_complete(connection, segment);
+        if (connection->state == STATE_CLOSED)
+            return false;
+    }
+    if (unlikely(!current) &&
+        board->start - segment->acknowledgment > connection->send_window_max) {
+        metric_add(&tcp_drop_bad_ack, 1);
+        output_challenge(connection);
+        return false;
+    }
+    connection->heard_ns = connection->tcp->now_ns;
+    /* RFC 7323 4.3. */
+    if (has_timestamps(connection, segment) &&
+        !sequence_after(segment->sequence, connection->acknowledged))
+        connection->peer_timestamp = segment->timestamp;
+    if (likely(current))
+        take_ack(connection, segment);
+    return connection->state != STATE_CLOSED;
+}
+
+/* Cuts off what came before and what lies past the window. False if nothing is left. */
+static bool trim_to_window(struct connection *connection, struct segment *segment)
+{
+    if (unlikely(sequence_before(segment->sequence, connection->receive_next))) {
+        if (segment_end(segment) == connection->receive_next) {
+            if (connection->state == STATE_TIME_WAIT)
+                connection_enter_time_wait(connection); /* the FIN again: the wait starts over */
+            return reject(connection, segment, &tcp_drop_duplicate);
+        }
+        uint32_t old = connection->receive_next - segment->sequence;
+        segment->sequence += old;
+        segment->data += old;
+        segment->length -= old;
+    }
+    uint32_t room = connection->receive_edge - segment->sequence;
+    if (unlikely(segment->length > room)) {
+        if (!room)
+            return reject(connection, segment, &tcp_drop_outside_window);
+        segment->length = room;
+        segment->flags &= (uint8_t)~TCP_FIN;
+    }
+    return true;
+}
+
+static bool check_still_receiving(struct connection *connection, const struct segment *segment)
+{
+    if (likely(connection->state == STATE_ESTABLISHED) || connection->state == STATE_FIN_WAIT_1 ||
+        (connection->state == STATE_FIN_WAIT_2 && !segment->length))
+        return true;
+    metric_add(&tcp_drop_after_close, 1);
+    /* All our data has arrived, so the peer can be told that nobody reads (RFC 1122 4.2.2.13). */
+    if (connection->state == STATE_FIN_WAIT_2)
+        connection_abort(connection, NULL);
+    return false;
+}
+
+static void deliver(struct connection *connection, struct bytes data)
+{
+    connection->receive_next += (uint32_t)data.length;
+    if (likely(connection->stream.handler))
+        connection->stream.handler->on_data(&connection->stream, data);
+    else
+        metric_add(&tcp_drop_after_close, 1);
+}
+
+/* Delivers what was waiting behind the gap. Returns whether that ends with the FIN. */
+static bool deliver_held(struct connection *connection)
+{
+    bool fin = false;
+    while (connection->reassembly) {
+        struct bytes data = reassembly_take(&connection->reassembly, &connection->tcp->reassembly,
+                                            connection->receive_next, &fin);
+        if (!data.length)
+            break;
+        deliver(connection, data);
+    }
+    return fin;
+}
+
+/* Eighth. A FIN needs no room in the window. */
+static void take_fin(struct connection *connection)
+{
+    if (connection->receive_edge == connection->receive_next++)
+        connection->receive_edge++;
+    reassembly_discard(&connection->reassembly, &connection->tcp->reassembly);
+    if (connection->state == STATE_FIN_WAIT_2) {
+        connection_enter_time_wait(connection);
+    } else if (connection->state == STATE_FIN_WAIT_1) {
+        connection_set_state(connection, STATE_CLOSING);
+    } else {
+        connection_set_state(connection, STATE_CLOSE_WAIT);
+        connection->stream.handler->on_end(&connection->stream);
+    }
+}
+
+/* Each segment past a gap is acknowledged at once, for the peer to repair it (RFC 5681 4.2). */
+static void hold_out_of_order(struct connection *connection, const struct segment *segment)
+{
+    struct sequence_range range = {segment->sequence, segment_end(segment)};
+    bool repeats = reassembly_holds(connection->reassembly, range);
+    reassembly_add(&connection->reassembly, &connection->tcp->reassembly, segment);
+    output_ack_now(connection, repeats ? &range : NULL);
+}
+
+/* Seventh. */
+static void take_text(struct connection *connection, const struct segment *segment)
+{
+    if (unlikely(segment->sequence != connection->receive_next)) {
+        hold_out_of_order(connection, segment);
+        return;
+    }
+    connection_schedule(connection, DUE_ACK);
+    if (likely(segment->length))
+        deliver(connection, (struct bytes){(const char *)segment->data, segment->length});
+    bool fin = (segment->flags & TCP_FIN) ||
+               (unlikely(connection->reassembly) && deliver_held(connection));
+    if (unlikely(fin) && connection->state != STATE_CLOSED)
+        take_fin(connection);
+}
+
+static void take_segment(struct connection *connection, const struct packet *packet,
+                         struct segment *segment)
+{
+    if (!check_timestamp(connection, segment) || !check_sequence(connection, segment))
+        return;
+    if (unlikely(segment->flags & TCP_RST)) {
+        take_reset(connection, segment);
+        return;
+    }
+    if (unlikely(segment->flags & TCP_SYN) && !check_syn(connection, segment))
+        return;
+    if (check_ack(connection, packet, segment) && (segment->length || (segment->flags & TCP_FIN)) &&
+        trim_to_window(connection, segment) && check_still_receiving(connection, segment))
+        take_text(connection, segment);
+}
+
+void tcp_receive(struct tcp *tcp, const struct packet *packet)
+{
+    struct segment segment;
+    struct sequence_range sacks[SACK_BLOCKS_MAX];
+    if (unlikely(!segment_parse(&segment, packet, sacks)))
+        return;
+    struct connection *connection = connection_find(tcp, segment.local_port, segment.peer);
+    if (unlikely(!connection)) {
+        connection = handshake_on_stranger(tcp, packet, &segment);
+        if (!connection)
+            return;
+    } else if (unlikely(connection->state == STATE_SYN_SENT)) {
+        handshake_on_syn_sent(connection, packet, &segment);
+        return;
+    } else if (unlikely(connection->state == STATE_TIME_WAIT) &&
+               handshake_reopens(connection, packet, &segment)) {
+        return;
+    }
+    take_segment(connection, packet, &segment);
+}

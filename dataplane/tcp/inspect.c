@@ -1,0 +1,59 @@
+/* What an operator sees of connections, in place of ss. */
+#include "dataplane/tcp/connection.h"
+
+enum { BUCKETS_PER_STEP = 4096, REPORTS_PER_STEP = 128 };
+
+static const char *const state_names[] = {
+    [STATE_CLOSED] = "CLOSED",
+    [STATE_SYN_SENT] = "SYN-SENT",
+    [STATE_SYN_RECEIVED] = "SYN-RECEIVED",
+    [STATE_ESTABLISHED] = "ESTABLISHED",
+    [STATE_FIN_WAIT_1] = "FIN-WAIT-1",
+    [STATE_FIN_WAIT_2] = "FIN-WAIT-2",
+    [STATE_CLOSE_WAIT] = "CLOSE-WAIT",
+    [STATE_CLOSING] = "CLOSING",
+    [STATE_LAST_ACK] = "LAST-ACK",
+    [STATE_TIME_WAIT] = "TIME-WAIT",
+};
+
+static struct connection_report report_on(const struct connection *connection)
+{
+    return (struct connection_report){
+        .local = connection->stream.local,
+        .peer = connection->stream.peer,
+        .state = state_names[connection->state],
+        .rtt_us = (uint32_t)(connection->recovery.rtt_ns / NS_PER_US),
+        .retransmit_timeout_ms = (uint32_t)(recovery_timeout_ns(connection) / NS_PER_MS),
+        .send_window = connection->send_window,
+        .receive_window = connection->receive_edge - connection->receive_next,
+        .congestion_window = connection->congestion.window,
+        .segment_size = connection->segment_size,
+        .unacknowledged_bytes = scoreboard_outstanding(&connection->sent),
+        .retransmits = connection->retransmits,
+        .queued_bytes = connection->queue.length,
+        .idle_ms = (connection->tcp->now_ns - connection->heard_ns) / NS_PER_MS,
+    };
+}
+
+size_t tcp_list(const struct tcp *tcp, size_t cursor,
+                void (*visit)(void *context, const struct connection_report *report), void *context)
+{
+    size_t bucket_count = (size_t)1 << tcp->bucket_bits;
+    size_t end = MIN(cursor + BUCKETS_PER_STEP, bucket_count);
+    for (size_t reports = 0; cursor < end && reports < REPORTS_PER_STEP; cursor++) {
+        for (const struct connection *connection = tcp->buckets[cursor]; connection;
+             connection = connection->next_in_bucket, reports++) {
+            struct connection_report report = report_on(connection);
+            visit(context, &report);
+        }
+    }
+    return cursor < bucket_count ? cursor : 0;
+}
+
+bool tcp_reset(struct tcp *tcp, uint16_t local_port, struct endpoint peer)
+{
+    struct connection *connection = connection_find(tcp, local_port, peer);
+    if (connection)
+        connection_abort(connection, "reset by the operator");
+    return connection != NULL;
+}

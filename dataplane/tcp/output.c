@@ -1,0 +1,386 @@
+#include "dataplane/tcp/output.h"
+
+#include "core/stats/metric.h"
+
+METRIC(tcp_retransmits, "dataplane", METRIC_COUNTER, "Frames of data sent again.")
+METRIC(tcp_resets_sent, "dataplane", METRIC_COUNTER, "Resets sent.")
+METRIC(tcp_challenge_acks, "dataplane", METRIC_COUNTER,
+       "Acknowledgments sent in answer to unacceptable segments.")
+METRIC(tcp_window_probes, "dataplane", METRIC_COUNTER, "Probes of a peer's closed window.")
+
+#define CHALLENGE_INTERVAL_NS (100 * NS_PER_MS)
+
+enum {
+    HEADERS_LENGTH = sizeof(struct ipv4_header) + sizeof(struct tcp_header),
+    FRAMES_PER_VISIT = 64,
+};
+
+uint16_t output_link_segment_size(const struct tcp *tcp)
+{
+    return (uint16_t)(tcp->interface->config.mtu - HEADERS_LENGTH);
+}
+
+/* The window is wide open or, while the user does not read, keeps its right edge. So it never
+ * opens by a silly amount (RFC 9293 3.8.6.2.2). */
+static uint16_t window_field(const struct connection *connection)
+{
+    uint32_t window = likely(connection->reading)
+                          ? RECEIVE_WINDOW
+                          : connection->receive_edge - connection->receive_next;
+    return (uint16_t)MIN(window >> connection->receive_shift, UINT16_MAX);
+}
+
+static inline struct segment describe(const struct connection *connection, uint32_t sequence,
+                                      uint8_t flags)
+{
+    return (struct segment){
+        .sequence = sequence,
+        .acknowledgment = connection->receive_next,
+        .timestamp = connection->tcp->now_ms + connection->timestamp_offset,
+        .timestamp_echo = connection->peer_timestamp,
+        .peer = connection->stream.peer,
+        .local_port = connection->stream.local.port,
+        .window = window_field(connection),
+        .flags = flags,
+        .options = connection->options,
+    };
+}
+
+static inline bool transmit(struct connection *connection, const struct segment *segment,
+                            const struct segment_source *source)
+{
+    if (unlikely(!segment_send(connection->tcp->interface, connection->mac, segment, source)))
+        return false;
+    uint32_t edge =
+        connection->receive_next + ((uint32_t)segment->window << connection->receive_shift);
+    if (sequence_after(edge, connection->receive_edge))
+        connection->receive_edge = edge;
+    connection->acknowledged = connection->receive_next;
+    connection->due &= (uint8_t)~DUE_ACK;
+    return true;
+}
+
+/* SND.NXT, unless the peer has drawn its window back from there by more than rounding explains. */
+static uint32_t acceptable_sequence(const struct connection *connection)
+{
+    uint32_t outstanding = scoreboard_outstanding(&connection->sent);
+    return outstanding < connection->send_window + (1U << connection->send_shift)
+               ? connection->sent.end
+               : connection->sent.start + connection->send_window;
+}
+
+/* Only bare acknowledgments carry SACK blocks, so data always has the same room. */
+static bool send_ack(struct connection *connection, uint32_t sequence,
+                     const struct sequence_range *duplicate)
+{
+    struct sequence_range blocks[SACK_BLOCKS_MAX];
+    struct segment segment = describe(connection, sequence, TCP_ACK);
+    segment.sacks = blocks;
+    if (connection->options & OPTION_SACK_PERMITTED) {
+        if (duplicate)
+            blocks[segment.sack_count++] = *duplicate;
+        if (connection->reassembly)
+            segment.sack_count +=
+                reassembly_report(connection->reassembly, blocks + segment.sack_count,
+                                  SACK_BLOCKS_MAX - segment.sack_count);
+    }
+    return transmit(connection, &segment, NULL);
+}
+
+void output_ack_now(struct connection *connection, const struct sequence_range *duplicate)
+{
+    if (!send_ack(connection, acceptable_sequence(connection), duplicate))
+        connection_schedule(connection, DUE_ACK);
+}
+
+void output_challenge(struct connection *connection)
+{
+    if (connection->tcp->now_ns < connection->next_challenge_ns)
+        return;
+    connection->next_challenge_ns = connection->tcp->now_ns + CHALLENGE_INTERVAL_NS;
+    metric_add(&tcp_challenge_acks, 1);
+    output_ack_now(connection, NULL);
+}
+
+bool output_reset(struct connection *connection)
+{
+    struct segment segment = describe(connection, connection->sent.end, TCP_RST | TCP_ACK);
+    segment.window = 0;
+    bool sent = transmit(connection, &segment, NULL);
+    metric_add(&tcp_resets_sent, sent);
+    return sent;
+}
+
+void output_refusal(struct tcp *tcp, const struct packet *packet, const struct segment *segment)
+{
+    if (segment->flags & TCP_RST)
+        return;
+    struct segment reset = {.peer = segment->peer, .local_port = segment->local_port};
+    if (segment->flags & TCP_ACK) {
+        reset.flags = TCP_RST;
+        reset.sequence = segment->acknowledgment;
+    } else {
+        reset.flags = TCP_RST | TCP_ACK;
+        reset.acknowledgment = segment_end(segment);
+    }
+    metric_add(&tcp_resets_sent,
+               segment_send(tcp->interface, arp_return_path(tcp->arp, packet), &reset, NULL));
+}
+
+/* A SYN's window is never scaled (RFC 7323 2.2). */
+static bool send_syn(struct connection *connection)
+{
+    bool answers = connection->state == STATE_SYN_RECEIVED;
+    struct segment segment =
+        describe(connection, connection->sent.start - 1, answers ? TCP_SYN | TCP_ACK : TCP_SYN);
+    segment.window = UINT16_MAX;
+    segment.segment_size = output_link_segment_size(connection->tcp);
+    segment.window_shift = RECEIVE_WINDOW_SHIFT;
+    if (!segment_send(connection->tcp->interface, connection->mac, &segment, NULL))
+        return false;
+    connection->due &= (uint8_t) ~(DUE_SYN | DUE_ACK);
+    connection->recovery.latest_sent_ns = connection->tcp->now_ns;
+    return true;
+}
+
+/* Sends that much of the sequence space, whose last number may be the FIN's. */
+static inline bool send_range(struct connection *connection, uint32_t sequence, uint32_t length)
+{
+    struct segment_source source = {&connection->queue, sequence - connection->sent.start,
+                                    connection->segment_size};
+    size_t left = connection->queue.length - source.offset;
+    struct segment segment = describe(connection, sequence, TCP_ACK);
+    segment.length = (uint32_t)MIN(length, left);
+    if (length >= left)
+        segment.flags |= length > left ? TCP_PSH | TCP_FIN : TCP_PSH;
+    return transmit(connection, &segment, &source);
+}
+
+/* The most data that one frame takes: several whole segments if the device cuts them. */
+static uint32_t frame_capacity(const struct connection *connection)
+{
+    const struct interface *interface = connection->tcp->interface;
+    uint32_t size = connection->segment_size;
+    uint32_t frame_max = MIN(interface->config.segmentation_max, UINT16_MAX);
+    uint32_t headers =
+        interface_header_length(interface) + HEADERS_LENGTH + TIMESTAMP_OPTION_LENGTH;
+    if (frame_max < headers + size || !(interface->config.offloads & FRAME_TCP_CHECKSUM))
+        return size;
+    return (frame_max - headers) / size * size;
+}
+
+static uint32_t window_room(const struct connection *connection, uint32_t sequence)
+{
+    uint32_t used = sequence - connection->sent.start;
+    return connection->send_window - MIN(used, connection->send_window);
+}
+
+static uint32_t congestion_room(const struct connection *connection)
+{
+    uint32_t in_flight = recovery_in_flight(connection), window = connection->congestion.window;
+    return window - MIN(in_flight, window);
+}
+
+/* How much of `wanted` the next frame takes, if the congestion window has `room`. That window never
+ * cuts a segment short. */
+static inline uint32_t frame_length(const struct connection *connection, size_t wanted,
+                                    uint32_t room)
+{
+    uint32_t size = connection->segment_size;
+    if (likely(wanted <= size))
+        return wanted <= room ? (uint32_t)wanted : 0;
+    uint32_t limit = MIN(room, frame_capacity(connection));
+    if (wanted <= limit)
+        return (uint32_t)wanted;
+    return limit < 2 * size ? (limit < size ? 0 : size) : limit / size * size;
+}
+
+/* Sends the first `length` numbers of a flight again. */
+static enum output_result resend(struct connection *connection, unsigned index, uint32_t length)
+{
+    struct scoreboard *board = &connection->sent;
+    uint32_t start = scoreboard_start_of(board, index);
+    /* Without room to note it, it waits for an acknowledgment or the timeout, which make room. */
+    if (!length || !scoreboard_split(board, index, start + length))
+        return OUTPUT_DONE;
+    if (!send_range(connection, start, length))
+        return OUTPUT_STARVED;
+    scoreboard_mark(board, index, FLIGHT_UNDER_WAY);
+    board->flights[index].sent_ns = connection->tcp->now_ns;
+    board->flights[index].resent = true;
+    connection->retransmits++;
+    connection->congestion.used = scoreboard_outstanding(board);
+    metric_add(&tcp_retransmits, 1);
+    recovery_on_send(connection);
+    return OUTPUT_MORE;
+}
+
+/* The send_* steps below send one frame at most, and answer OUTPUT_MORE if they did. */
+
+static enum output_result send_lost(struct connection *connection)
+{
+    struct scoreboard *board = &connection->sent;
+    scoreboard_compact(board);
+    unsigned index = 0;
+    while (board->flights[index].state != FLIGHT_LOST)
+        index++;
+    uint32_t start = scoreboard_start_of(board, index), room = congestion_room(connection);
+    if (connection->due & (DUE_RETRANSMIT | DUE_LOSS_PROBE))
+        room = MAX(room, connection->segment_size);
+    uint32_t wanted = MIN(board->flights[index].end - start, window_room(connection, start));
+    return resend(connection, index, frame_length(connection, wanted, room));
+}
+
+/* RFC 8985 7.3: with nothing new to send, the probe is the last segment not known to have arrived.
+ */
+static enum output_result send_tail(struct connection *connection)
+{
+    struct scoreboard *board = &connection->sent;
+    unsigned index = board->count;
+    while (index && board->flights[index - 1].state == FLIGHT_SACKED)
+        index--;
+    if (!index--)
+        return OUTPUT_DONE;
+    uint32_t end = board->flights[index].end;
+    uint32_t length = MIN(end - scoreboard_start_of(board, index), connection->segment_size);
+    if (window_room(connection, end - length) < length ||
+        !scoreboard_split(board, index, end - length))
+        return OUTPUT_DONE;
+    enum output_result result =
+        resend(connection, index + (board->flights[index].end != end), length);
+    if (result == OUTPUT_MORE)
+        recovery_on_probe_resent(connection);
+    return result;
+}
+
+/* Nothing is in flight, and data is about to leave. */
+static void leave_idle(struct connection *connection)
+{
+    uint64_t idle_ns = connection->tcp->now_ns - connection->recovery.latest_sent_ns;
+    if (unlikely(connection->timeout_ns != NEVER_NS)) { /* it was probing the window */
+        connection->timeout_ns = NEVER_NS;
+        connection->backoff = 0;
+    }
+    if (unlikely(idle_ns > TIMEOUT_MARGIN_NS))
+        congestion_restart(&connection->congestion, connection->segment_size,
+                           idle_ns / recovery_timeout_ns(connection));
+    connection->recovery.latest_sent_ns = connection->tcp->now_ns;
+    connection->recovery.latest_end = connection->sent.end;
+}
+
+static enum output_result send_new(struct connection *connection, size_t unsent)
+{
+    struct scoreboard *board = &connection->sent;
+    uint32_t window = window_room(connection, board->end);
+    /* Silly window avoidance (RFC 9293 3.8.6.2.1). */
+    if (unlikely(window < unsent) && window < connection->segment_size &&
+        (!window ||
+         (window < connection->send_window_max / 2 && !(connection->due & DUE_SMALL_WINDOW))))
+        return OUTPUT_DONE;
+    if (!board->count)
+        leave_idle(connection);
+    uint32_t room = congestion_room(connection);
+    if (unlikely(connection->due & DUE_LOSS_PROBE))
+        room = MAX(room, connection->segment_size);
+    uint32_t length = frame_length(connection, MIN(unsent, window), room);
+    if (!length || !scoreboard_reserve(board))
+        return OUTPUT_DONE;
+    if (!send_range(connection, board->end, length))
+        return OUTPUT_STARVED;
+    scoreboard_add(board, length, connection->tcp->now_ns);
+    connection->congestion.used = scoreboard_outstanding(board);
+    recovery_on_send(connection);
+    return OUTPUT_MORE;
+}
+
+/* RFC 6675 NextSeg: what is lost goes before what is new. */
+static enum output_result send_next(struct connection *connection)
+{
+    if (unlikely(connection->sent.bytes[FLIGHT_LOST]))
+        return send_lost(connection);
+    size_t unsent = connection_unsent(connection);
+    enum output_result result = unsent ? send_new(connection, unsent) : OUTPUT_DONE;
+    if (unlikely(connection->due & DUE_LOSS_PROBE) && result == OUTPUT_DONE)
+        return send_tail(connection);
+    return result;
+}
+
+static enum output_result send_data(struct connection *connection, int *frames_left)
+{
+    for (int share = FRAMES_PER_VISIT; share; share--) {
+        enum output_result result = send_next(connection);
+        if (result != OUTPUT_MORE)
+            return result;
+        connection->due = 0; /* data serves as any kind of probe */
+        --*frames_left;
+        if (likely(!connection_unsent(connection) && !connection->sent.bytes[FLIGHT_LOST]))
+            return OUTPUT_DONE;
+    }
+    return OUTPUT_MORE;
+}
+
+/* A probe is a segment from before the window, which a peer must answer (RFC 9293 3.8.4). */
+static bool send_without_data(struct connection *connection)
+{
+    if (connection->due & (DUE_SMALL_WINDOW | DUE_KEEPALIVE)) {
+        uint8_t ack_due = connection->due & DUE_ACK;
+        if (!send_ack(connection, connection->sent.start - 1, NULL))
+            return false;
+        metric_add(&tcp_window_probes, !!(connection->due & DUE_SMALL_WINDOW));
+        connection->due = ack_due; /* the peer takes no notice of what a probe says */
+    }
+    if ((connection->due & DUE_ACK) && !send_ack(connection, acceptable_sequence(connection), NULL))
+        return false;
+    connection->due = 0;
+    return true;
+}
+
+static void refresh_next_hop(struct connection *connection)
+{
+    struct arp *arp = connection->tcp->arp;
+    const uint8_t *mac = arp_lookup(arp, connection->stream.peer.address, ARP_RESOLVE);
+    connection->arp_epoch = mac || connection->has_mac ? arp->epoch : 0;
+    if (mac) {
+        memcpy(connection->mac, mac, MAC_LENGTH);
+        connection->has_mac = true;
+    }
+}
+
+static enum output_result output_opening(struct connection *connection, int *frames_left)
+{
+    /* Anyone can forge a SYN, so answering one asks the network nothing. */
+    if (connection->outbound)
+        refresh_next_hop(connection);
+    if (!connection->has_mac) {
+        cds_list_add_tail(&connection->work_link, &connection->tcp->unresolved);
+        return OUTPUT_DONE;
+    }
+    --*frames_left;
+    bool sent = connection->due & DUE_SYN ? send_syn(connection) : send_without_data(connection);
+    return sent ? OUTPUT_DONE : OUTPUT_STARVED;
+}
+
+enum output_result output_connection(struct connection *connection, int *frames_left)
+{
+    if (unlikely(connection_is_opening(connection)))
+        return output_opening(connection, frames_left);
+    if (unlikely(connection->arp_epoch != connection->tcp->arp->epoch))
+        refresh_next_hop(connection);
+    if (unlikely(connection->reassembly) && (connection->due & DUE_ACK) &&
+        !send_ack(connection, acceptable_sequence(connection), NULL))
+        return OUTPUT_STARVED;
+    enum output_result result = send_data(connection, frames_left);
+    if (result != OUTPUT_DONE)
+        return result;
+    if (connection->due) {
+        --*frames_left;
+        if (!send_without_data(connection))
+            return OUTPUT_STARVED;
+    }
+    /* No acknowledgment is coming, so a lost window update would stall it (RFC 9293 3.8.6.1). */
+    if (unlikely(connection->timeout_ns == NEVER_NS) && connection_unsent(connection)) {
+        connection->timeout_ns = connection->tcp->now_ns + recovery_timeout_ns(connection);
+        connection_wake_by(connection, connection->timeout_ns);
+    }
+    return OUTPUT_DONE;
+}

@@ -1,0 +1,39 @@
+/* Bytes that came ahead of a gap.
+ *
+ * They are copied into pages that are indexed by sequence number, so overlaps need no care and many
+ * small segments share a page. A sorted array says which ranges are there. A connection has this
+ * state only while it has a gap; the window bounds its size, and a budget bounds that of a stack.
+ */
+#pragma once
+
+#include "dataplane/tcp/segment.h"
+
+enum { RECEIVE_WINDOW = 1 << 20, REASSEMBLY_BYTES_MAX = 32 << 20 };
+
+struct reassembly;
+struct reassembly_page;
+
+struct reassembly_pool {
+    size_t bytes;
+    struct reassembly_page *retired; /* delivered in this turn, so still being read */
+};
+
+/* Keeps a copy of a segment's data and FIN, which lie in the window, past a gap. Creates `*held` if
+ * need be. What it has no room for is dropped and counted. */
+void reassembly_add(struct reassembly **held, struct reassembly_pool *pool,
+                    const struct segment *segment);
+
+/* The next held bytes from `sequence` on, before which all has been delivered. They stay valid
+ * until reassembly_free_retired. An empty result means a gap or, if it sets `fin`, the end. It may
+ * free `*held` and set it to NULL. */
+struct bytes reassembly_take(struct reassembly **held, struct reassembly_pool *pool,
+                             uint32_t sequence, bool *fin);
+
+/* SACK blocks, the latest first (RFC 2018 4). Returns how many. */
+uint8_t reassembly_report(const struct reassembly *held, struct sequence_range *blocks,
+                          uint8_t blocks_max);
+/* Whether every byte of the range is held. */
+bool reassembly_holds(const struct reassembly *held, struct sequence_range range);
+
+void reassembly_discard(struct reassembly **held, struct reassembly_pool *pool);
+void reassembly_free_retired(struct reassembly_pool *pool);

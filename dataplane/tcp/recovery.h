@@ -1,0 +1,49 @@
+/* Finds out what was lost: the retransmission timer (RFC 6298), SACK (RFC 2018, 2883, 6675) judged
+ * by time (RACK-TLP, RFC 8985), and duplicate acknowledgments (RFC 6582) for peers without SACK.
+ * It marks the scoreboard and moves the congestion window; the output does the sending. */
+#pragma once
+
+#include "dataplane/tcp/segment.h"
+
+#define TIMEOUT_MARGIN_NS (200 * NS_PER_MS) /* the timeout exceeds the RTT by at least this */
+
+struct connection;
+
+enum recovery_phase { PHASE_OPEN, PHASE_FAST_RECOVERY, PHASE_AFTER_TIMEOUT };
+
+struct recovery {
+    uint64_t early_ns; /* the deadline to wait out reordering, or to send a loss probe */
+    uint32_t rtt_ns, rtt_variation_ns, rtt_min_ns; /* smoothed; 0 until there is a sample */
+
+    /* Of the delivered segments, the one sent last: RACK.xmit_ts, end_seq and rtt. */
+    uint32_t latest_end;
+    uint64_t latest_sent_ns;
+    uint32_t latest_rtt_ns;
+    uint32_t furthest_end; /* RACK.fack */
+
+    uint8_t phase;
+    bool early_is_probe;
+    bool probed;         /* and nothing has been delivered since */
+    bool probe_in_doubt; /* a probe resent data, and may thereby have hidden a loss */
+    bool may_undo;
+    bool reordering_seen, reordering_widened;
+    uint8_t reordering_steps, reordering_memory; /* RACK.reo_wnd_mult and reo_wnd_persist */
+    uint16_t duplicates;                         /* of a peer without SACK */
+    uint32_t episode_end; /* SND.NXT when the phase began, or the probe left */
+    uint32_t episode_timestamp;
+};
+
+void recovery_init(struct recovery *recovery, uint32_t sequence);
+void recovery_sample_rtt(struct recovery *recovery, uint64_t rtt_ns);
+/* With the connection's backoff. */
+uint64_t recovery_timeout_ns(const struct connection *connection);
+/* The bytes thought to be in the network (RFC 6675's pipe). */
+uint32_t recovery_in_flight(const struct connection *connection);
+
+/* Takes in an acknowledgment from SND.UNA to SND.NXT while data is outstanding. */
+void recovery_on_ack(struct connection *connection, const struct segment *segment, bool duplicate);
+/* Data has left: starts the timers. */
+void recovery_on_send(struct connection *connection);
+void recovery_on_probe_resent(struct connection *connection);
+void recovery_on_early_timer(struct connection *connection);
+void recovery_on_timeout(struct connection *connection);

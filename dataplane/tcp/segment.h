@@ -1,0 +1,73 @@
+/* A TCP segment in host order, and its translation from and to the wire. */
+#pragma once
+
+#include "dataplane/net/interface.h"
+#include "dataplane/net/packet.h"
+#include "dataplane/stream/send_queue.h"
+
+enum { SACK_BLOCKS_MAX = 4, TIMESTAMP_OPTION_LENGTH = 12, WINDOW_SHIFT_MAX = 14 };
+
+enum segment_option {
+    OPTION_SEGMENT_SIZE = 1 << 0,
+    OPTION_WINDOW_SHIFT = 1 << 1,
+    OPTION_SACK_PERMITTED = 1 << 2,
+    OPTION_TIMESTAMPS = 1 << 3,
+};
+
+struct sequence_range {
+    uint32_t start, end; /* `end` is just past it */
+};
+
+struct segment {
+    const uint8_t *data; /* of a received one */
+    uint32_t length;     /* of the data */
+    uint32_t sequence, acknowledgment;
+    uint32_t timestamp, timestamp_echo;
+    struct endpoint peer;
+    uint16_t local_port, window;
+    uint16_t segment_size;
+    uint8_t flags;
+    uint8_t options; /* which segment_options it has */
+    uint8_t window_shift;
+    uint8_t sack_count;
+    const struct sequence_range *sacks;
+};
+
+/* Sequence numbers and timestamps compare on a circle. */
+static inline bool sequence_before(uint32_t a, uint32_t b)
+{
+    return (int32_t)(a - b) < 0;
+}
+
+static inline bool sequence_after(uint32_t a, uint32_t b)
+{
+    return sequence_before(b, a);
+}
+
+/* Whether low <= value <= high. */
+static inline bool sequence_within(uint32_t value, uint32_t low, uint32_t high)
+{
+    return value - low <= high - low;
+}
+
+/* Just past the segment, whose SYN and FIN count as a byte each. */
+static inline uint32_t segment_end(const struct segment *segment)
+{
+    return segment->sequence + segment->length + !!(segment->flags & TCP_SYN) +
+           !!(segment->flags & TCP_FIN);
+}
+
+/* Checks the header and the checksum; a bad segment is counted. Its SACK blocks go to `sacks`. */
+MUST_CHECK bool segment_parse(struct segment *segment, const struct packet *packet,
+                              struct sequence_range sacks[static SACK_BLOCKS_MAX]);
+
+/* Where the data of a segment to send comes from. */
+struct segment_source {
+    struct send_queue *queue;
+    size_t offset;
+    uint16_t piece_length; /* longer data is for the device to cut up */
+};
+
+/* False if the link has no buffer. `source` may be NULL if there is no data. */
+bool segment_send(struct interface *interface, const uint8_t *mac, const struct segment *segment,
+                  const struct segment_source *source);

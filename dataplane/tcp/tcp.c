@@ -1,0 +1,146 @@
+/* The turn: timers at its start, the flush at its end. */
+#include "dataplane/tcp/tcp.h"
+
+#include "core/base/memory.h"
+#include "core/stats/metric.h"
+#include "dataplane/tcp/output.h"
+#include "dataplane/tcp/timeouts.h"
+
+METRIC(tcp_drop_reset_unsent, "dataplane", METRIC_COUNTER,
+       "Resets given up because the link had no buffer for a second.")
+
+#define STARVED_RETRY_NS (50 * NS_PER_US)
+
+enum { TIMERS_PER_TURN = 256, FRAMES_PER_FLUSH = 512, BUCKET_BITS_MIN = 12, BUCKET_BITS_MAX = 20 };
+
+static void read_clock(struct tcp *tcp)
+{
+    tcp->now_ns = tcp->interface->now_ns;
+    tcp->now_ms = (uint32_t)(tcp->now_ns / NS_PER_MS);
+}
+
+bool tcp_init(struct tcp *tcp, struct interface *interface, struct arp *arp)
+{
+    static_assert(sizeof tcp->secret + sizeof tcp->table_key == STACK_SECRET_LENGTH, "all is used");
+    tcp->interface = interface;
+    tcp->arp = arp;
+    read_clock(tcp);
+    memcpy(tcp->secret, interface->config.secret, sizeof tcp->secret);
+    memcpy(tcp->table_key, interface->config.secret + sizeof tcp->secret, sizeof tcp->table_key);
+    tcp->table_key[1] |= 1;
+    CDS_INIT_LIST_HEAD(&tcp->ready);
+    CDS_INIT_LIST_HEAD(&tcp->unresolved);
+    CDS_INIT_LIST_HEAD(&tcp->closed);
+    CDS_INIT_LIST_HEAD(&tcp->orphans);
+    CDS_INIT_LIST_HEAD(&tcp->time_waiting);
+    wheel_init(&tcp->wheel, tcp->now_ns);
+
+    /* Sized for the limit, so that it never has to be rebuilt under load. */
+    tcp->bucket_bits = BUCKET_BITS_MIN;
+    while (tcp->bucket_bits < BUCKET_BITS_MAX &&
+           1U << tcp->bucket_bits < interface->config.connections_max)
+        tcp->bucket_bits++;
+    tcp->buckets = memory_zalloc(MEMORY_BUFFERS, sizeof(void *) << tcp->bucket_bits);
+    return tcp->buckets != NULL;
+}
+
+static bool is_empty(const struct cds_list_head *list)
+{
+    return list->next == list;
+}
+
+static struct connection *first_to_work(const struct cds_list_head *list)
+{
+    return CONTAINER_OF(list->next, struct connection, work_link);
+}
+
+/* Frees closed connections. A reset that finds no buffer is waited for, if `patient`. */
+static void bury_closed(struct tcp *tcp, bool patient)
+{
+    for (int left = FRAMES_PER_FLUSH; left && !is_empty(&tcp->closed); left--) {
+        struct connection *connection = first_to_work(&tcp->closed);
+        if ((connection->due & DUE_RESET) && !output_reset(connection)) {
+            if (patient && tcp->now_ns < connection->expires_ns) {
+                tcp->starved = true;
+                return;
+            }
+            metric_add(&tcp_drop_reset_unsent, 1);
+        }
+        connection_free(connection);
+    }
+}
+
+void tcp_destroy(struct tcp *tcp)
+{
+    tcp->interface->config.connections_max = 0; /* no handler may open another */
+    while (tcp->connection_count)
+        for (size_t i = 0; i < (size_t)1 << tcp->bucket_bits; i++)
+            while (tcp->buckets[i])
+                connection_abort(tcp->buckets[i], "shutting down");
+    while (!is_empty(&tcp->closed))
+        bury_closed(tcp, false);
+    reassembly_free_retired(&tcp->reassembly);
+    memory_free(MEMORY_BUFFERS, (void *)tcp->buckets);
+}
+
+void tcp_advance(struct tcp *tcp)
+{
+    read_clock(tcp);
+    if (unlikely(tcp->reassembly.retired))
+        reassembly_free_retired(&tcp->reassembly);
+    wheel_advance(&tcp->wheel, tcp->now_ns);
+    for (int left = TIMERS_PER_TURN; left; left--) {
+        struct wheel_timer *timer = wheel_take_due(&tcp->wheel);
+        if (!timer)
+            break;
+        timeouts_run(CONTAINER_OF(timer, struct connection, timer));
+    }
+}
+
+void tcp_neighbours_changed(struct tcp *tcp)
+{
+    cds_list_splice(&tcp->unresolved, tcp->ready.prev);
+    CDS_INIT_LIST_HEAD(&tcp->unresolved);
+}
+
+/* Each ready connection has one share, in turn, so a bulk transfer holds up no small reply. */
+static void serve_ready(struct tcp *tcp)
+{
+    const struct cds_list_head *last = tcp->ready.prev;
+    for (int frames_left = FRAMES_PER_FLUSH; frames_left > 0;) {
+        struct connection *connection = first_to_work(&tcp->ready);
+        cds_list_del_init(&connection->work_link);
+        int frames_before = frames_left;
+        enum output_result result = output_connection(connection, &frames_left);
+        if (unlikely(result == OUTPUT_STARVED)) {
+            /* It keeps its place unless it has had some of its share. */
+            cds_list_add(&connection->work_link,
+                         frames_left == frames_before ? &tcp->ready : tcp->ready.prev);
+            tcp->starved = true;
+            return;
+        }
+        if (result == OUTPUT_MORE)
+            connection_schedule(connection, 0);
+        if (&connection->work_link == last)
+            return;
+    }
+}
+
+void tcp_flush(struct tcp *tcp)
+{
+    tcp->starved = false;
+    /* Resets go first: a new connection of the same flow may be among the ready. */
+    if (unlikely(!is_empty(&tcp->closed)))
+        bury_closed(tcp, true);
+    if (!is_empty(&tcp->ready))
+        serve_ready(tcp);
+}
+
+uint64_t tcp_next_deadline_ns(const struct tcp *tcp)
+{
+    bool has_work = !is_empty(&tcp->ready) || !is_empty(&tcp->closed);
+    if (tcp->reassembly.retired || (has_work && !tcp->starved))
+        return tcp->now_ns;
+    uint64_t deadline_ns = wheel_next_deadline_ns(&tcp->wheel);
+    return has_work ? MIN(deadline_ns, tcp->now_ns + STARVED_RETRY_NS) : deadline_ns;
+}

@@ -1,0 +1,83 @@
+/* One core's TCP (RFC 9293), as the stack sees it.
+ *
+ *   segment      the wire format           connection   a connection's state, birth and death
+ *   handshake    opening, SYN cookies      input        arriving segments, in the RFC's order
+ *   output       what to send              recovery     RTT, SACK, RACK-TLP, timeouts of data
+ *   scoreboard   what is in flight         congestion   CUBIC
+ *   reassembly   what came out of order    timeouts     persist, keepalive, lingering
+ *   stream       the user's calls          timer_wheel  lazy timers
+ *
+ * Input and timers change state and put the connection on the `ready` list; the flush at the end
+ * of the turn sends, so a reply carries the acknowledgment of its request. Only the flush frees a
+ * connection, so a handler may close any stream at any time. */
+#pragma once
+
+#include "dataplane/net/icmp.h"
+#include "dataplane/tcp/reassembly.h"
+#include "dataplane/tcp/timer_wheel.h"
+
+enum { TCP_LISTENERS_MAX = 8, TCP_PATH_MTU_MIN = 576 };
+
+/* What peers can make one core hold, besides stack_config.connections_max. */
+enum {
+    TCP_HALF_OPEN_MAX = 1024,         /* then SYN cookies */
+    TCP_TIME_WAIT_MAX = 16384,        /* then the oldest goes */
+    TCP_ORPHAN_BYTES_MAX = 256 << 20, /* queued on closed streams; then the oldest is reset */
+};
+
+struct connection;
+
+struct tcp {
+    struct interface *interface;
+    struct arp *arp;
+    uint64_t now_ns;
+    uint32_t now_ms; /* the timestamp clock */
+
+    /* Every connection that is not CLOSED, chained by a keyed hash of its ports and peer. */
+    unsigned bucket_bits;
+    struct connection **buckets;
+    uint64_t table_key[2];
+
+    /* A connection's work_link is in one of these at most. */
+    struct cds_list_head ready;      /* may have something to send */
+    struct cds_list_head unresolved; /* waits for ARP to send its SYN */
+    struct cds_list_head closed;     /* to be freed, perhaps after a reset */
+    bool starved;                    /* the latest flush ran out of buffers */
+
+    /* And its age_link in one of these, the oldest first. */
+    struct cds_list_head orphans; /* closed by their users, and still delivering */
+    struct cds_list_head time_waiting;
+
+    uint32_t connection_count, half_open_count, time_wait_count;
+    size_t orphan_bytes;
+    struct reassembly_pool reassembly;
+
+    uint64_t secret[2];
+    uint64_t cookies_valid_until_ns;
+    uint64_t keepalive_ns;
+    uint32_t ports_tried;
+    uint32_t listener_count;
+    uint16_t listeners[TCP_LISTENERS_MAX];
+    struct timer_wheel wheel;
+};
+
+/* `tcp` starts zeroed. */
+MUST_CHECK bool tcp_init(struct tcp *tcp, struct interface *interface, struct arp *arp);
+void tcp_destroy(struct tcp *tcp);
+
+MUST_CHECK bool tcp_listen(struct tcp *tcp, uint16_t port);
+/* NULL if memory, ports or the allowed connections have run out. */
+struct stream *tcp_connect(struct tcp *tcp, struct endpoint peer,
+                           const struct stream_handler *handler, void *user);
+
+void tcp_advance(struct tcp *tcp);
+void tcp_receive(struct tcp *tcp, const struct packet *packet);
+void tcp_receive_error(struct tcp *tcp, const struct icmp_error *error);
+void tcp_neighbours_changed(struct tcp *tcp);
+void tcp_flush(struct tcp *tcp);
+uint64_t tcp_next_deadline_ns(const struct tcp *tcp);
+
+size_t tcp_list(const struct tcp *tcp, size_t cursor,
+                void (*visit)(void *context, const struct connection_report *report),
+                void *context);
+bool tcp_reset(struct tcp *tcp, uint16_t local_port, struct endpoint peer);

@@ -1,0 +1,45 @@
+/* Lazy timers: a timer says only "look at me no later than this".
+ *
+ * Its owner keeps the real deadlines, and files the timer again when it comes up early. So pushing
+ * a deadline back, which TCP does on every segment, costs one comparison. There are two rings of
+ * slots: a fine one (131 us a slot, 134 ms in all), and a coarse one (134 ms a slot, 137 s in all)
+ * whose timers come up early. A fine timer is late by less than a slot. */
+#pragma once
+
+#include <urcu/list.h>
+
+#include "core/base/base.h"
+
+enum { WHEEL_RINGS = 2, WHEEL_SLOT_BITS = 10, WHEEL_SLOTS = 1 << WHEEL_SLOT_BITS };
+
+struct wheel_timer {
+    uint64_t filed_ns; /* when it comes up; NEVER_NS if it is not filed */
+    struct cds_list_head link;
+};
+
+struct wheel_ring {
+    uint64_t tick;                       /* slots up to this one have been emptied */
+    uint64_t occupied[WHEEL_SLOTS / 64]; /* a bit a slot; it may stay set after a cancellation */
+    struct cds_list_head slots[WHEEL_SLOTS];
+};
+
+struct timer_wheel {
+    struct cds_list_head due;
+    struct wheel_ring rings[WHEEL_RINGS];
+};
+
+void wheel_init(struct timer_wheel *wheel, uint64_t now_ns);
+void wheel_file(struct timer_wheel *wheel, struct wheel_timer *timer, uint64_t deadline_ns);
+void wheel_cancel(struct wheel_timer *timer);
+
+static inline void wheel_wake_by(struct timer_wheel *wheel, struct wheel_timer *timer,
+                                 uint64_t deadline_ns)
+{
+    if (unlikely(deadline_ns < timer->filed_ns))
+        wheel_file(wheel, timer, deadline_ns);
+}
+
+void wheel_advance(struct timer_wheel *wheel, uint64_t now_ns);
+/* A timer that has come up, and is no longer filed; or NULL. */
+struct wheel_timer *wheel_take_due(struct timer_wheel *wheel);
+uint64_t wheel_next_deadline_ns(const struct timer_wheel *wheel);
