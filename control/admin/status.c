@@ -37,16 +37,16 @@ static json_t *describe_device(void)
     format_address(&address, loop_settings.address);
     const uint8_t *mac = port.mac;
     json_t *device = json_pack(
-        "{s:s, s:s, s:s, s:o, s:o, s:o, s:i, s:i, s:b, s:b, s:b, s:i, s:i, s:I}", "name",
+        "{s:s, s:s, s:s, s:o, s:o, s:o, s:i, s:i, s:b, s:b, s:b, s:b, s:i, s:i, s:I}", "name",
         loop_settings.device, "driver", port.driver, "link", port.link_up ? "up" : "down",
         "speed_mbps", port.speed_mbps ? json_integer(port.speed_mbps) : json_null(), "mac",
         json_sprintf("%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3], mac[4],
                      mac[5]),
         "address", json_sprintf("%s/%u", buffer_string(&address), loop_settings.prefix_length),
         "mtu", (int)loop_settings.mtu, "queues", (int)port.queue_count, "rss", port.rss,
-        "checksum_offload", port.offloads != 0, "segmentation_offload", port.segmentation_max != 0,
-        "buffers", (int)port.buffers, "buffers_in_use", (int)port.buffers_in_use, "missed",
-        (json_int_t)port.missed);
+        "wakes_cores", port.wakes_cores, "checksum_offload", port.offloads != 0,
+        "segmentation_offload", port.segmentation_max != 0, "buffers", (int)port.buffers,
+        "buffers_in_use", (int)port.buffers_in_use, "missed", (json_int_t)port.missed);
     buffer_free(&address);
     return device;
 }

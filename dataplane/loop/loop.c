@@ -1,6 +1,5 @@
 #include "dataplane/loop/loop.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <netinet/in.h>
 #include <semaphore.h>
@@ -9,9 +8,9 @@
 #include <sys/prctl.h>
 
 #include "core/base/log.h"
-#include "core/base/number.h"
 #include "core/server/server.h"
 #include "dataplane/loop/clock.h"
+#include "dataplane/loop/cpus.h"
 #include "dataplane/loop/loop_settings.h"
 #include "dataplane/loop/poller.h"
 #include "dataplane/port/port.h"
@@ -21,9 +20,6 @@ enum {
     SERVICES_MAX = 4,
     THREAD_NAME_MAX = 16,
     TIMER_SLACK_NS = 10 * 1000,
-    /* Of the whole server. `maxclients` is the limit that users meet; this one also bounds
-     * connections that are still closing. */
-    CONNECTIONS_MAX = 4 * 1024 * 1024,
 };
 
 static uint16_t service_ports[SERVICES_MAX];
@@ -72,34 +68,6 @@ static struct stream *connect_from_core(struct endpoint peer, const struct strea
     return sockets_connect(poller->sockets, peer, handler, user);
 }
 
-/* CPUs */
-
-static bool shares_cpu(unsigned core)
-{
-    for (unsigned other = 0; other < loop_settings.core_count; other++)
-        if (other != core && loop_settings.cpus[other] == loop_settings.cpus[core])
-            return true;
-    return false;
-}
-
-/* Threads that start later inherit the main thread's affinity. */
-static void move_helpers_off_cores(void)
-{
-    cpu_set_t spare;
-    if (loop_settings.cpus[0] == CPU_ANY || sched_getaffinity(0, sizeof spare, &spare) != 0)
-        return;
-    for (unsigned core = 0; core < loop_settings.core_count; core++)
-        CPU_CLR((size_t)loop_settings.cpus[core], &spare);
-    DIR *threads = CPU_COUNT(&spare) ? opendir("/proc/self/task") : NULL;
-    if (!threads)
-        return;
-    int64_t thread_id;
-    for (const struct dirent *entry; (entry = readdir(threads));)
-        if (parse_integer(bytes_of(entry->d_name), &thread_id))
-            sched_setaffinity((pid_t)thread_id, sizeof spare, &spare);
-    closedir(threads);
-}
-
 /* Starting and stopping */
 
 static void *run_core(void *argument)
@@ -121,17 +89,8 @@ static void *run_core(void *argument)
 static bool start_core(unsigned core, struct buffer *error)
 {
     int cpu = loop_settings.cpus[core];
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    if (cpu != CPU_ANY) {
-        cpu_set_t only;
-        CPU_ZERO(&only);
-        CPU_SET((size_t)cpu, &only);
-        pthread_attr_setaffinity_np(&attributes, sizeof only, &only);
-    }
     pollers[core].core = core;
-    int result = pthread_create(&pollers[core].thread, &attributes, run_core, &pollers[core]);
-    pthread_attr_destroy(&attributes);
+    int result = cpus_start_core(core, &pollers[core].thread, run_core, &pollers[core]);
     if (result == EINVAL) {
         buffer_printf(error, "`cores` names CPU %d, which this process cannot run on", cpu);
         return false;
@@ -164,7 +123,7 @@ static bool start_cores(struct buffer *error)
 static bool create_naps(struct buffer *error)
 {
     for (; naps_created < loop_settings.core_count; naps_created++) {
-        if (!nap_create(&pollers[naps_created].nap, shares_cpu(naps_created))) {
+        if (!nap_create(&pollers[naps_created].nap, cpus_core_shares(naps_created))) {
             buffer_printf(error, "Cannot start core %u: %s", naps_created, strerror(errno));
             return false;
         }
@@ -201,27 +160,11 @@ static bool open_port(struct buffer *error)
                  "No dataplane-device is set: serving through kernel sockets only, without DPDK");
         return true;
     }
-    struct port_config config = {
-        .device = loop_settings.device,
-        .mtu = (uint16_t)loop_settings.mtu,
-        .tagged = loop_settings.vlan != 0,
-        .offloads = loop_settings.offloads,
-        .core_count = loop_settings.core_count,
-        .cpus = loop_settings.cpus,
-        .wake = wake,
-    };
+    struct port_config config = loop_settings_port(wake);
     port_opened = port_open(&config, error);
     if (!port_opened)
         return false;
-    network = (struct stack_config){
-        .address = loop_settings.address,
-        .gateway = loop_settings.gateway,
-        .prefix_length = loop_settings.prefix_length,
-        .vlan = (uint16_t)loop_settings.vlan,
-        .connections_max = CONNECTIONS_MAX / loop_settings.core_count,
-    };
-    port_describe(&network);
-    arc4random_buf(network.secret, sizeof network.secret);
+    network = loop_settings_network();
     log_device();
     return true;
 }
@@ -236,7 +179,7 @@ static bool start_server(void (*shut_down)(void), struct buffer *error)
         .shut_down = shut_down,
         .connect = connect_from_core,
     };
-    move_helpers_off_cores();
+    cpus_clear_for_cores();
     server_started = server_start(&services, loop_settings.core_count, error);
     return server_started;
 }

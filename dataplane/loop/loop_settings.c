@@ -3,12 +3,20 @@
 #include <arpa/inet.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "core/base/number.h"
 #include "core/settings/setting.h"
-#include "dataplane/port/port.h"
 
-enum { ADDRESS_BITS = 32, VLAN_MAX = 4094, MTU_MIN = 576, MTU_MAX = 9600 };
+enum {
+    ADDRESS_BITS = 32,
+    VLAN_MAX = 4094,
+    MTU_MIN = 576,
+    MTU_MAX = 9600,
+    /* Of the whole server. `maxclients` is the limit that users meet; this one also bounds
+     * connections that are still closing. */
+    CONNECTIONS_MAX = 4 * 1024 * 1024,
+};
 
 struct loop_settings loop_settings;
 
@@ -23,7 +31,7 @@ static struct bytes take_until(struct bytes *text, const char *separators)
     return front;
 }
 
-static bool parse_address(struct bytes text, uint32_t *address)
+bool parse_address(struct bytes text, uint32_t *address)
 {
     char string[INET_ADDRSTRLEN];
     struct in_addr parsed;
@@ -181,4 +189,31 @@ bool loop_settings_check(struct buffer *error)
     if (conflict)
         buffer_printf(error, "%s", conflict);
     return !conflict;
+}
+
+struct port_config loop_settings_port(void (*wake)(unsigned core))
+{
+    return (struct port_config){
+        .device = loop_settings.device,
+        .mtu = (uint16_t)loop_settings.mtu,
+        .tagged = loop_settings.vlan != 0,
+        .offloads = loop_settings.offloads,
+        .core_count = loop_settings.core_count,
+        .cpus = loop_settings.cpus,
+        .wake = wake,
+    };
+}
+
+struct stack_config loop_settings_network(void)
+{
+    struct stack_config network = {
+        .address = loop_settings.address,
+        .gateway = loop_settings.gateway,
+        .prefix_length = loop_settings.prefix_length,
+        .vlan = (uint16_t)loop_settings.vlan,
+        .connections_max = CONNECTIONS_MAX / loop_settings.core_count,
+    };
+    port_describe(&network);
+    arc4random_buf(network.secret, sizeof network.secret);
+    return network;
 }

@@ -2,7 +2,7 @@
  * once the server runs. */
 #pragma once
 
-#include "core/base/buffer.h"
+#include "dataplane/port/port.h"
 
 struct loop_settings {
     int64_t port, backlog, keepalive_s;
@@ -20,5 +20,10 @@ extern struct loop_settings loop_settings;
 /* Whether they make sense together. */
 MUST_CHECK bool loop_settings_check(struct buffer *error);
 
-/* "198.18.0.1", from host order. */
+struct port_config loop_settings_port(void (*wake)(unsigned core));
+/* Once the port is open. Each call draws a new secret. */
+struct stack_config loop_settings_network(void);
+
+/* Between "198.18.0.1" and host order. */
+MUST_CHECK bool parse_address(struct bytes text, uint32_t *address);
 void format_address(struct buffer *out, uint32_t address);

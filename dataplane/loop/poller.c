@@ -16,7 +16,7 @@
 #define SOCKETS_IN_USE_NS (2 * NS_PER_MS)
 /* A device that cannot wake us is looked at between naps, which grow with the silence. */
 #define BLIND_NAP_MIN_NS (20 * NS_PER_US)
-#define BLIND_NAP_MAX_NS NS_PER_MS
+#define BLIND_NAP_MAX_NS (2 * NS_PER_MS)
 enum { SILENCE_PER_BLIND_NAP = 32 };
 
 METRIC(core_busy_ns, "dataplane", METRIC_COUNTER,
@@ -129,7 +129,11 @@ static void take_nap(struct poller *poller, uint64_t duration_ns, uint64_t silen
 {
     struct pollfd watched[CORES_MAX + 2];
     unsigned count = 0;
-    if (poller->lane && !lane_descriptors(poller->lane, watched, &count)) {
+    enum lane_nap kind =
+        poller->lane ? lane_begin_nap(poller->lane, watched, &count) : LANE_NAP_WATCHED;
+    if (kind == LANE_NAP_NOT_YET)
+        return;
+    if (kind == LANE_NAP_BLIND) {
         uint64_t blind_ns = MAX(silence_ns / SILENCE_PER_BLIND_NAP, BLIND_NAP_MIN_NS);
         duration_ns = MIN(duration_ns, MIN(blind_ns, BLIND_NAP_MAX_NS));
     }
@@ -139,6 +143,8 @@ static void take_nap(struct poller *poller, uint64_t duration_ns, uint64_t silen
         return;
     nap_take(&poller->nap, watched, count, duration_ns);
     worker_nap_end();
+    if (poller->lane)
+        lane_end_nap(poller->lane);
     if (sockets->revents)
         poller->sockets_due_ns = 0;
 }

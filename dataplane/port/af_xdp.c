@@ -51,6 +51,7 @@ static bool bind_queue(struct queue *queue, const struct interface *interface, s
         .device_buffers = RING_SLOTS + (interface->is_veth ? SEND_SLOTS_ON_VETH : 2 * RING_SLOTS),
         /* The kernel takes no chunk below 2 KiB. */
         .frame_max = MAX(device_frame_max(), (unsigned)RTE_ETHER_MAX_LEN) + XDP_PACKET_HEADROOM,
+        .one_of_many = interface->queue_count > 1,
         .page_each = !interface->is_veth || device.config.mtu > RTE_ETHER_MTU,
     };
     for (unsigned attempt = 1;; attempt++) {

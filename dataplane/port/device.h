@@ -35,6 +35,7 @@ struct device_kind {
     bool (*link_is_up)(void); /* for drivers that do not know */
     bool (*reset)(struct buffer *error);
     void (*before_close)(void);
+    bool has_interrupts;   /* a queue's descriptor works only while they are turned on */
     unsigned buffers_kept; /* per queue: those that the driver never gives back */
 };
 

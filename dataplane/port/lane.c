@@ -28,7 +28,7 @@ METRIC(packet_buffer_shortages, "dataplane", METRIC_COUNTER,
 struct lane {
     unsigned core;
     struct queue *send_queue;
-    bool shares_send_queue, paused;
+    bool shares_send_queue, paused, interrupts_on;
     unsigned next_queue; /* to receive from */
     unsigned link_ups;
     uint64_t now_ns, stalled_since_ns;
@@ -85,12 +85,24 @@ void lanes_resume(void)
     __atomic_add_fetch(&device.pause_epoch, 1, __ATOMIC_SEQ_CST);
 }
 
+/* A device with interrupts has at most one queue for each core. */
+static void turn_interrupts_off(struct lane *lane)
+{
+    if (likely(!lane->interrupts_on))
+        return;
+    rte_eth_dev_rx_intr_disable(device.queues[lane->core].port_id,
+                                device.queues[lane->core].number);
+    lane->interrupts_on = false;
+}
+
 static void obey_pause(struct lane *lane)
 {
     unsigned epoch = __atomic_load_n(&device.pause_epoch, __ATOMIC_SEQ_CST);
     lane->paused = epoch & 1;
-    if (unlikely(epoch != shared[lane->core].pause_epoch))
+    if (unlikely(epoch != shared[lane->core].pause_epoch)) {
+        turn_interrupts_off(lane);
         STORE_RELEASE(shared[lane->core].pause_epoch, epoch);
+    }
 }
 
 struct lane *lane_open(unsigned core)
@@ -112,6 +124,7 @@ struct lane *lane_open(unsigned core)
 void lane_close(struct lane *lane)
 {
     lane_release(lane);
+    turn_interrupts_off(lane);
     rte_pktmbuf_free_bulk(lane->sending, lane->sending_count);
     STORE_RELEASE(shared[lane->core].open, false);
     rte_thread_unregister();
@@ -227,6 +240,8 @@ unsigned lane_receive(struct lane *lane, struct stack *stack, uint64_t now_ns)
         stack_announce(stack);
     }
     unsigned seen = receive_from_device(lane, lane->held), count = seen;
+    if (seen)
+        turn_interrupts_off(lane);
     prefetch_frames(lane->held, count);
     if (device.config.core_count > 1) {
         count = steer(lane, lane->held, count);
@@ -255,15 +270,25 @@ void lane_release(struct lane *lane)
     lane->held_count = 0;
 }
 
-bool lane_descriptors(const struct lane *lane, struct pollfd *watched, unsigned *count)
+enum lane_nap lane_begin_nap(struct lane *lane, struct pollfd *watched, unsigned *count)
 {
     *count = 0;
     for (unsigned i = lane->core; i < device.queue_count; i += device.config.core_count) {
-        if (device.queues[i].descriptor < 0)
-            return false;
+        if (lane->paused || device.queues[i].descriptor < 0)
+            return LANE_NAP_BLIND;
         watched[(*count)++] = (struct pollfd){.fd = device.queues[i].descriptor, .events = POLLIN};
     }
-    return true;
+    if (!*count || !device.kind->has_interrupts || lane->interrupts_on)
+        return LANE_NAP_WATCHED;
+    const struct queue *queue = &device.queues[lane->core];
+    (void)!read(queue->descriptor, (char[CACHE_LINE]){0}, CACHE_LINE); /* an earlier interrupt */
+    lane->interrupts_on = rte_eth_dev_rx_intr_enable(queue->port_id, queue->number) == 0;
+    return lane->interrupts_on ? LANE_NAP_NOT_YET : LANE_NAP_BLIND;
+}
+
+void lane_end_nap(struct lane *lane)
+{
+    turn_interrupts_off(lane);
 }
 
 /* Sending */

@@ -25,6 +25,12 @@ bool lane_send(struct lane *lane);
 /* Frees the frames that were received. */
 void lane_release(struct lane *lane);
 
-/* Fills in the descriptors that become readable when the device has frames for this lane: at most
- * CORES_MAX. False if there are none to be had, so that a napping core must wake up to look. */
-bool lane_descriptors(const struct lane *lane, struct pollfd *watched, unsigned *count);
+enum lane_nap {
+    LANE_NAP_WATCHED, /* the descriptors tell when frames come */
+    LANE_NAP_BLIND,   /* nothing does, so the core must wake up to look */
+    LANE_NAP_NOT_YET, /* interrupts have just been turned on: a frame may have come before that */
+};
+
+/* Fills in at most CORES_MAX descriptors to sleep on. lane_end_nap follows the sleep. */
+enum lane_nap lane_begin_nap(struct lane *lane, struct pollfd *watched, unsigned *count);
+void lane_end_nap(struct lane *lane);

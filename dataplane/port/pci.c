@@ -1,6 +1,7 @@
 /* A PCI address: a NIC under vfio-pci or uio, or one that shares its device with the kernel's
  * driver (mlx5). Each core gets a queue pair as far as the NIC has them, with rings and buffers on
  * that core's NUMA node. */
+#include <fcntl.h>
 #include <libgen.h>
 #include <numa.h>
 #include <rte_pci.h>
@@ -16,6 +17,7 @@
 enum { RECEIVE_SLOTS = 2048, SEND_SLOTS = 512 };
 
 static uint16_t port_id;
+static bool interrupts_wanted;
 
 static int node_of_queue(unsigned queue)
 {
@@ -81,7 +83,8 @@ static bool configure(struct rte_eth_dev_info *info, struct buffer *error)
         return device_fail(error, "it carries an MTU of %u at most", info->max_mtu);
     /* Not every driver leaves room for a tag by itself. */
     uint32_t mtu = (uint32_t)device.config.mtu + (device.config.tagged ? VLAN_TAG_LENGTH : 0);
-    struct rte_eth_conf configuration = {.rxmode.mtu = MIN(mtu, info->max_mtu)};
+    struct rte_eth_conf configuration = {.rxmode.mtu = MIN(mtu, info->max_mtu),
+                                         .intr_conf.rxq = interrupts_wanted};
     choose_offloads(info, &configuration);
     unsigned queue_count = rss_request(info, &configuration);
     if (device.queue_count && queue_count != device.queue_count)
@@ -96,9 +99,8 @@ static bool configure(struct rte_eth_dev_info *info, struct buffer *error)
     return rte_eth_dev_info_get(port_id, info) == 0; /* the RSS table's size may have changed */
 }
 
-static bool start(struct buffer *error)
+static bool start(bool first_time, struct buffer *error)
 {
-    bool first_time = device.queue_count == 0;
     struct rte_eth_dev_info info;
     if (!configure(&info, error))
         return false;
@@ -115,6 +117,12 @@ static bool start(struct buffer *error)
     if (!ethdev_start(port_id, error))
         return false;
     device.status.rss = rss_settle(port_id, &info, first_time);
+    for (uint16_t i = 0; i < device.queue_count; i++) {
+        int descriptor = interrupts_wanted ? rte_eth_dev_rx_intr_ctl_q_get_fd(port_id, i) : -1;
+        /* Drivers that have none may give 0. */
+        bool usable = descriptor > 0 && fcntl(descriptor, F_SETFL, O_NONBLOCK) == 0;
+        device.queues[i].descriptor = usable ? descriptor : -1;
+    }
     return true;
 }
 
@@ -124,7 +132,7 @@ static bool reset(struct buffer *error)
     int result = rte_eth_dev_reset(port_id);
     if (result == -ENOTSUP)
         result = rte_eth_dev_stop(port_id);
-    return result == 0 ? start(error) : device_fail(error, "%s", rte_strerror(-result));
+    return result == 0 ? start(false, error) : device_fail(error, "%s", rte_strerror(-result));
 }
 
 static int on_reset_event(uint16_t port, enum rte_eth_event_type event, void *context, void *result)
@@ -134,13 +142,20 @@ static int on_reset_event(uint16_t port, enum rte_eth_event_type event, void *co
     return 0;
 }
 
-static bool explain_missing_port(const char *path, struct buffer *error)
+/* The kernel's driver that the device is bound to; empty for none. */
+static const char *read_driver(const char *path, char target[static PATH_MAX])
 {
-    char link[PATH_MAX], target[PATH_MAX] = "";
+    char link[PATH_MAX];
     (void)snprintf(link, sizeof link, "%s/driver", path);
-    if (readlink(link, target, sizeof target - 1) < 0)
+    ssize_t length = readlink(link, target, PATH_MAX - 1);
+    target[MAX(length, 0)] = '\0';
+    return length > 0 ? basename(target) : "";
+}
+
+static bool explain_missing_port(const char *driver, struct buffer *error)
+{
+    if (!driver[0])
         return device_fail(error, "it is bound to no driver; bind it to vfio-pci");
-    const char *driver = basename(target);
     if (strstr(driver, "vfio") || strstr(driver, "uio") || strstr(driver, "mlx"))
         return device_fail(error, "it is bound to %s, but no DPDK driver could take it", driver);
     return device_fail(error, "it is bound to the kernel's %s; bind it to vfio-pci", driver);
@@ -160,11 +175,23 @@ static bool open_pci(const char *name, struct buffer *error)
         buffer_printf(error, "; a PCI device takes root and free hugepages");
         return false;
     }
+    char target[PATH_MAX];
+    const char *driver = read_driver(path, target);
     port_id = (uint16_t)rte_eth_find_next(0);
     if (port_id == RTE_MAX_ETHPORTS)
-        return explain_missing_port(path, error);
+        return explain_missing_port(driver, error);
     rte_eth_dev_callback_register(port_id, RTE_ETH_EVENT_INTR_RESET, on_reset_event, NULL);
-    return start(error);
+    /* Interrupts only serve to end naps. uio has none for single queues, and a driver that lacks
+     * them says so by failing. */
+    interrupts_wanted = !strstr(driver, "uio");
+    if (start(true, error))
+        return true;
+    if (!interrupts_wanted)
+        return false;
+    interrupts_wanted = false;
+    rte_eth_dev_stop(port_id);
+    return start(true, error);
 }
 
-const struct device_kind pci_kind = {.prefix = "", .open = open_pci, .reset = reset};
+const struct device_kind pci_kind = {
+    .prefix = "", .open = open_pci, .reset = reset, .has_interrupts = true};

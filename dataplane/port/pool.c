@@ -19,8 +19,8 @@ static struct rte_mempool *pools[POOLS_MAX];
 static unsigned buffer_count(const struct pool_shape *shape)
 {
     unsigned cores = device.config.core_count;
-    /* The inboxes are seldom full together; if they are, frames are dropped a little earlier. */
-    unsigned passing = cores > 1 && !shape->for_sending ? INBOX_FRAMES * MIN(cores - 1, 4U) : 0;
+    unsigned inboxes = cores == 1 || shape->for_sending ? 0 : cores - (device.queue_count == 1);
+    unsigned passing = INBOX_FRAMES * (shape->one_of_many ? MIN(inboxes, 2U) : inboxes);
     return shape->device_buffers + cores * CORE_BUFFERS + passing;
 }
 

@@ -189,6 +189,7 @@ void port_read_status(struct port_status *status)
 {
     *status = device.status;
     struct rte_eth_link link = read_link();
+    status->wakes_cores = device.queues[0].descriptor >= 0;
     status->link_up = link.link_status;
     if (device.kind == &pci_kind && link.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN)
         status->speed_mbps = link.link_speed;

@@ -27,6 +27,7 @@ struct port_status {
     uint32_t speed_mbps; /* 0 if unknown */
     unsigned queue_count;
     bool rss;                  /* the device spreads flows over its queues as we would */
+    bool wakes_cores;          /* a napping core learns of a frame at once */
     bool checks_received;      /* the device verifies checksums */
     uint16_t offloads;         /* as in stack_config */
     uint32_t segmentation_max; /* as in stack_config */
