@@ -183,6 +183,16 @@ struct connection *handshake_on_stranger(struct tcp *tcp, const struct packet *p
     return NULL;
 }
 
+bool handshake_yields_to_cookie(struct connection *connection, const struct segment *segment)
+{
+    struct segment syn;
+    if (connection->outbound || segment->acknowledgment == connection->sent.start ||
+        !(segment->flags & TCP_ACK) || cookie_check(connection->tcp, segment, &syn) == COOKIE_WRONG)
+        return false;
+    connection_end(connection, NULL);
+    return true;
+}
+
 /* Ends TIME-WAIT. Returns an initial number that lies beyond all that the old connection sent. */
 static uint32_t succeed(struct connection *old)
 {

@@ -13,5 +13,8 @@ void handshake_on_syn_sent(struct connection *connection, const struct packet *p
 /* Whether the segment was a SYN that has taken the place of a connection in TIME-WAIT. */
 bool handshake_reopens(struct connection *connection, const struct packet *packet,
                        const struct segment *segment);
+/* A SYN that came twice may have got both a cookie and this half-open connection. If the segment
+ * shows that the peer took the cookie, ends the connection and returns true. */
+bool handshake_yields_to_cookie(struct connection *connection, const struct segment *segment);
 /* Our SYN is acknowledged. Hands the stream to its user, who may close it at once. */
 void handshake_complete(struct connection *connection, const struct segment *segment);

@@ -316,7 +316,8 @@ void tcp_receive(struct tcp *tcp, const struct packet *packet)
     if (unlikely(!segment_parse(&segment, packet, sacks)))
         return;
     struct connection *connection = connection_find(tcp, segment.local_port, segment.peer);
-    if (unlikely(!connection)) {
+    if (unlikely(!connection) || (unlikely(connection->state == STATE_SYN_RECEIVED) &&
+                                  handshake_yields_to_cookie(connection, &segment))) {
         connection = handshake_on_stranger(tcp, packet, &segment);
         if (!connection)
             return;

@@ -348,12 +348,17 @@ static void refresh_next_hop(struct connection *connection)
 
 static enum output_result output_opening(struct connection *connection, int *frames_left)
 {
+    bool had_mac = connection->has_mac;
     /* Anyone can forge a SYN, so answering one asks the network nothing. */
     if (connection->outbound)
         refresh_next_hop(connection);
     if (!connection->has_mac) {
         cds_list_add_tail(&connection->work_link, &connection->tcp->unresolved);
         return OUTPUT_DONE;
+    }
+    if (!had_mac) { /* the wait for ARP does not count against the SYN */
+        connection->unanswered = 0;
+        connection->timeout_ns = connection->tcp->now_ns + recovery_timeout_ns(connection);
     }
     --*frames_left;
     bool sent = connection->due & DUE_SYN ? send_syn(connection) : send_without_data(connection);

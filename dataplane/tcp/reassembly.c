@@ -160,7 +160,7 @@ struct bytes reassembly_take(struct reassembly **held, struct reassembly_pool *p
 uint8_t reassembly_report(const struct reassembly *held, struct sequence_range *blocks,
                           uint8_t blocks_max)
 {
-    uint8_t count = 0;
+    uint32_t count = 0;
     for (uint32_t age_min = 0; count < MIN(blocks_max, held->range_count); count++) {
         uint32_t youngest = UINT32_MAX;
         for (uint32_t i = 0; i < held->range_count; i++) {
@@ -172,7 +172,7 @@ uint8_t reassembly_report(const struct reassembly *held, struct sequence_range *
         }
         age_min = youngest + 1;
     }
-    return count;
+    return (uint8_t)count;
 }
 
 bool reassembly_holds(const struct reassembly *held, struct sequence_range range)

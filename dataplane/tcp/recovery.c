@@ -21,6 +21,7 @@ enum { DUPLICATE_THRESHOLD = 3, REORDERING_MEMORY = 16, BACKOFF_MAX = 10 };
 /* What one acknowledgment shows. */
 struct delivery {
     bool any;
+    uint32_t furthest_before; /* its blocks come in any order, which is no sign of reordering */
     uint64_t sampled_sent_ns; /* of the latest flight that was sent only once, or NEVER_NS */
 };
 
@@ -113,7 +114,7 @@ static void note_delivery(struct connection *connection, const struct flight *fl
     delivery->any = true;
     if (!sequence_before(end, recovery->furthest_end))
         recovery->furthest_end = end;
-    else if (!flight->resent)
+    else if (!flight->resent && sequence_before(end, delivery->furthest_before))
         recovery->reordering_seen = true;
     if (!flight->resent)
         delivery->sampled_sent_ns = flight->sent_ns;
@@ -319,7 +320,8 @@ void recovery_on_ack(struct connection *connection, const struct segment *segmen
     struct scoreboard *board = &connection->sent;
     uint32_t acknowledged = segment->acknowledgment - board->start;
     bool has_sack = connection->options & OPTION_SACK_PERMITTED;
-    struct delivery delivery = {.sampled_sent_ns = NEVER_NS};
+    struct delivery delivery = {.furthest_before = recovery->furthest_end,
+                                .sampled_sent_ns = NEVER_NS};
     if (acknowledged)
         take_cumulative(connection, segment, &delivery);
     if (unlikely(segment->sack_count) && has_sack && board->count) {

@@ -14,7 +14,7 @@ METRIC(tcp_keepalive_probes, "dataplane", METRIC_COUNTER, "Keepalive probes.")
 #define REASSEMBLY_LIFE_NS (120 * NS_PER_S)
 
 enum {
-    ARP_RETRIES = 2,      /* 7 s */
+    ARP_RETRIES = 6,      /* 7 s, with no backoff */
     SYN_ACK_RETRIES = 5,  /* 63 s */
     SYN_RETRIES = 7,      /* 183 s (RFC 1122 4.2.3.5) */
     DATA_RETRIES = 15,    /* about 9 minutes */
@@ -92,7 +92,7 @@ static void on_timeout(struct connection *connection)
         arp_lookup(tcp->arp, connection->stream.peer.address, ARP_VERIFY);
         connection->arp_epoch = 0;
     }
-    if (connection->backoff < UINT8_MAX)
+    if (connection->has_mac && connection->backoff < UINT8_MAX)
         connection->backoff++;
     connection->timeout_ns = tcp->now_ns + recovery_timeout_ns(connection);
     if (connection_is_opening(connection)) {
