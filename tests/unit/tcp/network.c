@@ -199,12 +199,12 @@ void network_start(struct network *network)
 {
     const struct conditions *conditions = &network->conditions;
     network->now_ns = SECONDS;
-    for (uint8_t i = 0; i < HOSTS; i++) {
+    for (uint32_t i = 0; i < HOSTS; i++) {
         struct host *host = &network->hosts[i];
         bool offloads = conditions->offloads || conditions->segmentation;
         host->network = network;
         host->config = (struct stack_config){
-            .mac = {2, 0, 0, 0, 0, i},
+            .mac = {2, 0, 0, 0, 0, (uint8_t)i},
             .address = 0x0a000001U + i,
             .prefix_length = 24,
             .vlan = conditions->vlan,
@@ -228,8 +228,8 @@ void network_stop(struct network *network)
 {
     for (size_t i = 0; i < HOSTS; i++)
         stack_destroy(network->hosts[i].stack);
-    while (network->event_count)
-        free(pop_event(network).frame.data);
+    for (size_t i = 0; i < network->event_count; i++)
+        free(network->events[i].frame.data);
     free(network->events);
 }
 

@@ -77,6 +77,7 @@ size_t make_icmp_error(uint8_t *out, uint8_t *frame, size_t length, uint32_t rou
                        uint16_t mtu)
 {
     const struct ipv4_header *original = layers_of(frame, length).ip;
+    assert(original);
     size_t link_length = (size_t)((const uint8_t *)original - frame), quoted = sizeof *original + 8;
     memcpy(out, frame, link_length);
     memcpy(out, frame + MAC_LENGTH, MAC_LENGTH);
