@@ -1,0 +1,304 @@
+#include "tests/bench/load/client.h"
+
+#include "core/base/random.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { PATIENCE_S = 20, REQUEST_OVERHEAD = 256, INPUT_BYTES = 65536, NUMBER_BYTES = 24 };
+
+int64_t hits, misses;
+
+static struct {
+    char *start;
+    size_t size, capacity;
+} batch;
+
+static uint64_t scramble(uint64_t number)
+{
+    return random_next(&(struct random){number});
+}
+
+static char *write_key(char *at, int64_t key)
+{
+    uint64_t bits = scramble((uint64_t)key);
+    memcpy(at, "key:", 4);
+    for (int i = 4; i < KEY_SIZE; i++, bits >>= 5)
+        at[i] = "0123456789abcdefghijklmnopqrstuv"[bits & 31];
+    return at + KEY_SIZE;
+}
+
+/* Writes whole words, so up to 7 bytes too many. */
+static char *write_value(char *at, int64_t key)
+{
+    struct random random = {(uint64_t)key};
+    for (int64_t done = 0, size = options.value_size; done < size; done += 8)
+        memcpy(at + done, &(uint64_t){random_next(&random)}, 8);
+    return at + options.value_size;
+}
+
+static bool is_value(const char *at, int64_t key)
+{
+    struct random random = {(uint64_t)key};
+    size_t left = (size_t)options.value_size;
+    for (; left >= 8; left -= 8, at += 8)
+        if (memcmp(at, &(uint64_t){random_next(&random)}, 8))
+            return false;
+    return !memcmp(at, &(uint64_t){random_next(&random)}, left);
+}
+
+/* printf would make the client the limit. */
+static char *write_number(char *at, int64_t number)
+{
+    char digits[NUMBER_BYTES], *first = digits + sizeof digits;
+    do
+        *--first = (char)('0' + number % 10);
+    while (number /= 10);
+    return mempcpy(at, first, (size_t)(digits + sizeof digits - first));
+}
+
+static char *write_header(char *at, char kind, int64_t count)
+{
+    *at = kind;
+    return stpcpy(write_number(at + 1, count), "\r\n");
+}
+
+static char *write_word(char *at, const char *word, size_t size)
+{
+    return stpcpy(mempcpy(write_header(at, '$', (int64_t)size), word, size), "\r\n");
+}
+
+static char *write_number_word(char *at, int64_t number)
+{
+    char digits[NUMBER_BYTES];
+    return write_word(at, digits, (size_t)(write_number(digits, number) - digits));
+}
+
+static char *write_key_word(char *at, int64_t key)
+{
+    return stpcpy(write_key(stpcpy(at, "$16\r\n"), key), "\r\n");
+}
+
+static char *write_value_word(char *at, int64_t key)
+{
+    return stpcpy(write_value(write_header(at, '$', options.value_size), key), "\r\n");
+}
+
+struct expiry expiry_of(const char *option, int64_t amount)
+{
+    struct expiry expiry = {""};
+    if (amount)
+        write_number_word(write_word(expiry.text, option, strlen(option)), amount);
+    return expiry;
+}
+
+/* The batch's end, with room for one value and a little more. */
+static char *make_room(void)
+{
+    size_t needed = batch.size + (size_t)options.value_size + REQUEST_OVERHEAD;
+    if (unlikely(needed > batch.capacity)) {
+        char *grown = realloc(batch.start, batch.capacity = 2 * needed);
+        if (!grown)
+            fail("out of memory");
+        batch.start = grown;
+    }
+    return batch.start + batch.size;
+}
+
+static void extend_to(const char *end)
+{
+    batch.size = (size_t)(end - batch.start);
+}
+
+static void finish(struct client *client, const char *end, int64_t expected)
+{
+    extend_to(end);
+    client->expected[client->sent++ & (DEPTH_MAX - 1)] = expected;
+}
+
+void put_get(struct client *client, int64_t key)
+{
+    finish(client, write_key_word(stpcpy(make_room(), "*2\r\n$3\r\nGET\r\n"), key), key);
+}
+
+void put_set(struct client *client, int64_t key, const struct expiry *expiry)
+{
+    char *at = stpcpy(write_header(make_room(), '*', *expiry->text ? 5 : 3), "$3\r\nSET\r\n");
+    finish(client, stpcpy(write_value_word(write_key_word(at, key), key), expiry->text), EXPECT_OK);
+}
+
+void put_pexpireat(struct client *client, int64_t key, int64_t deadline_ms)
+{
+    char *at = write_key_word(stpcpy(make_room(), "*3\r\n$9\r\nPEXPIREAT\r\n"), key);
+    finish(client, write_number_word(at, deadline_ms), EXPECT_ONE);
+}
+
+void put_del(struct client *client, int64_t key)
+{
+    finish(client, write_key_word(stpcpy(make_room(), "*2\r\n$3\r\nDEL\r\n"), key), EXPECT_ONE);
+}
+
+void put_dbsize(struct client *client)
+{
+    finish(client, stpcpy(make_room(), "*1\r\n$6\r\nDBSIZE\r\n"), EXPECT_NUMBER);
+}
+
+void put_template(struct client *client, const char *template, int64_t key)
+{
+    int64_t count = 1;
+    for (const char *at = template; *at; at++)
+        count += *at == ' ';
+    extend_to(write_header(make_room(), '*', count));
+    for (const char *word = template; count--; word += strcspn(word, " ") + 1) {
+        size_t size = strcspn(word, " ");
+        if (size > REQUEST_OVERHEAD / 2)
+            fail("a word of --command is too long");
+        char *at = make_room();
+        extend_to(!strncmp(word, "{key}", 5)      ? write_key_word(at, key)
+                  : !strncmp(word, "{value}", 7)  ? write_value_word(at, key)
+                  : !strncmp(word, "{number}", 8) ? write_number_word(at, key)
+                                                  : write_word(at, word, size));
+    }
+    finish(client, batch.start + batch.size, EXPECT_NO_ERROR);
+}
+
+struct client *client_open(void)
+{
+    struct sockaddr_in to = {.sin_family = AF_INET, .sin_port = htons((uint16_t)options.port)};
+    if (inet_pton(AF_INET, options.host, &to.sin_addr) != 1)
+        fail("--host takes an IPv4 address");
+    struct client *client = allocate(sizeof *client);
+    client->input = allocate(client->input_capacity = INPUT_BYTES);
+    client->socket = socket(AF_INET, SOCK_STREAM, 0);
+    struct timeval patience = {.tv_sec = PATIENCE_S};
+    if (setsockopt(client->socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) ||
+        setsockopt(client->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) ||
+        setsockopt(client->socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) ||
+        connect(client->socket, (struct sockaddr *)&to, sizeof to))
+        fail("cannot connect: %s", strerror(errno));
+    return client;
+}
+
+void client_close(struct client *client)
+{
+    close(client->socket);
+    free(client->input);
+    free(client);
+}
+
+void client_send(struct client *client)
+{
+    for (size_t done = 0; done < batch.size;) {
+        ssize_t count = send(client->socket, batch.start + done, batch.size - done, MSG_NOSIGNAL);
+        if (count <= 0)
+            fail("cannot send: %s", strerror(errno));
+        done += (size_t)count;
+    }
+    batch.size = 0;
+}
+
+/* The number on a reply's first line, or -1 if it is negative. */
+static int64_t number_in(const char *reply)
+{
+    int64_t number = 0;
+    for (const char *at = reply + 1; *at >= '0' && *at <= '9'; at++)
+        number = number * 10 + (*at - '0');
+    return reply[1] == '-' ? -1 : number;
+}
+
+/* Where the RESP2 reply ends, or NULL while it is incomplete. */
+static const char *end_of_reply(const char *at, const char *end)
+{
+    for (int64_t parts = 1; parts; parts--) {
+        const char *line = at, *line_end = memchr(at, '\n', (size_t)(end - at));
+        if (!line_end)
+            return NULL;
+        at = line_end + 1;
+        if (*line == '-')
+            fail("the server answered %.*s", (int)(line_end - line - 1), line);
+        int64_t count = *line == '$' || *line == '*' ? number_in(line) : -1;
+        if (count < 0)
+            continue;
+        if (*line == '*')
+            parts += count;
+        else if (end - at < count + 2)
+            return NULL;
+        else
+            at += count + 2;
+    }
+    return at;
+}
+
+static bool is_right(struct client *client, const char *reply, const char *end, int64_t *expected)
+{
+    switch (*expected) {
+    case EXPECT_OK:
+        return end - reply == 5 && !memcmp(reply, "+OK", 3);
+    case EXPECT_ONE:
+        return end - reply == 4 && !memcmp(reply, ":1", 2);
+    case EXPECT_NUMBER:
+        client->number = number_in(reply);
+        return *reply == ':';
+    case EXPECT_NO_ERROR:
+        return true;
+    default:
+        break;
+    }
+    if (*reply != '$')
+        return false;
+    if (reply[1] == '-') {
+        misses++;
+        *expected = MISSED;
+        return true;
+    }
+    hits++;
+    return number_in(reply) == options.value_size &&
+           is_value(end - 2 - options.value_size, *expected);
+}
+
+bool client_readable(const struct client *client)
+{
+    return poll(&(struct pollfd){client->socket, POLLIN}, 1, 0) > 0;
+}
+
+bool client_receive(struct client *client)
+{
+    if (client->input_size == client->input_capacity) {
+        char *grown = realloc(client->input, client->input_capacity *= 2);
+        if (!grown)
+            fail("out of memory");
+        client->input = grown;
+    }
+    ssize_t count = recv(client->socket, client->input + client->input_size,
+                         client->input_capacity - client->input_size, 0);
+    if (count <= 0)
+        fail("the server closed the connection or stopped answering");
+    const char *at = client->input, *end = at + client->input_size + count, *next;
+    for (; client->received < client->sent && (next = end_of_reply(at, end)); at = next)
+        if (!is_right(client, at, next, &client->expected[client->received++ & (DEPTH_MAX - 1)]))
+            fail("a wrong reply: %.*s", (int)strcspn(at, "\r"), at);
+    client->input_size = (size_t)(end - at);
+    if (at != client->input)
+        memmove(client->input, at, client->input_size);
+    return client->received == client->sent;
+}
+
+void client_exchange(struct client *client)
+{
+    client_send(client);
+    while (client->received < client->sent)
+        client_receive(client);
+}
+
+int64_t client_dbsize(struct client *client)
+{
+    put_dbsize(client);
+    client_exchange(client);
+    return client->number;
+}

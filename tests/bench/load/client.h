@@ -1,0 +1,52 @@
+/* A connection that knows what each of its requests must bring back.
+ *
+ * Keys and values are functions of the key's number, and do not compress. Requests are put into
+ * one batch, shared by all clients, which client_send then sends. */
+#pragma once
+
+#include "tests/bench/load/load.h"
+
+enum { KEY_SIZE = 16, DEPTH_MAX = 1024 };
+
+/* What a reply must be. A number from 0 up stands for that key's value, or nil. */
+enum { EXPECT_OK = -1, EXPECT_ONE = -2, EXPECT_NUMBER = -3, EXPECT_NO_ERROR = -4 };
+/* Takes the place of a key's number once nil has come. */
+enum { MISSED = -5 };
+
+struct client {
+    int socket;
+    int64_t sent, received;
+    int64_t number; /* the last reply to an EXPECT_NUMBER */
+    char *input;
+    size_t input_size, input_capacity;
+    int64_t expected[DEPTH_MAX];
+};
+
+extern int64_t hits, misses;
+
+/* SET's last arguments, encoded. */
+struct expiry {
+    char text[48];
+};
+
+/* None if `amount` is 0. */
+struct expiry expiry_of(const char *option, int64_t amount);
+
+struct client *client_open(void);
+void client_close(struct client *client);
+
+void put_get(struct client *client, int64_t key);
+void put_set(struct client *client, int64_t key, const struct expiry *expiry);
+void put_pexpireat(struct client *client, int64_t key, int64_t deadline_ms);
+void put_del(struct client *client, int64_t key);
+void put_dbsize(struct client *client);
+/* Words, of which {key} becomes that key, and {value} and {number} its value and number. */
+void put_template(struct client *client, const char *template, int64_t key);
+void client_send(struct client *client);
+
+bool client_readable(const struct client *client);
+/* Reads once, waiting if it must. True when every request has been answered. */
+bool client_receive(struct client *client);
+/* Sends the batch and waits for all replies. */
+void client_exchange(struct client *client);
+int64_t client_dbsize(struct client *client);

@@ -1,0 +1,28 @@
+"""What the scenarios about storms share."""
+
+import math
+
+from driver import Figure
+
+KEYS = 10_000_000
+LIMIT_S = 30
+
+DRAIN = Figure("drain_s", f"drain, s (limit {LIMIT_S})", min)
+LATENCY = [Figure("calm_p99_us", "p99 when calm, µs"),
+           Figure("storm_p99_us", "p99 in the storm, µs", min),
+           Figure("storm_max_us", "worst in the storm, µs")]
+REFILL = Figure("refill_growth", "refill growth")
+# From Mayfly's INFO, under these names.
+OWN = [Figure("expire_lag_p99_ms", "own measure: p99 of lag, ms"),
+       Figure("expire_slice_max_us", "own measure: longest slice, µs")]
+ALL = [DRAIN, *LATENCY, REFILL, *OWN]
+
+
+def storm(**options):
+    """A job for Bench.measure: the load tool's storm, with these options."""
+    def job(server):
+        figures = server.load("storm", seconds=LIMIT_S, **options)
+        info = server.connect().info()
+        never = {name: math.inf for name in ("drain_s", "return_s") if figures.get(name) == -1}
+        return {**figures, **never, **{own.name: info[own.name] for own in OWN if own.name in info}}
+    return job
