@@ -21,6 +21,8 @@ def pytest_addoption(parser):
                      help="the shared configurations to run; tests of others are left out")
     parser.addoption("--stand-in", metavar="REDIS_SERVER",
                      help="run this program as `server`, to check the tests' expectations")
+    parser.addoption("--oracle", metavar="REDIS_SERVER", default="redis-server",
+                     help="the program that `oracle` runs")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -95,7 +97,8 @@ def client(server):
 @pytest.fixture
 def oracle(request, shared_servers):
     """A shared redis-server, empty."""
-    yield from borrow(request, shared_servers, "oracle", Redis)
+    yield from borrow(request, shared_servers, "oracle",
+                      lambda: Redis(request.config.option.oracle))
 
 
 @pytest.fixture

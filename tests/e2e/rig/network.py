@@ -43,10 +43,11 @@ def isolate():
     if os.geteuid():
         raise PermissionError("network namespaces need root: use sudo")
     if os.environ.get("TMPDIR") != SCRATCH:
-        # A private /run takes all temporary files with it, DPDK's too.
+        # A private /run takes all temporary files with it, DPDK's too; libxdp's are in bpf.
         _check(_libc.unshare(CLONE_NEWNS), "unshare")
         subprocess.run(["mount", "--make-rprivate", "/"], check=True)
-        subprocess.run(["mount", "--no-mtab", "-t", "tmpfs", "tmpfs", "/run"], check=True)
+        for kind, place in [("tmpfs", "/run"), ("bpf", "/sys/fs/bpf")]:
+            subprocess.run(["mount", "--no-mtab", "-t", kind, kind, place], check=True)
         os.mkdir(SCRATCH)
         os.environ["TMPDIR"] = tempfile.tempdir = SCRATCH
     _check(_libc.unshare(CLONE_NEWNET), "unshare")

@@ -97,6 +97,11 @@ class Connection:
         fields = (line.split(":", 1) for line in lines if ":" in line and line[0] != "#")
         return {name: _number_or_text(value) for name, value in fields}
 
+    def now_ms(self):
+        """The server's clock."""
+        seconds, microseconds = map(int, self("TIME"))
+        return seconds * 1000 + microseconds // 1000
+
     def send(self, *words):
         self.send_raw(encode(*words))
 

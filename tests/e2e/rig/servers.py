@@ -177,6 +177,14 @@ class Server:
         """Runs redis-cli or redis-benchmark against the server, and returns its output."""
         return HERE.run(tool, "-h", self.address, "-p", self.port, *words, **options).stdout
 
+    def load(self, mode, *words, wrapper=(), timeout=PATIENCE_S, **options):
+        """Runs the load tool of tests/bench, with keywords as options. Returns its figures."""
+        for name, value in options.items():
+            words += (f"--{name}",) if value is True else (f"--{name}", value)
+        output = HERE.run(*wrapper, BUILD / "bench" / "load", mode, "--host", self.address,
+                          "--port", self.port, "--pid", self.pid, *words, timeout=timeout).stdout
+        return {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", output)}
+
     def resident_bytes(self):
         status = pathlib.Path(f"/proc/{self.pid}/status").read_text()
         return 1024 * sum(map(int, re.findall(r"(?:VmRSS|HugetlbPages):\s*(\d+)", status)))

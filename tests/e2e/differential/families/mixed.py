@@ -1,0 +1,3 @@
+"""All the families together."""
+
+USES = "*"

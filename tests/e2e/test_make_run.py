@@ -1,0 +1,89 @@
+"""`sudo make run`, in a namespace that stands for the user's machine."""
+
+import os
+import pathlib
+import signal
+
+import pytest
+
+from rig import BUILD, ROOT, Host, wait_until
+
+LINE_TO_PASTE = "redis-cli -h 198.18.0.1"
+
+
+class Machine:
+    def __init__(self, spawn, directory):
+        self.host, self.spawn, self.directory = Host.create(), spawn, directory
+        self.runs = 0
+
+    def make_run(self):
+        """Starts it in a process group of its own, as a terminal does."""
+        self.runs += 1
+        self.output = self.directory.with_suffix(f".{self.runs}.log")
+        with self.output.open("w") as output:
+            return self.spawn("env", "--default-signal", "--unset=MAKEFLAGS", "make", "-C", ROOT,
+                              "--assume-old=all", "run", f"BUILD={BUILD}",
+                              f"ARGS=--dir {self.directory}", host=self.host,
+                              stdout=output, stderr=output, start_new_session=True)
+
+    def run_until_ready(self):
+        make = self.make_run()
+        wait_until(lambda: LINE_TO_PASTE in self.output.read_text() or make.poll() is not None)
+        assert LINE_TO_PASTE in self.output.read_text()
+        assert self.host.run(*LINE_TO_PASTE.split(), "incr", "n").stdout == "1\n"
+        return make
+
+    def interrupt(self, make):
+        processes = family_of(make.pid)
+        os.killpg(make.pid, signal.SIGINT)
+        make.wait(60)
+        assert [pid for pid in processes if os.path.exists(f"/proc/{pid}")] == []
+        assert len(self.host.run("ip", "-oneline", "link").stdout.splitlines()) == 1
+        assert list(self.directory.iterdir()) == []
+        assert "Sanitizer" not in self.output.read_text()
+
+    def close(self):
+        self.host.close()
+
+
+def family_of(pid):
+    """A process and its descendants, the eldest first."""
+    children = [int(stat.parent.name) for stat in pathlib.Path("/proc").glob("[0-9]*/stat")
+                if parent_in(stat) == pid]
+    return [pid, *(descendant for child in children for descendant in family_of(child))]
+
+
+def parent_in(stat):
+    try:
+        return int(stat.read_text().rpartition(")")[2].split()[1])
+    except OSError:
+        return None
+
+
+@pytest.fixture
+def machine(own, spawn, tmp_path):
+    return own(Machine(spawn, tmp_path))
+
+
+def test_ctrl_c_leaves_nothing_behind(machine):
+    make = machine.run_until_ready()
+    assert "af_xdp" in machine.output.read_text()
+    machine.interrupt(make)
+
+
+@pytest.mark.parametrize("victims", [slice(0, 1), slice(1, 2), slice(2, 3), slice(0, 3)],
+                         ids=["make", "script", "mayflyd", "all"])
+def test_it_starts_again_after_kill_9(machine, victims):
+    make = machine.run_until_ready()
+    for pid in reversed(family_of(make.pid)[victims]):
+        os.kill(pid, signal.SIGKILL)
+    make.wait(60)
+    machine.interrupt(machine.run_until_ready())
+
+
+def test_a_second_run_is_refused_and_spares_the_first(machine):
+    first = machine.run_until_ready()
+    assert machine.make_run().wait(60) != 0
+    assert "running already" in machine.output.read_text()
+    assert machine.host.run(*LINE_TO_PASTE.split(), "get", "n").stdout == "1\n"
+    machine.interrupt(first)
