@@ -1,9 +1,11 @@
 /* af_xdp:IFACE. An XDP program hands every frame of the interface to our sockets. There is one
  * for each of its receive queues, however many cores there are: a queue without one would go to
  * the kernel. A program that a killed process left behind is taken over by libxdp. */
+#include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <linux/bpf.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 #include <xdp/libxdp.h>
 
@@ -43,6 +45,22 @@ static int log_libxdp(enum libxdp_print_level level, const char *format, va_list
     return level == LIBXDP_WARN ? log_library_line(format, values) : 0;
 }
 
+/* The driver removes whatever program it finds when it closes, even after failing to open. */
+static bool check_program(const struct interface *interface, struct buffer *error)
+{
+    uint32_t id = 0;
+    if (bpf_xdp_query_id((int)interface->index, 0, &id) != 0 || !id)
+        return true;
+    struct bpf_prog_info info = {0};
+    int program = bpf_prog_get_fd_by_id(id);
+    if (program >= 0) {
+        bpf_obj_get_info_by_fd(program, &info, &(uint32_t){sizeof info});
+        close(program);
+    }
+    return strcmp(info.name, "xsk_def_prog") == 0 ||
+           device_fail(error, "the XDP program %s is attached to it", info.name);
+}
+
 /* The kernel frees a dead process's hold on a queue a moment after it has gone, so a quick restart
  * may have to try again. A failed attempt loses the buffers that it took. */
 static bool bind_queue(struct queue *queue, const struct interface *interface, struct buffer *error)
@@ -59,7 +77,7 @@ static bool bind_queue(struct queue *queue, const struct interface *interface, s
         if (ethdev_set_up_queue(queue, RING_SLOTS, RING_SLOTS, SOCKET_ID_ANY, error))
             return true;
         if (!queue->pool || attempt == BIND_ATTEMPTS) {
-            buffer_printf(error, "; the interface may be in use by another XDP program, or have "
+            buffer_printf(error, "; the interface may be in use by another program, or have "
                                  "too large an MTU for XDP");
             return false;
         }
@@ -96,7 +114,7 @@ static bool open_af_xdp(const char *name, struct buffer *error)
         return device_fail(error,
                            "af_xdp carries an MTU of %d at most; af_packet has no such limit",
                            FRAME_MAX - RTE_ETHER_HDR_LEN - VLAN_TAG_LENGTH);
-    if (!interface_claim(name, AF_XDP, &interface, error))
+    if (!interface_claim(name, AF_XDP, &interface, error) || !check_program(&interface, error))
         return false;
     /* The driver counts only combined queues, so any others take a port each. */
     unsigned queues_max = interface.combined_queues ? QUEUES_MAX : RTE_MAX_ETHPORTS;
@@ -104,6 +122,8 @@ static bool open_af_xdp(const char *name, struct buffer *error)
     if (interface.queue_count > queues_max)
         return device_fail(error, "it has %u queues; bring them down to %u with ethtool -L",
                            interface.queue_count, queues_max);
+    /* The dispatcher would cost time on every frame, and leave files in /sys/fs/bpf. */
+    setenv("LIBXDP_SKIP_DISPATCHER", "1", true);
     libbpf_set_print(log_libbpf);
     libxdp_set_print(log_libxdp);
     if (!eal_start_virtual(error))

@@ -74,6 +74,7 @@ bool interface_claim(const char *name, int family, struct interface *interface,
     ask_ethtool(&channels);
     ask_ethtool(&driver);
     *interface = (struct interface){
+        .index = index,
         .queue_count = MAX(channels.combined_count + channels.rx_count, 1U),
         .combined_queues = channels.rx_count == 0,
         .is_veth = strcmp(driver.driver, "veth") == 0,

@@ -5,6 +5,7 @@
 #include "core/base/buffer.h"
 
 struct interface {
+    unsigned index;
     unsigned queue_count; /* that receive */
     bool combined_queues; /* they are paired with those that send */
     bool is_veth;

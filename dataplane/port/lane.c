@@ -217,6 +217,9 @@ static unsigned receive_from_device(struct lane *lane, struct rte_mbuf **buffers
         if (lane->next_queue >= device.queue_count)
             lane->next_queue = lane->core;
     } while (!count && lane->next_queue != first);
+    /* Some NICs fill only part of a buffer before they go on to the next. */
+    for (unsigned i = 0; i < count; i++)
+        (void)!rte_pktmbuf_linearize(buffers[i]);
     return count;
 }
 

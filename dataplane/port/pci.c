@@ -117,8 +117,9 @@ static bool start(bool first_time, struct buffer *error)
     if (!ethdev_start(port_id, error))
         return false;
     device.status.rss = rss_settle(port_id, &info, first_time);
-    for (uint16_t i = 0; i < device.queue_count; i++) {
-        int descriptor = interrupts_wanted ? rte_eth_dev_rx_intr_ctl_q_get_fd(port_id, i) : -1;
+    for (unsigned i = 0; i < device.queue_count; i++) {
+        int descriptor =
+            interrupts_wanted ? rte_eth_dev_rx_intr_ctl_q_get_fd(port_id, (uint16_t)i) : -1;
         /* Drivers that have none may give 0. */
         bool usable = descriptor > 0 && fcntl(descriptor, F_SETFL, O_NONBLOCK) == 0;
         device.queues[i].descriptor = usable ? descriptor : -1;
