@@ -96,7 +96,7 @@ static void request(struct arp *arp, struct arp_entry *entry)
     metric_add(&net_arp_requests_sent, 1);
 }
 
-const uint8_t *arp_lookup(struct arp *arp, uint32_t address, enum arp_effort effort)
+SLOW_PATH const uint8_t *arp_lookup(struct arp *arp, uint32_t address, enum arp_effort effort)
 {
     uint32_t next_hop = interface_next_hop(arp->interface, address);
     if (!next_hop)
@@ -155,7 +155,7 @@ static bool learn(struct arp *arp, uint32_t address, const uint8_t *mac, bool fo
     return true;
 }
 
-void arp_receive(struct arp *arp, const struct packet *packet)
+SLOW_PATH void arp_receive(struct arp *arp, const struct packet *packet)
 {
     const struct stack_config *config = &arp->interface->config;
     const struct arp_message *message = (const void *)packet->payload;

@@ -16,33 +16,50 @@ static inline uint16_t checksum_fold(uint64_t sum)
     return (uint16_t)((half + (half << 16 | half >> 16)) >> 16);
 }
 
+static inline uint64_t checksum_add(uint64_t sum, uint64_t word)
+{
+    uint64_t carry = __builtin_add_overflow(sum, word, &sum);
+    return sum + carry;
+}
+
+static inline uint64_t checksum_word(const uint8_t *at)
+{
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    return word;
+}
+
+/* Of whole blocks. */
+uint64_t checksum_of_blocks(const uint8_t *data, size_t length);
+
+enum { CHECKSUM_BLOCK = 128 };
+
 /* The sum of bytes that start at an even offset of their message. */
 static inline uint16_t checksum_of(const uint8_t *data, size_t length)
 {
-    unsigned __int128 sum = 0, second_sum = 0;
-    uint64_t words[4];
-    for (; length >= sizeof words; data += sizeof words, length -= sizeof words) {
-        for (size_t i = 0; i < 4; i += 2) {
-            memcpy(&words[i], data + 8 * i, 8);
-            memcpy(&words[i + 1], data + 8 * i + 8, 8);
-            sum += words[i];
-            second_sum += words[i + 1];
-        }
+    static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the last bytes are shifted down");
+    uint64_t sum = 0;
+    if (length < 8) {
+        for (size_t i = 0; i < length; i++)
+            sum |= (uint64_t)data[i] << 8 * i;
+    } else if (length % 8) {
+        sum = checksum_word(data + length - 8) >> (64 - 8 * (length % 8));
     }
-    for (; length >= 8; data += 8, length -= 8) {
-        memcpy(words, data, 8);
-        sum += words[0];
+    if (unlikely(length >= CHECKSUM_BLOCK)) {
+        size_t whole = length - length % CHECKSUM_BLOCK;
+        sum = checksum_add(sum, checksum_of_blocks(data, whole));
+        data += whole;
     }
-    uint32_t four = 0;
-    uint16_t two = 0, one = 0;
-    if (length & 4)
-        memcpy(&four, data, 4);
-    if (length & 2)
-        memcpy(&two, data + (length & 4), 2);
-    if (length & 1)
-        memcpy(&one, data + length - 1, 1);
-    sum += second_sum + ((uint64_t)four + two + one);
-    return ntohs(checksum_fold((uint64_t)(sum >> 64) + (uint32_t)sum + ((uint64_t)sum >> 32)));
+#pragma GCC unroll 4
+    for (size_t run = CHECKSUM_BLOCK / 2; run >= 8; run /= 2) {
+        if (!(length & run))
+            continue;
+#pragma GCC unroll 8
+        for (size_t i = 0; i < run; i += 8)
+            sum = checksum_add(sum, checksum_word(data + i));
+        data += run;
+    }
+    return ntohs(checksum_fold(sum));
 }
 
 static inline uint64_t checksum_pseudo_header(uint32_t source, uint32_t destination,

@@ -48,7 +48,7 @@ static void answer_echo(struct arp *arp, const struct packet *packet)
     metric_add(&net_echoes_answered, 1);
 }
 
-bool icmp_receive(struct arp *arp, const struct packet *packet, struct icmp_error *error)
+SLOW_PATH bool icmp_receive(struct arp *arp, const struct packet *packet, struct icmp_error *error)
 {
     const struct stack_config *config = &arp->interface->config;
     const struct icmp_header *icmp = (const void *)packet->payload;

@@ -121,8 +121,12 @@ static const struct metric *check_ipv4(const struct interface *interface, struct
     if (!packet_parse_ipv4(packet, false))
         return &net_drop_malformed;
     const uint8_t *header = (const uint8_t *)packet->ip;
+    size_t options_length = (size_t)(packet->payload - header) - sizeof *packet->ip;
     if (!(packet->frame_flags & FRAME_IP_CHECKSUM) &&
-        !checksum_is_right(checksum_of(header, (size_t)(packet->payload - header))))
+        !checksum_is_right((uint64_t)checksum_of(header, sizeof *packet->ip) +
+                           (unlikely(options_length)
+                                ? checksum_of(header + sizeof *packet->ip, options_length)
+                                : 0)))
         return &net_drop_ip_checksum;
     if (packet->destination != interface->config.address)
         return &net_drop_other_host;
@@ -161,7 +165,7 @@ static const struct metric *dispatch(struct stack *stack, const struct frame *fr
     return NULL;
 }
 
-void stack_receive(struct stack *stack, const struct frame *frame)
+FAST_PATH void stack_receive(struct stack *stack, const struct frame *frame)
 {
     const struct metric *fault = dispatch(stack, frame);
     if (unlikely(fault))

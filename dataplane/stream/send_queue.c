@@ -118,27 +118,22 @@ bool send_queue_append_blob(struct send_queue *queue, struct blob *blob, struct 
     return true;
 }
 
-void send_queue_copy(struct send_queue *queue, size_t offset, size_t length, void *out)
+struct bytes send_queue_at(struct send_queue *queue, size_t offset)
 {
-    assert(offset + length <= queue->length);
+    const struct send_chunk *first = queue->first;
+    if (likely(offset < first->length))
+        return (struct bytes){first->data + offset, first->length - offset};
+    assert(offset < queue->length);
     if (!queue->cursor || offset < queue->cursor_offset) {
         queue->cursor = queue->first;
         queue->cursor_offset = 0;
     }
-    while (length) {
-        const struct send_chunk *chunk = queue->cursor;
-        size_t skipped = offset - queue->cursor_offset;
-        if (skipped >= chunk->length) {
-            queue->cursor = chunk->next;
-            queue->cursor_offset += chunk->length;
-            continue;
-        }
-        size_t taken = MIN(length, chunk->length - skipped);
-        memcpy(out, chunk->data + skipped, taken);
-        out = (char *)out + taken;
-        offset += taken;
-        length -= taken;
+    while (offset - queue->cursor_offset >= queue->cursor->length) {
+        queue->cursor_offset += queue->cursor->length;
+        queue->cursor = queue->cursor->next;
     }
+    size_t skipped = offset - queue->cursor_offset;
+    return (struct bytes){queue->cursor->data + skipped, queue->cursor->length - skipped};
 }
 
 size_t send_queue_view(const struct send_queue *queue, struct iovec *vectors, size_t vectors_max)

@@ -13,7 +13,7 @@ struct send_chunk;
 
 struct send_queue {
     struct send_chunk *first, *last;
-    struct send_chunk *cursor; /* where the latest copy ended, or NULL */
+    struct send_chunk *cursor; /* where the latest search ended, or NULL */
     size_t cursor_offset;      /* of that chunk's first byte, from the front */
     size_t length;
 };
@@ -23,8 +23,9 @@ MUST_CHECK bool send_queue_append(struct send_queue *queue, struct bytes data);
 MUST_CHECK bool send_queue_append_blob(struct send_queue *queue, struct blob *blob,
                                        struct bytes part);
 
-/* Copies bytes that are in the queue. Going on from the previous copy costs no search. */
-void send_queue_copy(struct send_queue *queue, size_t offset, size_t length, void *out);
+/* The bytes that lie together from that offset on, which is in the queue. Going on from the
+ * previous call costs no search. */
+struct bytes send_queue_at(struct send_queue *queue, size_t offset);
 /* Describes the front of the queue, until its next change. Returns how many vectors it set. */
 size_t send_queue_view(const struct send_queue *queue, struct iovec *vectors, size_t vectors_max);
 

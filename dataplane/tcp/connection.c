@@ -30,7 +30,7 @@ static void count_state(const struct connection *connection, int change)
     }
 }
 
-void connection_set_state(struct connection *connection, enum connection_state state)
+SLOW_PATH void connection_set_state(struct connection *connection, enum connection_state state)
 {
     count_state(connection, -1);
     connection->state = (uint8_t)state;
@@ -128,7 +128,7 @@ static void release_buffers(struct connection *connection)
     cds_list_del_init(&connection->age_link);
 }
 
-void connection_enter_time_wait(struct connection *connection)
+SLOW_PATH void connection_enter_time_wait(struct connection *connection)
 {
     struct tcp *tcp = connection->tcp;
     release_buffers(connection);
@@ -142,7 +142,7 @@ void connection_enter_time_wait(struct connection *connection)
     }
 }
 
-static void close_owing(struct connection *connection, uint8_t due, const char *cause)
+SLOW_PATH static void close_owing(struct connection *connection, uint8_t due, const char *cause)
 {
     struct tcp *tcp = connection->tcp;
     assert(connection->state != STATE_CLOSED);

@@ -109,6 +109,15 @@ static inline struct connection *connection_find(const struct tcp *tcp, uint16_t
     return connection;
 }
 
+/* With many connections each of these lines is a cache miss: they had better overlap. */
+static inline void connection_prefetch(const struct connection *connection)
+{
+#pragma GCC unroll 8
+    for (size_t at = CACHE_LINE; at < offsetof(struct connection, congestion.prior_window);
+         at += CACHE_LINE)
+        __builtin_prefetch((const char *)connection + at, 1);
+}
+
 /* Has the next flush look at it. */
 static inline void connection_schedule(struct connection *connection, uint8_t due)
 {

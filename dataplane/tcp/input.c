@@ -27,8 +27,8 @@ static bool has_timestamps(const struct connection *connection, const struct seg
 
 /* Drops an unacceptable segment and tells the peer where we are. Data always gets its answer, or a
  * lost acknowledgment would stall the peer; the rest is limited, so two stacks cannot loop. */
-static bool reject(struct connection *connection, const struct segment *segment,
-                   const struct metric *reason)
+SLOW_PATH static bool reject(struct connection *connection, const struct segment *segment,
+                             const struct metric *reason)
 {
     metric_add(reason, 1);
     struct sequence_range range = {segment->sequence, segment_end(segment)};
@@ -316,6 +316,8 @@ void tcp_receive(struct tcp *tcp, const struct packet *packet)
     if (unlikely(!segment_parse(&segment, packet, sacks)))
         return;
     struct connection *connection = connection_find(tcp, segment.local_port, segment.peer);
+    if (likely(connection))
+        connection_prefetch(connection);
     if (unlikely(!connection) || (unlikely(connection->state == STATE_SYN_RECEIVED) &&
                                   handshake_yields_to_cookie(connection, &segment))) {
         connection = handshake_on_stranger(tcp, packet, &segment);

@@ -70,8 +70,8 @@ static uint32_t acceptable_sequence(const struct connection *connection)
 }
 
 /* Only bare acknowledgments carry SACK blocks, so data always has the same room. */
-static bool send_ack(struct connection *connection, uint32_t sequence,
-                     const struct sequence_range *duplicate)
+SLOW_PATH static bool send_ack(struct connection *connection, uint32_t sequence,
+                               const struct sequence_range *duplicate)
 {
     struct sequence_range blocks[SACK_BLOCKS_MAX];
     struct segment segment = describe(connection, sequence, TCP_ACK);
@@ -102,7 +102,7 @@ void output_challenge(struct connection *connection)
     output_ack_now(connection, NULL);
 }
 
-bool output_reset(struct connection *connection)
+SLOW_PATH bool output_reset(struct connection *connection)
 {
     struct segment segment = describe(connection, connection->sent.end, TCP_RST | TCP_ACK);
     segment.window = 0;
@@ -111,7 +111,8 @@ bool output_reset(struct connection *connection)
     return sent;
 }
 
-void output_refusal(struct tcp *tcp, const struct packet *packet, const struct segment *segment)
+SLOW_PATH void output_refusal(struct tcp *tcp, const struct packet *packet,
+                              const struct segment *segment)
 {
     if (segment->flags & TCP_RST)
         return;
@@ -128,7 +129,7 @@ void output_refusal(struct tcp *tcp, const struct packet *packet, const struct s
 }
 
 /* A SYN's window is never scaled (RFC 7323 2.2). */
-static bool send_syn(struct connection *connection)
+SLOW_PATH static bool send_syn(struct connection *connection)
 {
     bool answers = connection->state == STATE_SYN_RECEIVED;
     struct segment segment =
@@ -217,7 +218,7 @@ static enum output_result resend(struct connection *connection, unsigned index, 
 
 /* The send_* steps below send one frame at most, and answer OUTPUT_MORE if they did. */
 
-static enum output_result send_lost(struct connection *connection)
+SLOW_PATH static enum output_result send_lost(struct connection *connection)
 {
     struct scoreboard *board = &connection->sent;
     scoreboard_compact(board);
@@ -233,7 +234,7 @@ static enum output_result send_lost(struct connection *connection)
 
 /* RFC 8985 7.3: with nothing new to send, the probe is the last segment not known to have arrived.
  */
-static enum output_result send_tail(struct connection *connection)
+SLOW_PATH static enum output_result send_tail(struct connection *connection)
 {
     struct scoreboard *board = &connection->sent;
     unsigned index = board->count;
@@ -346,7 +347,7 @@ static void refresh_next_hop(struct connection *connection)
     }
 }
 
-static enum output_result output_opening(struct connection *connection, int *frames_left)
+SLOW_PATH static enum output_result output_opening(struct connection *connection, int *frames_left)
 {
     bool had_mac = connection->has_mac;
     /* Anyone can forge a SYN, so answering one asks the network nothing. */

@@ -27,7 +27,7 @@ static void lower_path_mtu(struct connection *connection, unsigned mtu)
     connection_schedule(connection, DUE_RETRANSMIT);
 }
 
-void tcp_receive_error(struct tcp *tcp, const struct icmp_error *error)
+SLOW_PATH void tcp_receive_error(struct tcp *tcp, const struct icmp_error *error)
 {
     struct connection *connection = connection_find(tcp, error->local.port, error->peer);
     const struct scoreboard *board = connection ? &connection->sent : NULL;

@@ -116,8 +116,8 @@ static bool insert(struct reassembly *held, struct reassembly_pool *pool,
     return true;
 }
 
-void reassembly_add(struct reassembly **held, struct reassembly_pool *pool,
-                    const struct segment *segment)
+SLOW_PATH void reassembly_add(struct reassembly **held, struct reassembly_pool *pool,
+                              const struct segment *segment)
 {
     if (!*held && (*held = pool_take(pool, sizeof **held)))
         memset(*held, 0, sizeof **held);
@@ -127,8 +127,8 @@ void reassembly_add(struct reassembly **held, struct reassembly_pool *pool,
         reassembly_discard(held, pool);
 }
 
-struct bytes reassembly_take(struct reassembly **held, struct reassembly_pool *pool,
-                             uint32_t sequence, bool *fin)
+SLOW_PATH struct bytes reassembly_take(struct reassembly **held, struct reassembly_pool *pool,
+                                       uint32_t sequence, bool *fin)
 {
     struct reassembly *state = *held;
     /* Data that runs past a held FIN disproves it. */
@@ -157,8 +157,8 @@ struct bytes reassembly_take(struct reassembly **held, struct reassembly_pool *p
     return data;
 }
 
-uint8_t reassembly_report(const struct reassembly *held, struct sequence_range *blocks,
-                          uint8_t blocks_max)
+SLOW_PATH uint8_t reassembly_report(const struct reassembly *held, struct sequence_range *blocks,
+                                    uint8_t blocks_max)
 {
     uint32_t count = 0;
     for (uint32_t age_min = 0; count < MIN(blocks_max, held->range_count); count++) {
@@ -184,7 +184,7 @@ bool reassembly_holds(const struct reassembly *held, struct sequence_range range
     return false;
 }
 
-void reassembly_discard(struct reassembly **held, struct reassembly_pool *pool)
+SLOW_PATH void reassembly_discard(struct reassembly **held, struct reassembly_pool *pool)
 {
     if (!*held)
         return;

@@ -314,7 +314,8 @@ static void measure(struct connection *connection, const struct delivery *delive
     connection->backoff = 0;
 }
 
-void recovery_on_ack(struct connection *connection, const struct segment *segment, bool duplicate)
+SLOW_PATH static void take_any_ack(struct connection *connection, const struct segment *segment,
+                                   bool duplicate)
 {
     struct recovery *recovery = &connection->recovery;
     struct scoreboard *board = &connection->sent;
@@ -337,7 +338,7 @@ void recovery_on_ack(struct connection *connection, const struct segment *segmen
         recovery->early_ns = NEVER_NS;
     }
     if (acknowledged) {
-        if (recovery->phase != PHASE_FAST_RECOVERY && congestion_limits(&connection->congestion))
+        if (recovery->phase != PHASE_FAST_RECOVERY)
             congestion_grow(&connection->congestion, acknowledged, connection->segment_size,
                             recovery->rtt_ns, connection->tcp->now_ns);
         if (unlikely(recovery->phase != PHASE_OPEN || recovery->probe_in_doubt))
@@ -355,6 +356,25 @@ void recovery_on_ack(struct connection *connection, const struct segment *segmen
         detect_losses(connection);
     if (delivery.any || acknowledged)
         recovery_on_send(connection);
+}
+
+void recovery_on_ack(struct connection *connection, const struct segment *segment, bool duplicate)
+{
+    struct recovery *recovery = &connection->recovery;
+    struct scoreboard *board = &connection->sent;
+    const struct flight *flight = &board->flights[0];
+    if (unlikely(segment->acknowledgment != board->end || board->count != 1 || flight->resent ||
+                 recovery->phase != PHASE_OPEN || recovery->probed || recovery->probe_in_doubt ||
+                 recovery->duplicates || congestion_limits(&connection->congestion))) {
+        take_any_ack(connection, segment, duplicate);
+        return;
+    }
+    /* One small flight has arrived without incident: all that is left to do. */
+    recovery_sample_rtt(recovery, connection->tcp->now_ns - flight->sent_ns);
+    recovery->furthest_end = board->end;
+    recovery->early_ns = connection->timeout_ns = NEVER_NS;
+    connection->backoff = 0;
+    scoreboard_clear(board);
 }
 
 void recovery_on_probe_resent(struct connection *connection)

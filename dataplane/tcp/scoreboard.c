@@ -21,7 +21,7 @@ void scoreboard_clear(struct scoreboard *board)
     memset(board->bytes, 0, sizeof board->bytes);
 }
 
-bool scoreboard_grow(struct scoreboard *board)
+SLOW_PATH bool scoreboard_grow(struct scoreboard *board)
 {
     uint16_t capacity = (uint16_t)(board->capacity * 4);
     struct flight *flights =

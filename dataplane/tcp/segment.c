@@ -142,6 +142,23 @@ static uint32_t format_options(const struct segment *segment, uint32_t *words)
     return count;
 }
 
+/* Returns the data's sum, if wanted. It is taken from the queue: reading back a copy that has only
+ * just been stored would stall. */
+static uint64_t copy_data(uint8_t *out, const struct segment_source *source, size_t length,
+                          bool summing)
+{
+    uint64_t sum = 0;
+    for (size_t done = 0; done < length;) {
+        struct bytes piece = send_queue_at(source->queue, source->offset + done);
+        piece.length = MIN(piece.length, length - done);
+        if (summing)
+            sum += (uint64_t)checksum_of((const uint8_t *)piece.data, piece.length) << done % 2 * 8;
+        memcpy(out + done, piece.data, piece.length);
+        done += piece.length;
+    }
+    return sum;
+}
+
 bool segment_send(struct interface *interface, const uint8_t *mac, const struct segment *segment,
                   const struct segment_source *source)
 {
@@ -169,19 +186,19 @@ bool segment_send(struct interface *interface, const uint8_t *mac, const struct 
                    segment->acknowledgment + (header_length << 10) + segment->flags +
                    segment->window;
     at += sizeof *header;
+#pragma GCC unroll 3
     for (uint32_t i = 0; i < option_count; i++, at += 4) {
         wire_store32(at, options[i]);
         sum += options[i];
     }
-    if (segment->length) {
-        send_queue_copy(source->queue, source->offset, segment->length, at);
-        if (segment->length > source->piece_length)
-            frame.segment_size = source->piece_length;
-    }
-    if (interface->config.offloads & FRAME_TCP_CHECKSUM)
+    bool offloaded = interface->config.offloads & FRAME_TCP_CHECKSUM;
+    sum += copy_data(at, source, segment->length, !offloaded);
+    if (offloaded)
         frame.flags |= FRAME_TCP_CHECKSUM;
     else
-        header->checksum = checksum_field(sum + checksum_of(at, segment->length));
+        header->checksum = checksum_field(sum);
+    if (segment->length && segment->length > source->piece_length)
+        frame.segment_size = source->piece_length;
     frame.tcp_header_length = (uint8_t)header_length;
     interface_transmit(interface, &frame);
     return true;

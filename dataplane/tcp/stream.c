@@ -12,7 +12,7 @@ static void note_queued(struct connection *connection)
     connection_schedule(connection, 0);
 }
 
-static bool write_bytes(struct stream *stream, struct bytes data)
+FAST_PATH static bool write_bytes(struct stream *stream, struct bytes data)
 {
     struct connection *connection = connection_of(stream);
     assert(connection->state != STATE_CLOSED);

@@ -104,7 +104,7 @@ void tcp_neighbours_changed(struct tcp *tcp)
 }
 
 /* Each ready connection has one share, in turn, so a bulk transfer holds up no small reply. */
-static void serve_ready(struct tcp *tcp)
+FAST_PATH static void serve_ready(struct tcp *tcp)
 {
     const struct cds_list_head *last = tcp->ready.prev;
     for (int frames_left = FRAMES_PER_FLUSH; frames_left > 0;) {

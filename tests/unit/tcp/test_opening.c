@@ -231,7 +231,7 @@ static void test_many_idle_connections_are_small_and_spread_evenly(void **state)
         SHOOT(TCP_ACK, 21, 21);
     }
     assert_int_equal(script.accepted, count);
-    assert_in_range((memory_used(MEMORY_BUFFERS) - bytes) / count, 0, 700);
+    assert_in_range(memory_used(MEMORY_BUFFERS) - bytes, 0, 700 * count);
 
     const struct tcp *tcp = CONTAINER_OF(script.stream, struct connection, stream)->tcp;
     for (size_t i = 0; i < (size_t)1 << tcp->bucket_bits; i++) {

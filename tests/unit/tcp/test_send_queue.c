@@ -37,7 +37,6 @@ static void test_random_operations_with_failing_allocations(void **state)
     for (size_t i = 0; i < SOURCE_LENGTH; i++)
         source->data[i] = (char)random_next(&random);
     struct send_queue queue = {0};
-    static char out[PIECE_MAX];
     size_t front = 0, back = 0, refusals = 0;
     while (back < SOURCE_LENGTH) {
         struct bytes piece = {source->data + back, random_length(&random, SOURCE_LENGTH - back)};
@@ -50,8 +49,11 @@ static void test_random_operations_with_failing_allocations(void **state)
 
         size_t offset = random_below(&random, queue.length + 1);
         size_t length = random_length(&random, queue.length - offset);
-        send_queue_copy(&queue, offset, length, out);
-        assert_memory_equal(out, source->data + front + offset, length);
+        for (size_t end = offset + length; offset < end; offset += piece.length) {
+            piece = send_queue_at(&queue, offset);
+            assert_in_range(piece.length, 1, queue.length - offset);
+            assert_memory_equal(piece.data, source->data + front + offset, piece.length);
+        }
 
         length = random_length(&random, queue.length);
         send_queue_drop(&queue, length);
