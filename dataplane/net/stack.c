@@ -64,10 +64,8 @@ struct stack *stack_create(const struct stack_config *config, const struct stack
         .netmask = (uint32_t)(UINT64_MAX << (32 - config->prefix_length)),
     };
     arp_init(&stack->arp, &stack->interface);
-    if (tcp_init(&stack->tcp, &stack->interface, &stack->arp))
-        return stack;
-    memory_free(MEMORY_BUFFERS, stack);
-    return NULL;
+    tcp_init(&stack->tcp, &stack->interface, &stack->arp);
+    return stack;
 }
 
 void stack_destroy(struct stack *stack)
@@ -209,5 +207,5 @@ bool stack_reset_connection(struct stack *stack, uint16_t local_port, struct end
 
 uint32_t stack_connection_count(const struct stack *stack)
 {
-    return stack->tcp.connection_count;
+    return stack->tcp.table.count;
 }

@@ -19,7 +19,6 @@ static void count_state(const struct connection *connection, int change)
     struct tcp *tcp = connection->tcp;
     if (connection->state == STATE_CLOSED)
         return;
-    tcp->connection_count += (uint32_t)change;
     metric_add(&tcp_connections, change);
     if (connection->state == STATE_SYN_RECEIVED && !connection->outbound) {
         tcp->half_open_count += (uint32_t)change;
@@ -43,11 +42,8 @@ struct connection *connection_new(struct tcp *tcp, enum connection_state state, 
     struct connection *connection = memory_alloc_aligned(MEMORY_BUFFERS, sizeof *connection);
     if (!connection)
         return NULL;
-    uint64_t key = connection_key(local_port, peer);
-    struct connection **bucket = connection_bucket(tcp, key);
     *connection = (struct connection){
-        .key = key,
-        .next_in_bucket = *bucket,
+        .entry.key = connection_key(local_port, peer),
         .tcp = tcp,
         .reading = true,
         .stream = {.ops = &connection_stream_ops,
@@ -59,7 +55,7 @@ struct connection *connection_new(struct tcp *tcp, enum connection_state state, 
         .expires_ns = NEVER_NS,
         .outbound = state == STATE_SYN_SENT,
     };
-    *bucket = connection;
+    table_insert(&tcp->table, &connection->entry);
     CDS_INIT_LIST_HEAD(&connection->work_link);
     CDS_INIT_LIST_HEAD(&connection->age_link);
     /* The SYN is the handshake's business: the scoreboard starts after it. */
@@ -82,7 +78,7 @@ static void evict_oldest_orphan(struct tcp *tcp)
 
 bool connection_has_room(struct tcp *tcp, bool evict)
 {
-    if (tcp->connection_count - tcp->half_open_count - tcp->time_wait_count <
+    if (tcp->table.count - tcp->half_open_count - tcp->time_wait_count <
         tcp->interface->config.connections_max)
         return true;
     if (cds_list_empty(&tcp->orphans))
@@ -112,7 +108,7 @@ void connection_make_orphan(struct connection *connection)
         evict_oldest_orphan(tcp);
     connection->stream.handler = NULL;
     connection->orphan = true;
-    tcp->orphan_bytes += connection->queue.length;
+    tcp->orphan_bytes += TCP_ORPHAN_OVERHEAD + connection->queue.length;
     cds_list_add_tail(&connection->age_link, &tcp->orphans);
     connection->expires_ns = tcp->now_ns + LINGER_NS;
     connection_wake_by(connection, connection->expires_ns);
@@ -124,6 +120,8 @@ static void release_buffers(struct connection *connection)
     connection_drop_queued(connection, connection->queue.length);
     scoreboard_clear(&connection->sent);
     reassembly_discard(&connection->reassembly, &connection->tcp->reassembly);
+    if (connection->orphan)
+        connection->tcp->orphan_bytes -= TCP_ORPHAN_OVERHEAD;
     connection->orphan = false;
     cds_list_del_init(&connection->age_link);
 }
@@ -146,11 +144,7 @@ SLOW_PATH static void close_owing(struct connection *connection, uint8_t due, co
 {
     struct tcp *tcp = connection->tcp;
     assert(connection->state != STATE_CLOSED);
-    struct connection **link = connection_bucket(tcp, connection->key);
-    while (*link != connection)
-        link = &(*link)->next_in_bucket;
-    *link = connection->next_in_bucket;
-
+    table_remove(&tcp->table, &connection->entry);
     release_buffers(connection);
     wheel_cancel(&connection->timer);
     connection_set_state(connection, STATE_CLOSED);

@@ -43,8 +43,7 @@ enum { SECRET_FOR_SEQUENCE, SECRET_FOR_TIMESTAMP, SECRET_FOR_PORT, SECRET_FOR_CO
 #define PATH_MTU_LIFE_NS (600 * NS_PER_S)
 
 struct CACHE_ALIGNED connection {
-    uint64_t key;
-    struct connection *next_in_bucket;
+    struct table_entry entry;
     struct tcp *tcp;
     struct cds_list_head work_link; /* points at itself while it is in no list */
     uint8_t state;
@@ -92,21 +91,16 @@ static inline uint64_t connection_key(uint16_t local_port, struct endpoint peer)
     return (uint64_t)peer.address << 32 | (uint32_t)peer.port << 16 | local_port;
 }
 
-static inline struct connection **connection_bucket(const struct tcp *tcp, uint64_t key)
+static inline struct connection *connection_of_entry(struct table_entry *entry)
 {
-    unsigned __int128 product = (unsigned __int128)(key ^ tcp->table_key[0]) * tcp->table_key[1];
-    uint64_t hash = ((uint64_t)product ^ (uint64_t)(product >> 64)) * 0x9e3779b97f4a7c15;
-    return &tcp->buckets[hash >> (64 - tcp->bucket_bits)];
+    static_assert(offsetof(struct connection, entry) == 0, "NULL stays NULL");
+    return (struct connection *)entry;
 }
 
 static inline struct connection *connection_find(const struct tcp *tcp, uint16_t local_port,
                                                  struct endpoint peer)
 {
-    uint64_t key = connection_key(local_port, peer);
-    struct connection *connection = *connection_bucket(tcp, key);
-    while (connection && connection->key != key)
-        connection = connection->next_in_bucket;
-    return connection;
+    return connection_of_entry(table_find(&tcp->table, connection_key(local_port, peer)));
 }
 
 /* With many connections each of these lines is a cache miss: they had better overlap. */

@@ -38,16 +38,16 @@ static struct connection_report report_on(const struct connection *connection)
 size_t tcp_list(const struct tcp *tcp, size_t cursor,
                 void (*visit)(void *context, const struct connection_report *report), void *context)
 {
-    size_t bucket_count = (size_t)1 << tcp->bucket_bits;
-    size_t end = MIN(cursor + BUCKETS_PER_STEP, bucket_count);
-    for (size_t reports = 0; cursor < end && reports < REPORTS_PER_STEP; cursor++) {
-        for (const struct connection *connection = tcp->buckets[cursor]; connection;
-             connection = connection->next_in_bucket, reports++) {
-            struct connection_report report = report_on(connection);
+    uint32_t place = (uint32_t)cursor;
+    unsigned buckets = 0, reports = 0;
+    do {
+        for (struct table_entry *entry = table_scan(&tcp->table, &place); entry;
+             entry = entry->next, reports++) {
+            struct connection_report report = report_on(connection_of_entry(entry));
             visit(context, &report);
         }
-    }
-    return cursor < bucket_count ? cursor : 0;
+    } while (place && ++buckets < BUCKETS_PER_STEP && reports < REPORTS_PER_STEP);
+    return place;
 }
 
 bool tcp_reset(struct tcp *tcp, uint16_t local_port, struct endpoint peer)

@@ -1,7 +1,6 @@
 /* The turn: timers at its start, the flush at its end. */
 #include "dataplane/tcp/tcp.h"
 
-#include "core/base/memory.h"
 #include "core/stats/metric.h"
 #include "dataplane/tcp/output.h"
 #include "dataplane/tcp/timeouts.h"
@@ -11,7 +10,7 @@ METRIC(tcp_drop_reset_unsent, "dataplane", METRIC_COUNTER,
 
 #define STARVED_RETRY_NS (50 * NS_PER_US)
 
-enum { TIMERS_PER_TURN = 256, FRAMES_PER_FLUSH = 512, BUCKET_BITS_MIN = 12, BUCKET_BITS_MAX = 20 };
+enum { TIMERS_PER_TURN = 256, FRAMES_PER_FLUSH = 512 };
 
 static void read_clock(struct tcp *tcp)
 {
@@ -19,29 +18,21 @@ static void read_clock(struct tcp *tcp)
     tcp->now_ms = (uint32_t)(tcp->now_ns / NS_PER_MS);
 }
 
-bool tcp_init(struct tcp *tcp, struct interface *interface, struct arp *arp)
+void tcp_init(struct tcp *tcp, struct interface *interface, struct arp *arp)
 {
-    static_assert(sizeof tcp->secret + sizeof tcp->table_key == STACK_SECRET_LENGTH, "all is used");
+    static_assert(sizeof tcp->secret + sizeof tcp->table.secret == STACK_SECRET_LENGTH,
+                  "all is used");
     tcp->interface = interface;
     tcp->arp = arp;
     read_clock(tcp);
     memcpy(tcp->secret, interface->config.secret, sizeof tcp->secret);
-    memcpy(tcp->table_key, interface->config.secret + sizeof tcp->secret, sizeof tcp->table_key);
-    tcp->table_key[1] |= 1;
+    table_init(&tcp->table, interface->config.secret + sizeof tcp->secret);
     CDS_INIT_LIST_HEAD(&tcp->ready);
     CDS_INIT_LIST_HEAD(&tcp->unresolved);
     CDS_INIT_LIST_HEAD(&tcp->closed);
     CDS_INIT_LIST_HEAD(&tcp->orphans);
     CDS_INIT_LIST_HEAD(&tcp->time_waiting);
     wheel_init(&tcp->wheel, tcp->now_ns);
-
-    /* Sized for the limit, so that it never has to be rebuilt under load. */
-    tcp->bucket_bits = BUCKET_BITS_MIN;
-    while (tcp->bucket_bits < BUCKET_BITS_MAX &&
-           1U << tcp->bucket_bits < interface->config.connections_max)
-        tcp->bucket_bits++;
-    tcp->buckets = memory_zalloc(MEMORY_BUFFERS, sizeof(void *) << tcp->bucket_bits);
-    return tcp->buckets != NULL;
 }
 
 static bool is_empty(const struct cds_list_head *list)
@@ -73,14 +64,14 @@ static void bury_closed(struct tcp *tcp, bool patient)
 void tcp_destroy(struct tcp *tcp)
 {
     tcp->interface->config.connections_max = 0; /* no handler may open another */
-    while (tcp->connection_count)
-        for (size_t i = 0; i < (size_t)1 << tcp->bucket_bits; i++)
-            while (tcp->buckets[i])
-                connection_abort(tcp->buckets[i], "shutting down");
+    for (uint32_t cursor = 0; tcp->table.count;) {
+        struct table_entry *entry = table_scan(&tcp->table, &cursor);
+        if (entry)
+            connection_abort(connection_of_entry(entry), "shutting down");
+    }
     while (!is_empty(&tcp->closed))
         bury_closed(tcp, false);
     reassembly_free_retired(&tcp->reassembly);
-    memory_free(MEMORY_BUFFERS, (void *)tcp->buckets);
 }
 
 void tcp_advance(struct tcp *tcp)

@@ -6,6 +6,7 @@
  *   scoreboard   what is in flight         congestion   CUBIC
  *   reassembly   what came out of order    timeouts     persist, keepalive, lingering
  *   stream       the user's calls          timer_wheel  lazy timers
+ *   table        lookup                    path         ICMP errors, the path MTU
  *
  * Input and timers change state and put the connection on the `ready` list; the flush at the end
  * of the turn sends, so a reply carries the acknowledgment of its request. Only the flush frees a
@@ -14,6 +15,7 @@
 
 #include "dataplane/net/icmp.h"
 #include "dataplane/tcp/reassembly.h"
+#include "dataplane/tcp/table.h"
 #include "dataplane/tcp/timer_wheel.h"
 
 enum { TCP_LISTENERS_MAX = 8, TCP_PATH_MTU_MIN = 576 };
@@ -22,7 +24,8 @@ enum { TCP_LISTENERS_MAX = 8, TCP_PATH_MTU_MIN = 576 };
 enum {
     TCP_HALF_OPEN_MAX = 1024,         /* then SYN cookies */
     TCP_TIME_WAIT_MAX = 16384,        /* then the oldest goes */
-    TCP_ORPHAN_BYTES_MAX = 256 << 20, /* queued on closed streams; then the oldest is reset */
+    TCP_ORPHAN_BYTES_MAX = 256 << 20, /* held by closed streams; then the oldest is reset */
+    TCP_ORPHAN_OVERHEAD = 2048,       /* what each counts for besides its queue */
 };
 
 struct connection;
@@ -32,11 +35,6 @@ struct tcp {
     struct arp *arp;
     uint64_t now_ns;
     uint32_t now_ms; /* the timestamp clock */
-
-    /* Every connection that is not CLOSED, chained by a keyed hash of its ports and peer. */
-    unsigned bucket_bits;
-    struct connection **buckets;
-    uint64_t table_key[2];
 
     /* A connection's work_link is in one of these at most. */
     struct cds_list_head ready;      /* may have something to send */
@@ -48,7 +46,7 @@ struct tcp {
     struct cds_list_head orphans; /* closed by their users, and still delivering */
     struct cds_list_head time_waiting;
 
-    uint32_t connection_count, half_open_count, time_wait_count;
+    uint32_t half_open_count, time_wait_count;
     size_t orphan_bytes;
     struct reassembly_pool reassembly;
 
@@ -58,11 +56,12 @@ struct tcp {
     uint32_t ports_tried;
     uint32_t listener_count;
     uint16_t listeners[TCP_LISTENERS_MAX];
+    struct table table; /* every connection that is not CLOSED */
     struct timer_wheel wheel;
 };
 
 /* `tcp` starts zeroed. */
-MUST_CHECK bool tcp_init(struct tcp *tcp, struct interface *interface, struct arp *arp);
+void tcp_init(struct tcp *tcp, struct interface *interface, struct arp *arp);
 void tcp_destroy(struct tcp *tcp);
 
 MUST_CHECK bool tcp_listen(struct tcp *tcp, uint16_t port);

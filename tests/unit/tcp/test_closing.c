@@ -132,7 +132,7 @@ static void test_closed_streams_hold_a_bounded_total(void **state)
         assert_true(script.stream->ops->write_blob(script.stream, blob, blob_bytes(blob)));
         user_close();
     }
-    assert_int_equal(blob->holders, 1 + 65);
+    assert_int_equal(blob->holders, 1 + 64);
     blob_release(blob);
 }
 

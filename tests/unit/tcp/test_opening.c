@@ -234,12 +234,13 @@ static void test_many_idle_connections_are_small_and_spread_evenly(void **state)
     assert_in_range(memory_used(MEMORY_BUFFERS) - bytes, 0, 700 * count);
 
     const struct tcp *tcp = CONTAINER_OF(script.stream, struct connection, stream)->tcp;
-    for (size_t i = 0; i < (size_t)1 << tcp->bucket_bits; i++) {
+    uint32_t place = 0;
+    do {
         size_t chain = 0;
-        for (const struct connection *at = tcp->buckets[i]; at; at = at->next_in_bucket)
+        for (const struct table_entry *at = table_scan(&tcp->table, &place); at; at = at->next)
             chain++;
         assert_in_range(chain, 0, 10);
-    }
+    } while (place);
     size_t listed = 0, cursor = 0;
     do {
         size_t before = listed;
@@ -247,6 +248,28 @@ static void test_many_idle_connections_are_small_and_spread_evenly(void **state)
         assert_in_range(listed - before, 0, 140);
     } while (cursor);
     assert_int_equal(listed, count);
+}
+
+static void count_first_clients(void *context, const struct connection_report *found)
+{
+    *(size_t *)context += found->peer.port <= 3000;
+}
+
+static void test_a_listing_sees_each_connection_once_while_the_table_grows(void **state)
+{
+    (void)state;
+    size_t listed = 0, cursor = 0;
+    uint32_t clients = 0;
+    do {
+        for (uint32_t end = clients ? clients + 300 : 3000; clients < MIN(end, 40000); clients++) {
+            become_client(clients);
+            SHOOT(TCP_SYN);
+            SHOOT(TCP_ACK, 1, 1);
+        }
+        cursor = stack_list_connections(script.stack, cursor, count_first_clients, &listed);
+    } while (cursor);
+    assert_true(clients > 4 << TABLE_BITS_MIN);
+    assert_int_equal(listed, 3000);
 }
 
 static void test_the_limit_refuses_clients_but_evicts_orphans(void **state)
@@ -359,6 +382,7 @@ int main(void)
         SCRIPT_TEST(test_a_cookie_holds_though_the_syn_came_again),
         SCRIPT_TEST(test_syns_are_answered_after_crowds_come_and_go),
         SCRIPT_TEST(test_many_idle_connections_are_small_and_spread_evenly),
+        SCRIPT_TEST(test_a_listing_sees_each_connection_once_while_the_table_grows),
         SCRIPT_TEST(test_the_limit_refuses_clients_but_evicts_orphans),
         SCRIPT_TEST(test_connecting_waits_for_arp_and_then_sends_what_was_written),
         SCRIPT_TEST(test_closing_before_the_handshake_ends_still_delivers),

@@ -1,4 +1,5 @@
 /* Windows, loss recovery and the path MTU. The round trip is 10 ms. */
+#include "dataplane/tcp/congestion.h"
 #include "tests/unit/tcp/script.h"
 
 /* The sequence number at which that full segment starts. */
@@ -115,6 +116,52 @@ static void test_a_lost_retransmission_is_found_without_a_timeout(void **state)
     EXPECT(TCP_ACK, at(1), 1, FULL);
     assert_int_equal(wait_for_segment_ms(), 22); /* and once more, by a probe */
     EXPECT(TCP_ACK, at(1), 1, FULL);
+}
+
+static void test_what_waited_behind_a_hole_gives_no_rtt_sample(void **state)
+{
+    (void)state;
+    script.peer_options = OPTION_SEGMENT_SIZE | OPTION_TIMESTAMPS;
+    send_ten_segments();
+    pass_time(300 * MS);
+    SHOOT(TCP_ACK, 1, at(10));
+    assert_int_equal(report().rtt_us, 10000);
+
+    user_write(2 * FULL);
+    for (int duplicate = 0; duplicate < 3; duplicate++)
+        SHOOT(TCP_ACK, 1, at(10));
+    pass_time(100 * MS);
+    SHOOT(TCP_ACK, 1, at(12));
+    assert_int_equal(report().rtt_us, 10000);
+}
+
+/* Runs whole windows through it, and returns the window in segments. */
+static uint32_t run_rounds(struct congestion *congestion, unsigned rounds, uint64_t rtt_ns)
+{
+    for (; rounds; rounds--) {
+        script.now_ns += rtt_ns;
+        congestion->used = congestion->window;
+        for (uint32_t acks = congestion->window / FULL; acks; acks--)
+            congestion_grow(congestion, FULL, FULL, rtt_ns, script.now_ns);
+    }
+    return congestion->window / FULL;
+}
+
+static void test_after_a_loss_the_window_follows_the_cubic_curve_or_reno(void **state)
+{
+    (void)state;
+    /* From 1000 segments, K is the cube root of 300 / 0.4: 9.1 s. */
+    struct congestion congestion = {.window = 1000 * FULL};
+    congestion_reduce(&congestion, FULL);
+    assert_in_range(run_rounds(&congestion, 45, 100 * MS), 955, 965);
+    assert_in_range(run_rounds(&congestion, 46, 100 * MS), 998, 1001);
+    assert_in_range(run_rounds(&congestion, 50, 100 * MS), 1043, 1052);
+
+    /* On a short path Reno is faster: 0.53 segments a round up to the old window, and then 1. */
+    congestion = (struct congestion){.window = 100 * FULL};
+    congestion_reduce(&congestion, FULL);
+    assert_in_range(run_rounds(&congestion, 57, MS / 10), 98, 100);
+    assert_in_range(run_rounds(&congestion, 50, MS / 10), 147, 150);
 }
 
 static void test_a_lost_tail_is_found_by_a_probe(void **state)
@@ -340,6 +387,8 @@ int main(void)
         SCRIPT_TEST(test_a_delayed_ack_causes_no_probe),
         SCRIPT_TEST(test_only_the_holes_are_resent),
         SCRIPT_TEST(test_a_lost_retransmission_is_found_without_a_timeout),
+        SCRIPT_TEST(test_what_waited_behind_a_hole_gives_no_rtt_sample),
+        SCRIPT_TEST(test_after_a_loss_the_window_follows_the_cubic_curve_or_reno),
         SCRIPT_TEST(test_a_lost_tail_is_found_by_a_probe),
         SCRIPT_TEST(test_a_probe_costs_window_only_if_it_repaired_a_loss),
         SCRIPT_TEST(test_slight_reordering_is_waited_out),
