@@ -323,6 +323,9 @@ static enum output_result send_data(struct connection *connection, int *frames_l
 /* A probe is a segment from before the window, which a peer must answer (RFC 9293 3.8.4). */
 static bool send_without_data(struct connection *connection)
 {
+    /* An acknowledgment may have come in the same turn as the timeout. */
+    if (!connection->queue.length && !connection_owes_fin(connection))
+        connection->due &= (uint8_t)~DUE_SMALL_WINDOW;
     if (connection->due & (DUE_SMALL_WINDOW | DUE_KEEPALIVE)) {
         uint8_t ack_due = connection->due & DUE_ACK;
         if (!send_ack(connection, connection->sent.start - 1, NULL))
