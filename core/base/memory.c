@@ -10,7 +10,7 @@ const char *malloc_conf = "background_thread:true,max_background_threads:1,dirty
                           "muzzy_decay_ms:0";
 
 static struct {
-    int64_t bytes;
+    int64_t bytes, peak_bytes;
 } CACHE_ALIGNED published[MEMORY_KINDS];
 
 static _Thread_local int64_t unpublished[MEMORY_KINDS];
@@ -19,8 +19,16 @@ static _Thread_local uint64_t failure_countdown;
 
 static void publish(enum memory_kind kind)
 {
-    __atomic_fetch_add(&published[kind].bytes, unpublished[kind], __ATOMIC_RELAXED);
+    int64_t bytes = __atomic_add_fetch(&published[kind].bytes, unpublished[kind], __ATOMIC_RELAXED);
     unpublished[kind] = 0;
+    if (bytes > LOAD_RELAXED(published[kind].peak_bytes))
+        STORE_RELAXED(published[kind].peak_bytes, bytes);
+}
+
+int64_t memory_peak(enum memory_kind kind)
+{
+    int64_t peak = LOAD_RELAXED(published[kind].peak_bytes), used = memory_used(kind);
+    return MAX(peak, used);
 }
 
 void memory_count(enum memory_kind kind, int64_t bytes)

@@ -24,6 +24,7 @@ size_t memory_size(const void *block);
 void memory_count(enum memory_kind kind, int64_t bytes);
 /* Exact for this thread; each other polling core may be off by MEMORY_SLACK. */
 int64_t memory_used(enum memory_kind kind);
+int64_t memory_peak(enum memory_kind kind);
 
 enum { MEMORY_SLACK = 32 * 1024 };
 

@@ -26,8 +26,7 @@
 
 /* On failure, `error` says why. liburcu's and jemalloc's helper threads start here, with the
  * caller's CPU affinity. */
-MUST_CHECK bool server_start(const struct host *services, unsigned core_count,
-                             struct buffer *error);
+MUST_CHECK bool server_start(const struct host *services, unsigned cores, struct buffer *error);
 /* After every core has detached: frees everything. */
 void server_stop(void);
 
@@ -42,6 +41,7 @@ void server_accept(struct stream *stream);
 uint64_t server_keys_on_core(unsigned core);
 
 void worker_attach(unsigned core);
+/* Every core calls this, and it returns once all have. */
 void worker_detach(void);
 
 /* Runs the requests that have arrived, and those that were parked, and writes their replies.

@@ -1,0 +1,115 @@
+/* CONFIG GET, SET and RESETSTAT. */
+#include "core/base/glob.h"
+#include "core/command/call.h"
+#include "core/connection/auth.h"
+#include "core/settings/setting.h"
+#include "core/stats/info.h"
+
+static int64_t protected_access;
+
+static const struct setting settings[] = {
+    {"enable-protected-configs", SETTING_CHOICE, SETTING_AT_START, .number = &protected_access,
+     .choices = access_names, .initial = "no",
+     .help = "Whether clients may change settings that name files, such as dir."},
+};
+REGISTER_SETTINGS(settings)
+
+static size_t reply_if_asked(struct call *call, const struct setting *setting, const char *name)
+{
+    for (size_t i = 2; name && i < call->argc; i++) {
+        if (glob_match_any_case(call->argv[i], bytes_of(name))) {
+            struct buffer value = {0};
+            setting_format(setting, &value);
+            reply_string(call->reply, name);
+            reply_buffer(call->reply, &value);
+            return 1;
+        }
+    }
+    return 0;
+}
+
+static void run_get(struct call *call)
+{
+    size_t mark = reply_mark(call->reply), count = 0;
+    const struct setting *setting;
+    for (size_t i = 0; (setting = setting_at(i)); i++) {
+        count += reply_if_asked(call, setting, setting->name);
+        count += reply_if_asked(call, setting, setting->alias);
+    }
+    reply_aggregate_at(call->reply, mark, AS_MAP, count);
+}
+
+static bool refuse_change(struct call *call, size_t argument, const char *reason)
+{
+    return call_error(call, "ERR CONFIG SET failed (possibly related to argument '%.*s') - %s",
+                      BYTES_SHOWN(call->argv[argument], KIB), reason);
+}
+
+static bool check_names(struct call *call)
+{
+    for (size_t i = 2; i < call->argc; i += 2) {
+        const struct setting *setting = setting_find(call->argv[i]);
+        if (!setting)
+            return call_error(call,
+                              "ERR Unknown option or number of arguments for CONFIG SET - '%.*s'",
+                              BYTES_SHOWN(call->argv[i], KIB));
+        if (setting->flags & SETTING_PROTECTED && !auth_has_access(call->client, protected_access))
+            return refuse_change(call, i, "can't set protected config");
+        if (setting->flags & SETTING_AT_START)
+            return refuse_change(call, i, "can't set immutable config");
+        for (size_t earlier = 2; earlier < i; earlier += 2)
+            if (setting_find(call->argv[earlier]) == setting)
+                return refuse_change(call, i, "duplicate parameter");
+    }
+    return true;
+}
+
+/* Changes the settings from that argument on, or none of them. The depth is bounded by the number
+ * of settings, as no name comes twice. */
+static bool change_from(struct call *call, size_t argument) // NOLINT(misc-no-recursion)
+{
+    if (argument == call->argc)
+        return true;
+    const struct setting *setting = setting_find(call->argv[argument]);
+    struct buffer before = {0}, error = {0};
+    setting_format(setting, &before);
+    bool changed = false;
+    if (before.failed)
+        call_out_of_memory(call);
+    else if (!setting_set(setting, call->argv[argument + 1], &error))
+        refuse_change(call, argument, buffer_string(&error));
+    else if (!(changed = change_from(call, argument + 2)))
+        (void)!setting_set(setting, buffer_bytes(&before), &error);
+    buffer_free(&before);
+    buffer_free(&error);
+    return changed;
+}
+
+static void run_set(struct call *call)
+{
+    if (call->argc % 2 ? !call_syntax_error(call) : !check_names(call))
+        return;
+    settings_lock();
+    if (change_from(call, 2))
+        reply_ok(call->reply);
+    settings_unlock();
+}
+
+static void run_resetstat(struct call *call)
+{
+    info_reset();
+    reply_ok(call->reply);
+}
+
+enum { ADMINISTERS = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE };
+
+// clang-format off
+static const struct command commands[] = {
+    {"config|get", run_get, -3, ADMINISTERS, 0, NO_KEYS,
+     "pattern [pattern ...]", "Tells the settings whose names match."},
+    {"config|set", run_set, -4, ADMINISTERS | CMD_SECRET_ARGUMENTS, 0, NO_KEYS,
+     "name value [name value ...]", "Changes settings: all of them, or none."},
+    {"config|resetstat", run_resetstat, 2, ADMINISTERS, 0, NO_KEYS, "", "Zeroes INFO's counters."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

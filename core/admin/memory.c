@@ -1,0 +1,107 @@
+/* What INFO and MEMORY STATS say of memory. */
+#include "core/command/call.h"
+#include "core/eviction/eviction.h"
+#include "core/eviction/machine.h"
+#include "core/eviction/policy.h"
+#include "core/heap/arena.h"
+#include "core/heap/heap.h"
+#include "core/heap/retire.h"
+#include "core/keyspace/database.h"
+#include "core/stats/info.h"
+
+static int64_t read_used(void)
+{
+    return memory_used(MEMORY_DATA);
+}
+
+static int64_t read_peak(void)
+{
+    return memory_peak(MEMORY_DATA);
+}
+
+static int64_t read_buffers(void)
+{
+    return memory_used(MEMORY_BUFFERS);
+}
+
+METRIC(used_memory, "memory", METRIC_GAUGE,
+       "Bytes of keys, values and their tables: what maxmemory limits.", read_used)
+METRIC(used_memory_peak, "memory", METRIC_GAUGE, "The most that it has been.", read_peak)
+METRIC(used_memory_rss, "memory", METRIC_GAUGE, "The process's resident bytes.",
+       machine_resident_bytes)
+METRIC(maxmemory, "memory", METRIC_GAUGE, "The limit on used_memory.", eviction_limit_bytes)
+METRIC(total_system_memory, "memory", METRIC_GAUGE, "The machine's bytes.", machine_memory_bytes)
+METRIC(mem_clients_normal, "memory", METRIC_GAUGE,
+       "Bytes of connections and their buffers: what maxmemory-clients limits.", read_buffers)
+METRIC(mem_heap_holes, "memory", METRIC_GAUGE, "Free bytes within pages that hold items.",
+       heap_hole_bytes)
+METRIC(mem_heap_spare, "memory", METRIC_GAUGE, "Free pages, soon to go back to the system.",
+       arena_spare_bytes)
+METRIC(mem_retired, "memory", METRIC_GAUGE, "Freed bytes that await an RCU grace period.",
+       retired_bytes)
+
+static void write_for_people(struct buffer *out, const struct metric *metric)
+{
+    static const char units[] = "BKMGT";
+    double amount = (double)metric_total(metric);
+    size_t unit = 0;
+    for (; amount >= KIB && units[unit + 1]; unit++)
+        amount /= KIB;
+    info_line(out, "%s_human:%.*f%c", metric->name, unit ? 2 : 0, amount, units[unit]);
+}
+
+static double fragmentation(void)
+{
+    return (double)machine_resident_bytes() / (double)(read_used() + read_buffers());
+}
+
+static void write_memory(struct buffer *out)
+{
+    const struct metric *shown[] = {&used_memory, &used_memory_peak, &used_memory_rss, &maxmemory,
+                                    &total_system_memory};
+    for (size_t i = 0; i < ARRAY_COUNT(shown); i++)
+        write_for_people(out, shown[i]);
+    info_line(out, "maxmemory_policy:%s", policy_names[policy_now()]);
+    info_line(out, "mem_fragmentation_ratio:%.2f", fragmentation());
+}
+INFO_WRITER(memory_writer, "memory", write_memory)
+
+static void run_stats(struct call *call)
+{
+    int64_t keys = 0;
+    for (unsigned db = 0; db < LOAD_RELAXED(databases_used); db++)
+        keys += (int64_t)database_size(db, 0, shard_count).keys;
+    const struct {
+        const char *name;
+        int64_t value;
+    } facts[] = {
+        {"peak.allocated", read_peak()},
+        {"total.allocated", read_used() + read_buffers()},
+        {"clients.normal", read_buffers()},
+        {"dataset.bytes", read_used()},
+        {"keys.count", keys},
+        {"keys.bytes-per-key", keys ? read_used() / keys : 0},
+    };
+    reply_map(call->reply, ARRAY_COUNT(facts) + 1);
+    for (size_t i = 0; i < ARRAY_COUNT(facts); i++) {
+        reply_string(call->reply, facts[i].name);
+        reply_integer(call->reply, facts[i].value);
+    }
+    reply_string(call->reply, "fragmentation");
+    reply_double(call->reply, fragmentation());
+}
+
+static void run_purge(struct call *call)
+{
+    arena_release_soon();
+    reply_ok(call->reply);
+}
+
+// clang-format off
+static const struct command commands[] = {
+    {"memory|stats", run_stats, 2, 0, 0, NO_KEYS, "", "Sums up the memory in use."},
+    {"memory|purge", run_purge, 2, 0, 0, NO_KEYS,
+     "", "Gives free pages back to the system now, and not a second from now."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

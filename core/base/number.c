@@ -1,0 +1,182 @@
+#include "core/base/number.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { INTEGER_DIGITS_MAX = 19 };
+
+bool parse_integer(struct bytes text, int64_t *value)
+{
+    bool negative = text.length > 0 && text.data[0] == '-';
+    const char *digits = text.data + negative;
+    size_t count = text.length - negative;
+    if (count == 0 || count > INTEGER_DIGITS_MAX || (digits[0] == '0' && text.length > 1))
+        return false;
+    uint64_t magnitude = 0;
+    for (size_t i = 0; i < count; i++) {
+        unsigned digit = (unsigned)(digits[i] - '0');
+        if (digit > 9)
+            return false;
+        magnitude = magnitude * 10 + digit;
+    }
+    if (magnitude > (uint64_t)INT64_MAX + negative)
+        return false;
+    *value = (int64_t)(negative ? 0 - magnitude : magnitude);
+    return true;
+}
+
+/* strtod wants a terminated string, and would skip leading space. */
+static bool terminate(struct bytes text, char out[static LONG_DOUBLE_TEXT_MAX])
+{
+    if (text.length == 0 || text.length >= LONG_DOUBLE_TEXT_MAX ||
+        isspace((unsigned char)text.data[0]))
+        return false;
+    memcpy(out, text.data, text.length);
+    out[text.length] = '\0';
+    errno = 0;
+    return true;
+}
+
+static bool in_range(int class)
+{
+    return class != FP_NAN && !(errno == ERANGE && (class == FP_INFINITE || class == FP_ZERO));
+}
+
+bool parse_double(struct bytes text, double *value)
+{
+    int64_t integer;
+    if (parse_integer(text, &integer)) {
+        *value = (double)integer;
+        return true;
+    }
+    char string[LONG_DOUBLE_TEXT_MAX], *end;
+    if (!terminate(text, string))
+        return false;
+    *value = strtod(string, &end);
+    return end == string + text.length && in_range(fpclassify(*value));
+}
+
+bool parse_long_double(struct bytes text, long double *value)
+{
+    char string[LONG_DOUBLE_TEXT_MAX], *end;
+    if (!terminate(text, string))
+        return false;
+    *value = strtold(string, &end);
+    return end == string + text.length && in_range(fpclassify(*value));
+}
+
+bool parse_byte_size(struct bytes text, int64_t *value)
+{
+    static const struct {
+        const char *name;
+        int64_t bytes;
+    } units[] = {{"", 1},        {"b", 1},    {"k", 1000},       {"kb", KIB},
+                 {"m", 1000000}, {"mb", MIB}, {"g", 1000000000}, {"gb", GIB}};
+    size_t digits = 0;
+    while (digits < text.length && isdigit((unsigned char)text.data[digits]))
+        digits++;
+    int64_t count;
+    if (!parse_integer((struct bytes){text.data, digits}, &count))
+        return false;
+    for (size_t i = 0; i < ARRAY_COUNT(units); i++)
+        if (bytes_is((struct bytes){text.data + digits, text.length - digits}, units[i].name))
+            return !__builtin_mul_overflow(count, units[i].bytes, value);
+    return false;
+}
+
+struct bytes format_integer(char out[static INTEGER_TEXT_MAX], int64_t value)
+{
+    uint64_t magnitude = value < 0 ? 0 - (uint64_t)value : (uint64_t)value;
+    size_t length = 1 + (value < 0);
+    for (uint64_t bound = 10; magnitude >= bound; bound *= 10)
+        length++;
+    out[0] = '-';
+    char *at = out + length;
+    do
+        *--at = (char)('0' + magnitude % 10);
+    while (magnitude /= 10);
+    return (struct bytes){out, length};
+}
+
+/* Scores are mostly short decimals. Dividing two exact doubles rounds correctly, as strtod does,
+ * so if digits / 10^places gives the value back, that text does too. */
+static bool find_short_decimal(double magnitude, int64_t *digits, int *exponent)
+{
+    double scale = 1;
+    for (int places = 0; places <= DBL_DIG && magnitude * scale < 1e15; places++) {
+        *digits = (int64_t)(magnitude * scale + 0.5);
+        *exponent = -places;
+        if ((double)*digits / scale == magnitude)
+            return true;
+        scale *= 10;
+    }
+    return false;
+}
+
+/* Finds the fewest digits for which digits * 10^exponent reads back as `magnitude`. */
+static void find_decimal(double magnitude, int64_t *digits, int *exponent)
+{
+    if (!find_short_decimal(magnitude, digits, exponent)) {
+        char text[DOUBLE_TEXT_MAX], *at;
+        int precision = magnitude < DBL_MIN ? 0 : DBL_DIG - 1;
+        do
+            (void)snprintf(text, sizeof text, "%.*e", precision, magnitude);
+        while (strtod(text, NULL) != magnitude && ++precision < DBL_DECIMAL_DIG);
+        *digits = 0;
+        for (at = text; *at != 'e'; at++)
+            if (*at != '.')
+                *digits = *digits * 10 + (*at - '0');
+        *exponent = (int)strtol(at + 1, NULL, 10) - precision;
+    }
+    for (; *digits % 10 == 0; *digits /= 10)
+        ++*exponent;
+}
+
+static char *put(char *out, const char *from, int count)
+{
+    return mempcpy(out, from, (size_t)count);
+}
+
+/* Redis 7.2 writes an exponent only where the plain form would need many zeros. */
+struct bytes format_double(char out[static DOUBLE_TEXT_MAX], double value)
+{
+    static const char zeros[] = "0000000";
+    if (!isfinite(value) || value == 0) {
+        int length = snprintf(out, DOUBLE_TEXT_MAX, "%g", isnan(value) ? NAN : value);
+        return (struct bytes){out, (size_t)length};
+    }
+    if (fabs(value) <= 0x1p62 && value == (double)(int64_t)value)
+        return format_integer(out, (int64_t)value);
+
+    int64_t number;
+    int exponent;
+    find_decimal(fabs(value), &number, &exponent);
+    char digits[INTEGER_TEXT_MAX], *at = put(out, "-", value < 0);
+    int count = (int)format_integer(digits, number).length, point = count + exponent;
+    if (exponent >= 0 && exponent <= 7) {
+        at = put(put(at, digits, count), zeros, exponent);
+    } else if (exponent >= 0 || (exponent <= -7 && abs(point - 1) >= 4)) {
+        at = put(put(put(at, digits, 1), ".", count > 1), digits + 1, count - 1);
+        at += snprintf(at, sizeof "e+308", "e%+d", (point - 1) % 1000);
+    } else if (point <= 0) {
+        at = put(put(put(at, "0.", 2), zeros, -point), digits, count);
+    } else {
+        at = put(put(put(at, digits, point), ".", 1), digits + point, count - point);
+    }
+    return (struct bytes){out, (size_t)(at - out)};
+}
+
+struct bytes format_long_double(char out[static LONG_DOUBLE_TEXT_MAX], long double value)
+{
+    size_t length = (size_t)snprintf(out, LONG_DOUBLE_TEXT_MAX, "%.17Lf", value);
+    if (!isfinite(value))
+        return (struct bytes){out, length};
+    while (out[length - 1] == '0')
+        length--;
+    struct bytes text = {out, length - (out[length - 1] == '.')};
+    return bytes_equal(text, BYTES("-0")) ? format_integer(out, 0) : text;
+}

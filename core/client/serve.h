@@ -1,0 +1,14 @@
+/* Serving the clients that are ready, a batch at a time. */
+#pragma once
+
+#include "core/base/base.h"
+
+MUST_CHECK bool serve_open(void);
+void serve_attach(void);
+/* Closes this core's clients. */
+void serve_detach(void);
+void serve_close(void);
+
+/* Returns how many requests it finished. */
+unsigned serve_ready_clients(void);
+bool serve_has_work(void);

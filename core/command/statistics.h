@@ -1,0 +1,16 @@
+/* What commands have been run, and how they went: INFO's commandstats, errorstats and
+ * latencystats. `mark` is where the call's reply starts. */
+#pragma once
+
+#include "core/command/call.h"
+#include "core/stats/histogram.h"
+
+void statistics_count_call(const struct call *call, size_t mark);
+void statistics_count_rejection(const struct call *call, size_t mark);
+/* The time stands for `weight` calls. */
+void statistics_count_time(const struct call *call, uint64_t elapsed_ns, unsigned weight);
+/* For an error that is no call's whole reply. */
+void statistics_count_error(const struct reply *reply, size_t mark);
+
+/* For any thread. */
+const struct histogram *statistics_command_times_ns(unsigned core);

@@ -1,0 +1,22 @@
+/* maxmemory: making room for writes. */
+#pragma once
+
+#include "core/base/base.h"
+
+#define OVER_MAXMEMORY_ERROR "OOM command not allowed when used memory > 'maxmemory'."
+
+enum room {
+    ROOM_MADE,
+    ROOM_COMING, /* ask again in a later turn */
+    ROOM_NONE,
+};
+
+/* Before a write of about that size, with no lock held. Takes some microseconds at most. */
+enum room eviction_make_room(size_t bytes);
+
+/* Whether that much more fits, at once or after evicting. Locks may be held. */
+bool eviction_could_fit(size_t bytes);
+bool eviction_is_over_limit(void);
+
+/* 0 for none. */
+int64_t eviction_limit_bytes(void);

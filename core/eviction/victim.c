@@ -1,0 +1,175 @@
+#include "core/eviction/victim.h"
+
+#include "core/eviction/heat.h"
+#include "core/keyspace/database.h"
+#include "core/keyspace/lockset.h"
+#include "core/keyspace/value_type.h"
+#include "core/worker/core.h"
+
+enum {
+    KEYS_PER_SWEEP = 8,
+    BUCKETS_PER_SWEEP_MAX = 8,
+    TTL_SAMPLES = 16,
+    RARE_SHARE = 4, /* with fewer volatile keys than one in so many, the wheel finds them faster */
+    STEPS_PER_CENSUS = 256,
+};
+
+/* The hand's angle, in hashes; it only rises. Every table's own hand follows it, so a key in any
+ * shard or database is looked at as often as any other. */
+static uint64_t hand CACHE_ALIGNED;
+
+static _Thread_local struct {
+    uint64_t keys, candidates;
+    int64_t at_ms;
+    unsigned steps_left;
+    enum policy policy;
+} census;
+
+struct place {
+    struct shard *shard;
+    unsigned db;
+    enum policy policy;
+};
+
+static void take_census(enum policy policy)
+{
+    census = (typeof(census)){0, 0, this_core.unix_ms, STEPS_PER_CENSUS, policy};
+    for (unsigned db = 0; db < LOAD_RELAXED(databases_used); db++) {
+        struct database_size size = database_size(db, 0, shard_count);
+        census.keys += size.keys;
+        census.candidates += policy_is_volatile(policy) ? size.volatile_keys : size.keys;
+    }
+    census.steps_left = (unsigned)MIN(census.candidates, STEPS_PER_CENSUS);
+    heat_set_key_count(census.candidates);
+}
+
+static bool is_candidate(const struct place *place, const struct item *item)
+{
+    return !policy_is_volatile(place->policy) || item_deadline_ms(item);
+}
+
+static void evict(const struct place *place, struct item *item)
+{
+    struct key key;
+    key_of_item(&key, place->shard, place->db, item);
+    if (heat_of(item) == HEAT_ON_PROBATION)
+        heat_leave_ghost(&key);
+    if (item_is_dead(item, this_core.unix_ms))
+        key_expire(&key);
+    else
+        key_evict(&key);
+}
+
+/* The hand ends a probation too, in case the core whose queue has the key no longer writes. */
+static void cool_or_evict(struct item *item, void *context)
+{
+    const struct place *place = context;
+    unsigned heat = policy_uses_heat(place->policy) ? heat_of(item) : 0;
+    if (!is_candidate(place, item))
+        return;
+    if (heat == 0)
+        evict(place, item);
+    else
+        item_set_field(item, ITEM_HEAT_SHIFT, ITEM_HEAT_MASK,
+                       heat & HEAT_ON_PROBATION ? heat & HEAT_USES_MAX : heat - 1);
+}
+
+static void end_probation(struct probationer probationer, enum policy policy)
+{
+    struct place place = {&shards[probationer.shard], probationer.db, policy};
+    if (!shard_try_lock(place.shard))
+        return;
+    const struct partition *partition = shard_partition(place.shard, place.db);
+    struct item *items[KEYMAP_MATCHES_MAX];
+    size_t count = partition ? keymap_matches(&partition->table, probationer.hash, items) : 0;
+    for (size_t i = 0; i < count; i++) {
+        if (heat_of(items[i]) == HEAT_ON_PROBATION && is_candidate(&place, items[i]))
+            evict(&place, items[i]);
+        else if (heat_of(items[i]) & HEAT_ON_PROBATION)
+            item_set_field(items[i], ITEM_HEAT_SHIFT, ITEM_HEAT_MASK, 0);
+    }
+    shard_unlock(place.shard);
+}
+
+/* NULL if the hint that comes up is an orphan. */
+static struct item *sample_volatile(const struct partition *partition)
+{
+    struct item *items[KEYMAP_MATCHES_MAX];
+    if (!partition || partition->wheel.hint_count == 0 ||
+        !keymap_matches(&partition->table, wheel_sample(&partition->wheel, &this_core.random),
+                        items))
+        return NULL;
+    return item_deadline_ms(items[0]) ? items[0] : NULL;
+}
+
+static void evict_soonest(struct place *place)
+{
+    struct item *soonest = NULL;
+    for (unsigned db = 0; db < LOAD_RELAXED(databases_used); db++) {
+        for (int i = 0; i < TTL_SAMPLES; i++) {
+            struct item *item = sample_volatile(shard_partition(place->shard, db));
+            if (item && (!soonest || item_deadline_ms(item) < item_deadline_ms(soonest))) {
+                soonest = item;
+                place->db = db;
+            }
+        }
+    }
+    if (soonest)
+        evict(place, soonest);
+}
+
+static void sweep(struct place *place, struct partition *partition, uint64_t angle)
+{
+    if (policy_is_volatile(place->policy) &&
+        partition->volatile_count < partition->table.count / RARE_SHARE) {
+        struct item *item = sample_volatile(partition);
+        if (item)
+            cool_or_evict(item, place);
+        return;
+    }
+    uint64_t *own = &partition->eviction_hand;
+    if ((int64_t)(angle - *own) > (int64_t)KEYMAP_END)
+        *own = angle - KEYMAP_END;
+    for (int i = 0; i < BUCKETS_PER_SWEEP_MAX && (int64_t)(angle - *own) > 0; i++)
+        *own += keymap_scan(&partition->table, *own % KEYMAP_END, cool_or_evict, place) -
+                *own % KEYMAP_END;
+}
+
+static void sweep_next_shard(enum policy policy)
+{
+    static _Thread_local unsigned turn;
+    struct place place = {&shards[++turn % shard_count], 0, policy};
+    uint64_t stride =
+        KEYMAP_END * KEYS_PER_SWEEP / MAX(census.keys, (uint64_t)shard_count * KEYS_PER_SWEEP);
+    uint64_t angle = __atomic_add_fetch(&hand, stride + 1, __ATOMIC_RELAXED);
+    if (!shard_try_lock(place.shard))
+        return;
+    if (policy == POLICY_VOLATILE_TTL) {
+        evict_soonest(&place);
+    } else {
+        for (; place.db < LOAD_RELAXED(databases_used); place.db++) {
+            struct partition *partition = shard_partition(place.shard, place.db);
+            if (partition)
+                sweep(&place, partition, angle);
+        }
+    }
+    shard_unlock(place.shard);
+}
+
+bool victim_evict_some(void)
+{
+    enum policy policy = policy_now();
+    if (policy == POLICY_NONE)
+        return false;
+    if (census.steps_left == 0 || census.at_ms != this_core.unix_ms || census.policy != policy)
+        take_census(policy);
+    if (census.candidates == 0)
+        return false;
+    census.steps_left--;
+    struct probationer oldest;
+    if (policy_uses_heat(policy) && heat_take_probationer(&oldest))
+        end_probation(oldest, policy);
+    else
+        sweep_next_shard(policy);
+    return true;
+}

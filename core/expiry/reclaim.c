@@ -1,0 +1,166 @@
+#include "core/expiry/reclaim.h"
+
+#include "core/keyspace/key.h"
+#include "core/keyspace/value_type.h"
+#include "core/stats/info.h"
+#include "core/worker/core.h"
+
+enum {
+    HINTS_PER_STEP = 128,
+    HINTS_PER_COSTLY_STEP = 16, /* once a step has met a collection, or a large string */
+    BUCKETS_PER_STEP = 16,
+    RETRY_MS = 100, /* after memory has run out */
+};
+
+static struct histogram lags_us[CORES_MAX];
+
+QUANTILE_METRICS(expiry_lag, "stats", lags_us, "time from a key's deadline to its reclaiming")
+METRIC(expiry_rebuilds, "stats", METRIC_COUNTER,
+       "Times that a shard's expires table was made anew, to be rid of hints for deleted keys.")
+
+struct place {
+    struct shard *shard;
+    struct partition *partition;
+    unsigned db;
+    bool out_of_memory;
+};
+
+/* Whether this core's last step freed anything beyond slots. */
+static _Thread_local bool is_costly;
+
+/* Removes what is dead of the key. Returns when to look at it again; 0 for never. */
+static inline int64_t look_at(const struct place *place, struct item *item, uint32_t hash)
+{
+    int64_t first_ms = item_first_deadline_ms(item), own_ms = item_deadline_ms(item);
+    if (!first_ms || first_ms >= this_core.unix_ms)
+        return first_ms;
+    struct key key = {item_key(item), item, place->shard, hash, place->db};
+    is_costly |= !item_is_inline(item);
+    if (own_ms && own_ms < this_core.unix_ms) {
+        histogram_add(&lags_us[this_core.index], (uint64_t)(this_core.unix_us - own_ms * 1000), 1);
+        key_expire(&key);
+        return 0;
+    }
+    key.hash = keymap_hash_of(item);
+    value_types[item_type(item)]->expire_parts(&key, this_core.unix_ms);
+    return key.item ? item_first_deadline_ms(key.item) : 0;
+}
+
+static void file(struct place *place, uint32_t hash, int64_t deadline_ms)
+{
+    if (!wheel_add(&place->partition->wheel, hash, deadline_ms, this_core.unix_ms))
+        place->out_of_memory = true;
+}
+
+/* A hint is filed again at most once, for the keys that truly have its hash, so hints never
+ * multiply. */
+static void follow_hint(struct place *place, uint32_t hash)
+{
+    struct item *items[KEYMAP_MATCHES_MAX];
+    size_t count = keymap_matches(&place->partition->table, hash, items);
+    int64_t again_ms = 0;
+    for (size_t i = 0; i < count; i++) {
+        int64_t next_ms = look_at(place, items[i], hash);
+        if (next_ms && (!again_ms || next_ms < again_ms) && keymap_hash_of(items[i]) == hash)
+            again_ms = next_ms;
+    }
+    if (again_ms)
+        file(place, hash, again_ms);
+}
+
+/* Each hint costs two cache misses, the bucket and the item, and all of a step's overlap. */
+static size_t follow_hints(struct place *place)
+{
+    uint32_t hashes[HINTS_PER_STEP];
+    const void *buckets[HINTS_PER_STEP];
+    size_t count = wheel_take(&place->partition->wheel, this_core.unix_ms, hashes,
+                              is_costly ? HINTS_PER_COSTLY_STEP : HINTS_PER_STEP);
+    is_costly = false;
+    for (size_t i = 0; i < count; i++)
+        buckets[i] = keymap_prefetch_bucket(&place->partition->table, hashes[i]);
+    for (size_t i = 0; i < count; i++)
+        keymap_prefetch_item(buckets[i], hashes[i]);
+    for (size_t i = 0; i < count; i++)
+        follow_hint(place, hashes[i]);
+    return count;
+}
+
+void reclaim_begin_rebuild(struct partition *partition, int64_t due_ms)
+{
+    metric_add(&expiry_rebuilds, 1);
+    wheel_clear(&partition->wheel);
+    partition->rebuild_since_ms = MAX(due_ms, 1);
+    partition->rebuild_cursor = partition->part_timed_count = 0;
+}
+
+static void refile(struct item *item, void *context)
+{
+    struct place *place = context;
+    int64_t first_ms = item_first_deadline_ms(item);
+    if (first_ms)
+        file(place, keymap_hash_of(item), first_ms);
+    place->partition->part_timed_count += first_ms && !item_deadline_ms(item);
+}
+
+static size_t continue_rebuild(struct place *place)
+{
+    struct partition *partition = place->partition;
+    for (int i = 0; i < BUCKETS_PER_STEP && partition->rebuild_cursor < KEYMAP_END; i++)
+        partition->rebuild_cursor =
+            keymap_scan(&partition->table, partition->rebuild_cursor, refile, place);
+    if (partition->rebuild_cursor == KEYMAP_END)
+        partition->rebuild_since_ms = 0;
+    return HINTS_PER_STEP / 2;
+}
+
+static int64_t due_ms_of(struct partition *partition)
+{
+    int64_t due_ms = partition ? wheel_due_ms(&partition->wheel) : INT64_MAX;
+    if (!partition || !partition->rebuild_since_ms)
+        return due_ms;
+    /* A rebuild does not wait for a clock that has been set back. */
+    partition->rebuild_since_ms = MIN(partition->rebuild_since_ms, this_core.unix_ms + RETRY_MS);
+    return MIN(due_ms, partition->rebuild_since_ms);
+}
+
+static struct place first_due(struct shard *shard, int64_t *due_ms)
+{
+    struct place place = {shard};
+    *due_ms = INT64_MAX;
+    for (unsigned db = 0; db < LOAD_RELAXED(databases_used); db++) {
+        struct partition *partition = shard_partition(shard, db);
+        if (due_ms_of(partition) < *due_ms) {
+            *due_ms = due_ms_of(partition);
+            place = (struct place){shard, partition, db};
+        }
+    }
+    return place;
+}
+
+size_t reclaim_step(struct shard *shard)
+{
+    int64_t due_ms;
+    size_t done = 0;
+    struct place place = first_due(shard, &due_ms);
+    if (place.partition && due_ms < this_core.unix_ms) {
+        if (place.partition->rebuild_since_ms)
+            done += continue_rebuild(&place);
+        if (wheel_due_ms(&place.partition->wheel) < this_core.unix_ms)
+            done += follow_hints(&place);
+        if (place.out_of_memory)
+            reclaim_begin_rebuild(place.partition, this_core.unix_ms + RETRY_MS);
+        first_due(shard, &due_ms);
+    }
+    STORE_RELAXED(shard->due_ms, due_ms);
+    return done;
+}
+
+uint64_t reclaim_backlog(const struct shard *shard, int64_t now_ms)
+{
+    uint64_t backlog = 0;
+    for (unsigned db = 0; db < LOAD_RELAXED(databases_used); db++) {
+        const struct partition *partition = shard_partition(shard, db);
+        backlog += partition ? wheel_backlog(&partition->wheel, now_ms) : 0;
+    }
+    return backlog;
+}

@@ -1,0 +1,32 @@
+/* The item heap: slots of fixed sizes in the arena's pages.
+ *
+ * A core allocates from pages of its own, and only it frees in them; core/heap/retire.h carries a
+ * slot home. Which slots are free is kept beside the page, so freeing does not touch the slot.
+ * Slots are movable: a sparse page can be drained, which is how memory freed at random comes back
+ * as whole pages. The heap does not count memory; its callers count heap_slot_size. */
+#pragma once
+
+#include "core/base/base.h"
+
+enum { HEAP_SLOT_MAX = 4096, HEAP_ALIGNMENT = 8 };
+
+/* Opens the arena too; on failure errno says why. A core calls `holes_opened` whenever one of its
+ * pages has become noticeably emptier. */
+MUST_CHECK bool heap_open(size_t bytes, void (*holes_opened)(void));
+void heap_close(void);
+
+size_t heap_slot_size(size_t size);
+MUST_CHECK void *heap_alloc(size_t size);
+unsigned heap_owner(const void *slot);
+void heap_free(void *slot);
+
+/* From any thread: the free slots within pages that are in use. */
+int64_t heap_hole_bytes(void);
+
+/* Picks this core's emptiest page among sizes with enough holes, or with any page to gain if
+ * `thorough`. Nothing more is allocated from it, so it goes back to the arena when its last slot is
+ * freed. Returns its slots that are in use: none if no page is worth draining. */
+enum { HEAP_PAGE_SLOTS_MAX = 2048 };
+size_t heap_drain_page(bool thorough, void *slots[static HEAP_PAGE_SLOTS_MAX]);
+/* For a slot of the page last picked. */
+bool heap_is_still_draining(const void *slot);

@@ -1,0 +1,26 @@
+/* The four ways in which commands give a deadline. */
+#pragma once
+
+#include "core/command/call.h"
+
+enum deadline_form {
+    DEADLINE_NONE,
+    DEADLINE_EX,
+    DEADLINE_PX,
+    DEADLINE_EXAT,
+    DEADLINE_PXAT,
+};
+
+/* DEADLINE_NONE if the word is none of EX, PX, EXAT and PXAT. */
+enum deadline_form deadline_form_of(struct bytes word);
+
+/* Reads an argument as a Unix time in milliseconds. SET and its relatives insist on a positive
+ * number; EXPIRE takes any. False if it has replied with an error. */
+MUST_CHECK bool call_deadline(struct call *call, size_t argument, enum deadline_form form,
+                              bool must_be_positive, int64_t *deadline_ms);
+
+/* Gives a key that exists that deadline, or deletes it if that is past; announces and logs it.
+ * False if it has replied with an error. */
+MUST_CHECK bool call_set_deadline(struct call *call, struct key *key, int64_t deadline_ms);
+/* False if the key had none. */
+bool call_persist(struct call *call, struct key *key);

@@ -1,0 +1,90 @@
+/* OBJECT and MEMORY USAGE: how a key is stored. */
+#include "core/base/number.h"
+#include "core/command/call.h"
+#include "core/eviction/heat.h"
+#include "core/keyspace/value_type.h"
+
+enum {
+    EMBEDDED_STRING_MAX = 44, /* where Redis's name for a string changes */
+    TABLE_BYTES_PER_KEY = 11,
+    WHEEL_BYTES_PER_KEY = 4,
+};
+
+static const struct item *find_or_reply_null(struct call *call)
+{
+    struct key key;
+    if (!call_find(call, &key, 2, FOR_READING | UNTOUCHED))
+        reply_null(call->reply);
+    return key.item;
+}
+
+static void run_encoding(struct call *call)
+{
+    const struct item *item = find_or_reply_null(call);
+    int64_t number;
+    if (!item)
+        return;
+    if (!item_is_inline(item))
+        reply_string(call->reply, value_types[item_type(item)]->encoding(item_object(item)));
+    else if (parse_integer(item_string(item), &number))
+        reply_string(call->reply, "int");
+    else
+        reply_string(call->reply,
+                     item_string(item).length <= EMBEDDED_STRING_MAX ? "embstr" : "raw");
+}
+
+static void run_refcount(struct call *call)
+{
+    if (find_or_reply_null(call))
+        reply_integer(call->reply, 1);
+}
+
+static void run_idletime(struct call *call)
+{
+    if (find_or_reply_null(call))
+        call_error(call, "ERR idle time not tracked: Mayfly keeps no time of last access");
+}
+
+static void run_freq(struct call *call)
+{
+    const struct item *item = find_or_reply_null(call);
+    if (item && policy_uses_heat(policy_now()))
+        reply_integer(call->reply, heat_of(item) & HEAT_USES_MAX);
+    else if (item)
+        call_error(call,
+                   "ERR An LFU maxmemory policy is not selected, access frequency not tracked.");
+}
+
+static void run_usage(struct call *call)
+{
+    for (size_t i = 3; i < call->argc; i += 2) {
+        int64_t samples = -1;
+        bool named = call_option_is(call, i, "samples") && i + 1 < call->argc;
+        if ((named && !call_integer(call, i + 1, &samples)) ||
+            (samples < 0 && !call_syntax_error(call)))
+            return;
+    }
+    const struct item *item = find_or_reply_null(call);
+    if (!item)
+        return;
+    size_t bytes = item_memory(item) + TABLE_BYTES_PER_KEY;
+    bytes += item_deadline_ms(item) ? WHEEL_BYTES_PER_KEY : 0;
+    bytes += item_is_inline(item) ? 0 : value_types[item_type(item)]->memory(item_object(item));
+    reply_integer(call->reply, (int64_t)bytes);
+}
+
+// clang-format off
+static const struct command commands[] = {
+    {"object|encoding", run_encoding, 3, CMD_READONLY, ACL_KEYSPACE, {KEY(2, KEY_PEEK)},
+     "key", "Names the Redis encoding that is nearest to how the value is stored."},
+    {"object|refcount", run_refcount, 3, CMD_READONLY, ACL_KEYSPACE, {KEY(2, KEY_PEEK)},
+     "key", "Answers 1 for a key that exists."},
+    {"object|idletime", run_idletime, 3, CMD_READONLY, ACL_KEYSPACE, {KEY(2, KEY_PEEK)},
+     "key", "Is an error for a key that exists, as in Redis under an LFU policy."},
+    {"object|freq", run_freq, 3, CMD_READONLY, ACL_KEYSPACE, {KEY(2, KEY_PEEK)},
+     "key", "Tells a key's recent uses, from 0 to 3, under an LRU or LFU policy."},
+    {"memory|usage", run_usage, -3, CMD_READONLY, 0, {KEY(2, KEY_PEEK)},
+     "key [SAMPLES count]", "Tells how many bytes a key takes, with its share of the tables."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

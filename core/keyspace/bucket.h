@@ -1,0 +1,155 @@
+/* The table's layout, for core/keyspace/keymap*.c only. */
+#pragma once
+
+#include <emmintrin.h>
+
+#include "core/heap/arena.h"
+#include "core/heap/heap.h"
+#include "core/keyspace/keymap.h"
+
+enum {
+    BUCKET_SLOTS = 10,
+    ALL_SLOTS = (1 << BUCKET_SLOTS) - 1,
+    PLACE_HIGH_BITS = 4,
+    PLACE_HIGH_MASK = (1 << PLACE_HIGH_BITS) - 1,
+    SEGMENT_BITS = 9, /* a full-sized segment has 2^9 buckets */
+};
+
+/* A slot is a 12-bit tag and the item's 36-bit place in the arena. An empty slot's tag is 0. */
+struct bucket {
+    uint16_t tags[BUCKET_SLOTS]; /* the tag, above the high bits of the place */
+    uint16_t displaced;          /* a bit for each item whose home is an earlier bucket */
+    uint16_t passed;             /* how many items overflowed past this bucket */
+    uint32_t places[BUCKET_SLOTS];
+};
+static_assert(sizeof(struct bucket) == CACHE_LINE, "a lookup reads one line");
+static_assert(sizeof(struct bucket) << SEGMENT_BITS == ARENA_PAGE_BYTES, "a segment is a page");
+static_assert((int64_t)HEAP_ALIGNMENT << (32 + PLACE_HIGH_BITS) == ARENA_BYTES_MAX, "places fit");
+
+/* A segment holds the hashes that share its first `depth` bits. If the directory is deeper, the
+ * segment has a run of entries, and the first of them holds its count. */
+struct segment {
+    struct bucket *buckets;
+    uint32_t count;
+    uint32_t depth;
+};
+
+/* Its two sizes never change: a directory is replaced, and retired. */
+struct directory {
+    unsigned depth, bucket_bits;
+    struct segment segments[];
+};
+
+/* A place in a segment's ring of buckets. */
+struct probe {
+    struct bucket *buckets;
+    unsigned index, mask;
+};
+
+static inline size_t top_bits(uint32_t hash, unsigned count)
+{
+    return (uint64_t)hash >> (32 - count);
+}
+
+static inline struct probe probe_in(struct bucket *buckets, unsigned depth, unsigned bucket_bits,
+                                    uint32_t hash)
+{
+    return (struct probe){buckets, (unsigned)top_bits(hash << depth, bucket_bits),
+                          (1U << bucket_bits) - 1};
+}
+
+static inline struct probe probe_home(const struct directory *directory, uint32_t hash)
+{
+    const struct segment *segment = &directory->segments[top_bits(hash, directory->depth)];
+    return probe_in(LOAD_ACQUIRE(segment->buckets), LOAD_RELAXED(segment->depth),
+                    directory->bucket_bits, hash);
+}
+
+static inline struct bucket *probe_bucket(struct probe probe, unsigned distance)
+{
+    return &probe.buckets[(probe.index + distance) & probe.mask];
+}
+
+/* The entry that holds the count. */
+static inline struct segment *segment_of(struct directory *directory, uint32_t hash)
+{
+    size_t index = top_bits(hash, directory->depth);
+    unsigned unused_bits = directory->depth - directory->segments[index].depth;
+    return &directory->segments[index >> unused_bits << unused_bits];
+}
+
+static inline uint32_t segment_capacity(const struct directory *directory)
+{
+    return (uint32_t)BUCKET_SLOTS << directory->bucket_bits;
+}
+
+static inline uint16_t tag_of(uint32_t hash)
+{
+    uint16_t tag = (uint16_t)(hash << PLACE_HIGH_BITS);
+    return tag ? tag : 1 << PLACE_HIGH_BITS;
+}
+
+/* A bit for each slot with that tag. A racing reader may get stale bits: its guard tells. */
+__attribute__((no_sanitize_thread)) static inline unsigned bucket_match(const struct bucket *bucket,
+                                                                        uint16_t tag)
+{
+    const __m128i *words = (const void *)bucket;
+    __m128i wanted = _mm_set1_epi16((short)tag), mask = _mm_set1_epi16(~PLACE_HIGH_MASK);
+    __m128i low = _mm_cmpeq_epi16(_mm_and_si128(_mm_load_si128(words), mask), wanted);
+    __m128i high = _mm_cmpeq_epi16(_mm_and_si128(_mm_load_si128(words + 1), mask), wanted);
+    return (unsigned)_mm_movemask_epi8(_mm_packs_epi16(low, high)) & ALL_SLOTS;
+}
+
+static inline unsigned bucket_occupied(const struct bucket *bucket)
+{
+    return bucket_match(bucket, 0) ^ ALL_SLOTS;
+}
+
+static inline unsigned first_slot(unsigned slots)
+{
+    return (unsigned)__builtin_ctz(slots);
+}
+
+static inline struct item *bucket_item(const struct bucket *bucket, unsigned slot)
+{
+    uint64_t high = LOAD_ACQUIRE(bucket->tags[slot]) & PLACE_HIGH_MASK;
+    uint64_t place = high << 32 | LOAD_ACQUIRE(bucket->places[slot]);
+    return (void *)(arena_base + place * HEAP_ALIGNMENT);
+}
+
+static inline void bucket_set(struct bucket *bucket, unsigned slot, uint16_t tag,
+                              const struct item *item)
+{
+    uint64_t place = (uint64_t)((const char *)item - arena_base) / HEAP_ALIGNMENT;
+    STORE_RELEASE(bucket->places[slot], (uint32_t)place);
+    STORE_RELEASE(bucket->tags[slot], (uint16_t)(tag | place >> 32));
+}
+
+static inline void bucket_prefetch_items(const struct bucket *bucket)
+{
+    for (unsigned slots = bucket_occupied(bucket); slots; slots &= slots - 1) {
+        const char *item = (const char *)bucket_item(bucket, first_slot(slots));
+        __builtin_prefetch(item);
+        __builtin_prefetch(item + CACHE_LINE / 2);
+    }
+}
+
+/* The segment has a free slot. */
+static inline void probe_place(struct probe probe, uint32_t hash, const struct item *item)
+{
+    for (unsigned distance = 0;; distance++) {
+        struct bucket *bucket = probe_bucket(probe, distance);
+        unsigned empty = bucket_match(bucket, 0);
+        if (empty) {
+            if (distance)
+                bucket->displaced |= (uint16_t)(1U << first_slot(empty));
+            bucket_set(bucket, first_slot(empty), tag_of(hash), item);
+            return;
+        }
+        STORE_RELAXED(bucket->passed, bucket->passed + 1);
+    }
+}
+
+/* Gives the segment of that hash more room, if there is memory for it. */
+void keymap_grow(struct keymap *table, uint32_t hash);
+void segment_retire(struct bucket *buckets, unsigned bucket_bits);

@@ -1,0 +1,131 @@
+#include "core/keyspace/change.h"
+
+#include "core/base/number.h"
+#include "core/keyspace/key.h"
+#include "core/keyspace/lockset.h"
+#include "core/keyspace/watcher.h"
+#include "core/resp/encode.h"
+#include "core/stats/metric.h"
+
+enum { LISTENERS_MAX = 16, RECORD_BYTES_KEPT = 64 * 1024 };
+
+METRIC(total_changes, "persistence", METRIC_GAUGE, "Changes to keys since the start.")
+
+unsigned change_epoch;
+
+static const struct change_listener *listeners[LISTENERS_MAX];
+static unsigned listener_count;
+
+/* A bit for each listener. */
+static uint32_t active, with_preserve, with_changed, with_flushed, with_commit, with_room;
+static bool misses_wanted;
+
+void change_register(struct change_listener *listener)
+{
+    assert(listener_count < LISTENERS_MAX);
+    uint32_t bit = 1U << listener_count;
+    with_preserve |= listener->preserve ? bit : 0;
+    with_changed |= listener->changed ? bit : 0;
+    with_flushed |= listener->flushed ? bit : 0;
+    with_commit |= listener->commit ? bit : 0;
+    with_room |= listener->has_room ? bit : 0;
+    listener->index = listener_count;
+    listeners[listener_count++] = listener;
+}
+
+void change_listen(const struct change_listener *listener, bool on)
+{
+    if (on)
+        __atomic_fetch_or(&active, 1U << listener->index, __ATOMIC_SEQ_CST);
+    else
+        __atomic_fetch_and(&active, ~(1U << listener->index), __ATOMIC_SEQ_CST);
+}
+
+void change_announce_misses(bool on)
+{
+    STORE_RELAXED(misses_wanted, on);
+}
+
+bool change_wants_misses(void)
+{
+    return LOAD_RELAXED(misses_wanted);
+}
+
+static uint32_t active_among(uint32_t bits)
+{
+    return LOAD_ACQUIRE(active) & bits;
+}
+
+static const struct change_listener *first_of(uint32_t bits)
+{
+    return listeners[__builtin_ctz(bits)];
+}
+
+void change_prepare(const struct key *key)
+{
+    if (likely(item_field(key->item, ITEM_EPOCH_SHIFT, 1) == change_epoch))
+        return;
+    for (uint32_t bits = active_among(with_preserve); bits; bits &= bits - 1)
+        first_of(bits)->preserve(key);
+    item_set_field(key->item, ITEM_EPOCH_SHIFT, 1, change_epoch);
+}
+
+void change_announce(const struct change *change)
+{
+    if (change->class < EVENT_NEW) {
+        metric_add(&total_changes, 1);
+        if (unlikely(change->key->shard->watched.count))
+            watchers_notify(change);
+    }
+    for (uint32_t bits = active_among(with_changed); unlikely(bits); bits &= bits - 1)
+        first_of(bits)->changed(change);
+}
+
+void change_announce_flush(int db, struct client *client)
+{
+    metric_add(&total_changes, 1);
+    for (uint32_t bits = active_among(with_flushed); bits; bits &= bits - 1)
+        first_of(bits)->flushed(db, client);
+}
+
+bool change_is_logged(void)
+{
+    return unlikely(active_among(with_commit));
+}
+
+void change_log(struct log_record *record, unsigned db, size_t argc, const struct bytes *argv)
+{
+    if (!change_is_logged())
+        return;
+    if (record->command_count++ == 0) {
+        record->first_db = db;
+    } else if (record->last_db != db) {
+        char number[INTEGER_TEXT_MAX];
+        encode_command(&record->text, 2,
+                       (struct bytes[]){BYTES("SELECT"), format_integer(number, db)});
+    }
+    record->last_db = db;
+    encode_command(&record->text, argc, argv);
+}
+
+void change_log_on(const struct key *key, size_t argc, const struct bytes *argv)
+{
+    change_log(&key->shard->holder->record, key->db, argc, argv);
+}
+
+void log_record_commit(struct log_record *record)
+{
+    for (uint32_t bits = active_among(with_commit); bits; bits &= bits - 1)
+        first_of(bits)->commit(record);
+    if (record->text.failed || record->text.capacity > RECORD_BYTES_KEPT)
+        buffer_free(&record->text);
+    record->text.length = record->command_count = 0;
+}
+
+bool change_listeners_have_room(void)
+{
+    for (uint32_t bits = active_among(with_room); bits; bits &= bits - 1)
+        if (!first_of(bits)->has_room())
+            return false;
+    return true;
+}

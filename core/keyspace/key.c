@@ -1,0 +1,178 @@
+#include "core/keyspace/key.h"
+
+#include "core/base/hash.h"
+#include "core/eviction/heat.h"
+#include "core/expiry/expiry.h"
+#include "core/keyspace/change.h"
+#include "core/keyspace/upkeep.h"
+#include "core/keyspace/value_type.h"
+#include "core/stats/metric.h"
+
+METRIC(expired_keys, "stats", METRIC_COUNTER, "Keys removed because their deadline had passed.")
+METRIC(evicted_keys, "stats", METRIC_COUNTER, "Keys removed to stay within maxmemory.")
+
+void key_look_up(struct key *key, struct keymap_guard guard)
+{
+    const struct partition *partition = shard_partition(key->shard, key->db);
+    key->item = partition ? keymap_find(&partition->table, key->hash, key->name, guard) : NULL;
+}
+
+void key_find(struct key *key, unsigned db, struct bytes name)
+{
+    key_locate(key, db, name, hash_bytes(name));
+    key_look_up(key, shard_held(key->shard));
+}
+
+void key_of_item(struct key *key, struct shard *shard, unsigned db, struct item *item)
+{
+    *key = (struct key){item_key(item), item, shard, keymap_hash_of(item), db};
+}
+
+static void count_deadline(struct partition *partition, int64_t deadline_ms, int sign)
+{
+    if (!deadline_ms)
+        return;
+    uint64_t seconds = (uint64_t)MIN(deadline_ms, ITEM_FAR_DEADLINE) / 1000;
+    STORE_RELAXED(partition->volatile_count, partition->volatile_count + (uint64_t)sign);
+    STORE_RELAXED(partition->deadline_sum_s, partition->deadline_sum_s + (uint64_t)sign * seconds);
+}
+
+/* A key that had a deadline has a hint that comes up in time for any later one, so extending a TTL
+ * files nothing. */
+static void follow_deadline(const struct key *key, struct partition *partition, int64_t old_ms,
+                            int64_t first_ms)
+{
+    count_deadline(partition, old_ms, -1);
+    count_deadline(partition, item_deadline_ms(key->item), 1);
+    if (first_ms && (!old_ms || first_ms < old_ms))
+        expiry_file(key->shard, partition, key->hash, first_ms);
+    else if (old_ms && !first_ms)
+        expiry_note_orphan(key->shard, partition);
+}
+
+bool key_put(struct key *key, struct item *item)
+{
+    if (!item)
+        return false;
+    struct item *old = key->item;
+    item_set_field(item, ITEM_EPOCH_SHIFT, 1, change_epoch);
+    heat_start(item, key);
+    struct partition *partition = shard_need_partition(key->shard, key->db);
+    if (old) {
+        change_prepare(key);
+        keymap_replace(&partition->table, key->hash, old, item);
+    } else if (!partition || !keymap_insert(&partition->table, key->hash, item)) {
+        item_free_shell(item);
+        return false;
+    }
+    key->item = item;
+    follow_deadline(key, partition, old ? item_deadline_ms(old) : 0, item_first_deadline_ms(item));
+    if (old)
+        item_free(old);
+    else
+        change_announce(&(struct change){key, EVENT_NEW, "new"});
+    return true;
+}
+
+static const struct item_times no_times;
+
+bool key_put_object(struct key *key, enum item_type type, void *object,
+                    const struct item_times *times)
+{
+    return key_put(key, item_new_object(key->name, type, object, times ? times : &no_times));
+}
+
+bool key_put_new(struct key *key, struct item *item)
+{
+    struct blob *blob = item && !item_is_inline(item) ? item_object(item) : NULL;
+    if (key_put(key, item))
+        return true;
+    if (blob)
+        blob_release(blob);
+    return false;
+}
+
+bool key_put_string(struct key *key, struct bytes value, const struct item_times *times)
+{
+    return key_put_new(key, item_new_string(key->name, value, times ? times : &no_times));
+}
+
+bool key_reserve(const struct key *key)
+{
+    struct partition *partition = shard_need_partition(key->shard, key->db);
+    return key->item || (partition && keymap_reserve(&partition->table, key->hash));
+}
+
+void key_remove(struct key *key)
+{
+    struct partition *partition = shard_partition(key->shard, key->db);
+    change_prepare(key);
+    keymap_remove(&partition->table, key->hash, key->item);
+    count_deadline(partition, item_deadline_ms(key->item), -1);
+    item_free(key->item);
+    key->item = NULL;
+    expiry_note_orphan(key->shard, partition);
+    if (unlikely(partition->table.is_sparse && !key->shard->is_sparse))
+        upkeep_note_sparse(key->shard);
+}
+
+static bool move_to_new_slot(struct key *key, const struct item_times *times)
+{
+    struct item *old = key->item, *item = item_clone(old, key->name, times);
+    if (!item)
+        return false;
+    item_set_field(item, ITEM_EPOCH_SHIFT, 1, item_field(old, ITEM_EPOCH_SHIFT, 1));
+    item_set_field(item, ITEM_HEAT_SHIFT, ITEM_HEAT_MASK, heat_of(old));
+    keymap_replace(&shard_partition(key->shard, key->db)->table, key->hash, old, item);
+    item_free_shell(old);
+    key->item = item;
+    return true;
+}
+
+bool key_relocate(struct key *key)
+{
+    struct item_times times = item_times(key->item);
+    return move_to_new_slot(key, &times);
+}
+
+bool key_set_times(struct key *key, const struct item_times *times)
+{
+    int64_t old_ms = item_deadline_ms(key->item);
+    change_prepare(key);
+    if (!item_set_times(key->item, times) && !move_to_new_slot(key, times))
+        return false;
+    follow_deadline(key, shard_partition(key->shard, key->db), old_ms, times->deadline_ms);
+    return true;
+}
+
+bool key_set_deadline(struct key *key, int64_t deadline_ms)
+{
+    struct item_times times = item_times(key->item);
+    times.deadline_ms = deadline_ms;
+    return key_set_times(key, &times);
+}
+
+void key_schedule(const struct key *key, int64_t deadline_ms)
+{
+    expiry_file(key->shard, shard_partition(key->shard, key->db), key->hash, deadline_ms);
+}
+
+static inline void remove_unasked(struct key *key, enum event_class class, const char *event)
+{
+    key_remove(key);
+    change_announce(&(struct change){key, class, event});
+    if (change_is_logged())
+        change_log_on(key, 2, (struct bytes[]){BYTES("DEL"), key->name});
+}
+
+void key_expire(struct key *key)
+{
+    metric_add(&expired_keys, 1);
+    remove_unasked(key, EVENT_EXPIRED, "expired");
+}
+
+void key_evict(struct key *key)
+{
+    metric_add(&evicted_keys, 1);
+    remove_unasked(key, EVENT_EVICTED, "evicted");
+}

@@ -1,0 +1,54 @@
+/* A key in hand, and all that can be done to it. These keep the table, the expires table and the
+ * counts in step, and need the shard's lock. Commands find keys through core/command/call.h, which
+ * also deals with dead ones. */
+#pragma once
+
+#include "core/keyspace/shard.h"
+
+struct key {
+    struct bytes name;
+    struct item *item; /* NULL if there is no such key */
+    struct shard *shard;
+    uint32_t hash;
+    unsigned db;
+};
+
+/* `hash` is hash_bytes of the name. This needs no lock, and finds no item. */
+static inline void key_locate(struct key *key, unsigned db, struct bytes name, uint64_t hash)
+{
+    *key = (struct key){name, NULL, shard_of(hash), (uint32_t)hash, db};
+}
+
+/* Gives the key a new string, or a new object. On failure nothing has changed, and the object is
+ * still the caller's. `times` may be NULL for none. */
+MUST_CHECK bool key_put_string(struct key *key, struct bytes value, const struct item_times *times);
+MUST_CHECK bool key_put_object(struct key *key, enum item_type type, void *object,
+                               const struct item_times *times);
+
+/* These find an item whether it is dead or alive. */
+void key_look_up(struct key *key, struct keymap_guard guard);
+void key_find(struct key *key, unsigned db, struct bytes name);
+/* For an item that a walk has come upon. The name lasts as long as the command or step. */
+void key_of_item(struct key *key, struct shard *shard, unsigned db, struct item *item);
+
+/* Makes `item`, which may be NULL from a failed allocation, the key's, and frees any that it had.
+ * On failure nothing has changed, and `item` is freed but for its object. */
+MUST_CHECK bool key_put(struct key *key, struct item *item);
+/* The same for what item_new_string has made, all of which is freed on failure. */
+MUST_CHECK bool key_put_new(struct key *key, struct item *item);
+/* Makes the table ready for the key, so that a command on many keys can fail before the first. */
+MUST_CHECK bool key_reserve(const struct key *key);
+void key_remove(struct key *key);
+
+MUST_CHECK bool key_set_times(struct key *key, const struct item_times *times);
+/* 0 for none. The other times stay. */
+MUST_CHECK bool key_set_deadline(struct key *key, int64_t deadline_ms);
+/* Moves the item to a new slot, unchanged. */
+MUST_CHECK bool key_relocate(struct key *key);
+
+/* Has the expires table look at the key no later than that. */
+void key_schedule(const struct key *key, int64_t deadline_ms);
+
+/* The server's own removals: they count, announce and log themselves. */
+void key_expire(struct key *key);
+void key_evict(struct key *key);

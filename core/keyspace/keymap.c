@@ -1,0 +1,234 @@
+#include "core/keyspace/keymap.h"
+
+#include "core/base/hash.h"
+#include "core/heap/retire.h"
+#include "core/keyspace/bucket.h"
+
+enum {
+    FULL_PERCENT = 85,
+    SPARSE_PERCENT = 20,
+    SCAN_PREFETCH_BUCKETS = 3,
+    RANDOM_TRIES = 64,
+};
+
+uint32_t keymap_hash_of(const struct item *item)
+{
+    return (uint32_t)hash_bytes(item_key(item));
+}
+
+struct item *keymap_find(const struct keymap *table, uint32_t hash, struct bytes key,
+                         struct keymap_guard guard)
+{
+    const struct directory *directory = LOAD_ACQUIRE(table->directory);
+    if (!directory)
+        return NULL;
+    struct probe probe = probe_home(directory, hash);
+    for (unsigned distance = 0; distance <= probe.mask; distance++) {
+        const struct bucket *bucket = probe_bucket(probe, distance);
+        for (unsigned slots = bucket_match(bucket, tag_of(hash)); slots; slots &= slots - 1) {
+            struct item *item = bucket_item(bucket, first_slot(slots));
+            /* A slot is two words: read during a change, it may name no item at all. */
+            if (unlikely(LOAD_ACQUIRE(*guard.sequence) != guard.seen))
+                return NULL;
+            if (likely(bytes_equal(item_key(item), key)))
+                return item;
+        }
+        if (likely(LOAD_RELAXED(bucket->passed) == 0))
+            break;
+    }
+    return NULL;
+}
+
+/* In the home bucket only items that are at home can be meant, and further on only others. */
+static unsigned slots_from_home(const struct bucket *bucket, unsigned slots, unsigned distance)
+{
+    return slots & (distance ? bucket->displaced : ~(unsigned)bucket->displaced);
+}
+
+size_t keymap_matches(const struct keymap *table, uint32_t hash,
+                      struct item *items[static KEYMAP_MATCHES_MAX])
+{
+    if (!table->directory)
+        return 0;
+    size_t count = 0;
+    struct probe probe = probe_home(table->directory, hash);
+    for (unsigned distance = 0; distance <= probe.mask; distance++) {
+        const struct bucket *bucket = probe_bucket(probe, distance);
+        unsigned slots = slots_from_home(bucket, bucket_match(bucket, tag_of(hash)), distance);
+        for (; slots && count < KEYMAP_MATCHES_MAX; slots &= slots - 1)
+            items[count++] = bucket_item(bucket, first_slot(slots));
+        if (bucket->passed == 0)
+            break;
+    }
+    return count;
+}
+
+const void *keymap_prefetch_bucket(const struct keymap *table, uint32_t hash)
+{
+    const struct directory *directory = LOAD_ACQUIRE(table->directory);
+    if (!directory)
+        return NULL;
+    const struct bucket *bucket = probe_bucket(probe_home(directory, hash), 0);
+    __builtin_prefetch(bucket);
+    return bucket;
+}
+
+const struct item *keymap_prefetch_item(const void *home, uint32_t hash)
+{
+    const struct bucket *bucket = home;
+    unsigned slots = bucket_match(bucket, tag_of(hash));
+    if (!slots) {
+        if (LOAD_RELAXED(bucket->passed))
+            __builtin_prefetch(bucket + 1);
+        return NULL;
+    }
+    const struct item *item = bucket_item(bucket, first_slot(slots));
+    __builtin_prefetch(item);
+    return item;
+}
+
+static bool has_room(struct keymap *table, uint32_t hash, unsigned percent)
+{
+    return table->directory && segment_of(table->directory, hash)->count * 100 <
+                                   segment_capacity(table->directory) * percent;
+}
+
+bool keymap_reserve(struct keymap *table, uint32_t hash)
+{
+    if (likely(has_room(table, hash, FULL_PERCENT)))
+        return true;
+    keymap_grow(table, hash);
+    return has_room(table, hash, FULL_PERCENT);
+}
+
+/* A segment that cannot grow still takes items, until it has no slot left. */
+bool keymap_insert(struct keymap *table, uint32_t hash, struct item *item)
+{
+    if (!keymap_reserve(table, hash) && !has_room(table, hash, 100))
+        return false;
+    probe_place(probe_home(table->directory, hash), hash, item);
+    segment_of(table->directory, hash)->count++;
+    STORE_RELAXED(table->count, table->count + 1);
+    return true;
+}
+
+/* Finds an item that is there, and returns its distance from where the probe starts. */
+static inline unsigned locate(struct probe probe, uint32_t hash, const struct item *item,
+                              unsigned *slot)
+{
+    for (unsigned distance = 0;; distance++) {
+        assert(distance <= probe.mask);
+        const struct bucket *bucket = probe_bucket(probe, distance);
+        for (unsigned slots = bucket_match(bucket, tag_of(hash)); slots; slots &= slots - 1) {
+            *slot = first_slot(slots);
+            if (bucket_item(bucket, *slot) == item)
+                return distance;
+        }
+    }
+}
+
+void keymap_replace(struct keymap *table, uint32_t hash, const struct item *item,
+                    struct item *replacement)
+{
+    unsigned slot;
+    struct probe probe = probe_home(table->directory, hash);
+    struct bucket *bucket = probe_bucket(probe, locate(probe, hash, item, &slot));
+    bucket_set(bucket, slot, tag_of(hash), replacement);
+}
+
+void keymap_remove(struct keymap *table, uint32_t hash, const struct item *item)
+{
+    unsigned slot;
+    struct probe probe = probe_home(table->directory, hash);
+    struct bucket *bucket = probe_bucket(probe, locate(probe, hash, item, &slot));
+    STORE_RELAXED(bucket->tags[slot], 0);
+    if (bucket->displaced >> slot & 1) {
+        bucket->displaced &= (uint16_t) ~(1U << slot);
+        probe = probe_home(table->directory, keymap_hash_of(item));
+        for (struct bucket *passed; (passed = probe_bucket(probe, 0)) != bucket; probe.index++)
+            STORE_RELAXED(passed->passed, passed->passed - 1);
+    }
+    STORE_RELAXED(table->count, table->count - 1);
+    uint32_t left = --segment_of(table->directory, hash)->count;
+    if (left * 100 < segment_capacity(table->directory) * SPARSE_PERCENT && probe.mask)
+        table->is_sparse = true;
+}
+
+uint64_t keymap_scan(const struct keymap *table, uint64_t cursor, keymap_visitor *visit,
+                     void *context)
+{
+    struct directory *directory = table->directory;
+    if (table->count == 0)
+        return KEYMAP_END;
+    struct probe home = probe_home(directory, (uint32_t)cursor);
+    unsigned bits = segment_of(directory, (uint32_t)cursor)->depth + directory->bucket_bits;
+    uint64_t span = (KEYMAP_END - 1) >> bits, end = (cursor | span) + 1;
+    bucket_prefetch_items(probe_bucket(home, SCAN_PREFETCH_BUCKETS));
+    for (unsigned distance = 0, more = 1; more && distance <= home.mask; distance++) {
+        const struct bucket *bucket = probe_bucket(home, distance);
+        more = bucket->passed;
+        unsigned slots = slots_from_home(bucket, bucket_occupied(bucket), distance);
+        for (; slots; slots &= slots - 1) {
+            struct item *item = bucket_item(bucket, first_slot(slots));
+            /* After a shrink, the cursor may stand in the middle of a bucket. */
+            if ((distance == 0 && !(cursor & span)) || keymap_hash_of(item) - cursor < end - cursor)
+                visit(item, context);
+        }
+    }
+    return end;
+}
+
+struct item *keymap_random(const struct keymap *table, struct random *random)
+{
+    assert(table->count > 0);
+    uint32_t hash = 0;
+    for (int try = 0; try < RANDOM_TRIES; try++) {
+        hash = (uint32_t)random_next(random);
+        const struct bucket *bucket = probe_bucket(probe_home(table->directory, hash), 0);
+        unsigned slot = (unsigned)random_below(random, BUCKET_SLOTS);
+        if (bucket->tags[slot])
+            return bucket_item(bucket, slot);
+    }
+    /* The table is nearly empty and has yet to shrink: take the next item from there. */
+    while (segment_of(table->directory, hash)->count == 0)
+        hash += (uint32_t)(KEYMAP_END >> table->directory->depth);
+    for (struct probe probe = probe_home(table->directory, hash);; probe.index++) {
+        unsigned slots = bucket_occupied(probe_bucket(probe, 0));
+        if (slots)
+            return bucket_item(probe_bucket(probe, 0), first_slot(slots));
+    }
+}
+
+/* Nothing is written to the table: a reader that began before it was cut off may still be in it. */
+bool keymap_free_step(struct keymap *table, uint64_t *cursor, size_t budget)
+{
+    struct directory *directory = table->directory;
+    if (!directory)
+        return true;
+    for (size_t spent = 0; *cursor < KEYMAP_END; spent += BUCKET_SLOTS) {
+        if (spent >= budget)
+            return false;
+        struct probe probe = probe_home(directory, (uint32_t)*cursor);
+        if (probe.index + SCAN_PREFETCH_BUCKETS <= probe.mask)
+            bucket_prefetch_items(probe_bucket(probe, SCAN_PREFETCH_BUCKETS));
+        const struct bucket *bucket = probe_bucket(probe, 0);
+        for (unsigned slots = bucket_occupied(bucket); slots; slots &= slots - 1)
+            item_free(bucket_item(bucket, first_slot(slots)));
+        if (probe.index == probe.mask)
+            segment_retire(probe.buckets, directory->bucket_bits);
+        unsigned depth = segment_of(directory, (uint32_t)*cursor)->depth;
+        *cursor += KEYMAP_END >> (depth + directory->bucket_bits);
+    }
+    retire_block(directory);
+    return true;
+}
+
+size_t keymap_memory(const struct keymap *table)
+{
+    const struct directory *directory = table->directory;
+    size_t entries = directory ? (size_t)1 << directory->depth : 0, bytes = 0;
+    for (size_t i = 0; i < entries; i++)
+        bytes += sizeof(struct segment) + (sizeof(struct bucket) << directory->bucket_bits >>
+                                           (directory->depth - directory->segments[i].depth));
+    return bytes;
+}

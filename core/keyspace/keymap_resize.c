@@ -1,0 +1,188 @@
+/* Growing and shrinking. Every resize fills new segments out of the readers' sight, publishes them
+ * and retires the old, so it either happens whole or, without memory, not at all. */
+#include "core/base/memory.h"
+#include "core/heap/retire.h"
+#include "core/keyspace/bucket.h"
+
+enum {
+    DEPTH_MAX = 32 - SEGMENT_BITS,
+    SHRUNK_PERCENT = 45, /* a segment is at most this full after a shrink */
+    REHASH_PREFETCH_BUCKETS = 4,
+};
+
+static struct bucket *segment_new(unsigned bucket_bits)
+{
+    size_t size = sizeof(struct bucket) << bucket_bits;
+    bool is_page = bucket_bits == SEGMENT_BITS;
+    void *buckets = is_page ? arena_take_page() : memory_alloc_aligned(MEMORY_DATA, size);
+    if (buckets && is_page)
+        memory_count(MEMORY_DATA, ARENA_PAGE_BYTES);
+    return buckets ? memset(buckets, 0, size) : NULL;
+}
+
+void segment_retire(struct bucket *buckets, unsigned bucket_bits)
+{
+    if (buckets && bucket_bits == SEGMENT_BITS)
+        retire_page(buckets);
+    else if (buckets)
+        retire_block(buckets);
+}
+
+/* Files the items of `from` in whichever of `into` the last bit of their new depth chooses; with
+ * `choice_mask` 0 there is only one. */
+static void rehash(const struct segment *from, unsigned from_bits, struct segment *into,
+                   size_t choice_mask, unsigned into_bits)
+{
+    size_t bucket_count = from->count ? (size_t)1 << from_bits : 0;
+    for (size_t i = 0; i < bucket_count; i++) {
+        if (i + REHASH_PREFETCH_BUCKETS < bucket_count)
+            bucket_prefetch_items(&from->buckets[i + REHASH_PREFETCH_BUCKETS]);
+        for (unsigned slots = bucket_occupied(&from->buckets[i]); slots; slots &= slots - 1) {
+            const struct item *item = bucket_item(&from->buckets[i], first_slot(slots));
+            uint32_t hash = keymap_hash_of(item);
+            struct segment *target = &into[top_bits(hash, into->depth) & choice_mask];
+            probe_place(probe_in(target->buckets, target->depth, into_bits, hash), hash, item);
+            target->count++;
+        }
+    }
+}
+
+static struct directory *directory_new(unsigned depth, unsigned bucket_bits)
+{
+    struct directory *directory =
+        memory_zalloc(MEMORY_DATA, sizeof *directory + (sizeof(struct segment) << depth));
+    if (directory) {
+        directory->depth = depth;
+        directory->bucket_bits = bucket_bits;
+    }
+    return directory;
+}
+
+static void publish_directory(struct keymap *table, struct directory *directory)
+{
+    struct directory *old = table->directory;
+    STORE_RELEASE(table->directory, directory);
+    if (old)
+        retire_block(old);
+}
+
+/* Fills the run of entries that starts at `entry`, and returns the entry after it. */
+static struct segment *publish_segment(const struct directory *directory, struct segment *entry,
+                                       struct segment segment)
+{
+    for (size_t i = 0; i < (size_t)1 << (directory->depth - segment.depth); i++, entry++) {
+        STORE_RELEASE(entry->buckets, segment.buckets);
+        STORE_RELAXED(entry->depth, segment.depth);
+        entry->count = segment.count;
+    }
+    return entry;
+}
+
+static size_t run_length(const struct directory *directory, size_t index)
+{
+    return (size_t)1 << (directory->depth - directory->segments[index].depth);
+}
+
+static bool set_directory_depth(struct keymap *table, unsigned depth)
+{
+    const struct directory *old = table->directory;
+    struct directory *directory = directory_new(depth, SEGMENT_BITS);
+    if (!directory)
+        return false;
+    struct segment *entry = directory->segments;
+    for (size_t i = 0; i < (size_t)1 << old->depth; i += run_length(old, i))
+        entry = publish_segment(directory, entry, old->segments[i]);
+    publish_directory(table, directory);
+    return true;
+}
+
+/* For a table of one segment, or none. */
+static bool set_segment_size(struct keymap *table, unsigned bucket_bits)
+{
+    const struct directory *old = table->directory;
+    struct directory *directory = directory_new(0, bucket_bits);
+    if (!directory || !(directory->segments[0].buckets = segment_new(bucket_bits))) {
+        memory_free(MEMORY_DATA, directory);
+        return false;
+    }
+    if (old)
+        rehash(old->segments, old->bucket_bits, directory->segments, 0, bucket_bits);
+    struct bucket *old_buckets = old ? old->segments[0].buckets : NULL;
+    unsigned old_bits = old ? old->bucket_bits : 0;
+    publish_directory(table, directory);
+    segment_retire(old_buckets, old_bits);
+    return true;
+}
+
+static void split(struct keymap *table, uint32_t hash)
+{
+    unsigned depth = segment_of(table->directory, hash)->depth + 1;
+    if (depth > DEPTH_MAX ||
+        (depth > table->directory->depth && !set_directory_depth(table, depth)))
+        return;
+    struct segment halves[2] = {{segment_new(SEGMENT_BITS), 0, depth},
+                                {segment_new(SEGMENT_BITS), 0, depth}};
+    if (!halves[0].buckets || !halves[1].buckets) {
+        segment_retire(halves[0].buckets, SEGMENT_BITS);
+        segment_retire(halves[1].buckets, SEGMENT_BITS);
+        return;
+    }
+    struct segment *entry = segment_of(table->directory, hash), old = *entry;
+    rehash(&old, SEGMENT_BITS, halves, 1, SEGMENT_BITS);
+    entry = publish_segment(table->directory, entry, halves[0]);
+    publish_segment(table->directory, entry, halves[1]);
+    segment_retire(old.buckets, SEGMENT_BITS);
+}
+
+void keymap_grow(struct keymap *table, uint32_t hash)
+{
+    if (table->directory && table->directory->bucket_bits == SEGMENT_BITS)
+        split(table, hash);
+    else
+        set_segment_size(table, table->directory ? table->directory->bucket_bits + 1 : 0);
+}
+
+static bool fits_loosely(uint64_t count, unsigned bucket_bits)
+{
+    return count * 100 <= (uint64_t)(BUCKET_SLOTS * SHRUNK_PERCENT) << bucket_bits;
+}
+
+static bool merge(const struct directory *directory, struct segment *left,
+                  const struct segment *right)
+{
+    struct segment merged = {segment_new(SEGMENT_BITS), 0, left->depth - 1};
+    if (!merged.buckets)
+        return false;
+    struct bucket *old[2] = {left->buckets, right->buckets};
+    rehash(left, SEGMENT_BITS, &merged, 0, SEGMENT_BITS);
+    rehash(right, SEGMENT_BITS, &merged, 0, SEGMENT_BITS);
+    publish_segment(directory, left, merged);
+    segment_retire(old[0], SEGMENT_BITS);
+    segment_retire(old[1], SEGMENT_BITS);
+    return true;
+}
+
+static bool shrink_once(struct keymap *table)
+{
+    struct directory *directory = table->directory;
+    if (directory->depth == 0) {
+        unsigned bits = 0;
+        while (!fits_loosely(table->count, bits))
+            bits++;
+        return bits < directory->bucket_bits && set_segment_size(table, bits);
+    }
+    unsigned deepest = 0;
+    for (size_t i = 0; i < (size_t)1 << directory->depth; i += run_length(directory, i)) {
+        struct segment *left = &directory->segments[i], *right = left + run_length(directory, i);
+        deepest = MAX(deepest, left->depth);
+        if (left->depth > 0 && !(i & run_length(directory, i)) && right->depth == left->depth &&
+            fits_loosely(left->count + right->count, SEGMENT_BITS))
+            return merge(directory, left, right);
+    }
+    return deepest < directory->depth && set_directory_depth(table, deepest);
+}
+
+void keymap_shrink(struct keymap *table)
+{
+    table->is_sparse = shrink_once(table);
+}

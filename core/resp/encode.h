@@ -1,0 +1,30 @@
+/* The pieces of RESP that replies and logged commands share. */
+#pragma once
+
+#include "core/base/buffer.h"
+#include "core/base/number.h"
+
+enum { ENCODED_HEADER_MAX = 1 + INTEGER_TEXT_MAX + 2 };
+
+static inline char *encode_line_end(char *out)
+{
+    out[0] = '\r';
+    out[1] = '\n';
+    return out + 2;
+}
+
+/* Such as "$12\r\n". Returns the end. */
+static inline char *encode_header(char *out, char marker, int64_t number)
+{
+    *out++ = marker;
+    return encode_line_end(out + format_integer(out, number).length);
+}
+
+static inline char *encode_bulk(char *out, struct bytes value)
+{
+    out = encode_header(out, '$', (int64_t)value.length);
+    return encode_line_end(mempcpy(out, value.data, value.length));
+}
+
+/* As a client would send it. */
+void encode_command(struct buffer *out, size_t argc, const struct bytes *argv);

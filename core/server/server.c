@@ -1,0 +1,185 @@
+#include "core/server/server.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <urcu/urcu-qsbr.h>
+
+#include "core/base/hash.h"
+#include "core/client/serve.h"
+#include "core/eviction/machine.h"
+#include "core/heap/garbage.h"
+#include "core/heap/heap.h"
+#include "core/heap/retire.h"
+#include "core/keyspace/database.h"
+#include "core/keyspace/lockset.h"
+#include "core/keyspace/upkeep.h"
+#include "core/keyspace/watcher.h"
+#include "core/stats/metric.h"
+#include "core/worker/core.h"
+#include "core/worker/mail.h"
+#include "core/worker/module.h"
+#include "core/worker/task.h"
+#include "core/worker/timer.h"
+
+static pthread_barrier_t detaching;
+
+static void close_keyspace(void)
+{
+    shards_close();
+    heap_close();
+}
+
+static bool open_keyspace(struct buffer *error)
+{
+    /* Twice the memory leaves room for swap, and for pages that are partly in use. */
+    if (!heap_open(2 * (size_t)machine_memory_bytes(), upkeep_note_holes)) {
+        buffer_printf(error, "cannot reserve addresses for the keyspace: %s", strerror(errno));
+        return false;
+    }
+    if (!shards_open() || !serve_open()) {
+        buffer_printf(error, "out of memory");
+        close_keyspace();
+        return false;
+    }
+    return true;
+}
+
+bool server_start(const struct host *services, unsigned cores, struct buffer *error)
+{
+    assert(cores > 0 && cores <= CORES_MAX);
+    host = *services;
+    core_count = cores;
+    core_read_clocks();
+    uint8_t secret[HASH_SECRET_LENGTH];
+    host.entropy(secret, sizeof secret);
+    hash_set_secret(secret);
+    if (!open_keyspace(error))
+        return false;
+    if (cores > 1)
+        urcu_qsbr_get_default_call_rcu_data();
+    pthread_barrier_init(&detaching, NULL, cores);
+    if (modules_start(error))
+        return true;
+    server_stop();
+    return false;
+}
+
+void server_stop(void)
+{
+    modules_stop();
+    pthread_barrier_destroy(&detaching);
+    serve_close();
+    close_keyspace();
+    core_count = 0;
+}
+
+uint64_t server_keys_on_core(unsigned core)
+{
+    uint64_t total = 0;
+    for (unsigned i = core * SHARDS_PER_CORE; i < (core + 1) * SHARDS_PER_CORE; i++) {
+        if (shard_try_lock(&shards[i])) {
+            uint64_t count = 0;
+            for (unsigned db = 0; db < LOAD_RELAXED(databases_used); db++)
+                count += database_size(db, i, 1).keys;
+            STORE_RELAXED(shards[i].key_count, count);
+            shard_unlock(&shards[i]);
+        }
+        total += LOAD_RELAXED(shards[i].key_count);
+    }
+    return total;
+}
+
+void worker_attach(unsigned core)
+{
+    this_core.index = core;
+    host.entropy(&this_core.random, sizeof this_core.random);
+    core_read_clocks();
+    urcu_qsbr_register_thread();
+    metrics_attach(core);
+    memory_count_lazily();
+    serve_attach();
+    tasks_start();
+    modules_attach();
+}
+
+unsigned worker_serve(void)
+{
+    if (unlikely(mail_is_waiting()))
+        mail_deliver_some();
+    return serve_ready_clients();
+}
+
+uint64_t worker_tend(bool idle)
+{
+    this_core.now_ns = host.monotonic_ns();
+    if (mail_is_waiting()) {
+        core_read_clocks();
+        mail_deliver_some();
+    }
+    timers_fire(this_core.now_ns);
+    uint64_t task_ns = tasks_run(idle), retire_ns = retire_tend(), timer_ns = timers_next_due_ns();
+    uint64_t due_ns = MIN(timer_ns, MIN(task_ns, retire_ns));
+    if (serve_has_work() || mail_is_waiting() || tasks_were_woken() || due_ns <= this_core.now_ns)
+        return 0;
+    return due_ns == NEVER_NS ? NEVER_NS : due_ns - this_core.now_ns;
+}
+
+bool worker_nap_begin(void)
+{
+    memory_publish_counts();
+    core_set_napping(true);
+    if (serve_has_work() || mail_is_waiting() || tasks_were_woken()) {
+        core_set_napping(false);
+        return false;
+    }
+    urcu_qsbr_thread_offline();
+    return true;
+}
+
+void worker_nap_end(void)
+{
+    urcu_qsbr_thread_online();
+    core_set_napping(false);
+    core_read_clocks();
+}
+
+static void wait_for_all_cores(void)
+{
+    urcu_qsbr_thread_offline();
+    pthread_barrier_wait(&detaching);
+    urcu_qsbr_thread_online();
+}
+
+/* Mail may cause mail, and a batch of retired slots may have every core to visit. */
+static void settle(void)
+{
+    for (unsigned round = 0; round < core_count + 2; round++) {
+        wait_for_all_cores();
+        mail_deliver_all();
+        serve_detach();
+        watchers_finish_abandoning();
+        while (garbage_collect_some())
+            retire_tend();
+        retire_flush();
+    }
+    wait_for_all_cores();
+}
+
+void worker_detach(void)
+{
+    serve_detach();
+    modules_detach();
+    settle();
+    for (unsigned i = 0; i < SHARDS_PER_CORE; i++) {
+        for (unsigned db = 0; db < databases_used; db++) {
+            struct shard *shard = &shards[this_core.index * SHARDS_PER_CORE + i];
+            struct partition *partition = shard_exchange_partition(shard, db, NULL);
+            if (partition)
+                partition_release(partition);
+        }
+    }
+    settle();
+    shard_lock_forget_thread();
+    memory_publish_counts();
+    urcu_qsbr_unregister_thread();
+}

@@ -1,0 +1,97 @@
+#include "core/stats/info.h"
+
+#include <inttypes.h>
+
+#include "core/worker/core.h"
+
+enum { WRITERS_MAX = 64 };
+
+static const struct section {
+    const char *name, *title;
+    bool on_request; /* left out of "default" */
+} sections[] = {
+    {"server", "Server"},
+    {"clients", "Clients"},
+    {"memory", "Memory"},
+    {"persistence", "Persistence"},
+    {"stats", "Stats"},
+    {"replication", "Replication"},
+    {"cpu", "CPU"},
+    {"modules", "Modules"},
+    {"stampede", "Stampede"},
+    {"dataplane", "Dataplane"},
+    {"commandstats", "Commandstats", true},
+    {"errorstats", "Errorstats"},
+    {"latencystats", "Latencystats", true},
+    {"cluster", "Cluster"},
+    {"keyspace", "Keyspace"},
+};
+
+static const struct info_writer *writers[WRITERS_MAX];
+static size_t writer_count;
+
+void info_register(const struct info_writer *writer)
+{
+    assert(writer_count < WRITERS_MAX);
+    writers[writer_count++] = writer;
+}
+
+void info_line(struct buffer *out, const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    buffer_vprintf(out, format, values);
+    va_end(values);
+    buffer_append(out, BYTES("\r\n"));
+}
+
+static bool is_wanted(const struct section *section, const struct bytes *names, size_t name_count)
+{
+    for (size_t i = 0; i < name_count; i++)
+        if (bytes_is(names[i], section->name) || bytes_is(names[i], "all") ||
+            bytes_is(names[i], "everything") ||
+            (bytes_is(names[i], "default") && !section->on_request))
+            return true;
+    return name_count == 0 && !section->on_request;
+}
+
+static void write_section(struct buffer *out, const struct section *section)
+{
+    info_line(out, "%s# %s", out->length ? "\r\n" : "", section->title);
+    for (size_t i = 0; i < writer_count; i++)
+        if (writers[i]->write && strcmp(writers[i]->section, section->name) == 0)
+            writers[i]->write(out);
+    const struct metric *metric;
+    for (size_t i = 0; (metric = metric_at(i)); i++)
+        if (strcmp(metric->section, section->name) == 0)
+            info_line(out, "%s:%" PRId64, metric->name, metric_total(metric));
+}
+
+void info_write(struct buffer *out, const struct bytes *names, size_t name_count)
+{
+    for (size_t i = 0; i < ARRAY_COUNT(sections); i++)
+        if (is_wanted(&sections[i], names, name_count))
+            write_section(out, &sections[i]);
+}
+
+void info_reset(void)
+{
+    metrics_reset_counters();
+    for (size_t i = 0; i < writer_count; i++)
+        if (writers[i]->reset)
+            writers[i]->reset();
+}
+
+int64_t info_quantile(const struct histogram *per_core, double share)
+{
+    struct histogram total = {0};
+    for (unsigned core = 0; core < core_count; core++)
+        histogram_merge(&total, &per_core[core]);
+    return (int64_t)MIN(histogram_quantile(&total, share), INT64_MAX);
+}
+
+void info_reset_histograms(struct histogram *per_core)
+{
+    for (unsigned core = 0; core < core_count; core++)
+        histogram_reset(&per_core[core]);
+}

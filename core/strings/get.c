@@ -1,0 +1,136 @@
+/* Commands that read whole strings, and those that delete by what they read. */
+#include "core/strings/options.h"
+#include "core/strings/string.h"
+
+static void run_get(struct call *call)
+{
+    struct key key;
+    if (call_find_typed(call, &key, 1, FOR_READING, TYPE_STRING))
+        string_reply(call, key.item);
+}
+
+static void run_mget(struct call *call)
+{
+    reply_array(call->reply, call->argc - 1);
+    for (size_t i = 1; i < call->argc && !call->needs_lock; i++) {
+        struct key key;
+        const struct item *item = call_find(call, &key, i, FOR_READING);
+        string_reply(call, item && item_type(item) == TYPE_STRING ? item : NULL);
+    }
+}
+
+static void delete_and_log(struct call *call, struct key *key)
+{
+    call_delete(call, key);
+    CALL_LOG(call, BYTES("DEL"), key->name);
+}
+
+static void run_getdel(struct call *call)
+{
+    struct key key;
+    if (!call_find_typed(call, &key, 1, FOR_BOTH, TYPE_STRING))
+        return;
+    string_reply(call, key.item);
+    if (key.item && !reply_has_failed(call->reply))
+        delete_and_log(call, &key);
+}
+
+static void run_getex(struct call *call)
+{
+    struct key key;
+    struct set_options options;
+    int64_t deadline_ms;
+    if (!call_set_options(call, 2, OPTION_PERSIST, &options) ||
+        !call_find_typed(call, &key, 1, FOR_BOTH, TYPE_STRING))
+        return;
+    if (!key.item || !options.form) {
+        string_reply(call, key.item);
+        if (key.item && options.given & OPTION_PERSIST)
+            call_persist(call, &key);
+    } else if (call_deadline(call, options.deadline_at, options.form, true, &deadline_ms)) {
+        size_t mark = reply_mark(call->reply);
+        string_reply(call, key.item);
+        if (!call_set_deadline(call, &key, deadline_ms)) {
+            reply_rollback(call->reply, mark);
+            call_out_of_memory(call);
+        }
+    }
+}
+
+static void run_strlen(struct call *call)
+{
+    struct key key;
+    if (call_find_typed(call, &key, 1, FOR_READING, TYPE_STRING))
+        reply_integer(call->reply, (int64_t)string_read(call, key.item).length);
+}
+
+static void run_digest(struct call *call)
+{
+    struct key key;
+    char digest[DIGEST_LENGTH + 1];
+    if (!call_find_typed(call, &key, 1, FOR_READING, TYPE_STRING))
+        return;
+    if (key.item)
+        reply_bulk(call->reply, string_digest(digest, item_string(key.item)));
+    else
+        reply_null(call->reply);
+}
+
+static void delete_if(struct call *call, struct key *key, const struct set_options *options)
+{
+    bool holds = false;
+    if (key->item && !call_set_condition(call, options, key->item, &holds))
+        return;
+    if (holds)
+        delete_and_log(call, key);
+    reply_integer(call->reply, holds);
+}
+
+static void run_delex(struct call *call)
+{
+    if (call->argc != 2 && call->argc != 4) {
+        call_arity_error(call);
+        return;
+    }
+    struct key key;
+    struct set_options options = {call->argc == 4 ? set_condition_of(call->argv[2]) : SET_ALWAYS,
+                                  .operand_at = 3};
+    bool compares = call_find(call, &key, 1, FOR_WRITING) && call->argc == 4;
+    if (compares && item_type(key.item) != TYPE_STRING)
+        call_error(call, "ERR Key should be of string type if conditions are specified");
+    else if (compares && options.condition < SET_IF_EQUAL)
+        call_error(call, "ERR Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE");
+    else
+        delete_if(call, &key, &options);
+}
+
+static void run_delifeq(struct call *call)
+{
+    struct key key;
+    call_find(call, &key, 1, FOR_WRITING);
+    delete_if(call, &key, &(struct set_options){SET_IF_EQUAL, .operand_at = 2});
+}
+
+enum { READS = CMD_READONLY | CMD_FAST | CMD_LOCK_FREE, CHANGES = CMD_WRITE | CMD_FAST };
+
+// clang-format off
+static const struct command commands[] = {
+    {"get", run_get, 2, READS, ACL_STRING, {KEY(1, KEY_ACCESS)}, "key", "Returns a string."},
+    {"mget", run_mget, -2, READS, ACL_STRING, {KEYS(1, -1, 1, KEY_ACCESS)},
+     "key [key ...]", "Returns several strings, as they all were at one moment."},
+    {"strlen", run_strlen, 2, READS, ACL_STRING, {KEY(1, KEY_PEEK)},
+     "key", "Tells a string's length."},
+    {"digest", run_digest, 2, CMD_READONLY | CMD_FAST, ACL_STRING, {KEY(1, KEY_ACCESS)},
+     "key", "Returns a string's XXH3 hash, for IFDEQ and IFDNE."},
+    {"getdel", run_getdel, 2, CHANGES, ACL_STRING, {KEY(1, KEY_ACCESS | KEY_DELETE)},
+     "key", "Returns a string and deletes it."},
+    {"getex", run_getex, -2, CHANGES, ACL_STRING, {KEY(1, KEY_ACCESS | KEY_UPDATE)},
+     "key [EX seconds|PX milliseconds|EXAT unix-seconds|PXAT unix-milliseconds|PERSIST]",
+     "Returns a string and changes its deadline."},
+    {"delex", run_delex, -2, CHANGES, ACL_STRING, {KEY(1, KEY_ACCESS | KEY_DELETE)},
+     "key [IFEQ value|IFNE value|IFDEQ digest|IFDNE digest]", "Deletes a key if a comparison holds."},
+    {"delifeq", run_delifeq, 3, CHANGES, ACL_STRING, {KEY(1, KEY_ACCESS | KEY_DELETE)},
+     "key value", "Deletes a string if it has that value."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

@@ -1,0 +1,253 @@
+/* Commands that give keys whole new strings. */
+#include "core/base/number.h"
+#include "core/strings/options.h"
+#include "core/strings/string.h"
+
+enum { PAIRS_ON_STACK = 32 };
+
+enum set_result { SET_FAILED, SET_SKIPPED, SET_STORED };
+
+static void announce(struct call *call, struct key *key, bool has_new_deadline)
+{
+    call_changed(call, key, EVENT_STRING, "set");
+    if (has_new_deadline)
+        call_changed(call, key, EVENT_GENERIC, "expire");
+}
+
+/* Every form is logged as the one SET that says its whole effect. */
+static void log_as_set(struct call *call, const struct key *key, struct bytes value)
+{
+    char number[INTEGER_TEXT_MAX];
+    int64_t deadline_ms = item_deadline_ms(key->item);
+    struct bytes argv[] = {BYTES("SET"), key->name, value, BYTES("PXAT"),
+                           format_integer(number, deadline_ms)};
+    call_log(call, deadline_ms ? 5 : 3, argv);
+}
+
+static bool read_deadline(struct call *call, const struct set_options *options,
+                          int64_t *deadline_ms)
+{
+    *deadline_ms = 0;
+    return !options->form ||
+           call_deadline(call, options->deadline_at, options->form, true, deadline_ms);
+}
+
+static struct item_times times_for(const struct key *key, const struct set_options *options,
+                                   int64_t deadline_ms)
+{
+    bool keeps = options->given & OPTION_KEEPTTL && key->item;
+    return (struct item_times){keeps ? item_deadline_ms(key->item) : deadline_ms};
+}
+
+/* With OPTION_GET it replies with the old value; otherwise only if it fails. */
+static inline enum set_result set(struct call *call, struct bytes value,
+                                  const struct set_options *options)
+{
+    struct key key;
+    int64_t deadline_ms;
+    bool holds, gets = options->given & OPTION_GET;
+    size_t mark = reply_mark(call->reply);
+    if (!read_deadline(call, options, &deadline_ms))
+        return SET_FAILED;
+    const struct item *old = call_find(call, &key, 1, gets ? FOR_BOTH : FOR_WRITING);
+    if ((gets && old && item_type(old) != TYPE_STRING && !call_wrong_type(call)) ||
+        !call_set_condition(call, options, old, &holds))
+        return SET_FAILED;
+    if (gets)
+        string_reply(call, old);
+    if (!holds)
+        return SET_SKIPPED;
+    struct item_times times = times_for(&key, options, deadline_ms);
+    if (!key_put_string(&key, value, &times)) {
+        reply_rollback(call->reply, mark);
+        call_out_of_memory(call);
+        return SET_FAILED;
+    }
+    announce(call, &key, deadline_ms);
+    if (change_is_logged())
+        log_as_set(call, &key, value);
+    return SET_STORED;
+}
+
+static void run_set(struct call *call)
+{
+    struct set_options options;
+    if (!call_set_options(call, 3, ~(unsigned)OPTION_PERSIST, &options))
+        return;
+    enum set_result result = set(call, call->argv[2], &options);
+    if (result == SET_STORED && !(options.given & OPTION_GET))
+        reply_ok(call->reply);
+    else if (result == SET_SKIPPED && !(options.given & OPTION_GET))
+        reply_null(call->reply);
+}
+
+static void reply_whether_stored(struct call *call, enum set_result result)
+{
+    if (result != SET_FAILED)
+        reply_integer(call->reply, result == SET_STORED);
+}
+
+static void run_setnx(struct call *call)
+{
+    reply_whether_stored(call, set(call, call->argv[2], &(struct set_options){SET_IF_ABSENT}));
+}
+
+static void set_with_ttl(struct call *call, enum deadline_form form)
+{
+    if (set(call, call->argv[3], &(struct set_options){.form = form, .deadline_at = 2}))
+        reply_ok(call->reply);
+}
+
+static void run_setex(struct call *call)
+{
+    set_with_ttl(call, DEADLINE_EX);
+}
+
+static void run_psetex(struct call *call)
+{
+    set_with_ttl(call, DEADLINE_PX);
+}
+
+static void run_getset(struct call *call)
+{
+    set(call, call->argv[2], &(struct set_options){.given = OPTION_GET});
+}
+
+/* The keys and values of MSET and its relatives. */
+struct pairs {
+    size_t first, count;
+    const struct set_options *options;
+    struct item **items;
+};
+
+static bool condition_holds_for_all(struct call *call, const struct pairs *pairs)
+{
+    struct key key;
+    for (size_t i = 0; i < pairs->count && pairs->options->condition; i++)
+        if ((call_find(call, &key, pairs->first + 2 * i, FOR_WRITING | UNTOUCHED) != NULL) !=
+            (pairs->options->condition == SET_IF_PRESENT))
+            return false;
+    return true;
+}
+
+/* Makes every item, and room for it, before any key changes. Returns how many it made. */
+static size_t make_items(struct call *call, const struct pairs *pairs, int64_t deadline_ms)
+{
+    for (size_t i = 0; i < pairs->count; i++) {
+        struct key key;
+        size_t at = pairs->first + 2 * i;
+        call_find(call, &key, at, FOR_WRITING);
+        struct item_times times = times_for(&key, pairs->options, deadline_ms);
+        if (!key_reserve(&key) ||
+            !(pairs->items[i] = item_new_string(key.name, call->argv[at + 1], &times)))
+            return i;
+    }
+    return pairs->count;
+}
+
+static bool store_items(struct call *call, const struct pairs *pairs, int64_t deadline_ms)
+{
+    size_t made = make_items(call, pairs, deadline_ms);
+    bool stored = made == pairs->count;
+    for (size_t i = 0; i < made; i++) {
+        struct key key;
+        size_t at = pairs->first + 2 * i;
+        if (!stored) {
+            item_free(pairs->items[i]);
+            continue;
+        }
+        key_locate(&key, call->db, call->argv[at], call_hash(call, at));
+        key_look_up(&key, shard_held(key.shard));
+        if (!(stored = key_put_new(&key, pairs->items[i])))
+            continue;
+        announce(call, &key, deadline_ms);
+        if (change_is_logged())
+            log_as_set(call, &key, call->argv[at + 1]);
+    }
+    return stored;
+}
+
+static enum set_result set_pairs(struct call *call, size_t first, size_t count,
+                                 const struct set_options *options)
+{
+    struct item *on_stack[PAIRS_ON_STACK];
+    struct pairs pairs = {first, count, options, on_stack};
+    int64_t deadline_ms;
+    if (!read_deadline(call, options, &deadline_ms))
+        return SET_FAILED;
+    if (!condition_holds_for_all(call, &pairs))
+        return SET_SKIPPED;
+    if (count > PAIRS_ON_STACK)
+        pairs.items = memory_alloc(MEMORY_BUFFERS, count * sizeof(void *));
+    bool stored = pairs.items && store_items(call, &pairs, deadline_ms);
+    if (count > PAIRS_ON_STACK)
+        memory_free(MEMORY_BUFFERS, pairs.items);
+    return stored || call_out_of_memory(call) ? SET_STORED : SET_FAILED;
+}
+
+static void run_mset(struct call *call)
+{
+    if (call->argc % 2 == 0)
+        call_arity_error(call);
+    else if (set_pairs(call, 1, call->argc / 2, &(struct set_options){0}))
+        reply_ok(call->reply);
+}
+
+static void run_msetnx(struct call *call)
+{
+    if (call->argc % 2 == 0)
+        call_arity_error(call);
+    else
+        reply_whether_stored(
+            call, set_pairs(call, 1, call->argc / 2, &(struct set_options){SET_IF_ABSENT}));
+}
+
+static void run_msetex(struct call *call)
+{
+    int64_t count;
+    struct set_options options;
+    if (!call_integer_within(call, 1, 1, INT32_MAX, "ERR invalid numkeys value", &count))
+        return;
+    if (2 + 2 * (size_t)count > call->argc)
+        call_error(call, "ERR wrong number of key-value pairs");
+    else if (call_set_options(call, 2 + 2 * (size_t)count, OPTION_PRESENCE | OPTION_KEEPTTL,
+                              &options))
+        reply_whether_stored(call, set_pairs(call, 2, (size_t)count, &options));
+}
+
+enum { STORES = CMD_WRITE | CMD_DENY_OOM | CMD_BRIEF, REPLACED = KEY_UPDATE | KEY_WHOLE };
+
+/* SET reads its key only for some options. */
+static void visit_set_key(size_t argc, const struct bytes *argv, key_visitor *visit, void *context)
+{
+    bool reads = false;
+    for (size_t i = 3; i < argc; i++)
+        reads |= bytes_is(argv[i], "get") || set_condition_of(argv[i]) >= SET_IF_EQUAL;
+    visit(1, reads ? KEY_ACCESS | KEY_UPDATE : REPLACED, context);
+}
+
+// clang-format off
+static const struct command commands[] = {
+    {"set", run_set, -3, STORES, ACL_STRING, {KEY(1, KEY_VARIES)},
+     "key value [NX|XX|IFEQ value|IFNE value|IFDEQ digest|IFDNE digest] [GET] "
+     "[EX seconds|PX milliseconds|EXAT unix-seconds|PXAT unix-milliseconds|KEEPTTL]",
+     "Stores a string, in place of whatever the key held.", visit_set_key},
+    {"setnx", run_setnx, 3, STORES | CMD_FAST, ACL_STRING, {KEY(1, KEY_INSERT | KEY_WHOLE)},
+     "key value", "Stores a string unless the key exists."},
+    {"setex", run_setex, 4, STORES, ACL_STRING, {KEY(1, REPLACED)},
+     "key seconds value", "Stores a string that lives for some seconds."},
+    {"psetex", run_psetex, 4, STORES, ACL_STRING, {KEY(1, REPLACED)},
+     "key milliseconds value", "Stores a string that lives for some milliseconds."},
+    {"getset", run_getset, 3, STORES | CMD_FAST, ACL_STRING, {KEY(1, KEY_ACCESS | KEY_UPDATE)},
+     "key value", "Stores a string, and returns the one before."},
+    {"mset", run_mset, -3, STORES, ACL_STRING, {KEYS(1, -1, 2, REPLACED)},
+     "key value [key value ...]", "Stores several strings at once."},
+    {"msetnx", run_msetnx, -3, STORES, ACL_STRING, {KEYS(1, -1, 2, KEY_INSERT | KEY_WHOLE)},
+     "key value [key value ...]", "Stores several strings, if none of the keys exists."},
+    {"msetex", run_msetex, -4, STORES, ACL_STRING, {COUNTED_KEYS(1, 2, REPLACED)},
+     "numkeys key value [key value ...] [NX|XX] "
+     "[EX seconds|PX milliseconds|EXAT unix-seconds|PXAT unix-milliseconds|KEEPTTL]",
+     "Stores several strings with one deadline."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

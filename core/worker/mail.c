@@ -1,0 +1,68 @@
+#include "core/worker/mail.h"
+
+#include "core/worker/core.h"
+
+enum { MAILBOX_BYTES_MAX = 4 * MIB, DELIVERIES_MAX = 1024 };
+
+static struct mailbox {
+    struct mail *newest;
+    size_t weight_bytes;
+} CACHE_ALIGNED mailboxes[CORES_MAX];
+
+static _Thread_local struct mail *oldest; /* taken from the mailbox, and not yet delivered */
+
+void mail_post(unsigned core, struct mail *mail)
+{
+    struct mailbox *box = &mailboxes[core];
+    if (mail->weight_bytes)
+        __atomic_fetch_add(&box->weight_bytes, mail->weight_bytes, __ATOMIC_RELAXED);
+    struct mail *newest = LOAD_RELAXED(box->newest);
+    do
+        mail->next = newest;
+    while (!__atomic_compare_exchange_n(&box->newest, &newest, mail, true, __ATOMIC_RELEASE,
+                                        __ATOMIC_RELAXED));
+    if (!newest)
+        core_wake(core);
+}
+
+bool mailbox_is_full(unsigned core)
+{
+    return LOAD_RELAXED(mailboxes[core].weight_bytes) > MAILBOX_BYTES_MAX;
+}
+
+bool mail_is_waiting(void)
+{
+    return oldest || LOAD_RELAXED(mailboxes[this_core.index].newest);
+}
+
+static void take_mail(struct mailbox *box)
+{
+    struct mail *mail = __atomic_exchange_n(&box->newest, NULL, __ATOMIC_ACQUIRE), *older;
+    for (; mail; mail = older) {
+        older = mail->next;
+        mail->next = oldest;
+        oldest = mail;
+    }
+}
+
+void mail_deliver_some(void)
+{
+    struct mailbox *box = &mailboxes[this_core.index];
+    size_t delivered_bytes = 0;
+    for (int i = 0; i < DELIVERIES_MAX && mail_is_waiting(); i++) {
+        if (!oldest)
+            take_mail(box);
+        struct mail *mail = oldest;
+        oldest = mail->next;
+        delivered_bytes += mail->weight_bytes;
+        mail->deliver(mail);
+    }
+    if (delivered_bytes)
+        __atomic_fetch_sub(&box->weight_bytes, delivered_bytes, __ATOMIC_RELAXED);
+}
+
+void mail_deliver_all(void)
+{
+    while (mail_is_waiting())
+        mail_deliver_some();
+}
