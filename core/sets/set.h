@@ -1,0 +1,41 @@
+/* A set: the object of a TYPE_SET item.
+ *
+ * It takes one of three forms, and only ever moves down this list:
+ *
+ *     a sorted array of 2-, 4- or 8-byte integers    while it is small and holds nothing else
+ *     a pack                                         while it is small
+ *     a dict
+ *
+ * A change may move the object, even if it fails, so it takes a `struct set **`; the owner of an
+ * item then calls item_set_object. */
+#pragma once
+
+#include "core/base/number.h"
+#include "core/base/random.h"
+
+struct set;
+
+/* NULL if memory has run out. */
+MUST_CHECK struct set *set_new(void);
+/* At once, however big; a core that serves clients passes set_free_step to garbage_add. */
+void set_free(struct set *set);
+bool set_free_step(void *set, size_t budget);
+
+size_t set_count(const struct set *set);
+bool set_contains(const struct set *set, struct bytes member);
+
+enum set_outcome { SET_FAILED, SET_ADDED, SET_PRESENT };
+
+/* If memory runs out the content is as it was. The member does not lie within the set. */
+MUST_CHECK enum set_outcome set_add(struct set **set, struct bytes member);
+/* False if there was no such member. */
+bool set_remove(struct set **set, struct bytes member);
+
+/* The member's bytes last only as long as the visit. */
+typedef void set_visitor(struct bytes member, void *context);
+
+/* A walk starts at cursor 0 and is over when this returns 0. Each call visits a few members, or all
+ * of a small set. The guarantees are dict_scan's. */
+uint32_t set_scan(const struct set *set, uint32_t cursor, set_visitor *visit, void *context);
+/* A whole walk. */
+void set_visit(const struct set *set, set_visitor *visit, void *context);
