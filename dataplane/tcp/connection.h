@@ -77,7 +77,7 @@ struct CACHE_ALIGNED connection {
 
     struct cds_list_head age_link;
     uint64_t expires_ns; /* of an orphan, of TIME-WAIT, and of the wait for a buffer for a reset */
-    uint64_t next_challenge_ns;
+    uint64_t next_challenge_ns, keepalive_sent_ns;
     uint64_t path_mtu_expires_ns; /* 0 unless segment_size has been lowered */
     uint32_t retransmits;
     uint16_t agreed_segment_size;

@@ -29,7 +29,8 @@ static uint64_t keepalive_deadline_ns(const struct connection *connection)
     uint64_t idle_ns = connection->tcp->keepalive_ns;
     if (!idle_ns || !connection->stream.handler || connection->timeout_ns != NEVER_NS)
         return NEVER_NS;
-    return connection->heard_ns + idle_ns + connection->unanswered * (idle_ns / KEEPALIVE_PROBES);
+    return connection->unanswered ? connection->keepalive_sent_ns + idle_ns / KEEPALIVE_PROBES
+                                  : connection->heard_ns + idle_ns;
 }
 
 void timeouts_arm(struct connection *connection)
@@ -113,6 +114,7 @@ static void on_keepalive(struct connection *connection)
         return;
     }
     connection->unanswered++;
+    connection->keepalive_sent_ns = connection->tcp->now_ns;
     metric_add(&tcp_keepalive_probes, 1);
     connection_schedule(connection, DUE_KEEPALIVE);
 }

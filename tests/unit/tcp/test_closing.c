@@ -156,6 +156,18 @@ static void test_keepalive_keeps_a_live_peer_and_ends_a_dead_one(void **state)
     assert_string_equal(script.closed_cause, "timed out");
 }
 
+static void test_a_peer_gets_time_to_answer_when_keepalive_is_overdue(void **state)
+{
+    (void)state;
+    establish();
+    pass_time(3600 * SECONDS);
+    stack_set_keepalive(script.stack, 30);
+    wait_for_segment_ms();
+    pass_time(9 * SECONDS);
+    assert_int_equal(take_all_segments(), 1);
+    assert_null(script.closed_cause);
+}
+
 static void test_without_keepalive_an_idle_connection_stays(void **state)
 {
     (void)state;
@@ -234,6 +246,7 @@ int main(void)
         SCRIPT_TEST(test_a_slow_reader_of_a_closed_stream_gets_everything),
         SCRIPT_TEST(test_closed_streams_hold_a_bounded_total),
         SCRIPT_TEST(test_keepalive_keeps_a_live_peer_and_ends_a_dead_one),
+        SCRIPT_TEST(test_a_peer_gets_time_to_answer_when_keepalive_is_overdue),
         SCRIPT_TEST(test_without_keepalive_an_idle_connection_stays),
         SCRIPT_TEST(test_a_handler_may_abort_while_more_is_waiting),
         SCRIPT_TEST(test_a_reset_waits_for_a_buffer_but_not_for_ever),
