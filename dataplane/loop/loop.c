@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <netinet/in.h>
-#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -31,9 +30,11 @@ static struct stack_config network;
 static unsigned naps_created, threads_started;
 static bool port_opened, server_started;
 
-/* A starting core reports, and then waits until all have. */
-static sem_t core_reported, cores_released;
-static bool core_opened;
+/* The cores detach together, so either all attach or none does: each waits at `creating` until
+ * the last thread exists. They then meet the main thread at `opened_all`, before any serves. */
+static pthread_mutex_t creating = PTHREAD_MUTEX_INITIALIZER;
+static pthread_barrier_t opened_all;
+static bool a_core_failed;
 
 void loop_add_service(uint16_t port, void (*accept)(struct stream *stream))
 {
@@ -77,47 +78,40 @@ static void *run_core(void *argument)
     (void)snprintf(name, sizeof name, "core-%u", poller->core % CORES_MAX);
     pthread_setname_np(pthread_self(), name);
     prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
-    core_opened = poller_open(poller, port_opened ? &network : NULL, service_ports, service_count);
-    sem_post(&core_reported);
-    while (sem_wait(&cores_released) != 0)
-        continue;
-    poller_run(poller);
+    pthread_mutex_lock(&creating);
+    bool complete = threads_started == loop_settings.core_count;
+    pthread_mutex_unlock(&creating);
+    if (!complete)
+        return NULL;
+    if (!poller_open(poller, port_opened ? &network : NULL, service_ports, service_count))
+        STORE_RELAXED(a_core_failed, true);
+    pthread_barrier_wait(&opened_all);
+    if (!LOAD_RELAXED(a_core_failed))
+        poller_run(poller);
     poller_close(poller);
     return NULL;
 }
 
-static bool start_core(unsigned core, struct buffer *error)
-{
-    int cpu = loop_settings.cpus[core];
-    pollers[core].core = core;
-    int result = cpus_start_core(core, &pollers[core].thread, run_core, &pollers[core]);
-    if (result == EINVAL) {
-        buffer_printf(error, "`cores` names CPU %d, which this process cannot run on", cpu);
-        return false;
-    }
-    if (result == 0) {
-        threads_started++;
-        while (sem_wait(&core_reported) != 0)
-            continue;
-        if (core_opened)
-            return true;
-    }
-    buffer_printf(error, "Cannot start core %u: %s", core, strerror(result ? result : ENOMEM));
-    return false;
-}
-
 static bool start_cores(struct buffer *error)
 {
-    sem_init(&core_reported, 0, 0);
-    sem_init(&cores_released, 0, 0);
-    bool started = true;
-    for (unsigned core = 0; started && core < loop_settings.core_count; core++)
-        started = start_core(core, error);
-    for (unsigned core = 0; core < threads_started; core++)
-        STORE_RELEASE(pollers[core].stopping, !started);
-    for (unsigned core = 0; core < threads_started; core++)
-        sem_post(&cores_released);
-    return started;
+    pthread_barrier_init(&opened_all, NULL, loop_settings.core_count + 1);
+    int result = 0;
+    pthread_mutex_lock(&creating);
+    while (!result && threads_started < loop_settings.core_count) {
+        struct poller *poller = &pollers[threads_started];
+        poller->core = threads_started;
+        result = cpus_start_core(poller->core, &poller->thread, run_core, poller);
+        threads_started += !result;
+    }
+    pthread_mutex_unlock(&creating);
+    if (!result)
+        pthread_barrier_wait(&opened_all);
+    if (result == EINVAL)
+        buffer_printf(error, "`cores` names CPU %d, which this process cannot run on",
+                      loop_settings.cpus[threads_started]);
+    else if (result || a_core_failed)
+        buffer_printf(error, "Cannot start the cores: out of memory, threads or descriptors");
+    return !result && !a_core_failed;
 }
 
 static bool create_naps(struct buffer *error)
@@ -211,8 +205,9 @@ bool loop_stop(void)
         STORE_RELEASE(pollers[core].stopping, true);
         wake(core);
     }
-    while (threads_started)
-        pthread_join(pollers[--threads_started].thread, NULL);
+    for (unsigned core = 0; core < threads_started; core++)
+        pthread_join(pollers[core].thread, NULL);
+    threads_started = 0;
     listeners_close();
     bool balanced = !port_opened || port_close();
     if (server_started)
