@@ -1,0 +1,164 @@
+"""A virtual machine with one emulated NIC, whose other end is a tap on the tests' own host.
+
+It runs Debian's kernel on this machine's root, which it sees read-only over 9p, and is driven
+through a shell on its serial line.
+"""
+
+import functools
+import json
+import os
+import pathlib
+import re
+import select
+import shlex
+import shutil
+import socket
+import subprocess
+import tempfile
+
+from rig import BUILD, ROOT, Connection, wait_until
+from rig.network import HERE
+from rig.servers import READY
+
+KERNEL = ROOT / "build/nic-guest"
+MODULES = ["virtio_pci", "9pnet_virtio", "9p", "uio_pci_generic", "vfio_iommu_type1", "vfio-pci"]
+PCI_ADDRESS = "0000:00:05.0"
+ADDRESS, NEAR_ADDRESS, TAP = "198.18.0.1", "198.18.0.2", "tap0"
+PATIENCE_S = 180
+VIRTIO = "disable-legacy=on,iommu_platform=on"
+
+# name: (qemu's device, the tap's queues)
+NICS = {
+    "virtio": (f"virtio-net-pci,{VIRTIO},mq=on,rss=on,hash=on,vectors=6", 2),
+    "e1000": ("e1000", 1),
+}
+
+INIT = """#!/busybox sh
+for module in /modules/*; do /busybox insmod $module; done
+/busybox mount -t 9p -o ro,trans=virtio,version=9p2000.L,msize=512000,cache=loose root /host
+/busybox mount -t proc proc /host/proc
+/busybox mount -t sysfs sysfs /host/sys
+/busybox mount -t devtmpfs devtmpfs /host/dev
+/busybox mount -t tmpfs tmpfs /host/run
+/busybox ip link set lo up
+/busybox stty -echo -onlcr
+echo "status 0 end"
+PS1= PS2= exec /busybox chroot /host /bin/sh
+"""
+
+
+@functools.cache
+def initial_ramdisk():
+    folder = pathlib.Path(tempfile.mkdtemp())
+    (folder / "modules").mkdir()
+    (folder / "host").mkdir()
+    shutil.copy("/bin/busybox", folder)
+    (folder / "init").write_text(INIT)
+    (folder / "init").chmod(0o755)
+    version, = os.listdir(KERNEL / "lib/modules")
+    listing = HERE.run("modprobe", "--dirname", KERNEL, "--set-version", version, "--all",
+                       "--show-depends", *MODULES).stdout
+    for number, module in enumerate(dict.fromkeys(re.findall(r"^insmod (\S+)", listing, re.M))):
+        shutil.copy(module, folder / f"modules/{number:02}.ko")
+    names = "\n".join(str(path.relative_to(folder)) for path in sorted(folder.rglob("*")))
+    archive = folder.with_suffix(".cpio")
+    HERE.run("cpio", "--create", "--format=newc", "--file", archive, input=names, cwd=folder)
+    return archive
+
+
+class Guest:
+    def __init__(self, nic, driver):
+        self.nic, self.driver = nic, driver
+        device, queues = NICS[nic]
+        HERE.ip(f"tuntap add {TAP} mode tap vnet_hdr {'multi_queue' if queues > 1 else ''}",
+                f"address add {NEAR_ADDRESS}/24 dev {TAP}", f"link set {TAP} addrgenmode none",
+                f"link set {TAP} up")
+        self._monitor_path = pathlib.Path(tempfile.mkdtemp()) / "monitor"
+        self._connections = []
+        iommu = driver == "vfio-pci"
+        self.process = HERE.popen([
+            "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "max", "-M", "q35",
+            "-smp", 2, "-m", 1536, "-nodefaults", "-display", "none", "-no-reboot",
+            "-serial", "stdio", "-qmp", f"unix:{self._monitor_path},server,nowait",
+            "-kernel", *KERNEL.glob("boot/vmlinuz-*"), "-initrd", initial_ramdisk(),
+            "-append", "console=ttyS0 loglevel=1 panic=-1 hugepages=128 intel_iommu=on",
+            *(["-device", "intel-iommu,intremap=on"] if iommu else []),
+            "-fsdev", "local,id=root,path=/,security_model=none,readonly=on,multidevs=remap",
+            "-device", "virtio-9p-pci,fsdev=root,mount_tag=root",
+            "-netdev", f"tap,id=wire,ifname={TAP},script=no,downscript=no,queues={queues}",
+            "-device", f"{device},netdev=wire,id=nic,addr=5",
+        ], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        self._read_outcome()
+
+    def _read_outcome(self):
+        output = b""
+        while not (ending := re.search(rb"status (\d+) end", output)):
+            assert select.select([self.process.stdout], [], [], PATIENCE_S)[0], output
+            more = self.process.stdout.read(1 << 16)
+            assert more, f"the guest has ended:\n{output.decode(errors='replace')}"
+            output += more
+        return int(ending[1]), output[:ending.start()].decode(errors="replace")
+
+    def run(self, command, status=0):
+        """Runs a shell command in the guest, and returns its output."""
+        self.process.stdin.write(f'{command}\necho "status $? end"\n'.encode())
+        actual, output = self._read_outcome()
+        assert actual == status, f"{command} gave {actual}:\n{output}"
+        return output
+
+    def bind(self, driver):
+        """Gives the NIC to that kernel driver, or to none."""
+        folder = f"/sys/bus/pci/devices/{PCI_ADDRESS}"
+        self.run(f"[ ! -e {folder}/driver ] || echo {PCI_ADDRESS} > {folder}/driver/unbind")
+        if driver:
+            self.run(f"echo {driver} > {folder}/driver_override && "
+                     f"echo {PCI_ADDRESS} > /sys/bus/pci/drivers_probe")
+
+    def set_link(self, up):
+        with socket.socket(socket.AF_UNIX) as monitor, monitor.makefile("rw") as lines:
+            monitor.connect(str(self._monitor_path))
+            for command in ({"execute": "qmp_capabilities"},
+                            {"execute": "set_link", "arguments": {"name": "nic", "up": up}}):
+                print(json.dumps(command), file=lines, flush=True)
+                while "return" not in (reply := json.loads(lines.readline())):
+                    assert "error" not in reply, reply
+
+    def command_line(self, **settings):
+        settings = {"dataplane_device": PCI_ADDRESS, "dataplane_address": f"{ADDRESS}/24",
+                    "protected_mode": "no", "save": "", "dir": "/run", **settings}
+        words = [BUILD / "mayflyd"]
+        for name, value in settings.items():
+            words += ["--" + name.replace("_", "-"), value]
+        return shlex.join(map(str, words))
+
+    def start(self, **settings):
+        """Starts mayflyd, and waits until it has a link."""
+        self.run(f": > /run/log; {self.command_line(**settings)} > /run/log 2>&1 & daemon=$!")
+        wait_until(lambda: READY in (log := self.log()) or "mayflyd:" in log, "mayflyd", PATIENCE_S)
+        assert READY in self.log(), self.log()
+        wait_until(lambda: self.ctl("status")["device"]["link"] == "up", "the link", PATIENCE_S)
+
+    def stop(self):
+        """mayflyd must exit with success, which also says that it lost no packet buffer."""
+        while self._connections:
+            self._connections.pop().close()
+        self.run("kill $daemon; wait $daemon || { cat /run/log; false; }")
+
+    def kill(self):
+        self.run("kill -9 $daemon; wait $daemon", status=137)
+
+    def log(self):
+        return self.run("cat /run/log")
+
+    def ctl(self, command):
+        program = shlex.quote(str(BUILD / "mayflyctl"))
+        return json.loads(self.run(f"{program} --socket /run/mayfly.sock --json {command}"))
+
+    def connect(self):
+        self._connections.append(Connection(socket.create_connection((ADDRESS, 6379), PATIENCE_S)))
+        return self._connections[-1]
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        HERE.ip(f"link delete {TAP}")

@@ -1,0 +1,134 @@
+"""mayflyd on emulated PCI devices, with Linux clients outside the guest."""
+
+import contextlib
+import random
+import time
+
+import pytest
+
+from guest import ADDRESS, TAP, Guest
+from rig import in_parallel, network, wait_until
+
+MACHINES = [(nic, driver) for nic in ("virtio", "e1000")
+            for driver in ("vfio-pci", "uio_pci_generic")]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated():
+    network.isolate()
+
+
+@pytest.fixture(scope="module", params=MACHINES, ids="-".join)
+def machine(request):
+    with contextlib.closing(Guest(*request.param)) as booted:
+        booted.bind(booted.driver)
+        yield booted
+
+
+@pytest.fixture
+def start(machine):
+    """Starts mayflyd in the guest, and returns the guest."""
+    yield lambda **settings: machine.start(**settings) or machine
+    machine.stop()
+
+
+def exchange(client, size, seed=0):
+    value = random.Random(seed).randbytes(size)
+    assert client("SET", f"key{seed}", value) == "OK"
+    assert client("GET", f"key{seed}") == value
+
+
+def linux_counter(name):
+    return int(network.HERE.run("nstat", "-asz", name).stdout.split()[-2])
+
+
+@pytest.mark.parametrize("offloads", ["yes", "no"])
+def test_values_of_every_size_have_right_checksums(start, offloads):
+    guest = start(dataplane_offloads=offloads)
+    network.HERE.run("ping", "-c", 1, "-W", 30, ADDRESS)
+    client = guest.connect()
+    for size in (0, 1, 1399, 1448, 1449, 2897, 15000, 15400, 65537, 3 << 20):
+        exchange(client, size)
+    assert linux_counter("TcpInCsumErrors") == linux_counter("IpInHdrErrors") == 0
+
+    device, counters = guest.ctl("status")["device"], client.info("dataplane")
+    assert device["checksum_offload"] == (offloads == "yes")
+    segmenting = offloads == "yes" and guest.nic == "virtio"
+    assert device["segmentation_offload"] == (counters["packets_segmented"] > 0) == segmenting
+    assert counters["dropped_unsendable"] == counters["packet_buffer_shortages"] == 0
+
+
+@pytest.mark.parametrize("cores", ["0,1", "0,1,0,1"])
+def test_flows_spread_over_the_cores(start, cores):
+    guest = start(cores=cores)
+    clients = [guest.connect() for _ in range(48)]
+    in_parallel(lambda seed: exchange(clients[seed], 20000, seed), range(len(clients)))
+    status = guest.ctl("status")
+    assert all(core["connections"] for core in status["cores"])
+    queues = {"virtio": 2, "e1000": 1}[guest.nic]
+    assert status["device"]["queues"] == queues
+    assert status["device"]["rss"] == (queues > 1)
+    received, passed_on = (sum(core[name] for core in status["cores"])
+                           for name in ("packets_in", "packets_passed_on"))
+    # With a queue for each core, the NIC's hash and ours agree, and only ARP changes cores.
+    assert (passed_on < received / 50) == (queues == len(status["cores"]))
+
+
+def test_connections_survive_a_lost_link_and_resets(start):
+    guest = start(cores="0,1")
+    clients = [guest.connect() for _ in range(8)]
+
+    def link():
+        return guest.ctl("status")["device"]["link"]
+
+    guest.set_link(False)
+    wait_until(lambda: link() == "down", "the link to go down")
+    clients[0].send("ECHO", "sent while down")
+    guest.set_link(True)
+    wait_until(lambda: link() == "up", "the link to come up")
+    assert clients[0].read() == b"sent while down"
+
+    def reset_or_exchange(number):
+        for _ in range(3):
+            exchange(clients[number], 200000, number) if number else guest.ctl("port reset")
+
+    in_parallel(reset_or_exchange, range(len(clients)))
+    exchange(guest.connect(), 1 << 20)
+    assert clients[0].info("dataplane")["device_resets"] == 3
+
+
+def test_a_napping_core_wakes_for_a_request(start):
+    guest = start()
+    client = guest.connect()
+    assert guest.ctl("status")["device"]["wakes_cores"] == (guest.driver == "vfio-pci")
+    naps = client.info("dataplane")["core_naps"]
+    resent = linux_counter("TcpRetransSegs")
+    for _ in range(20):
+        time.sleep(0.05)
+        assert client("PING") == "PONG"
+    assert client.info("dataplane")["core_naps"] > naps
+    assert linux_counter("TcpRetransSegs") - resent < 5
+
+
+def test_jumbo_frames(start):
+    network.HERE.ip(f"link set {TAP} mtu 9000")
+    try:
+        guest = start(dataplane_mtu=9000)
+        network.HERE.run("ping", "-c", 1, "-W", 30, "-M", "do", "-s", 8972, ADDRESS)
+        exchange(guest.connect(), 1 << 20)
+    finally:
+        network.HERE.ip(f"link set {TAP} mtu 1500")
+
+
+def test_it_starts_again_after_a_kill(machine, start):
+    start().kill()
+    exchange(start().connect(), 100000)
+
+
+def test_an_unready_machine_is_told_what_it_lacks(machine):
+    machine.bind(None)
+    assert "bound to no driver; bind it to vfio-pci" in machine.run(machine.command_line(), 1)
+    machine.bind(machine.driver)
+    machine.run("echo 0 > /proc/sys/vm/nr_hugepages")
+    assert "hugepages" in machine.run(machine.command_line(), 1)
+    machine.run("echo 128 > /proc/sys/vm/nr_hugepages")
