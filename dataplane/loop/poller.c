@@ -17,6 +17,7 @@
 /* A device that cannot wake us is looked at between naps, which grow with the silence. */
 #define BLIND_NAP_MIN_NS (20 * NS_PER_US)
 #define BLIND_NAP_MAX_NS (2 * NS_PER_MS)
+#define YIELD_AFTER_NS (50 * NS_PER_US)
 enum { SILENCE_PER_BLIND_NAP = 32 };
 
 METRIC(core_busy_ns, "dataplane", METRIC_COUNTER,
@@ -160,10 +161,12 @@ static bool rest(struct poller *poller, uint64_t wait_ns, uint64_t now_ns)
             return true;
         }
     }
-    /* What this core is waiting for may be in the hands of one that needs this CPU. */
-    if (poller->nap.shares_cpu)
-        sched_yield();
-    return poller->nap.shares_cpu;
+    /* What this core is waiting for may be in the hands of one that needs this CPU. A yield can
+     * cost a whole time slice, so it is not the first resort. */
+    if (!poller->nap.shares_cpu || silence_ns < YIELD_AFTER_NS)
+        return false;
+    sched_yield();
+    return true;
 }
 
 void poller_run(struct poller *poller)
