@@ -37,7 +37,7 @@ enum client_text { TEXT_NAME, TEXT_LIBRARY, TEXT_LIBRARY_VERSION, TEXT_USER, TEX
 /* What keeps a client from being served. */
 enum client_stall { STALL_NONE, STALL_WAITING, STALL_OUTPUT };
 
-enum { CLIENT_PARTS_MAX = 8 };
+enum { CLIENT_PARTS_MAX = 12 };
 
 struct client {
     struct stream *stream; /* NULL once it is gone, and for a client that the server makes up */

@@ -231,6 +231,9 @@ static void mend_reply(struct call *call, size_t mark)
 {
     struct client *client = call->client;
     uint32_t flags = client->flags;
+    if (call->command && call->command->flags & CMD_PUBSUB &&
+        call->command->flags & CMD_WHILE_SUBSCRIBED) /* these answer with pushes */
+        flags &= ~(uint32_t)(CLIENT_REPLIES_OFF | CLIENT_SKIPS_THIS_REPLY);
     if (flags & (CLIENT_REPLIES_OFF | CLIENT_SKIPS_THIS_REPLY) || reply_has_failed(call->reply)) {
         bool failed = reply_has_failed(call->reply);
         reply_rollback(call->reply, mark);

@@ -14,7 +14,7 @@ enum {
     STARVED_AFTER = 4, /* failures to lock, after which a request asks for the token */
     QUICK_REQUEST_BYTES_MAX = 16 * 1024,
     TIMING_SAMPLE = 127, /* one quick command in so many is timed, and stands for them all */
-    GATES_BEFORE_MEMORY = (2 << GATE_ACCESS) - 1,
+    GATES_BEFORE_MEMORY = (2 << GATE_PAUSE) - 1,
 };
 
 static const struct gate_operations *gates[GATE_COUNT];
@@ -251,7 +251,7 @@ static void finish_timing(struct call *call, uint64_t start_ns, unsigned weight)
     statistics_count_time(call, end_ns - start_ns, weight);
     for (uint32_t bits = gates_on(call, with_timed); bits; bits &= bits - 1)
         if (call->outcome == CALL_DONE)
-            first_gate(bits)->timed(call, end_ns - start_ns);
+            first_gate(bits)->timed(call, end_ns - start_ns, weight);
     if (!call->parent && end_ns - this_core.now_ns > NS_PER_MS / 4)
         core_read_clocks();
 }

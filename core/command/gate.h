@@ -8,12 +8,12 @@
 /* In the order in which they are asked. */
 enum gate {
     GATE_ACCESS,
+    GATE_PAUSE, /* nothing is evicted meanwhile, so a write must wait before it asks for room */
     /* The dispatcher's own check of maxmemory comes here. */
     GATE_STORAGE,
     GATE_REPLICATION,
     GATE_SUBSCRIBER,
     GATE_BUSY_SCRIPT,
-    GATE_PAUSE,
     GATE_TRANSACTION,
     GATE_BLOCKING,
     GATE_STAMPEDE,
@@ -35,8 +35,9 @@ struct gate_operations {
      * with either is on, no command runs lock-free. */
     void (*starting)(struct call *call);
     void (*finished)(struct call *call);
-    /* After each call that was timed: all but most of the quick ones (see dispatch_time_all). */
-    void (*timed)(struct call *call, uint64_t elapsed_ns);
+    /* After each call that was timed: all but most of the quick ones (see dispatch_time_all).
+     * It stands for `weight` calls. */
+    void (*timed)(struct call *call, uint64_t elapsed_ns, unsigned weight);
 };
 
 void gate_register(enum gate gate, const struct gate_operations *operations);

@@ -118,6 +118,11 @@ static uint64_t since_reset(size_t id, enum tally which)
     return total_of(id, which) - LOAD_RELAXED(tallies_at_reset[id][which]);
 }
 
+uint64_t statistics_calls_of(const struct command *command)
+{
+    return since_reset(command->id, CALLS);
+}
+
 static void write_commands(struct buffer *out)
 {
     for (size_t id = 0; command_at(id); id++) {

@@ -13,4 +13,5 @@ void statistics_count_time(const struct call *call, uint64_t elapsed_ns, unsigne
 void statistics_count_error(const struct reply *reply, size_t mark);
 
 /* For any thread. */
+uint64_t statistics_calls_of(const struct command *command);
 const struct histogram *statistics_command_times_ns(unsigned core);

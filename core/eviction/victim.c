@@ -91,15 +91,20 @@ static void end_probation(struct probationer probationer, enum policy policy)
     shard_unlock(place.shard);
 }
 
-/* NULL if the hint that comes up is an orphan. */
-static struct item *sample_volatile(const struct partition *partition)
+/* May be NULL. Eviction leaves orphans, which are dropped here lest they crowd out the rest. */
+static struct item *sample_volatile(struct partition *partition)
 {
-    struct item *items[KEYMAP_MATCHES_MAX];
-    if (!partition || partition->wheel.hint_count == 0 ||
-        !keymap_matches(&partition->table, wheel_sample(&partition->wheel, &this_core.random),
-                        items))
+    if (!partition || partition->wheel.hint_count == 0)
         return NULL;
-    return item_deadline_ms(items[0]) ? items[0] : NULL;
+    struct item *items[KEYMAP_MATCHES_MAX];
+    struct wheel_sample sample = wheel_sample(&partition->wheel, &this_core.random);
+    size_t count = keymap_matches(&partition->table, sample.hash, items);
+    if (count == 0)
+        wheel_drop(&partition->wheel, sample);
+    while (count > 0)
+        if (item_deadline_ms(items[--count]))
+            return items[count];
+    return NULL;
 }
 
 static void evict_soonest(struct place *place)

@@ -178,6 +178,15 @@ int64_t wheel_due_ms(const struct wheel *wheel)
     return wheel->chunk_count ? wheel->heap[0].due_ms : INT64_MAX;
 }
 
+static void remove_first_chunk(struct wheel *wheel)
+{
+    struct wheel_chunk *chunk = wheel->heap[0].chunk;
+    heap_remove_first(wheel);
+    memory_free(MEMORY_DATA, chunk);
+    if (wheel->chunk_count == 0)
+        wheel_clear(wheel);
+}
+
 size_t wheel_take(struct wheel *wheel, int64_t now_ms, uint32_t *hashes, size_t limit)
 {
     size_t taken = 0;
@@ -188,14 +197,10 @@ size_t wheel_take(struct wheel *wheel, int64_t now_ms, uint32_t *hashes, size_t 
         chunk->count -= count;
         memcpy(hashes + taken, chunk->hashes + chunk->count, count * sizeof *hashes);
         taken += count;
-        if (chunk->count == 0) {
-            heap_remove_first(wheel);
-            memory_free(MEMORY_DATA, chunk);
-        }
+        wheel->hint_count -= count;
+        if (chunk->count == 0)
+            remove_first_chunk(wheel);
     }
-    wheel->hint_count -= taken;
-    if (wheel->chunk_count == 0)
-        wheel_clear(wheel);
     return taken;
 }
 
@@ -212,16 +217,28 @@ uint64_t wheel_backlog(const struct wheel *wheel, int64_t now_ms)
 }
 
 /* A chunk is chosen in proportion to its length, as far as a few tries allow. */
-uint32_t wheel_sample(const struct wheel *wheel, struct random *random)
+struct wheel_sample wheel_sample(const struct wheel *wheel, struct random *random)
 {
     enum { TRIES = 4 };
     for (int try = 1;; try++) {
-        const struct wheel_chunk *chunk =
-            wheel->heap[random_below(random, wheel->chunk_count)].chunk;
-        uint64_t index =
-            random_below(random, try < TRIES ? capacity_of(CHUNK_BYTES_MAX) : chunk->count);
+        uint32_t position = (uint32_t)random_below(random, wheel->chunk_count);
+        const struct wheel_chunk *chunk = wheel->heap[position].chunk;
+        uint32_t index = (uint32_t)random_below(random, try < TRIES ? capacity_of(CHUNK_BYTES_MAX)
+                                                                    : chunk->count);
         if (index < chunk->count)
-            return chunk->hashes[index];
+            return (struct wheel_sample){chunk->hashes[index], position, index};
+    }
+}
+
+void wheel_drop(struct wheel *wheel, struct wheel_sample sample)
+{
+    struct wheel_chunk *chunk = wheel->heap[sample.position].chunk;
+    chunk->hashes[sample.index] = chunk->hashes[--chunk->count];
+    wheel->hint_count--;
+    close_chunk(wheel, chunk);
+    if (chunk->count == 0) {
+        heap_raise(wheel, sample.position, (struct wheel_node){INT64_MIN, chunk});
+        remove_first_chunk(wheel);
     }
 }
 

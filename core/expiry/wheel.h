@@ -41,8 +41,13 @@ size_t wheel_take(struct wheel *wheel, int64_t now_ms, uint32_t *hashes, size_t 
 /* An estimate of how many are due. */
 uint64_t wheel_backlog(const struct wheel *wheel, int64_t now_ms);
 
-/* Any hint of a wheel that is not empty. */
-uint32_t wheel_sample(const struct wheel *wheel, struct random *random);
+/* Any hint of a wheel that is not empty. It can be dropped until the wheel next changes. */
+struct wheel_sample {
+    uint32_t hash, position, index;
+};
+
+struct wheel_sample wheel_sample(const struct wheel *wheel, struct random *random);
+void wheel_drop(struct wheel *wheel, struct wheel_sample sample);
 
 /* Empties the wheel at once, and frees its memory in slices. */
 void wheel_clear(struct wheel *wheel);

@@ -88,6 +88,13 @@ void change_announce_flush(int db, struct client *client)
         first_of(bits)->flushed(db, client);
 }
 
+void change_announce_swap(void)
+{
+    for (uint32_t bits = LOAD_ACQUIRE(active); bits; bits &= bits - 1)
+        if (first_of(bits)->swapped)
+            first_of(bits)->swapped();
+}
+
 bool change_is_logged(void)
 {
     return unlikely(active_among(with_commit));

@@ -51,6 +51,8 @@ struct change_listener {
     void (*changed)(const struct change *change);
     /* With all shards locked, after the fact. `db` is -1 for all. */
     void (*flushed)(int db, struct client *client);
+    /* The same, after two databases have exchanged their keys. */
+    void (*swapped)(void);
     /* Just before the locks go, so records that touch the same key come in order. */
     void (*commit)(const struct log_record *record);
     /* False while it cannot keep up; active expiry then waits. */
@@ -81,6 +83,7 @@ extern unsigned change_epoch;
 void change_prepare(const struct key *key);
 void change_announce(const struct change *change);
 void change_announce_flush(int db, struct client *client);
+void change_announce_swap(void);
 
 bool change_is_logged(void);
 /* Adds a command to the record, if change_is_logged. */

@@ -49,6 +49,8 @@ void database_swap(unsigned first, unsigned second)
         struct partition *moving = shard_partition(shard, first);
         shard_exchange_partition(shard, first, shard_exchange_partition(shard, second, moving));
     }
+    if (first != second)
+        change_announce_swap();
 }
 
 static void write_keyspace(struct buffer *out)

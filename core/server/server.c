@@ -106,7 +106,11 @@ unsigned worker_serve(void)
 {
     if (unlikely(mail_is_waiting()))
         mail_deliver_some();
-    return serve_ready_clients();
+    unsigned finished = serve_ready_clients();
+    /* What these requests have mailed to this core goes out with their replies. */
+    if (unlikely(mail_is_waiting()))
+        mail_deliver_some();
+    return finished;
 }
 
 uint64_t worker_tend(bool idle)

@@ -49,9 +49,9 @@ void mail_deliver_some(void)
 {
     struct mailbox *box = &mailboxes[this_core.index];
     size_t delivered_bytes = 0;
-    for (int i = 0; i < DELIVERIES_MAX && mail_is_waiting(); i++) {
-        if (!oldest)
-            take_mail(box);
+    if (!oldest)
+        take_mail(box); /* just once, or a steady sender could keep the core from all else */
+    for (int i = 0; i < DELIVERIES_MAX && oldest; i++) {
         struct mail *mail = oldest;
         oldest = mail->next;
         delivered_bytes += mail->weight_bytes;
