@@ -9,7 +9,8 @@
 enum {
     KEYS_PER_SWEEP = 8,
     BUCKETS_PER_SWEEP_MAX = 8,
-    TTL_SAMPLES = 16,
+    TTL_SAMPLES = 8,
+    TTL_RIVALS = 3,
     RARE_SHARE = 4, /* with fewer volatile keys than one in so many, the wheel finds them faster */
     STEPS_PER_CENSUS = 256,
 };
@@ -107,6 +108,18 @@ static struct item *sample_volatile(struct partition *partition)
     return NULL;
 }
 
+/* A shard may have run out of keys that die soon, so its best must beat the last few shards'. */
+static bool beats_its_rivals(int64_t deadline_ms)
+{
+    static _Thread_local int64_t rivals_ms[TTL_RIVALS];
+    static _Thread_local unsigned turn;
+    bool beats = true;
+    for (int i = 0; i < TTL_RIVALS; i++)
+        beats &= deadline_ms <= rivals_ms[i];
+    rivals_ms[++turn % TTL_RIVALS] = deadline_ms;
+    return beats;
+}
+
 static void evict_soonest(struct place *place)
 {
     struct item *soonest = NULL;
@@ -119,7 +132,7 @@ static void evict_soonest(struct place *place)
             }
         }
     }
-    if (soonest)
+    if (soonest && beats_its_rivals(item_deadline_ms(soonest)))
         evict(place, soonest);
 }
 
