@@ -237,6 +237,9 @@ void client_finish_closing(struct client *client)
         client->stream->ops->close(client->stream);
     client->stream = NULL;
     lockset_give_up(client);
+    cds_list_del_init(&client->in_ready);
+    if (unlikely(client->is_pinned))
+        return;
     client_release_kept(client);
     end_parts(client, true);
     timer_stop(&client->timer);

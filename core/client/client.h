@@ -72,6 +72,9 @@ struct client {
     struct timer timer;
     struct mail wake;
     bool kill_is_posted;
+    /* A command of its own is running apart from it. If it is closed meanwhile it keeps its parts,
+     * until whoever clears this calls client_make_ready. */
+    bool is_pinned;
     struct cds_list_head in_registry;
 };
 

@@ -83,11 +83,11 @@ static void append_to_backlog(struct client *client, struct bytes data)
 {
     struct buffer *backlog = &client->backlog;
     size_t kept = backlog->data ? client->input.length : 0;
-    if (backlog->length + data.length > backlog->capacity) {
+    if (!backlog->data || backlog->length + data.length > backlog->capacity) {
         if (kept && kept < backlog->length)
             memmove(backlog->data, client->input.data, kept);
         backlog->length = kept;
-        if (kept + kept / 2 + data.length > backlog->capacity &&
+        if ((!backlog->data || kept + kept / 2 + data.length > backlog->capacity) &&
             !grow_backlog(client, kept + data.length)) {
             refuse(client, "the server has no memory for this request");
             return;

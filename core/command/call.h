@@ -18,7 +18,8 @@ enum call_flag {
     CALL_IN_TRANSACTION = 1 << 1,
     /* From a log or a primary: no key is dead, and no limit or rule applies. */
     CALL_REPLAYS = 1 << 2,
-    CALL_RESUMED = 1 << 3, /* the handler has kept state from an earlier run of this request */
+    CALL_RESUMED = 1 << 3,    /* the handler has kept state from an earlier run of this request */
+    CALL_LACKS_ROOM = 1 << 4, /* it runs a script, and no room could be made under maxmemory */
 };
 
 enum call_outcome {

@@ -215,7 +215,7 @@ static inline bool run_lock_free(struct call *call, size_t mark)
         call->hits = call->misses = call->guard_count = 0;
         call->outcome = CALL_DONE;
     }
-    call->is_lock_free = false;
+    call->is_lock_free = call->needs_lock = false;
     return false;
 }
 

@@ -160,7 +160,7 @@ static inline struct item *item_new(struct bytes key, unsigned form, struct byte
 
     item->header = (has_lengths ? ITEM_KEY_LENGTH_MASK << ITEM_KEY_LENGTH_SHIFT
                                 : key.length << ITEM_KEY_LENGTH_SHIFT | value.length) |
-                   form << ITEM_FORM_SHIFT | (unsigned)layout.has_times << ITEM_HAS_TIMES_SHIFT |
+                   form << ITEM_FORM_SHIFT | (layout.has_times ? 1U << ITEM_HAS_TIMES_SHIFT : 0) |
                    deadline_field(times);
     if (has_lengths)
         *(struct item_lengths *)(item + 1) =

@@ -52,7 +52,7 @@ size_t keymap_matches(const struct keymap *table, uint32_t hash,
 /* Two hints, to be given some hundred nanoseconds apart. The first returns what the second takes;
  * the second returns the likely item, which only keymap_find can vouch for. */
 const void *keymap_prefetch_bucket(const struct keymap *table, uint32_t hash);
-const struct item *keymap_prefetch_item(const void *bucket, uint32_t hash);
+const struct item *keymap_prefetch_item(const void *home, uint32_t hash);
 
 /* Visits the items whose hashes lie in the bucket at `cursor`, and returns the next cursor. A walk
  * starts at 0 and is over at KEYMAP_END. It visits every item that is there throughout exactly

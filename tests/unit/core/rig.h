@@ -35,7 +35,7 @@ int64_t rig_now_ms(void);
 void rig_pass_ms(int64_t length_ms);
 void rig_jump_ms(int64_t length_ms);
 /* Each reading of the monotonic clock moves it on by this much, so that slices end. */
-void rig_set_tick_ns(uint64_t tick_ns);
+void rig_set_tick_ns(uint64_t length_ns);
 
 /* Returns the time until there is more to do. */
 uint64_t rig_turn(void);
