@@ -12,9 +12,10 @@ LATENCY = [Figure("calm_p99_us", "p99 when calm, µs"),
            Figure("storm_p99_us", "p99 in the storm, µs", min),
            Figure("storm_max_us", "worst in the storm, µs")]
 REFILL = Figure("refill_growth", "refill growth")
-# From Mayfly's INFO, under these names.
-OWN = [Figure("expire_lag_p99_ms", "own measure: p99 of lag, ms"),
-       Figure("expire_slice_max_us", "own measure: longest slice, µs")]
+# From Mayfly's INFO, over the whole run: the slices include those of both fills.
+OWN = [Figure("expiry_lag_p99_us", "own measure: p99 of lag, µs"),
+       Figure("upkeep_slice_p99_us", "own measure: p99 of upkeep slices, µs"),
+       Figure("upkeep_slice_max_us", "own measure: longest upkeep slice, µs")]
 ALL = [DRAIN, *LATENCY, REFILL, *OWN]
 
 

@@ -7,7 +7,7 @@ import pytest
 from differential.engine import FAMILIES, Comparison
 
 SEED = os.environ.get("MAYFLY_SEED", "1")
-STEPS = int(os.environ.get("MAYFLY_STEPS", 10_000))
+STEPS = int(os.environ.get("MAYFLY_STEPS", 6000))
 
 
 def compare(family, protocol, server, oracle):

@@ -24,8 +24,9 @@ MALFORMED = [
     (b'SET k "open\r\n', "unbalanced quotes in request"),
     (b"SET k 'closed'early\r\n", "unbalanced quotes in request"),
     (b"x" * 65_537, "too big inline request"),
-    (b"*" + b"1" * 65_536, "too big mbulk count string"),
-    (b"*1\r\n$" + b"1" * 65_536, "too big bulk count string"),
+    # Redis waits for 64 KiB of digits, and then calls the count too big. Mayfly need not wait.
+    (b"*" + b"1" * 65_536, "invalid multibulk length"),
+    (b"*1\r\n$" + b"1" * 65_536, "invalid bulk length"),
 ]
 
 REQUESTS = (encode("SET", b"k\r\n", b"$3\r\n\x00\xff") + b"PING\r\n*0\r\n" +

@@ -199,7 +199,8 @@ class LapsedComparison(Comparison):
         for self.draw.key_pool in self.POOLS:
             steps += [self._step() for _ in range(3)]
         # DBSIZE counts what is not yet reclaimed, and a flush would end the test early.
-        return [step for step in steps if _name(step[0]) not in ("DBSIZE", "FLUSHDB", "FLUSHALL")]
+        return [step for step in steps
+                if {"DBSIZE", "FLUSHDB", "FLUSHALL"}.isdisjoint(map(_name, step))]
 
     def _prepare(self):
         super()._prepare()

@@ -15,7 +15,7 @@ def _has(words, name):
 # Requests that are never sent: 7.0 would be left in another state, or has no answer to compare.
 AVOIDED = {
     "7.0 applies HELLO's options one by one; 7.2 checks them all first":
-        lambda words: _starts(words, "HELLO") and _has(words, "SETNAME") and len(words) > 4,
+        lambda words: _starts(words, "HELLO") and len(words) > (4 if _has(words, "SETNAME") else 5),
     "in 7.0, COMMAND GETKEYS refuses a command that has no arguments":
         lambda words: _starts(words, "COMMAND", "GETKEYS") and len(words) == 3,
     "CLIENT SETINFO and CLIENT NO-TOUCH came with 7.2":

@@ -1,9 +1,10 @@
 """Waiting for conditions and threads, with limits generous enough for a loaded machine."""
 
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-PATIENCE_S = 60
+PATIENCE_S = int(os.environ.get("MAYFLY_PATIENCE_S", 60))
 
 
 def wait_until(condition, what="the condition", timeout_s=PATIENCE_S):

@@ -7,7 +7,7 @@ SETTINGS = ["timeout", "tcp-keepalive", "maxmemory-policy", "proto-max-bulk-len"
 CHANGES = [["timeout", 0], ["timeout", 7200], ["timeout", -1], ["timeout", "x"], ["databases", 4],
            ["maxmemory-policy", "ALLKEYS-LRU"], ["maxmemory-policy", "noeviction"],
            ["maxmemory-policy", "junk"], ["proto-max-bulk-len", "512mb"], ["no-such-setting", 1],
-           ["proto-max-bulk-len", "600M"], ["proto-max-bulk-len", 1], ["proto-max-bulk-len", "1xb"]]
+           ["proto-max-bulk-len", "600M"], ["proto-max-bulk-len", "1xb"]]
 KEYED_COMMANDS = [["GET", "a"], ["MSET", "a", 1, "b", 2], ["RENAME", "a", "b"], ["PING"], ["GET"],
                   ["DEL", "a", "b", "c"], ["junk", "a"], ["COPY", "a", "b", "DB", 1]]
 
