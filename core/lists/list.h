@@ -5,7 +5,7 @@
  * When memory runs out a function returns false or NULL, and the elements are as they were. */
 #pragma once
 
-#include "core/base/bytes.h"
+#include "core/base/number.h"
 
 struct list;
 
@@ -20,7 +20,19 @@ void list_free(struct list *list);
 
 size_t list_count(const struct list *list);
 
+/* Valid until the list next changes. It may lie in `scratch`. */
+struct bytes list_get(const struct list *list, size_t index, char scratch[static INTEGER_TEXT_MAX]);
+
+/* No element may lie within the list itself. An insertion's index may be the count. */
 MUST_CHECK bool list_push(struct list **list, enum list_end end, struct bytes element);
+MUST_CHECK bool list_insert(struct list **list, size_t index, struct bytes element);
+MUST_CHECK bool list_replace(struct list **list, size_t index, struct bytes element);
+
+/* The elements exist. */
+void list_remove(struct list **list, size_t index, size_t count);
+void list_pop(struct list **list, enum list_end end, size_t count);
+/* Up to `most` of them, those nearest to that end first. Returns how many. */
+size_t list_remove_equal(struct list **list, struct bytes element, enum list_end end, size_t most);
 
 /* Visits at most `count` elements, from the one at `index` towards that end. False if the visitor
  * ended the walk. */

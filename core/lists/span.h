@@ -1,0 +1,19 @@
+/* A run of positions within a list or sorted set. */
+#pragma once
+
+#include "core/base/base.h"
+
+struct span {
+    size_t first, count;
+};
+
+/* From `start` through `stop`, as clients give them: a negative one counts from the end, and
+ * whatever lies outside is left out. */
+static inline struct span span_between(int64_t start, int64_t stop, size_t length)
+{
+    int64_t size = (int64_t)length;
+    start = start < 0 ? MAX(start + size, 0) : start;
+    stop = stop < 0 ? stop + size : MIN(stop, size - 1);
+    return start > stop ? (struct span){0}
+                        : (struct span){(size_t)start, (size_t)(stop - start + 1)};
+}

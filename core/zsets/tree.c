@@ -1,0 +1,376 @@
+/* A node is a row of entries, with the scores side by side so that a search reads a member only to
+ * break a tie. A branch's entry is a copy of the lowest entry below it, with that child and its
+ * count. No node is empty, and one that falls below a quarter merges with or borrows from its
+ * neighbour. A node at either edge of the tree splits unevenly when it grows outwards, so that
+ * scores that only rise or fall leave full nodes behind. */
+#include "core/zsets/tree.h"
+
+enum { WIDTH = 31, WIDTH_MIN = WIDTH / 4, HEIGHT_MAX = 16 };
+
+struct zset_node {
+    unsigned count, height;
+    double scores[WIDTH];
+    struct zset_member *members[WIDTH];
+    /* A leaf ends here. */
+    struct zset_node *children[WIDTH];
+    uint32_t totals[WIDTH];
+};
+enum { LEAF_BYTES = offsetof(struct zset_node, children) };
+static_assert(LEAF_BYTES <= 512 && sizeof(struct zset_node) <= 896, "the allocator's sizes");
+
+/* The way from the root to a place in a leaf, by height. */
+struct path {
+    struct zset_node *nodes[HEIGHT_MAX];
+    unsigned at[HEIGHT_MAX];
+};
+
+static size_t node_bytes(unsigned height)
+{
+    return height ? sizeof(struct zset_node) : LEAF_BYTES;
+}
+
+static struct zset_node *new_node(struct zset_tree *tree, unsigned height)
+{
+    struct zset_node *node = memory_alloc(MEMORY_DATA, node_bytes(height));
+    if (node) {
+        node->count = 0;
+        node->height = height;
+        tree->node_bytes += node_bytes(height);
+    }
+    return node;
+}
+
+static void free_node(struct zset_tree *tree, struct zset_node *node)
+{
+    tree->node_bytes -= node_bytes(node->height);
+    memory_free(MEMORY_DATA, node);
+}
+
+/* ---- Searching */
+
+static unsigned count_below(const struct zset_node *node, const struct zset_cut *cut)
+{
+    unsigned low = 0, high = node->count;
+    if (cut->by != CUT_BY_MEMBER) {
+        for (unsigned i = 0; i < node->count; i++)
+            low += node->scores[i] < cut->score;
+        for (high = low; high < node->count && node->scores[high] == cut->score;)
+            high++;
+    }
+    while (low < high) {
+        unsigned middle = (low + high) / 2;
+        if (zset_tie_is_below(dict_key(&node->members[middle]->node), cut))
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* All its lines at once, rather than one after another. */
+static void prefetch_node(const struct zset_node *node, unsigned height)
+{
+    for (size_t at = 0; at < node_bytes(height); at += CACHE_LINE)
+        __builtin_prefetch((const char *)node + at);
+}
+
+/* The place in the leaf may be its end. */
+static void seek_cut(const struct zset_tree *tree, const struct zset_cut *cut, struct path *path)
+{
+    struct zset_node *node = tree->root;
+    for (unsigned height = tree->height; height > 0; height--) {
+        unsigned below = count_below(node, cut);
+        path->nodes[height] = node;
+        path->at[height] = below - (below > 0);
+        node = node->children[path->at[height]];
+        prefetch_node(node, height - 1);
+    }
+    path->nodes[0] = node;
+    path->at[0] = count_below(node, cut);
+}
+
+static void seek_member(const struct zset_tree *tree, const struct zset_member *member,
+                        struct path *path)
+{
+    seek_cut(tree, &(struct zset_cut){member->score, dict_key(&member->node), .is_above = true},
+             path);
+    path->at[0]--;
+    assert(path->nodes[0]->members[path->at[0]] == member);
+}
+
+static void seek_rank(const struct zset_tree *tree, size_t rank, struct path *path)
+{
+    struct zset_node *node = tree->root;
+    for (unsigned height = tree->height; height > 0; height--) {
+        unsigned at = 0;
+        for (; rank >= node->totals[at]; at++)
+            rank -= node->totals[at];
+        path->nodes[height] = node;
+        path->at[height] = at;
+        node = node->children[at];
+        prefetch_node(node, height - 1);
+    }
+    path->nodes[0] = node;
+    path->at[0] = (unsigned)rank;
+}
+
+size_t zset_tree_rank(const struct zset_tree *tree, const struct zset_cut *cut)
+{
+    if (!tree->root)
+        return 0;
+    struct path path;
+    seek_cut(tree, cut, &path);
+    size_t rank = path.at[0];
+    for (unsigned height = 1; height <= tree->height; height++)
+        for (unsigned i = 0; i < path.at[height]; i++)
+            rank += path.nodes[height]->totals[i];
+    return rank;
+}
+
+bool zset_tree_visit(const struct zset_tree *tree, size_t rank, size_t count,
+                     enum zset_direction direction, zset_visitor *visit, void *context)
+{
+    ptrdiff_t step = direction == ZSET_UPWARDS ? 1 : -1;
+    while (count > 0) {
+        struct path path;
+        seek_rank(tree, rank, &path);
+        const struct zset_node *leaf = path.nodes[0];
+        ptrdiff_t at = path.at[0];
+        ptrdiff_t part =
+            (ptrdiff_t)MIN(count, step > 0 ? leaf->count - path.at[0] : path.at[0] + 1);
+        for (ptrdiff_t i = 0; i < part; i++)
+            __builtin_prefetch(&leaf->members[at + i * step]->node.key_length);
+        for (ptrdiff_t i = 0; i < part; i++, at += step)
+            if (!visit(dict_key(&leaf->members[at]->node), leaf->scores[at], context))
+                return false;
+        rank += (size_t)(part * step);
+        count -= (size_t)part;
+    }
+    return true;
+}
+
+/* ---- Changing */
+
+static void copy_entries(struct zset_node *to, unsigned to_at, const struct zset_node *from,
+                         unsigned from_at, unsigned count)
+{
+    memmove(to->scores + to_at, from->scores + from_at, count * sizeof(double));
+    memmove(to->members + to_at, from->members + from_at, count * sizeof(void *));
+    if (to->height) {
+        memmove(to->children + to_at, from->children + from_at, count * sizeof(void *));
+        memmove(to->totals + to_at, from->totals + from_at, count * sizeof(uint32_t));
+    }
+}
+
+static void open_gap(struct zset_node *node, unsigned at, unsigned count)
+{
+    copy_entries(node, at + count, node, at, node->count - at);
+    node->count += count;
+}
+
+static void close_gap(struct zset_node *node, unsigned at, unsigned count)
+{
+    node->count -= count;
+    copy_entries(node, at, node, at + count, node->count - at);
+}
+
+/* Moves entries between neighbours until the left one has `count`. */
+static void share(struct zset_node *left, struct zset_node *right, unsigned count)
+{
+    if (count < left->count) {
+        open_gap(right, 0, left->count - count);
+        copy_entries(right, 0, left, count, left->count - count);
+    } else {
+        copy_entries(left, left->count, right, 0, count - left->count);
+        close_gap(right, 0, count - left->count);
+    }
+    left->count = count;
+}
+
+static void note_lowest(struct zset_node *parent, unsigned at)
+{
+    parent->scores[at] = parent->children[at]->scores[0];
+    parent->members[at] = parent->children[at]->members[0];
+}
+
+static void note_child(struct zset_node *parent, unsigned at, struct zset_node *child)
+{
+    uint32_t total = child->height ? 0 : child->count;
+    for (unsigned i = 0; child->height && i < child->count; i++)
+        total += child->totals[i];
+    parent->children[at] = child;
+    parent->totals[at] = total;
+    note_lowest(parent, at);
+}
+
+/* Tells the branches from that height up that the leaf has gained so many entries. */
+static void note_upwards(const struct zset_tree *tree, const struct path *path, unsigned height,
+                         int added)
+{
+    for (; height <= tree->height; height++) {
+        path->nodes[height]->totals[path->at[height]] += (uint32_t)added;
+        note_lowest(path->nodes[height], path->at[height]);
+    }
+}
+
+/* How many entries a full node keeps when it splits for a new one at `at`. */
+static unsigned split_point(const struct zset_tree *tree, const struct path *path, unsigned height,
+                            unsigned at)
+{
+    bool is_lowest = at <= 1, is_highest = at == WIDTH;
+    for (height++; height <= tree->height; height++) {
+        is_lowest &= path->at[height] == 0;
+        is_highest &= path->at[height] == path->nodes[height]->count - 1;
+    }
+    return is_highest ? WIDTH - 1 : is_lowest ? 1 : WIDTH / 2;
+}
+
+/* Makes room for an entry at the path's place on that level, splitting into `spare` if there is
+ * one. Returns the node that has the gap. */
+static struct zset_node *make_gap(const struct zset_tree *tree, const struct path *path,
+                                  unsigned height, struct zset_node *spare, unsigned *at)
+{
+    struct zset_node *node = path->nodes[height];
+    *at = path->at[height] + (height > 0);
+    if (spare) {
+        share(node, spare, split_point(tree, path, height, *at));
+        if (*at > node->count) {
+            *at -= node->count;
+            node = spare;
+        }
+    }
+    open_gap(node, *at, 1);
+    return node;
+}
+
+/* A node for each that will split, and for a new root if they all do. The row ends with NULL. */
+static bool take_spares(struct zset_tree *tree, const struct path *path,
+                        struct zset_node *spares[static HEIGHT_MAX + 1])
+{
+    unsigned needed = 0;
+    while (needed <= tree->height && path->nodes[needed]->count == WIDTH)
+        needed++;
+    needed += needed > tree->height;
+    assert(needed <= HEIGHT_MAX);
+    spares[needed] = NULL;
+    for (unsigned height = 0; height < needed; height++) {
+        if (!(spares[height] = new_node(tree, height))) {
+            while (height > 0)
+                free_node(tree, spares[--height]);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool zset_tree_add(struct zset_tree *tree, struct zset_member *member, double score)
+{
+    if (!tree->root && !(tree->root = new_node(tree, 0)))
+        return false;
+    struct path path;
+    struct zset_node *spares[HEIGHT_MAX + 1];
+    seek_cut(tree, &(struct zset_cut){score, dict_key(&member->node)}, &path);
+    if (!take_spares(tree, &path, spares))
+        return false;
+    unsigned at, height = 0;
+    struct zset_node *node = make_gap(tree, &path, 0, spares[0], &at);
+    node->scores[at] = score;
+    node->members[at] = member;
+    for (; spares[height]; height++) {
+        if (height == tree->height) {
+            tree->root = spares[++tree->height];
+            tree->root->count = 2;
+            note_child(tree->root, 0, path.nodes[height]);
+            note_child(tree->root, 1, spares[height]);
+            return true;
+        }
+        note_child(path.nodes[height + 1], path.at[height + 1], path.nodes[height]);
+        node = make_gap(tree, &path, height + 1, spares[height + 1], &at);
+        note_child(node, at, spares[height]);
+    }
+    note_upwards(tree, &path, height + 1, 1);
+    return true;
+}
+
+/* The child at `at` has become small, perhaps empty. */
+static void rebalance(struct zset_tree *tree, struct zset_node *parent, unsigned at)
+{
+    if (parent->children[at]->count == 0) {
+        free_node(tree, parent->children[at]);
+        close_gap(parent, at, 1);
+        return;
+    }
+    if (parent->count == 1) {
+        note_child(parent, 0, parent->children[0]);
+        return;
+    }
+    at -= at > 0;
+    struct zset_node *left = parent->children[at], *right = parent->children[at + 1];
+    unsigned sum = left->count + right->count;
+    share(left, right, sum <= WIDTH - WIDTH_MIN ? sum : sum / 2);
+    note_child(parent, at, left);
+    if (right->count > 0) {
+        note_child(parent, at + 1, right);
+    } else {
+        free_node(tree, right);
+        close_gap(parent, at + 1, 1);
+    }
+}
+
+static void remove_from_leaf(struct zset_tree *tree, const struct path *path, unsigned count)
+{
+    close_gap(path->nodes[0], path->at[0], count);
+    unsigned height = 0;
+    for (; height < tree->height && path->nodes[height]->count < WIDTH_MIN; height++)
+        rebalance(tree, path->nodes[height + 1], path->at[height + 1]);
+    note_upwards(tree, path, height + 1, -(int)count);
+    while (tree->root && tree->root->count <= (tree->height > 0)) {
+        struct zset_node *root = tree->root;
+        tree->root = root->count ? root->children[0] : NULL;
+        tree->height = root->count ? tree->height - 1 : 0;
+        free_node(tree, root);
+    }
+}
+
+void zset_tree_remove(struct zset_tree *tree, const struct zset_member *member)
+{
+    struct path path;
+    seek_member(tree, member, &path);
+    remove_from_leaf(tree, &path, 1);
+}
+
+void zset_tree_remove_ranks(struct zset_tree *tree, size_t rank, size_t count,
+                            zset_member_release *release, void *context)
+{
+    while (count > 0) {
+        struct path path;
+        seek_rank(tree, rank, &path);
+        unsigned part = (unsigned)MIN(count, path.nodes[0]->count - path.at[0]);
+        struct zset_member **members = path.nodes[0]->members + path.at[0];
+        for (unsigned i = 0; i < part; i++)
+            __builtin_prefetch(members[i]);
+        for (unsigned i = 0; i < part; i++)
+            release(members[i], context);
+        remove_from_leaf(tree, &path, part);
+        count -= part;
+    }
+}
+
+/* The new entry is added before the old one goes, since only that can fail. */
+bool zset_tree_rescore(struct zset_tree *tree, struct zset_member *member, double score)
+{
+    struct path path;
+    seek_member(tree, member, &path);
+    struct zset_node *leaf = path.nodes[0];
+    unsigned at = path.at[0];
+    if (score > member->score ? at + 1 < leaf->count && score < leaf->scores[at + 1]
+                              : at > 0 && score > leaf->scores[at - 1]) {
+        leaf->scores[at] = score;
+        note_upwards(tree, &path, 1, 0);
+        return true;
+    }
+    if (!zset_tree_add(tree, member, score))
+        return false;
+    zset_tree_remove(tree, member);
+    return true;
+}

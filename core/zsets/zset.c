@@ -1,0 +1,334 @@
+/* A sorted set is a bare pack while it is small (small.h). Once it has outgrown that, it is a dict
+ * of its members with a tree for their order (tree.h), and stays so. */
+#include "core/zsets/zset.h"
+
+#include <math.h>
+
+#include "core/keyspace/value_type.h"
+#include "core/settings/setting.h"
+#include "core/zsets/small.h"
+#include "core/zsets/tree.h"
+
+enum { SMALL_BYTES_MAX = PACK_SIZE_MAX / 2 };
+
+struct large {
+    uint32_t not_a_pack; /* 0, where a pack has its size */
+    uint32_t left_to_free;
+    struct dict members;
+    struct zset_tree order;
+    size_t member_bytes;
+};
+
+static int64_t small_count_max, small_member_max;
+
+static const struct setting settings[] = {
+    {"zset-max-listpack-entries", SETTING_INTEGER, .alias = "zset-max-ziplist-entries",
+     .number = &small_count_max, .initial = "128", .max = INT64_MAX,
+     .help = "The most members that a sorted set has in its compact form."},
+    {"zset-max-listpack-value", SETTING_BYTES, .alias = "zset-max-ziplist-value",
+     .number = &small_member_max, .initial = "64", .max = INT64_MAX,
+     .help = "The longest member that a sorted set has in its compact form."},
+};
+REGISTER_SETTINGS(settings)
+
+/* NULL for a small one. */
+static struct large *large_of(const struct zset *zset)
+{
+    uint32_t start;
+    memcpy(&start, zset, sizeof start);
+    return start == 0 ? (struct large *)zset : NULL;
+}
+
+static struct pack *pack_of(const struct zset *zset)
+{
+    return (struct pack *)zset;
+}
+
+/* ---- The large form */
+
+static struct zset_member *find_member(const struct large *large, struct bytes name)
+{
+    struct dict_node *node = dict_find(&large->members, name);
+    return node ? CONTAINER_OF(node, struct zset_member, node) : NULL;
+}
+
+static void free_member(struct zset_member *member, void *context)
+{
+    (void)context;
+    memory_free(MEMORY_DATA, member);
+}
+
+static void drop_member(struct zset_member *member, void *context)
+{
+    struct large *large = context;
+    dict_remove(&large->members, &member->node);
+    large->member_bytes -= sizeof *member + member->node.key_length;
+    free_member(member, NULL);
+}
+
+static bool add_member(struct bytes name, double score, void *context)
+{
+    struct large *large = context;
+    struct zset_member *member = dict_record_new(MEMORY_DATA, sizeof *member, name);
+    if (!member || !dict_add(&large->members, &member->node)) {
+        free_member(member, NULL);
+        return false;
+    }
+    member->score = score;
+    large->member_bytes += sizeof *member + name.length;
+    if (zset_tree_add(&large->order, member, score))
+        return true;
+    drop_member(member, large);
+    return false;
+}
+
+static bool free_step(void *zset, size_t budget)
+{
+    struct large *large = large_of(zset);
+    if (!large) {
+        pack_free(zset);
+        return true;
+    }
+    large->left_to_free += large->members.count;
+    dict_clear(&large->members);
+    uint32_t count = (uint32_t)MIN(budget, large->left_to_free);
+    large->left_to_free -= count;
+    zset_tree_remove_ranks(&large->order, 0, count, free_member, NULL);
+    if (large->left_to_free > 0)
+        return false;
+    memory_free(MEMORY_DATA, large);
+    return true;
+}
+
+static struct zset *large_copy(const struct zset *zset)
+{
+    struct large *large = memory_zalloc(MEMORY_DATA, sizeof *large);
+    if (large && zset_visit(zset, 0, SIZE_MAX, ZSET_UPWARDS, add_member, large))
+        return (struct zset *)large;
+    zset_free((struct zset *)large);
+    return NULL;
+}
+
+/* ---- Either form */
+
+struct zset *zset_new(void)
+{
+    return (struct zset *)pack_new();
+}
+
+struct zset *zset_copy(const struct zset *zset)
+{
+    return large_of(zset) ? large_copy(zset) : (struct zset *)pack_copy(pack_of(zset));
+}
+
+void zset_free(struct zset *zset)
+{
+    if (zset)
+        garbage_add(free_step, zset);
+}
+
+size_t zset_count(const struct zset *zset)
+{
+    const struct large *large = large_of(zset);
+    return large ? large->members.count : pack_count(pack_of(zset)) / 2;
+}
+
+bool zset_is_large(const struct zset *zset)
+{
+    return large_of(zset);
+}
+
+/* Where a member is, in whichever form. */
+struct found {
+    struct zset_member *member;
+    size_t at;
+    double score;
+};
+
+static bool find(const struct zset *zset, struct bytes member, struct found *found)
+{
+    const struct large *large = large_of(zset);
+    *found = (struct found){0};
+    if (!large)
+        found->at = zset_small_find(pack_of(zset), member, &found->score);
+    else if ((found->member = find_member(large, member)))
+        found->score = found->member->score;
+    return found->at || found->member;
+}
+
+bool zset_score(const struct zset *zset, struct bytes member, double *score)
+{
+    struct found found;
+    bool exists = find(zset, member, &found);
+    *score = found.score;
+    return exists;
+}
+
+bool zset_rank(const struct zset *zset, struct bytes member, size_t *rank, double *score)
+{
+    struct found found;
+    if (!find(zset, member, &found))
+        return false;
+    *score = found.score;
+    *rank = found.member
+                ? zset_tree_rank(&large_of(zset)->order, &(struct zset_cut){found.score, member})
+                : zset_small_rank(pack_of(zset), found.at);
+    return true;
+}
+
+struct span zset_between(const struct zset *zset, const struct zset_cut *low,
+                         const struct zset_cut *high)
+{
+    const struct large *large = large_of(zset);
+    if (!large) {
+        size_t at = PACK_FIRST, first = zset_small_advance(pack_of(zset), &at, low);
+        return (struct span){first, zset_small_advance(pack_of(zset), &at, high)};
+    }
+    size_t first = zset_tree_rank(&large->order, low), end = zset_tree_rank(&large->order, high);
+    return (struct span){first, end > first ? end - first : 0};
+}
+
+static bool small_takes(const struct pack *pack, struct bytes member)
+{
+    return pack_count(pack) / 2 < (size_t)LOAD_RELAXED(small_count_max) &&
+           member.length <= (size_t)LOAD_RELAXED(small_member_max) &&
+           pack->size + member.length <= SMALL_BYTES_MAX;
+}
+
+static bool add(struct zset **zset, struct bytes member, double score)
+{
+    if (!large_of(*zset)) {
+        struct pack *pack = pack_of(*zset);
+        if (small_takes(pack, member)) {
+            bool is_in = zset_small_add(&pack, member, score);
+            *zset = (struct zset *)pack;
+            return is_in;
+        }
+        struct zset *large = large_copy(*zset);
+        if (!large)
+            return false;
+        pack_free(pack);
+        *zset = large;
+    }
+    return add_member(member, score, *zset);
+}
+
+static bool rescore(struct zset **zset, const struct found *found, struct bytes member,
+                    double score)
+{
+    if (found->member) {
+        if (!zset_tree_rescore(&large_of(*zset)->order, found->member, score))
+            return false;
+        found->member->score = score;
+        return true;
+    }
+    struct pack *pack = pack_of(*zset);
+    bool is_done = zset_small_rescore(&pack, found->at, member, score);
+    *zset = (struct zset *)pack;
+    return is_done;
+}
+
+enum zset_outcome zset_update(struct zset **zset, struct bytes member, double *score,
+                              unsigned rules)
+{
+    struct found found;
+    bool exists = find(*zset, member, &found);
+    if (rules & (exists ? ZSET_ONLY_NEW : ZSET_ONLY_PRESENT))
+        return ZSET_RULED_OUT;
+    if (!exists)
+        return add(zset, member, *score) ? ZSET_ADDED : ZSET_NO_MEMORY;
+    if (rules & ZSET_INCREMENTS)
+        *score += found.score;
+    if (isnan(*score))
+        return ZSET_NOT_A_NUMBER;
+    if ((rules & ZSET_ONLY_HIGHER && *score <= found.score) ||
+        (rules & ZSET_ONLY_LOWER && *score >= found.score))
+        return ZSET_RULED_OUT;
+    if (*score == found.score)
+        return ZSET_UNCHANGED;
+    return rescore(zset, &found, member, *score) ? ZSET_RESCORED : ZSET_NO_MEMORY;
+}
+
+bool zset_put(struct zset **zset, struct bytes member, double score)
+{
+    return zset_update(zset, member, &score, 0) != ZSET_NO_MEMORY;
+}
+
+static void remove_small(struct zset **zset, size_t at, size_t count)
+{
+    struct pack *pack = pack_of(*zset);
+    pack_delete(&pack, at, 2 * count);
+    *zset = (struct zset *)pack;
+}
+
+bool zset_remove(struct zset **zset, struct bytes member)
+{
+    struct found found;
+    if (!find(*zset, member, &found))
+        return false;
+    if (found.member) {
+        zset_tree_remove(&large_of(*zset)->order, found.member);
+        drop_member(found.member, *zset);
+    } else {
+        remove_small(zset, found.at, 1);
+    }
+    return true;
+}
+
+void zset_remove_ranks(struct zset **zset, struct span ranks)
+{
+    struct large *large = large_of(*zset);
+    if (large)
+        zset_tree_remove_ranks(&large->order, ranks.first, ranks.count, drop_member, large);
+    else
+        remove_small(zset, pack_seek(pack_of(*zset), 2 * ranks.first), ranks.count);
+}
+
+bool zset_visit(const struct zset *zset, size_t rank, size_t count, enum zset_direction direction,
+                zset_visitor *visit, void *context)
+{
+    const struct large *large = large_of(zset);
+    size_t length = zset_count(zset);
+    if (rank >= length)
+        return true;
+    count = MIN(count, direction == ZSET_UPWARDS ? length - rank : rank + 1);
+    return large ? zset_tree_visit(&large->order, rank, count, direction, visit, context)
+                 : zset_small_visit(pack_of(zset), rank, count, direction, visit, context);
+}
+
+uint32_t zset_scan(const struct zset *zset, uint32_t cursor, zset_visitor *visit, void *context)
+{
+    const struct large *large = large_of(zset);
+    if (!large) {
+        zset_visit(zset, 0, SIZE_MAX, ZSET_UPWARDS, visit, context);
+        return 0;
+    }
+    struct dict_node *node;
+    cursor = dict_scan(&large->members, cursor, &node);
+    while (node &&
+           visit(dict_key(node), CONTAINER_OF(node, struct zset_member, node)->score, context))
+        node = node->next;
+    return cursor;
+}
+
+static void *copy(void *zset)
+{
+    return zset_copy(zset);
+}
+
+static const char *encoding(const void *zset)
+{
+    return large_of(zset) ? "skiplist" : "listpack";
+}
+
+static size_t memory(const void *zset)
+{
+    enum { ROUNDING_BYTES = 8 }; /* what the allocator adds to a member, on average */
+    const struct large *large = large_of(zset);
+    if (!large)
+        return pack_memory(zset);
+    return memory_size(large) + dict_memory(&large->members) + large->order.node_bytes +
+           large->member_bytes + (size_t)ROUNDING_BYTES * large->members.count;
+}
+
+VALUE_TYPE(TYPE_ZSET, free_step, copy, encoding, memory)
