@@ -4,7 +4,7 @@
  *
  *     a bare pack of field, value                 while it is small
  *     a pack of field, value, deadline            while it is small, once a field has had one
- *     a dict, with a heap of its fields' deadlines
+ *     a table (core/hashes/table.h)
  *
  * A change may move the object, even if it fails, so it takes a `struct hash **`; the owner of an
  * item then calls item_set_object. This container has no clock: a dead field is there until it is
@@ -37,9 +37,17 @@ MUST_CHECK struct hash *hash_new(void);
 void hash_free(struct hash *hash);
 bool hash_free_step(void *hash, size_t budget);
 
+/* NULL if memory has run out. */
+MUST_CHECK struct hash *hash_copy(const struct hash *hash);
+const char *hash_encoding(const struct hash *hash);
+size_t hash_memory(const struct hash *hash);
+
 size_t hash_count(const struct hash *hash);
 /* The earliest of the fields' deadlines; 0 if none has one. */
 int64_t hash_first_deadline_ms(const struct hash *hash);
+size_t hash_dead_count(const struct hash *hash, int64_t now_ms);
+/* Whether it has fields, and none alive. */
+bool hash_is_all_dead(const struct hash *hash, int64_t now_ms);
 bool hash_find(const struct hash *hash, struct bytes name, struct hash_field *field);
 
 enum hash_outcome { HASH_FAILED, HASH_ADDED, HASH_REPLACED };
@@ -60,3 +68,11 @@ typedef void hash_visitor(const struct hash_field *field, void *context);
 uint32_t hash_scan(const struct hash *hash, uint32_t cursor, hash_visitor *visit, void *context);
 /* A whole walk. */
 void hash_visit(const struct hash *hash, hash_visitor *visit, void *context);
+/* Visits one field, dead or alive, at random. The hash is not empty. */
+void hash_pick(const struct hash *hash, struct random *random, hash_visitor *visit, void *context);
+/* Whether that takes constant time. */
+bool hash_is_table(const struct hash *hash);
+
+/* Visits and then removes dead fields, `limit` at most. Returns how many. */
+size_t hash_remove_dead(struct hash **hash, int64_t now_ms, size_t limit, hash_visitor *visit,
+                        void *context);

@@ -21,6 +21,11 @@ MUST_CHECK struct set *set_new(void);
 void set_free(struct set *set);
 bool set_free_step(void *set, size_t budget);
 
+/* NULL if memory has run out. */
+MUST_CHECK struct set *set_copy(const struct set *set);
+const char *set_encoding(const struct set *set);
+size_t set_memory(const struct set *set);
+
 size_t set_count(const struct set *set);
 bool set_contains(const struct set *set, struct bytes member);
 
@@ -39,3 +44,10 @@ typedef void set_visitor(struct bytes member, void *context);
 uint32_t set_scan(const struct set *set, uint32_t cursor, set_visitor *visit, void *context);
 /* A whole walk. */
 void set_visit(const struct set *set, set_visitor *visit, void *context);
+
+/* Visits one member at random. The set is not empty. */
+void set_pick(const struct set *set, struct random *random, set_visitor *visit, void *context);
+/* Whether that takes constant time. */
+bool set_picks_quickly(const struct set *set);
+/* The same as set_pick, and then removes the member. */
+void set_pop(struct set **set, struct random *random, set_visitor *visit, void *context);

@@ -1,0 +1,35 @@
+/* The large form of a hash: a dict with one block for each field.
+ *
+ *     [deadline node (32)]   value's length and a flag (8)   dict node (16)   name   value
+ *
+ * Only a field that has had a deadline pays for the first part. Each function is as its namesake in
+ * core/hashes/hash.h. */
+#pragma once
+
+#include "core/hashes/deadlines.h"
+#include "core/hashes/hash.h"
+#include "core/pack/records.h"
+
+struct field_table {
+    uint32_t form; /* for core/hashes/hash.c; starts as 0 */
+    struct records records;
+    struct deadline_node *deadlines;
+    int64_t first_deadline_ms;
+};
+
+MUST_CHECK struct field_table *field_table_new(void);
+bool field_table_free_step(struct field_table *table, size_t budget);
+
+bool field_table_find(const struct field_table *table, struct bytes name, struct hash_field *field);
+MUST_CHECK enum hash_outcome field_table_put(struct field_table *table, struct bytes name,
+                                             struct bytes value, int64_t deadline_ms);
+MUST_CHECK bool field_table_set_deadline(struct field_table *table, struct bytes name,
+                                         int64_t deadline_ms);
+bool field_table_remove(struct field_table *table, struct bytes name);
+size_t field_table_remove_dead(struct field_table *table, int64_t now_ms, size_t limit,
+                               hash_visitor *visit, void *context);
+
+uint32_t field_table_scan(const struct field_table *table, uint32_t cursor, hash_visitor *visit,
+                          void *context);
+void field_table_pick(const struct field_table *table, struct random *random, hash_visitor *visit,
+                      void *context);

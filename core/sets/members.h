@@ -1,0 +1,26 @@
+/* Scanning and sampling, which are the same for the members of a set and the fields of a hash. */
+#pragma once
+
+#include "core/keys/scan.h"
+
+typedef void member_visitor(struct bytes name, struct bytes value, void *context);
+
+/* A view of a collection, for the length of a command. */
+struct members {
+    const void *object; /* NULL if there is no such key */
+    size_t count;
+    int64_t now_ms;
+    bool with_values;   /* in replies */
+    bool picks_quickly; /* or else a pick may cost as much as a walk */
+    /* As set_scan. */
+    uint32_t (*scan)(const struct members *members, uint32_t cursor, member_visitor *visit,
+                     void *context);
+    /* Visits one member at random. There is one. */
+    void (*pick)(const struct members *members, member_visitor *visit, void *context);
+};
+
+/* These write the whole reply. The first reads its options from argument 3 on. */
+void members_reply_scan(struct call *call, struct members *members, uint64_t cursor);
+void members_reply_one(struct call *call, const struct members *members);
+/* With a negative count, members may repeat. */
+void members_reply_sample(struct call *call, const struct members *members, int64_t count);
