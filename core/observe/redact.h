@@ -1,0 +1,8 @@
+/* What MONITOR and SLOWLOG may show of a command. */
+#pragma once
+
+#include "core/command/call.h"
+
+/* The argument, or "(redacted)" if it may be a password. Where a request is malformed, whatever is
+ * not known to be harmless is hidden. */
+struct bytes redact_argument(const struct call *call, size_t argument);
