@@ -163,6 +163,19 @@ def test_seconds_are_rounded_not_cut(client, fraction_ms):
     assert client("EXPIRETIME", "k") == 2**33 + (fraction_ms >= 500)
 
 
+@pytest.mark.usefixtures("either_expiry")
+def test_a_watched_key_that_dies_aborts_the_transaction(server, client):
+    """redis/redis 9068: whether or not the transaction, or anyone else, touches the key."""
+    for body, looked_at in [(("INCR", "k"), False), (("INCR", "k"), True), (("PING",), False)]:
+        # Tried again if the machine stalls for so long that the key dies before it is watched.
+        wait_until(lambda: client.pipeline([("UNWATCH",), ("SET", "k", 1, "PX", 100),
+                                            ("WATCH", "k"), ("EXISTS", "k")])[-1])
+        wait_past(client, client.now_ms() + 100)
+        if looked_at:
+            assert server.connect()("GET", "k") is None
+        assert client.pipeline([("MULTI",), body, ("EXEC",), ("EXISTS", "k")])[2:] == [None, 0]
+
+
 def test_one_dead_key_is_found_among_a_million_lasting_ones(server, client):
     """redis/redis 7413: by sampling, it would take hours."""
     server.load("fill", keys=1_000_000, ttl=DAY_S)

@@ -10,20 +10,23 @@ enum { GAP_NS = 100000, WATCH_GAP_MS = 5, WINDOW_GETS = 500, PATIENCE_S = 20 };
 /* Asks for DBSIZE on a connection of its own, until 99% of the dying keys are gone. */
 struct watch {
     struct client *client;
-    int64_t ask_ns, drained_ns;
-    int64_t most_overdue; /* keys past their deadline and still there */
+    int64_t deadline_ns;
+    int64_t ask_ns, drained_ns; /* from the deadline */
+    int64_t most_overdue;       /* keys past their deadline and still there */
 };
 
 static struct watch watch_start(const struct phase *phase)
 {
-    return (struct watch){client_open(), .drained_ns = phase->is_storm ? -1 : 0};
+    return (struct watch){client_open(), phase->deadline_ns,
+                          .drained_ns = phase->is_storm ? -1 : 0};
 }
 
-static void watch_turn(struct watch *watch, int64_t elapsed_ns)
+static void watch_turn(struct watch *watch)
 {
     struct client *client = watch->client;
     if (watch->drained_ns >= 0)
         return;
+    int64_t elapsed_ns = clock_ns(CLOCK_REALTIME) - watch->deadline_ns;
     if (client->sent == client->received) {
         if (elapsed_ns >= watch->ask_ns) {
             put_dbsize(client);
@@ -108,7 +111,7 @@ double probe_latency(const struct phase *phase)
             for (client_receive(client); answered < client->received; answered++)
                 latencies_ns[answered] = now_ns() - start_ns - answered * GAP_NS;
         }
-        watch_turn(&watch, elapsed_ns);
+        watch_turn(&watch);
     }
     int64_t count = client->sent;
     if (phase->timeline)
@@ -136,7 +139,7 @@ double probe_throughput(const struct phase *phase)
     int64_t start_ns = now_ns(), elapsed_ns;
     do {
         elapsed_ns = crowd_turn(&crowd) - start_ns;
-        watch_turn(&watch, elapsed_ns);
+        watch_turn(&watch);
     } while (goes_on(phase, &watch, elapsed_ns));
     double rate = (double)crowd.operations * 1e9 / (double)elapsed_ns;
     printf("%s_ops_per_s=%.0f ", phase->name, rate);

@@ -13,7 +13,7 @@ static int64_t write_keys(void)
     int64_t live = options.mixed ? options.live_keys : 0, dying = options.keys;
     fill(live, options.live_keys - live, lasting);
 
-    int64_t lead_s = options.lead_s ? options.lead_s : 4 + (live + dying) / SLOWEST_FILL_PER_S;
+    int64_t lead_s = options.lead_s ? options.lead_s : 6 + (live + dying) / SLOWEST_FILL_PER_S;
     int64_t deadline_ms = clock_ns(CLOCK_REALTIME) / MILLISECOND_NS + lead_s * 1000;
     struct expiry brief = expiry_of("PXAT", deadline_ms);
     struct random random = {2};

@@ -1,4 +1,4 @@
-"""GET and SET: 50 connections, 32-byte values, 10% SETs with a TTL.
+"""GET and SET: 50 connections, 32-byte values, SETs with a TTL.
 
 A client that is never idle is itself the limit.
 """
@@ -8,17 +8,14 @@ from driver import Figure
 ORDER = 0
 FIGURES = [Figure("ops_per_s", "operations a second", max),
            Figure("client_idle_percent", "client idle, %")]
-WORKLOADS = {
-    "1M keys, pipeline 1": {"depth": 1},
-    "1M keys, pipeline 16": {"depth": 16},
-    "1M keys, pipeline 64": {"depth": 64},
-    "SETs only, pipeline 64": {"depth": 64, "sets": 100},
-    "10M keys, pipeline 64": {"depth": 64, "keys": 10_000_000},
-}
+# Keys, pipeline depth and percent of SETs.
+WORKLOADS = [(1_000_000, 1, 10), (1_000_000, 16, 10), (1_000_000, 64, 10), (1_000_000, 64, 100),
+             (10_000_000, 64, 10)]
 
 
 def run(bench):
-    for workload, options in WORKLOADS.items():
-        options = {**options, "keys": bench.scaled(options.get("keys", 1_000_000))}
-        bench.compare(workload, FIGURES, lambda server: server.load(
-            "load", ttl=3600, seconds=bench.options.seconds, **options))
+    for full_size, depth, sets in WORKLOADS:
+        keys = bench.scaled(full_size)
+        bench.compare(f"{keys:,} keys, {sets}% SETs, pipeline {depth}", FIGURES,
+                      lambda server: server.load("load", keys=keys, depth=depth, sets=sets,
+                                                 ttl=3600, seconds=bench.options.seconds))
