@@ -31,7 +31,7 @@ void arp_init(struct arp *arp, struct interface *interface)
 static bool send_message(struct arp *arp, uint16_t operation, const uint8_t *mac, uint32_t address)
 {
     const struct stack_config *config = &arp->interface->config;
-    struct frame frame;
+    struct frame frame = {0};
     struct arp_message *message =
         (void *)interface_begin_frame(arp->interface, &frame, mac, ETHER_TYPE_ARP, PADDED_LENGTH);
     if (!message)

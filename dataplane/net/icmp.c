@@ -34,7 +34,7 @@ bool icmp_parse_error(const struct packet *packet, struct icmp_error *error)
 
 static void answer_echo(struct arp *arp, const struct packet *packet)
 {
-    struct frame frame;
+    struct frame frame = {0};
     uint8_t *reply = interface_begin_packet(arp->interface, &frame, arp_return_path(arp, packet),
                                             packet->source, IPPROTO_ICMP, packet->length);
     if (!reply)

@@ -42,13 +42,12 @@ static inline uint8_t interface_header_length(const struct interface *interface)
 
 void interface_count_starved(void);
 
-/* Starts a frame and returns the room for its `length` bytes of payload. NULL if the link has no
- * buffer; otherwise interface_transmit must follow. */
+/* Starts a frame, which is zeroed but for any segment_size, and returns the room for its `length`
+ * bytes of payload. NULL if the link has no buffer; otherwise interface_transmit must follow. */
 static inline uint8_t *interface_begin_frame(struct interface *interface, struct frame *frame,
                                              const uint8_t *mac, uint16_t type, uint32_t length)
 {
     uint8_t header_length = interface_header_length(interface);
-    *frame = (struct frame){0};
     if (unlikely(
             !interface->link.allocate(interface->link.context, frame, header_length + length))) {
         interface_count_starved();

@@ -29,8 +29,8 @@ struct frame {
 /* The stack's way out, implemented by a port or by a simulation. */
 struct stack_link {
     void *context;
-    /* Sets `data` and `buffer` to room for `length` bytes. False if buffers have run out or the
-     * device is backed up: the stack tries again in a later flush. */
+    /* Sets `data` and `buffer` to room for `length` bytes; `segment_size` is set already. False if
+     * buffers have run out or the device is backed up: the stack tries again in a later flush. */
     bool (*allocate)(void *context, struct frame *frame, uint32_t length);
     /* Takes every allocated frame, before the next is allocated. */
     void (*transmit)(void *context, const struct frame *frame);
@@ -46,8 +46,10 @@ struct stack_config {
     uint8_t prefix_length;
     uint16_t vlan; /* 0 for untagged */
     uint16_t mtu;
-    uint16_t offloads;         /* the frame_flags that the device takes on sending */
-    uint32_t segmentation_max; /* the longest frame that the device will cut up; 0 if none */
+    uint16_t offloads; /* the frame_flags that the device takes on sending */
+    /* The longest frame that the device will cut up, filling in TCP's checksum; 0 if none. */
+    uint32_t segmentation_max;
+    uint32_t segmentation_min; /* less data than this is not worth its while */
     uint32_t connections_max;
     bool speaks_for_host; /* true on one core: it alone answers ARP and ping, and announces */
     uint8_t secret[STACK_SECRET_LENGTH];

@@ -165,7 +165,7 @@ static uint32_t frame_capacity(const struct connection *connection)
     uint32_t frame_max = MIN(interface->config.segmentation_max, UINT16_MAX);
     uint32_t headers =
         interface_header_length(interface) + HEADERS_LENGTH + TIMESTAMP_OPTION_LENGTH;
-    if (frame_max < headers + size || !(interface->config.offloads & FRAME_TCP_CHECKSUM))
+    if (frame_max < headers + size)
         return size;
     return (frame_max - headers) / size * size;
 }
@@ -191,6 +191,8 @@ static inline uint32_t frame_length(const struct connection *connection, size_t 
     if (likely(wanted <= size))
         return wanted <= room ? (uint32_t)wanted : 0;
     uint32_t limit = MIN(room, frame_capacity(connection));
+    if (MIN(wanted, limit) < connection->tcp->interface->config.segmentation_min)
+        limit = MIN(limit, size);
     if (wanted <= limit)
         return (uint32_t)wanted;
     return limit < 2 * size ? (limit < size ? 0 : size) : limit / size * size;
@@ -308,12 +310,16 @@ static enum output_result send_next(struct connection *connection)
 
 static enum output_result send_data(struct connection *connection, int *frames_left)
 {
-    for (int share = FRAMES_PER_VISIT; share; share--) {
+    for (int last = *frames_left - FRAMES_PER_VISIT; *frames_left > last;) {
+        uint32_t before = connection->sent.bytes[FLIGHT_UNDER_WAY];
         enum output_result result = send_next(connection);
         if (result != OUTPUT_MORE)
             return result;
         connection->due = 0; /* data serves as any kind of probe */
-        --*frames_left;
+        uint32_t length = connection->sent.bytes[FLIGHT_UNDER_WAY] - before;
+        *frames_left -= likely(length <= connection->segment_size)
+                            ? 1
+                            : (int)(length / connection->segment_size);
         if (likely(!connection_unsent(connection) && !connection->sent.bytes[FLIGHT_LOST]))
             return OUTPUT_DONE;
     }

@@ -10,7 +10,7 @@ enum output_result {
     OUTPUT_STARVED, /* the link has no buffer */
 };
 
-/* Sends what is due and allowed, counting frames off `frames_left`. */
+/* Sends what is due and allowed, counting frames, as the wire sees them, off `frames_left`. */
 enum output_result output_connection(struct connection *connection, int *frames_left);
 
 /* Acknowledges at once, or in a flush if the link has no buffer. `duplicate` is data that arrived

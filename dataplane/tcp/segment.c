@@ -166,7 +166,9 @@ bool segment_send(struct interface *interface, const uint8_t *mac, const struct 
     uint32_t option_count = format_options(segment, options);
     uint32_t header_length = (uint32_t)sizeof(struct tcp_header) + 4 * option_count;
     uint32_t length = header_length + segment->length;
-    struct frame frame;
+    struct frame frame = {0};
+    if (segment->length && unlikely(segment->length > source->piece_length))
+        frame.segment_size = source->piece_length;
     uint8_t *at =
         interface_begin_packet(interface, &frame, mac, segment->peer.address, IPPROTO_TCP, length);
     if (unlikely(!at))
@@ -191,14 +193,12 @@ bool segment_send(struct interface *interface, const uint8_t *mac, const struct 
         wire_store32(at, options[i]);
         sum += options[i];
     }
-    bool offloaded = interface->config.offloads & FRAME_TCP_CHECKSUM;
+    bool offloaded = frame.segment_size || (interface->config.offloads & FRAME_TCP_CHECKSUM);
     sum += copy_data(at, source, segment->length, !offloaded);
     if (offloaded)
         frame.flags |= FRAME_TCP_CHECKSUM;
     else
         header->checksum = checksum_field(sum);
-    if (segment->length && segment->length > source->piece_length)
-        frame.segment_size = source->piece_length;
     frame.tcp_header_length = (uint8_t)header_length;
     interface_transmit(interface, &frame);
     return true;

@@ -140,6 +140,7 @@ static void cut_up(struct host *host, const struct frame *frame)
     struct layers whole = layers_of(frame->data, frame->length);
     size_t headers = frame->link_header_length + sizeof *whole.ip + frame->tcp_header_length;
     assert_in_range(frame->length, 0, host->config.segmentation_max);
+    assert_true(whole.payload_length + frame->segment_size >= host->config.segmentation_min);
     assert_ptr_equal(frame->data + headers, whole.payload);
     for (size_t done = 0; done < whole.payload_length; done += frame->segment_size) {
         size_t length = MIN(frame->segment_size, whole.payload_length - done);
@@ -168,7 +169,8 @@ static void transmit(void *context, const struct frame *frame)
 {
     struct host *host = context;
     struct layers layers = layers_of(frame->data, frame->length);
-    assert_int_equal(frame->flags & ~host->config.offloads, 0);
+    assert_int_equal(
+        frame->flags & ~host->config.offloads & ~(frame->segment_size ? FRAME_TCP_CHECKSUM : 0), 0);
     if (frame->flags & FRAME_TCP_CHECKSUM)
         assert_int_equal(layers.tcp->checksum, 0);
     if (frame->segment_size) {
@@ -201,7 +203,6 @@ void network_start(struct network *network)
     network->now_ns = SECONDS;
     for (uint32_t i = 0; i < HOSTS; i++) {
         struct host *host = &network->hosts[i];
-        bool offloads = conditions->offloads || conditions->segmentation;
         host->network = network;
         host->config = (struct stack_config){
             .mac = {2, 0, 0, 0, 0, (uint8_t)i},
@@ -209,8 +210,9 @@ void network_start(struct network *network)
             .prefix_length = 24,
             .vlan = conditions->vlan,
             .mtu = conditions->mtu,
-            .offloads = offloads ? FRAME_IP_CHECKSUM | FRAME_TCP_CHECKSUM : 0,
+            .offloads = conditions->offloads ? FRAME_IP_CHECKSUM | FRAME_TCP_CHECKSUM : 0,
             .segmentation_max = conditions->segmentation ? 65535 - 20000U * i : 0,
+            .segmentation_min = 5000 * i,
             .connections_max = 200000,
             .speaks_for_host = true,
         };
