@@ -1,0 +1,233 @@
+/* Drives the core with no network, to measure it alone.
+ *
+ *   in_process requests KEYS REQUESTS SET_PERCENT DEPTH CORES   time for each request
+ *   in_process storm KEYS                                       CPU time of each reclaim slice
+ *
+ * Keys are 16 bytes and values 32, with a TTL. Under callgrind, --toggle-collect='measured_turn*'
+ * counts the instructions of the request path alone. */
+#include <inttypes.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "core/base/random.h"
+#include "core/resp/encode.h"
+#include "core/server/server.h"
+#include "core/settings/setting.h"
+#include "core/stats/histogram.h"
+#include "core/stats/metric.h"
+
+enum { PEERS = 16, KEY_LENGTH = 16, VALUE_LENGTH = 32, FILL_DEPTH = 64, TTL_MS = 3600000 };
+
+struct driver {
+    pthread_t thread;
+    unsigned core;
+    struct random random;
+    struct stream streams[PEERS];
+    struct buffer packets[PEERS];
+    uint64_t spent_ns;
+} CACHE_ALIGNED;
+
+static struct {
+    bool is_storm;
+    uint64_t keys, requests, set_percent, depth, cores;
+} job = {.cores = 1};
+
+static pthread_barrier_t filled;
+static int64_t frozen_unix_us; /* a storm's keys share a deadline because time stands still */
+
+static uint64_t read_ns(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
+static uint64_t monotonic_ns(void)
+{
+    return read_ns(CLOCK_MONOTONIC);
+}
+
+static int64_t unix_us(void)
+{
+    return frozen_unix_us ? frozen_unix_us : (int64_t)(read_ns(CLOCK_REALTIME) / NS_PER_US);
+}
+
+static void entropy(void *out, size_t size)
+{
+    static _Thread_local struct random random;
+    for (size_t i = 0; i < size; i++)
+        ((uint8_t *)out)[i] = (uint8_t)random_next(&random);
+}
+
+static void wake(unsigned core)
+{
+    (void)core;
+}
+
+static bool take_reply(struct stream *stream, struct bytes data)
+{
+    (void)stream;
+    if (data.data[0] == '-' || memcmp(data.data, "$-1", 3) == 0)
+        abort();
+    return true;
+}
+
+static void ignore(struct stream *stream)
+{
+    (void)stream;
+}
+
+static const struct stream_ops operations = {"bench", take_reply, .close = ignore, .abort = ignore};
+
+static void add_request(struct buffer *packet, uint64_t number, bool is_set)
+{
+    static const char value[VALUE_LENGTH] = {0};
+    char key[KEY_LENGTH] = "key:....";
+    memcpy(key + KEY_LENGTH - sizeof number, &number, sizeof number);
+    struct bytes argv[] = {is_set ? BYTES("SET") : BYTES("GET"), {key, sizeof key},
+                           {value, sizeof value}, BYTES("EX"), BYTES("3600")};
+    encode_command(packet, is_set ? ARRAY_COUNT(argv) : 2, argv);
+}
+
+static inline void turn(struct driver *driver, uint64_t request_count)
+{
+    for (size_t i = 0; i < PEERS; i++) {
+        driver->streams[i].handler->on_data(&driver->streams[i], buffer_bytes(&driver->packets[i]));
+        driver->packets[i].length = 0;
+    }
+    for (uint64_t served = 0; served < request_count; worker_tend(false))
+        served += worker_serve();
+}
+
+__attribute__((noinline)) static void measured_turn(struct driver *driver)
+{
+    turn(driver, PEERS * job.depth);
+}
+
+static void fill(struct driver *driver)
+{
+    for (uint64_t number = driver->core; number < job.keys;) {
+        uint64_t count = 0;
+        for (; count < (uint64_t)PEERS * FILL_DEPTH && number < job.keys; number += job.cores)
+            add_request(&driver->packets[count++ / FILL_DEPTH], number, true);
+        turn(driver, count);
+    }
+}
+
+static void send_requests(struct driver *driver)
+{
+    for (uint64_t sent = 0; sent < job.requests; sent += PEERS * job.depth) {
+        for (uint64_t i = 0; i < PEERS * job.depth; i++)
+            add_request(&driver->packets[i % PEERS], random_below(&driver->random, job.keys),
+                        random_below(&driver->random, 100) < job.set_percent);
+        uint64_t start_ns = monotonic_ns();
+        measured_turn(driver);
+        driver->spent_ns += monotonic_ns() - start_ns;
+    }
+}
+
+/* A turn's CPU time is that of its slice and of the frees after it. */
+static void weather_storm(void)
+{
+    static struct histogram turns_us;
+    const struct metric *expired = metric_find("expired_keys");
+    frozen_unix_us += (TTL_MS + 1) * (int64_t)1000;
+    uint64_t drain_ns = 0, over_200_us = 0, turns = 0;
+    while ((uint64_t)metric_total(expired) < job.keys) {
+        int64_t before = metric_total(expired);
+        uint64_t start_ns = read_ns(CLOCK_THREAD_CPUTIME_ID);
+        worker_tend(true);
+        uint64_t spent_ns = read_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
+        if (metric_total(expired) == before)
+            continue;
+        histogram_add(&turns_us, spent_ns / NS_PER_US, 1);
+        drain_ns += spent_ns;
+        over_200_us += spent_ns > 200 * NS_PER_US;
+        turns++;
+    }
+    printf("cpu_ns_per_key=%.1f slices=%" PRIu64 " slices_over_200_us=%" PRIu64
+           " slice_p50_us=%" PRIu64 " slice_p99_us=%" PRIu64 " slice_max_us=%" PRIu64 "\n",
+           (double)drain_ns / (double)job.keys, turns, over_200_us,
+           histogram_quantile(&turns_us, 0.5), histogram_quantile(&turns_us, 0.99), turns_us.max);
+}
+
+static void pin_to_allowed_cpu(unsigned rank)
+{
+    cpu_set_t allowed, one;
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    rank %= (unsigned)CPU_COUNT(&allowed);
+    CPU_ZERO(&one);
+    for (size_t cpu = 0; CPU_COUNT(&one) == 0; cpu++)
+        if (CPU_ISSET(cpu, &allowed) && rank-- == 0)
+            CPU_SET(cpu, &one);
+    sched_setaffinity(0, sizeof one, &one);
+}
+
+static void *drive(void *argument)
+{
+    struct driver *driver = argument;
+    pin_to_allowed_cpu(driver->core);
+    worker_attach(driver->core);
+    struct endpoint loopback = {0x7f000001, 6379};
+    for (size_t i = 0; i < PEERS; i++) {
+        driver->streams[i] = (struct stream){&operations, .local = loopback, .peer = loopback};
+        server_accept(&driver->streams[i]);
+    }
+    fill(driver);
+    pthread_barrier_wait(&filled);
+    if (job.is_storm)
+        weather_storm();
+    else
+        send_requests(driver);
+    for (size_t i = 0; i < PEERS; i++)
+        buffer_free(&driver->packets[i]);
+    worker_detach();
+    return NULL;
+}
+
+static bool read_job(int argc, char **argv)
+{
+    uint64_t *numbers[] = {&job.keys, &job.requests, &job.set_percent, &job.depth, &job.cores};
+    job.is_storm = argc == 3 && strcmp(argv[1], "storm") == 0;
+    if (!job.is_storm && (argc != 2 + ARRAY_COUNT(numbers) || strcmp(argv[1], "requests") != 0))
+        return false;
+    for (int i = 2; i < argc; i++)
+        *numbers[i - 2] = strtoull(argv[i], NULL, 10);
+    return job.keys && (job.is_storm || job.depth) && job.cores && job.cores <= CORES_MAX;
+}
+
+int main(int argc, char **argv)
+{
+    static struct driver drivers[CORES_MAX];
+    struct buffer error = {0};
+    if (!read_job(argc, argv)) {
+        (void)fprintf(stderr, "usage: in_process requests KEYS REQUESTS SET_PERCENT DEPTH CORES\n"
+                              "       in_process storm KEYS\n");
+        return 2;
+    }
+    frozen_unix_us = job.is_storm ? unix_us() : 0;
+    settings_reset();
+    if (!setting_set(setting_find(BYTES("save")), BYTES(""), &error) ||
+        !server_start(&(struct host){monotonic_ns, unix_us, entropy, wake}, (unsigned)job.cores,
+                      &error)) {
+        (void)fprintf(stderr, "%s\n", buffer_string(&error));
+        return 1;
+    }
+    pthread_barrier_init(&filled, NULL, (unsigned)job.cores);
+    for (unsigned core = 0; core < job.cores; core++) {
+        drivers[core] = (struct driver){.core = core, .random = {core}};
+        pthread_create(&drivers[core].thread, NULL, drive, &drivers[core]);
+    }
+    double per_s = 0;
+    for (unsigned core = 0; core < job.cores; core++) {
+        pthread_join(drivers[core].thread, NULL);
+        per_s += (double)job.requests * NS_PER_S / (double)MAX(drivers[core].spent_ns, 1);
+    }
+    server_stop();
+    if (!job.is_storm)
+        printf("ops_per_s=%.0f ns_per_op=%.1f\n", per_s, (double)job.cores * NS_PER_S / per_s);
+    return 0;
+}
