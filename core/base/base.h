@@ -15,6 +15,11 @@
 
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 #define MUST_CHECK __attribute__((warn_unused_result))
+/* For the few functions that every request or dying key goes through: all that they call, in any
+ * file, is compiled into them. */
+#define HOT_PATH __attribute__((flatten))
+/* For what those reach only rarely, or is long anyway. */
+#define OUT_OF_LINE __attribute__((noinline))
 #define CACHE_ALIGNED __attribute__((aligned(CACHE_LINE)))
 
 /* Runs before main. A module uses it to register its commands, settings and metrics, so that

@@ -17,7 +17,7 @@ static _Thread_local int64_t unpublished[MEMORY_KINDS];
 static _Thread_local int64_t slack;
 static _Thread_local uint64_t failure_countdown;
 
-static void publish(enum memory_kind kind)
+OUT_OF_LINE static void publish(enum memory_kind kind)
 {
     int64_t bytes = __atomic_add_fetch(&published[kind].bytes, unpublished[kind], __ATOMIC_RELAXED);
     unpublished[kind] = 0;
@@ -79,22 +79,22 @@ static void *counted(enum memory_kind kind, void *block)
     return block;
 }
 
-void *memory_alloc(enum memory_kind kind, size_t size)
+OUT_OF_LINE void *memory_alloc(enum memory_kind kind, size_t size)
 {
     return memory_should_fail() ? NULL : counted(kind, malloc(MAX(size, 1)));
 }
 
-void *memory_zalloc(enum memory_kind kind, size_t size)
+OUT_OF_LINE void *memory_zalloc(enum memory_kind kind, size_t size)
 {
     return memory_should_fail() ? NULL : counted(kind, calloc(1, MAX(size, 1)));
 }
 
-void *memory_alloc_aligned(enum memory_kind kind, size_t size)
+OUT_OF_LINE void *memory_alloc_aligned(enum memory_kind kind, size_t size)
 {
     return memory_should_fail() ? NULL : counted(kind, aligned_alloc(CACHE_LINE, size));
 }
 
-void *memory_realloc(enum memory_kind kind, void *block, size_t size)
+OUT_OF_LINE void *memory_realloc(enum memory_kind kind, void *block, size_t size)
 {
     size_t old_size = block ? memory_size(block) : 0;
     void *moved = memory_should_fail() ? NULL : realloc(block, MAX(size, 1));
@@ -103,7 +103,7 @@ void *memory_realloc(enum memory_kind kind, void *block, size_t size)
     return moved;
 }
 
-void memory_free(enum memory_kind kind, void *block)
+OUT_OF_LINE void memory_free(enum memory_kind kind, void *block)
 {
     if (!block)
         return;

@@ -206,7 +206,7 @@ static bool write_reply(struct stream *stream, const struct reply *reply)
     return write_text(stream, reply->text.data + written, reply->text.length - written);
 }
 
-void client_send(struct client *client, struct reply *reply)
+OUT_OF_LINE void client_send(struct client *client, struct reply *reply)
 {
     metric_add(&total_net_output_bytes, (int64_t)reply_size(reply));
     if (client->stream &&
@@ -215,7 +215,7 @@ void client_send(struct client *client, struct reply *reply)
     reply_rollback(reply, 0);
 }
 
-void client_close(struct client *client)
+OUT_OF_LINE void client_close(struct client *client)
 {
     if (client->flags & CLIENT_CLOSING)
         return;
@@ -223,7 +223,7 @@ void client_close(struct client *client)
     client_make_ready(client);
 }
 
-void client_abort(struct client *client)
+OUT_OF_LINE void client_abort(struct client *client)
 {
     if (client->stream)
         client->stream->ops->abort(client->stream);

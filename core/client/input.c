@@ -54,7 +54,7 @@ static bool exceeds(const struct client *client, size_t bytes, size_t usual_max)
            (bytes > usual_max || (input_memory_is_scarce() && !(client->flags & CLIENT_NO_EVICT)));
 }
 
-static void refuse(struct client *client, const char *reason)
+OUT_OF_LINE static void refuse(struct client *client, const char *reason)
 {
     struct reply reply = {.protocol = 2};
     metric_add(&client_query_buffer_limit_disconnections, 1);

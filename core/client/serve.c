@@ -131,7 +131,7 @@ static inline void look_ahead(struct parsed *request, unsigned db)
     }
 }
 
-static enum parse_result parse_with_extra_room(struct bytes input, struct request *request,
+OUT_OF_LINE static enum parse_result parse_with_extra_room(struct bytes input, struct request *request,
                                                uint64_t **hashes)
 {
     size_t argc = request->argc;
@@ -176,7 +176,7 @@ static inline enum parse_result parse_next(struct run *run, struct bytes input,
 
 /* What follows a request may depend on it: an AUTH lifts the limits. And while the first request
  * keeps coming back, parsing the others each time would be wasted. */
-static void add_client(struct client *client)
+HOT_PATH static void add_client(struct client *client)
 {
     struct request request;
     request.bulk_max = client->flags & CLIENT_REPLAYS ? INT32_MAX : input_bulk_max();
@@ -201,7 +201,7 @@ static void add_client(struct client *client)
         memcpy(run->error, request.error, sizeof run->error);
 }
 
-static void prefetch_items(void)
+HOT_PATH static void prefetch_items(void)
 {
     const struct item *collections[HINTS_MAX];
     size_t collection_count = 0;
@@ -218,7 +218,7 @@ static void prefetch_items(void)
 }
 
 /* A browser can be made to post to any port; such a request must not reach its body. */
-static bool looks_like_http(const struct parsed *request)
+OUT_OF_LINE static bool looks_like_http(const struct parsed *request)
 {
     if (!bytes_is(request->argv[0], "post") && !bytes_is(request->argv[0], "host:"))
         return false;
@@ -227,7 +227,7 @@ static bool looks_like_http(const struct parsed *request)
 }
 
 /* If a write's reply is lost, an error would say that it had no effect. */
-static void mend_reply(struct call *call, size_t mark)
+OUT_OF_LINE static void mend_reply(struct call *call, size_t mark)
 {
     struct client *client = call->client;
     uint32_t flags = client->flags;
@@ -246,7 +246,7 @@ static void mend_reply(struct call *call, size_t mark)
     client_set_flags(client, CLIENT_SKIPS_NEXT_REPLY, false);
 }
 
-static void park(struct client *client, const struct call *call)
+OUT_OF_LINE static void park(struct client *client, const struct call *call)
 {
     uint64_t wake_ns = call->wake_ns;
     if (call->outcome == CALL_NEEDS_LOCKS && client->lock_failures > SPINNING_LOCK_FAILURES) {
@@ -311,7 +311,7 @@ static void deal_with_rest(const struct run *run)
     }
 }
 
-static unsigned execute_run(const struct run *run)
+HOT_PATH static unsigned execute_run(const struct run *run)
 {
     struct client *client = run->client;
     if (unlikely(client->timer.due_ns))

@@ -55,16 +55,20 @@ static inline void find_lock_free(struct call *call, struct key *key)
 }
 
 /* A reader removes a dead key before it answers, or a core with an older clock could revive it. */
+OUT_OF_LINE static void pass_over_dead(struct key *key, enum key_access access)
+{
+    if (access & FOR_WRITING || expiry_may_remove())
+        key_expire(key);
+    key->item = NULL;
+}
+
 static inline void find_locked(struct call *call, struct key *key, enum key_access access)
 {
     assert(key->shard->holder == call->locks);
     key_look_up(key, shard_held(key->shard));
     if (key->item && unlikely(item_is_dead(key->item, call->now_ms)) &&
-        !(call->flags & CALL_REPLAYS)) {
-        if (access & FOR_WRITING || expiry_may_remove())
-            key_expire(key);
-        key->item = NULL;
-    }
+        !(call->flags & CALL_REPLAYS))
+        pass_over_dead(key, access);
     if (key->item && access & FOR_WRITING)
         change_prepare(key);
     if (!key->item && !(access & FOR_WRITING) && unlikely(change_wants_misses()))
@@ -86,7 +90,7 @@ static inline struct item *find(struct call *call, struct key *key, enum key_acc
     return key->item;
 }
 
-struct item *call_find(struct call *call, struct key *key, size_t argument, enum key_access access)
+HOT_PATH struct item *call_find(struct call *call, struct key *key, size_t argument, enum key_access access)
 {
     key_locate(key, call->db, call->argv[argument], call_hash(call, argument));
     return find(call, key, access);
@@ -99,7 +103,7 @@ struct item *call_find_named(struct call *call, struct key *key, unsigned db, st
     return find(call, key, access);
 }
 
-bool call_find_typed(struct call *call, struct key *key, size_t argument, enum key_access access,
+HOT_PATH bool call_find_typed(struct call *call, struct key *key, size_t argument, enum key_access access,
                      enum item_type type)
 {
     const struct item *item = call_find(call, key, argument, access);

@@ -51,7 +51,7 @@ bool call_out_of_memory(struct call *call)
     return call_error(call, "OOM the server could not allocate memory for this command");
 }
 
-void call_explain_unrunnable(struct call *call)
+OUT_OF_LINE void call_explain_unrunnable(struct call *call)
 {
     if (call->command && call->command->first_subcommand && call->argc > 1) {
         refer_to_help(call, "unknown subcommand");

@@ -31,12 +31,20 @@ static struct entry {
     struct command *command;
 } entries[INDEX_SIZE];
 
+/* The first eight bytes, padded with zeros. The loads overlap so as not to pass the end. */
 static inline uint64_t head_of(struct bytes name)
 {
-    uint64_t head = 0;
-    for (size_t i = MIN(name.length, sizeof head); i-- > 0;)
-        head = head << 8 | (uint8_t)name.data[i];
-    return head;
+    size_t length = MIN(name.length, sizeof(uint64_t));
+    if (length >= sizeof(uint32_t)) {
+        uint32_t low, high;
+        memcpy(&low, name.data, sizeof low);
+        memcpy(&high, name.data + length - sizeof high, sizeof high);
+        return low | (uint64_t)high << 8 * (length - sizeof high);
+    }
+    const uint8_t *bytes = (const uint8_t *)name.data;
+    return length == 0 ? 0
+                       : bytes[0] | (uint64_t)bytes[length / 2] << 8 * (length / 2) |
+                             (uint64_t)bytes[length - 1] << 8 * (length - 1);
 }
 
 /* The name's entry, or the empty one where it belongs. */
@@ -53,7 +61,7 @@ static inline struct entry *entry_for(struct bytes name)
     }
 }
 
-static const struct command *subcommand_of(const struct command *container, struct bytes name)
+OUT_OF_LINE static const struct command *subcommand_of(const struct command *container, struct bytes name)
 {
     const struct command *command = container->first_subcommand;
     while (command && !bytes_is(name, command->short_name))
@@ -200,7 +208,7 @@ void commands_register(const struct command *table, size_t count)
     }
 }
 
-bool command_visit_keys(const struct command *command, size_t argc, const struct bytes *argv,
+OUT_OF_LINE bool command_visit_keys(const struct command *command, size_t argc, const struct bytes *argv,
                         key_visitor *visit, void *context)
 {
     bool valid = true;

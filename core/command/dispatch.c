@@ -89,7 +89,7 @@ void *call_kept(const struct call *call)
     return call->parent ? NULL : call->client->kept;
 }
 
-static void note_refusal(struct call *call, size_t mark)
+OUT_OF_LINE static void note_refusal(struct call *call, size_t mark)
 {
     for (uint32_t bits = gates_on(call, with_refused); bits; bits &= bits - 1)
         first_gate(bits)->refused(call, mark);
@@ -245,7 +245,7 @@ static inline unsigned timing_weight(const struct call *call)
     return TIMING_SAMPLE;
 }
 
-static void finish_timing(struct call *call, uint64_t start_ns, unsigned weight)
+OUT_OF_LINE static void finish_timing(struct call *call, uint64_t start_ns, unsigned weight)
 {
     uint64_t end_ns = host.monotonic_ns();
     statistics_count_time(call, end_ns - start_ns, weight);

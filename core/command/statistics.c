@@ -63,7 +63,7 @@ static bool is_code_letter(char letter)
     return letter > ' ' && letter <= '~' && !strchr(":#,=", letter);
 }
 
-void statistics_count_error(const struct reply *reply, size_t mark)
+OUT_OF_LINE void statistics_count_error(const struct reply *reply, size_t mark)
 {
     metric_add(&total_error_replies, 1);
     if (!reply_is_error_at(reply, mark))

@@ -111,7 +111,7 @@ static uint64_t evict_excess(void)
     return NEVER_NS;
 }
 
-static bool has_too_much_slack(void)
+OUT_OF_LINE static bool has_too_much_slack(void)
 {
     int64_t retired = retired_bytes(), slack = heap_hole_bytes() + arena_spare_bytes() + retired;
     return retired > RETIRED_BYTES_MAX ||
@@ -138,7 +138,7 @@ static inline bool must_wait_for_slack(void)
 }
 
 /* A write that has freed as much as it needs goes ahead, so a lowered limit stalls nobody. */
-static enum room free_enough(int64_t bytes)
+OUT_OF_LINE static enum room free_enough(int64_t bytes)
 {
     if (bytes >= eviction_limit_bytes())
         return ROOM_NONE;

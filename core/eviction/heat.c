@@ -56,7 +56,7 @@ static struct probationer take_oldest(void)
     return oldest;
 }
 
-static bool add_probationer(const struct key *key)
+OUT_OF_LINE static bool add_probationer(const struct key *key)
 {
     if (queue.count > 2 * probation_share() + BLOCK_ENTRIES)
         take_oldest(); /* nobody is evicting; the hand will see to that key */

@@ -49,7 +49,7 @@ static void bring_forward(struct shard *shard, int64_t due_ms)
     }
 }
 
-static void rebuild(struct shard *shard, struct partition *partition)
+OUT_OF_LINE static void rebuild(struct shard *shard, struct partition *partition)
 {
     reclaim_begin_rebuild(partition, this_core.unix_ms - 1);
     bring_forward(shard, partition->rebuild_since_ms);
@@ -99,7 +99,7 @@ static int64_t own_due_ms(void)
 
 bool expiry_is_behind(void)
 {
-    return !LOAD_RELAXED(holds) && own_due_ms() < this_core.unix_ms - OVERDUE_MS;
+    return !LOAD_RELAXED(holds) && own_due_ms() < this_core.unix_ms;
 }
 
 /* Staying in one shard keeps its table in the cache, but would starve other cores of its lock. A

@@ -69,7 +69,7 @@ static void follow_hint(struct place *place, uint32_t hash)
 }
 
 /* Each hint costs two cache misses, the bucket and the item, and all of a step's overlap. */
-static size_t follow_hints(struct place *place)
+HOT_PATH static size_t follow_hints(struct place *place)
 {
     uint32_t hashes[HINTS_PER_STEP];
     const void *buckets[HINTS_PER_STEP];

@@ -100,7 +100,7 @@ static uint16_t capacity_of(size_t bytes)
     return (uint16_t)((bytes - CHUNK_HEADER_BYTES) / sizeof(uint32_t));
 }
 
-static struct wheel_chunk *new_chunk(struct wheel *wheel, size_t bytes, int64_t deadline_ms,
+OUT_OF_LINE static struct wheel_chunk *new_chunk(struct wheel *wheel, size_t bytes, int64_t deadline_ms,
                                      unsigned level)
 {
     if (wheel->chunk_count == wheel->heap_capacity &&
@@ -115,7 +115,7 @@ static struct wheel_chunk *new_chunk(struct wheel *wheel, size_t bytes, int64_t 
     return chunk;
 }
 
-static struct wheel_chunk *enlarge(struct wheel *wheel, struct wheel_chunk *chunk)
+OUT_OF_LINE static struct wheel_chunk *enlarge(struct wheel *wheel, struct wheel_chunk *chunk)
 {
     size_t bytes = 2 * (CHUNK_HEADER_BYTES + chunk->capacity * sizeof(uint32_t));
     chunk = memory_realloc(MEMORY_DATA, chunk, bytes);
@@ -151,7 +151,7 @@ static struct wheel_chunk *chunk_with_room(struct wheel *wheel, int64_t deadline
 
 /* The chunk's first hash says how early it is due. A slot is at most a quarter as wide as it is
  * far, so that is always still ahead, and its hints then fall in a finer level. */
-static void widen(struct wheel *wheel, struct wheel_chunk *chunk, int64_t deadline_ms)
+OUT_OF_LINE static void widen(struct wheel *wheel, struct wheel_chunk *chunk, int64_t deadline_ms)
 {
     chunk->earliest_ms = MIN(chunk->earliest_ms, deadline_ms);
     chunk->latest_ms = MAX(chunk->latest_ms, deadline_ms);
@@ -187,7 +187,7 @@ static void remove_first_chunk(struct wheel *wheel)
         wheel_clear(wheel);
 }
 
-size_t wheel_take(struct wheel *wheel, int64_t now_ms, uint32_t *hashes, size_t limit)
+OUT_OF_LINE size_t wheel_take(struct wheel *wheel, int64_t now_ms, uint32_t *hashes, size_t limit)
 {
     size_t taken = 0;
     while (taken < limit && wheel_due_ms(wheel) < now_ms) {

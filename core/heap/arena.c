@@ -171,7 +171,7 @@ void *arena_take_page(void)
     return page;
 }
 
-void arena_give_page(void *page)
+OUT_OF_LINE void arena_give_page(void *page)
 {
     size_t index = (size_t)((char *)page - arena_base) / ARENA_PAGE_BYTES;
     ASAN_POISON_MEMORY_REGION(page, ARENA_PAGE_BYTES);
@@ -184,7 +184,7 @@ void arena_give_page(void *page)
         task_wake(&releaser, this_core.index);
 }
 
-void arena_release_soon(void)
+OUT_OF_LINE void arena_release_soon(void)
 {
     pthread_mutex_lock(&arena.lock);
     arena.pages_to_release = arena.spare.count;

@@ -37,7 +37,7 @@ static void push(struct garbage *garbage)
     pile = garbage;
 }
 
-void garbage_add(garbage_step *step, void *object)
+OUT_OF_LINE void garbage_add(garbage_step *step, void *object)
 {
     if (step(object, BUDGET_AT_ONCE))
         return;

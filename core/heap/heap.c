@@ -155,7 +155,7 @@ static struct page *new_page(struct heap *heap, unsigned kind)
 }
 
 /* Filling the fullest page first lets the emptier ones empty. */
-static struct page *next_page(struct heap *heap, unsigned kind)
+OUT_OF_LINE static struct page *next_page(struct heap *heap, unsigned kind)
 {
     for (unsigned bin = 0; bin < BINS; bin++) {
         struct cds_list_head *list = &heap->classes[kind].bins[bin];
@@ -204,7 +204,7 @@ static void withdraw(struct heap *heap, struct page *page)
         kind->current = NULL;
 }
 
-static void find_new_place(struct heap *heap, struct page *page)
+OUT_OF_LINE static void find_new_place(struct heap *heap, struct page *page)
 {
     if (page->hole_count == page->slot_count) {
         if (!page->draining)

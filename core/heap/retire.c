@@ -53,7 +53,7 @@ static void free_entry(uint64_t entry)
 }
 
 /* Frees those of the first `count` entries that are this core's to free, and keeps the others. */
-static void free_own_entries(struct batch *batch, unsigned count)
+HOT_PATH static void free_own_entries(struct batch *batch, unsigned count)
 {
     unsigned kept = 0;
     for (unsigned i = 0; i < batch->count; i++) {
@@ -116,7 +116,7 @@ static bool send_off(void)
 /* With no memory even for a batch, the core waits out a grace period and frees the older half,
  * which its command is done with. Slots of other cores cannot be sent home, so if there are only
  * those, one is given up. */
-static void make_room(void)
+OUT_OF_LINE static void make_room(void)
 {
     if (send_off())
         return;

@@ -100,7 +100,7 @@ bool change_is_logged(void)
     return unlikely(active_among(with_commit));
 }
 
-void change_log(struct log_record *record, unsigned db, size_t argc, const struct bytes *argv)
+OUT_OF_LINE void change_log(struct log_record *record, unsigned db, size_t argc, const struct bytes *argv)
 {
     if (!change_is_logged())
         return;
@@ -120,7 +120,7 @@ void change_log_on(const struct key *key, size_t argc, const struct bytes *argv)
     change_log(&key->shard->holder->record, key->db, argc, argv);
 }
 
-void log_record_commit(struct log_record *record)
+OUT_OF_LINE void log_record_commit(struct log_record *record)
 {
     for (uint32_t bits = active_among(with_commit); bits; bits &= bits - 1)
         first_of(bits)->commit(record);

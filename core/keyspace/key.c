@@ -92,7 +92,7 @@ bool key_put_new(struct key *key, struct item *item)
     return false;
 }
 
-bool key_put_string(struct key *key, struct bytes value, const struct item_times *times)
+HOT_PATH bool key_put_string(struct key *key, struct bytes value, const struct item_times *times)
 {
     return key_put_new(key, item_new_string(key->name, value, times ? times : &no_times));
 }

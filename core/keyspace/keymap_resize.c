@@ -30,7 +30,7 @@ void segment_retire(struct bucket *buckets, unsigned bucket_bits)
 
 /* Files the items of `from` in whichever of `into` the last bit of their new depth chooses; with
  * `choice_mask` 0 there is only one. */
-static void rehash(const struct segment *from, unsigned from_bits, struct segment *into,
+HOT_PATH static void rehash(const struct segment *from, unsigned from_bits, struct segment *into,
                    size_t choice_mask, unsigned into_bits)
 {
     size_t bucket_count = from->count ? (size_t)1 << from_bits : 0;
@@ -134,7 +134,7 @@ static void split(struct keymap *table, uint32_t hash)
     segment_retire(old.buckets, SEGMENT_BITS);
 }
 
-void keymap_grow(struct keymap *table, uint32_t hash)
+OUT_OF_LINE void keymap_grow(struct keymap *table, uint32_t hash)
 {
     if (table->directory && table->directory->bucket_bits == SEGMENT_BITS)
         split(table, hash);

@@ -56,7 +56,7 @@ void lockset_add(struct lockset *set, const struct shard *shard)
     add(set, (unsigned)(shard - shards));
 }
 
-void lockset_add_all(struct lockset *set)
+OUT_OF_LINE void lockset_add_all(struct lockset *set)
 {
     for (unsigned index = 0; index < shard_count; index++)
         add(set, index);
@@ -151,7 +151,7 @@ void lockset_free(struct lockset *set)
     buffer_free(&set->record.text);
 }
 
-bool lockset_gather(struct lockset *set, const void *seeker)
+OUT_OF_LINE bool lockset_gather(struct lockset *set, const void *seeker)
 {
     const void *holder = LOAD_RELAXED(token.holder);
     if (holder != seeker &&
@@ -180,7 +180,7 @@ bool lockset_gather(struct lockset *set, const void *seeker)
     return true;
 }
 
-void lockset_give_up(const void *seeker)
+OUT_OF_LINE void lockset_give_up(const void *seeker)
 {
     if (LOAD_RELAXED(token.holder) != seeker)
         return;

@@ -139,7 +139,7 @@ void upkeep_note_holes(void)
     task_wake(&compactor, this_core.index);
 }
 
-void upkeep_compact_urgently(void)
+OUT_OF_LINE void upkeep_compact_urgently(void)
 {
     for (unsigned core = 0; core < core_count; core++) {
         if (!LOAD_RELAXED(compactors[core].is_urgent)) {

@@ -81,7 +81,7 @@ struct watcher *watcher_next(const struct watcher *watcher, const struct key *ke
     return next_for(watcher->watched, &watcher->node, key->db, watcher->kind);
 }
 
-void watchers_notify(const struct change *change)
+OUT_OF_LINE void watchers_notify(const struct change *change)
 {
     for (struct watcher *watcher = watcher_first(change->key, NULL), *next; watcher;
          watcher = next) {

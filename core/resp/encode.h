@@ -17,6 +17,12 @@ static inline char *encode_line_end(char *out)
 static inline char *encode_header(char *out, char marker, int64_t number)
 {
     *out++ = marker;
+    if (likely(number >= 0 && number < 100)) {
+        *out = (char)('0' + (unsigned)number / 10);
+        out += number >= 10;
+        *out = (char)('0' + (unsigned)number % 10);
+        return encode_line_end(out + 1);
+    }
     return encode_line_end(out + format_integer(out, number).length);
 }
 

@@ -12,7 +12,7 @@ enum {
 
 enum count_result { COUNT_READ, COUNT_INCOMPLETE, COUNT_INVALID };
 
-static enum parse_result fail(struct request *request, const char *reason)
+OUT_OF_LINE static enum parse_result fail(struct request *request, const char *reason)
 {
     (void)snprintf(request->error, sizeof request->error, "%s", reason);
     return PARSE_ERROR;
@@ -23,7 +23,7 @@ static bool is_line_end(const char *at)
     return memcmp(at, "\r\n", 2) == 0;
 }
 
-static enum count_result read_any_count(const char **at, const char *end, int64_t *count)
+OUT_OF_LINE static enum count_result read_any_count(const char **at, const char *end, int64_t *count)
 {
     const char *digits = *at + 1;
     const char *line_end = memchr(digits, '\r', MIN((size_t)(end - digits), INTEGER_TEXT_MAX));
@@ -57,7 +57,7 @@ static inline enum count_result read_count(const char **at, const char *end, int
     return read_any_count(at, end, count);
 }
 
-static enum parse_result refuse_bulk(struct request *request, const char *at, bool is_valid)
+OUT_OF_LINE static enum parse_result refuse_bulk(struct request *request, const char *at, bool is_valid)
 {
     if (*at == '$')
         return fail(request, is_valid ? "unauthenticated bulk length" : "invalid bulk length");
@@ -127,7 +127,7 @@ static enum parse_result parse_array(struct bytes input, struct parse_progress *
     return result == PARSE_DONE ? PARSE_NEEDS_ROOM : result;
 }
 
-static enum parse_result parse_inline(struct bytes input, struct parse_progress *progress,
+OUT_OF_LINE static enum parse_result parse_inline(struct bytes input, struct parse_progress *progress,
                                       struct request *request)
 {
     size_t searched = MIN(input.length, PARSE_LINE_MAX + 1);

@@ -4,7 +4,7 @@
 
 enum { SPLICE_BYTES_MIN = 16 * 1024 }; /* below this a copy is cheaper than a shared count */
 
-static bool grow(struct reply *reply, size_t size)
+OUT_OF_LINE static bool grow(struct reply *reply, size_t size)
 {
     reply->text.failed |= reply->text.length + size > REPLY_BYTES_MAX;
     return !reply->text.failed && buffer_grow(&reply->text, size);
@@ -137,7 +137,7 @@ static void add_splice(struct reply *reply, struct splice splice)
 }
 
 /* A splice always has text on both sides, so no mark is ever at one. */
-void reply_blob(struct reply *reply, struct blob *blob, struct bytes part)
+OUT_OF_LINE void reply_blob(struct reply *reply, struct blob *blob, struct bytes part)
 {
     if (reply->copies_blobs || part.length < SPLICE_BYTES_MIN) {
         reply_bulk(reply, part);
@@ -193,7 +193,7 @@ void reply_aggregate_at(struct reply *reply, size_t mark, enum aggregate kind, s
         splices[splice_count].at += length;
 }
 
-void reply_rollback(struct reply *reply, size_t mark)
+OUT_OF_LINE void reply_rollback(struct reply *reply, size_t mark)
 {
     size_t count;
     const struct splice *splices = reply_splices(reply, &count);

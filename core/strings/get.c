@@ -2,14 +2,14 @@
 #include "core/strings/options.h"
 #include "core/strings/string.h"
 
-static void run_get(struct call *call)
+HOT_PATH static void run_get(struct call *call)
 {
     struct key key;
     if (call_find_typed(call, &key, 1, FOR_READING, TYPE_STRING))
         string_reply(call, key.item);
 }
 
-static void run_mget(struct call *call)
+HOT_PATH static void run_mget(struct call *call)
 {
     reply_array(call->reply, call->argc - 1);
     for (size_t i = 1; i < call->argc && !call->needs_lock; i++) {

@@ -15,7 +15,7 @@ static void announce(struct call *call, struct key *key, bool has_new_deadline)
 }
 
 /* Every form is logged as the one SET that says its whole effect. */
-static void log_as_set(struct call *call, const struct key *key, struct bytes value)
+OUT_OF_LINE static void log_as_set(struct call *call, const struct key *key, struct bytes value)
 {
     char number[INTEGER_TEXT_MAX];
     int64_t deadline_ms = item_deadline_ms(key->item);
@@ -69,7 +69,7 @@ static inline enum set_result set(struct call *call, struct bytes value,
     return SET_STORED;
 }
 
-static void run_set(struct call *call)
+HOT_PATH static void run_set(struct call *call)
 {
     struct set_options options;
     if (!call_set_options(call, 3, ~(unsigned)OPTION_PERSIST, &options))

@@ -57,7 +57,7 @@ void tasks_start(void)
     memset(&schedule, 0, sizeof schedule);
 }
 
-void task_wake(const struct task *task, unsigned core)
+OUT_OF_LINE void task_wake(const struct task *task, unsigned core)
 {
     uint32_t bit = 1U << task->index;
     if (!(__atomic_fetch_or(&woken[core].tasks, bit, __ATOMIC_RELEASE) & bit))

@@ -14,7 +14,7 @@ RB_GENERATE_INTERNAL(timer_tree, timer, node, compare, __attribute__((unused)) s
 
 static _Thread_local struct timer_tree timers;
 
-void timer_stop(struct timer *timer)
+OUT_OF_LINE void timer_stop(struct timer *timer)
 {
     if (timer->due_ns)
         RB_REMOVE(timer_tree, &timers, timer);
