@@ -13,6 +13,7 @@
 #include "core/command/statistics.h"
 #include "core/connection/auth.h"
 #include "core/keyspace/lockset.h"
+#include "core/pubsub/output_limit.h"
 #include "core/worker/core.h"
 
 enum {
@@ -131,8 +132,8 @@ static inline void look_ahead(struct parsed *request, unsigned db)
     }
 }
 
-OUT_OF_LINE static enum parse_result parse_with_extra_room(struct bytes input, struct request *request,
-                                               uint64_t **hashes)
+OUT_OF_LINE static enum parse_result
+parse_with_extra_room(struct bytes input, struct request *request, uint64_t **hashes)
 {
     size_t argc = request->argc;
     *hashes = batch->extra_room = memory_alloc(
@@ -328,6 +329,7 @@ HOT_PATH static unsigned execute_run(const struct run *run)
     if (likely(next == run->end && !(client->flags & CLIENT_CLOSING)))
         deal_with_rest(run);
     client_send(client, &batch->reply);
+    output_limit_check(client);
     STORE_RELAXED(client->active_ns, this_core.now_ns);
     if (likely(!(client->flags & CLIENT_CLOSING)))
         input_settle(client);

@@ -90,7 +90,8 @@ static inline struct item *find(struct call *call, struct key *key, enum key_acc
     return key->item;
 }
 
-HOT_PATH struct item *call_find(struct call *call, struct key *key, size_t argument, enum key_access access)
+HOT_PATH struct item *call_find(struct call *call, struct key *key, size_t argument,
+                                enum key_access access)
 {
     key_locate(key, call->db, call->argv[argument], call_hash(call, argument));
     return find(call, key, access);
@@ -103,8 +104,8 @@ struct item *call_find_named(struct call *call, struct key *key, unsigned db, st
     return find(call, key, access);
 }
 
-HOT_PATH bool call_find_typed(struct call *call, struct key *key, size_t argument, enum key_access access,
-                     enum item_type type)
+HOT_PATH bool call_find_typed(struct call *call, struct key *key, size_t argument,
+                              enum key_access access, enum item_type type)
 {
     const struct item *item = call_find(call, key, argument, access);
     return likely(!item || item_type(item) == type) || call_wrong_type(call);

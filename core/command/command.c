@@ -61,7 +61,8 @@ static inline struct entry *entry_for(struct bytes name)
     }
 }
 
-OUT_OF_LINE static const struct command *subcommand_of(const struct command *container, struct bytes name)
+OUT_OF_LINE static const struct command *subcommand_of(const struct command *container,
+                                                       struct bytes name)
 {
     const struct command *command = container->first_subcommand;
     while (command && !bytes_is(name, command->short_name))
@@ -208,8 +209,8 @@ void commands_register(const struct command *table, size_t count)
     }
 }
 
-OUT_OF_LINE bool command_visit_keys(const struct command *command, size_t argc, const struct bytes *argv,
-                        key_visitor *visit, void *context)
+OUT_OF_LINE bool command_visit_keys(const struct command *command, size_t argc,
+                                    const struct bytes *argv, key_visitor *visit, void *context)
 {
     bool valid = true;
     for (int i = 0; i < KEY_RANGES_MAX && command->keys[i].first; i++) {

@@ -2,12 +2,14 @@
 
 #include "core/eviction/eviction.h"
 #include "core/heap/retire.h"
+#include "core/keyspace/database.h"
 #include "core/worker/core.h"
 #include "core/worker/module.h"
 
 enum {
     PROBATION_SHARE = 10, /* one key in so many */
     FULL_SHARE = 32,      /* memory counts as full within one part in so many of the limit */
+    NEARLY_FULL_SHARE = 4,
     BLOCK_ENTRIES = 127,
     PREFETCH_DISTANCE = 8,
     GHOSTS_MIN = 64,
@@ -138,15 +140,31 @@ void heat_set_key_count(uint64_t count)
         retire_block(old);
 }
 
+/* Made only once memory is full, the ghosts would cost a wave of evictions. */
+OUT_OF_LINE static void prepare_ghosts(void)
+{
+    uint64_t count = 0;
+    for (unsigned db = 0; db < LOAD_RELAXED(databases_used); db++)
+        count += database_size(db, 0, shard_count).keys;
+    heat_set_key_count(count + count / (NEARLY_FULL_SHARE - 1));
+}
+
+static bool is_full_within(int64_t share)
+{
+    int64_t limit = eviction_limit_bytes();
+    return limit && memory_used(MEMORY_DATA) > limit - limit / share;
+}
+
 void heat_start(struct item *item, const struct key *key)
 {
     enum policy policy = policy_now();
     if (!policy_uses_heat(policy))
         return;
-    int64_t limit = eviction_limit_bytes();
     if (key->item)
         item_set_field(item, ITEM_HEAT_SHIFT, ITEM_HEAT_MASK, heat_of(key->item));
-    else if (limit && memory_used(MEMORY_DATA) > limit - limit / FULL_SHARE &&
+    else if (unlikely(!LOAD_RELAXED(ghosts)) && is_full_within(NEARLY_FULL_SHARE))
+        prepare_ghosts();
+    else if (is_full_within(FULL_SHARE) &&
              (item_deadline_ms(item) || !policy_is_volatile(policy)) && !has_ghost(key) &&
              add_probationer(key))
         item_set_field(item, ITEM_HEAT_SHIFT, ITEM_HEAT_MASK, HEAT_ON_PROBATION);

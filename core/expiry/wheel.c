@@ -100,8 +100,8 @@ static uint16_t capacity_of(size_t bytes)
     return (uint16_t)((bytes - CHUNK_HEADER_BYTES) / sizeof(uint32_t));
 }
 
-OUT_OF_LINE static struct wheel_chunk *new_chunk(struct wheel *wheel, size_t bytes, int64_t deadline_ms,
-                                     unsigned level)
+OUT_OF_LINE static struct wheel_chunk *new_chunk(struct wheel *wheel, size_t bytes,
+                                                 int64_t deadline_ms, unsigned level)
 {
     if (wheel->chunk_count == wheel->heap_capacity &&
         !heap_resize(wheel, MAX(2 * wheel->heap_capacity, HEAP_CAPACITY_MIN)))

@@ -100,7 +100,8 @@ bool change_is_logged(void)
     return unlikely(active_among(with_commit));
 }
 
-OUT_OF_LINE void change_log(struct log_record *record, unsigned db, size_t argc, const struct bytes *argv)
+OUT_OF_LINE void change_log(struct log_record *record, unsigned db, size_t argc,
+                            const struct bytes *argv)
 {
     if (!change_is_logged())
         return;

@@ -7,6 +7,7 @@
 #include "core/keyspace/upkeep.h"
 #include "core/keyspace/value_type.h"
 #include "core/stats/metric.h"
+#include "core/worker/core.h"
 
 METRIC(expired_keys, "stats", METRIC_COUNTER, "Keys removed because their deadline had passed.")
 METRIC(evicted_keys, "stats", METRIC_COUNTER, "Keys removed to stay within maxmemory.")
@@ -165,8 +166,22 @@ static inline void remove_unasked(struct key *key, enum event_class class, const
         change_log_on(key, 2, (struct bytes[]){BYTES("DEL"), key->name});
 }
 
+/* A key whose own deadline has not passed is dead because all its parts are. */
+static bool has_died_by_parts(const struct item *item)
+{
+    int64_t own_ms = item_deadline_ms(item);
+    if (likely(item_type(item) == TYPE_STRING || (own_ms && own_ms < this_core.unix_ms)))
+        return false;
+    const struct value_type *type = value_types[item_type(item)];
+    return type->all_parts_are_dead && type->all_parts_are_dead(item_object(item), INT64_MAX);
+}
+
 void key_expire(struct key *key)
 {
+    if (has_died_by_parts(key->item)) {
+        value_types[item_type(key->item)]->expire_parts(key, INT64_MAX);
+        return;
+    }
     metric_add(&expired_keys, 1);
     remove_unasked(key, EVENT_EXPIRED, "expired");
 }

@@ -31,7 +31,7 @@ void segment_retire(struct bucket *buckets, unsigned bucket_bits)
 /* Files the items of `from` in whichever of `into` the last bit of their new depth chooses; with
  * `choice_mask` 0 there is only one. */
 HOT_PATH static void rehash(const struct segment *from, unsigned from_bits, struct segment *into,
-                   size_t choice_mask, unsigned into_bits)
+                            size_t choice_mask, unsigned into_bits)
 {
     size_t bucket_count = from->count ? (size_t)1 << from_bits : 0;
     for (size_t i = 0; i < bucket_count; i++) {

@@ -23,7 +23,8 @@ static bool is_line_end(const char *at)
     return memcmp(at, "\r\n", 2) == 0;
 }
 
-OUT_OF_LINE static enum count_result read_any_count(const char **at, const char *end, int64_t *count)
+OUT_OF_LINE static enum count_result read_any_count(const char **at, const char *end,
+                                                    int64_t *count)
 {
     const char *digits = *at + 1;
     const char *line_end = memchr(digits, '\r', MIN((size_t)(end - digits), INTEGER_TEXT_MAX));
@@ -57,7 +58,8 @@ static inline enum count_result read_count(const char **at, const char *end, int
     return read_any_count(at, end, count);
 }
 
-OUT_OF_LINE static enum parse_result refuse_bulk(struct request *request, const char *at, bool is_valid)
+OUT_OF_LINE static enum parse_result refuse_bulk(struct request *request, const char *at,
+                                                 bool is_valid)
 {
     if (*at == '$')
         return fail(request, is_valid ? "unauthenticated bulk length" : "invalid bulk length");
@@ -127,8 +129,8 @@ static enum parse_result parse_array(struct bytes input, struct parse_progress *
     return result == PARSE_DONE ? PARSE_NEEDS_ROOM : result;
 }
 
-OUT_OF_LINE static enum parse_result parse_inline(struct bytes input, struct parse_progress *progress,
-                                      struct request *request)
+OUT_OF_LINE static enum parse_result
+parse_inline(struct bytes input, struct parse_progress *progress, struct request *request)
 {
     size_t searched = MIN(input.length, PARSE_LINE_MAX + 1);
     const char *line_end =

@@ -87,8 +87,11 @@ static void add_request(struct buffer *packet, uint64_t number, bool is_set)
     static const char value[VALUE_LENGTH] = {0};
     char key[KEY_LENGTH] = "key:....";
     memcpy(key + KEY_LENGTH - sizeof number, &number, sizeof number);
-    struct bytes argv[] = {is_set ? BYTES("SET") : BYTES("GET"), {key, sizeof key},
-                           {value, sizeof value}, BYTES("EX"), BYTES("3600")};
+    struct bytes argv[] = {is_set ? BYTES("SET") : BYTES("GET"),
+                           {key, sizeof key},
+                           {value, sizeof value},
+                           BYTES("EX"),
+                           BYTES("3600")};
     encode_command(packet, is_set ? ARRAY_COUNT(argv) : 2, argv);
 }
 
