@@ -20,6 +20,7 @@ enum {
 static const struct gate_operations *gates[GATE_COUNT];
 static uint32_t on_for_all, with_admit, with_refused, with_starting, with_finished, with_timed;
 static bool times_all;
+static _Thread_local uint64_t apart_ns;
 
 void gate_register(enum gate gate, const struct gate_operations *operations)
 {
@@ -57,6 +58,11 @@ static const struct gate_operations *first_gate(uint32_t bits)
 void dispatch_time_all(bool on)
 {
     STORE_RELAXED(times_all, on);
+}
+
+void dispatch_add_time(uint64_t elapsed_ns)
+{
+    apart_ns = elapsed_ns;
 }
 
 void call_yield(struct call *call)
@@ -248,6 +254,8 @@ static inline unsigned timing_weight(const struct call *call)
 OUT_OF_LINE static void finish_timing(struct call *call, uint64_t start_ns, unsigned weight)
 {
     uint64_t end_ns = host.monotonic_ns();
+    start_ns -= apart_ns;
+    apart_ns = 0;
     statistics_count_time(call, end_ns - start_ns, weight);
     for (uint32_t bits = gates_on(call, with_timed); bits; bits &= bits - 1)
         if (call->outcome == CALL_DONE)

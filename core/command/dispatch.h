@@ -22,6 +22,9 @@ MUST_CHECK bool call_make_room(struct call *call);
 /* Whether quick commands are all timed, and not just a sample. */
 void dispatch_time_all(bool on);
 
+/* From the handler of a command that is always timed: adds the time for which it has run apart. */
+void dispatch_add_time(uint64_t elapsed_ns);
+
 /* Within core/command. */
 void call_explain_unrunnable(struct call *call);
 bool call_saw_no_change(const struct call *call);
