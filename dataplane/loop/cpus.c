@@ -1,9 +1,15 @@
 #include "dataplane/loop/cpus.h"
 
 #include <dirent.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "core/base/number.h"
 #include "dataplane/loop/loop_settings.h"
+
+#define SLICE_NS (100 * NS_PER_US)
+#define TIMER_SLACK_NS (10 * NS_PER_US)
 
 int cpus_start_core(unsigned core, pthread_t *thread, void *(*run)(void *argument), void *argument)
 {
@@ -19,6 +25,25 @@ int cpus_start_core(unsigned core, pthread_t *thread, void *(*run)(void *argumen
     int result = pthread_create(thread, &attributes, run, argument);
     pthread_attr_destroy(&attributes);
     return result;
+}
+
+/* Linux 6.12 and later let a thread with a short slice go ahead of one with a longer slice. */
+void cpus_ask_for_promptness(void)
+{
+    /* The kernel's struct sched_attr, whose header clashes with the C library's. */
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t slice_ns, deadline_ns, period_ns;
+    } scheduling = {0};
+    if (syscall(SYS_sched_getattr, 0, &scheduling, sizeof scheduling, 0) == 0 &&
+        scheduling.policy == SCHED_OTHER) {
+        scheduling.slice_ns = SLICE_NS;
+        syscall(SYS_sched_setattr, 0, &scheduling, 0);
+    }
+    prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
 }
 
 bool cpus_core_shares(unsigned core)

@@ -9,6 +9,8 @@
  * process may not use that CPU. */
 MUST_CHECK int cpus_start_core(unsigned core, pthread_t *thread, void *(*run)(void *argument),
                                void *argument);
+/* Asks the system to run the calling thread soon after it wakes. Its share of time stays. */
+void cpus_ask_for_promptness(void);
 /* Whether another core has the same CPU. */
 bool cpus_core_shares(unsigned core);
 

@@ -4,7 +4,6 @@
 #include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 
 #include "core/base/log.h"
 #include "core/server/server.h"
@@ -18,7 +17,6 @@
 enum {
     SERVICES_MAX = 4,
     THREAD_NAME_MAX = 16,
-    TIMER_SLACK_NS = 10 * 1000,
 };
 
 static uint16_t service_ports[SERVICES_MAX];
@@ -77,7 +75,7 @@ static void *run_core(void *argument)
     char name[THREAD_NAME_MAX];
     (void)snprintf(name, sizeof name, "core-%u", poller->core % CORES_MAX);
     pthread_setname_np(pthread_self(), name);
-    prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
+    cpus_ask_for_promptness();
     pthread_mutex_lock(&creating);
     bool complete = threads_started == loop_settings.core_count;
     pthread_mutex_unlock(&creating);

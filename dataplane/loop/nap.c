@@ -1,5 +1,6 @@
 #include "dataplane/loop/nap.h"
 
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -8,7 +9,9 @@
 #include "dataplane/loop/clock.h"
 
 #define PATIENCE_NS (2 * NS_PER_MS)
-#define CROWDED_PATIENCE_NS (10 * NS_PER_US)
+#define SLOW_YIELD_NS NS_PER_MS
+#define SLOW_YIELDS_APART_NS (10 * NS_PER_MS)
+#define CROWDED_SPIN_NS (50 * NS_PER_US)
 #define WINDOW_NS (100 * NS_PER_MS)
 #define CROWDED_FOR_NS NS_PER_S
 #define NAP_MAX_NS NS_PER_S
@@ -18,7 +21,7 @@ enum { AWAKE, NAPPING, INTERRUPTED };
 
 METRIC(core_naps, "dataplane", METRIC_COUNTER, "Times that an idle core went to sleep.")
 METRIC(core_crowded_spells, "dataplane", METRIC_COUNTER,
-       "Tenths of a second in which other threads took much of a core's CPU.")
+       "Times that a core found another thread busy on its CPU.")
 
 bool nap_create(struct nap *nap, bool shares_cpu)
 {
@@ -39,15 +42,19 @@ void nap_interrupt(struct nap *nap)
         eventfd_write(nap->alarm, 1);
 }
 
+static void note_crowded(struct nap *nap, uint64_t now_ns)
+{
+    nap->crowded_until_ns = now_ns + CROWDED_FOR_NS;
+    metric_add(&core_crowded_spells, 1);
+}
+
 static void judge_window(struct nap *nap, uint64_t now_ns)
 {
     uint64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
     uint64_t awake_ns = now_ns - nap->window_start_ns - nap->window_napped_ns;
     if (nap->window_start_ns && awake_ns > WINDOW_NS / 2 &&
-        cpu_ns - nap->window_cpu_ns < awake_ns * 2 / 3) {
-        nap->crowded_until_ns = now_ns + CROWDED_FOR_NS;
-        metric_add(&core_crowded_spells, 1);
-    }
+        cpu_ns - nap->window_cpu_ns < awake_ns * 2 / 3)
+        note_crowded(nap, now_ns);
     nap->window_start_ns = now_ns;
     nap->window_cpu_ns = cpu_ns;
     nap->window_napped_ns = 0;
@@ -55,9 +62,24 @@ static void judge_window(struct nap *nap, uint64_t now_ns)
 
 uint64_t nap_patience_ns(struct nap *nap, uint64_t now_ns)
 {
-    if (unlikely(now_ns - nap->window_start_ns >= WINDOW_NS))
+    if (unlikely(now_ns - nap->window_start_ns >= WINDOW_NS) && !nap->shares_cpu)
         judge_window(nap, now_ns);
-    return nap->shares_cpu || now_ns < nap->crowded_until_ns ? CROWDED_PATIENCE_NS : PATIENCE_NS;
+    return now_ns < nap->crowded_until_ns ? 0 : PATIENCE_NS;
+}
+
+bool nap_yield(struct nap *nap, uint64_t now_ns, uint64_t silence_ns)
+{
+    if (!nap->shares_cpu || (now_ns < nap->crowded_until_ns && silence_ns < CROWDED_SPIN_NS))
+        return false;
+    sched_yield();
+    uint64_t back_ns = clock_monotonic_ns();
+    /* Once may be chance. */
+    bool slow = back_ns - now_ns > SLOW_YIELD_NS;
+    if (slow && back_ns - nap->slow_yield_ns < SLOW_YIELDS_APART_NS)
+        note_crowded(nap, back_ns);
+    if (slow)
+        nap->slow_yield_ns = back_ns;
+    return true;
 }
 
 static void sleep_on(struct nap *nap, struct pollfd *watched, unsigned count, uint64_t duration_ns)

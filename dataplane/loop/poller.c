@@ -1,7 +1,5 @@
 #include "dataplane/loop/poller.h"
 
-#include <sched.h>
-
 #include "core/server/server.h"
 #include "core/stats/metric.h"
 #include "dataplane/loop/clock.h"
@@ -17,7 +15,6 @@
 /* A device that cannot wake us is looked at between naps, which grow with the silence. */
 #define BLIND_NAP_MIN_NS (20 * NS_PER_US)
 #define BLIND_NAP_MAX_NS (2 * NS_PER_MS)
-#define YIELD_AFTER_NS (50 * NS_PER_US)
 enum { SILENCE_PER_BLIND_NAP = 32 };
 
 METRIC(core_busy_ns, "dataplane", METRIC_COUNTER,
@@ -161,12 +158,7 @@ static bool rest(struct poller *poller, uint64_t wait_ns, uint64_t now_ns)
             return true;
         }
     }
-    /* What this core is waiting for may be in the hands of one that needs this CPU. A yield can
-     * cost a whole time slice, so it is not the first resort. */
-    if (!poller->nap.shares_cpu || silence_ns < YIELD_AFTER_NS)
-        return false;
-    sched_yield();
-    return true;
+    return nap_yield(&poller->nap, now_ns, silence_ns);
 }
 
 void poller_run(struct poller *poller)

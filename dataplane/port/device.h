@@ -9,7 +9,7 @@
 
 enum {
     QUEUES_MAX = CORES_MAX,
-    RECEIVE_BURST = 32,
+    RECEIVE_BURST = 64,
     SEND_BURST = 64,
     INBOX_FRAMES = 1024,
     VLAN_TAG_LENGTH = 4,
