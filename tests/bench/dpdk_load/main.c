@@ -126,10 +126,10 @@ static void print_result(void)
     double busy =
         (double)all->busy_ns / (double)((uint64_t)plan.seconds * NS_PER_S * plan.core_count);
     printf("{\"ops_per_s\": %" PRIu64
-           ", \"p50_us\": %.1f, \"p99_us\": %.1f, \"client_idle\": %.2f}\n",
+           ", \"p50_us\": %.1f, \"p99_us\": %.1f, \"client_idle_percent\": %.0f}\n",
            all->operations / (uint64_t)plan.seconds,
            (double)histogram_quantile(&all->latency_ns, 0.5) / NS_PER_US,
-           (double)histogram_quantile(&all->latency_ns, 0.99) / NS_PER_US, MAX(1 - busy, 0));
+           (double)histogram_quantile(&all->latency_ns, 0.99) / NS_PER_US, 100 * MAX(1 - busy, 0));
 }
 
 static bool run(struct buffer *error)
