@@ -64,8 +64,8 @@ bool poller_open(struct poller *poller, const struct stack_config *network, cons
 void poller_close(struct poller *poller)
 {
     if (poller->stack) {
+        lane_begin_closing(poller->lane);
         stack_destroy(poller->stack);
-        lane_send(poller->lane);
     }
     if (poller->sockets)
         sockets_destroy(poller->sockets);

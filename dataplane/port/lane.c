@@ -7,7 +7,12 @@
 #include "dataplane/port/device.h"
 #include "dataplane/port/steering.h"
 
-enum { HELD_MAX = 2 * RECEIVE_BURST, PAUSE_POLL_US = 50, IPV4_HEADER_LENGTH = 20 };
+enum {
+    HELD_MAX = 2 * RECEIVE_BURST,
+    PAUSE_POLL_US = 50,
+    IPV4_HEADER_LENGTH = 20,
+    LAST_SEND_WAITS = 10000
+};
 /* A device that takes nothing for this long is not merely busy. */
 #define SEND_STALL_NS (20 * NS_PER_MS)
 
@@ -31,6 +36,7 @@ struct lane {
     bool shares_send_queue, paused, interrupts_on;
     unsigned next_queue; /* to receive from */
     unsigned link_ups;
+    unsigned waits_left; /* for the device to take frames; only a closing lane has any */
     uint64_t now_ns, stalled_since_ns;
     unsigned held_count, sending_count;
     struct rte_mbuf *held[HELD_MAX];
@@ -121,8 +127,15 @@ struct lane *lane_open(unsigned core)
     return lane;
 }
 
+void lane_begin_closing(struct lane *lane)
+{
+    lane->waits_left = LAST_SEND_WAITS;
+}
+
 void lane_close(struct lane *lane)
 {
+    while (!lane_send(lane) && lane->waits_left && LOAD_RELAXED(device.link_up))
+        continue;
     lane_release(lane);
     turn_interrupts_off(lane);
     rte_pktmbuf_free_bulk(lane->sending, lane->sending_count);
@@ -326,7 +339,14 @@ bool lane_send(struct lane *lane)
 {
     if (!lane->sending_count)
         return true;
-    unsigned sent = send_to_device(lane), left = lane->sending_count - sent;
+    unsigned sent = send_to_device(lane);
+    for (; unlikely(!sent && lane->waits_left) && LOAD_RELAXED(device.link_up);
+         lane->waits_left--) {
+        usleep(PAUSE_POLL_US);
+        obey_pause(lane);
+        sent = send_to_device(lane);
+    }
+    unsigned left = lane->sending_count - sent;
     if (unlikely(left) && is_stalled(lane)) {
         metric_add(&dropped_send_stalled, left);
         rte_pktmbuf_free_bulk(lane->sending + sent, left);

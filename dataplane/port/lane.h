@@ -13,6 +13,10 @@ struct lane;
 
 /* NULL if memory has run out. */
 MUST_CHECK struct lane *lane_open(unsigned core);
+/* There will be no further turn in which to try again: from now on sending waits for the device,
+ * up to about a second in all, so that every peer learns that its connection has ended. */
+void lane_begin_closing(struct lane *lane);
+/* Sends what is left. */
 void lane_close(struct lane *lane);
 
 /* The way out for the lane's stack, complete but for `accept`. */

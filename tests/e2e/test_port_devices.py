@@ -94,6 +94,14 @@ def test_it_starts_again_after_a_kill_but_never_twice(start_mayfly, own, device)
         assert "xdp" not in mayfly.host.run("ip", "link", "show", "eth0").stdout
 
 
+def test_every_client_learns_of_a_stop(start_mayfly):
+    mayfly = start_mayfly(cores=FOUR_CORES)
+    clients = [mayfly.connect() for _ in range(400)]
+    assert all(client("PING") == "PONG" for client in clients)
+    mayfly.stop()
+    assert all(client.read_to_end() == b"" for client in clients)
+
+
 def test_another_xdp_program_is_left_alone(own):
     mayfly = own(Mayfly())
     HERE.run("clang", "-target", "bpf", "-O2", "-c", "-x", "c", "-", "-o", mayfly.dir / "pass.o",

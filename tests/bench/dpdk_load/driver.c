@@ -174,8 +174,8 @@ void *driver_run(void *argument)
     if (stack) {
         drive(driver, lane, stack, clients, count);
         driver->closing = true;
+        lane_begin_closing(lane);
         stack_destroy(stack);
-        lane_send(lane);
     } else {
         fail(driver, "Out of memory", BYTES(""));
     }
