@@ -23,7 +23,8 @@ WARNINGS := -Wall -Wextra -Werror -Wshadow -Wconversion -Wstrict-prototypes -Wmi
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -march=x86-64-v2 -pthread
 CORE_PACKAGES := liburcu-qsbr libxxhash
 
-address_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all
+# UBSan hides ranges from gcc, which then warns of harmless conversions. Other builds check them.
+address_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all -Wno-conversion -Wno-sign-conversion
 thread_FLAGS := -fsanitize=thread -Wno-tsan
 fuzzer_FLAGS := $(address_FLAGS) -fsanitize=fuzzer-no-link
 
