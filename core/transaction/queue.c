@@ -2,6 +2,7 @@
 
 #include "core/client/client.h"
 #include "core/client/input.h"
+#include "core/script/script.h"
 #include "core/settings/setting.h"
 
 enum { FIRST_BYTES = 1000, ALWAYS_ALLOWED_BYTES = 64 * 1024 };
@@ -48,10 +49,11 @@ bool queue_add(struct queue *queue, const struct call *call)
     }
     records->length += size;
     queue->count++;
-    queue->any_flags |= call->command->flags;
-    queue->missing_flags |= ~call->command->flags;
+    uint32_t flags = script_call_flags(call);
+    queue->any_flags |= flags;
+    queue->missing_flags |= ~flags;
     queue->categories |= call->command->categories;
-    queue->write_bytes += call->command->flags & CMD_DENY_OOM ? call->request_bytes : 0;
+    queue->write_bytes += flags & CMD_DENY_OOM ? call->request_bytes : 0;
     return true;
 }
 

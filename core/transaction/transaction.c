@@ -3,12 +3,14 @@
  * From MULTI on, the client's gate copies its commands into a queue. EXEC asks each of them which
  * shards it needs, takes those and the watched keys' as one set, and runs the commands as nested
  * calls. So it is atomic across shards and one record in the log, while transactions on other
- * shards run beside it. */
+ * shards run beside it. One that holds scripts runs as a job, since they may take long. */
 #include "core/transaction/transaction.h"
 
 #include "core/client/client.h"
 #include "core/command/dispatch.h"
 #include "core/command/gate.h"
+#include "core/script/job.h"
+#include "core/script/script.h"
 #include "core/transaction/queue.h"
 #include "core/transaction/watch.h"
 
@@ -50,7 +52,7 @@ static void discard(struct call *call)
 uint32_t transaction_call_flags(const struct call *call)
 {
     const struct transaction *transaction = transaction_of(call);
-    uint32_t flags = call->command->flags;
+    uint32_t flags = script_call_flags(call);
     if (!transaction || call->command->run != run_exec)
         return flags;
     flags |= transaction->queue.any_flags & (CMD_WRITE | CMD_MAY_REPLICATE | CMD_DENY_OOM);
@@ -141,8 +143,10 @@ static void run_discard(struct call *call)
 static void want_exec_locks(struct call *call)
 {
     const struct transaction *transaction = transaction_of(call);
-    if (!transaction || transaction->is_spoiled)
+    if (job_has_the_locks(call) || !transaction || transaction->is_spoiled)
         return;
+    if (transaction->queue.categories & ACL_SCRIPTING)
+        job_make_room(call);
     watch_want_locks(call);
     struct call nested = call_nested(call, call->argc, call->argv);
     for (size_t offset = 0; queue_next(&transaction->queue, &offset, &nested);)
@@ -164,13 +168,9 @@ static void run_queue(struct call *call, const struct queue *queue)
     call->reply->text.failed |= has_failed;
 }
 
-static void run_exec(struct call *call)
+static void execute(struct call *call)
 {
     struct transaction *transaction = transaction_of(call);
-    if (!transaction) {
-        call_error(call, "ERR EXEC without MULTI");
-        return;
-    }
     if (transaction->is_spoiled) {
         call_error(call, "EXECABORT Transaction discarded because of previous errors.");
     } else if (!watch_conclude(call)) {
@@ -180,6 +180,17 @@ static void run_exec(struct call *call)
         run_queue(call, &transaction->queue);
     }
     discard(call);
+}
+
+static void run_exec(struct call *call)
+{
+    const struct transaction *transaction = transaction_of(call);
+    if (call_kept(call) || (transaction && transaction->queue.categories & ACL_SCRIPTING))
+        job_run(call, execute);
+    else if (transaction)
+        execute(call);
+    else
+        call_error(call, "ERR EXEC without MULTI");
 }
 
 enum {

@@ -1,0 +1,233 @@
+/* FCALL and FUNCTION. */
+#include "core/base/glob.h"
+#include "core/keyspace/lockset.h"
+#include "core/script/busy.h"
+#include "core/script/flags.h"
+#include "core/script/functions.h"
+#include "core/script/job.h"
+#include "core/script/library.h"
+
+enum { SHOWN_MAX = 128 };
+
+struct function_call {
+    struct invocation invocation;
+    const struct function *function;
+};
+
+static void push_function(lua_State *lua, struct invocation *invocation)
+{
+    sandbox_push_slot(lua, SLOT_CHUNKS);
+    lua_rawgeti(lua, -1,
+                CONTAINER_OF(invocation, struct function_call, invocation)->function->chunk);
+    lua_replace(lua, -2);
+}
+
+static void reply_buffered_error(struct call *call, struct buffer *error)
+{
+    if (error->failed)
+        call_out_of_memory(call);
+    else
+        call_error(call, "%s", buffer_string(error));
+    buffer_free(error);
+}
+
+static void fcall_in_job(struct call *call)
+{
+    const struct function *function = functions_find(call->argv[1]);
+    if (!function) {
+        call_error(call, "ERR Function not found");
+        return;
+    }
+    struct function_call run = {{call, function->name, function->flags, true, push_function},
+                                function};
+    if (!invocation_count_keys(call, "ERR Bad number of keys provided",
+                               &run.invocation.key_count) ||
+        !invocation_may_start(call, function->flags))
+        return;
+    struct buffer error = {0};
+    if (likely(function->library->sandbox) || library_revive(function->library, &error))
+        invocation_run(&run.invocation, &function->library->sandbox);
+    else
+        reply_buffered_error(call, &error);
+}
+
+static void run_fcall(struct call *call)
+{
+    job_run(call, fcall_in_job);
+}
+
+static void want_locks(struct call *call)
+{
+    if (job_has_the_locks(call))
+        return;
+    lockset_add_all(call->locks);
+    if (!call->parent && !(call->command->flags & CMD_READONLY))
+        job_make_room(call);
+}
+
+static void log_as_it_came(struct call *call)
+{
+    call->has_changed = true;
+    call_log(call, call->argc, call->argv);
+}
+
+static void run_load(struct call *call)
+{
+    for (size_t i = 2; i + 1 < call->argc; i++) {
+        if (!call_option_is(call, i, "replace")) {
+            call_error(call, "ERR Unknown option given: %.*s",
+                       BYTES_SHOWN(call->argv[i], SHOWN_MAX));
+            return;
+        }
+    }
+    struct bytes source = call->argv[call->argc - 1], name;
+    struct buffer error = {0};
+    if (!library_read_name(source, &name, &error) ||
+        !functions_install(&source, 1, call->argc > 3 ? FUNCTIONS_REPLACE : FUNCTIONS_APPEND,
+                           &error)) {
+        reply_buffered_error(call, &error);
+        return;
+    }
+    log_as_it_came(call);
+    reply_bulk(call->reply, name);
+}
+
+static void run_delete(struct call *call)
+{
+    struct library *library = functions_library_named(call->argv[2]);
+    if (!library) {
+        call_error(call, "ERR Library not found");
+        return;
+    }
+    functions_delete(library);
+    log_as_it_came(call);
+    reply_ok(call->reply);
+}
+
+static void run_flush(struct call *call)
+{
+    if (call->argc > 3) {
+        call_subcommand_error(call);
+    } else if (call->argc == 3 && !call_option_is(call, 2, "sync") &&
+               !call_option_is(call, 2, "async")) {
+        call_error(call, "ERR FUNCTION FLUSH only supports SYNC|ASYNC option");
+    } else if (functions_install(NULL, 0, FUNCTIONS_FLUSH, NULL)) {
+        log_as_it_came(call);
+        reply_ok(call->reply);
+    }
+}
+
+static void describe_function(struct reply *reply, const struct function *function)
+{
+    reply_map(reply, 3);
+    reply_string(reply, "name");
+    reply_string(reply, function->name);
+    reply_string(reply, "description");
+    if (function->description)
+        reply_string(reply, function->description);
+    else
+        reply_null(reply);
+    reply_string(reply, "flags");
+    reply_aggregate(reply, AS_SET, (size_t)__builtin_popcount(function->flags));
+    for (unsigned i = 0; script_flag_names[i]; i++)
+        if (function->flags >> i & 1)
+            reply_status(reply, script_flag_names[i]);
+}
+
+static void describe_library(struct reply *reply, const struct library *library, bool with_code)
+{
+    size_t count;
+    const struct function *functions = library_functions(library, &count);
+    reply_map(reply, with_code ? 4 : 3);
+    reply_string(reply, "library_name");
+    reply_bulk(reply, library->name);
+    reply_string(reply, "engine");
+    reply_string(reply, "LUA");
+    reply_string(reply, "functions");
+    reply_array(reply, count);
+    for (size_t i = 0; i < count; i++)
+        describe_function(reply, &functions[i]);
+    if (with_code) {
+        reply_string(reply, "library_code");
+        reply_bulk(reply, library->source);
+    }
+}
+
+static void run_list(struct call *call)
+{
+    bool with_code = false;
+    size_t pattern_at = 0;
+    for (size_t i = 2; i < call->argc; i++) {
+        if (!with_code && call_option_is(call, i, "withcode")) {
+            with_code = true;
+        } else if (pattern_at || !call_option_is(call, i, "libraryname")) {
+            call_error(call, "ERR Unknown argument %.*s", BYTES_SHOWN(call->argv[i], SHOWN_MAX));
+            return;
+        } else if ((pattern_at = ++i) == call->argc) {
+            call_error(call, "ERR library name argument was not given");
+            return;
+        }
+    }
+    size_t mark = reply_mark(call->reply), count = 0;
+    const struct library *library;
+    for (size_t i = 0; (library = functions_library_at(i)); i++) {
+        if (!pattern_at || glob_match_any_case(call->argv[pattern_at], library->name)) {
+            describe_library(call->reply, library, with_code);
+            count++;
+        }
+    }
+    reply_aggregate_at(call->reply, mark, AS_ARRAY, count);
+}
+
+static void run_stats(struct call *call)
+{
+    struct reply *reply = call->reply;
+    reply_map(reply, 2);
+    reply_string(reply, "running_script");
+    busy_describe_function(reply);
+    reply_string(reply, "engines");
+    reply_map(reply, 1);
+    reply_string(reply, "LUA");
+    reply_map(reply, 2);
+    reply_string(reply, "libraries_count");
+    reply_integer(reply, (int64_t)functions_library_count());
+    reply_string(reply, "functions_count");
+    reply_integer(reply, (int64_t)functions_count());
+}
+
+static void run_kill(struct call *call)
+{
+    busy_kill(call, true);
+}
+
+enum {
+    RUNS = CMD_NO_SCRIPT | CMD_STALE | CMD_SKIP_MONITOR,
+    CHANGES = CMD_NO_SCRIPT | CMD_WRITE | CMD_ALL_SHARDS,
+    WHILE_BUSY = CMD_NO_SCRIPT | CMD_ALLOW_BUSY,
+};
+
+// clang-format off
+static const struct command commands[] = {
+    {"fcall", run_fcall, -3, RUNS | CMD_MAY_REPLICATE, ACL_SCRIPTING,
+     {COUNTED_KEYS(2, 1, KEY_ACCESS | KEY_UPDATE)},
+     "function numkeys [key ...] [argument ...]", "Runs a library's function, at one instant.",
+     .more_locks = want_locks},
+    {"fcall_ro", run_fcall, -3, RUNS | CMD_READONLY, ACL_SCRIPTING,
+     {COUNTED_KEYS(2, 1, KEY_ACCESS)},
+     "function numkeys [key ...] [argument ...]", "Runs a function that has the no-writes flag.",
+     .more_locks = want_locks},
+    {"function|load", run_load, -3, CHANGES | CMD_DENY_OOM, ACL_SCRIPTING, NO_KEYS,
+     "[REPLACE] source", "Installs a library of functions."},
+    {"function|delete", run_delete, 3, CHANGES, ACL_SCRIPTING, NO_KEYS,
+     "library", "Removes a library."},
+    {"function|flush", run_flush, -2, CHANGES, ACL_SCRIPTING, NO_KEYS,
+     "[ASYNC|SYNC]", "Removes all libraries."},
+    {"function|list", run_list, -2, CMD_NO_SCRIPT | CMD_ALL_SHARDS, ACL_SCRIPTING, NO_KEYS,
+     "[LIBRARYNAME pattern] [WITHCODE]", "Describes the libraries and their functions."},
+    {"function|stats", run_stats, 2, WHILE_BUSY, ACL_SCRIPTING, NO_KEYS,
+     "", "Tells of a long function that is running, and counts the libraries."},
+    {"function|kill", run_kill, 2, WHILE_BUSY, ACL_SCRIPTING, NO_KEYS,
+     "", "Ends a long function that has not written."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

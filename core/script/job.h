@@ -1,0 +1,31 @@
+/* A job: an outermost call that runs Lua, be it EVAL, FCALL or an EXEC that holds one.
+ *
+ * It runs on its core's fiber, with a call, a reply and a lockset of its own. Nearly every job ends
+ * within its first slice, and its handler returns as any other does. One that does not is detached:
+ * its client waits, it keeps its locks, and a task gives it further slices between the turns of the
+ * loop. It ends even if its client has gone. A core has one job at a time; others wait for it. */
+#pragma once
+
+#include "core/command/call.h"
+
+/* The handler's whole work. `body` gets a stand-in for the call, whose argv lasts only until the
+ * first job_pause. A nested call is part of its parent's job. */
+void job_run(struct call *call, void (*body)(struct call *call));
+
+/* For `more_locks`. True, having cleared call->locks, if the call only comes for the reply of its
+ * detached job. */
+bool job_has_the_locks(struct call *call);
+/* Makes room under maxmemory for a job that is about to start, with no lock held. The job then has
+ * CALL_LACKS_ROOM if there is none, and waits if it is coming. */
+void job_make_room(struct call *call);
+
+/* Within a job; reads the clock. */
+bool job_slice_is_over(void);
+/* Lets the core take a turn. False if the server is stopping, and the job must end at once. */
+MUST_CHECK bool job_pause(void);
+/* Since the first job_slice_is_over. */
+uint64_t job_age_ns(void);
+
+bool job_is_running(void);
+/* When the core detaches: ends the job, and drops its half-made log record. */
+void job_stop(void);
