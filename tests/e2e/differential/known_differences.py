@@ -18,6 +18,8 @@ AVOIDED = {
         lambda words: _starts(words, "HELLO") and len(words) > (4 if _has(words, "SETNAME") else 5),
     "in 7.0, COMMAND GETKEYS refuses a command that has no arguments":
         lambda words: _starts(words, "COMMAND", "GETKEYS") and len(words) == 3,
+    "ZRANK and ZREVRANK took no third argument before 7.2":
+        lambda words: (_starts(words, "ZRANK") or _starts(words, "ZREVRANK")) and len(words) == 4,
     "CLIENT SETINFO and CLIENT NO-TOUCH came with 7.2":
         lambda words: _starts(words, "CLIENT", "SETINFO") or _starts(words, "CLIENT", "NO-TOUCH"),
 }
