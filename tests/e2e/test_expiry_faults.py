@@ -179,9 +179,23 @@ def test_a_watched_key_that_dies_aborts_the_transaction(server, client):
 def test_one_dead_key_is_found_among_a_million_lasting_ones(server, client):
     """redis/redis 7413: by sampling, it would take hours."""
     server.load("fill", keys=1_000_000, ttl=DAY_S)
+    client("CONFIG", "SET", "notify-keyspace-events", "Ex")
+    listener = server.connect()
+    listener("SUBSCRIBE", "__keyevent@0__:expired")
     client("SET", "brief", 1, "PX", 100)
-    wait_until(lambda: client("DBSIZE") == 1_000_000, "the key to be reclaimed", timeout_s=15)
+    assert listener.read() == [b"message", b"__keyevent@0__:expired", b"brief"]
+    wait_until(lambda: client("DBSIZE") == 1_000_000, "the key to be reclaimed")
     assert client.info()["expired_keys"] == 1
+
+
+@pytest.mark.usefixtures("either_expiry")
+def test_a_script_may_read_keys_that_it_did_not_declare(client):
+    """dragonflydb/dragonfly 782"""
+    script = "return redis.call('get', 'k')"
+    client("SET", "k", "v")
+    assert client("EVAL", script, 0) == client("EVAL", script, 1, "other") == b"v"
+    lapse(client, "k")
+    assert client("EVAL", script, 0) is None
 
 
 def test_a_slow_scan_does_not_hold_dead_keys(client):
