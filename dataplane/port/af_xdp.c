@@ -21,6 +21,7 @@ enum {
     /* A page, less the pool's, the buffer's and XDP's headers. */
     FRAME_MAX =
         4096 - CACHE_LINE - sizeof(struct rte_mbuf) - RTE_PKTMBUF_HEADROOM - XDP_PACKET_HEADROOM,
+    SHARED_INBOX_FRAMES = 4096,
     BIND_ATTEMPTS = 40,
     BIND_PAUSE_US = 50 * 1000,
 };
@@ -69,7 +70,6 @@ static bool bind_queue(struct queue *queue, const struct interface *interface, s
         .device_buffers = RING_SLOTS + (interface->is_veth ? SEND_SLOTS_ON_VETH : 2 * RING_SLOTS),
         /* The kernel takes no chunk below 2 KiB. */
         .frame_max = MAX(device_frame_max(), (unsigned)RTE_ETHER_MAX_LEN) + XDP_PACKET_HEADROOM,
-        .one_of_many = interface->queue_count > 1,
         .page_each = !interface->is_veth || device.config.mtu > RTE_ETHER_MTU,
     };
     for (unsigned attempt = 1;; attempt++) {
@@ -128,6 +128,11 @@ static bool open_af_xdp(const char *name, struct buffer *error)
     libxdp_set_print(log_libxdp);
     if (!eal_start_virtual(error))
         return false;
+    /* Each queue has a pool of its own, and each pool must cover all the inboxes. */
+    if (interface.queue_count > 1)
+        device.inbox_frames =
+            MIN(device.inbox_frames,
+                MAX(SHARED_INBOX_FRAMES / device.config.core_count, 2U * RECEIVE_BURST));
     while (device.queue_count < interface.queue_count)
         if (!open_queues(name, &interface, per_port, error))
             return false;

@@ -45,6 +45,7 @@ struct device {
     struct port_config config;
     const struct device_kind *kind;
     struct port_status status; /* the part that is settled at the start */
+    unsigned inbox_frames;
     unsigned queue_count;
     struct queue queues[QUEUES_MAX];
     bool link_up;         /* changes */

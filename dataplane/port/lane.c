@@ -56,7 +56,8 @@ bool lanes_create(struct buffer *error)
          core++) {
         char name[RTE_RING_NAMESIZE];
         (void)snprintf(name, sizeof name, "inbox%u", core);
-        shared[core].inbox = rte_ring_create(name, INBOX_FRAMES, SOCKET_ID_ANY, RING_F_SC_DEQ);
+        shared[core].inbox = rte_ring_create(name, device.inbox_frames, SOCKET_ID_ANY,
+                                             RING_F_SC_DEQ | RING_F_EXACT_SZ);
         if (!shared[core].inbox)
             return device_fail(error, "there is no memory for the rings between cores");
     }

@@ -19,9 +19,8 @@ static struct rte_mempool *pools[POOLS_MAX];
 static unsigned buffer_count(const struct pool_shape *shape)
 {
     unsigned cores = device.config.core_count;
-    unsigned inboxes = cores == 1 || shape->for_sending ? 0 : cores - (device.queue_count == 1);
-    unsigned passing = INBOX_FRAMES * (shape->one_of_many ? MIN(inboxes, 2U) : inboxes);
-    return shape->device_buffers + cores * CORE_BUFFERS + passing;
+    unsigned inboxes = cores == 1 || shape->for_sending ? 0 : cores;
+    return shape->device_buffers + cores * CORE_BUFFERS + inboxes * device.inbox_frames;
 }
 
 /* Finds a place in `pools`, and a name that is not in use. */

@@ -8,9 +8,7 @@ struct pool_shape {
     unsigned device_buffers; /* the most that the driver holds at once */
     unsigned frame_max;
     bool for_sending; /* never received into, so never passed between cores */
-    bool
-        one_of_many; /* serves one queue of several: it covers a share of the rings between cores */
-    bool page_each;  /* ordinary memory only: no buffer crosses a page */
+    bool page_each;   /* ordinary memory only: no buffer crosses a page */
 };
 
 /* On hugepages, near that NUMA node if it has any. NULL on failure. */

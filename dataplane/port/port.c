@@ -85,6 +85,7 @@ static void close_ports(void)
 bool port_open(const struct port_config *config, struct buffer *error)
 {
     device.config = *config;
+    device.inbox_frames = INBOX_FRAMES;
     device.kind = kind_of(bytes_of(config->device));
     struct steering_plan plan;
     steering_propose(&plan, STEERING_TABLE_MAX, config->core_count);

@@ -29,14 +29,14 @@ def test_an_idle_server_naps_and_is_small(start_mayfly, device, cores):
 
 
 def test_a_core_polls_through_short_pauses(start_mayfly):
-    # At this priority the core has its CPU to itself, whatever else the machine does.
-    client = start_mayfly(wrapper=["nice", "-n", "-20"]).connect()
-
-    def polls_through():
-        before = client.info("dataplane")["core_naps"]
-        for _ in range(200):
-            client("PING")
-            time.sleep(0.0001)
-        return client.info("dataplane")["core_naps"] - before < 50
-
-    wait_until(polls_through, "a run of requests with few naps")
+    client = start_mayfly().connect()
+    before = client.info("dataplane")["core_naps"]
+    delayed_ms = 0
+    for _ in range(500):
+        start_s = time.monotonic()
+        client("PING")
+        time.sleep(0.0001)
+        delayed_ms += int((time.monotonic() - start_s) * 1000)
+    after = client.info("dataplane")
+    # On a loaded machine the core is right to nap: for a late client, or for a busy neighbour.
+    assert after["core_naps"] - before < 100 + delayed_ms or after["core_crowded_spells"]
