@@ -8,8 +8,8 @@
 
 struct rdb_writer {
     struct buffer *out;
-    bool may_compress; /* LZF takes half a megabyte of stack */
-    unsigned version;  /* raised to what the records so far need */
+    bool may_compress;
+    unsigned version; /* raised to what the records so far need */
 };
 
 /* Whether rdbcompression is on. */

@@ -13,6 +13,8 @@
 
 #include "core/base/buffer.h"
 
+struct chunk;
+
 struct snapshot_sink {
     /* Optional. Runs on a core with all shards locked: the moment for journal_mark and
      * journal_open. It may add fields to the snapshot with rdb_put_auxiliary. */
@@ -27,8 +29,12 @@ struct snapshot_sink {
     unsigned version;
     uint64_t length, checksum; /* of what has been read, without the checksum itself */
     const char *failure;
-    bool is_requested;
+    bool is_queued, is_complete;
     struct cds_list_head in_queue;
+    struct chunk *chunk; /* the one being read, from `position` on */
+    size_t position;
+    unsigned db;
+    char end[1 + sizeof(uint64_t)];
 };
 
 enum snapshot_status {

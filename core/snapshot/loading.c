@@ -1,0 +1,83 @@
+#include "core/snapshot/loading.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+
+#include "core/expiry/expiry.h"
+#include "core/journal/journal.h"
+#include "core/server/host.h"
+#include "core/stats/info.h"
+#include "core/storage/gate.h"
+
+#define PATIENCE_NS (200 * NS_PER_MS)
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool is_on;
+static uint64_t start_ns, total_bytes, loaded_bytes;
+
+static void switch_loading(bool on)
+{
+    STORE_RELEASE(is_on, on);
+    expiry_hold(HOLD_FOR_LOADING, on);
+    storage_gate_set(STORAGE_IS_LOADING, on);
+}
+
+bool loading_begin(uint64_t bytes)
+{
+    pthread_mutex_lock(&lock);
+    bool begins = !is_on;
+    if (begins) {
+        STORE_RELAXED(start_ns, host.monotonic_ns());
+        STORE_RELAXED(total_bytes, bytes);
+        STORE_RELAXED(loaded_bytes, 0);
+        switch_loading(true);
+    }
+    pthread_mutex_unlock(&lock);
+    return begins;
+}
+
+void loading_end(bool is_new_data)
+{
+    if (is_new_data)
+        journal_restart(disk_journal, journal_end(disk_journal) + 1);
+    pthread_mutex_lock(&lock);
+    switch_loading(false);
+    pthread_mutex_unlock(&lock);
+}
+
+bool loading_is_on(void)
+{
+    return LOAD_ACQUIRE(is_on);
+}
+
+bool loading_is_slow(void)
+{
+    return loading_is_on() && host.monotonic_ns() > LOAD_RELAXED(start_ns) + PATIENCE_NS;
+}
+
+void loading_add_progress(uint64_t bytes)
+{
+    __atomic_fetch_add(&loaded_bytes, bytes, __ATOMIC_RELAXED);
+}
+
+static int64_t read_loading(void)
+{
+    return loading_is_on();
+}
+METRIC(loading, "persistence", METRIC_GAUGE, "1 while the keyspace is being loaded.", read_loading)
+
+static void write_progress(struct buffer *out)
+{
+    info_line(out, "async_loading:0");
+    if (!loading_is_on())
+        return;
+    uint64_t total = LOAD_RELAXED(total_bytes), loaded = LOAD_RELAXED(loaded_bytes);
+    double elapsed_s = (double)(host.monotonic_ns() - LOAD_RELAXED(start_ns)) / NS_PER_S;
+    double share = total && loaded ? MIN((double)loaded / (double)total, 1) : 0;
+    info_line(out, "loading_start_time:%" PRId64, host.unix_us() / 1000000 - (int64_t)elapsed_s);
+    info_line(out, "loading_total_bytes:%" PRIu64, total);
+    info_line(out, "loading_loaded_bytes:%" PRIu64, loaded);
+    info_line(out, "loading_loaded_perc:%.2f", 100 * share);
+    info_line(out, "loading_eta_seconds:%.0f", share > 0 ? elapsed_s / share - elapsed_s : 1);
+}
+INFO_WRITER(loading_writer, "persistence", write_progress)

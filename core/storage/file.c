@@ -1,0 +1,92 @@
+#include "core/storage/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { FLUSH_BYTES = 4 * MIB, NAME_BYTES_MAX = 200 };
+
+bool file_fail(struct buffer *error, const char *verb, const char *name)
+{
+    buffer_printf(error, "Cannot %s %s: %s", verb, name, strerrordesc_np(errno));
+    return false;
+}
+
+const char *file_check_name(struct bytes name)
+{
+    if (!name.length || memchr(name.data, '/', name.length) || bytes_equal(name, BYTES(".")) ||
+        bytes_equal(name, BYTES("..")))
+        return "it must be just a name, and not a path";
+    return name.length > NAME_BYTES_MAX ? "it is longer than 200 bytes" : NULL;
+}
+
+bool file_write_some(int descriptor, struct bytes *data)
+{
+    ssize_t written = TEMP_FAILURE_RETRY(write(descriptor, data->data, data->length));
+    if (written > 0)
+        *data = (struct bytes){data->data + written, data->length - (size_t)written};
+    return written >= 0;
+}
+
+/* Another server may share the directory, and have renamed the draft before letting go of it. */
+static bool own_draft(const struct draft *draft)
+{
+    struct stat opened, named;
+    if (flock(draft->descriptor, LOCK_EX | LOCK_NB) != 0 ||
+        fstat(draft->descriptor, &opened) != 0 ||
+        fstatat(draft->directory, draft->temporary_name, &named, AT_SYMLINK_NOFOLLOW) != 0)
+        return false;
+    errno = EBUSY;
+    return opened.st_ino == named.st_ino;
+}
+
+bool draft_begin(struct draft *draft, int directory, const char *name, struct buffer *error)
+{
+    *draft = (struct draft){directory, .name = name, .error = error};
+    (void)snprintf(draft->temporary_name, sizeof draft->temporary_name, "temp-%s", name);
+    draft->descriptor = openat(directory, draft->temporary_name,
+                               O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, FILE_MODE);
+    if (draft->descriptor < 0)
+        return file_fail(error, "create", draft->temporary_name);
+    if (!own_draft(draft))
+        file_fail(error, "lock", draft->temporary_name);
+    else if (ftruncate(draft->descriptor, 0) != 0)
+        file_fail(error, "empty", draft->temporary_name);
+    else
+        return true;
+    close(draft->descriptor);
+    return false;
+}
+
+/* The disk is kept busy all along, so that little is left for the last fsync. */
+bool draft_write(struct draft *draft, struct bytes data)
+{
+    draft->length += data.length;
+    while (data.length)
+        if (!file_write_some(draft->descriptor, &data))
+            return file_fail(draft->error, "write", draft->temporary_name);
+    if (draft->length - draft->flushed_length >= FLUSH_BYTES) {
+        sync_file_range(draft->descriptor, (off_t)draft->flushed_length,
+                        (off_t)(draft->length - draft->flushed_length), SYNC_FILE_RANGE_WRITE);
+        draft->flushed_length = draft->length;
+    }
+    return true;
+}
+
+bool draft_end(struct draft *draft, bool is_whole)
+{
+    int directory = draft->directory;
+    bool is_in_place =
+        is_whole &&
+        (fsync(draft->descriptor) == 0 || file_fail(draft->error, "sync", draft->temporary_name)) &&
+        (renameat(directory, draft->temporary_name, directory, draft->name) == 0 ||
+         file_fail(draft->error, "replace", draft->name));
+    if (!is_in_place)
+        unlinkat(directory, draft->temporary_name, 0);
+    close(draft->descriptor);
+    return is_in_place &&
+           (fsync(directory) == 0 || file_fail(draft->error, "sync the folder of", draft->name));
+}

@@ -1,0 +1,32 @@
+/* Files that are replaced whole, or not at all. For the storage thread. Whatever fails says why in
+ * `error`, with the file's name. `directory` is a descriptor. */
+#pragma once
+
+#include <limits.h>
+
+#include "core/base/buffer.h"
+
+enum { FILE_MODE = 0600, DIRECTORY_MODE = 0700 };
+
+/* Adds "Cannot VERB NAME: " and errno's text. Always returns false. */
+bool file_fail(struct buffer *error, const char *verb, const char *name);
+/* NULL if the setting's value is a plain file name, with room for what is added to it. */
+const char *file_check_name(struct bytes name);
+/* Writes some of `data`, and takes that off it. False, with errno, if it could not. */
+MUST_CHECK bool file_write_some(int descriptor, struct bytes *data);
+
+/* It is written as "temp-NAME", which a crash leaves behind only until the next draft. */
+struct draft {
+    int directory, descriptor;
+    const char *name;
+    char temporary_name[NAME_MAX + 1];
+    uint64_t length, flushed_length;
+    struct buffer *error;
+};
+
+MUST_CHECK bool draft_begin(struct draft *draft, int directory, const char *name,
+                            struct buffer *error);
+MUST_CHECK bool draft_write(struct draft *draft, struct bytes data);
+/* Puts a draft that `is_whole` in the file's place, durably, or else removes it. Returns whether it
+ * is in place. */
+MUST_CHECK bool draft_end(struct draft *draft, bool is_whole);

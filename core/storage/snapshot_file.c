@@ -1,0 +1,109 @@
+#include "core/storage/snapshot_file.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "core/rdb/writer.h"
+#include "core/snapshot/loader.h"
+#include "core/storage/file.h"
+#include "core/storage/storage.h"
+
+enum { READ_BYTES = 128 * KIB };
+
+static void wake_for_sink(struct snapshot_sink *sink)
+{
+    (void)sink;
+    storage_wake();
+}
+
+static bool copy_snapshot(struct snapshot_sink *sink, struct draft *draft)
+{
+    while (!storage_is_interrupted()) {
+        struct bytes data;
+        switch (snapshot_read(sink, &data)) {
+        case SNAPSHOT_MORE:
+            if (!draft_write(draft, data))
+                return false;
+            break;
+        case SNAPSHOT_WAITING:
+            storage_wait();
+            break;
+        case SNAPSHOT_COMPLETE:
+            return true;
+        case SNAPSHOT_FAILED:
+            buffer_printf(draft->error, "Cannot make a snapshot: %s", sink->failure);
+            return false;
+        }
+    }
+    buffer_printf(draft->error, "The snapshot has given way to a shutdown");
+    return false;
+}
+
+/* Only the walk finds out whether the data needs a later version than the header has named. */
+static bool raise_version(const struct snapshot_sink *sink, struct draft *draft)
+{
+    char old_header[RDB_HEADER_BYTES + 1], header[RDB_HEADER_BYTES + 1];
+    rdb_format_header(old_header, RDB_VERSION_WRITTEN);
+    rdb_format_header(header, sink->version);
+    uint64_t checksum =
+        htole64(rdb_checksum_with_header(sink->checksum, sink->length, old_header, header));
+    return (pwrite(draft->descriptor, header, RDB_HEADER_BYTES, 0) == RDB_HEADER_BYTES &&
+            pwrite(draft->descriptor, &checksum, sizeof checksum, (off_t)sink->length) ==
+                sizeof checksum) ||
+           file_fail(draft->error, "write", draft->temporary_name);
+}
+
+bool snapshot_file_write(int directory, const char *name, struct snapshot_sink *sink,
+                         struct buffer *error)
+{
+    struct draft draft;
+    if (!draft_begin(&draft, directory, name, error))
+        return false;
+    sink->wake = wake_for_sink;
+    snapshot_request(sink);
+    bool is_whole = copy_snapshot(sink, &draft);
+    snapshot_close(sink);
+    return draft_end(
+        &draft, is_whole && (sink->version == RDB_VERSION_WRITTEN || raise_version(sink, &draft)));
+}
+
+static void wake_for_loader(void *unused)
+{
+    (void)unused;
+    storage_wake();
+}
+
+static void feed(int descriptor, uint64_t *length, struct buffer *error)
+{
+    static char piece[READ_BYTES];
+    ssize_t count = TEMP_FAILURE_RETRY(pread(descriptor, piece, sizeof piece, (off_t)*length));
+    if (count < 0)
+        buffer_printf(error, "at offset %" PRIu64 ": %s", *length, strerrordesc_np(errno));
+    if (count > 0)
+        *length += loader_feed((struct bytes){piece, (size_t)count});
+    else
+        loader_end_input();
+}
+
+/* Nothing but the cores' stop interrupts a load: a shutdown does not wait for it. */
+bool snapshot_file_load(int descriptor, bool keeps_dead_keys, uint64_t *length,
+                        struct buffer *error)
+{
+    *length = 0;
+    posix_fadvise(descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
+    loader_begin(&(struct loader_options){keeps_dead_keys, wake_for_loader});
+    enum loader_state state;
+    while ((state = loader_state()) <= LOADER_BUSY && !storage_has_lost_cores()) {
+        if (state == LOADER_BUSY)
+            storage_wait();
+        else
+            feed(descriptor, length, error);
+    }
+    if (state == LOADER_FAILED && !error->length)
+        buffer_printf(error, "%s", loader_failure());
+    loader_end();
+    return state == LOADER_DONE;
+}

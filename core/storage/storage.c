@@ -1,0 +1,211 @@
+#include "core/storage/storage.h"
+
+#include "core/aof/aof.h"
+#include "core/server/host.h"
+#include "core/snapshot/errand.h"
+#include "core/storage/bell.h"
+#include "core/storage/gate.h"
+#include "core/storage/load.h"
+#include "core/storage/save.h"
+#include "core/worker/core.h"
+#include "core/worker/mail.h"
+#include "core/worker/module.h"
+
+#define ANSWER_CHECK_NS NS_PER_MS
+
+struct request {
+    struct cds_list_head in_queue;
+    const struct storage_job *job;
+    unsigned options, holders;
+    enum storage_answer answer;
+};
+
+static pthread_t thread;
+static struct bell bell = BELL_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static CDS_LIST_HEAD(queue);
+static unsigned urgent_count; /* in the queue */
+static bool runs_urgent_job, is_stopping;
+
+void storage_wake(void)
+{
+    bell_ring(&bell);
+}
+
+void storage_wait(void)
+{
+    bell_wait(&bell, NS_PER_S);
+}
+
+bool storage_has_lost_cores(void)
+{
+    return LOAD_ACQUIRE(is_stopping);
+}
+
+bool storage_is_interrupted(void)
+{
+    return LOAD_ACQUIRE(is_stopping) || (LOAD_RELAXED(urgent_count) && !runs_urgent_job);
+}
+
+static void release(void *state)
+{
+    struct request *request = state;
+    if (__atomic_sub_fetch(&request->holders, 1, __ATOMIC_ACQ_REL) == 0)
+        memory_free(MEMORY_BUFFERS, request);
+}
+
+static struct request *post(const struct storage_job *job, unsigned options, unsigned holders)
+{
+    struct request *request = memory_alloc(MEMORY_BUFFERS, sizeof *request);
+    if (!request)
+        return NULL;
+    *request = (struct request){.job = job, .options = options, .holders = holders};
+    pthread_mutex_lock(&lock);
+    cds_list_add_tail(&request->in_queue, &queue);
+    STORE_RELAXED(urgent_count, urgent_count + job->is_urgent);
+    pthread_mutex_unlock(&lock);
+    storage_wake();
+    return request;
+}
+
+bool storage_post(const struct storage_job *job, unsigned options)
+{
+    return post(job, options, 1);
+}
+
+enum storage_answer storage_ask(struct call *call, const struct storage_job *job, unsigned options)
+{
+    struct request *request = call_kept(call);
+    if (!request) {
+        if (!(request = post(job, options, 2)))
+            return STORAGE_FAILED;
+        call_keep(call, request, release);
+    }
+    enum storage_answer answer = LOAD_ACQUIRE(request->answer);
+    if (answer == STORAGE_PENDING)
+        call_wait(call, this_core.now_ns + ANSWER_CHECK_NS);
+    return answer;
+}
+
+static struct request *take_request(void)
+{
+    struct request *request = NULL;
+    pthread_mutex_lock(&lock);
+    if (!cds_list_empty(&queue)) {
+        request = cds_list_first_entry(&queue, struct request, in_queue);
+        cds_list_del(&request->in_queue);
+        STORE_RELAXED(urgent_count, urgent_count - request->job->is_urgent);
+    }
+    pthread_mutex_unlock(&lock);
+    return request;
+}
+
+static void run_request(struct request *request)
+{
+    runs_urgent_job = request->job->is_urgent;
+    bool has_succeeded = request->job->run(request->options);
+    runs_urgent_job = false;
+    STORE_RELEASE(request->answer, has_succeeded ? STORAGE_SUCCEEDED : STORAGE_FAILED);
+    release(request);
+}
+
+static void *run_thread(void *unused)
+{
+    pthread_setname_np(pthread_self(), "storage");
+    load_at_start();
+    while (!LOAD_ACQUIRE(is_stopping)) {
+        struct request *request = take_request();
+        if (request)
+            run_request(request);
+        else if (!aof_tend() && !save_tend())
+            storage_wait();
+    }
+    aof_stop();
+    return unused;
+}
+
+static struct {
+    uint64_t (*step)(void *context);
+    void *context;
+    bool is_finished;
+} on_core;
+
+static uint64_t run_step(struct errand *errand)
+{
+    (void)errand;
+    uint64_t again_ns = on_core.step(on_core.context);
+    if (again_ns == NEVER_NS) {
+        STORE_RELEASE(on_core.is_finished, true);
+        storage_wake();
+    }
+    return again_ns;
+}
+
+bool storage_run_on_core(uint64_t (*step)(void *context), void *context, bool locks_all_shards)
+{
+    static struct errand errands[] = {{run_step}, {run_step, .locks_all_shards = true}};
+    on_core.step = step;
+    on_core.context = context;
+    on_core.is_finished = false;
+    errand_post(&errands[locks_all_shards]);
+    while (!LOAD_ACQUIRE(on_core.is_finished) && !LOAD_ACQUIRE(is_stopping))
+        storage_wait();
+    return on_core.is_finished;
+}
+
+static unsigned unanswered_cores;
+
+static void answer_roll_call(struct mail *mail)
+{
+    (void)mail;
+    if (__atomic_sub_fetch(&unanswered_cores, 1, __ATOMIC_ACQ_REL) == 0)
+        storage_wake();
+}
+
+static bool await_roll_call(void)
+{
+    while (LOAD_ACQUIRE(unanswered_cores) && !storage_is_interrupted())
+        storage_wait();
+    return !storage_is_interrupted();
+}
+
+/* Mail is delivered between requests, so a core that answers has seen the gate. */
+bool storage_freeze(void)
+{
+    static struct mail roll_calls[CORES_MAX];
+    storage_gate_set(STORAGE_IS_FROZEN, true);
+    if (!await_roll_call())
+        return false;
+    STORE_RELAXED(unanswered_cores, core_count);
+    for (unsigned core = 0; core < core_count; core++) {
+        roll_calls[core].deliver = answer_roll_call;
+        mail_post(core, &roll_calls[core]);
+    }
+    return await_roll_call();
+}
+
+void storage_thaw(void)
+{
+    storage_gate_set(STORAGE_IS_FROZEN, false);
+}
+
+static bool start(struct buffer *error)
+{
+    is_stopping = false;
+    save_note_saved();
+    load_prepare();
+    int result = pthread_create(&thread, NULL, run_thread, NULL);
+    if (result)
+        buffer_printf(error, "cannot start the storage thread: %s", strerror(result));
+    return !result;
+}
+
+static void stop(void)
+{
+    STORE_RELEASE(is_stopping, true);
+    storage_wake();
+    pthread_join(thread, NULL);
+    for (struct request *request; (request = take_request());)
+        release(request);
+}
+MODULE(storage_module, .start = start, .stop = stop)
