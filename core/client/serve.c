@@ -44,7 +44,7 @@ struct run {
 };
 
 struct hint {
-    const void *bucket;
+    struct probe home;
     uint32_t hash;
     bool is_collection;
 };
@@ -113,11 +113,12 @@ static inline void hint_key(size_t index, enum key_use use, void *context)
         return;
     uint64_t hash = hinting->request->hashes[index] = hash_bytes(hinting->request->argv[index]);
     const struct partition *partition = shard_partition(shard_of(hash), hinting->db);
-    const void *bucket =
-        partition ? keymap_prefetch_bucket(&partition->table, (uint32_t)hash) : NULL;
-    if (bucket)
+    if (!partition)
+        return;
+    struct probe home = keymap_prefetch_bucket(&partition->table, (uint32_t)hash);
+    if (home.buckets)
         batch->hints[batch->hint_count++] = (struct hint){
-            bucket, (uint32_t)hash, hinting->request->command->categories & ACL_COLLECTIONS};
+            home, (uint32_t)hash, hinting->request->command->categories & ACL_COLLECTIONS};
 }
 
 static inline void look_ahead(struct parsed *request, unsigned db)
@@ -207,7 +208,7 @@ HOT_PATH static void prefetch_items(void)
     const struct item *collections[HINTS_MAX];
     size_t collection_count = 0;
     for (const struct hint *hint = batch->hints; hint < batch->hints + batch->hint_count; hint++) {
-        const struct item *item = keymap_prefetch_item(hint->bucket, hint->hash);
+        const struct item *item = keymap_prefetch_item(hint->home, hint->hash);
         if (!item)
             continue;
         __builtin_prefetch((const char *)item + CACHE_LINE - 1);

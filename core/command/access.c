@@ -44,7 +44,7 @@ static inline void find_lock_free(struct call *call, struct key *key)
         call->needs_lock = true;
         return;
     }
-    key_look_up(key, guards[call->guard_count++]);
+    key_peek(key, guards[call->guard_count++]);
     if (!key->item) {
         call->needs_lock |= change_wants_misses();
     } else if (unlikely(item_type(key->item) != TYPE_STRING ||

@@ -1,18 +1,15 @@
 #include "core/eviction/heat.h"
 
 #include "core/eviction/eviction.h"
-#include "core/heap/retire.h"
-#include "core/keyspace/database.h"
 #include "core/worker/core.h"
 #include "core/worker/module.h"
 
 enum {
     PROBATION_SHARE = 10, /* one key in so many */
     FULL_SHARE = 32,      /* memory counts as full within one part in so many of the limit */
-    NEARLY_FULL_SHARE = 4,
     BLOCK_ENTRIES = 127,
     PREFETCH_DISTANCE = 8,
-    GHOSTS_MIN = 64,
+    GHOSTS_MIN = 32,
 };
 
 int64_t eviction_policy;
@@ -31,14 +28,13 @@ static _Thread_local struct {
     uint64_t count;
 } queue;
 
-/* Fingerprints of keys evicted from probation; a newer one overwrites an older. Any core writes
- * them without a lock, and the table is replaced, under RCU, when the keys have outgrown it. */
-struct ghosts {
-    uint64_t count;
-    uint16_t prints[];
-};
+/* Each shard's fingerprints of keys evicted from probation, under its lock; a newer one overwrites
+ * an older. The table grows with the evictions, so its memory never sets off a wave of them. */
+static struct ghosts {
+    uint16_t *prints;
+    uint32_t capacity, added;
+} ghosts[SHARDS_MAX];
 
-static struct ghosts *ghosts;
 static uint64_t key_count;
 
 static uint64_t probation_share(void)
@@ -77,14 +73,17 @@ OUT_OF_LINE static bool add_probationer(const struct key *key)
     return true;
 }
 
-static uint16_t *ghost_of(unsigned shard, uint32_t hash, uint16_t *print)
+static uint16_t print_of(uint32_t hash)
 {
-    struct ghosts *table = LOAD_ACQUIRE(ghosts);
-    *print = (uint16_t)(hash ^ shard << 4) | 1;
-    return table ? &table->prints[hash * table->count >> 32] : NULL;
+    return (uint16_t)hash | 1;
 }
 
-/* Evicting one key at a time would wait for three cache misses each. */
+static size_t place_among(const struct ghosts *table, uint32_t hash)
+{
+    return (uint64_t)hash * table->capacity >> 32;
+}
+
+/* Evicting one key at a time would wait for two cache misses each. */
 static void prefetch_ahead(unsigned distance, bool item_too)
 {
     unsigned index = queue.taken + distance;
@@ -93,12 +92,10 @@ static void prefetch_ahead(unsigned distance, bool item_too)
     const struct block *block = index < BLOCK_ENTRIES ? queue.oldest : queue.oldest->next;
     struct probationer next = block->entries[index % BLOCK_ENTRIES];
     const struct partition *partition = shard_partition(&shards[next.shard], next.db);
-    const void *bucket = partition ? keymap_prefetch_bucket(&partition->table, next.hash) : NULL;
-    uint16_t print;
-    if (bucket && item_too)
-        keymap_prefetch_item(bucket, next.hash);
-    else
-        __builtin_prefetch(ghost_of(next.shard, next.hash, &print));
+    struct probe home =
+        partition ? keymap_prefetch_bucket(&partition->table, next.hash) : (struct probe){0};
+    if (home.buckets && item_too)
+        keymap_prefetch_item(home, next.hash);
 }
 
 bool heat_take_probationer(struct probationer *oldest)
@@ -111,48 +108,35 @@ bool heat_take_probationer(struct probationer *oldest)
     return true;
 }
 
+static void resize_ghosts(struct ghosts *table, uint32_t capacity)
+{
+    uint16_t *prints = memory_zalloc(MEMORY_DATA, capacity * sizeof *prints);
+    if (prints) {
+        memory_free(MEMORY_DATA, table->prints);
+        *table = (struct ghosts){prints, capacity};
+    }
+}
+
 void heat_leave_ghost(const struct key *key)
 {
-    uint16_t print, *ghost = ghost_of(key->shard->index, key->hash, &print);
-    if (ghost)
-        STORE_RELAXED(*ghost, print);
+    struct ghosts *table = &ghosts[key->shard->index];
+    uint64_t wanted = MAX(LOAD_RELAXED(key_count) / shard_count, GHOSTS_MIN);
+    if (table->capacity > 2 * wanted ||
+        (table->added++ >= table->capacity / 2 && table->capacity < wanted - wanted / 4))
+        resize_ghosts(table, (uint32_t)MIN(wanted, MAX(2 * table->capacity, GHOSTS_MIN)));
+    if (table->prints)
+        table->prints[place_among(table, key->hash)] = print_of(key->hash);
 }
 
 static bool has_ghost(const struct key *key)
 {
-    uint16_t print, *ghost = ghost_of(key->shard->index, key->hash, &print);
-    return ghost && LOAD_RELAXED(*ghost) == print;
+    const struct ghosts *table = &ghosts[key->shard->index];
+    return table->prints && table->prints[place_among(table, key->hash)] == print_of(key->hash);
 }
 
 void heat_set_key_count(uint64_t count)
 {
     STORE_RELAXED(key_count, count);
-    struct ghosts *old = LOAD_ACQUIRE(ghosts);
-    count = MIN(MAX(count, GHOSTS_MIN), UINT32_MAX);
-    if (!policy_uses_heat(policy_now()) ||
-        (old && count < 2 * old->count && old->count < 2 * count))
-        return;
-    struct ghosts *table = memory_zalloc(MEMORY_DATA, sizeof *table + count * sizeof(uint16_t));
-    if (!table)
-        return;
-    table->count = count;
-    if ((old = __atomic_exchange_n(&ghosts, table, __ATOMIC_ACQ_REL)))
-        retire_block(old);
-}
-
-/* Made only once memory is full, the ghosts would cost a wave of evictions. */
-OUT_OF_LINE static void prepare_ghosts(void)
-{
-    uint64_t count = 0;
-    for (unsigned db = 0; db < LOAD_RELAXED(databases_used); db++)
-        count += database_size(db, 0, shard_count).keys;
-    heat_set_key_count(count + count / (NEARLY_FULL_SHARE - 1));
-}
-
-static bool is_full_within(int64_t share)
-{
-    int64_t limit = eviction_limit_bytes();
-    return limit && memory_used(MEMORY_DATA) > limit - limit / share;
 }
 
 void heat_start(struct item *item, const struct key *key)
@@ -160,11 +144,10 @@ void heat_start(struct item *item, const struct key *key)
     enum policy policy = policy_now();
     if (!policy_uses_heat(policy))
         return;
+    int64_t limit = eviction_limit_bytes();
     if (key->item)
         item_set_field(item, ITEM_HEAT_SHIFT, ITEM_HEAT_MASK, heat_of(key->item));
-    else if (unlikely(!LOAD_RELAXED(ghosts)) && is_full_within(NEARLY_FULL_SHARE))
-        prepare_ghosts();
-    else if (is_full_within(FULL_SHARE) &&
+    else if (limit && memory_used(MEMORY_DATA) > limit - limit / FULL_SHARE &&
              (item_deadline_ms(item) || !policy_is_volatile(policy)) && !has_ghost(key) &&
              add_probationer(key))
         item_set_field(item, ITEM_HEAT_SHIFT, ITEM_HEAT_MASK, HEAT_ON_PROBATION);
@@ -178,8 +161,10 @@ static void detach(void)
 
 static void stop(void)
 {
-    memory_free(MEMORY_DATA, ghosts);
-    ghosts = NULL;
+    for (unsigned i = 0; i < shard_count; i++) {
+        memory_free(MEMORY_DATA, ghosts[i].prints);
+        ghosts[i] = (struct ghosts){0};
+    }
     key_count = 0;
 }
 MODULE(heat_module, .detach = detach, .stop = stop)

@@ -40,12 +40,6 @@ struct directory {
     struct segment segments[];
 };
 
-/* A place in a segment's ring of buckets. */
-struct probe {
-    struct bucket *buckets;
-    unsigned index, mask;
-};
-
 static inline size_t top_bits(uint32_t hash, unsigned count)
 {
     return (uint64_t)hash >> (32 - count);

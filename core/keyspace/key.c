@@ -12,10 +12,21 @@
 METRIC(expired_keys, "stats", METRIC_COUNTER, "Keys removed because their deadline had passed.")
 METRIC(evicted_keys, "stats", METRIC_COUNTER, "Keys removed to stay within maxmemory.")
 
+void key_peek(struct key *key, struct keymap_guard guard)
+{
+    const struct partition *partition = shard_partition(key->shard, key->db);
+    struct keymap_spot unused;
+    key->item =
+        partition ? keymap_find(&partition->table, key->hash, key->name, guard, &unused) : NULL;
+}
+
 void key_look_up(struct key *key, struct keymap_guard guard)
 {
     const struct partition *partition = shard_partition(key->shard, key->db);
-    key->item = partition ? keymap_find(&partition->table, key->hash, key->name, guard) : NULL;
+    key->item =
+        partition ? keymap_find(&partition->table, key->hash, key->name, guard, &key->spot) : NULL;
+    if (key->item)
+        key->spot.resize_count = partition->table.resize_count;
 }
 
 void key_find(struct key *key, unsigned db, struct bytes name)
@@ -61,7 +72,7 @@ bool key_put(struct key *key, struct item *item)
     struct partition *partition = shard_need_partition(key->shard, key->db);
     if (old) {
         change_prepare(key);
-        keymap_replace(&partition->table, key->hash, old, item);
+        keymap_replace(&partition->table, key->hash, old, key->spot, item);
     } else if (!partition || !keymap_insert(&partition->table, key->hash, item)) {
         item_free_shell(item);
         return false;
@@ -108,10 +119,11 @@ void key_remove(struct key *key)
 {
     struct partition *partition = shard_partition(key->shard, key->db);
     change_prepare(key);
-    keymap_remove(&partition->table, key->hash, key->item);
+    keymap_remove(&partition->table, key->hash, key->item, key->spot);
     count_deadline(partition, item_deadline_ms(key->item), -1);
     item_free(key->item);
     key->item = NULL;
+    key->spot = (struct keymap_spot){0};
     expiry_note_orphan(key->shard, partition);
     if (unlikely(partition->table.is_sparse && !key->shard->is_sparse))
         upkeep_note_sparse(key->shard);
@@ -124,7 +136,7 @@ static bool move_to_new_slot(struct key *key, const struct item_times *times)
         return false;
     item_set_field(item, ITEM_EPOCH_SHIFT, 1, item_field(old, ITEM_EPOCH_SHIFT, 1));
     item_set_field(item, ITEM_HEAT_SHIFT, ITEM_HEAT_MASK, heat_of(old));
-    keymap_replace(&shard_partition(key->shard, key->db)->table, key->hash, old, item);
+    keymap_replace(&shard_partition(key->shard, key->db)->table, key->hash, old, key->spot, item);
     item_free_shell(old);
     key->item = item;
     return true;

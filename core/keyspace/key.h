@@ -11,6 +11,7 @@ struct key {
     struct shard *shard;
     uint32_t hash;
     unsigned db;
+    struct keymap_spot spot;
 };
 
 /* `hash` is hash_bytes of the name. This needs no lock, and finds no item. */
@@ -25,7 +26,8 @@ MUST_CHECK bool key_put_string(struct key *key, struct bytes value, const struct
 MUST_CHECK bool key_put_object(struct key *key, enum item_type type, void *object,
                                const struct item_times *times);
 
-/* These find an item whether it is dead or alive. */
+/* These find an item whether it is dead or alive. The first needs no lock, and only reads. */
+void key_peek(struct key *key, struct keymap_guard guard);
 void key_look_up(struct key *key, struct keymap_guard guard);
 void key_find(struct key *key, unsigned db, struct bytes name);
 /* For an item that a walk has come upon. The name lasts as long as the command or step. */

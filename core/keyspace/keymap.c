@@ -17,21 +17,23 @@ uint32_t keymap_hash_of(const struct item *item)
 }
 
 struct item *keymap_find(const struct keymap *table, uint32_t hash, struct bytes key,
-                         struct keymap_guard guard)
+                         struct keymap_guard guard, struct keymap_spot *spot)
 {
     const struct directory *directory = LOAD_ACQUIRE(table->directory);
     if (!directory)
         return NULL;
     struct probe probe = probe_home(directory, hash);
     for (unsigned distance = 0; distance <= probe.mask; distance++) {
-        const struct bucket *bucket = probe_bucket(probe, distance);
+        struct bucket *bucket = probe_bucket(probe, distance);
         for (unsigned slots = bucket_match(bucket, tag_of(hash)); slots; slots &= slots - 1) {
             struct item *item = bucket_item(bucket, first_slot(slots));
             /* A slot is two words: read during a change, it may name no item at all. */
             if (unlikely(LOAD_ACQUIRE(*guard.sequence) != guard.seen))
                 return NULL;
-            if (likely(bytes_equal(item_key(item), key)))
+            if (likely(bytes_equal(item_key(item), key))) {
+                *spot = (struct keymap_spot){bucket, first_slot(slots)};
                 return item;
+            }
         }
         if (likely(LOAD_RELAXED(bucket->passed) == 0))
             break;
@@ -63,28 +65,60 @@ size_t keymap_matches(const struct keymap *table, uint32_t hash,
     return count;
 }
 
-const void *keymap_prefetch_bucket(const struct keymap *table, uint32_t hash)
+struct probe keymap_prefetch_bucket(const struct keymap *table, uint32_t hash)
 {
     const struct directory *directory = LOAD_ACQUIRE(table->directory);
     if (!directory)
-        return NULL;
-    const struct bucket *bucket = probe_bucket(probe_home(directory, hash), 0);
-    __builtin_prefetch(bucket);
-    return bucket;
+        return (struct probe){0};
+    struct probe home = probe_home(directory, hash);
+    __builtin_prefetch(&home.buckets[home.index]);
+    return home;
 }
 
-const struct item *keymap_prefetch_item(const void *home, uint32_t hash)
+const struct item *keymap_prefetch_item(struct probe home, uint32_t hash)
 {
-    const struct bucket *bucket = home;
+    const struct bucket *bucket = &home.buckets[home.index];
     unsigned slots = bucket_match(bucket, tag_of(hash));
     if (!slots) {
         if (LOAD_RELAXED(bucket->passed))
-            __builtin_prefetch(bucket + 1);
+            __builtin_prefetch(probe_bucket(home, 1));
         return NULL;
     }
     const struct item *item = bucket_item(bucket, first_slot(slots));
     __builtin_prefetch(item);
     return item;
+}
+
+void keymap_prefetch_overflow(struct probe home)
+{
+    __builtin_prefetch(probe_bucket(home, 1));
+}
+
+struct item *keymap_prefetch_sole_match(const struct keymap *table, struct probe home,
+                                        uint32_t hash, struct keymap_spot *spot)
+{
+    struct item *item = NULL;
+    for (unsigned distance = 0; distance <= home.mask; distance++) {
+        struct bucket *bucket = probe_bucket(home, distance);
+        unsigned slots = slots_from_home(bucket, bucket_match(bucket, tag_of(hash)), distance);
+        if (slots) {
+            if (unlikely(item || slots & (slots - 1)))
+                return NULL;
+            *spot = (struct keymap_spot){bucket, first_slot(slots), table->resize_count};
+            item = bucket_item(bucket, spot->slot);
+            __builtin_prefetch(item);
+            if (distance) /* its key will be hashed */
+                __builtin_prefetch((const char *)item + CACHE_LINE / 2);
+        }
+        if (bucket->passed == 0)
+            break;
+    }
+    return item;
+}
+
+bool keymap_spot_is_taken(struct keymap_spot spot)
+{
+    return spot.bucket->tags[spot.slot] != 0;
 }
 
 static bool has_room(struct keymap *table, uint32_t hash, unsigned percent)
@@ -112,46 +146,53 @@ bool keymap_insert(struct keymap *table, uint32_t hash, struct item *item)
     return true;
 }
 
-/* Finds an item that is there, and returns its distance from where the probe starts. */
-static inline unsigned locate(struct probe probe, uint32_t hash, const struct item *item,
-                              unsigned *slot)
+OUT_OF_LINE static struct keymap_spot search(const struct keymap *table, uint32_t hash,
+                                             const struct item *item)
 {
+    struct probe probe = probe_home(table->directory, hash);
     for (unsigned distance = 0;; distance++) {
         assert(distance <= probe.mask);
-        const struct bucket *bucket = probe_bucket(probe, distance);
-        for (unsigned slots = bucket_match(bucket, tag_of(hash)); slots; slots &= slots - 1) {
-            *slot = first_slot(slots);
-            if (bucket_item(bucket, *slot) == item)
-                return distance;
-        }
+        struct bucket *bucket = probe_bucket(probe, distance);
+        for (unsigned slots = bucket_match(bucket, tag_of(hash)); slots; slots &= slots - 1)
+            if (bucket_item(bucket, first_slot(slots)) == item)
+                return (struct keymap_spot){bucket, first_slot(slots)};
     }
+}
+
+static struct keymap_spot locate(const struct keymap *table, uint32_t hash, const struct item *item,
+                                 struct keymap_spot spot)
+{
+    return spot.bucket && spot.resize_count == table->resize_count ? spot
+                                                                   : search(table, hash, item);
 }
 
 void keymap_replace(struct keymap *table, uint32_t hash, const struct item *item,
-                    struct item *replacement)
+                    struct keymap_spot spot, struct item *replacement)
 {
-    unsigned slot;
-    struct probe probe = probe_home(table->directory, hash);
-    struct bucket *bucket = probe_bucket(probe, locate(probe, hash, item, &slot));
-    bucket_set(bucket, slot, tag_of(hash), replacement);
+    spot = locate(table, hash, item, spot);
+    bucket_set(spot.bucket, spot.slot, tag_of(hash), replacement);
 }
 
-void keymap_remove(struct keymap *table, uint32_t hash, const struct item *item)
+OUT_OF_LINE static void forget_displaced(const struct keymap *table, const struct item *item,
+                                         struct keymap_spot spot)
 {
-    unsigned slot;
-    struct probe probe = probe_home(table->directory, hash);
-    struct bucket *bucket = probe_bucket(probe, locate(probe, hash, item, &slot));
-    STORE_RELAXED(bucket->tags[slot], 0);
-    if (bucket->displaced >> slot & 1) {
-        bucket->displaced &= (uint16_t) ~(1U << slot);
-        probe = probe_home(table->directory, keymap_hash_of(item));
-        for (struct bucket *passed; (passed = probe_bucket(probe, 0)) != bucket; probe.index++)
-            STORE_RELAXED(passed->passed, passed->passed - 1);
-    }
+    spot.bucket->displaced &= (uint16_t) ~(1U << spot.slot);
+    struct probe probe = probe_home(table->directory, keymap_hash_of(item));
+    for (struct bucket *passed; (passed = probe_bucket(probe, 0)) != spot.bucket; probe.index++)
+        STORE_RELAXED(passed->passed, passed->passed - 1);
+}
+
+void keymap_remove(struct keymap *table, uint32_t hash, const struct item *item,
+                   struct keymap_spot spot)
+{
+    spot = locate(table, hash, item, spot);
+    STORE_RELAXED(spot.bucket->tags[spot.slot], 0);
+    if (spot.bucket->displaced >> spot.slot & 1)
+        forget_displaced(table, item, spot);
     STORE_RELAXED(table->count, table->count - 1);
     uint32_t left = --segment_of(table->directory, hash)->count;
-    if (left * 100 < segment_capacity(table->directory) * SPARSE_PERCENT && probe.mask)
-        table->is_sparse = true;
+    if (!table->is_sparse && left * 100 < segment_capacity(table->directory) * SPARSE_PERCENT)
+        table->is_sparse = table->directory->bucket_bits > 0;
 }
 
 uint64_t keymap_scan(const struct keymap *table, uint64_t cursor, keymap_visitor *visit,

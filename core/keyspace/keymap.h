@@ -14,12 +14,14 @@
 #include "core/base/random.h"
 #include "core/keyspace/item.h"
 
+struct bucket;
 struct directory;
 
 struct keymap {
     struct directory *directory;
     char readers_line[CACHE_LINE - sizeof(void *)]; /* writers keep off what every reader loads */
     uint64_t count;
+    uint32_t resize_count;
     bool is_sparse; /* keymap_shrink has work */
 };
 
@@ -29,30 +31,55 @@ struct keymap_guard {
     uint64_t seen;
 };
 
+/* Where an item was found, which saves a second search unless the table has been resized since.
+ * All zero if that is not known. */
+struct keymap_spot {
+    struct bucket *bucket;
+    uint32_t slot, resize_count;
+};
+
+/* Where the search for a hash starts, in a segment's ring of buckets. */
+struct probe {
+    struct bucket *buckets;
+    unsigned index, mask;
+};
+
 uint32_t keymap_hash_of(const struct item *item);
 
-/* Without the lock, the answer counts only if the guard still holds afterwards. */
+/* Without the lock, the answer counts only if the guard still holds afterwards. It leaves the
+ * spot's resize_count to the caller, as a reader keeps off that cache line. */
 struct item *keymap_find(const struct keymap *table, uint32_t hash, struct bytes key,
-                         struct keymap_guard guard);
+                         struct keymap_guard guard, struct keymap_spot *spot);
 
 /* Grows the table if that hash needs it. False if memory has run out. */
 MUST_CHECK bool keymap_reserve(struct keymap *table, uint32_t hash);
 /* The key is not there yet. False if memory has run out. */
 MUST_CHECK bool keymap_insert(struct keymap *table, uint32_t hash, struct item *item);
+/* `hash` is the item's, or one for which it is a match. Neither moves any other item. */
 void keymap_replace(struct keymap *table, uint32_t hash, const struct item *item,
-                    struct item *replacement);
-/* Moves no other item. `hash` is the item's, or one for which keymap_matches gave it. */
-void keymap_remove(struct keymap *table, uint32_t hash, const struct item *item);
+                    struct keymap_spot spot, struct item *replacement);
+void keymap_remove(struct keymap *table, uint32_t hash, const struct item *item,
+                   struct keymap_spot spot);
 
 /* The items that may have this hash, found without reading any. Returns how many. */
 enum { KEYMAP_MATCHES_MAX = 16 };
 size_t keymap_matches(const struct keymap *table, uint32_t hash,
                       struct item *items[static KEYMAP_MATCHES_MAX]);
 
-/* Two hints, to be given some hundred nanoseconds apart. The first returns what the second takes;
- * the second returns the likely item, which only keymap_find can vouch for. */
-const void *keymap_prefetch_bucket(const struct keymap *table, uint32_t hash);
-const struct item *keymap_prefetch_item(const void *home, uint32_t hash);
+/* Two hints, to be given some hundred nanoseconds apart. The first returns what the second takes,
+ * with no buckets if the table has none. The second returns the likely item, which only keymap_find
+ * can vouch for. */
+struct probe keymap_prefetch_bucket(const struct keymap *table, uint32_t hash);
+const struct item *keymap_prefetch_item(struct probe home, uint32_t hash);
+
+/* For a search that will look at every match: the bucket that a full one overflows into. */
+void keymap_prefetch_overflow(struct probe home);
+/* The second hint, under the lock. Returns the only match; or NULL, if there are none or several.
+ */
+struct item *keymap_prefetch_sole_match(const struct keymap *table, struct probe home,
+                                        uint32_t hash, struct keymap_spot *spot);
+/* Whether the item is still there, if nothing has been inserted since. */
+bool keymap_spot_is_taken(struct keymap_spot spot);
 
 /* Visits the items whose hashes lie in the bucket at `cursor`, and returns the next cursor. A walk
  * starts at 0 and is over at KEYMAP_END. It visits every item that is there throughout exactly

@@ -136,6 +136,7 @@ static void split(struct keymap *table, uint32_t hash)
 
 OUT_OF_LINE void keymap_grow(struct keymap *table, uint32_t hash)
 {
+    table->resize_count++;
     if (table->directory && table->directory->bucket_bits == SEGMENT_BITS)
         split(table, hash);
     else
@@ -184,5 +185,6 @@ static bool shrink_once(struct keymap *table)
 
 void keymap_shrink(struct keymap *table)
 {
+    table->resize_count++;
     table->is_sparse = shrink_once(table);
 }

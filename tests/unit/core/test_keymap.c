@@ -21,8 +21,10 @@ static struct bytes key_of(const unsigned *number)
 static void put(unsigned number, bool present)
 {
     uint32_t hash = (uint32_t)hash_bytes(key_of(&number));
-    assert_ptr_equal(keymap_find(&table, hash, key_of(&number), (struct keymap_guard){&sequence}),
-                     items[number]);
+    struct keymap_spot spot = {0};
+    assert_ptr_equal(
+        keymap_find(&table, hash, key_of(&number), (struct keymap_guard){&sequence}, &spot),
+        items[number]);
     if (present && !items[number]) {
         items[number] = item_new_string(key_of(&number), BYTES("v"), &(struct item_times){0});
         if (items[number] && !keymap_insert(&table, hash, items[number])) {
@@ -33,7 +35,7 @@ static void put(unsigned number, bool present)
         struct item *matches[KEYMAP_MATCHES_MAX];
         size_t count = keymap_matches(&table, hash, matches);
         assert_non_null(memmem(matches, count * sizeof(void *), &items[number], sizeof(void *)));
-        keymap_remove(&table, hash, items[number]);
+        keymap_remove(&table, hash, items[number], spot);
         item_free(items[number]);
         items[number] = NULL;
     }
@@ -127,7 +129,8 @@ static void a_changed_guard_stops_a_lookup(void **state)
     unsigned number = 1;
     put(number, true);
     assert_null(keymap_find(&table, (uint32_t)hash_bytes(key_of(&number)), key_of(&number),
-                            (struct keymap_guard){&sequence, sequence + 2}));
+                            (struct keymap_guard){&sequence, sequence + 2},
+                            &(struct keymap_spot){0}));
     discard();
 }
 
