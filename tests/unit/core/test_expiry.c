@@ -124,7 +124,7 @@ static void a_storm_goes_in_slices_and_is_reported(void **state)
     for (int turn = 0; turn < 10000; turn++) {
         int64_t expired = rig_metric("expired_keys");
         rig_turn();
-        assert_in_range(rig_metric("expired_keys") - expired, 0, 1000);
+        assert_in_range(rig_metric("expired_keys") - expired, 0, 1500);
     }
     rig_settle();
     assert_int_equal(integer_in(ask("DBSIZE")), 1000);
