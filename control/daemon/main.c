@@ -13,6 +13,7 @@
 #include "control/config/config.h"
 #include "control/daemon/files.h"
 #include "control/daemon/log_file.h"
+#include "core/admin/shutdown.h"
 #include "core/base/log.h"
 #include "core/server/server.h"
 #include "core/settings/setting.h"
@@ -93,6 +94,10 @@ static bool serve(struct buffer *error)
         return false;
     clean = loop_stop();
     pidfile_remove();
+    if (shutdown_failure()) {
+        buffer_printf(error, "%s", shutdown_failure());
+        return false;
+    }
     if (clean)
         log_line(LOG_LEVEL_NOTICE, "Mayfly has stopped");
     else

@@ -39,3 +39,4 @@ void run_load(void);
 void run_storm(void);
 void run_churn(void);
 void run_trace(void);
+void run_save(void);

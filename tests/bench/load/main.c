@@ -31,6 +31,7 @@ static const struct {
     {"storm", "lets the keys die beside live ones: latency, drain time, memory", run_storm},
     {"churn", "changes TTLs or keys without end: growth of memory", run_churn},
     {"trace", "replays a trace as a cache-aside client: miss ratio", run_trace},
+    {"save", "writes to filled keys during a BGSAVE: latency, memory", run_save},
 };
 
 /* A text, a number within bounds, or, if `most` is 1, a switch. */
