@@ -5,7 +5,7 @@ Small collections are picked at random among 50,000 keys; a large one has 500,00
 
 import functools
 
-from driver import Figure
+from driver import MAYFLY, Figure
 from rig import encode
 
 ORDER = 30
@@ -16,20 +16,21 @@ SMALL_KEYS, LARGE_MEMBERS, BATCH = 50_000, 500_000, 1000
 DAY_S = 86_400
 
 
-def key(number):
-    """As the load tool spells {key}."""
-    return b"key:%012d" % number
+def names_of_keys(bench, count):
+    """What the load tool puts in the place of {key}."""
+    with bench.started(MAYFLY) as server:
+        server.load("fill", keys=count)
+        return server.connect()("KEYS", "*")
 
 
-def small(*words):
-    return lambda count: ((words[0], key(number), *words[1:]) for number in range(count))
+def small(verb, *words):
+    return lambda names: ((verb, name, *words) for name in names)
 
 
 def large(verb, *value):
-    return lambda count: (
-        (verb, "large", *(word for number in range(start, min(start + BATCH, count))
-                          for word in (key(number), *value)))
-        for start in range(0, count, BATCH))
+    return lambda names: (
+        (verb, "large", *(word for name in names[start:start + BATCH] for word in (name, *value)))
+        for start in range(0, len(names), BATCH))
 
 
 # What is stored, how many of it, and the requests to measure; those in a tuple go in turn.
@@ -44,13 +45,16 @@ GROUPS = {
     "sets of 10 integers": (small("SADD", *range(0, 1000, 100)), SMALL_KEYS, [
         "SISMEMBER {key} 500", "SMEMBERS {key}"]),
     "sets of 10 strings": (small("SADD", *FIELDS[:10]), SMALL_KEYS, [
-        "SISMEMBER {key} field:5", ("SADD {key} new", "SREM {key} new"), "SINTER {key} {key}",
-        f"SUNION {{key}} {key(0).decode()}"]),
+        "SISMEMBER {key} field:5", ("SADD {key} new", "SREM {key} new"), "SRANDMEMBER {key} 3",
+        "SUNION {key} absent"]),
+    "two sets of 100 integers": (
+        lambda names: [("SADD", "a", *range(100)), ("SADD", "b", *range(50, 150))], 2, [
+            "SINTER a b", "SUNION a b", "SDIFFSTORE c a b"]),
     "large set": (large("SADD"), LARGE_MEMBERS, [
         "SISMEMBER large {key}", "SRANDMEMBER large", ("SADD large {number}", "SPOP large")]),
     "bitmaps of 128 bytes": (small("SETBIT", 1023, 1), SMALL_KEYS, [
         "GETBIT {key} 77", "BITFIELD {key} INCRBY u8 8 1", "BITCOUNT {key}"]),
-    "large bitmap": (lambda count: [("SETBIT", "large", count, 1)], LARGE_MEMBERS, [
+    "large bitmap": (lambda names: [("SETBIT", "large", len(names), 1)], LARGE_MEMBERS, [
         ("SETBIT large {number} 1", "SETBIT large {number} 0"), "BITCOUNT large",
         "BITOP XOR result large result"]),
     "sparse HyperLogLogs": (small("PFADD", *FIELDS), SMALL_KEYS // 10, [
@@ -89,6 +93,7 @@ def run(bench):
         count = bench.scaled(count)
         figures = [Figure(str(load), ", ".join(command.split()[0] for command in in_turn(load)) +
                           " a second", max) for load in loads]
-        job = functools.partial(measure, requests=[encode(*words) for words in fill(count)],
-                                count=count, loads=loads, seconds=bench.options.seconds)
+        requests = [encode(*words) for words in fill(names_of_keys(bench, count))]
+        job = functools.partial(measure, requests=requests, count=count, loads=loads,
+                                seconds=bench.options.seconds)
         bench.compare(group, [*figures, MEMORY], job)
