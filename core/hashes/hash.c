@@ -387,6 +387,7 @@ uint32_t hash_scan(const struct hash *hash, uint32_t cursor, hash_visitor *visit
 {
     if (as_table(hash))
         return field_table_scan(as_table(hash), cursor, visit, context);
+    pack_prefetch(pack_of(hash));
     for (size_t at = PACK_FIRST, end = pack_end(pack_of(hash)); at < end;) {
         struct hash_field field;
         at = read_field(hash, at, &field);

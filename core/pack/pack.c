@@ -323,6 +323,7 @@ bool pack_equals(const struct pack *pack, size_t at, struct bytes value)
 size_t pack_find(const struct pack *pack, size_t from, struct bytes value, size_t stride)
 {
     struct encoded wanted;
+    pack_prefetch(pack);
     encode(&wanted, value);
     const uint8_t *entry = byte_at(pack, from), *end = byte_at(pack, pack_end(pack));
     while (entry < end) {

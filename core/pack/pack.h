@@ -60,6 +60,13 @@ size_t pack_entry_size(struct bytes value);
 
 /* ---- Reading. `at` is an entry, unless the end is mentioned. */
 
+/* For a walk, whose every step would else wait for the one before: asks for the start at once. */
+static inline void pack_prefetch(const struct pack *pack)
+{
+    for (size_t at = CACHE_LINE; at < MIN(pack->size, 16U * CACHE_LINE); at += CACHE_LINE)
+        __builtin_prefetch((const char *)pack + at);
+}
+
 size_t pack_next(const struct pack *pack, size_t at);
 /* `at` is past PACK_FIRST, and may be the end. */
 size_t pack_previous(const struct pack *pack, size_t at);

@@ -5,6 +5,7 @@
 #include "core/base/memory.h"
 #include "core/command/call.h"
 #include "core/heap/garbage.h"
+#include "core/sets/integers.h"
 #include "core/sets/set.h"
 
 enum operation { INTERSECTION, UNION, DIFFERENCE };
@@ -120,8 +121,16 @@ static void subtract(struct job *job)
 /* May leave the members in `result`, even if none was asked for. */
 static bool compute(struct call *call, struct job *job, bool needs_result)
 {
+    static const unsigned kept[] = {KEEP_COMMON, KEEP_COMMON | KEEP_FIRST_ONLY | KEEP_SECOND_ONLY,
+                                    KEEP_FIRST_ONLY};
+    job->result = set_merge_integers(job->sets, job->set_count, kept[job->operation]);
+    if (job->result) {
+        job->count = set_count(job->result);
+        return true;
+    }
+    bool starts_with_largest = job->operation == UNION && job->set_count > 0;
     if (needs_result || job->operation == UNION) {
-        job->result = set_new();
+        job->result = starts_with_largest ? set_copy(job->sets[--job->set_count]) : set_new();
         job->has_failed = !job->result;
     }
     if (job->has_failed || job->set_count == 0)

@@ -29,10 +29,16 @@ static inline int64_t load(const char *elements, unsigned width_shift, size_t in
     return wide;
 }
 
-static void store(char *elements, unsigned width_shift, size_t index, int64_t value)
+static inline void store(char *elements, unsigned width_shift, size_t index, int64_t value)
 {
     static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low bytes come first");
-    memcpy(elements + (index << width_shift), &value, (size_t)1 << width_shift);
+    char *at = elements + (index << width_shift);
+    if (width_shift == 1)
+        memcpy(at, &value, sizeof(int16_t));
+    else if (width_shift == 2)
+        memcpy(at, &value, sizeof(int32_t));
+    else
+        memcpy(at, &value, sizeof(int64_t));
 }
 
 struct integer_set *integer_set_new(void)
@@ -80,14 +86,42 @@ struct integer_set *integer_set_insert(struct integer_set *set, size_t index, in
     return set;
 }
 
+static struct integer_set *shrunk_to_fit(struct integer_set *set)
+{
+    size_t size = size_for(set->count, set->width_shift);
+    if (memory_size(set) - size < SMALL_SLACK + size / 4)
+        return set;
+    struct integer_set *smaller = memory_realloc(MEMORY_DATA, set, size);
+    return smaller ? smaller : set;
+}
+
 struct integer_set *integer_set_delete(struct integer_set *set, size_t index)
 {
     unsigned shift = set->width_shift;
     memmove(set->elements + (index << shift), set->elements + ((index + 1) << shift),
             (--set->count - index) << shift);
-    size_t size = size_for(set->count, shift);
-    if (memory_size(set) - size < SMALL_SLACK + size / 4)
-        return set;
-    struct integer_set *smaller = memory_realloc(MEMORY_DATA, set, size);
-    return smaller ? smaller : set;
+    return shrunk_to_fit(set);
+}
+
+struct integer_set *integer_set_merge(const struct integer_set *first,
+                                      const struct integer_set *second, unsigned keep)
+{
+    bool may_grow = keep & KEEP_SECOND_ONLY;
+    unsigned shift = MAX(first->width_shift, may_grow ? second->width_shift : 0);
+    size_t room = first->count + (may_grow ? second->count : 0), count = 0;
+    struct integer_set *merged = memory_alloc(MEMORY_DATA, size_for(room, shift));
+    if (!merged)
+        return NULL;
+    for (size_t i = 0, j = 0; i < first->count || (may_grow && j < second->count);) {
+        int64_t ours = i < first->count ? integer_set_at(first, i) : INT64_MAX;
+        int64_t theirs = j < second->count ? integer_set_at(second, j) : INT64_MAX;
+        bool in_first = i < first->count && ours <= theirs;
+        bool in_second = j < second->count && theirs <= ours;
+        if (keep & (!in_second ? KEEP_FIRST_ONLY : in_first ? KEEP_COMMON : KEEP_SECOND_ONLY))
+            store(merged->elements, shift, count++, MIN(ours, theirs));
+        i += in_first;
+        j += in_second;
+    }
+    *merged = (struct integer_set){shift, (uint32_t)count};
+    return shrunk_to_fit(merged);
 }

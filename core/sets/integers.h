@@ -21,3 +21,10 @@ bool integer_set_find(const struct integer_set *set, int64_t value, size_t *inde
 MUST_CHECK struct integer_set *integer_set_insert(struct integer_set *set, size_t index,
                                                   int64_t value);
 MUST_CHECK struct integer_set *integer_set_delete(struct integer_set *set, size_t index);
+
+/* Which members of two sets to keep. */
+enum { KEEP_FIRST_ONLY = 1 << 0, KEEP_SECOND_ONLY = 1 << 1, KEEP_COMMON = 1 << 2 };
+
+/* A new set, or NULL. */
+MUST_CHECK struct integer_set *integer_set_merge(const struct integer_set *first,
+                                                 const struct integer_set *second, unsigned keep);

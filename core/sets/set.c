@@ -151,6 +151,25 @@ struct set *set_copy(const struct set *set)
                                        : (void *)integer_set_copy(as_integers(set));
 }
 
+struct set *set_merge_integers(const struct set *const *sets, size_t count, unsigned keep)
+{
+    for (size_t i = 0; i < count; i++)
+        if (form_of(sets[i]) != FORM_INTEGERS)
+            return NULL;
+    struct integer_set *result = NULL;
+    for (size_t i = 1; i < count && (result || i == 1); i++) {
+        struct integer_set *before = result;
+        result =
+            integer_set_merge(before ? before : as_integers(sets[0]), as_integers(sets[i]), keep);
+        memory_free(MEMORY_DATA, before);
+        if (result && result->count > LOAD_RELAXED(integers_max)) {
+            memory_free(MEMORY_DATA, result);
+            return NULL;
+        }
+    }
+    return (void *)result;
+}
+
 const char *set_encoding(const struct set *set)
 {
     static const char *const names[] = {"hashtable", "intset", "listpack"};

@@ -26,6 +26,11 @@ MUST_CHECK struct set *set_copy(const struct set *set);
 const char *set_encoding(const struct set *set);
 size_t set_memory(const struct set *set);
 
+/* The quick way to combine two or more small sets of integers, each with the result so far; `keep`
+ * is as in core/sets/integers.h. NULL if they or the result are no such sets, or without memory. */
+MUST_CHECK struct set *set_merge_integers(const struct set *const *sets, size_t count,
+                                          unsigned keep);
+
 size_t set_count(const struct set *set);
 bool set_contains(const struct set *set, struct bytes member);
 

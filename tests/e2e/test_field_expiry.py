@@ -119,12 +119,12 @@ def test_bad_arguments_change_nothing(client):
 def test_every_command_takes_a_dead_field_for_an_absent_one(client, is_active, others):
     commands = [command.split() for command in [
         "HGET f", "HMGET f lasting", "HEXISTS f", "HSTRLEN f", "HLEN", "HKEYS", "HVALS", "HGETALL",
-        "HRANDFIELD", "HRANDFIELD 5", "HRANDFIELD -5 WITHVALUES", "HSCAN 0", "HSET f 1",
-        "HSETNX f 1", "HINCRBY f 1", "HINCRBYFLOAT f 1", "HDEL f", "HDEL lasting",
+        "HRANDFIELD", "HRANDFIELD 5", "HRANDFIELD -5 WITHVALUES", "HSCAN 0 COUNT 999",
+        "HSET f 1", "HSETNX f 1", "HINCRBY f 1", "HINCRBYFLOAT f 1", "HDEL f", "HDEL lasting",
         "HEXPIRE 100 FIELDS 1 f", "HPERSIST FIELDS 1 f", "HTTL FIELDS 1 f", "HGETDEL FIELDS 1 f",
         "HGETEX PERSIST FIELDS 1 f", "HSETEX FXX FIELDS 1 f 1", "HSETEX KEEPTTL FIELDS 1 f 1",
         "EXISTS", "TYPE", "SADD m", "DEL"]]
-    # More than one command removes in passing, and they die first.
+#More than one command removes in passing, and they die first.
     crowd = [word for number in range(100) for word in (number, 0)]
     client("DEBUG", "SET-ACTIVE-EXPIRE", is_active)
     for number in range(len(commands)):

@@ -1,6 +1,8 @@
-"""Hashes, sets, bitmaps and HyperLogLogs: 50 connections at pipeline 16, and memory.
+""
+    "Hashes, sets, bitmaps and HyperLogLogs: 50 connections at pipeline 16, and memory.
 
-Small collections are picked at random among 50,000 keys; a large one has 500,000 members.
+    Small collections are picked at random among 50,
+    000 keys; a large one has 500,000 members.
 """
 
 import functools
@@ -32,8 +34,7 @@ def large(verb, *value):
         (verb, "large", *(word for name in names[start:start + BATCH] for word in (name, *value)))
         for start in range(0, len(names), BATCH))
 
-
-# What is stored, how many of it, and the requests to measure; those in a tuple go in turn.
+#What is stored, how many of it, and the requests to measure; those in a tuple go in turn.
 GROUPS = {
     "hashes of 10": (small("HSET", *PAIRS[:20]), SMALL_KEYS, [
         "HGET {key} field:5", "HSET {key} field:5 {value}", "HINCRBY {key} count 1",
@@ -96,4 +97,4 @@ def run(bench):
         requests = [encode(*words) for words in fill(names_of_keys(bench, count))]
         job = functools.partial(measure, requests=requests, count=count, loads=loads,
                                 seconds=bench.options.seconds)
-        bench.compare(group, [*figures, MEMORY], job)
+        bench.compare(group, [*figures, MEMORY] if count >= BATCH else figures, job)

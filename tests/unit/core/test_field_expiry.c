@@ -206,7 +206,8 @@ int main(void)
         IN_BOTH_FORMS(fields_go_at_their_deadlines_wherever_their_key_goes),
         IN_BOTH_FORMS(a_command_removes_the_dead_before_it_acts),
         IN_BOTH_FORMS(a_replica_hides_the_dead_and_its_primary_still_sees_them),
-        cmocka_unit_test_prestate_setup_teardown(a_storm_of_fields_goes_in_slices, start, stop, "9"),
+        cmocka_unit_test_prestate_setup_teardown(a_storm_of_fields_goes_in_slices, start, stop,
+                                                 "9"),
         cmocka_unit_test_prestate_setup_teardown(renewing_deadlines_leaves_memory_flat, start, stop,
                                                  "9"),
     };

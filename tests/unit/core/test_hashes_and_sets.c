@@ -137,7 +137,8 @@ static void change_hash(struct hash **hash, size_t lasting_ratio)
     if (choice < 8) {
         put_field(hash, entry, choice == 0 ? HASH_KEEP_DEADLINE : deadline_ms);
     } else if (choice < 14 && entry->exists) {
-        for (uint64_t nth = 2; !hash_set_deadline(hash, bytes_of(entry->name), deadline_ms); nth++) {
+        for (uint64_t nth = 2; !hash_set_deadline(hash, bytes_of(entry->name), deadline_ms);
+             nth++) {
             expect_hash(*hash);
             memory_fail_at(nth);
         }

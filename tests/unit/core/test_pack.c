@@ -51,7 +51,8 @@ static void expect_entries(const struct pack *pack, const struct bytes *model, s
                      index < count ? pack_seek(pack, index) : 0);
 }
 
-static void split_and_join(struct pack **pack, const struct bytes *model, size_t count, size_t index)
+static void split_and_join(struct pack **pack, const struct bytes *model, size_t count,
+                           size_t index)
 {
     memory_fail_at(1);
     assert_null(pack_split(pack, pack_seek(*pack, index)));
