@@ -12,7 +12,7 @@ enum {
 
 struct output {
     struct reply *reply;
-    bool with_values, in_pairs;
+    bool with_values, in_pairs, values_are_scores;
     size_t count;
 };
 
@@ -22,8 +22,13 @@ static void write_member(struct bytes name, struct bytes value, void *context)
     if (output->in_pairs)
         reply_array(output->reply, 2);
     reply_bulk(output->reply, name);
-    if (output->with_values)
+    if (output->in_pairs && output->values_are_scores) {
+        reply_raw(output->reply, BYTES(","));
+        reply_raw(output->reply, value);
+        reply_raw(output->reply, BYTES("\r\n"));
+    } else if (output->with_values) {
         reply_bulk(output->reply, value);
+    }
     output->count++;
 }
 
@@ -57,7 +62,8 @@ void members_reply_scan(struct call *call, struct members *members, uint64_t cur
     struct scan scan = {{&found}};
     uint32_t next = members->object ? (uint32_t)cursor : 0;
     if (members->object) {
-        enum scan_extra extra = members->with_values ? SCAN_TAKES_NOVALUES : SCAN_PLAIN;
+        enum scan_extra extra =
+            members->with_values && !members->values_are_scores ? SCAN_TAKES_NOVALUES : SCAN_PLAIN;
         if (!call_scan_options(call, 3, extra, &scan.options))
             return;
         scan.output.with_values = members->with_values && !scan.options.without_values;
@@ -140,7 +146,8 @@ static void list_member(struct bytes name, struct bytes value, void *context)
 static void pick_from_list(const struct members *members, struct sample *sample)
 {
     struct reply *reply = sample->output.reply, encoded = {.protocol = reply->protocol};
-    struct sample list = {{&encoded, sample->output.with_values, sample->output.in_pairs}};
+    struct sample list = {sample->output};
+    list.output.reply = &encoded;
     note_end(&list);
     visit_all(members, list_member, &list);
     reply->text.failed |= reply_has_failed(&encoded) || list.ends.failed;
@@ -156,7 +163,8 @@ static void pick_from_list(const struct members *members, struct sample *sample)
 void members_reply_sample(struct call *call, const struct members *members, int64_t count)
 {
     struct sample sample = {
-        {call->reply, members->with_values, members->with_values && call->reply->protocol == 3},
+        {call->reply, members->with_values, members->with_values && call->reply->protocol == 3,
+         members->values_are_scores},
         .wanted = count < 0 && members->count ? (size_t)-count : MIN((size_t)count, members->count),
         .unvisited = members->count,
     };

@@ -1,4 +1,4 @@
-/* Scanning and sampling, which are the same for the members of a set and the fields of a hash. */
+/* Scanning and sampling, which are the same for sets, sorted sets and the fields of a hash. */
 #pragma once
 
 #include "core/keys/scan.h"
@@ -10,8 +10,9 @@ struct members {
     const void *object; /* NULL if there is no such key */
     size_t count;
     int64_t now_ms;
-    bool with_values;   /* in replies */
-    bool picks_quickly; /* or else a pick may cost as much as a walk */
+    bool with_values;       /* in replies */
+    bool picks_quickly;     /* or else a pick may cost as much as a walk */
+    bool values_are_scores; /* which RESP3 writes as doubles in a sample */
     /* As set_scan. */
     uint32_t (*scan)(const struct members *members, uint32_t cursor, member_visitor *visit,
                      void *context);
