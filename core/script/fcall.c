@@ -7,7 +7,7 @@
 #include "core/script/job.h"
 #include "core/script/library.h"
 
-enum { SHOWN_MAX = 128 };
+enum { SHOWN_MAX = 1024 };
 
 struct function_call {
     struct invocation invocation;

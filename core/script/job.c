@@ -1,6 +1,7 @@
 #include "core/script/job.h"
 
 #include "core/client/client.h"
+#include "core/command/dispatch.h"
 #include "core/eviction/eviction.h"
 #include "core/keyspace/lockset.h"
 #include "core/script/fiber.h"
@@ -18,6 +19,7 @@ enum { REPLY_BYTES_KEPT = 64 * 1024 };
 struct result {
     struct reply reply;
     bool is_ready, has_changed;
+    uint64_t elapsed_ns;
 };
 
 static _Thread_local struct {
@@ -29,6 +31,7 @@ static _Thread_local struct {
     struct lockset locks;
     struct result *result; /* once it is detached */
     uint64_t start_ns, slice_end_ns;
+    int64_t unix_us; /* when it began */
     enum room room;
     bool is_running, must_stop;
 } job;
@@ -52,7 +55,7 @@ static void release_result(void *state)
 static void finish_detached(void)
 {
     lockset_release(&job.locks);
-    *job.result = (struct result){job.reply, true, job.call.has_changed};
+    *job.result = (struct result){job.reply, true, job.call.has_changed, job_age_ns()};
     job.reply = (struct reply){0};
     job.result = NULL;
     job.call.client->is_pinned = false;
@@ -64,7 +67,10 @@ static uint64_t run_slice(void)
     if (!job.result)
         return NEVER_NS;
     job.slice_end_ns = host.monotonic_ns() + SLICE_NS;
+    this_core.unix_us = job.unix_us;
+    this_core.unix_ms = job.unix_us / 1000;
     fiber_resume(&job.fiber);
+    core_read_clocks();
     if (job.is_running)
         return TASK_AGAIN;
     finish_detached();
@@ -75,6 +81,7 @@ TASK(slicer, run_slice)
 static void detach(struct call *call)
 {
     metric_add(&detached_scripts, 1);
+    job.unix_us = this_core.unix_us;
     job.command_name = bytes_of(call->command->name);
     job.call.argv = &job.command_name;
     job.call.argc = 1;
@@ -117,6 +124,8 @@ void job_run(struct call *call, void (*body)(struct call *call))
     } else if (unlikely(result && result->is_ready)) {
         reply_take(call->reply, &result->reply);
         call->has_changed = result->has_changed;
+        if (!(call->command->flags & CMD_BRIEF))
+            dispatch_add_time(result->elapsed_ns);
     } else if (unlikely(result || job.is_running)) {
         call_wait(call, result ? NEVER_NS : this_core.now_ns + TURN_WAIT_NS);
     } else if (unlikely(job.room == ROOM_COMING)) {

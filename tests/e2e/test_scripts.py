@@ -66,7 +66,7 @@ def test_racing_scripts_are_atomic(server, client, source, count):
 KEEPING = [
     "if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call('del', KEYS[1]) end",
     "local a, b = KEYS[1], KEYS[2]; redis.call('mset', a, 1, b, 2) -- redis.call('get', 'x')",
-    "local key = KEYS[1] return redis.pcall('SET', key, 'x', 'px', tonumber('9'))",
+    "local key = KEYS[1] return redis.pcall('SET', key, '1', 'ex', tonumber('99'))",
     "for _, key in ipairs(KEYS) do redis.call('incr', key) end",
     "for i = 1, #KEYS do redis.call('incr', KEYS[i]) end return [[redis.call('get', 'x')]]",
     "return redis.call('mget', unpack(KEYS))",

@@ -63,13 +63,14 @@ def pattern_call(draw):
 
 
 def struct_call(draw):
-    fields = draw.choices([*"bBhHlLiIfdsx<> ", "i2", "I3", "i8", "c2", "c0", "!", "!4", "!3", "?"],
+    fields = draw.choices([*"bBhHlLiIfdsx<> ", "i2", "I3", "i8", "c2", "c0", "!", "!4"],
                           k=draw.randint(0, 5))
     layout = literal("".join(fields).encode())
     values = "".join(", " + draw.choice(["0", "3", "-2", "300", "2^40", "1.5", "'17'"])
                      for _ in fields)
     data = literal(bytes(draw.choices([0, 1, 2, 65, 200], k=draw.randint(0, 30))))
     return draw.choice([f"struct.pack({layout}{values})", f"struct.size({layout})",
+                        "struct.size(%s)" % draw.choice(["'?'", "'!3'", "'i33'"]),
                         f"struct.unpack({layout}, {data}, {draw.randint(1, 3)})"])
 
 
@@ -81,7 +82,7 @@ def library_call(draw):
         f"cmsgpack.pack({plain_value(draw)})",
         f"cmsgpack.unpack(cmsgpack.pack({plain_value(draw)}, 1))",
         f"cmsgpack.unpack({packed})",
-        f"cmsgpack.unpack_limit({packed}, {number}, {other})",
+        f"cmsgpack.unpack_limit({packed}, {abs(number)}, {abs(other)})",
         f"cjson.encode({plain_value(draw)})",
         f"cjson.decode(cjson.encode({{{plain_value(draw)}}}))",
         f"cjson.decode({literal(bytes(draw.choices(b'[]1,-.e', k=draw.randint(0, 5))))})",

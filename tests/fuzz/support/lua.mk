@@ -1,0 +1,1 @@
+PACKAGES += lua5.1

@@ -1,0 +1,104 @@
+/* Scripts and transactions, where the allocator or the log must be watched. */
+#include "core/base/memory.h"
+#include "core/keyspace/change.h"
+#include "core/script/script.h"
+#include "tests/unit/core/rig.h"
+
+static struct buffer logged;
+
+static void keep_record(const struct log_record *record)
+{
+    buffer_append(&logged, buffer_bytes(&record->text));
+    buffer_append(&logged, BYTES("|"));
+}
+CHANGE_LISTENER(recorder, .commit = keep_record)
+
+static void assert_logged(const char *expected)
+{
+    assert_string_equal(buffer_string(&logged), expected);
+    buffer_free(&logged);
+}
+
+#define INCR(key) "*2\r\n$4\r\nincr\r\n$1\r\n" key "\r\n"
+
+static void effects_are_one_record(void **state)
+{
+    (void)state;
+    change_listen(&recorder, true);
+    ask("EVAL \"redis.call('incr', 'a') redis.call('get', 'a') redis.set_repl(redis.REPL_NONE) "
+        "redis.call('incr', 'b') redis.set_repl(redis.REPL_ALL) redis.call('incr', 'c') error()\" "
+        "0");
+    assert_logged(INCR("a") INCR("c") "|");
+
+    rig_set_tick_ns(NS_PER_MS);
+    ask("MULTI");
+    ask("incr a");
+    ask("EVAL \"for i = 1, 1e4 do end return redis.call('incr', 'b')\" 0");
+    assert_string_equal(ask("EXEC"), "*2\r\n:2\r\n:2\r\n");
+    assert_int_equal(rig_metric("detached_scripts"), 1);
+    assert_logged(INCR("a") INCR("b") "|");
+
+    ask("FUNCTION FLUSH");
+    assert_logged("*2\r\n$8\r\nFUNCTION\r\n$5\r\nFLUSH\r\n|");
+    change_listen(&recorder, false);
+}
+
+static void a_shutdown_kills_only_what_has_not_written(void **state)
+{
+    (void)state;
+    rig_set("busy-reply-threshold", "1");
+    rig_set_tick_ns(NS_PER_MS);
+    struct peer peer;
+    peer_connect(&peer);
+    peer_send(&peer, BYTES("EVAL \"while true do end\" 0\r\n"));
+    assert_true(scripts_make_way());
+    rig_settle();
+    assert_non_null(strstr(buffer_string(&peer.received), "killed"));
+    peer_send(&peer, BYTES("EVAL \"redis.call('incr', 'a') while true do end\" 0\r\n"));
+    assert_false(scripts_make_way());
+    peer_close(&peer);
+}
+
+/* Fails each allocation of the request in turn, from a state that `reset` restores. */
+static void fail_each_allocation(const char *reset, const char *request, const char *expected)
+{
+    int64_t used = 0;
+    for (uint64_t nth = 1, left = 0; !left; nth++) {
+        ask("%s", reset);
+        rig_settle();
+        used = nth == 2 ? rig_metric("used_memory_lua") : used;
+        memory_fail_at(nth);
+        const char *reply = ask("%s", request);
+        left = memory_fail_at(0);
+        if (left || (*reply && *reply != '-'))
+            assert_string_equal(reply, expected);
+    }
+    ask("%s", reset);
+    rig_settle();
+    assert_int_equal(rig_metric("used_memory_lua"), used);
+    assert_int_equal(rig_metric("used_memory_vm_functions"), 0);
+}
+
+static void every_allocation_may_fail(void **state)
+{
+    (void)state;
+    fail_each_allocation("SCRIPT FLUSH",
+                         "EVAL \"redis.call('set', KEYS[1], cmsgpack.pack(cjson.decode(ARGV[1]))) "
+                         "return cmsgpack.unpack(redis.call('get', KEYS[1]))\" 1 k [7]",
+                         "*1\r\n:7\r\n");
+    fail_each_allocation(
+        "FUNCTION FLUSH",
+        "FUNCTION LOAD \"#!lua name=a\\nredis.register_function{function_name='f', "
+        "description='d', callback=function() end}\"",
+        "$1\r\na\r\n");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(effects_are_one_record),
+        RIG_TEST(a_shutdown_kills_only_what_has_not_written),
+        RIG_TEST(every_allocation_may_fail),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
