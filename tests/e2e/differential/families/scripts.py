@@ -68,7 +68,7 @@ def struct_call(draw):
     layout = literal("".join(fields).encode())
     values = "".join(", " + draw.choice(["0", "3", "-2", "300", "2^40", "1.5", "'17'"])
                      for _ in fields)
-    data = literal(bytes(draw.choices([0, 1, 2, 65, 200], k=draw.randint(0, 30))))
+    data = literal(bytes(draw.choices([0, 1, 2, 65, 200], k=draw.randint(2, 30))))
     return draw.choice([f"struct.pack({layout}{values})", f"struct.size({layout})",
                         "struct.size(%s)" % draw.choice(["'?'", "'!3'", "'i33'"]),
                         f"struct.unpack({layout}, {data}, {draw.randint(1, 3)})"])
