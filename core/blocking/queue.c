@@ -22,16 +22,18 @@ static struct place *first_place(const struct queue *queue)
     return NULL;
 }
 
-static void offer(const struct queue *queue, const struct item *item)
+static bool offer(const struct queue *queue, const struct item *item)
 {
     struct place *place = item && item_type(item) == queue->type ? first_place(queue) : NULL;
     if (place)
         summons_issue(place);
+    return place;
 }
 
 static void on_change(struct watcher *watcher, const struct change *change)
 {
-    offer(CONTAINER_OF(watcher, struct queue, watcher), change->key->item);
+    if (offer(CONTAINER_OF(watcher, struct queue, watcher), change->key->item))
+        summons_blame(change->client);
 }
 
 static void on_displacement(struct watcher *watcher, const struct key *key,

@@ -4,7 +4,9 @@
  * at a move's destination) shares its ticket. A request notes the last ticket when it arrives, and
  * is held until all summonses up to that one have ended, so newer ones cannot starve it. It is held
  * only if it could tell: it names a key that is owed to a waiter or that a waiter will move an
- * element to, or it looks beyond its keys. Keys are told apart by some bits of their hashes.
+ * element to, or it looks beyond its keys. Keys are told apart by some bits of their hashes. The
+ * next request of the client that caused a summons is held whatever it is, so that events and the
+ * log are in Redis's order too.
  *
  * The gate is on only while someone is summoned. The lock is held for moments, and nothing is
  * locked within it. */
@@ -16,6 +18,7 @@
 
 enum { SLOTS = 4096 };
 #define NO_TICKET UINT64_MAX
+#define OWN_TICKET ((uint64_t)1 << 63)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CDS_LIST_HEAD(registered);
@@ -145,7 +148,8 @@ static void forget_ticket(struct client *client, void *ticket)
     gate_switch(GATE_BLOCKING, client, false);
 }
 
-/* The ticket of a request that is held, in place of a pointer. */
+/* In place of a pointer: the ticket of a request that is held, or OWN_TICKET and the ticket of a
+ * summons that the client's last request caused. */
 CLIENT_PART(held_ticket, forget_ticket)
 
 struct inquiry {
@@ -165,8 +169,6 @@ static void inquire_of_key(size_t index, enum key_use use, void *context)
 static bool could_tell(const struct call *call)
 {
     const struct command *command = call->command;
-    if (command->flags & CMD_ALLOW_BUSY)
-        return false;
     if (command->flags & (CMD_ALL_SHARDS | CMD_ANY_SHARD) || command->more_locks ||
         command->categories & ACL_DANGEROUS)
         return true;
@@ -181,15 +183,25 @@ static void hold(struct client *client, uint64_t ticket)
     gate_switch(GATE_BLOCKING, client, ticket != 0);
 }
 
+void summons_blame(struct client *client)
+{
+    if (client && !acting_for)
+        hold(client, OWN_TICKET | LOAD_RELAXED(last_ticket));
+}
+
 /* A request that has failed to get its locks has been here before. */
 static bool admit(struct call *call)
 {
     if (call->parent || call->flags & CALL_REPLAYS || call->client->lock_failures)
         return true;
     uint64_t ticket = (uintptr_t)*client_part(call->client, &held_ticket);
-    if (!ticket)
-        ticket = LOAD_ACQUIRE(last_ticket);
-    bool must_wait = LOAD_ACQUIRE(oldest_ticket) <= ticket && could_tell(call);
+    bool must_wait = ticket & OWN_TICKET && LOAD_ACQUIRE(oldest_ticket) <= ticket - OWN_TICKET;
+    if (!must_wait) {
+        if (!ticket || ticket & OWN_TICKET)
+            ticket = LOAD_ACQUIRE(last_ticket);
+        must_wait = LOAD_ACQUIRE(oldest_ticket) <= ticket && could_tell(call);
+    }
+    must_wait &= !(call->command->flags & CMD_ALLOW_BUSY);
     hold(call->client, must_wait ? ticket : 0);
     if (must_wait)
         call_yield(call);

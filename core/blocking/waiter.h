@@ -70,6 +70,8 @@ void summons_unregister(struct waiter *waiter);
 /* These need the lock of the place's key, and the locks of all the waiter's keys. */
 void summons_issue(struct place *place);
 void summons_end(struct waiter *waiter);
+/* The summons just issued is due to a request of that client, on this core. Takes NULL. */
+void summons_blame(struct client *client);
 /* What this core summons from now on follows from that waiter's summons; NULL for nobody's. */
 void summons_act_for(const struct waiter *waiter);
 /* Decides the outcome for that client's waiter, and wakes it. False if it has none. */

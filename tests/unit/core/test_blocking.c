@@ -95,8 +95,8 @@ static void the_log_gets_what_was_taken(void **state)
     block(&peers[1], "BLMPOP 0 2 c b LEFT COUNT 5\r\n");
     block(&peers[2], "BZPOPMAX z 0\r\n");
     change_listen(&recorder, true);
-    ask("RPUSH a x");
-    ask("ZADD z 1 m");
+    struct peer pusher;
+    block(&pusher, "RPUSH a x\r\nZADD z 1 m\r\n");
     rig_settle();
     change_listen(&recorder, false);
     struct buffer words = {0};
@@ -104,10 +104,9 @@ static void the_log_gets_what_was_taken(void **state)
     for (char *rest = logged.data, *line; (line = strtok_r(rest, "\r\n", &rest));)
         if (*line != '$')
             buffer_printf(&words, "%s ", *line == '*' ? "|" : line);
-    assert_non_null(strstr(buffer_string(&words), "| lmove a b right left "));
-    assert_non_null(strstr(words.data, "| lpop b 1 "));
-    assert_non_null(strstr(words.data, "| zpopmax z "));
-    assert_null(strstr(words.data, "| B"));
+    assert_string_equal(buffer_string(&words),
+                        "| RPUSH a x | lmove a b right left | lpop b 1 | ZADD z 1 m | zpopmax z ");
+    peer_close(&pusher);
     buffer_free(&words);
     buffer_free(&logged);
     for (size_t i = 0; i < ARRAY_COUNT(peers); i++)
