@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include "core/base/dict.h"
-#include "core/base/glob.h"
 #include "core/command/call.h"
 #include "core/pubsub/events.h"
 #include "core/stats/metric.h"
@@ -95,7 +94,7 @@ static void reply_names(struct call *call, enum topic_kind kind)
     do {
         struct dict_node *node;
         for (cursor = dict_scan(&names[kind], cursor, &node); node; node = node->next) {
-            if (call->argc == 2 || glob_match(call->argv[2], dict_key(node))) {
+            if (call->argc == 2 || pattern_matches_channel(call->argv[2], dict_key(node))) {
                 reply_bulk(call->reply, dict_key(node));
                 count++;
             }

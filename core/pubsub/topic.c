@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "core/base/dict.h"
-#include "core/base/glob.h"
 #include "core/base/hash.h"
 #include "core/pubsub/census.h"
 #include "core/pubsub/inbox.h"
@@ -230,7 +229,7 @@ uint64_t message_send(const struct message *message, struct core_set audience)
             receivers += post(core, topic, message);
         if (message->kind == TOPIC_CHANNEL)
             cds_list_for_each_entry (topic, &directories[core].patterns, in_patterns)
-                if (glob_match(dict_key(&topic->node), message->channel))
+                if (pattern_matches_channel(dict_key(&topic->node), message->channel))
                     receivers += post(core, topic, message);
         inbox_unlock(core);
     }

@@ -8,6 +8,7 @@
  * A topic's letters are numbered, and a subscription gets just those posted while it counted. */
 #pragma once
 
+#include "core/base/glob.h"
 #include "core/client/client.h"
 #include "core/pubsub/core_set.h"
 
@@ -22,6 +23,12 @@ enum topic_kind {
 /* Matching takes up to the product of the two lengths. */
 enum { PATTERN_BYTES_MAX = 4096 };
 #define PATTERN_TOO_LONG_ERROR "ERR a channel pattern cannot be longer than 4096 bytes"
+
+/* As in Redis, no wildcard matches the empty name. */
+static inline bool pattern_matches_channel(struct bytes pattern, struct bytes channel)
+{
+    return channel.length ? glob_match(pattern, channel) : pattern.length == 0;
+}
 
 /* Embedded in its user's record. */
 struct subscription {

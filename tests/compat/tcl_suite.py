@@ -63,8 +63,11 @@ def excluded_from(unit):
 
 def copy_suite(tree, place):
     """The suite writes below its own folder, and looks for its tools in src/."""
-    shutil.copytree(tree / "tests", place / "tests")
+    shutil.copytree(tree / "tests", place / "tests", copy_function=shutil.copyfile)
     (place / "tests/tmp").mkdir(exist_ok=True)
+    # This unit is closed to external servers as a whole, though only its second part needs two.
+    sharded = place / "tests/unit/pubsubshard.tcl"
+    sharded.write_text(sharded.read_text().replace(" external:skip", "", 1))
     (place / "src").mkdir()
     for tool in filter(None, map(shutil.which, ["redis-cli", "redis-benchmark"])):
         (place / "src" / pathlib.Path(tool).name).symlink_to(tool)

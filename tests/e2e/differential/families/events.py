@@ -1,0 +1,4 @@
+"""All the families together, with every keyspace event compared."""
+
+USES = "*"
+LISTENS = True

@@ -1,0 +1,118 @@
+"""MONITOR, SLOWLOG and LATENCY."""
+
+import re
+
+import pytest
+
+from rig import in_parallel, wait_until
+
+pytestmark = pytest.mark.servers("xdp4")
+
+LINE = re.compile(r"\d{10}\.\d{6} \[(\d+) ([\d.]+:\d+|lua)\] (.*)")
+WITH_PASSWORDS = [
+    ("AUTH", "hunter2"), ("AUTH", "nobody", "hunter2"), ("HELLO", 2, "AUTH", "nobody", "hunter2"),
+    ("HELLO", 2, "SETNAME", "n", "AUTH", "setname", "hunter2"), ("HELLO", 2, "nobody", "hunter2"),
+    ("HELLO", "AUTH", "nobody", "hunter2"), ("CONFIG", "SET", "requirepas", "hunter2"),
+    ("CONFIG", "SET", "timeout", 0, "requirepass", "hunter2", "requirepass", "hunter2")]
+
+
+def monitor(server):
+    connection = server.connect()
+    assert connection("MONITOR") == "OK"
+    return connection
+
+
+def shown(watcher, count):
+    return [LINE.fullmatch(watcher.read())[3] for _ in range(count)]
+
+
+def test_monitor_shows_commands_escaped_with_their_origin(server, client):
+    watcher = monitor(server)
+    client.pipeline([("CONFIG", "GET", "port"), ("nosuch",), ("SELECT", 3),
+                     ("set", 'a"\\', b"\r\n+\x1b\xff")])
+    assert shown(watcher, 1) == ['"SELECT" "3"']
+    assert LINE.fullmatch(watcher.read()).groups() == (
+        "3", "%s:%d" % client.socket.getsockname(), r'"set" "a\"\\" "\r\n+\x1b\xff"')
+    client.pipeline([("MULTI",), ("GET", "k"), ("EXEC",)])
+    assert shown(watcher, 3) == ['"MULTI"', '"GET" "k"', '"EXEC"']
+    assert "keyspace" in watcher.error("GET", "k")
+    assert watcher("RESET") == "RESET"
+    client("GET", "k")
+    assert watcher("PING") == "PONG"
+
+
+def test_monitor_shows_the_writes_of_a_key_in_their_order(server, client):
+    watcher = monitor(server)
+
+    def append(letter):
+        server.connect().pipeline([("APPEND", "k", letter)] * 500)
+
+    in_parallel(append, "abcdef")
+    assert "".join(line[-2] for line in shown(watcher, 3000)).encode() == client("GET", "k")
+
+
+def test_a_monitor_that_does_not_read_is_cut_off(server, client):
+    client("CONFIG", "SET", "client-output-buffer-limit", "pubsub 1mb 0 0")
+    monitor(server)
+    client.pipeline([("SET", "k", b"\0" * 30_000)] * 100)
+    wait_until(lambda: b"flags=O" not in client("CLIENT", "LIST"))
+
+
+def test_passwords_never_appear(server, client):
+    client("CONFIG", "SET", "slowlog-log-slower-than", 0)
+    watcher = monitor(server)
+    client.pipeline(WITH_PASSWORDS)
+    lines = shown(watcher, 6)
+    entries = [entry[3] for entry in client("SLOWLOG", "GET", len(WITH_PASSWORDS))]
+    assert "hunter2" not in repr([lines, entries])
+    assert lines[2] == '"HELLO" "2" "AUTH" "(redacted)" "(redacted)"'
+    assert entries[0][:6] == [b"CONFIG", b"SET", b"timeout", b"0", b"requirepass", b"(redacted)"]
+
+
+def test_the_slow_log_keeps_slow_commands_only(client):
+    client("CONFIG", "SET", "slowlog-log-slower-than", 150_000)
+    client.pipeline([("SLOWLOG", "RESET"), ("CLIENT", "SETNAME", "sleeper"), ("SET", "k", 1),
+                     ("DEBUG", "SLEEP", 0.2)])
+    _, unix_s, elapsed_us, words, peer, name = client("SLOWLOG", "GET")[0]
+    assert (words, name) == ([b"DEBUG", b"SLEEP", b"0.2"], b"sleeper")
+    assert peer.decode() == "%s:%d" % client.socket.getsockname()
+    assert elapsed_us >= 200_000 and abs(unix_s - client.now_ms() / 1000) < 60
+    assert client("SLOWLOG", "LEN") == 1
+
+
+def test_the_slow_log_is_bounded(client):
+    client("CONFIG", "SET", "slowlog-log-slower-than", 0, "slowlog-max-len", 5)
+    client.pipeline([*[("GET", "k")] * 20, ("MGET", "k" * 200, *range(40))])
+    entries = client("SLOWLOG", "GET", -1)
+    assert [entries[0][0] - entry[0] for entry in entries] == [0, 1, 2, 3, 4]
+    words = entries[0][3]
+    assert words[1] == b"k" * 128 + b"... (72 more bytes)"
+    assert words[30:] == [b"28", b"... (11 more arguments)"]
+    assert "greater than or equal to -1" in client.error("SLOWLOG", "GET", -2)
+    client("CONFIG", "SET", "slowlog-log-slower-than", -1)
+    assert client.pipeline([("SLOWLOG", "RESET"), ("PING",), ("SLOWLOG", "LEN")])[2] == 0
+
+
+def test_latency_records_spikes(client):
+    client.pipeline([("LATENCY", "RESET"), ("DEBUG", "SLEEP", 0.1)])
+    assert client("LATENCY", "LATEST") == []
+    client("CONFIG", "SET", "latency-monitor-threshold", 90)
+    client("DEBUG", "SLEEP", 0.1)
+    name, unix_s, last_ms, worst_ms = client("LATENCY", "LATEST")[0]
+    assert name == b"command" and 100 <= last_ms <= worst_ms
+    assert client("LATENCY", "HISTORY", "command")[-1] == [unix_s, last_ms]
+    assert b"high %d ms" % worst_ms in client("LATENCY", "GRAPH", "command")
+    assert b"SLOWLOG" in client("LATENCY", "DOCTOR")
+    assert client("LATENCY", "RESET", "command", "other") == 1
+    assert "No samples" in client.error("LATENCY", "GRAPH", "command")
+
+
+def test_histograms_add_up_to_the_calls(server):
+    client = server.connect(3)
+    client.pipeline([("CONFIG", "RESETSTAT"), *[("GET", "k")] * 1000, ("DEBUG", "SLEEP", 0.02)])
+    histograms = client("LATENCY", "HISTOGRAM", "GET", "debug", "set", "nosuch")
+    assert histograms.keys() == {b"get", b"debug|sleep"}
+    assert histograms[b"get"][b"calls"] == max(histograms[b"get"][b"histogram_usec"].values()) == 1000
+    [(bound_us, count)] = histograms[b"debug|sleep"][b"histogram_usec"].items()
+    assert bound_us > 20_000 and count == 1
+    assert client.info("latencystats")["latency_percentiles_usec_get"].startswith("p50=")
