@@ -93,7 +93,7 @@ def cache(server):
 
 def test_django_cache(cache):
     cache.set_many({"user:1": {"name": "a"}, "user:2": [1.5], "other": None})
-    assert cache.get_many(["user:1", "user:2", "none"]) == {"user:1": {"name": "a"}, "user:2": [1.5]}
+    assert cache.get_many(["user:1", "other", "none"]) == {"user:1": {"name": "a"}, "other": None}
     assert not cache.add("user:1", "taken") and 900 < cache.ttl("user:1") <= 1000
     assert cache.persist("user:1") and cache.ttl("user:1") is None
     assert cache.incr_version("user:2") == 2 and cache.get("user:2", version=2) == [1.5]

@@ -51,6 +51,14 @@ def test_monitor_shows_the_writes_of_a_key_in_their_order(server, client):
     assert "".join(line[-2] for line in shown(watcher, 3000)).encode() == client("GET", "k")
 
 
+def test_monitor_shows_a_script_before_what_it_calls(server, client):
+    watcher = monitor(server)
+    client("EVAL", "return redis.call('incr', 'k')", 0)
+    assert shown(watcher, 1)[0].startswith('"EVAL"')
+    assert LINE.fullmatch(watcher.read()).groups() == ("0", "lua", '"incr" "k"')
+    assert watcher("PING") == "PONG"
+
+
 def test_a_monitor_that_does_not_read_is_cut_off(server, client):
     client("CONFIG", "SET", "client-output-buffer-limit", "pubsub 1mb 0 0")
     monitor(server)
@@ -112,7 +120,8 @@ def test_histograms_add_up_to_the_calls(server):
     client.pipeline([("CONFIG", "RESETSTAT"), *[("GET", "k")] * 1000, ("DEBUG", "SLEEP", 0.02)])
     histograms = client("LATENCY", "HISTOGRAM", "GET", "debug", "set", "nosuch")
     assert histograms.keys() == {b"get", b"debug|sleep"}
-    assert histograms[b"get"][b"calls"] == max(histograms[b"get"][b"histogram_usec"].values()) == 1000
+    assert histograms[b"get"][b"calls"] == 1000
+    assert max(histograms[b"get"][b"histogram_usec"].values()) == 1000
     [(bound_us, count)] = histograms[b"debug|sleep"][b"histogram_usec"].items()
     assert bound_us > 20_000 and count == 1
     assert client.info("latencystats")["latency_percentiles_usec_get"].startswith("p50=")

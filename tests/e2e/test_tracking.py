@@ -139,7 +139,8 @@ def test_the_table_is_bounded_and_goes_with_its_last_client(server, client):
 
 def test_a_key_forgets_readers_that_have_gone(server, client):
     tracking(server)
-    client.pipeline([("CLIENT", "TRACKING", "ON"), ("GET", "k"), ("CLIENT", "TRACKING", "OFF")] * 99)
+    visit = [("CLIENT", "TRACKING", "ON"), ("GET", "k"), ("CLIENT", "TRACKING", "OFF")]
+    client.pipeline(visit * 100)
     assert client.info("stats")["tracking_total_items"] <= 2
 
 
