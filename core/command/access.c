@@ -7,6 +7,7 @@
 #include "core/expiry/expiry.h"
 #include "core/keyspace/lockset.h"
 #include "core/keyspace/value_type.h"
+#include "core/stampede/lifetime.h"
 
 enum { GUARDS_MAX = 256 }; /* a read of more keys takes the locks */
 
@@ -125,6 +126,9 @@ bool call_is_past(const struct call *call, int64_t deadline_ms)
 void call_changed(struct call *call, struct key *key, enum event_class class, const char *event)
 {
     call->has_changed = true;
+    if (key->is_new && unlikely(rules_shape_deadlines()))
+        lifetime_note_new_key(call, key);
+    key->is_new = false;
     change_announce(&(struct change){key, class, event, call->client});
 }
 

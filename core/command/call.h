@@ -43,7 +43,7 @@ struct call {
 
     /* The rest is the dispatcher's. */
     uint8_t outcome;
-    bool is_lock_free, needs_lock, has_changed, is_logged;
+    bool is_lock_free, needs_lock, has_changed, has_new_keys, is_logged;
     uint32_t hits, misses, guard_count;
     uint64_t *hashes; /* optional: by argument, 0 until known */
     size_t request_bytes;

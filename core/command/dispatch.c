@@ -7,6 +7,7 @@
 #include "core/eviction/eviction.h"
 #include "core/keyspace/lockset.h"
 #include "core/server/host.h"
+#include "core/stampede/lifetime.h"
 #include "core/worker/core.h"
 
 enum {
@@ -205,6 +206,8 @@ static inline void run_handler(struct call *call)
     call->command->run(call);
     if (call->has_changed && !call->is_logged && change_is_logged())
         call_log(call, call->argc, call->argv);
+    if (unlikely(call->has_new_keys))
+        lifetime_settle_new_keys(call);
     for (uint32_t bits = gates_on(call, with_finished); unlikely(bits); bits &= bits - 1)
         if (call->outcome == CALL_DONE)
             first_gate(bits)->finished(call);

@@ -1,6 +1,7 @@
 #include "core/keys/deadline.h"
 
 #include "core/base/number.h"
+#include "core/stampede/lifetime.h"
 
 enum deadline_form deadline_form_of(struct bytes word)
 {
@@ -14,7 +15,7 @@ enum deadline_form deadline_form_of(struct bytes word)
 bool call_deadline(struct call *call, size_t argument, enum deadline_form form,
                    bool must_be_positive, int64_t *deadline_ms)
 {
-    int64_t amount, unit_ms = form == DEADLINE_EX || form == DEADLINE_EXAT ? 1000 : 1;
+    int64_t amount, unit_ms = deadline_unit_ms(form);
     if (!call_integer(call, argument, &amount))
         return false;
     if ((must_be_positive && amount <= 0) || __builtin_mul_overflow(amount, unit_ms, &amount) ||
@@ -23,28 +24,44 @@ bool call_deadline(struct call *call, size_t argument, enum deadline_form form,
     return true;
 }
 
-bool call_set_deadline(struct call *call, struct key *key, int64_t deadline_ms)
+void call_announce_deadline(struct call *call, struct key *key)
 {
-    if (call_is_past(call, deadline_ms)) {
+    call_changed(call, key, EVENT_GENERIC, "expire");
+    if (change_is_logged()) {
+        char number[INTEGER_TEXT_MAX];
+        struct bytes argv[] = {BYTES("PEXPIREAT"), key->name,
+                               format_integer(number, item_deadline_ms(key->item))};
+        change_log_on(key, ARRAY_COUNT(argv), argv);
+        lifetime_log_soft(call, key);
+    }
+}
+
+bool call_set_deadline(struct call *call, struct key *key, struct item_times times)
+{
+    if (call_is_past(call, times.deadline_ms)) {
         call_delete(call, key);
         CALL_LOG(call, BYTES("DEL"), key->name);
         return true;
     }
-    if (!key_set_deadline(key, deadline_ms))
+    struct item_times old = item_times(key->item);
+    times.stale_ms = old.stale_ms;
+    times.recompute_ms = times.recompute_ms ? times.recompute_ms : old.recompute_ms;
+    if (!key_set_times(key, &times))
         return call_out_of_memory(call);
-    call_changed(call, key, EVENT_GENERIC, "expire");
-    if (change_is_logged()) {
-        char number[INTEGER_TEXT_MAX];
-        CALL_LOG(call, BYTES("PEXPIREAT"), key->name, format_integer(number, deadline_ms));
-    }
+    call_announce_deadline(call, key);
     return true;
 }
 
 bool call_persist(struct call *call, struct key *key)
 {
-    if (!item_deadline_ms(key->item) || !key_set_deadline(key, 0))
+    int64_t cap_ms = lifetime_cap(call, key->name);
+    if (!item_deadline_ms(key->item) || !key_set_deadline(key, cap_ms))
         return false;
-    call_changed(call, key, EVENT_GENERIC, "persist");
-    CALL_LOG(call, BYTES("PERSIST"), key->name);
+    if (cap_ms) {
+        call_announce_deadline(call, key);
+    } else {
+        call_changed(call, key, EVENT_GENERIC, "persist");
+        CALL_LOG(call, BYTES("PERSIST"), key->name);
+    }
     return true;
 }

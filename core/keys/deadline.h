@@ -11,6 +11,11 @@ enum deadline_form {
     DEADLINE_PXAT,
 };
 
+static inline int64_t deadline_unit_ms(enum deadline_form form)
+{
+    return form == DEADLINE_EX || form == DEADLINE_EXAT ? 1000 : 1;
+}
+
 /* DEADLINE_NONE if the word is none of EX, PX, EXAT and PXAT. */
 enum deadline_form deadline_form_of(struct bytes word);
 
@@ -19,8 +24,10 @@ enum deadline_form deadline_form_of(struct bytes word);
 MUST_CHECK bool call_deadline(struct call *call, size_t argument, enum deadline_form form,
                               bool must_be_positive, int64_t *deadline_ms);
 
-/* Gives a key that exists that deadline, or deletes it if that is past; announces and logs it.
- * False if it has replied with an error. */
-MUST_CHECK bool call_set_deadline(struct call *call, struct key *key, int64_t deadline_ms);
-/* False if the key had none. */
+/* Gives a key that exists the deadline in `times`, or deletes it if that is past. False if it has
+ * replied with an error. */
+MUST_CHECK bool call_set_deadline(struct call *call, struct key *key, struct item_times times);
+/* Announces and logs the key's new deadline. */
+void call_announce_deadline(struct call *call, struct key *key);
+/* False if the key had no deadline. A rule's max-ttl takes the deadline's place. */
 bool call_persist(struct call *call, struct key *key);

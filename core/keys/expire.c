@@ -1,11 +1,18 @@
 /* EXPIRE, TTL and their relatives. */
-#include "core/keys/deadline.h"
+#include "core/stampede/lease.h"
+#include "core/stampede/lifetime.h"
 
 enum condition { IF_NONE = 1 << 0, IF_SOME = 1 << 1, IF_LATER = 1 << 2, IF_EARLIER = 1 << 3 };
 
-static bool parse_conditions(struct call *call, unsigned *conditions)
+static bool parse_options(struct call *call, unsigned *conditions, size_t *jitter_at)
 {
     for (size_t i = 3; i < call->argc; i++) {
+        if (call_option_is(call, i, "jitter")) {
+            if (*jitter_at || i + 1 == call->argc)
+                return call_syntax_error(call);
+            *jitter_at = ++i;
+            continue;
+        }
         unsigned condition = call_option_is(call, i, "nx")   ? IF_NONE
                              : call_option_is(call, i, "xx") ? IF_SOME
                              : call_option_is(call, i, "gt") ? IF_LATER
@@ -35,14 +42,18 @@ static bool conditions_hold(unsigned conditions, int64_t old_ms, int64_t new_ms)
 static void expire(struct call *call, enum deadline_form form)
 {
     unsigned conditions = 0;
-    int64_t deadline_ms;
+    struct lifetime_options options = {form, 2};
+    struct lifetime lifetime;
     struct key key;
-    if (!parse_conditions(call, &conditions) || !call_deadline(call, 2, form, false, &deadline_ms))
+    if (!parse_options(call, &conditions, &options.jitter_at) ||
+        !call_lifetime(call, &options, false, &lifetime))
         return;
-    if (!call_find(call, &key, 1, FOR_WRITING) ||
-        !conditions_hold(conditions, item_deadline_ms(key.item), deadline_ms))
+    struct item_times times = lifetime_for(call, &lifetime, call->argv[1]);
+    if (!call_find(call, &key, 1, FOR_WRITING) && call_is_past(call, times.deadline_ms))
+        lease_void(&key);
+    if (!key.item || !conditions_hold(conditions, item_deadline_ms(key.item), times.deadline_ms))
         reply_integer(call->reply, 0);
-    else if (call_set_deadline(call, &key, deadline_ms))
+    else if (call_set_deadline(call, &key, times))
         reply_integer(call->reply, 1);
 }
 
@@ -110,13 +121,13 @@ enum { SETS = CMD_WRITE | CMD_FAST, TELLS = CMD_READONLY | CMD_FAST | CMD_LOCK_F
 // clang-format off
 static const struct command commands[] = {
     {"expire", run_expire, -3, SETS, ACL_KEYSPACE, {KEY(1, KEY_UPDATE)},
-     "key seconds [NX|XX|GT|LT]", "Sets a key's time to live, in seconds."},
+     "key seconds [NX|XX|GT|LT] [JITTER n|p%]", "Sets a key's time to live, in seconds."},
     {"pexpire", run_pexpire, -3, SETS, ACL_KEYSPACE, {KEY(1, KEY_UPDATE)},
-     "key milliseconds [NX|XX|GT|LT]", "Sets a key's time to live, in milliseconds."},
+     "key milliseconds [NX|XX|GT|LT] [JITTER n|p%]", "Sets a key's time to live, in milliseconds."},
     {"expireat", run_expireat, -3, SETS, ACL_KEYSPACE, {KEY(1, KEY_UPDATE)},
-     "key unix-seconds [NX|XX|GT|LT]", "Sets a key's deadline, in Unix seconds."},
+     "key unix-seconds [NX|XX|GT|LT] [JITTER n|p%]", "Sets a key's deadline, in Unix seconds."},
     {"pexpireat", run_pexpireat, -3, SETS, ACL_KEYSPACE, {KEY(1, KEY_UPDATE)},
-     "key unix-milliseconds [NX|XX|GT|LT]", "Sets a key's deadline, in Unix milliseconds."},
+     "key unix-milliseconds [NX|XX|GT|LT] [JITTER n|p%]", "Sets a key's deadline, in Unix milliseconds."},
     {"persist", run_persist, 2, SETS, ACL_KEYSPACE, {KEY(1, KEY_UPDATE)},
      "key", "Takes a key's deadline away."},
     {"ttl", run_ttl, 2, TELLS, ACL_KEYSPACE, {KEY(1, KEY_ACCESS)},

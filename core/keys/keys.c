@@ -1,6 +1,8 @@
 /* Commands on whole keys of any type. */
 #include "core/command/call.h"
 #include "core/keyspace/value_type.h"
+#include "core/stampede/lease.h"
+#include "core/stampede/lifetime.h"
 
 static void run_del(struct call *call)
 {
@@ -10,6 +12,8 @@ static void run_del(struct call *call)
         if (call_find(call, &key, i, FOR_WRITING | UNTOUCHED)) {
             call_delete(call, &key);
             deleted++;
+        } else {
+            lease_void(&key);
         }
     }
     reply_integer(call->reply, deleted);
@@ -31,7 +35,8 @@ static void run_exists(struct call *call)
 
 static void run_touch(struct call *call)
 {
-    count_existing(call, FOR_READING);
+    if (!lifetime_replay_soft(call))
+        count_existing(call, FOR_READING);
 }
 
 static void run_type(struct call *call)

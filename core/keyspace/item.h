@@ -57,7 +57,7 @@ struct item_lengths {
 struct item_times {
     int64_t deadline_ms;
     int64_t stale_ms;
-    int64_t recompute_ms; /* a duration: how long the value last took to compute */
+    int64_t recompute_ms; /* a duration: how long a recompute may take, as measured or ruled */
 };
 static_assert(sizeof(struct item_lengths) == 8 && sizeof(struct item_times) == 24, "see above");
 

@@ -78,6 +78,7 @@ bool key_put(struct key *key, struct item *item)
         return false;
     }
     key->item = item;
+    key->is_new = true;
     follow_deadline(key, partition, old ? item_deadline_ms(old) : 0, item_first_deadline_ms(item));
     if (old)
         item_free(old);

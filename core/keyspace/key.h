@@ -12,6 +12,7 @@ struct key {
     uint32_t hash;
     unsigned db;
     struct keymap_spot spot;
+    bool is_new; /* it has a new item, whose deadline no rule has seen yet */
 };
 
 /* `hash` is hash_bytes of the name. This needs no lock, and finds no item. */

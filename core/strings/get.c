@@ -1,11 +1,14 @@
 /* Commands that read whole strings, and those that delete by what they read. */
+#include "core/stampede/lease.h"
+#include "core/stampede/plain_get.h"
 #include "core/strings/options.h"
 #include "core/strings/string.h"
 
 HOT_PATH static void run_get(struct call *call)
 {
     struct key key;
-    if (call_find_typed(call, &key, 1, FOR_READING, TYPE_STRING))
+    if (call_find_typed(call, &key, 1, FOR_READING, TYPE_STRING) &&
+        !(unlikely(plain_get_is_ruled(&key)) && plain_get_intervene(call, &key)))
         string_reply(call, key.item);
 }
 
@@ -31,7 +34,9 @@ static void run_getdel(struct call *call)
     if (!call_find_typed(call, &key, 1, FOR_BOTH, TYPE_STRING))
         return;
     string_reply(call, key.item);
-    if (key.item && !reply_has_failed(call->reply))
+    if (!key.item)
+        lease_void(&key);
+    else if (!reply_has_failed(call->reply))
         delete_and_log(call, &key);
 }
 
@@ -39,18 +44,18 @@ static void run_getex(struct call *call)
 {
     struct key key;
     struct set_options options;
-    int64_t deadline_ms;
-    if (!call_set_options(call, 2, OPTION_PERSIST, &options) ||
+    struct lifetime lifetime;
+    if (!call_set_options(call, 2, OPTION_PERSIST | OPTION_JITTER, &options) ||
         !call_find_typed(call, &key, 1, FOR_BOTH, TYPE_STRING))
         return;
-    if (!key.item || !options.form) {
+    if (!key.item || !options.lifetime.form) {
         string_reply(call, key.item);
         if (key.item && options.given & OPTION_PERSIST)
             call_persist(call, &key);
-    } else if (call_deadline(call, options.deadline_at, options.form, true, &deadline_ms)) {
+    } else if (call_lifetime(call, &options.lifetime, true, &lifetime)) {
         size_t mark = reply_mark(call->reply);
         string_reply(call, key.item);
-        if (!call_set_deadline(call, &key, deadline_ms)) {
+        if (!call_set_deadline(call, &key, lifetime_for(call, &lifetime, key.name))) {
             reply_rollback(call->reply, mark);
             call_out_of_memory(call);
         }
@@ -83,6 +88,8 @@ static void delete_if(struct call *call, struct key *key, const struct set_optio
         return;
     if (holds)
         delete_and_log(call, key);
+    else if (options->condition == SET_ALWAYS)
+        lease_void(key);
     reply_integer(call->reply, holds);
 }
 
@@ -125,7 +132,8 @@ static const struct command commands[] = {
     {"getdel", run_getdel, 2, CHANGES, ACL_STRING, {KEY(1, KEY_ACCESS | KEY_DELETE)},
      "key", "Returns a string and deletes it."},
     {"getex", run_getex, -2, CHANGES, ACL_STRING, {KEY(1, KEY_ACCESS | KEY_UPDATE)},
-     "key [EX seconds|PX milliseconds|EXAT unix-seconds|PXAT unix-milliseconds|PERSIST]",
+     "key [EX seconds|PX milliseconds|EXAT unix-seconds|PXAT unix-milliseconds|PERSIST] "
+     "[JITTER n|p%]",
      "Returns a string and changes its deadline."},
     {"delex", run_delex, -2, CHANGES, ACL_STRING, {KEY(1, KEY_ACCESS | KEY_DELETE)},
      "key [IFEQ value|IFNE value|IFDEQ digest|IFDNE digest]", "Deletes a key if a comparison holds."},

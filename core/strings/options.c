@@ -19,10 +19,11 @@ static size_t read_option(const struct call *call, size_t at, unsigned allowed,
 {
     enum deadline_form form = deadline_form_of(call->argv[at]);
     if (form) {
-        if ((options->form && options->form != form) || options->given & ~(unsigned)OPTION_GET)
+        if ((options->lifetime.form && options->lifetime.form != form) ||
+            options->given & ~(unsigned)OPTION_GET)
             return 0;
-        options->form = form;
-        options->deadline_at = at + 1;
+        options->lifetime.form = form;
+        options->lifetime.deadline_at = at + 1;
         return 2;
     }
     enum set_condition condition = set_condition_of(call->argv[at]);
@@ -35,12 +36,20 @@ static size_t read_option(const struct call *call, size_t at, unsigned allowed,
         options->operand_at = at + 1;
         return 1 + (size_t)compares;
     }
+    size_t *value_at =
+        allowed & OPTION_JITTER && call_option_is(call, at, "jitter") ? &options->lifetime.jitter_at
+        : allowed & OPTION_SOFT && call_option_is(call, at, "soft")   ? &options->lifetime.soft_at
+                                                                      : NULL;
+    if (value_at && !*value_at) {
+        *value_at = at + 1;
+        return 2;
+    }
     unsigned option = call_option_is(call, at, "get")       ? OPTION_GET
                       : call_option_is(call, at, "keepttl") ? OPTION_KEEPTTL
                       : call_option_is(call, at, "persist") ? OPTION_PERSIST
                                                             : 0;
     options->given |= option;
-    return allowed & option && (option == OPTION_GET || !options->form);
+    return allowed & option && (option == OPTION_GET || !options->lifetime.form);
 }
 
 bool call_set_options(struct call *call, size_t first, unsigned allowed,
@@ -50,7 +59,9 @@ bool call_set_options(struct call *call, size_t first, unsigned allowed,
     for (size_t at = first, length; at < call->argc; at += length)
         if (!(length = read_option(call, at, allowed, options)) || at + length > call->argc)
             return call_syntax_error(call);
-    return true;
+    const struct lifetime_options *lifetime = &options->lifetime;
+    return lifetime->form || (!lifetime->jitter_at && !lifetime->soft_at) ||
+           call_syntax_error(call);
 }
 
 struct bytes string_digest(char out[static DIGEST_LENGTH + 1], struct bytes value)

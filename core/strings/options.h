@@ -1,7 +1,7 @@
 /* The options of SET and its relatives. */
 #pragma once
 
-#include "core/keys/deadline.h"
+#include "core/stampede/lifetime.h"
 
 enum set_condition {
     SET_ALWAYS,
@@ -21,18 +21,20 @@ enum set_option {
     OPTION_GET = 1 << 2,
     OPTION_KEEPTTL = 1 << 3,
     OPTION_PERSIST = 1 << 4,
+    OPTION_JITTER = 1 << 5,
+    OPTION_SOFT = 1 << 6,
 };
 
 struct set_options {
     enum set_condition condition;
-    enum deadline_form form;
+    struct lifetime_options lifetime;
     unsigned given; /* of OPTION_GET, OPTION_KEEPTTL and OPTION_PERSIST */
-    size_t operand_at, deadline_at;
+    size_t operand_at;
 };
 
 enum set_condition set_condition_of(struct bytes word);
 
-/* Reads the arguments from `first` on, but not yet the deadline's number. These return false if
+/* Reads the arguments from `first` on, but not yet the lifetime's numbers. These return false if
  * they have replied with an error. */
 MUST_CHECK bool call_set_options(struct call *call, size_t first, unsigned allowed,
                                  struct set_options *options);

@@ -1,18 +1,13 @@
 /* Commands that give keys whole new strings. */
+#include "core/strings/set.h"
+
 #include "core/base/number.h"
-#include "core/strings/options.h"
+#include "core/stampede/lease.h"
 #include "core/strings/string.h"
 
 enum { PAIRS_ON_STACK = 32 };
 
 enum set_result { SET_FAILED, SET_SKIPPED, SET_STORED };
-
-static void announce(struct call *call, struct key *key, bool has_new_deadline)
-{
-    call_changed(call, key, EVENT_STRING, "set");
-    if (has_new_deadline)
-        call_changed(call, key, EVENT_GENERIC, "expire");
-}
 
 /* Every form is logged as the one SET that says its whole effect. */
 OUT_OF_LINE static void log_as_set(struct call *call, const struct key *key, struct bytes value)
@@ -22,21 +17,37 @@ OUT_OF_LINE static void log_as_set(struct call *call, const struct key *key, str
     struct bytes argv[] = {BYTES("SET"), key->name, value, BYTES("PXAT"),
                            format_integer(number, deadline_ms)};
     call_log(call, deadline_ms ? 5 : 3, argv);
+    lifetime_log_soft(call, key);
 }
 
-static bool read_deadline(struct call *call, const struct set_options *options,
-                          int64_t *deadline_ms)
+static void announce(struct call *call, struct key *key, struct bytes value, bool has_kept_deadline)
 {
-    *deadline_ms = 0;
-    return !options->form ||
-           call_deadline(call, options->deadline_at, options->form, true, deadline_ms);
+    key->is_new = false; /* its rule has been applied */
+    call_changed(call, key, EVENT_STRING, "set");
+    if (item_deadline_ms(key->item) && !has_kept_deadline)
+        call_changed(call, key, EVENT_GENERIC, "expire");
+    if (change_is_logged())
+        log_as_set(call, key, value);
 }
 
-static struct item_times times_for(const struct key *key, const struct set_options *options,
-                                   int64_t deadline_ms)
+/* No lifetime, for a key that exists, keeps its deadline. */
+static struct item_times times_for(const struct call *call, const struct key *key,
+                                   const struct lifetime *lifetime)
 {
-    bool keeps = options->given & OPTION_KEEPTTL && key->item;
-    return (struct item_times){keeps ? item_deadline_ms(key->item) : deadline_ms};
+    if (!lifetime && key->item)
+        return (struct item_times){item_deadline_ms(key->item)};
+    return lifetime_for(call, lifetime ? lifetime : &(struct lifetime){.jitter_ms = -1}, key->name);
+}
+
+bool string_store(struct call *call, struct key *key, struct bytes value,
+                  const struct lifetime *lifetime)
+{
+    bool keeps = !lifetime && key->item;
+    struct item_times times = times_for(call, key, lifetime);
+    if (!key_put_string(key, value, &times))
+        return call_out_of_memory(call);
+    announce(call, key, value, keeps);
+    return true;
 }
 
 /* With OPTION_GET it replies with the old value; otherwise only if it fails. */
@@ -44,10 +55,10 @@ static inline enum set_result set(struct call *call, struct bytes value,
                                   const struct set_options *options)
 {
     struct key key;
-    int64_t deadline_ms;
+    struct lifetime lifetime;
     bool holds, gets = options->given & OPTION_GET;
     size_t mark = reply_mark(call->reply);
-    if (!read_deadline(call, options, &deadline_ms))
+    if (!call_lifetime(call, &options->lifetime, true, &lifetime))
         return SET_FAILED;
     const struct item *old = call_find(call, &key, 1, gets ? FOR_BOTH : FOR_WRITING);
     if ((gets && old && item_type(old) != TYPE_STRING && !call_wrong_type(call)) ||
@@ -55,18 +66,13 @@ static inline enum set_result set(struct call *call, struct bytes value,
         return SET_FAILED;
     if (gets)
         string_reply(call, old);
-    if (!holds)
+    if (!holds && !(options->condition == SET_IF_ABSENT && lease_lets_replace(&key)))
         return SET_SKIPPED;
-    struct item_times times = times_for(&key, options, deadline_ms);
-    if (!key_put_string(&key, value, &times)) {
-        reply_rollback(call->reply, mark);
-        call_out_of_memory(call);
-        return SET_FAILED;
-    }
-    announce(call, &key, deadline_ms);
-    if (change_is_logged())
-        log_as_set(call, &key, value);
-    return SET_STORED;
+    if (string_store(call, &key, value, options->given & OPTION_KEEPTTL ? NULL : &lifetime))
+        return SET_STORED;
+    reply_rollback(call->reply, mark);
+    call_out_of_memory(call);
+    return SET_FAILED;
 }
 
 HOT_PATH static void run_set(struct call *call)
@@ -94,7 +100,7 @@ static void run_setnx(struct call *call)
 
 static void set_with_ttl(struct call *call, enum deadline_form form)
 {
-    if (set(call, call->argv[3], &(struct set_options){.form = form, .deadline_at = 2}))
+    if (set(call, call->argv[3], &(struct set_options){.lifetime = {form, 2}}))
         reply_ok(call->reply);
 }
 
@@ -117,6 +123,7 @@ static void run_getset(struct call *call)
 struct pairs {
     size_t first, count;
     const struct set_options *options;
+    const struct lifetime *lifetime;
     struct item **items;
 };
 
@@ -131,13 +138,13 @@ static bool condition_holds_for_all(struct call *call, const struct pairs *pairs
 }
 
 /* Makes every item, and room for it, before any key changes. Returns how many it made. */
-static size_t make_items(struct call *call, const struct pairs *pairs, int64_t deadline_ms)
+static size_t make_items(struct call *call, const struct pairs *pairs)
 {
     for (size_t i = 0; i < pairs->count; i++) {
         struct key key;
         size_t at = pairs->first + 2 * i;
         call_find(call, &key, at, FOR_WRITING);
-        struct item_times times = times_for(&key, pairs->options, deadline_ms);
+        struct item_times times = times_for(call, &key, pairs->lifetime);
         if (!key_reserve(&key) ||
             !(pairs->items[i] = item_new_string(key.name, call->argv[at + 1], &times)))
             return i;
@@ -145,9 +152,9 @@ static size_t make_items(struct call *call, const struct pairs *pairs, int64_t d
     return pairs->count;
 }
 
-static bool store_items(struct call *call, const struct pairs *pairs, int64_t deadline_ms)
+static bool store_items(struct call *call, const struct pairs *pairs)
 {
-    size_t made = make_items(call, pairs, deadline_ms);
+    size_t made = make_items(call, pairs);
     bool stored = made == pairs->count;
     for (size_t i = 0; i < made; i++) {
         struct key key;
@@ -158,11 +165,9 @@ static bool store_items(struct call *call, const struct pairs *pairs, int64_t de
         }
         key_locate(&key, call->db, call->argv[at], call_hash(call, at));
         key_look_up(&key, shard_held(key.shard));
-        if (!(stored = key_put_new(&key, pairs->items[i])))
-            continue;
-        announce(call, &key, deadline_ms);
-        if (change_is_logged())
-            log_as_set(call, &key, call->argv[at + 1]);
+        bool keeps = !pairs->lifetime && key.item;
+        if ((stored = key_put_new(&key, pairs->items[i])))
+            announce(call, &key, call->argv[at + 1], keeps);
     }
     return stored;
 }
@@ -171,15 +176,16 @@ static enum set_result set_pairs(struct call *call, size_t first, size_t count,
                                  const struct set_options *options)
 {
     struct item *on_stack[PAIRS_ON_STACK];
-    struct pairs pairs = {first, count, options, on_stack};
-    int64_t deadline_ms;
-    if (!read_deadline(call, options, &deadline_ms))
+    struct lifetime lifetime;
+    struct pairs pairs = {first, count, options, options->given & OPTION_KEEPTTL ? NULL : &lifetime,
+                          on_stack};
+    if (!call_lifetime(call, &options->lifetime, true, &lifetime))
         return SET_FAILED;
     if (!condition_holds_for_all(call, &pairs))
         return SET_SKIPPED;
     if (count > PAIRS_ON_STACK)
         pairs.items = memory_alloc(MEMORY_BUFFERS, count * sizeof(void *));
-    bool stored = pairs.items && store_items(call, &pairs, deadline_ms);
+    bool stored = pairs.items && store_items(call, &pairs);
     if (count > PAIRS_ON_STACK)
         memory_free(MEMORY_BUFFERS, pairs.items);
     return stored || call_out_of_memory(call) ? SET_STORED : SET_FAILED;
@@ -230,8 +236,8 @@ static void visit_set_key(size_t argc, const struct bytes *argv, key_visitor *vi
 static const struct command commands[] = {
     {"set", run_set, -3, STORES, ACL_STRING, {KEY(1, KEY_VARIES)},
      "key value [NX|XX|IFEQ value|IFNE value|IFDEQ digest|IFDNE digest] [GET] "
-     "[EX seconds|PX milliseconds|EXAT unix-seconds|PXAT unix-milliseconds|KEEPTTL]",
-     "Stores a string, in place of whatever the key held.", visit_set_key},
+     "[EX seconds|PX milliseconds|EXAT unix-seconds|PXAT unix-milliseconds|KEEPTTL] "
+     "[JITTER n|p%] [SOFT n]", "Stores a string, in place of whatever the key held.", visit_set_key},
     {"setnx", run_setnx, 3, STORES | CMD_FAST, ACL_STRING, {KEY(1, KEY_INSERT | KEY_WHOLE)},
      "key value", "Stores a string unless the key exists."},
     {"setex", run_setex, 4, STORES, ACL_STRING, {KEY(1, REPLACED)},

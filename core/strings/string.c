@@ -51,10 +51,20 @@ static struct item_times times_of(const struct key *key)
     return key->item ? item_times(key->item) : (struct item_times){0};
 }
 
-bool string_update(struct call *call, struct key *key, struct bytes value)
+/* To the rules, a key that is edited is not new. */
+static bool put_edited(struct call *call, struct key *key, struct item *item)
+{
+    bool is_new = key->is_new || !key->item;
+    if (!key_put_new(key, item))
+        return call_out_of_memory(call);
+    key->is_new = is_new;
+    return true;
+}
+
+HOT_PATH bool string_update(struct call *call, struct key *key, struct bytes value)
 {
     struct item_times times = times_of(key);
-    return key_put_string(key, value, &times) || call_out_of_memory(call);
+    return put_edited(call, key, item_new_string(key->name, value, &times));
 }
 
 /* Readers may be in an inline value, so the edit goes to a new item that they cannot see yet. */
@@ -89,5 +99,5 @@ bool string_edit_begin(struct call *call, struct key *key, size_t length, struct
 
 bool string_edit_commit(struct call *call, struct key *key, struct string_edit *edit)
 {
-    return !edit->replacement || key_put_new(key, edit->replacement) || call_out_of_memory(call);
+    return !edit->replacement || put_edited(call, key, edit->replacement);
 }
