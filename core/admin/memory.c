@@ -62,6 +62,7 @@ static void write_memory(struct buffer *out)
     for (size_t i = 0; i < ARRAY_COUNT(shown); i++)
         write_for_people(out, shown[i]);
     info_line(out, "maxmemory_policy:%s", policy_names[policy_now()]);
+    info_line(out, "mem_not_counted_for_evict:0"); /* all of used_memory counts */
     info_line(out, "mem_fragmentation_ratio:%.2f", fragmentation());
 }
 INFO_WRITER(memory_writer, "memory", write_memory)

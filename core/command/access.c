@@ -72,7 +72,7 @@ static inline void find_locked(struct call *call, struct key *key, enum key_acce
         pass_over_dead(key, access);
     if (key->item && access & FOR_WRITING)
         change_prepare(key);
-    if (!key->item && !(access & FOR_WRITING) && unlikely(change_wants_misses()))
+    if (!key->item && (access & FOR_BOTH) != FOR_WRITING && unlikely(change_wants_misses()))
         change_announce(&(struct change){key, EVENT_MISS, "keymiss", call->client});
 }
 
