@@ -64,6 +64,7 @@ static bool read_step(struct call *call, size_t *at, struct step *step)
 /* What the low bits mean in the step's type. */
 static int64_t wrapped(const struct step *step, uint64_t bits)
 {
+    assert(step->width > 0 && step->width <= 64);
     unsigned unused = 64 - step->width;
     return step->is_signed ? (int64_t)(bits << unused) >> unused
                            : (int64_t)(bits << unused >> unused);

@@ -147,6 +147,7 @@ static inline bool rest_matches(const uint8_t *entry, const struct encoded *valu
 
 static int64_t sign_extended(uint64_t value, unsigned bits)
 {
+    assert(bits > 0 && bits <= 64);
     return (int64_t)(value << (64 - bits)) >> (64 - bits);
 }
 

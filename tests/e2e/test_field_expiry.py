@@ -124,7 +124,7 @@ def test_every_command_takes_a_dead_field_for_an_absent_one(client, is_active, o
         "HEXPIRE 100 FIELDS 1 f", "HPERSIST FIELDS 1 f", "HTTL FIELDS 1 f", "HGETDEL FIELDS 1 f",
         "HGETEX PERSIST FIELDS 1 f", "HSETEX FXX FIELDS 1 f 1", "HSETEX KEEPTTL FIELDS 1 f 1",
         "EXISTS", "TYPE", "SADD m", "DEL"]]
-#More than one command removes in passing, and they die first.
+    # More than one command removes in passing, and they die first.
     crowd = [word for number in range(100) for word in (number, 0)]
     client("DEBUG", "SET-ACTIVE-EXPIRE", is_active)
     for number in range(len(commands)):

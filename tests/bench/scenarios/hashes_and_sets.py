@@ -1,8 +1,6 @@
-""
-    "Hashes, sets, bitmaps and HyperLogLogs: 50 connections at pipeline 16, and memory.
+"""Hashes, sets, bitmaps and HyperLogLogs: 50 connections at pipeline 16, and memory.
 
-    Small collections are picked at random among 50,
-    000 keys; a large one has 500,000 members.
+Small collections are picked at random among 50,000 keys; a large one has 500,000 members.
 """
 
 import functools
@@ -34,7 +32,8 @@ def large(verb, *value):
         (verb, "large", *(word for name in names[start:start + BATCH] for word in (name, *value)))
         for start in range(0, len(names), BATCH))
 
-#What is stored, how many of it, and the requests to measure; those in a tuple go in turn.
+
+# What is stored, how many of it, and the requests to measure; those in a tuple go in turn.
 GROUPS = {
     "hashes of 10": (small("HSET", *PAIRS[:20]), SMALL_KEYS, [
         "HGET {key} field:5", "HSET {key} field:5 {value}", "HINCRBY {key} count 1",

@@ -18,7 +18,8 @@ def bit(draw):
 
 def bit_range(draw):
     ends = [draw.integer(-reach, reach) for reach in draw.choices([5, 90, 2000], k=2)]
-    return [*ends, draw.any_case(draw.choice(["BIT", "BIT", "BYTE"]))][:draw.choice([0, 1, 2, 3, 3])]
+    unit = draw.any_case(draw.choice(["BIT", "BIT", "BYTE"]))
+    return [*ends, unit][:draw.choice([0, 1, 2, 3, 3])]
 
 
 def stretches(draw):
