@@ -268,13 +268,20 @@ static void take_fin(struct connection *connection)
     }
 }
 
-/* Each segment past a gap is acknowledged at once, for the peer to repair it (RFC 5681 4.2). */
+/* A segment past a gap is acknowledged at once, for the peer to repair it (RFC 5681 4.2). If it
+ * only lengthens a SACK block, one acknowledgment at the end of the turn says it all. */
 static void hold_out_of_order(struct connection *connection, const struct segment *segment)
 {
     struct sequence_range range = {segment->sequence, segment_end(segment)};
     bool repeats = reassembly_holds(connection->reassembly, range);
+    bool lengthens = (connection->options & OPTION_SACK_PERMITTED) &&
+                     reassembly_holds(connection->reassembly,
+                                      (struct sequence_range){range.start - 1, range.start});
     reassembly_add(&connection->reassembly, &connection->tcp->reassembly, segment);
-    output_ack_now(connection, repeats ? &range : NULL);
+    if (lengthens && !repeats)
+        connection_schedule(connection, DUE_ACK);
+    else
+        output_ack_now(connection, repeats ? &range : NULL);
 }
 
 /* Seventh. */

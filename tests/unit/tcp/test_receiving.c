@@ -63,6 +63,24 @@ static void test_gaps_are_reported_latest_first_and_filled(void **state)
     assert_int_equal(script.ended, 1);
 }
 
+static void
+test_a_burst_past_a_gap_is_acknowledged_segment_by_segment_only_without_sack(void **state)
+{
+    (void)state;
+    for (int sack = 0; sack <= 1; sack++) {
+        script.peer_options = sack ? ALL_OPTIONS : 0;
+        script_restart();
+        establish();
+        for (uint32_t sequence = 11; sequence < 111; sequence += 10) {
+            uint8_t frame[128];
+            size_t length = build_shot(frame, (struct shot){TCP_ACK, sequence, 1, 10});
+            stack_receive(script.stack, &(struct frame){frame, (uint32_t)length});
+        }
+        stack_flush(script.stack);
+        assert_int_equal(take_all_segments(), sack ? 2 : 10);
+    }
+}
+
 static void test_data_that_comes_twice_is_reported(void **state)
 {
     (void)state;
@@ -181,6 +199,7 @@ int main(void)
         SCRIPT_TEST(test_a_lone_reply_leaves_in_its_turn_and_carries_the_ack),
         SCRIPT_TEST(test_requests_and_replies_allocate_nothing),
         SCRIPT_TEST(test_gaps_are_reported_latest_first_and_filled),
+        SCRIPT_TEST(test_a_burst_past_a_gap_is_acknowledged_segment_by_segment_only_without_sack),
         SCRIPT_TEST(test_data_that_comes_twice_is_reported),
         SCRIPT_TEST(test_a_peer_that_contradicts_its_fin_gets_no_byte_invented),
         SCRIPT_TEST(test_one_byte_segments_pin_no_buffer_each),
