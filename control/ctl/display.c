@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <libsmartcols.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "core/base/buffer.h"
 
@@ -68,7 +69,7 @@ static void show_rows(json_t *rows)
         struct buffer heading = {0};
         append_label(&heading, name, true);
         scols_table_new_column(table, buffer_string(&heading), 0,
-                               json_is_string(value) ? 0 : SCOLS_FL_RIGHT);
+                               json_is_string(value) || json_is_array(value) ? 0 : SCOLS_FL_RIGHT);
         buffer_free(&heading);
     }
     size_t index;
@@ -119,6 +120,12 @@ void display(json_t *result, bool as_json)
         json_dumpf(result, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_ENCODE_ANY);
         putchar('\n');
     }
+}
+
+void display_progress(int percent)
+{
+    if (isatty(STDERR_FILENO))
+        (void)fprintf(stderr, percent < 0 ? "\r    \r" : "%3d%%", percent);
 }
 
 void display_error(const char *format, ...)

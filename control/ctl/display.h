@@ -10,4 +10,7 @@
  * section of its own, and an array of objects has a row for each. */
 void display(json_t *result, bool as_json);
 
+/* Only on a terminal. A negative number wipes it. */
+void display_progress(int percent);
+
 PRINTF_LIKE(1, 2) void display_error(const char *format, ...);

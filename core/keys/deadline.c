@@ -1,6 +1,5 @@
 #include "core/keys/deadline.h"
 
-#include "core/base/number.h"
 #include "core/stampede/lifetime.h"
 
 enum deadline_form deadline_form_of(struct bytes word)
@@ -27,13 +26,8 @@ bool call_deadline(struct call *call, size_t argument, enum deadline_form form,
 void call_announce_deadline(struct call *call, struct key *key)
 {
     call_changed(call, key, EVENT_GENERIC, "expire");
-    if (change_is_logged()) {
-        char number[INTEGER_TEXT_MAX];
-        struct bytes argv[] = {BYTES("PEXPIREAT"), key->name,
-                               format_integer(number, item_deadline_ms(key->item))};
-        change_log_on(key, ARRAY_COUNT(argv), argv);
-        lifetime_log_soft(call, key);
-    }
+    call->is_logged = true;
+    lifetime_log(key);
 }
 
 bool call_set_deadline(struct call *call, struct key *key, struct item_times times)

@@ -58,8 +58,10 @@ void lockset_add(struct lockset *set, const struct shard *shard)
 
 OUT_OF_LINE void lockset_add_all(struct lockset *set)
 {
-    for (unsigned index = 0; index < shard_count; index++)
-        add(set, index);
+    for (unsigned word = 0; word * 64 < shard_count; word++) {
+        set->words[word] = UINT64_MAX >> (64 - MIN(shard_count - word * 64, 64U));
+        set->words_in_use |= 1ULL << word;
+    }
 }
 
 void lockset_clear(struct lockset *set)

@@ -129,7 +129,8 @@ static bool set_soft_ttl(struct call *call, struct key *key, int64_t seconds)
     if (!key_set_times(key, &times))
         return call_out_of_memory(call);
     call_changed(call, key, EVENT_GENERIC, "softexpire");
-    lifetime_log_soft(call, key);
+    call->is_logged = true;
+    lifetime_log_soft(key);
     return true;
 }
 

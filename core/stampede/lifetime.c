@@ -129,16 +129,39 @@ struct item_times lifetime_for(const struct call *call, const struct lifetime *l
     return likely(!rule && lifetime->jitter_ms < 0) ? lifetime->times : shape(call, lifetime, rule);
 }
 
-void lifetime_log_soft(struct call *call, const struct key *key)
+void lifetime_log_soft(const struct key *key)
 {
     struct item_times times = item_times(key->item);
     char stale[INTEGER_TEXT_MAX], recompute[INTEGER_TEXT_MAX];
     struct bytes argv[SOFT_RECORD_ARGUMENTS] = {BYTES("TOUCH"), key->name, SOFT_MARK,
                                                 format_integer(stale, times.stale_ms),
                                                 format_integer(recompute, times.recompute_ms)};
-    call->is_logged = true;
     if (times.stale_ms || times.recompute_ms)
         change_log_on(key, ARRAY_COUNT(argv), argv);
+}
+
+void lifetime_log(const struct key *key)
+{
+    if (!change_is_logged())
+        return;
+    char number[INTEGER_TEXT_MAX];
+    struct bytes argv[] = {BYTES("PEXPIREAT"), key->name,
+                           format_integer(number, item_deadline_ms(key->item))};
+    change_log_on(key, ARRAY_COUNT(argv), argv);
+    lifetime_log_soft(key);
+}
+
+bool lifetime_bring_forward(struct key *key, int64_t length_ms)
+{
+    struct item_times times = item_times(key->item);
+    times.deadline_ms -= length_ms;
+    if (times.stale_ms)
+        times.stale_ms = MAX(times.stale_ms - length_ms, 1);
+    if (!key_set_times(key, &times))
+        return false;
+    change_announce(&(struct change){key, EVENT_GENERIC, "expire"});
+    lifetime_log(key);
+    return true;
 }
 
 bool lifetime_replay_soft(struct call *call)

@@ -25,8 +25,13 @@ struct item_times lifetime_for(const struct call *call, const struct lifetime *l
 /* The longest that the key may live from now, as a deadline; 0 for no limit. */
 int64_t lifetime_cap(const struct call *call, struct bytes name);
 
+/* For an operator: moves a key's times that much earlier, and announces and logs it. */
+MUST_CHECK bool lifetime_bring_forward(struct key *key, int64_t length_ms);
+
+/* Logs a key's deadline and soft times, as they stand. */
+void lifetime_log(const struct key *key);
 /* Logs a key's soft times, if it has any, after the command that gave it its deadline. */
-void lifetime_log_soft(struct call *call, const struct key *key);
+void lifetime_log_soft(const struct key *key);
 /* Applies such a record, and replies, if that is what this TOUCH is. */
 bool lifetime_replay_soft(struct call *call);
 

@@ -17,7 +17,7 @@ OUT_OF_LINE static void log_as_set(struct call *call, const struct key *key, str
     struct bytes argv[] = {BYTES("SET"), key->name, value, BYTES("PXAT"),
                            format_integer(number, deadline_ms)};
     call_log(call, deadline_ms ? 5 : 3, argv);
-    lifetime_log_soft(call, key);
+    lifetime_log_soft(key);
 }
 
 static void announce(struct call *call, struct key *key, struct bytes value, bool has_kept_deadline)
