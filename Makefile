@@ -188,6 +188,8 @@ build/lint/%.h.ok: %.h .clang-format .ci/check-includes | lint-packages
 	$(call say,LINT,$<) $(check_c) && $(stamp)
 build/lint/%.py.ok: %.py .flake8 | lint-packages
 	$(call say,LINT,$<) $(PYTHON) -m flake8 $< && $(stamp)
+# Named here so that make takes the next rule, not the last, before eslint is installed.
+.ci/eslint/node_modules/.package-lock.json:
 build/lint/%js.ok: %js .ci/eslint/config.mjs .ci/eslint/node_modules/.package-lock.json
 	$(call say,LINT,$<) .ci/eslint/node_modules/.bin/eslint --config .ci/eslint/config.mjs \
 		--max-warnings 0 $< && $(stamp)

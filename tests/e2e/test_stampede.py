@@ -29,7 +29,7 @@ def send_all(crowd, *words):
 def first_to_hear(client, crowd):
     """Once all but one wait, returns that one."""
     wait_until(lambda: client.info("stampede")["lease_waiters"] == len(crowd) - 1, "the waiters")
-    (first,) = wait_until(lambda: [each for each in crowd if not each.is_silent(0)], "an answer")
+    (first,) = wait_until(lambda: [each for each in crowd if not each.is_silent(0.001)], "an answer")
     crowd.remove(first)
     return first
 
@@ -54,7 +54,7 @@ def test_a_killed_holder_delays_the_rest_by_one_lease(server, client, crowd):
     assert holder("FETCH", "k", "LEASE", 300)[0] == b"miss"
     holder.close()
     send_all(crowd, "FETCH", "k", "LEASE", LONG_MS, "WAIT", LONG_MS)
-    wait_until(lambda: not all(each.is_silent(0) for each in crowd), "the lease to pass")
+    wait_until(lambda: not all(each.is_silent(0.001) for each in crowd), "the lease to pass")
     _, _, token = first_to_hear(client, crowd).read()
     assert client("FILL", "k", token, "v", "EX", 9999) == 1
     assert {each.read()[0] for each in crowd} == {b"hit"}
