@@ -97,7 +97,7 @@ def test_a_restart_keeps_times_and_voids_tokens(start_mayfly, storage):
     server = start_mayfly(device="af_xdp", cores=FOUR_CORES,
                           ttl_rule="r* default-ttl 9999 jitter 50%", **storage)
     client = server.connect()
-    client("SET", "soft", "v", "EX", 9999, "SOFT", 0, "JITTER", 999)
+    client("SET", "soft", "v", "EX", 9999, "SOFT", 0)
     client.pipeline([("SET", "r1", "v"), ("RPUSH", "r2", "v"), ("INCR", "r3")])
     asked = [("PEXPIRETIME", key) for key in ("soft", "r1", "r2", "r3")]
     deadlines = client.pipeline(asked)
@@ -152,12 +152,12 @@ def test_a_herd_is_forecast_and_then_spread(server, client):
 
     deadline_s = client.now_ms() // 1000 + 3600
     client.pipeline(("SET", f"page:{n}", "v", "EXAT", deadline_s) for n in range(6000))
-    client.pipeline(("SET", f"\x1b[2J:{n}", "v", "EXAT", deadline_s) for n in range(500))
+    client.pipeline(("SET", f"\x1b[H:{n}", "v", "EXAT", deadline_s) for n in range(500))
     client.pipeline(("SET", f"calm:{n}", "v", "EX", 1000 + n) for n in range(3000))
     (herd,) = ask("forecast")["herds"]
     assert herd["herd_at"] == time.strftime("%FT%TZ", time.gmtime(deadline_s))
     assert 6500 <= herd["keys"] < 6520
-    assert herd["prefixes"][:2] == ["page:* (6000)", "\\x1b[2J:* (500)"]
+    assert herd["prefixes"][:2] == ["page:* (6000)", "\\x1b[H:* (500)"]
     drawn = server.ctl("expiry", "forecast").stdout
     assert "#" * 50 in drawn and "\x1b" not in drawn
 
