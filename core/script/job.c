@@ -26,6 +26,7 @@ static _Thread_local struct {
     struct fiber fiber;
     void (*body)(struct call *call);
     struct call call;
+    struct call *nested; /* the script that an EXEC is running */
     struct bytes command_name;
     struct reply reply;
     struct lockset locks;
@@ -86,6 +87,10 @@ static void detach(struct call *call)
     job.call.argv = &job.command_name;
     job.call.argc = 1;
     job.call.hashes = NULL;
+    lockset_move(&job.locks, call->locks);
+    job.call.locks = &job.locks;
+    if (job.nested)
+        job.nested->locks = &job.locks;
     call->client->is_pinned = true;
     call_keep(call, job.result, release_result);
     call_wait(call, NEVER_NS);
@@ -97,18 +102,15 @@ static void start(struct call *call, void (*body)(struct call *call))
     job.body = body;
     job.call = *call;
     job.call.reply = &job.reply;
-    job.call.locks = &job.locks;
     job.call.flags |= job.room == ROOM_NONE ? CALL_LACKS_ROOM : 0;
     job.reply.protocol = call->reply->protocol;
     job.start_ns = 0;
     job.is_running = true;
-    lockset_move(&job.locks, call->locks);
     fiber_start(&job.fiber, run_body);
     if (unlikely(job.is_running)) {
         detach(call);
         return;
     }
-    lockset_move(call->locks, &job.locks);
     reply_take(call->reply, &job.reply);
     call->has_changed = job.call.has_changed;
     if (unlikely(job.reply.text.capacity > REPLY_BYTES_KEPT))
@@ -120,7 +122,9 @@ void job_run(struct call *call, void (*body)(struct call *call))
     struct result *result = call_kept(call);
     call->is_logged = true; /* by its nested calls */
     if (call->parent) {
+        job.nested = call;
         body(call);
+        job.nested = NULL;
     } else if (unlikely(result && result->is_ready)) {
         reply_take(call->reply, &result->reply);
         call->has_changed = result->has_changed;

@@ -1,6 +1,6 @@
 /* A job: an outermost call that runs Lua, be it EVAL, FCALL or an EXEC that holds one.
  *
- * It runs on its core's fiber, with a call, a reply and a lockset of its own. Nearly every job ends
+ * It runs on its core's fiber, with a call and a reply of its own. Nearly every job ends
  * within its first slice, and its handler returns as any other does. One that does not is detached:
  * its client waits, it keeps its locks, and a task gives it further slices between the turns of the
  * loop. It ends even if its client has gone. A core has one job at a time; others wait for it. */
@@ -9,7 +9,7 @@
 #include "core/command/call.h"
 
 /* The handler's whole work. `body` gets a stand-in for the call, whose argv lasts only until the
- * first job_pause. A nested call is part of its parent's job. */
+ * first job_pause, and whose `locks` then moves. A nested call is part of its parent's job. */
 void job_run(struct call *call, void (*body)(struct call *call));
 
 /* For `more_locks`. True, having cleared call->locks, if the call only comes for the reply of its

@@ -161,6 +161,7 @@ static void run_queue(struct call *call, const struct queue *queue)
     bool has_failed = false; /* a command that rolls its reply back would hide it */
     for (size_t offset = 0; queue_next(queue, &offset, &fresh);) {
         struct call nested = fresh;
+        nested.locks = call->locks; /* which move if a script takes long */
         has_failed |= reply_has_failed(call->reply);
         call_run_nested(&nested);
         fresh.db = nested.db;
