@@ -38,6 +38,7 @@ bool queue_add(struct queue *queue, const struct call *call)
         !buffer_reserve(records, records->data ? size : MAX(size, (size_t)FIRST_BYTES)))
         return false;
 
+    assert(records->data);
     struct queued *queued = (void *)(records->data + records->length);
     *queued = (struct queued){call->command, call->argc, call->request_bytes, size};
     uint64_t *hashes = hashes_of(queued);

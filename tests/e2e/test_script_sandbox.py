@@ -6,7 +6,8 @@ pytestmark = pytest.mark.servers("xdp4")
 
 
 def test_nothing_leads_outside(client):
-    for name in "io os debug package require dofile loadfile print getfenv setfenv newproxy".split():
+    for name in ("io", "os", "debug", "package", "require", "dofile", "loadfile", "print",
+                 "getfenv", "setfenv", "newproxy"):
         assert f"nonexistent global variable '{name}'" in client.error("EVAL", f"return {name}", 0)
     for loader in ("loadstring(code)", "load(function() local c = code code = nil return c end)"):
         assert client("EVAL", "local code = string.dump(function() end) "

@@ -73,6 +73,7 @@ def test_whole_databases_touch_the_keys_that_they_change(server, client, db, dis
 
 def test_at_maxmemory_only_a_transaction_that_writes_is_refused(server, client):
     reader = server.connect()
+    client("SET", "ballast", "x" * 1_000_000)
     client.pipeline([["MULTI"], ["SET", "k", 1]])
     reader.pipeline([["MULTI"], ["GET", "k"]])
     server.connect()("CONFIG", "SET", "maxmemory", 1)

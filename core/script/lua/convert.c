@@ -161,12 +161,12 @@ static struct bytes string_field(lua_State *lua, const char *name)
 
 static bool reply_verbatim_table(lua_State *lua, struct reply *reply)
 {
-    if (!string_field(lua, "format").data || !string_field(lua, "string").data)
+    const char *format = string_field(lua, "format").data;
+    struct bytes text = string_field(lua, "string");
+    if (!format || !text.data)
         return false;
     char prefix[] = "   :";
-    const char *format = string_field(lua, "format").data;
     memcpy(prefix, format, strnlen(format, VERBATIM_FORMAT_BYTES));
-    struct bytes text = string_field(lua, "string");
     if (reply->protocol == 2) {
         reply_bulk(reply, text);
         return true;

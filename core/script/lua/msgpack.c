@@ -214,7 +214,7 @@ static void unpack_value(lua_State *lua, struct bytes *input, int depth)
     } else if (tag >= TAG_UNSIGNED_8 && tag < TAG_SIGNED_8) {
         lua_pushnumber(lua, (lua_Number)take_field(lua, input, 1U << (tag - TAG_UNSIGNED_8)));
     } else if (tag >= TAG_SIGNED_8 && tag < TAG_SIGNED_8 + 4) {
-        unsigned bytes = 1U << (tag - TAG_SIGNED_8), spare_bits = 64 - 8 * bytes;
+        unsigned bytes = 1U << (tag - TAG_SIGNED_8), spare_bits = (64 - 8 * bytes) % 64;
         lua_pushinteger(lua, (int64_t)(take_field(lua, input, bytes) << spare_bits) >> spare_bits);
     } else if (tag >= TAG_STRING_8 && tag < TAG_ARRAY_16) {
         uint64_t length = take_field(lua, input, 1U << (tag - TAG_STRING_8));
