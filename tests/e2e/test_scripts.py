@@ -192,7 +192,7 @@ def test_a_library_has_one_state_on_all_cores_and_survives_a_kill(server, client
 
 @pytest.mark.parametrize("ending", ["SHUTDOWN NOSAVE", "SIGTERM"])
 def test_a_script_that_has_written_ends_only_with_the_server(start_mayfly, ending):
-    server = start_mayfly(device="kernel", cores=FOUR_CORES, save="3600 1")
+    server = start_mayfly(device="kernel", cores=FOUR_CORES)
     client = server.connect()
     own = start_busy(server, client, ["MULTI"], ["EVAL", f"redis.call('incr', 'n') {SPIN}", 0],
                      ["EVAL", SPIN, 0], ["EXEC"])
