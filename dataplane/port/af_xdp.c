@@ -14,6 +14,7 @@
 #include "dataplane/port/ethdev.h"
 #include "dataplane/port/interface.h"
 #include "dataplane/port/pool.h"
+#include "dataplane/port/segmenter.h"
 
 enum {
     RING_SLOTS = 2048,        /* the driver keeps its fill ring at this, whatever it is asked for */
@@ -136,7 +137,7 @@ static bool open_af_xdp(const char *name, struct buffer *error)
     while (device.queue_count < interface.queue_count)
         if (!open_queues(name, &interface, per_port, error))
             return false;
-    return true;
+    return !interface.is_veth || !device.config.offloads || segmenter_open(interface.index, error);
 }
 
 /* Sending nothing makes the driver collect the buffers of what it has sent. */

@@ -5,6 +5,7 @@
 #include "core/base/memory.h"
 #include "core/stats/metric.h"
 #include "dataplane/port/device.h"
+#include "dataplane/port/segmenter.h"
 #include "dataplane/port/steering.h"
 
 enum {
@@ -41,6 +42,7 @@ struct lane {
     unsigned held_count, sending_count;
     struct rte_mbuf *held[HELD_MAX];
     struct rte_mbuf *sending[SEND_BURST];
+    uint8_t large_frame[]; /* for the segmenter, if there is one */
 };
 
 /* The part of each lane that other threads see. */
@@ -114,7 +116,8 @@ static void obey_pause(struct lane *lane)
 
 struct lane *lane_open(unsigned core)
 {
-    struct lane *lane = memory_zalloc(MEMORY_BUFFERS, sizeof *lane);
+    struct lane *lane = memory_zalloc(
+        MEMORY_BUFFERS, sizeof *lane + (segmenter_is_open() ? SEGMENTER_FRAME_MAX : 0));
     if (!lane)
         return NULL;
     /* This gives the thread its caches in the pools. It works without them too, only slower. */
@@ -362,6 +365,11 @@ bool lane_send(struct lane *lane)
 static bool allocate(void *context, struct frame *frame, uint32_t length)
 {
     struct lane *lane = context;
+    if (unlikely(frame->segment_size) && segmenter_is_open()) {
+        frame->data = lane->large_frame;
+        frame->buffer = NULL;
+        return lane_send(lane); /* it must not overtake those that wait */
+    }
     if (lane->sending_count == SEND_BURST && !lane_send(lane) && lane->sending_count == SEND_BURST)
         return false;
     const struct queue *queue = lane->send_queue;
@@ -398,6 +406,10 @@ static void transmit(void *context, const struct frame *frame)
 {
     struct lane *lane = context;
     struct rte_mbuf *buffer = frame->buffer;
+    if (unlikely(!buffer)) {
+        metric_add(segmenter_send(frame) ? &packets_segmented : &dropped_send_stalled, 1);
+        return;
+    }
     buffer->pkt_len = frame->length;
     buffer->data_len = (uint16_t)frame->length;
     if (frame->flags && (lane->paused || !request_offloads(lane->send_queue, buffer, frame))) {

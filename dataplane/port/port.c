@@ -10,6 +10,7 @@
 #include "dataplane/port/device.h"
 #include "dataplane/port/eal.h"
 #include "dataplane/port/pool.h"
+#include "dataplane/port/segmenter.h"
 #include "dataplane/port/steering.h"
 
 /* What the drivers allocate is pointed at from DPDK's memory, where LeakSanitizer does not look. */
@@ -72,6 +73,7 @@ static bool open_device(struct buffer *error)
 
 static void close_ports(void)
 {
+    segmenter_close();
     if (device.kind->before_close)
         device.kind->before_close();
     for (uint16_t port_id = 0; port_id < RTE_MAX_ETHPORTS; port_id++) {
@@ -214,4 +216,5 @@ void port_describe(struct stack_config *config)
     config->mtu = device.config.mtu;
     config->offloads = device.status.offloads;
     config->segmentation_max = device.status.segmentation_max;
+    config->segmentation_min = segmenter_is_open() ? SEGMENTER_DATA_MIN : 0;
 }

@@ -135,3 +135,19 @@ def test_a_client_behind_a_gateway_on_a_narrow_path(start_mayfly, own):
         intact = client("GET", "k") == value
         assert intact
     assert clients[0].info("dataplane")["tcp_path_mtu_reductions"] == len(clients)
+
+
+@pytest.mark.parametrize("offloads", ["yes", "no"])
+@pytest.mark.parametrize("veth_segments", ["on", "off"])
+def test_large_replies_arrive_whole_whoever_cuts_them_up(start_mayfly, own, offloads,
+                                                         veth_segments):
+    link = own(Link())
+    link.host.run("ethtool", "--offload", link.interface, "tx", veth_segments, "tso", veth_segments)
+    client = start_mayfly(link=link, dataplane_offloads=offloads).connect()
+    values = [random.Random(size).randbytes(size) for size in (1, 1449, 8200, 65_536, 1_000_001)]
+    client.pipeline(("SET", len(value), value) for value in values)
+    intact = client.pipeline(("GET", len(value)) for value in values * 3) == values * 3
+    assert intact
+    counted = client.info("dataplane")
+    assert bool(counted["packets_segmented"]) == (offloads == "yes")
+    assert counted["dropped_send_stalled"] == 0

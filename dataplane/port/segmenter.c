@@ -1,0 +1,58 @@
+#include "dataplane/port/segmenter.h"
+
+#include <linux/if_packet.h>
+#include <linux/virtio_net.h>
+#include <unistd.h>
+
+#include "dataplane/net/checksum.h"
+#include "dataplane/net/wire.h"
+#include "dataplane/port/device.h"
+
+static int sender = -1;
+
+bool segmenter_open(unsigned interface_index, struct buffer *error)
+{
+    /* With no protocol it receives nothing. */
+    struct sockaddr_ll address = {.sll_family = AF_PACKET, .sll_ifindex = (int)interface_index};
+    sender = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (sender < 0 ||
+        setsockopt(sender, SOL_PACKET, PACKET_VNET_HDR, &(int){1}, sizeof(int)) != 0 ||
+        bind(sender, (struct sockaddr *)&address, sizeof address) != 0)
+        return device_fail(
+            error, "no packet socket for segmentation (%s); dataplane-offloads no does without",
+            strerror(errno));
+    device.status.segmentation_max = SEGMENTER_FRAME_MAX;
+    return true;
+}
+
+void segmenter_close(void)
+{
+    if (sender >= 0)
+        close(sender);
+    sender = -1;
+}
+
+bool segmenter_is_open(void)
+{
+    return sender >= 0;
+}
+
+bool segmenter_send(const struct frame *frame)
+{
+    struct ipv4_header *ip = (void *)(frame->data + frame->link_header_length);
+    struct tcp_header *tcp = (void *)(ip + 1);
+    uint16_t tcp_offset = (uint16_t)((uint8_t *)tcp - frame->data);
+    tcp->checksum = htons(checksum_fold(checksum_pseudo_header(
+        ntohl(ip->source), ntohl(ip->destination), IPPROTO_TCP, frame->length - tcp_offset)));
+    struct virtio_net_hdr request = {
+        .flags = VIRTIO_NET_HDR_F_NEEDS_CSUM,
+        .gso_type = VIRTIO_NET_HDR_GSO_TCPV4,
+        .hdr_len = (uint16_t)(tcp_offset + frame->tcp_header_length),
+        .gso_size = frame->segment_size,
+        .csum_start = tcp_offset,
+        .csum_offset = offsetof(struct tcp_header, checksum),
+    };
+    struct iovec parts[] = {{&request, sizeof request}, {frame->data, frame->length}};
+    return sendmsg(sender, &(struct msghdr){.msg_iov = parts, .msg_iovlen = ARRAY_COUNT(parts)},
+                   0) > 0;
+}
