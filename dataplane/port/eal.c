@@ -12,7 +12,6 @@
 
 enum { ARGUMENT_MAX = 64, ARGUMENTS_MAX = 16, COMPLAINT_MAX = 256 };
 
-static bool started;
 static FILE *log_stream;
 static pthread_mutex_t complaint_lock = PTHREAD_MUTEX_INITIALIZER;
 static char complaint[COMPLAINT_MAX];
@@ -59,7 +58,7 @@ static bool start(const char *const *options, size_t option_count, struct buffer
     size_t count = 3;
     for (size_t i = 0; i < option_count; i++)
         arguments[count++] = options[i];
-    started = rte_eal_init((int)count, (char **)arguments) >= 0;
+    bool started = rte_eal_init((int)count, (char **)arguments) >= 0;
     pthread_setaffinity_np(pthread_self(), sizeof affinity, &affinity);
     if (!started)
         return device_fail(error, "DPDK did not start: %s", rte_strerror(rte_errno));
@@ -90,13 +89,4 @@ bool eal_add_device(const char *driver, const char *arguments, uint16_t *port_id
         rte_eth_dev_get_port_by_name(name, port_id) < 0)
         return device_fail(error, "the driver refused it");
     return true;
-}
-
-void eal_stop(void)
-{
-    if (started) {
-        rte_timer_subsystem_finalize();
-        rte_eal_cleanup();
-    }
-    started = false;
 }

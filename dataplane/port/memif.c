@@ -6,6 +6,7 @@
  * lanes, lets the thread go for a moment, and catches it again with an alarm. */
 #include <poll.h>
 #include <rte_alarm.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
@@ -19,10 +20,11 @@
 
 enum { GATE_OPEN_US = 1000, CONTROL_SOCKETS_MAX = 64 };
 
-static int gate_end = -1; /* readable once the gate is to stay open */
+static int gate_end = -1; /* readable once the gate is to stay shut */
+static sem_t gate_shut;
 
-/* Entered and left with the lanes paused. */
-static void keep_gate(void *unused)
+/* False if the gate is to stay shut. Entered and left with the lanes paused. */
+static bool wait_for_news(void)
 {
     int sockets[CONTROL_SOCKETS_MAX];
     size_t count = descriptors_find(AF_UNIX, SOCK_SEQPACKET, sockets, CONTROL_SOCKETS_MAX);
@@ -32,18 +34,38 @@ static void keep_gate(void *unused)
     lanes_resume();
     poll(watched, count + 1, count ? -1 : PORT_TEND_INTERVAL_MS);
     lanes_pause();
-    if (!watched[0].revents)
-        rte_eal_alarm_set(GATE_OPEN_US, keep_gate, unused);
+    return !watched[0].revents;
 }
 
-static void end_gate(void)
+static void keep_gate(void *unused)
+{
+    while (wait_for_news())
+        if (rte_eal_alarm_set(GATE_OPEN_US, keep_gate, unused) == 0)
+            return;
+    sem_post(&gate_shut);
+    for (;;)
+        pause();
+}
+
+static bool start_gate(void)
+{
+    gate_end = eventfd(0, EFD_CLOEXEC);
+    sem_init(&gate_shut, 0, 0);
+    lanes_pause();
+    if (gate_end >= 0 && rte_eal_alarm_set(GATE_OPEN_US, keep_gate, NULL) == 0)
+        return true;
+    gate_end = -1;
+    return false;
+}
+
+/* Closing frees what the interrupt thread would use, so it stays in the gate until we exit. */
+static void shut_gate(void)
 {
     if (gate_end < 0)
         return;
     eventfd_write(gate_end, 1);
-    rte_eal_alarm_cancel(keep_gate, NULL); /* waits for it, if it is running */
-    close(gate_end);
-    gate_end = -1;
+    while (sem_wait(&gate_shut) != 0)
+        continue;
 }
 
 static bool open_memif(const char *path, struct buffer *error)
@@ -70,14 +92,11 @@ static bool open_memif(const char *path, struct buffer *error)
     /* The peer decides how many rings there are, and one is all that we can count on. */
     if (!added || !ethdev_start_copying(port_id, 1, device_frame_max(), error))
         return false;
-    gate_end = eventfd(0, EFD_CLOEXEC);
-    lanes_pause();
-    return (gate_end >= 0 && rte_eal_alarm_set(GATE_OPEN_US, keep_gate, NULL) == 0) ||
-           device_fail(error, "its control socket cannot be watched");
+    return start_gate() || device_fail(error, "its control socket cannot be watched");
 }
 
 const struct device_kind memif_kind = {
     .prefix = "memif:",
     .open = open_memif,
-    .before_close = end_gate,
+    .before_close = shut_gate,
 };

@@ -108,7 +108,6 @@ bool port_open(const struct port_config *config, struct buffer *error)
         buffer_printf(error, "Cannot open %s: %s", config->device, buffer_string(&cause));
         device.queue_count = 0;
         close_ports();
-        eal_stop();
     }
     buffer_free(&cause);
     return opened;
@@ -124,7 +123,6 @@ bool port_close(void)
         log_line(LOG_LEVEL_WARNING, "%u of %u packet buffers were not returned", in_use - kept,
                  buffers);
     pools_destroy();
-    eal_stop();
     return in_use <= kept;
 }
 

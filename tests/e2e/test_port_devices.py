@@ -70,6 +70,19 @@ def test_memif_outlives_its_peers(start_mayfly, spawn, cores):
     assert json.loads(HERE.run(*command).stdout)["ops_per_s"] > 0
 
 
+@pytest.mark.parametrize("peer_dies", [False, True])
+def test_memif_stops_cleanly_under_load(start_mayfly, spawn, peer_dies):
+    mayfly = start_mayfly("memif")
+    local = mayfly.connect(local=True)
+    peer = spawn(*load_command(mayfly.settings["dataplane-device"], "198.18.0.2", port=mayfly.port,
+                               seconds=60), stderr=subprocess.DEVNULL)
+    wait_until(lambda: local("DBSIZE") == 2000)
+    if peer_dies:
+        peer.kill()
+    mayfly.stop()
+    assert not (mayfly.dir / "memif.sock").exists()
+
+
 def test_the_load_generator_notices_a_wrong_reply(start_mayfly, spawn):
     mayfly = start_mayfly("memif")
     local = mayfly.connect(local=True)
