@@ -197,7 +197,7 @@ build/lint/%.ok: % | lint-packages
 	$(call say,LINT,$<) shellcheck --external-sources $< && $(stamp)
 
 format: | lint-packages
-	clang-format -i $(or $(FILES),$(ALL_SOURCES) $(call find,$(ROOTS),*.h))
+	clang-format -i $(or $(filter %.c %.h,$(FILES)),$(ALL_SOURCES) $(call find,$(ROOTS),*.h))
 
 .PHONY: FORCE all core run clean test test-unit test-fuzz test-e2e test-nic bench lint lint-stamps format \
 	build-packages test-packages lint-packages $(UNIT_TESTS) $(FUZZ_TARGETS)

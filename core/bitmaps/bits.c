@@ -1,5 +1,7 @@
 #include "core/bitmaps/bits.h"
 
+#include <immintrin.h>
+
 #include "core/base/number.h"
 #include "core/client/input.h"
 
@@ -46,6 +48,32 @@ static inline uint64_t ones_in(uint64_t word)
     return (uint64_t)__builtin_popcountll(word);
 }
 
+/* Looks each half byte's count up in a register, and steps past the whole strides that it has done.
+ */
+__attribute__((target("avx2"))) static uint64_t count_in_vectors(const char **at, const char *stop)
+{
+    enum { VECTORS = 8, STRIDE_BYTES = VECTORS * sizeof(__m256i) };
+    const __m256i low = _mm256_set1_epi8(15), zero = _mm256_setzero_si256();
+    const __m256i ones =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4));
+    __m256i totals = zero;
+    const char *next = *at;
+    for (; stop - next >= STRIDE_BYTES; next += STRIDE_BYTES) {
+        __m256i counts = zero;
+#pragma GCC unroll 8
+        for (int i = 0; i < VECTORS; i++) {
+            __m256i bytes = _mm256_loadu_si256((const __m256i_u *)next + i);
+            counts = _mm256_add_epi8(
+                counts,
+                _mm256_add_epi8(_mm256_shuffle_epi8(ones, bytes & low),
+                                _mm256_shuffle_epi8(ones, _mm256_srli_epi16(bytes, 4) & low)));
+        }
+        totals += _mm256_sad_epu8(counts, zero);
+    }
+    *at = next;
+    return (uint64_t)(totals[0] + totals[1] + totals[2] + totals[3]);
+}
+
 uint64_t bits_count(struct bytes string, uint64_t first, uint64_t end)
 {
     if (first >= end)
@@ -53,7 +81,7 @@ uint64_t bits_count(struct bytes string, uint64_t first, uint64_t end)
     const char *at = string.data + first / 8, *stop = string.data + (end + 7) / 8;
     uint64_t outside = ones_in((uint8_t)*at >> (8 - first % 8)) +
                        ones_in((uint8_t)stop[-1] & ((1U << -end % 8) - 1));
-    uint64_t count = 0;
+    uint64_t count = __builtin_cpu_supports("avx2") ? count_in_vectors(&at, stop) : 0;
     for (; stop - at >= BLOCK_BYTES; at += BLOCK_BYTES)
         count += (ones_in(word_at(at)) + ones_in(word_at(at + 8))) +
                  (ones_in(word_at(at + 16)) + ones_in(word_at(at + 24)));
