@@ -213,7 +213,7 @@ static json_t *draw_chart(int64_t *total)
     json_t *rows = json_array();
     for (int64_t row = 0; most && row * step_s < end_s; row++)
         json_array_append_new(rows, json_pack("{s:o,s:I,s:I,s:s#}", "from", moment(row * step_s),
-                                              "in_s", (json_int_t)(row * step_s), "keys",
+                                              "in_s", (json_int_t)row * step_s, "keys",
                                               (json_int_t)keys[row], "chart", bar,
                                               (int)((keys[row] * CHART_WIDTH + most - 1) / most)));
     return rows;

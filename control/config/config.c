@@ -33,6 +33,13 @@ const char *config_file_path(void)
     return file_path;
 }
 
+static bool is_argument[SETTINGS_MAX];
+
+bool config_has_argument(size_t index)
+{
+    return is_argument[index];
+}
+
 static bool load_file(struct loader *loader, const char *path);
 
 static bool refuse(struct loader *loader, const struct directive *directive, const char *cause)
@@ -183,6 +190,9 @@ static bool load_arguments(struct loader *loader, int count, char **arguments)
         struct directive directive = {.name = bytes_of(arguments[at++] + 2)};
         while (at < count && is_value(arguments[at], &directive))
             add_word(&directive, bytes_of(arguments[at++]));
+        const struct setting *setting = setting_find(directive.name);
+        for (size_t i = 0; setting_at(i); i++)
+            is_argument[i] |= setting_at(i) == setting;
         buffer_printf(loader->error, "--");
         loaded = apply(loader, &directive);
         if (loaded)

@@ -9,3 +9,5 @@ MUST_CHECK bool config_load(int count, char **arguments, struct buffer *error);
 
 /* The file's absolute path; empty if there was none. */
 const char *config_file_path(void);
+/* Whether the command line has given setting_at(index). */
+bool config_has_argument(size_t index);
