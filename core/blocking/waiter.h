@@ -34,7 +34,7 @@ struct place {
 struct waiter {
     struct client *client; /* held */
     uint64_t deadline_ns;
-    uint8_t state;
+    enum waiter_state state;
     bool has_destination;
     uint32_t destination_hash;
     struct waiter *next_departed;
@@ -48,7 +48,7 @@ struct waiter {
 /* From any thread. False if another outcome came first. */
 static inline bool waiter_decide(struct waiter *waiter, enum waiter_state state)
 {
-    uint8_t waits = WAITER_WAITS;
+    enum waiter_state waits = WAITER_WAITS;
     return __atomic_compare_exchange_n(&waiter->state, &waits, state, false, __ATOMIC_RELAXED,
                                        __ATOMIC_RELAXED);
 }

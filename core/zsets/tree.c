@@ -344,6 +344,7 @@ void zset_tree_remove_ranks(struct zset_tree *tree, size_t rank, size_t count,
 {
     while (count > 0) {
         struct path path;
+        assert(tree->root);
         seek_rank(tree, rank, &path);
         unsigned part = (unsigned)MIN(count, path.nodes[0]->count - path.at[0]);
         struct zset_member **members = path.nodes[0]->members + path.at[0];

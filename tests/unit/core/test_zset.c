@@ -223,7 +223,7 @@ static int64_t memory_with_scores_by(double step)
     int64_t before = memory_used(MEMORY_DATA);
     start();
     for (unsigned name = 0; name < NAMES_MAX; name++)
-        put(name, step ? step * name : (double)below(NAMES_MAX));
+        put(name, step != 0 ? step * name : (double)below(NAMES_MAX));
     check_part(zset, model_count - 1, SIZE_MAX, -1);
     int64_t bytes = memory_used(MEMORY_DATA) - before;
     zset_free(zset);

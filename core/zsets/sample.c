@@ -1,0 +1,90 @@
+/* ZSCAN and ZRANDMEMBER, on the view that sets and hashes have too. */
+#include "core/base/number.h"
+#include "core/sets/members.h"
+#include "core/worker/core.h"
+#include "core/zsets/access.h"
+
+struct relay {
+    member_visitor *visit;
+    void *context;
+    bool with_score;
+};
+
+static bool relay_member(struct bytes member, double score, void *context)
+{
+    const struct relay *relay = context;
+    char text[DOUBLE_TEXT_MAX];
+    relay->visit(member, relay->with_score ? format_double(text, score) : BYTES(""),
+                 relay->context);
+    return true;
+}
+
+static uint32_t scan_members(const struct members *members, uint32_t cursor, member_visitor *visit,
+                             void *context)
+{
+    return zset_scan(members->object, cursor, relay_member,
+                     &(struct relay){visit, context, members->with_values});
+}
+
+static void pick_member(const struct members *members, member_visitor *visit, void *context)
+{
+    zset_visit(members->object, random_below(&this_core.random, members->count), 1, ZSET_UPWARDS,
+               relay_member, &(struct relay){visit, context, members->with_values});
+}
+
+static bool find_members(struct call *call, struct members *members, bool with_scores)
+{
+    struct key key;
+    if (!call_find_typed(call, &key, 1, FOR_READING, TYPE_ZSET))
+        return false;
+    const struct zset *zset = key.item ? zset_at(&key) : NULL;
+    *members = (struct members){zset,
+                                zset ? zset_count(zset) : 0,
+                                .with_values = with_scores,
+                                .values_are_scores = true,
+                                .picks_quickly = zset && zset_is_large(zset),
+                                .scan = scan_members,
+                                .pick = pick_member};
+    return true;
+}
+
+static bool read_sample_size(struct call *call, int64_t *count)
+{
+    if (!call_integer_within(call, 2, -INT64_MAX, INT64_MAX, NULL, count))
+        return false;
+    if (call->argc > 4 || (call->argc == 4 && !call_option_is(call, 3, "withscores")))
+        return call_syntax_error(call);
+    return call->argc == 3 || (*count >= -INT64_MAX / 2 && *count <= INT64_MAX / 2) ||
+           call_error(call, "ERR value is out of range");
+}
+
+static void run_zrandmember(struct call *call)
+{
+    struct members members;
+    int64_t count = 0;
+    if ((call->argc > 2 && !read_sample_size(call, &count)) ||
+        !find_members(call, &members, call->argc == 4))
+        return;
+    if (call->argc == 2)
+        members_reply_one(call, &members);
+    else
+        members_reply_sample(call, &members, count);
+}
+
+static void run_zscan(struct call *call)
+{
+    struct members members;
+    uint64_t cursor;
+    if (call_scan_cursor(call, 2, &cursor) && find_members(call, &members, true))
+        members_reply_scan(call, &members, cursor);
+}
+
+// clang-format off
+static const struct command commands[] = {
+    {"zrandmember", run_zrandmember, -2, CMD_READONLY, ACL_SORTEDSET, {KEY(1, KEY_ACCESS)},
+     "key [count [WITHSCORES]]", "Returns members at random; with a negative count they may repeat."},
+    {"zscan", run_zscan, -3, CMD_READONLY, ACL_SORTEDSET, {KEY(1, KEY_ACCESS)},
+     "key cursor [MATCH pattern] [COUNT count]", "Walks over a sorted set's members and scores."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)
