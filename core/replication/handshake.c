@@ -1,0 +1,105 @@
+#include "core/replication/handshake.h"
+
+#include <ctype.h>
+
+#include "core/replication/settings.h"
+#include "core/resp/encode.h"
+#include "core/settings/setting.h"
+
+#define SAY(out, ...)                                                                              \
+    encode_command(out, ARRAY_COUNT(((struct bytes[]){__VA_ARGS__})), (struct bytes[]){__VA_ARGS__})
+
+static int64_t announced_port(void)
+{
+    const struct setting *port = setting_find(BYTES("port"));
+    return replication_settings.announced_port || !port ? replication_settings.announced_port
+                                                        : *port->number;
+}
+
+/* Valkey leaves out what a replica's version cannot read, such as the deadlines of fields. */
+void handshake_begin(struct handshake *handshake, struct buffer *out)
+{
+    char digits[INTEGER_TEXT_MAX];
+    settings_lock();
+    struct bytes user = bytes_of(replication_settings.user);
+    struct bytes password = bytes_of(replication_settings.password);
+    struct bytes address = bytes_of(replication_settings.announced_address);
+    if (password.length && user.length)
+        SAY(out, BYTES("AUTH"), user, password);
+    else if (password.length)
+        SAY(out, BYTES("AUTH"), password);
+    if (address.length)
+        SAY(out, BYTES("REPLCONF"), BYTES("ip-address"), address);
+    SAY(out, BYTES("REPLCONF"), BYTES("listening-port"), format_integer(digits, announced_port()));
+    SAY(out, BYTES("REPLCONF"), BYTES("capa"), BYTES("eof"), BYTES("capa"), BYTES("psync2"));
+    SAY(out, BYTES("REPLCONF"), BYTES("version"), BYTES("9.0.0"));
+    *handshake =
+        (struct handshake){3U + (password.length > 0) + (address.length > 0), password.length > 0};
+    settings_unlock();
+}
+
+static void ask_for_stream(struct buffer *out)
+{
+    char digits[INTEGER_TEXT_MAX];
+    struct history now = history_now();
+    if (now.is_kept)
+        SAY(out, BYTES("PSYNC"), bytes_of(now.id), format_integer(digits, (int64_t)now.end + 1));
+    else
+        SAY(out, BYTES("PSYNC"), BYTES("?"), BYTES("-1"));
+}
+
+static bool take_prefix(struct bytes *line, const char *prefix)
+{
+    size_t length = strlen(prefix);
+    if (line->length < length || memcmp(line->data, prefix, length) != 0)
+        return false;
+    *line = (struct bytes){line->data + length, line->length - length};
+    return true;
+}
+
+static bool take_id(struct handshake *handshake, struct bytes *line)
+{
+    if (!take_prefix(line, " ") || line->length < HISTORY_ID_LENGTH)
+        return false;
+    for (size_t i = 0; i < HISTORY_ID_LENGTH; i++)
+        if (!isalnum((unsigned char)(handshake->id[i] = line->data[i])))
+            return false;
+    *line = (struct bytes){line->data + HISTORY_ID_LENGTH, line->length - HISTORY_ID_LENGTH};
+    return true;
+}
+
+static enum handshake_result take_verdict(struct handshake *handshake, struct bytes line)
+{
+    int64_t offset;
+    if (take_prefix(&line, "+CONTINUE")) {
+        if (take_id(handshake, &line))
+            history_rename(bytes_of(handshake->id));
+        return HANDSHAKE_CONTINUES;
+    }
+    if (!take_prefix(&line, "+FULLRESYNC") || !take_id(handshake, &line) ||
+        !take_prefix(&line, " ") || !parse_integer(line, &offset) || offset < 0)
+        return HANDSHAKE_IS_REFUSED;
+    handshake->offset = (uint64_t)offset;
+    return HANDSHAKE_NEEDS_SNAPSHOT;
+}
+
+/* A primary need not know every option of REPLCONF. */
+enum handshake_result handshake_take(struct handshake *handshake, struct bytes line,
+                                     struct buffer *out)
+{
+    if (!handshake->replies_owed)
+        return take_verdict(handshake, line);
+    if (line.data[0] != '+' &&
+        (handshake->awaits_login || line.data[0] != '-' || take_prefix(&line, "-DENIED")))
+        return HANDSHAKE_IS_REFUSED;
+    handshake->awaits_login = false;
+    if (--handshake->replies_owed == 0)
+        ask_for_stream(out);
+    return HANDSHAKE_GOES_ON;
+}
+
+void handshake_write_ack(struct buffer *out, uint64_t offset)
+{
+    char digits[INTEGER_TEXT_MAX];
+    SAY(out, BYTES("REPLCONF"), BYTES("ACK"), format_integer(digits, (int64_t)offset));
+}

@@ -1,0 +1,156 @@
+"""What a replica and its primary promise their clients."""
+
+import signal
+import socket
+import time
+
+import pytest
+
+from replication import address_of, await_link, await_stream, resynchronisations, state
+from rig import Connection, encode, wait_until
+from rig.network import HERE
+
+READ_ONLY = "READONLY You can't write against a read only replica."
+
+
+@pytest.fixture
+def pair(mayfly):
+    primary = mayfly()
+    replica = mayfly(replicaof=address_of(primary))
+    await_link(replica)
+    return primary, replica
+
+
+def test_only_the_primary_expires(pair):
+    primary, replica = pair
+    writer, reader = primary.connect(), replica.connect()
+    writer("DEBUG", "SET-ACTIVE-EXPIRE", 0)
+    writer.pipeline([("SET", "k", "v", "PX", 200), ("SET", "other", "v", "PX", 200)])
+    assert writer("WAIT", 1, 0) == 1
+    primary.process.send_signal(signal.SIGSTOP)
+    time.sleep(0.3)
+    assert reader.pipeline([("GET", "k"), ("TTL", "k"), ("KEYS", "*"), ("DBSIZE",)]) == [
+        None, -2, [], 2]
+    primary.process.send_signal(signal.SIGCONT)
+    assert writer("GET", "k") is None
+    wait_until(lambda: reader("DBSIZE") == 1, "the primary's DEL")
+    assert state(replica)["expired_keys"] == 0
+    reader("REPLICAOF", "NO", "ONE")
+    wait_until(lambda: reader("DBSIZE") == 0, "its own timers")
+
+
+def test_roles_refusals_and_wait(pair):
+    primary, replica = pair
+    writer, reader = primary.connect(), replica.connect()
+    writer("CONFIG", "SET", "min-replicas-to-write", 1, "min-replicas-max-lag", 1)
+    wait_until(lambda: writer.pipeline([("SET", "k", 1)]) == ["OK"])
+    assert writer("WAIT", 2, 50) <= 1 and writer("WAIT", 1, 0) == 1 and reader("GET", "k") == b"1"
+    role, offset, [[address, port, acknowledged]] = writer("ROLE")
+    assert (role, address, port) == (b"master", replica.address.encode(), b"6379")
+    assert 0 < int(acknowledged) <= offset
+    assert reader("ROLE")[:4] == [b"slave", primary.address.encode(), 6379, b"connected"]
+    assert "Already" in reader("SLAVEOF", *address_of(primary))
+    assert reader.error("SET", "k", 2) == READ_ONLY
+    assert READ_ONLY in reader.error("EVAL", "return redis.call('del', 'k')", 0)
+    assert "replica" in reader.error("WAIT", 1, 1)
+    assert reader.error("REPLICAOF", "a\r\nrole:master", 1) == "ERR Invalid master host"
+    assert reader.error("REPLICAOF", "localhost", 65536) == "ERR Invalid master port"
+
+    writer("CONFIG", "SET", "min-replicas-to-write", 0)
+    replica.process.send_signal(signal.SIGSTOP)
+    assert writer.pipeline([("SET", "k", 3), ("WAIT", 1, 100)]) == ["OK", 0]
+    writer("CONFIG", "SET", "min-replicas-to-write", 1)
+    wait_until(lambda: state(primary)["min_slaves_good_slaves"] == 0)
+    assert writer.error("SET", "k", 4) == "NOREPLICAS Not enough good replicas to write."
+    writer("CONFIG", "SET", "repl-timeout", 1)
+    wait_until(lambda: state(primary)["connected_slaves"] == 0, "the timeout")
+    primary.stop()
+    replica.process.send_signal(signal.SIGCONT)
+    await_link(replica, "down")
+    assert reader("GET", "k") in (b"1", b"3")
+    reader("CONFIG", "SET", "replica-serve-stale-data", "no", "replica-read-only", "no")
+    assert reader.error("GET", "k").startswith("MASTERDOWN")
+    reader("CONFIG", "SET", "replica-serve-stale-data", "yes")
+    assert reader("SET", "local", 1) == "OK"
+
+
+def test_a_storm_waits_for_a_stalled_replica(pair):
+    primary, replica = pair
+    writer = primary.connect()
+    keys = 60_000
+    writer("DEBUG", "SET-ACTIVE-EXPIRE", 0)
+    for start in range(0, keys, 5000):
+        writer("EVAL", "for i = ARGV[1], ARGV[1] + 4999 do "
+               "redis.call('set', string.rep('k', 1000) .. i, 1, 'px', 1) end", 0, start)
+        assert writer("WAIT", 1, 0) == 1
+    writer("CONFIG", "SET", "client-output-buffer-limit", "replica 48mb 0 0")
+    replica.process.send_signal(signal.SIGSTOP)
+    writer("DEBUG", "SET-ACTIVE-EXPIRE", 1)
+    wait_until(lambda: writer("DBSIZE") < keys / 2)
+    time.sleep(0.3)
+    assert writer("DBSIZE") > 0
+    replica.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: writer("DBSIZE") == 0)
+    await_stream(primary, replica)
+    assert replica.connect()("DBSIZE") == 0 and resynchronisations(primary) == (1, 0)
+
+
+@pytest.mark.servers("xdp4")
+def test_snapshots_for_tools(server, client, tmp_path):
+    client("SET", "k", "v")
+    server.run_tool("redis-cli", "--rdb", tmp_path / "copy.rdb")
+    assert "1 keys read" in HERE.run("redis-check-rdb", tmp_path / "copy.rdb").stdout
+    ancient = server.connect()
+    ancient.send("SYNC")
+    while not (header := ancient._read_line().strip()):
+        pass
+    assert ancient.read_raw(int(header[1:])).startswith(b"REDIS0010")
+    client("SET", "k", "w")
+    while (command := ancient.read())[0] in (b"SELECT", b"PING"):
+        pass
+    assert command == [b"SET", b"k", b"w"]
+
+
+class MockPrimary:
+    def __init__(self):
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.listener.settimeout(60)
+
+    def accept(self, *answer):
+        """Returns the connection, and the arguments of its PSYNC."""
+        link = Connection(self.listener.accept()[0])
+        while (command := link.read())[0] != b"PSYNC":
+            link.send_raw(b"+OK\r\n")
+        link.send_raw(b"".join(answer))
+        return link, command[1:]
+
+    def close(self):
+        self.listener.close()
+
+
+def test_a_primary_that_breaks_off_costs_no_data(start_mayfly, own):
+    replica, primary, name = start_mayfly("kernel"), own(MockPrimary()), b"a" * 40
+    client = replica.connect()
+    client("SET", "k", "old")
+    client("SAVE")
+    snapshot = (replica.dir / "dump.rdb").read_bytes()
+    full = b"\n+FULLRESYNC %s 100\r\n\n$%d\r\n" % (name, len(snapshot))
+    client("REPLICAOF", "localhost", primary.listener.getsockname()[1])
+    primary.accept(full, snapshot[:-5])[0].close()
+
+    whole = encode("SET", "k", "new") + encode("XADD", "stream", "1-1", "f", "v")
+    link, asked = primary.accept()
+    assert asked == [b"?", b"-1"] and client("GET", "k") == b"old"
+    link.send_raw(full + snapshot + whole + encode("MULTI") + encode("SET", "k", "half"))
+    wait_until(lambda: client.info()["slave_repl_offset"] == 100 + len(whole))
+    link.close()
+
+    link, asked = primary.accept(b"+CONTINUE\r\n", encode("SELECT", 99), encode("SET", "k", "99"))
+    assert asked == [name, b"%d" % (101 + len(whole))]
+    link.read_to_end()
+    assert client("GET", "k") == b"new" and client.info()["unexpected_error_replies"] == 2
+    assert "XADD" in replica.log() and "more databases" in replica.log()
+
+    assert primary.accept(full, snapshot[:-1], bytes([snapshot[-1] ^ 1]))[1] == [b"?", b"-1"]
+    wait_until(lambda: "checksum is wrong" in replica.log() and not client.info()["loading"])
+    assert client("DBSIZE") == 0
