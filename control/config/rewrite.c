@@ -1,0 +1,214 @@
+/* CONFIG REWRITE. It writes the settings that have changed since the start, and those from the
+ * command line; the file already gives the rest, in the user's own words.
+ *
+ * A thread of its own replaces the file, so that neither a core nor Sentinel waits for the disk or
+ * for a snapshot. Requests that come while it writes are served by one more rewrite. */
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "control/config/config.h"
+#include "control/config/edit.h"
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/command/call.h"
+#include "core/storage/bell.h"
+#include "core/storage/file.h"
+#include "core/worker/core.h"
+#include "core/worker/module.h"
+
+enum { SETTINGS_MAX = 512, READ_BYTES = 16 * KIB, FAILURE_BYTES_MAX = 512 };
+
+static struct {
+    struct buffer value;
+    bool is_written; /* once it is, it always is: it may have changed back */
+} at_start[SETTINGS_MAX];
+
+static pthread_t thread;
+static struct bell bell = BELL_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t asked, done; /* counts of requests */
+static char failure[FAILURE_BYTES_MAX];
+static bool has_thread, is_stopping;
+
+static size_t collect_edits(struct edit *edits)
+{
+    size_t count = 0;
+    settings_lock();
+    for (size_t i = 0; setting_at(i); i++) {
+        struct edit edit = {setting_at(i)};
+        setting_format(edit.setting, &edit.value);
+        at_start[i].is_written |=
+            config_has_argument(i) ||
+            !bytes_equal(buffer_bytes(&edit.value), buffer_bytes(&at_start[i].value));
+        if (at_start[i].is_written)
+            edits[count++] = edit;
+        else
+            buffer_free(&edit.value);
+    }
+    settings_unlock();
+    return count;
+}
+
+static bool read_file(struct buffer *text, struct stat *status, struct buffer *error)
+{
+    FILE *file = fopen(config_file_path(), "re");
+    while (file && !feof(file) && !ferror(file) && buffer_reserve(text, READ_BYTES))
+        text->length += fread(text->data + text->length, 1, READ_BYTES, file);
+    bool is_read = (file && feof(file) && fstat(fileno(file), status) == 0) ||
+                   file_fail(error, "read", config_file_path());
+    if (file)
+        (void)fclose(file);
+    return is_read;
+}
+
+/* Only root may give a file away; for others it becomes their own, as with any editor. */
+static bool replace_file(struct bytes text, const struct stat *status, struct buffer *error)
+{
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s", config_file_path());
+    int directory = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0)
+        return file_fail(error, "open the folder of", config_file_path());
+    struct draft draft;
+    bool is_replaced = draft_begin(&draft, directory, strrchr(config_file_path(), '/') + 1, error);
+    if (is_replaced) {
+        (void)!fchown(draft.descriptor, status->st_uid, status->st_gid);
+        is_replaced = draft_end(&draft, draft_write(&draft, text) &&
+                                            (fchmod(draft.descriptor, status->st_mode) == 0 ||
+                                             file_fail(error, "set the mode of", draft.name)));
+    }
+    close(directory);
+    return is_replaced;
+}
+
+static bool rewrite(struct buffer *error)
+{
+    static struct edit edits[SETTINGS_MAX];
+    struct buffer before = {0}, after = {0};
+    struct stat status = {0};
+    size_t count = collect_edits(edits);
+    bool is_rewritten = read_file(&before, &status, error);
+    if (is_rewritten) {
+        config_edit(buffer_bytes(&before), edits, count, &after);
+        is_rewritten = !after.failed && replace_file(buffer_bytes(&after), &status, error);
+    }
+    for (size_t i = 0; i < count; i++)
+        buffer_free(&edits[i].value);
+    buffer_free(&before);
+    buffer_free(&after);
+    return is_rewritten;
+}
+
+static void serve_requests(uint64_t count)
+{
+    struct buffer error = {0};
+    const char *cause = rewrite(&error) ? "" : error.length ? buffer_string(&error) : "no memory";
+    log_line(cause[0] ? LOG_LEVEL_WARNING : LOG_LEVEL_NOTICE, "CONFIG REWRITE has %s%s",
+             cause[0] ? "failed: " : "succeeded", cause);
+    pthread_mutex_lock(&lock);
+    (void)snprintf(failure, sizeof failure, "%s", cause);
+    done = count;
+    pthread_mutex_unlock(&lock);
+    buffer_free(&error);
+}
+
+static void *run_thread(void *unused)
+{
+    pthread_setname_np(pthread_self(), "config");
+    for (;;) {
+        bool is_last = LOAD_ACQUIRE(is_stopping);
+        uint64_t count = LOAD_ACQUIRE(asked);
+        if (count != done)
+            serve_requests(count);
+        if (is_last)
+            return unused;
+        bell_wait(&bell, 3600 * NS_PER_S);
+    }
+}
+
+static uint64_t ask(void)
+{
+    uint64_t number = __atomic_add_fetch(&asked, 1, __ATOMIC_ACQ_REL);
+    bell_ring(&bell);
+    return number;
+}
+
+static void release_number(void *number)
+{
+    memory_free(MEMORY_BUFFERS, number);
+}
+
+/* A transaction cannot wait, so there a failure is only logged. */
+static void run_rewrite(struct call *call)
+{
+    uint64_t *number = call_kept(call);
+    if (!has_thread) {
+        call_error(call, "ERR The server is running without a config file");
+        return;
+    }
+    if (call->parent) {
+        ask();
+        reply_ok(call->reply);
+        return;
+    }
+    if (!number) {
+        if (!(number = memory_alloc(MEMORY_BUFFERS, sizeof *number))) {
+            call_out_of_memory(call);
+            return;
+        }
+        *number = ask();
+        call_keep(call, number, release_number);
+    }
+    pthread_mutex_lock(&lock);
+    if (done < *number)
+        call_wait(call, this_core.now_ns + NS_PER_MS);
+    else if (failure[0])
+        call_error(call, "ERR Rewriting config file: %s", failure);
+    else
+        reply_ok(call->reply);
+    pthread_mutex_unlock(&lock);
+}
+
+// clang-format off
+static const struct command commands[] = {
+    {"config|rewrite", run_rewrite, 2, CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE, 0,
+     NO_KEYS, "", "Writes the changed settings to the config file, and keeps its other lines."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)
+
+static bool start(struct buffer *error)
+{
+    int result = config_file_path()[0] ? pthread_create(&thread, NULL, run_thread, NULL) : 0;
+    if (result)
+        buffer_printf(error, "cannot start the thread for CONFIG REWRITE: %s", strerror(result));
+    has_thread = config_file_path()[0] && !result;
+    return !result;
+}
+
+static void note_values(void)
+{
+    for (size_t i = 0; has_thread && setting_at(i); i++)
+        setting_format(setting_at(i), &at_start[i].value);
+}
+
+/* By now every default that depends on the machine has been worked out. */
+static void attach(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, note_values);
+}
+
+static void stop(void)
+{
+    STORE_RELEASE(is_stopping, true);
+    bell_ring(&bell);
+    if (has_thread)
+        pthread_join(thread, NULL);
+    for (size_t i = 0; i < SETTINGS_MAX; i++)
+        buffer_free(&at_start[i].value);
+}
+MODULE(rewrite_module, .start = start, .attach = attach, .stop = stop)

@@ -1,0 +1,76 @@
+"""Stock Sentinel and twemproxy, with the sample configs."""
+
+import contextlib
+import socket
+import subprocess
+
+import redis
+from redis.sentinel import Sentinel
+
+from replication import address_of, await_link, await_stream, resynchronisations
+from rig import ROOT, Connection, wait_until
+
+
+def sample(name, path, changes):
+    text = (ROOT / "configs" / name).read_text()
+    for old, new in changes.items():
+        assert old in text
+        text = text.replace(old, new)
+    path.write_text(text)
+    return path
+
+
+def attempt(action):
+    with contextlib.suppress(redis.RedisError, ConnectionError):
+        return action()
+
+
+def test_sentinel_promotes_a_replica_and_its_client_carries_on(mayfly, spawn, tmp_path):
+    primary = mayfly()
+    files = [sample("replica.conf", tmp_path / f"replica{priority}.conf",
+                    {"192.0.2.10": primary.address, "priority 100": f"priority {priority}"})
+             for priority in (1, 2)]
+    heir, other = mayfly(file=files[0]), mayfly(file=files[1])
+    await_stream(primary, heir, other)
+    ports = (26379, 26380, 26381)
+    for port in ports:
+        spawn("redis-sentinel", sample("sentinel.conf", tmp_path / f"{port}.conf", {
+            "26379": str(port), "192.0.2.10": primary.address, " 5000": " 2000",
+            " 60000": " 10000"}), "--dir", tmp_path, stdout=subprocess.DEVNULL)
+    sentinel = Sentinel([("127.0.0.1", port) for port in ports], socket_timeout=5)
+
+    def knows_all(node):
+        known = node.sentinel_master("mayfly")
+        return known["num-other-sentinels"] == 2 and known["num-slaves"] == 2
+
+    wait_until(lambda: attempt(lambda: all(map(knows_all, sentinel.sentinels))), "the Sentinels")
+    client = sentinel.master_for("mayfly", socket_timeout=1)
+    assert wait_until(lambda: attempt(lambda: client.set("before", 1, ex=1000)))
+    await_stream(primary, heir, other)
+    primary.kill()
+    wait_until(lambda: attempt(lambda: client.set("after", 2)), "the failover")
+    assert sentinel.discover_master("mayfly") == tuple(address_of(heir))
+    assert client.get("before") == b"1" and 0 < client.ttl("before") <= 1000
+    wait_until(lambda: other.connect()("GET", "after") == b"2", "the other replica")
+    await_link(other)
+    assert resynchronisations(heir) == (0, 1)
+    wait_until(lambda: "\nreplicaof" not in files[0].read_text() and
+               f"\nreplicaof {heir.address} 6379\n" in files[1].read_text(), "the rewrites")
+
+
+def test_twemproxy_spreads_keys(mayfly, spawn, tmp_path):
+    servers = mayfly(), mayfly()
+    spawn("nutcracker", "--stats-addr", "127.0.0.1", "--conf-file", sample(
+        "twemproxy.yml", tmp_path / "twemproxy.yml",
+        {"192.0.2.10": servers[0].address, "192.0.2.11": servers[1].address}))
+    keys = [f"key:{number}".encode() for number in range(500)]
+    with Connection(wait_until(lambda: attempt(
+            lambda: socket.create_connection(("127.0.0.1", 22121))), "the proxy")) as client:
+        assert client.pipeline(("SET", key, key, "EX", 1000) for key in keys) == ["OK"] * 500
+        assert client("MGET", *keys) == keys
+        sizes = [server.connect()("DBSIZE") for server in servers]
+        assert sum(sizes) == 500 and min(sizes) > 100
+        assert client("EVAL", "return redis.call('msetnx', KEYS[1], 1, KEYS[2], 2)", 2,
+                      "{user}a", "{user}b") == 1
+        assert client("MGET", "{user}a", "{user}b") == [b"1", b"2"]
+        assert client("DEL", *keys) == 500
