@@ -97,7 +97,7 @@ def await_stream(primary, *replicas):
     for replica in replicas:
         wait_until(lambda: (now := state(replica))["master_link_status"] == "up" and
                    now["master_replid"] == goal["master_replid"] and
-                   now["slave_repl_offset"] >= goal["master_repl_offset"], "the replica to catch up")
+                   now["slave_repl_offset"] >= goal["master_repl_offset"], "the replica")
 
 
 def assert_copies(primary, *replicas):

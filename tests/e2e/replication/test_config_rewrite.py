@@ -36,6 +36,7 @@ def test_a_failure_leaves_the_file_as_it_was(start_mayfly, tmp_path):
     file = tmp_path / "mayfly.conf"
     file.write_text("timeout 7\n")
     (tmp_path / "temp-mayfly.conf").mkdir()
-    assert "Is a directory" in start_mayfly("kernel", file=file).connect().error("CONFIG", "REWRITE")
+    client = start_mayfly("kernel", file=file).connect()
+    assert "Is a directory" in client.error("CONFIG", "REWRITE")
     assert file.read_text() == "timeout 7\n"
     assert "without a config file" in start_mayfly("kernel").connect().error("CONFIG", "REWRITE")
