@@ -38,6 +38,7 @@ static struct {
     uint64_t period_end_ns;
     size_t fewest_spare;     /* during this period */
     size_t pages_to_release; /* as many as stayed spare throughout the last */
+    bool has_releaser;       /* some core's task is due, and stays so while there is a surplus */
 } arena;
 
 static uint64_t release_spare_pages(void);
@@ -178,7 +179,8 @@ OUT_OF_LINE void arena_give_page(void *page)
     pthread_mutex_lock(&arena.lock);
     set_add(&arena.spare, index / EXTENT_PAGES, 1ULL << index % EXTENT_PAGES);
     STORE_RELAXED(arena.used_pages, arena.used_pages - 1);
-    bool first_surplus = arena.spare.count == SPARE_PAGES_KEPT + 1;
+    bool first_surplus = arena.spare.count > SPARE_PAGES_KEPT && !arena.has_releaser;
+    arena.has_releaser |= first_surplus;
     pthread_mutex_unlock(&arena.lock);
     if (first_surplus)
         task_wake(&releaser, this_core.index);
@@ -224,6 +226,7 @@ static uint64_t release_spare_pages(void)
     uint64_t next_ns = in_time ? arena.period_end_ns : TASK_AGAIN;
     if (arena.spare.count <= SPARE_PAGES_KEPT) {
         arena.pages_to_release = 0;
+        arena.has_releaser = false;
         next_ns = NEVER_NS;
     }
     pthread_mutex_unlock(&arena.lock);
