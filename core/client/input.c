@@ -2,6 +2,7 @@
 
 #include "core/base/log.h"
 #include "core/base/memory.h"
+#include "core/keyspace/lockset.h"
 #include "core/settings/setting.h"
 #include "core/stats/metric.h"
 #include "core/worker/core.h"
@@ -193,6 +194,7 @@ bool input_stall_for_output(struct client *client, size_t pending)
         client->flags & CLIENT_REPLICA)
         return false;
     metric_add(&client_output_stalls, 1);
+    lockset_give_up(client); /* a starved request may have gathered shards */
     client->stall = STALL_OUTPUT;
     stream->wants_drain = true;
     return true;

@@ -204,6 +204,31 @@ static void a_key_whose_hint_could_not_be_filed_still_expires(void **state)
     assert_int_equal(integer_in(ask("DBSIZE")), 0);
 }
 
+static void a_client_that_is_held_back_keeps_no_shards(void **state)
+{
+    (void)state;
+    static struct lockset first, second;
+    struct peer peer;
+    peer_connect(&peer);
+    lockset_add(&first, &shards[3]);
+    lockset_add(&second, &shards[5]);
+    assert_true(lockset_try(&first));
+    peer_send(&peer, BYTES("DBSIZE\r\n"));
+    for (int turn = 0; turn < 100; turn++)
+        rig_turn();
+    peer.stream.queued_bytes = 20 * MIB; /* messages that it does not read */
+    rig_turn();
+    lockset_release(&first);
+    rig_settle();
+    assert_true(lockset_try(&second));
+    lockset_release(&second);
+
+    peer.stream.queued_bytes = 0;
+    peer.stream.handler->on_drain(&peer.stream);
+    assert_received(&peer, ":0\r\n");
+    peer_close(&peer);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -212,6 +237,7 @@ int main(void)
         RIG_TEST(a_client_that_does_not_read_is_held_back),
         RIG_TEST(a_request_waits_for_a_lock_and_keeps_its_place),
         RIG_TEST(a_starved_request_gathers_shards_and_gives_them_up),
+        RIG_TEST(a_client_that_is_held_back_keeps_no_shards),
         RIG_TEST(a_late_count_moves_the_splices_after_it),
         RIG_TEST(a_write_without_memory_happens_whole_or_not_at_all),
         RIG_TEST(a_key_whose_hint_could_not_be_filed_still_expires),
