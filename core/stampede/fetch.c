@@ -4,6 +4,7 @@
 #include "core/base/number.h"
 #include "core/client/client.h"
 #include "core/stampede/lease.h"
+#include "core/stampede/rule.h"
 #include "core/stats/metric.h"
 #include "core/strings/set.h"
 #include "core/strings/string.h"
@@ -34,17 +35,27 @@ static bool read_durations(struct call *call, int64_t *lease_ms, int64_t *wait_m
     return true;
 }
 
+/* Under early-refresh a key's recompute_ms is a share of its whole life. XFetch reaches back many
+ * times that, and would have a hot key recomputed without pause. */
+static bool has_window(const struct key *key)
+{
+    const struct rule *rule = rules_have(RULE_EARLY_REFRESH_PERCENT) ? rule_for(key->name) : NULL;
+    return rule && rule->actions[RULE_EARLY_REFRESH_PERCENT];
+}
+
 /* XFetch (Vattani, Chierichetti and Lowenstein), moved one recompute earlier so that the refresh
  * lands in time. The draw follows from the turn, so that a run under the locks repeats it. */
 static bool is_chosen_early(const struct call *call, const struct key *key, struct item_times times)
 {
-    int64_t end_ms = times.stale_ms ? times.stale_ms : times.deadline_ms;
+    int64_t end_ms = times.stale_ms && times.deadline_ms ? MIN(times.stale_ms, times.deadline_ms)
+                                                         : times.stale_ms | times.deadline_ms;
     if (!times.recompute_ms || !end_ms)
         return false;
     struct random draw = {this_core.now_ns ^ call->client->id << 32 ^ key->hash};
     double uniform = (double)(random_next(&draw) >> 11 | 1) * 0x1p-53;
-    return (double)(end_ms - call->now_ms) <=
-           ((double)times.recompute_ms + ROUND_TRIPS_MS) * (1 - log(uniform));
+    double left_ms = (double)(end_ms - call->now_ms);
+    double needed_ms = (double)times.recompute_ms + ROUND_TRIPS_MS;
+    return left_ms <= needed_ms || (left_ms <= needed_ms * (1 - log(uniform)) && !has_window(key));
 }
 
 static void answer(struct call *call, const char *state, const struct item *item, const char *token)

@@ -303,6 +303,29 @@ static void single_flight_makes_all_but_the_first_wait(void **state)
     peer_close(&owing), peer_close(&waiting);
 }
 
+static void fetch_refreshes_a_ruled_key_within_the_window_only(void **state)
+{
+    (void)state;
+    rig_set("ttl-rule", "k early-refresh 20%");
+    ask("SET k v EX 100");
+    rig_pass_ms(79000);
+    for (int i = 0; i < 500; i++, rig_pass_ms(1))
+        assert_fetched(ask("FETCH k"), "hit", "v");
+    rig_pass_ms(1000);
+    assert_fetched(ask("FETCH k"), "refresh", "v");
+}
+
+static void a_ttl_cut_below_the_soft_one_still_brings_a_refresh(void **state)
+{
+    (void)state;
+    struct token token = assert_fetched(ask("FETCH k"), "miss", NULL);
+    rig_pass_ms(50);
+    assert_int_equal(integer_in(ask("FILL k %s v EX 1000 SOFT 900", token.text)), 1);
+    ask("EXPIRE k 10");
+    rig_pass_ms(9950);
+    assert_fetched(ask("FETCH k"), "refresh", "v");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -314,6 +337,8 @@ int main(void)
         RIG_TEST(a_lease_passes_to_one_waiter),
         RIG_TEST(leases_are_bounded),
         RIG_TEST(a_hot_key_is_refreshed_before_it_dies),
+        RIG_TEST(fetch_refreshes_a_ruled_key_within_the_window_only),
+        RIG_TEST(a_ttl_cut_below_the_soft_one_still_brings_a_refresh),
         RIG_TEST(rules_give_a_default_then_a_cap_then_jitter),
         RIG_TEST(rules_read_back_and_bad_ones_change_nothing),
         RIG_TEST(early_refresh_tells_one_get_nil),
