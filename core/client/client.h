@@ -55,6 +55,7 @@ struct client {
     unsigned core;
     const struct command *last_command;
     uint64_t active_ns;
+    int64_t freed_bytes; /* by its request, while that waits for room under maxmemory */
 
     /* Colder. Other cores read these and `flags`, `db` and `last_command`, for CLIENT LIST. */
     uint64_t id, created_ns;

@@ -137,12 +137,14 @@ static inline bool must_wait_for_slack(void)
     return this_core.now_ns < since_ns + SLACK_PATIENCE_NS;
 }
 
-/* A write that has freed as much as it needs goes ahead, so a lowered limit stalls nobody. */
-OUT_OF_LINE static enum room free_enough(int64_t bytes)
+/* A write that has freed as much as it needs goes ahead, so a lowered limit stalls nobody. A large
+ * one frees over several turns, and other writes may take that room meanwhile: it goes ahead all
+ * the same, and they make up for it. */
+OUT_OF_LINE static enum room free_enough(int64_t bytes, int64_t *freed_bytes)
 {
     if (bytes >= eviction_limit_bytes())
         return ROOM_NONE;
-    int64_t goal = memory_used(MEMORY_DATA) - 2 * bytes - MEMORY_SLACK / 8;
+    int64_t used_before = memory_used(MEMORY_DATA);
     for (int step = 0; step < STEPS_PER_WRITE; step++) {
         if (free_something() == ROOM_NONE)
             return ROOM_NONE;
@@ -150,16 +152,26 @@ OUT_OF_LINE static enum room free_enough(int64_t bytes)
             return ROOM_MADE;
     }
     task_wake(&evictor, this_core.index);
-    return policy_now() != POLICY_NONE && memory_used(MEMORY_DATA) <= goal ? ROOM_MADE
-                                                                           : ROOM_COMING;
+    int64_t used_after = memory_used(MEMORY_DATA);
+    *freed_bytes += MAX(used_before - used_after, 0);
+    bool has_paid = *freed_bytes >= 2 * bytes + MEMORY_SLACK / 8;
+    return policy_now() != POLICY_NONE && has_paid ? ROOM_MADE : ROOM_COMING;
 }
 
-enum room eviction_make_room(size_t bytes)
+enum room eviction_work_for_room(size_t bytes, int64_t *freed_bytes)
 {
-    enum room room = likely(fits((int64_t)bytes)) ? ROOM_MADE : free_enough((int64_t)bytes);
+    enum room room =
+        likely(fits((int64_t)bytes)) ? ROOM_MADE : free_enough((int64_t)bytes, freed_bytes);
     if (room == ROOM_MADE && unlikely(must_wait_for_slack()))
         room = ROOM_COMING;
     if (unlikely(room == ROOM_COMING))
         metric_add(&memory_stalls, 1);
+    else
+        *freed_bytes = 0;
     return room;
+}
+
+enum room eviction_make_room(size_t bytes)
+{
+    return eviction_work_for_room(bytes, &(int64_t){0});
 }

@@ -149,6 +149,34 @@ static void a_shift_in_sizes_strands_no_memory(void **state)
     }
 }
 
+static void a_large_write_is_not_starved_by_small_ones(void **state)
+{
+    (void)state;
+    enum { LARGE = 200000, TURNS_MAX = 500, SMALL_PER_TURN = 128 };
+    begin("allkeys-lru");
+    store_many("old", 2 * FITTING, "");
+    struct peer large, small;
+    peer_connect(&large);
+    peer_connect(&small);
+    struct buffer text = {0};
+    buffer_printf(&text, "*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$%d\r\n%0*d\r\n", LARGE, LARGE, 0);
+    peer_send(&large, buffer_bytes(&text));
+    for (int turn = 0; turn < TURNS_MAX && !large.received.length; turn++) {
+        text.length = 0;
+        for (int i = 0; i < SMALL_PER_TURN; i++)
+            buffer_printf(&text, "*3\r\n$3\r\nSET\r\n$7\r\n%03d:%03d\r\n$400\r\n%0400d\r\n", turn,
+                          i, 0);
+        peer_send(&small, buffer_bytes(&text));
+        assert_true(rig_metric("used_memory") < LIMIT + LARGE + OVERSHOOT);
+    }
+    assert_string_equal(buffer_string(&large.received), "+OK\r\n");
+    rig_settle();
+    assert_true(rig_metric("used_memory") < LIMIT + OVERSHOOT);
+    buffer_free(&text);
+    peer_close(&large);
+    peer_close(&small);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -158,6 +186,7 @@ int main(void)
         RIG_TEST(volatile_ttl_takes_the_soonest),
         RIG_TEST(keys_in_use_outlast_a_flood_even_in_another_database),
         RIG_TEST(a_lowered_limit_is_reached_in_slices),
+        RIG_TEST(a_large_write_is_not_starved_by_small_ones),
         RIG_TEST(a_shift_in_sizes_strands_no_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
