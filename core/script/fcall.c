@@ -82,9 +82,10 @@ static void run_load(struct call *call)
     }
     struct bytes source = call->argv[call->argc - 1], name;
     struct buffer error = {0};
-    if (!library_read_name(source, &name, &error) ||
-        !functions_install(&source, 1, call->argc > 3 ? FUNCTIONS_REPLACE : FUNCTIONS_APPEND,
-                           &error)) {
+    if (library_read_name(source, &name, &error) && call->argc == 3 &&
+        functions_library_named(name))
+        buffer_printf(&error, "ERR Library '%.*s' already exists", BYTES_SHOWN(name, SHOWN_MAX));
+    if (error.length || error.failed || !functions_install(&source, 1, FUNCTIONS_REPLACE, &error)) {
         reply_buffered_error(call, &error);
         return;
     }

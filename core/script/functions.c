@@ -163,7 +163,7 @@ static bool load_all(struct catalog *loaded, const struct bytes *sources, size_t
             return false;
         if ((policy == FUNCTIONS_APPEND && functions_library_named(name)) ||
             find_library(loaded->libraries, i, name)) {
-            buffer_printf(error, "ERR Library '%.*s' already exists", BYTES_SHOWN(name, KIB));
+            buffer_printf(error, "ERR Library %.*s already exists", BYTES_SHOWN(name, KIB));
             return false;
         }
         if (!(loaded->libraries[i] = library_load(sources[i], error)))

@@ -18,6 +18,6 @@ enum functions_policy {
 };
 
 /* Compiles and installs all of the sources or none. On failure `error` holds the reply's text, such
- * as "ERR Library 'x' already exists". With no sources, FUNCTIONS_FLUSH cannot fail. */
+ * as "ERR Library x already exists". With no sources, FUNCTIONS_FLUSH cannot fail. */
 MUST_CHECK bool functions_install(const struct bytes *sources, size_t count,
                                   enum functions_policy policy, struct buffer *error);

@@ -27,6 +27,7 @@ static void drive(lua_State *lua)
         lua_error(lua);
     sandbox_push_bytes(lua, trial->input);
     lua_call(lua, 1, 0);
+    lua_gc(lua, LUA_GCCOLLECT, 0); /* or libFuzzer looks for leaks after every run */
 }
 
 void fuzz_lua(const char *driver, const uint8_t *data, size_t size)
