@@ -118,7 +118,7 @@ bool call_make_room(struct call *call)
 {
     enum room room = call->flags & CALL_REPLAYS
                          ? ROOM_MADE
-                         : eviction_work_for_room(call->request_bytes, &call->client->freed_bytes);
+                         : eviction_make_room(call->request_bytes, &call->client->freed_bytes);
     if (unlikely(room == ROOM_NONE))
         return call_refuse(call, OVER_MAXMEMORY_ERROR);
     if (unlikely(room == ROOM_COMING))

@@ -158,7 +158,7 @@ OUT_OF_LINE static enum room free_enough(int64_t bytes, int64_t *freed_bytes)
     return policy_now() != POLICY_NONE && has_paid ? ROOM_MADE : ROOM_COMING;
 }
 
-enum room eviction_work_for_room(size_t bytes, int64_t *freed_bytes)
+enum room eviction_make_room(size_t bytes, int64_t *freed_bytes)
 {
     enum room room =
         likely(fits((int64_t)bytes)) ? ROOM_MADE : free_enough((int64_t)bytes, freed_bytes);
@@ -169,9 +169,4 @@ enum room eviction_work_for_room(size_t bytes, int64_t *freed_bytes)
     else
         *freed_bytes = 0;
     return room;
-}
-
-enum room eviction_make_room(size_t bytes)
-{
-    return eviction_work_for_room(bytes, &(int64_t){0});
 }

@@ -13,9 +13,7 @@ enum room {
 
 /* Before a write of about that size, with no lock held. Takes some microseconds at most.
  * `freed_bytes` starts at 0, and carries the write's progress from turn to turn. */
-enum room eviction_work_for_room(size_t bytes, int64_t *freed_bytes);
-/* The same, with no progress carried. */
-enum room eviction_make_room(size_t bytes);
+enum room eviction_make_room(size_t bytes, int64_t *freed_bytes);
 
 /* Whether that much more fits, at once or after evicting. Locks may be held. */
 bool eviction_could_fit(size_t bytes);

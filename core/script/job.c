@@ -152,7 +152,9 @@ bool job_has_the_locks(struct call *call)
 
 void job_make_room(struct call *call)
 {
-    job.room = call->flags & CALL_REPLAYS ? ROOM_MADE : eviction_make_room(call->request_bytes);
+    job.room = call->flags & CALL_REPLAYS
+                   ? ROOM_MADE
+                   : eviction_make_room(call->request_bytes, &call->client->freed_bytes);
 }
 
 bool job_slice_is_over(void)
