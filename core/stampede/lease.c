@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/client/input.h"
 #include "core/keyspace/lockset.h"
 #include "core/keyspace/watcher.h"
 #include "core/server/host.h"
@@ -14,7 +15,7 @@
 #include "core/worker/module.h"
 #include "core/worker/task.h"
 
-enum { NUMBER_DIGITS = TOKEN_LENGTH / 3, RECORDS_PER_STEP = 32 };
+enum { NUMBER_DIGITS = TOKEN_LENGTH / 3, RECORDS_PER_STEP = 32, USUAL_NAME_BYTES_MAX = 1024 };
 #define TOKEN_LIFE_NS (300 * NS_PER_S) /* beyond its lease */
 #define REAP_INTERVAL_NS (250 * NS_PER_MS)
 
@@ -191,8 +192,11 @@ static bool has_room_in(unsigned shard)
     return has_room;
 }
 
+/* A record holds a copy of its key's name, so max-leases alone does not bound their memory. */
 static struct record *add_record(const struct key *key)
 {
+    if (key->name.length > USUAL_NAME_BYTES_MAX && input_memory_is_scarce())
+        return NULL;
     unsigned shard = key->shard->index;
     struct record *record =
         has_room_in(shard) ? memory_alloc(MEMORY_BUFFERS, sizeof *record) : NULL;

@@ -326,6 +326,17 @@ static void a_ttl_cut_below_the_soft_one_still_brings_a_refresh(void **state)
     assert_fetched(ask("FETCH k"), "refresh", "v");
 }
 
+static void leases_on_long_names_are_bounded_in_bytes(void **state)
+{
+    (void)state;
+    enum { NAME_BYTES = 50000, LIMIT = 8 * MIB };
+    rig_set("maxmemory-clients", "8mb");
+    for (int i = 0; i < 2 * LIMIT / NAME_BYTES; i++)
+        ask("FETCH %0*d", NAME_BYTES, i);
+    assert_in_range(rig_metric("leases"), 1, LIMIT / NAME_BYTES);
+    assert_fetched(ask("FETCH k"), "miss", NULL);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -336,6 +347,7 @@ int main(void)
         RIG_TEST(a_token_fits_one_key_once_and_not_for_ever),
         RIG_TEST(a_lease_passes_to_one_waiter),
         RIG_TEST(leases_are_bounded),
+        RIG_TEST(leases_on_long_names_are_bounded_in_bytes),
         RIG_TEST(a_hot_key_is_refreshed_before_it_dies),
         RIG_TEST(fetch_refreshes_a_ruled_key_within_the_window_only),
         RIG_TEST(a_ttl_cut_below_the_soft_one_still_brings_a_refresh),
