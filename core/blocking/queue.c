@@ -71,6 +71,8 @@ static struct queue *open_queue(const struct key *key, enum item_type type)
 bool queue_join(struct place *place, const struct key *key, enum item_type type)
 {
     struct queue *queue = find_queue(key, type);
+    if (queue && CONTAINER_OF(queue->places.prev, struct place, in_queue)->waiter == place->waiter)
+        return true; /* the key is named again; one place is enough */
     place->queue = queue ? queue : open_queue(key, type);
     place->hash = key->hash;
     if (place->queue)

@@ -25,7 +25,7 @@ enum waiter_state {
 /* Under its key's lock. */
 struct place {
     struct waiter *waiter;
-    struct queue *queue; /* NULL once it has left */
+    struct queue *queue; /* NULL for a repeated key, and once it has left */
     struct cds_list_head in_queue;
     uint32_t hash;
     bool is_owed; /* the waiter has been summoned to this key; under the lock of summons.c */

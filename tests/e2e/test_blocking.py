@@ -152,3 +152,11 @@ def test_requests_behind_a_blocked_one_keep_their_order(server, client):
     assert waiter.read() == "PONG" and waiter.is_silent()
     client("RPUSH", "key", 1, 2)
     assert (waiter.read(), waiter.read()) == ([b"key", b"1"], b"2")
+
+
+def test_a_key_that_is_named_very_often_is_waited_for_once(client, block):
+    """With a place for each, leaving them would take a core minutes."""
+    first, second = block("BLPOP", *["queue"] * 400_000, 0), block("BLPOP", "queue", "queue", 0)
+    assert client.pipeline([("RPUSH", "queue", "a", "b", "c"), ("LLEN", "queue")]) == [3, 1]
+    assert (first.read(), second.read()) == ([b"queue", b"a"], [b"queue", b"b"])
+    assert client.info("clients")["total_blocking_keys"] == 0
