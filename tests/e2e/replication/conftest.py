@@ -6,14 +6,17 @@ import pytest
 
 from rig.servers import FOUR_CORES
 
+ROOMY = {"repl_backlog_size": "512mb"}  # however long a link is down on a crowded machine
+
 
 @pytest.fixture
 def mayfly(start_mayfly, lan):
-    return lambda **settings: start_mayfly(link=lan(), **{"cores": FOUR_CORES, **settings})
+    return lambda **settings: start_mayfly(
+        link=lan(), **{**ROOMY, "cores": FOUR_CORES, **settings})
 
 
 @pytest.fixture
 def peer(start_redis, lan):
     return lambda **settings: start_redis(
         os.environ.get("MAYFLY_PEER", "redis-server"), link=lan(),
-        **{"repl_diskless_sync_delay": 0, "repl_backlog_size": "16mb", **settings})
+        **{"repl_diskless_sync_delay": 0, **ROOMY, **settings})
