@@ -46,11 +46,13 @@ static bool admit(struct call *call)
     if (is_decided(call))
         return true;
     uint32_t flags = call->parent ? call->command->flags : transaction_call_flags(call);
-    if (unlikely(role_is_changing()) && !call->parent && flags & (CMD_WRITE | CMD_MAY_REPLICATE)) {
+    /* In this order, so that no write slips into a promotion before the history is its own. */
+    bool is_replica = role_is_replica(), is_changing = role_is_changing();
+    if (unlikely(is_changing) && !call->parent && flags & (CMD_WRITE | CMD_MAY_REPLICATE)) {
         call_wait(call, this_core.now_ns + RETRY_NS);
         return false;
     }
-    if (role_is_replica())
+    if (is_replica || is_changing)
         return admit_on_replica(call, flags);
     return !(flags & CMD_WRITE) || replicas_good_count() >= replication_quorum() ||
            call_refuse(call, "NOREPLICAS Not enough good replicas to write.");

@@ -61,7 +61,9 @@ static void run_replconf(struct call *call)
         return;
     }
     struct replica *replica = replica_of(call->client);
-    bool is_valid = replica || call_out_of_memory(call);
+    bool is_valid = replica;
+    if (!replica)
+        call_out_of_memory(call);
     for (size_t at = 1; is_valid && at < call->argc && !(flags & CLIENT_REPLICA); at += 2)
         is_valid = take_option(call, replica, at);
     if (is_valid)

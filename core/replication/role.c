@@ -34,7 +34,7 @@ static bool awaits_first_load;
 
 bool role_is_replica(void)
 {
-    return LOAD_RELAXED(is_replica);
+    return LOAD_ACQUIRE(is_replica);
 }
 
 bool role_is_changing(void)
@@ -141,7 +141,7 @@ static const char *parse_words(struct bytes name, struct bytes port_text, struct
 static void want(const struct primary *primary)
 {
     wanted = *primary;
-    STORE_RELAXED(is_replica, wanted.host[0] != '\0');
+    STORE_RELEASE(is_replica, wanted.host[0] != '\0');
 }
 
 static const char *parse_primary(struct bytes value)
