@@ -1,7 +1,7 @@
 """Replicas end up equal to their primary, whichever of the two is Redis."""
 
-from replication import (address_of, assert_copies, await_link, await_stream, resynchronisations,
-                         state, writing)
+from replication import (address_of, assert_copies, await_link, await_stream, contents,
+                         resynchronisations, state, writing)
 from rig import ReplyError, wait_until
 
 LIBRARY = "#!lua name=lib\nredis.register_function{function_name='f', flags={'no-writes'}, " \
@@ -61,7 +61,7 @@ def test_moving_in_from_redis_and_back_needs_one_snapshot(mayfly, peer):
 
 
 def test_roles_change_under_writes_and_a_restart_resumes(mayfly):
-    first = mayfly()
+    first = mayfly(appendonly="yes")
     second = mayfly(save="3600 1")
     with writing(first) as go_on:
         second.connect()("REPLICAOF", *address_of(first))
@@ -86,3 +86,4 @@ def test_roles_change_under_writes_and_a_restart_resumes(mayfly):
         await_link(first)
     assert_copies(second, first)
     assert client("EXISTS", "lost with the old primary") == 0
+    assert contents(first.restart()) == contents(second)
