@@ -21,7 +21,13 @@
 #include "core/worker/core.h"
 #include "core/worker/task.h"
 
-enum { STEPS_PER_WRITE = 16, WRITES_PER_SLACK_CHECK = 64 };
+enum {
+    /* In one turn. A larger write takes more, or it would wait for thousands of busy turns. */
+    STEPS_PER_WRITE = 16,
+    STEPS_PER_WRITE_MAX = 128,
+    BYTES_PER_FURTHER_STEP = 1024,
+    WRITES_PER_SLACK_CHECK = 64,
+};
 #define SLACK_BYTES (8 * MIB)
 #define SLACK_BYTES_PER_CORE (8 * MIB)
 #define RETIRED_BYTES_MAX GIB /* whatever maxmemory is */
@@ -145,7 +151,8 @@ OUT_OF_LINE static enum room free_enough(int64_t bytes, int64_t *freed_bytes)
     if (bytes >= eviction_limit_bytes())
         return ROOM_NONE;
     int64_t used_before = memory_used(MEMORY_DATA);
-    for (int step = 0; step < STEPS_PER_WRITE; step++) {
+    int64_t steps = MIN(STEPS_PER_WRITE + bytes / BYTES_PER_FURTHER_STEP, STEPS_PER_WRITE_MAX);
+    for (int step = 0; step < steps; step++) {
         if (free_something() == ROOM_NONE)
             return ROOM_NONE;
         if (fits(bytes))

@@ -152,7 +152,7 @@ static void a_shift_in_sizes_strands_no_memory(void **state)
 static void a_large_write_is_not_starved_by_small_ones(void **state)
 {
     (void)state;
-    enum { LARGE = 200000, TURNS_MAX = 500, SMALL_PER_TURN = 128 };
+    enum { LARGE = 200000, TURNS_MAX = 2, SMALL_PER_TURN = 128 };
     begin("allkeys-lru");
     store_many("old", 2 * FITTING, "");
     struct peer large, small;
