@@ -152,9 +152,10 @@ static void a_shift_in_sizes_strands_no_memory(void **state)
 static void a_large_write_is_not_starved_by_small_ones(void **state)
 {
     (void)state;
-    enum { LARGE = 200000, TURNS_MAX = 2, SMALL_PER_TURN = 128 };
+    enum { LARGE = 600000, TURNS_MAX = 80, SMALL_PER_TURN = 128 };
     begin("allkeys-lru");
-    store_many("old", 2 * FITTING, "");
+    for (int i = 0; i < 30 * FITTING; i++)
+        ask("SET old%d v", i);
     struct peer large, small;
     peer_connect(&large);
     peer_connect(&small);
