@@ -6,7 +6,7 @@
 
 enum {
     PROBATION_SHARE = 10, /* one key in so many */
-    FULL_SHARE = 32,      /* memory counts as full within one part in so many of the limit */
+    FULL_SHARE = 128,     /* memory counts as full within one part in so many of the limit */
     BLOCK_ENTRIES = 127,
     PREFETCH_DISTANCE = 8,
     GHOSTS_MIN = 32,
@@ -111,10 +111,13 @@ bool heat_take_probationer(struct probationer *oldest)
 static void resize_ghosts(struct ghosts *table, uint32_t capacity)
 {
     uint16_t *prints = memory_zalloc(MEMORY_DATA, capacity * sizeof *prints);
-    if (prints) {
-        memory_free(MEMORY_DATA, table->prints);
-        *table = (struct ghosts){prints, capacity};
-    }
+    if (!prints)
+        return;
+    /* Places follow the order of the hashes, so the old table need only be stretched. */
+    for (uint64_t i = 0; table->prints && i < capacity; i++)
+        prints[i] = table->prints[(2 * i + 1) * table->capacity / (2 * (uint64_t)capacity)];
+    memory_free(MEMORY_DATA, table->prints);
+    *table = (struct ghosts){prints, capacity};
 }
 
 void heat_leave_ghost(const struct key *key)
@@ -139,18 +142,22 @@ void heat_set_key_count(uint64_t count)
     STORE_RELAXED(key_count, count);
 }
 
+static unsigned first_heat(const struct item *item, const struct key *key, enum policy policy)
+{
+    int64_t limit = eviction_limit_bytes();
+    if (!limit || memory_used(MEMORY_DATA) <= limit - limit / FULL_SHARE ||
+        (policy_is_volatile(policy) && !item_deadline_ms(item)))
+        return 0;
+    return has_ghost(key) ? 1 : add_probationer(key) ? HEAT_ON_PROBATION : 0;
+}
+
 void heat_start(struct item *item, const struct key *key)
 {
     enum policy policy = policy_now();
     if (!policy_uses_heat(policy))
         return;
-    int64_t limit = eviction_limit_bytes();
-    if (key->item)
-        item_set_field(item, ITEM_HEAT_SHIFT, ITEM_HEAT_MASK, heat_of(key->item));
-    else if (limit && memory_used(MEMORY_DATA) > limit - limit / FULL_SHARE &&
-             (item_deadline_ms(item) || !policy_is_volatile(policy)) && !has_ghost(key) &&
-             add_probationer(key))
-        item_set_field(item, ITEM_HEAT_SHIFT, ITEM_HEAT_MASK, HEAT_ON_PROBATION);
+    item_set_field(item, ITEM_HEAT_SHIFT, ITEM_HEAT_MASK,
+                   key->item ? heat_of(key->item) : first_heat(item, key, policy));
 }
 
 static void detach(void)
