@@ -1,0 +1,33 @@
+"""Mayfly's core with no network: requests on one and two cores, and a storm's slices in CPU time."""
+
+import re
+import statistics
+
+import storms
+from driver import MAYFLY, Figure
+from rig import BUILD
+from rig.network import HERE
+from rig.servers import CPUS
+
+ORDER = 10
+SLICES = [Figure("cpu_ns_per_key", "CPU time for each key, ns"), Figure("slices", "slices"),
+          Figure("slice_p99_us", "p99 of a slice's CPU time, µs"),
+          Figure("slice_max_us", "longest, µs")]
+
+
+def measure(bench, *words):
+    command = ["taskset", "--cpu-list", ",".join(map(str, CPUS)), BUILD / "bench" / "in_process"]
+    runs = [dict(re.findall(r"(\w+)=(\S+)", HERE.run(*command, *words, timeout=600).stdout))
+            for _ in range(bench.options.runs)]
+    return {MAYFLY: {name: statistics.median(float(run[name]) for run in runs) for name in runs[0]}}
+
+
+def run(bench):
+    for name, keys, sets in ("GET", 1_000_000, 0), ("GET of one key", 1, 0), ("SET", 1_000_000, 100):
+        for cores in 1, 2:
+            if bench.wants(workload := f"{name}, {cores} core{'s' * (cores - 1)}"):
+                bench.add(workload, [Figure("ops_per_s", "operations a second")],
+                          measure(bench, "requests", bench.scaled(keys), bench.scaled(5_000_000),
+                                  sets, 16, cores))
+    if bench.wants("storm"):
+        bench.add("storm", SLICES, measure(bench, "storm", bench.scaled(storms.KEYS)))
