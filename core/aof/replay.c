@@ -40,7 +40,7 @@ static enum parse_result parse_at(struct replay *replay, size_t at, struct parse
                                   struct request *request)
 {
     struct bytes input = {replay->text.data + at, replay->text.length - at};
-    request->argc = request->text_room = 0;
+    request->argc = request->length = request->text_room = 0;
     request->bulk_max = INT32_MAX;
     request->is_unauthenticated = false;
     request->error[0] = '\0';

@@ -19,6 +19,7 @@ uint64_t rdb_take_fixed(struct rdb_input *input, size_t size)
 
 int64_t rdb_take_signed(struct rdb_input *input, size_t size)
 {
+    assert(size >= 1 && size <= sizeof(int64_t));
     size_t spare_bits = 64 - 8 * size;
     return (int64_t)(rdb_take_fixed(input, size) << spare_bits) >> spare_bits;
 }

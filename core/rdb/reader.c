@@ -78,15 +78,15 @@ static bool skip_module_value(struct rdb_input *input)
 static void skip_operands(struct rdb_reader *reader, struct rdb_input *input, const uint8_t *start,
                           struct shape shape)
 {
-    bool is_module = shape.element && shape.element[0] == 'm';
-    if (likely(!reader->checked)) {
+    if (likely(!reader->checked))
         skip(input, shape.head);
-        if (!shape.element)
-            return;
-        reader->elements_left = is_module ? UINT64_MAX : rdb_take_length(input);
-    } else {
+    if (likely(!shape.element))
+        return;
+    bool is_module = shape.element[0] == 'm';
+    if (reader->checked)
         input->at = start + reader->checked;
-    }
+    else
+        reader->elements_left = is_module ? UINT64_MAX : rdb_take_length(input);
     while (reader->elements_left && !input->fault) {
         reader->checked = (size_t)(input->at - start);
         if (!is_module)

@@ -97,7 +97,7 @@ static bool has_batch(void)
     if (filler.batch && ((filler.next == filler.end && !filler.made_count) || loader_has_failed()))
         drop_batch();
     if (!filler.batch && (filler.batch = loader_take_batch())) {
-        filler.next = (const void *)filler.batch->entries.data;
+        filler.next = (const void *)buffer_bytes(&filler.batch->entries).data;
         filler.end = filler.next + filler.batch->entries.length / sizeof *filler.next;
     }
     return filler.batch;

@@ -7,7 +7,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { FLUSH_BYTES = 4 * MIB, NAME_BYTES_MAX = 200 };
+#include "core/storage/storage.h"
+
+enum {
+    STEP_BYTES = 4 * MIB,
+    BACKGROUND_STEP_BYTES = 128 * KIB,
+    PAUSE_US = 1,
+    NAME_BYTES_MAX = 200
+};
 
 bool file_fail(struct buffer *error, const char *verb, const char *name)
 {
@@ -51,27 +58,37 @@ bool draft_begin(struct draft *draft, int directory, const char *name, struct bu
                                O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, FILE_MODE);
     if (draft->descriptor < 0)
         return file_fail(error, "create", draft->temporary_name);
+    bool is_begun = false;
     if (!own_draft(draft))
         file_fail(error, "lock", draft->temporary_name);
     else if (ftruncate(draft->descriptor, 0) != 0)
         file_fail(error, "empty", draft->temporary_name);
     else
-        return true;
-    close(draft->descriptor);
-    return false;
+        is_begun = true;
+    if (is_begun)
+        draft->old_descriptor = openat(directory, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    else
+        close(draft->descriptor);
+    return is_begun;
 }
 
-/* The disk is kept busy all along, so that little is left for the last fsync. */
+/* Each step leaves the last fsync less to flush, and the rename less of the old file to drop from
+ * memory. In the background they are small, with pauses, for a core that shares this CPU. */
 bool draft_write(struct draft *draft, struct bytes data)
 {
     draft->length += data.length;
     while (data.length)
         if (!file_write_some(draft->descriptor, &data))
             return file_fail(draft->error, "write", draft->temporary_name);
-    if (draft->length - draft->flushed_length >= FLUSH_BYTES) {
+    bool hurries = storage_is_awaited();
+    if (draft->length - draft->flushed_length >= (hurries ? STEP_BYTES : BACKGROUND_STEP_BYTES)) {
         sync_file_range(draft->descriptor, (off_t)draft->flushed_length,
                         (off_t)(draft->length - draft->flushed_length), SYNC_FILE_RANGE_WRITE);
         draft->flushed_length = draft->length;
+        if (draft->old_descriptor >= 0)
+            posix_fadvise(draft->old_descriptor, 0, (off_t)draft->length, POSIX_FADV_DONTNEED);
+        if (!hurries)
+            usleep(PAUSE_US);
     }
     return true;
 }
@@ -87,6 +104,8 @@ bool draft_end(struct draft *draft, bool is_whole)
     if (!is_in_place)
         unlinkat(directory, draft->temporary_name, 0);
     close(draft->descriptor);
+    if (draft->old_descriptor >= 0)
+        close(draft->old_descriptor);
     return is_in_place &&
            (fsync(directory) == 0 || file_fail(draft->error, "sync the folder of", draft->name));
 }

@@ -17,7 +17,7 @@ MUST_CHECK bool file_write_some(int descriptor, struct bytes *data);
 
 /* It is written as "temp-NAME", which a crash leaves behind only until the next draft. */
 struct draft {
-    int directory, descriptor;
+    int directory, descriptor, old_descriptor;
     const char *name;
     char temporary_name[NAME_MAX + 1];
     uint64_t length, flushed_length;

@@ -38,7 +38,7 @@ static bool copy_snapshot(struct snapshot_sink *sink, struct draft *draft)
             return false;
         }
     }
-    buffer_printf(draft->error, "The snapshot has given way to a shutdown");
+    buffer_printf(draft->error, "The snapshot was interrupted");
     return false;
 }
 

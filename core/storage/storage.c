@@ -1,7 +1,8 @@
 #include "core/storage/storage.h"
 
 #include "core/aof/aof.h"
-#include "core/server/host.h"
+#include "core/base/log.h"
+#include "core/script/script.h"
 #include "core/snapshot/errand.h"
 #include "core/storage/bell.h"
 #include "core/storage/gate.h"
@@ -12,6 +13,7 @@
 #include "core/worker/module.h"
 
 #define ANSWER_CHECK_NS NS_PER_MS
+#define SCRIPT_CHECK_NS (50 * NS_PER_MS)
 
 struct request {
     struct cds_list_head in_queue;
@@ -25,16 +27,24 @@ static struct bell bell = BELL_INITIALIZER;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CDS_LIST_HEAD(queue);
 static unsigned urgent_count; /* in the queue */
-static bool runs_urgent_job, is_stopping;
+static bool runs_request, runs_urgent_job, is_barred, is_stopping;
 
 void storage_wake(void)
 {
     bell_ring(&bell);
 }
 
+/* An urgent job may be waiting for the locks of a script that never ends. */
 void storage_wait(void)
 {
-    bell_wait(&bell, NS_PER_S);
+    bell_wait(&bell, runs_urgent_job ? SCRIPT_CHECK_NS : NS_PER_S);
+    if (runs_urgent_job && !is_barred && (is_barred = !scripts_make_way()))
+        log_line(LOG_LEVEL_WARNING, "A long script has changed data, so nothing can be saved");
+}
+
+bool storage_is_awaited(void)
+{
+    return runs_request;
 }
 
 bool storage_has_lost_cores(void)
@@ -44,7 +54,7 @@ bool storage_has_lost_cores(void)
 
 bool storage_is_interrupted(void)
 {
-    return LOAD_ACQUIRE(is_stopping) || (LOAD_RELAXED(urgent_count) && !runs_urgent_job);
+    return LOAD_ACQUIRE(is_stopping) || (runs_urgent_job ? is_barred : LOAD_RELAXED(urgent_count));
 }
 
 static void release(void *state)
@@ -102,9 +112,10 @@ static struct request *take_request(void)
 
 static void run_request(struct request *request)
 {
+    runs_request = true;
     runs_urgent_job = request->job->is_urgent;
     bool has_succeeded = request->job->run(request->options);
-    runs_urgent_job = false;
+    runs_request = runs_urgent_job = is_barred = false;
     STORE_RELEASE(request->answer, has_succeeded ? STORAGE_SUCCEEDED : STORAGE_FAILED);
     release(request);
 }

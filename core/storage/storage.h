@@ -23,9 +23,12 @@ void storage_wake(void);
 
 /* ---- For jobs. */
 
-/* Whether the job should give up: for an urgent one, or because the cores have stopped. */
+/* Whether the job should give up: because the cores have stopped, for an urgent job, or, if it
+ * is one, for a script that cannot be killed. */
 bool storage_is_interrupted(void);
 bool storage_has_lost_cores(void);
+/* Whether somebody waits for the running job, which is not so for one in the background. */
+bool storage_is_awaited(void);
 /* For a second at most. */
 void storage_wait(void);
 
