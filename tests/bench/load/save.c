@@ -23,8 +23,8 @@ static int compare(const void *left, const void *right)
 static void print_latencies(int64_t *latencies_ns, int64_t count)
 {
     qsort(latencies_ns, (size_t)count, sizeof *latencies_ns, compare);
-    printf("p50_us=%.0f p99_us=%.0f max_us=%.0f ", (double)latencies_ns[count / 2] / 1e3,
-           (double)latencies_ns[count * 99 / 100] / 1e3, (double)latencies_ns[count - 1] / 1e3);
+    printf("p50_us=%ld p99_us=%ld max_us=%ld ", latencies_ns[count / 2] / 1000,
+           latencies_ns[count * 99 / 100] / 1000, latencies_ns[count - 1] / 1000);
 }
 
 void run_save(void)

@@ -1,0 +1,295 @@
+"""Snapshots: what they hold, when they are made, and what the start makes of them."""
+
+import pathlib
+import shutil
+import stat
+import time
+
+import pytest
+
+from persistence import (FAR_MS, assert_accounts_balance, contents, loaded, persistence, run_all,
+                         samples, settled, writers)
+from rig import Mayfly, wait_until
+from rig.network import HERE
+
+FIXTURES = pathlib.Path(__file__).parent / "fixtures"
+DAILY = "86400 1"
+
+
+def test_files_pass_to_and_from_redis(start, start_redis):
+    redis = start_redis()
+    run_all(redis.connect(), [("DEBUG", "QUICKLIST-PACKED-THRESHOLD", 10_000), *samples.commands(),
+                              *samples.large_commands(), ("SAVE",)])
+    expected = contents(redis)
+    redis.stop()
+
+    mayfly = start(dir=redis.dir)
+    assert contents(mayfly) == expected
+    client = mayfly.connect()
+    assert client("FCALL", "answer", 0) == 42
+    assert client("SAVE") == "OK"
+    file = redis.dir / "dump.rdb"
+    assert file.read_bytes().startswith(b"REDIS0010") and b"mayfly-ver" in file.read_bytes()
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert "looks OK" in HERE.run("redis-check-rdb", file).stdout
+    assert contents(redis.start()) == expected
+    assert client("DEBUG", "RELOAD") == "OK"
+    assert contents(mayfly) == expected
+
+
+@pytest.mark.parametrize("name, has_more", [("redis-6.2", False), ("redis-8.8", True),
+                                            ("valkey-9.1", True)])
+def test_files_of_other_versions(start, name, has_more):
+    server = start(device="kernel")
+    client = server.connect()
+    run_all(client, samples.commands(libraries=has_more, field_deadlines=has_more))
+    expected = contents(server)
+    shutil.copy(FIXTURES / f"{name}.rdb", server.dir / "dump.rdb")
+    run_all(client, [("FLUSHALL",), ("FUNCTION", "FLUSH"), ("DEBUG", "RELOAD", "NOSAVE")])
+    assert contents(server) == expected
+
+
+def test_field_deadlines_raise_the_version_only_while_there_are_any(start):
+    server = start()
+    client = server.connect()
+    run_all(client, [*samples.commands(field_deadlines=True), ("HSET", "brief", "a", 1, "b", 2)])
+    expected = contents(server)
+    assert client("DEBUG", "RELOAD") == "OK"
+    assert (server.dir / "dump.rdb").read_bytes().startswith(b"REDIS0012")
+    assert contents(server) == expected
+
+    run_all(client, [("HPEXPIRE", "brief", 300, "FIELDS", 2, "a", "b"), ("DEBUG", "RELOAD")])
+    wait_until(lambda: client.info("stats")["expired_subkeys"] == 2, "the fields' timers")
+    run_all(client, [("SELECT", 9), ("FLUSHDB",), ("SAVE",)])
+    assert (server.dir / "dump.rdb").read_bytes().startswith(b"REDIS0010")
+
+
+def test_a_snapshot_is_of_one_instant(start, disk):
+    """The disk hangs, so the walk pauses, and everything changes before it goes on."""
+    server = start(rdbcompression="no", **disk.settings)
+    client = server.connect()
+    run_all(client, [*samples.commands(), *samples.large_commands(),
+                     *(("SET", f"wide:{number}", "w" * 3000) for number in range(3000))])
+    with writers(server, rounds=20):
+        pass
+    expected = contents(server)
+    with disk.fault("stall-write"):
+        assert client("BGSAVE") == "Background saving started"
+        assert "already in progress" in client.error("BGSAVE")
+        with writers(server, rounds=20):
+            run_all(client, [
+                ("APPEND", "large:string", "more"), ("LPOP", "large:list"), ("DEL", "large:set"),
+                ("HSET", "large:hash", 0, "new"), ("RENAME", "large:zset", "renamed"),
+                *(("PERSIST", f"many:{number}") for number in range(0, 3000, 2)),
+                ("SWAPDB", 0, 5), ("SELECT", 5),
+                *(("SET", f"wide:{number}", 1) for number in range(0, 3000, 3)),
+                ("FUNCTION", "FLUSH"), ("FLUSHALL",), ("SET", "wide:1", "after")])
+        assert persistence(client)["rdb_bgsave_in_progress"]
+    assert settled(client)["rdb_last_bgsave_status"] == "ok"
+    assert client("DEBUG", "RELOAD", "NOSAVE") == "OK"
+    assert contents(server) == expected
+
+
+def test_snapshots_under_writes_hold_whole_transactions(start, start_redis, tmp_path):
+    server = start(save=DAILY)
+    client = server.connect()
+    server.load("fill", keys=20_000)
+    with writers(server):
+        for number in range(3):
+            assert client("SAVE") == "OK"
+            shutil.copy(server.dir / "dump.rdb", tmp_path / f"{number}.rdb")
+        assert client("DEBUG", "RELOAD") == "OK"
+    for number in range(3):
+        assert_accounts_balance(
+            loaded(start_redis(dir=tmp_path, dbfilename=f"{number}.rdb").connect()))
+    assert_accounts_balance(client)
+    expected = contents(server)
+    assert contents(server.restart(cores="0")) == expected
+
+
+def test_writers_wait_for_a_disk_that_hangs_and_readers_do_not(start, disk):
+    server = start(rdbcompression="no", **disk.settings)
+    client, writer = server.connect(), server.connect()
+    keys = [f"key:{number:012}" for number in range(1000)]
+    run_all(client, (("SETRANGE", key, 40_000, "x") for key in keys))
+    with disk.fault("stall-write"):
+        assert client("BGSAVE") == "Background saving started"
+        for key in keys:
+            writer.send("DEL", key)
+        wait_until(lambda: client("DBSIZE") < 700, "the buffer to fill")
+        time.sleep(0.2)
+        assert client("DBSIZE") > 300
+        assert client("STRLEN", keys[-1]) == 40_001
+    assert [writer.read() for _ in keys] == [1] * len(keys)
+    settled(client)
+    assert client("DEBUG", "RELOAD", "NOSAVE") == "OK"
+    assert client("DBSIZE") == len(keys)
+
+
+def test_a_shutdown_saves_every_acknowledged_write(start):
+    server = start(save=DAILY)
+    server.load("fill", keys=50_000)
+    client, acknowledged = server.connect(), 0
+    with pytest.raises(ConnectionError):
+        while acknowledged < 10**6:
+            acknowledged = client("INCR", "counter")
+            if acknowledged == 100:
+                server.process.terminate()
+    server.wait_for_exit()
+    client = loaded(server.start().connect())
+    assert int(client("GET", "counter")) >= acknowledged and client("DBSIZE") == 50_001
+
+    for points, words, is_saved in [(DAILY, ["NOSAVE"], 0), ("", [], 0), ("", ["SAVE"], 1)]:
+        run_all(client, [("CONFIG", "SET", "save", points), ("SET", "last", 1)])
+        client.send("SHUTDOWN", *words)
+        assert client.read_to_end() == b""
+        server.wait_for_exit()
+        client = loaded(server.start().connect())
+        assert client("EXISTS", "last") == is_saved
+
+
+def test_a_shutdown_and_a_script_that_never_ends(start):
+    server = start(save=DAILY, busy_reply_threshold=20)
+
+    def run_endless(script):
+        client = loaded(server.connect())
+        server.connect().send("EVAL", f"{script}; while true do end", 0)
+        wait_until(lambda: "BUSY" in str(client.pipeline([("PING",)])), "the script to be busy")
+        server.process.terminate()
+        return client
+
+    server.connect()("SET", "key", "saved")
+    run_endless("redis.call('GET', 'key')")
+    server.wait_for_exit()
+    server.start()
+    client = run_endless("redis.call('SET', 'key', 'half done')")
+    wait_until(lambda: "Not shutting down" in server.log())
+    client.send("SHUTDOWN", "NOSAVE")
+    server.wait_for_exit()
+    assert loaded(server.start().connect())("GET", "key") == b"saved"
+
+
+def test_save_points(start):
+    server = start(save=None)
+    client = server.connect()
+    assert client("CONFIG", "GET", "save") == [b"save", b"3600 1 300 100 60 10000"]
+    assert "Invalid save parameters" in client.error("CONFIG", "SET", "save", "10")
+    assert "protected" in client.error("CONFIG", "SET", "dbfilename", "other.rdb")
+    started = client("LASTSAVE")
+    run_all(client, [("CONFIG", "SET", "save", "1 3"), ("SET", "a", 1), ("SET", "b", 1)])
+    assert persistence(client)["rdb_changes_since_last_save"] == 2
+    assert not (server.dir / "dump.rdb").exists()
+    client("SET", "c", 1)
+    wait_until(lambda: client("LASTSAVE") > started, "the save point")
+    assert settled(client)["rdb_changes_since_last_save"] == 0
+    server.kill()
+    client = loaded(server.start().connect())
+    assert client("DBSIZE") == 3
+
+    client("FLUSHALL")
+    settled(client)
+    server.kill()
+    assert loaded(server.start().connect())("DBSIZE") == 0
+
+
+def test_a_key_that_dies_while_the_server_is_down_stays_dead(start):
+    """microsoft/garnet 1287."""
+    server = start(save=DAILY)
+    client = server.connect()
+    deadline_ms = client.now_ms() + 300
+    run_all(client, [("DEBUG", "SET-ACTIVE-EXPIRE", 0), ("SET", "brief", 1, "PXAT", deadline_ms),
+                     ("SET", "lasting", 1, "PXAT", FAR_MS)])
+    server.stop()
+    wait_until(lambda: time.time() * 1000 > deadline_ms + 1)
+    client = loaded(server.start().connect())
+    assert client("DBSIZE") == 1 and client("PEXPIRETIME", "lasting") == FAR_MS
+    assert persistence(client)["rdb_last_load_keys_expired"] == 1
+
+    run_all(client, [("SET", "brief", 1, "PX", 300), ("DEBUG", "RELOAD")])
+    wait_until(lambda: client("DBSIZE") == 1, "the loaded key's timer")
+
+
+def test_clients_get_loading_and_a_shutdown_then_leaves_the_file(start, disk):
+    server = start(save=DAILY, **disk.settings)
+    server.connect()("SET", "key", 1)
+    server.stop()
+    before = (server.dir / "dump.rdb").stat()
+    with disk.fault("stall-read"):
+        client = server.start().connect()
+        assert client.error("GET", "key").startswith("LOADING")
+        assert client.error("SAVE").startswith("LOADING")
+        assert persistence(client)["loading_total_bytes"] == before.st_size
+        client.send("SHUTDOWN", "SAVE")
+        assert client.read_to_end() == b""
+    server.wait_for_exit()
+    assert (server.dir / "dump.rdb").stat().st_ino == before.st_ino
+
+
+def test_a_file_that_cannot_be_loaded_stops_the_start_and_stays(own, start_redis):
+    redis = start_redis(rdbcompression="no", databases=32)
+    client, file = redis.connect(), redis.dir / "dump.rdb"
+
+    def saved(*commands):
+        run_all(client, [("FLUSHALL",), *commands, ("SAVE",)])
+        return file.read_bytes()
+
+    good = saved(("SET", "name", "content"), ("ZADD", "scores", 1, "a"))
+    cases = [
+        (b"", "at offset 0: it ends too early"),
+        (b"\xef\xbb\xbf" + good, "at offset 0: it does not start as an RDB file"),
+        (b"REDIS0099" + good[9:], "REDIS0099, is newer"),
+        (good[:-12], "it ends too early"),
+        (good.replace(b"content", b"contest"), f"at offset {len(good) - 9}: the checksum is wrong"),
+        (good.replace(b"\x81a\x02", b"\x85a\x02")[:-8] + bytes(8),
+         'key "scores": a packed collection is damaged'),
+        (saved(("XADD", "events\n", "*", "a", 1)), 'key "events\\'),
+        (file.read_bytes(), "it holds a stream"),
+        (saved(("SELECT", 20), ("SET", "a", 1)), "database 20, but `databases` is 16"),
+    ]
+    server = own(Mayfly("kernel", save=DAILY))
+    for content, cause in cases:
+        (server.dir / "dump.rdb").write_bytes(content)
+        output = server.fail_to_start()
+        assert "Cannot load dump.rdb at offset" in output and cause in output
+        assert (server.dir / "dump.rdb").read_bytes() == content
+
+
+def test_a_kill_during_a_save_leaves_the_last_snapshot(start, disk):
+    server = start(**disk.settings)
+    for stage in ("stall-write", "stall-sync"):
+        client = loaded(server.connect())
+        run_all(client, [("SET", "key", "saved"), ("SAVE",), ("SET", "key", "later")])
+        with disk.fault(stage):
+            client("BGSAVE")
+            draft = server.dir / "temp-dump.rdb"
+            wait_until(lambda: stage == "stall-write" or draft.stat().st_size)
+            server.kill()
+        assert loaded(server.start().connect())("GET", "key") == b"saved"
+    server.connect()("SAVE")
+    assert [path.name for path in server.dir.glob("*.rdb")] == ["dump.rdb"]
+
+
+def test_a_full_disk_leaves_the_last_snapshot_and_stops_writes(small_disk, start):
+    server = start(dir=small_disk.path, save=DAILY)
+    client, file = server.connect(), small_disk.path / "dump.rdb"
+    run_all(client, [("SET", "key", "saved"), ("SAVE",), ("SET", "key", "later")])
+    good = file.read_bytes()
+    small_disk.fill()
+    assert "could not be saved" in client.error("SAVE")
+    client("BGSAVE")
+    assert settled(client)["rdb_last_bgsave_status"] == "err"
+    assert "temp-dump.rdb: No space left on device" in server.log()
+    assert client.error("SET", "key", 1).startswith("MISCONF")
+    assert client("GET", "key") == b"later"
+    run_all(client, [("CONFIG", "SET", "stop-writes-on-bgsave-error", "no"), ("DEL", "absent"),
+                     ("CONFIG", "SET", "stop-writes-on-bgsave-error", "yes")])
+    assert client.error("SHUTDOWN") == "ERR Errors trying to SHUTDOWN. Check logs."
+    server.process.terminate()
+    wait_until(lambda: server.log().count("Not shutting down") == 2)
+    assert file.read_bytes() == good
+
+    small_disk.free()
+    client.pipeline([("BGSAVE",)])
+    assert settled(client)["rdb_last_bgsave_status"] == "ok"
+    assert client("SET", "key", "last") == "OK"
+    assert loaded(server.restart().connect())("GET", "key") == b"last"
