@@ -6,10 +6,13 @@
 #include "core/script/flags.h"
 #include "core/script/lua/convert.h"
 #include "core/script/lua/libraries.h"
+#include "core/server/host.h"
 #include "core/stats/metric.h"
 
 /* Loading is bounded by work, not time, so a library that loads once loads anywhere. This is about
- * 20 million instructions. */
+ * 20 million instructions. But one instruction can scan a huge string, so there is a limit on time
+ * too, far beyond what that work usually takes. */
+#define LOADING_NS_MAX (3 * NS_PER_S)
 enum { LOADING_CHECKPOINTS_MAX = 20000, SHOWN_MAX = 128 };
 
 #define BAD_NAME_ERROR                                                                             \
@@ -28,6 +31,7 @@ METRIC(used_memory_vm_functions, "memory", METRIC_GAUGE, "Bytes in the libraries
 
 struct loading {
     struct library *library;
+    uint64_t start_ns, checkpoint_ns, longest_gap_ns;
     unsigned checkpoints;
     bool has_compiled;
 };
@@ -209,10 +213,15 @@ static void switch_globals(lua_State *lua)
     lua_pop(lua, 1);
 }
 
+/* The longest gap does not count: the process may have been stopped. */
 static bool goes_on(struct sandbox *sandbox)
 {
     struct loading *loading = sandbox->context;
-    return ++loading->checkpoints < LOADING_CHECKPOINTS_MAX;
+    uint64_t now_ns = host.monotonic_ns();
+    loading->longest_gap_ns = MAX(loading->longest_gap_ns, now_ns - loading->checkpoint_ns);
+    loading->checkpoint_ns = now_ns;
+    return ++loading->checkpoints < LOADING_CHECKPOINTS_MAX &&
+           now_ns - loading->start_ns - loading->longest_gap_ns < LOADING_NS_MAX;
 }
 
 /* While it loads, a library sees only a `redis` that can register and log. */
@@ -242,7 +251,8 @@ static bool start(struct library *library, struct buffer *error)
     struct sandbox *sandbox = library->sandbox = sandbox_open(&pool);
     if (!sandbox)
         return refuse(error, "OOM not enough memory for the library (lua-memory-limit)");
-    struct loading loading = {library};
+    uint64_t now_ns = host.monotonic_ns();
+    struct loading loading = {library, now_ns, now_ns};
     sandbox->context = &loading;
     sandbox->goes_on = goes_on;
     enum sandbox_result result = sandbox_run(sandbox, run_source);

@@ -70,3 +70,8 @@ def test_the_parser_survives_a_collection(client):
               "collectgarbage() return ({'error(', '\"x\")'})[n] end, '=name' .. i) "
               "assert(select(2, pcall(f)) == 'name' .. i .. ':1: x') end return 1")
     assert client("EVAL", source, 0) == 1
+
+
+def test_loading_a_library_ends_though_each_instruction_is_slow(client):
+    source = "#!lua name=slow\nlocal s = ('x'):rep(2e7) while true do s:find('xy', 1, true) end"
+    assert "FUNCTION LOAD timeout" in client.error("FUNCTION", "LOAD", source)
