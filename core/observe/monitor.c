@@ -8,6 +8,7 @@
 #include "core/connection/clients.h"
 #include "core/observe/redact.h"
 #include "core/pubsub/topic.h"
+#include "core/script/job.h"
 #include "core/stats/metric.h"
 
 #define FEED_NAME BYTES("monitor")
@@ -86,7 +87,9 @@ static bool is_shown_at_start(const struct command *command)
 
 static void on_starting(struct call *call)
 {
-    if (is_shown_at_start(call->command) && !(call->flags & CALL_RESUMED))
+    bool comes_again =
+        !call->parent && call->command->categories & ACL_SCRIPTING && job_must_wait();
+    if (is_shown_at_start(call->command) && !(call->flags & CALL_RESUMED) && !comes_again)
         show(call);
 }
 

@@ -186,6 +186,11 @@ bool job_is_running(void)
     return job.is_running;
 }
 
+bool job_must_wait(void)
+{
+    return job.is_running || job.room == ROOM_COMING;
+}
+
 void job_stop(void)
 {
     if (job.is_running) {

@@ -27,5 +27,7 @@ MUST_CHECK bool job_pause(void);
 uint64_t job_age_ns(void);
 
 bool job_is_running(void);
+/* Whether an outermost job_run, called now, would put its request off. */
+bool job_must_wait(void);
 /* When the core detaches: ends the job, and drops its half-made log record. */
 void job_stop(void);

@@ -125,3 +125,21 @@ def test_histograms_add_up_to_the_calls(server):
     [(bound_us, count)] = histograms[b"debug|sleep"][b"histogram_usec"].items()
     assert bound_us > 20_000 and count == 1
     assert client.info("latencystats")["latency_percentiles_usec_get"].startswith("p50=")
+
+
+def test_a_script_that_waits_for_its_turn_is_shown_once(start_mayfly):
+    server = start_mayfly(device="kernel", cores="0")
+    client, runaway, patient = server.connect(), server.connect(), server.connect()
+    client("CONFIG", "SET", "busy-reply-threshold", 0)
+    name = client("SCRIPT", "LOAD", "return 7")
+    watcher = monitor(server)
+    runaway.send("EVALSHA", client("SCRIPT", "LOAD", "while true do end"), 0)
+    wait_until(lambda: client.info("stats")["detached_scripts"], "the first script to start")
+    patient.send("EVALSHA", name, 0)
+    assert patient.is_silent()
+    assert client("SCRIPT", "KILL") == "OK" and patient.read() == 7
+    client("ECHO", "the end")
+    lines = []
+    while not lines or "the end" not in lines[-1]:
+        lines.append(watcher.read())
+    assert sum(name.decode() in line for line in lines) == 1
