@@ -4,6 +4,7 @@
 #include <stdalign.h>
 
 #include "core/base/memory.h"
+#include "core/client/input.h"
 #include "core/command/gate.h"
 #include "core/worker/core.h"
 #include "core/worker/mail.h"
@@ -95,7 +96,9 @@ static bool add_sheet(unsigned core, size_t room)
 {
     struct inbox *inbox = &inboxes[core];
     size_t size = MAX(sizeof(struct sheet) + room, SHEET_BYTES);
-    struct sheet *sheet = memory_alloc(MEMORY_BUFFERS, size);
+    /* One command can post without end: a copy for each pattern, or a whole transaction's. */
+    bool is_full = inbox->held_bytes > HELD_BYTES_MAX && input_memory_is_scarce();
+    struct sheet *sheet = is_full ? NULL : memory_alloc(MEMORY_BUFFERS, size);
     if (!sheet)
         return false;
     *sheet = (struct sheet){.capacity = size - sizeof *sheet};

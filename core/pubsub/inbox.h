@@ -5,7 +5,7 @@
  * take all that has gathered, which makes the batches grow with the load.
  *
  * An inbox is bounded by holding back those who fill it: first active expiry, then publishers, and
- * at last every command. */
+ * at last every command. Beyond that, maxmemory-clients is where its memory runs out. */
 #pragma once
 
 #include "core/base/bytes.h"

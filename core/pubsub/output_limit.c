@@ -173,6 +173,10 @@ void output_limit_check(struct client *client)
 
 void output_push(struct client *client, struct bytes encoded, bool is_for_expiry)
 {
+    /* Each reader gets a copy, and those of readers that are cut off last until the turn ends. */
+    if (unlikely(encoded.length > BEHIND_BYTES_MAX) && client->stream &&
+        !(client->flags & (CLIENT_NO_EVICT | CLIENT_CLOSING)) && input_memory_is_scarce())
+        cut_off(client);
     client_push(client, encoded);
     if (is_behind(client) && !(client->flags & CLIENT_CLOSING))
         watch(client, encoded.length, is_for_expiry);

@@ -171,3 +171,21 @@ def test_the_limits_are_set_by_class(client):
                            ("pubsub 1 1 1 normal x 1 1", "Error in hard")]:
         assert complaint in client.error("CONFIG", "SET", name, bad)
     assert client("CONFIG", "GET", name)[1] == expected
+
+
+@pytest.mark.parametrize("readers, patterns", [(1, 200), (200, 1)])
+def test_the_copies_of_one_message_stay_within_maxmemory_clients(start_mayfly, readers, patterns):
+    server = start_mayfly(device="kernel", cores="0")
+    client, listeners = server.connect(), [server.connect() for _ in range(readers)]
+    client("CONFIG", "SET", "maxmemory-clients", "32mb")
+    for listener in listeners:
+        listener.pipeline(("PSUBSCRIBE", "*" * (1 + i)) for i in range(patterns))
+    before = peak_resident_bytes(server)
+    client("PUBLISH", "news", b"x" * (4 << 20))
+    wait_until(lambda: client.info("clients")["pubsub_clients"] < readers, "readers to be cut off")
+    assert peak_resident_bytes(server) - before < 300 << 20
+
+
+def peak_resident_bytes(server):
+    with open(f"/proc/{server.pid}/status") as status:
+        return next(int(line.split()[1]) << 10 for line in status if line.startswith("VmHWM"))
