@@ -1,6 +1,7 @@
 #include "core/script/invocation.h"
 
 #include "core/admin/debug.h"
+#include "core/base/memory.h"
 #include "core/command/dispatch.h"
 #include "core/command/gate.h"
 #include "core/eviction/eviction.h"
@@ -60,7 +61,17 @@ static bool is_for_scripts(const struct command *command)
            (LOAD_RELAXED(allows_debug) && strncmp(command->name, "debug|", strlen("debug|")) == 0);
 }
 
-static bool admit(const struct invocation *invocation, struct call *call)
+/* Nothing is evicted during a script and a writer cannot be killed, so a runaway one would fill the
+ * machine. It gets as much beyond maxmemory as it may use within Lua. */
+static bool has_outgrown_memory(struct invocation *invocation)
+{
+    int64_t limit = eviction_limit_bytes(), used = memory_used(MEMORY_DATA);
+    if (!invocation->ceiling_bytes)
+        invocation->ceiling_bytes = MAX(limit, used) + (int64_t)sandbox_limit_bytes();
+    return limit && used > invocation->ceiling_bytes && !(invocation->call->flags & CALL_REPLAYS);
+}
+
+static bool admit(struct invocation *invocation, struct call *call)
 {
     const struct command *command = call->command;
     if (unlikely(!command_is_runnable(command, call->argc)))
@@ -76,6 +87,8 @@ static bool admit(const struct invocation *invocation, struct call *call)
     /* One that has written is let finish, so that it leaves nothing half done. */
     if (unlikely(call->flags & CALL_LACKS_ROOM) && command->flags & CMD_DENY_OOM &&
         !invocation->has_written && !(invocation->flags & SCRIPT_ALLOW_OOM))
+        return call_refuse(call, OVER_MAXMEMORY_ERROR);
+    if (command->flags & CMD_DENY_OOM && unlikely(has_outgrown_memory(invocation)))
         return call_refuse(call, OVER_MAXMEMORY_ERROR);
     return likely(holds_shards_of(call)) ||
            call_refuse(call, "ERR Script attempted to access a key that it has not locked");

@@ -21,6 +21,7 @@ struct invocation {
     /* Pushes the function to run, or throws. With nil it has replied itself, and nothing runs. */
     void (*push_function)(lua_State *lua, struct invocation *invocation);
     size_t key_count;
+    int64_t ceiling_bytes; /* of the keyspace; 0 until a command needs memory */
 
     unsigned db;
     uint8_t protocol;

@@ -75,3 +75,11 @@ def test_the_parser_survives_a_collection(client):
 def test_loading_a_library_ends_though_each_instruction_is_slow(client):
     source = "#!lua name=slow\nlocal s = ('x'):rep(2e7) while true do s:find('xy', 1, true) end"
     assert "FUNCTION LOAD timeout" in client.error("FUNCTION", "LOAD", source)
+
+
+def test_a_writer_cannot_fill_the_machine(client):
+    limit = client.info("memory")["used_memory"] + (16 << 20)
+    client("CONFIG", "SET", "maxmemory", limit, "lua-memory-limit", "16mb")
+    source = "local s = ('x'):rep(1e5) for i = 1, 2000 do redis.call('rpush', KEYS[1], s) end"
+    assert client.error("EVAL", source, 1, "list").startswith("OOM")
+    assert limit < client.info("memory")["used_memory"] < limit + (20 << 20)
