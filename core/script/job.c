@@ -181,6 +181,12 @@ uint64_t job_age_ns(void)
     return host.monotonic_ns() - job.start_ns;
 }
 
+bool job_reply_is_due(const struct client *client)
+{
+    const struct result *result = client->kept;
+    return result && client->release_kept == release_result && result->is_ready;
+}
+
 bool job_is_running(void)
 {
     return job.is_running;

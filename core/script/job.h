@@ -26,6 +26,9 @@ MUST_CHECK bool job_pause(void);
 /* Since the first job_slice_is_over. */
 uint64_t job_age_ns(void);
 
+/* Whether the client's detached job has ended, and its reply has yet to be sent. */
+bool job_reply_is_due(const struct client *client);
+
 bool job_is_running(void);
 /* Whether an outermost job_run, called now, would put its request off. */
 bool job_must_wait(void);

@@ -6,6 +6,7 @@
 #include "core/pubsub/inbox.h"
 #include "core/pubsub/output_limit.h"
 #include "core/resp/encode.h"
+#include "core/script/job.h"
 #include "core/stats/metric.h"
 #include "core/tracking/broadcast.h"
 #include "core/tracking/table.h"
@@ -222,10 +223,11 @@ void tracker_send(struct tracker *tracker, struct bytes keys, bool is_for_expiry
     bool is_redirected = target && LOAD_RELAXED(tracker->client->redirected_to) > 0;
     bool is_broken = target && LOAD_RELAXED(target->flags) & CLIENT_CLOSING;
     pthread_mutex_unlock(&tracker->lock);
-    /* A client that is not closing stays in memory while its own core is here. */
+    /* A client that is not closing stays in memory while its own core is here. A long script's
+     * reply is sent a turn after its locks go, and must not be overtaken. */
     if (is_broken)
         post(tracker->core, &(struct letter){deliver_breakage, tracker}, BYTES(""));
-    else if (target && core == this_core.index)
+    else if (target && core == this_core.index && !job_reply_is_due(target))
         push(target, is_redirected, keys, is_for_expiry);
     else if (target)
         post(core, &(struct letter){deliver_keys, tracker, false, is_for_expiry}, keys);

@@ -149,3 +149,16 @@ def test_a_tracking_client_that_does_not_read_is_cut_off(server, client):
     tracking(server, "BCAST")
     client.pipeline(("SET", b"%10000d" % (i % 50), 1) for i in range(1000))
     wait_until(lambda: client.info("clients")["tracking_clients"] == 0)
+
+
+def test_a_long_scripts_reply_is_not_overtaken_by_its_invalidation(server, client):
+    reader = tracking(server)
+    source = ("local value = redis.call('get', KEYS[1]) for i = 1, 1e6 do end "
+              "redis.call('del', KEYS[1]) return value")
+    # A slice can end between the change and the script's end, but hardly each time.
+    for _ in range(5):
+        client("SET", "k", "old")
+        reader.send("EVAL", source, 1, "k")
+        if [reader.read(), reader.read()] == [b"old", [b"invalidate", [b"k"]]]:
+            return
+    pytest.fail("the invalidation always came first")
