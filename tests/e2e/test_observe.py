@@ -143,3 +143,12 @@ def test_a_script_that_waits_for_its_turn_is_shown_once(start_mayfly):
     while not lines or "the end" not in lines[-1]:
         lines.append(watcher.read())
     assert sum(name.decode() in line for line in lines) == 1
+
+
+def test_reports_for_people(client):
+    assert client.info("server")["mayfly_version"].encode() in client("LOLWUT")
+    assert b"alloc" in client("MEMORY", "MALLOC-STATS")
+    assert b"within their limits" in client("MEMORY", "DOCTOR")
+    client("SET", "k", "v")
+    client("CONFIG", "SET", "maxmemory", 1)
+    assert b"nine tenths" in client("MEMORY", "DOCTOR")
