@@ -165,8 +165,8 @@ def test_a_normal_client_has_its_own_limit(server, client):
 
 def test_the_limits_are_set_by_class(client):
     name = "client-output-buffer-limit"
-    client("CONFIG", "SET", name, "replica 1gb 1mb 5  NORMAL 3k 2k 1")
-    expected = b"normal 3000 2000 1 slave 1073741824 1048576 5 pubsub 33554432 8388608 60"
+    client("CONFIG", "SET", name, "replica 1gb 1mb 5  NORMAL 3m 2m 1")
+    expected = b"normal 3000000 2000000 1 slave 1073741824 1048576 5 pubsub 33554432 8388608 60"
     for bad, complaint in [("normal 1 1", "Wrong number"), ("master 1 1 1", "Invalid client class"),
                            ("pubsub 1 1 1 normal x 1 1", "Error in hard")]:
         assert complaint in client.error("CONFIG", "SET", name, bad)
