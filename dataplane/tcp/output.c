@@ -13,6 +13,7 @@ METRIC(tcp_window_probes, "dataplane", METRIC_COUNTER, "Probes of a peer's close
 enum {
     HEADERS_LENGTH = sizeof(struct ipv4_header) + sizeof(struct tcp_header),
     FRAMES_PER_VISIT = 64,
+    DEVICE_SEGMENT_SIZE_MIN = 256, /* i40e refuses to cut smaller ones, and drops the frame */
 };
 
 uint16_t output_link_segment_size(const struct tcp *tcp)
@@ -165,7 +166,7 @@ static uint32_t frame_capacity(const struct connection *connection)
     uint32_t frame_max = MIN(interface->config.segmentation_max, UINT16_MAX);
     uint32_t headers =
         interface_header_length(interface) + HEADERS_LENGTH + TIMESTAMP_OPTION_LENGTH;
-    if (frame_max < headers + size)
+    if (frame_max < headers + size || size < DEVICE_SEGMENT_SIZE_MIN)
         return size;
     return (frame_max - headers) / size * size;
 }

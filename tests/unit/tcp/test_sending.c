@@ -42,6 +42,18 @@ static void test_small_writes_are_bounded_by_both_windows_too(void **state)
     assert_int_equal(report().unacknowledged_bytes, 2 * FULL);
 }
 
+static void test_tiny_segments_are_never_left_to_the_device_to_cut(void **state)
+{
+    (void)state;
+    script.config.segmentation_max = 15000;
+    script.peer_segment_size = 200 + TIMESTAMP_OPTION_LENGTH;
+    script_restart();
+    establish();
+    user_write(600);
+    for (uint32_t sequence = 1; sequence < 600; sequence += 200)
+        EXPECT(TCP_ACK, sequence, 1, 200);
+}
+
 static void test_an_unused_window_does_not_grow_and_an_idle_one_shrinks(void **state)
 {
     (void)state;
@@ -382,6 +394,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCRIPT_TEST(test_slow_start_doubles_and_bounds_what_is_in_flight),
         SCRIPT_TEST(test_small_writes_are_bounded_by_both_windows_too),
+        SCRIPT_TEST(test_tiny_segments_are_never_left_to_the_device_to_cut),
         SCRIPT_TEST(test_an_unused_window_does_not_grow_and_an_idle_one_shrinks),
         SCRIPT_TEST(test_a_lost_reply_is_probed_then_retransmitted_until_the_peer_is_given_up),
         SCRIPT_TEST(test_a_delayed_ack_causes_no_probe),
