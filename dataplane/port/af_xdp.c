@@ -152,5 +152,6 @@ const struct device_kind af_xdp_kind = {
     .open = open_af_xdp,
     .link_is_up = interface_is_running,
     .before_close = collect_sent_buffers,
+    .holds_sent_buffers = true,
     .buffers_kept = RING_SLOTS,
 };

@@ -35,7 +35,9 @@ struct device_kind {
     bool (*link_is_up)(void); /* for drivers that do not know */
     bool (*reset)(struct buffer *error);
     void (*before_close)(void);
-    bool has_interrupts;   /* a queue's descriptor works only while they are turned on */
+    bool has_interrupts; /* a queue's descriptor works only while they are turned on */
+    /* It returns them only when asked to send, if only nothing, and not while the link is down. */
+    bool holds_sent_buffers;
     unsigned buffers_kept; /* per queue: those that the driver never gives back */
 };
 

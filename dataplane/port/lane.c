@@ -114,6 +114,30 @@ static void obey_pause(struct lane *lane)
     }
 }
 
+/* A core never waits for a shared queue: it keeps its frames and tries again. */
+static bool take_send_queue(struct lane *lane)
+{
+    return likely(!lane->paused) &&
+           !(lane->shares_send_queue &&
+             __atomic_exchange_n(&lane->send_queue->sending, true, __ATOMIC_ACQUIRE));
+}
+
+static void give_send_queue(struct lane *lane)
+{
+    if (lane->shares_send_queue)
+        STORE_RELEASE(lane->send_queue->sending, false);
+}
+
+/* With the whole pool in the driver's hands nothing can be sent or received, so no send would ever
+ * come to make it let go. */
+static void collect_sent_buffers(struct lane *lane)
+{
+    if (!device.kind->holds_sent_buffers || !take_send_queue(lane))
+        return;
+    rte_eth_tx_burst(lane->send_queue->port_id, lane->send_queue->number, NULL, 0);
+    give_send_queue(lane);
+}
+
 struct lane *lane_open(unsigned core)
 {
     struct lane *lane = memory_zalloc(
@@ -255,8 +279,9 @@ unsigned lane_receive(struct lane *lane, struct stack *stack, uint64_t now_ns)
     lane->now_ns = now_ns;
     obey_pause(lane);
     unsigned link_ups = LOAD_ACQUIRE(device.link_ups);
-    if (unlikely(link_ups != lane->link_ups) && lane->core == 0) {
+    if (unlikely(link_ups != lane->link_ups)) {
         lane->link_ups = link_ups;
+        collect_sent_buffers(lane);
         stack_announce(stack);
     }
     unsigned seen = receive_from_device(lane, lane->held), count = seen;
@@ -313,17 +338,14 @@ void lane_end_nap(struct lane *lane)
 
 /* Sending */
 
-/* A core never waits for a shared queue: it keeps its frames and tries again. */
 static unsigned send_to_device(struct lane *lane)
 {
-    struct queue *queue = lane->send_queue;
-    if (unlikely(lane->paused) ||
-        (lane->shares_send_queue && __atomic_exchange_n(&queue->sending, true, __ATOMIC_ACQUIRE)))
+    const struct queue *queue = lane->send_queue;
+    if (!take_send_queue(lane))
         return 0;
     unsigned sent = rte_eth_tx_burst(queue->port_id, queue->number, lane->sending,
                                      (uint16_t)lane->sending_count);
-    if (lane->shares_send_queue)
-        STORE_RELEASE(queue->sending, false);
+    give_send_queue(lane);
     metric_add(&packets_sent, sent);
     if (sent)
         lane->stalled_since_ns = 0;
@@ -377,6 +399,7 @@ static bool allocate(void *context, struct frame *frame, uint32_t length)
         rte_pktmbuf_alloc(length <= device_frame_max() ? queue->pool : queue->large_pool);
     if (unlikely(!buffer)) {
         metric_add(&packet_buffer_shortages, 1);
+        collect_sent_buffers(lane);
         return false;
     }
     frame->data = rte_pktmbuf_mtod(buffer, uint8_t *);

@@ -115,15 +115,17 @@ bool port_open(const struct port_config *config, struct buffer *error)
 
 bool port_close(void)
 {
+    bool can_count = !device.kind->holds_sent_buffers || device.kind->link_is_up();
     close_ports();
     lanes_destroy();
     unsigned buffers, in_use, kept = device.queue_count * device.kind->buffers_kept;
     pools_count(&buffers, &in_use);
-    if (in_use > kept)
+    bool balanced = !can_count || in_use <= kept;
+    if (!balanced)
         log_line(LOG_LEVEL_WARNING, "%u of %u packet buffers were not returned", in_use - kept,
                  buffers);
     pools_destroy();
-    return in_use <= kept;
+    return balanced;
 }
 
 static struct rte_eth_link read_link(void)

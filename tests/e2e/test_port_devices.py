@@ -208,3 +208,32 @@ def test_a_stuck_core_costs_only_its_own_frames(start_mayfly):
     assert free("PING") == "PONG" and stuck.read() == "OK"
     assert all(client.read() == "PONG" for client in others for _ in range(8))
     assert free.info("dataplane")["dropped_inbox_full"] > 0
+
+
+# Several cores have larger pools, so the device's ring fills first.
+@pytest.mark.parametrize("cores, shortage", [(ONE_CORE, "packet_buffer_shortages"),
+                                             (FOUR_CORES, "dropped_send_stalled")])
+def test_ping_and_the_admin_socket_outlive_the_packet_buffers(start_mayfly, cores, shortage):
+    mayfly = start_mayfly(cores=cores, dataplane_offloads="no")
+    local, link = mayfly.connect(local=True), mayfly.link
+    subscribers = [mayfly.connect() for _ in range(300)]
+    assert all(subscriber("SUBSCRIBE", "news") for subscriber in subscribers)
+    message = random.Random(0).randbytes(20000)
+    # An interface that is down keeps the buffers of the frames that it is given.
+    link.host.ip(f"link set {link.interface} down")
+    assert local("PUBLISH", "news", message) == len(subscribers)
+    wait_until(lambda: local.info("dataplane")[shortage] > 0)
+    wait_until(lambda: status(mayfly)["device"]["link"] == "down")
+    link.host.ip(f"link set {link.interface} up")
+    HERE.run("ping", "-c", 1, "-w", 30, mayfly.address)
+    assert all(subscriber.read() == [b"message", b"news", message] for subscriber in subscribers)
+    exchange(mayfly.connect(), 100000)
+
+
+def test_it_stops_cleanly_while_the_link_is_down(start_mayfly):
+    mayfly = start_mayfly()
+    clients = [mayfly.connect() for _ in range(100)]
+    assert all(client("PING") == "PONG" for client in clients)
+    mayfly.link.host.ip(f"link set {mayfly.link.interface} down")
+    mayfly.stop()
+    assert "not returned" not in mayfly.log()
