@@ -177,6 +177,9 @@ void lane_close(struct lane *lane)
 static struct frame frame_of(struct rte_mbuf *buffer)
 {
     struct frame frame = {.data = rte_pktmbuf_mtod(buffer, uint8_t *), .length = buffer->data_len};
+    /* Some drivers give their verdict unasked. */
+    if (!device.status.checks_received)
+        return frame;
     /* Each bit is set for "good", and for "not filled in, but the data is intact". Whatever else
      * the device says, the stack checks for itself. */
     if (buffer->ol_flags & RTE_MBUF_F_RX_IP_CKSUM_GOOD)
