@@ -1,11 +1,17 @@
 #include "dataplane/net/checksum.h"
 
+/* The code that picks a clone runs before ThreadSanitizer is ready for it. */
+#ifdef __SANITIZE_THREAD__
+#define FOR_EACH_CPU
+#else
+#define FOR_EACH_CPU __attribute__((target_clones("avx2", "default")))
+#endif
+
 typedef uint64_t lanes __attribute__((vector_size(32)));
 
 /* `all` wraps, but what it loses is carried out of the upper halves, which are also summed alone.
  * So the sum of the lower halves can be had from the two. */
-__attribute__((target_clones("avx2", "default"))) static uint64_t sum_halves(const uint8_t *data,
-                                                                             size_t length)
+FOR_EACH_CPU static uint64_t sum_halves(const uint8_t *data, size_t length)
 {
     lanes all = {0}, upper = {0};
 #pragma GCC unroll 4
