@@ -20,7 +20,7 @@ bool job_may_start(struct buffer *error)
     return false;
 }
 
-json_t *job_start(survey_visitor *visit, job_step *then)
+json_t *job_start(key_walk_visitor *visit, job_step *then)
 {
     job_number++;
     next_step = then;

@@ -11,7 +11,7 @@ typedef json_t *job_step(struct buffer *error);
 
 /* False, with the cause in `error`, while another job runs. Ask before touching a job's state. */
 MUST_CHECK bool job_may_start(struct buffer *error);
-json_t *job_start(survey_visitor *visit, job_step *then);
+json_t *job_start(key_walk_visitor *visit, job_step *then);
 
 /* A request's number, which mayflyctl sends as text. `value` stays as it is if none is given. */
 MUST_CHECK bool request_number(const json_t *request, const char *name, int64_t min, int64_t max,

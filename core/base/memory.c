@@ -9,6 +9,9 @@
 const char *malloc_conf = "background_thread:true,max_background_threads:1,dirty_decay_ms:1000,"
                           "muzzy_decay_ms:0";
 
+__attribute__((weak)) int mallctl(const char *name, void *old, size_t *old_size, void *new,
+                                  size_t new_size);
+
 static struct {
     int64_t bytes, peak_bytes;
 } CACHE_ALIGNED published[MEMORY_KINDS];
@@ -53,6 +56,24 @@ void memory_publish_counts(void)
     for (enum memory_kind kind = 0; kind < MEMORY_KINDS; kind++)
         if (unpublished[kind])
             publish(kind);
+}
+
+int64_t memory_hole_bytes(void)
+{
+    uint64_t refresh = 1;
+    size_t active = 0, allocated = 0, size = sizeof active;
+    if (mallctl) {
+        mallctl("epoch", NULL, NULL, &refresh, sizeof refresh);
+        mallctl("stats.active", &active, &size, NULL, 0);
+        mallctl("stats.allocated", &allocated, &size, NULL, 0);
+    }
+    return (int64_t)(active - MIN(allocated, active));
+}
+
+void memory_pack_tightly(bool on)
+{
+    if (mallctl)
+        mallctl("thread.tcache.enabled", NULL, NULL, &(bool){!on}, sizeof(bool));
 }
 
 uint64_t memory_fail_at(uint64_t nth)

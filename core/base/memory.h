@@ -32,6 +32,12 @@ enum { MEMORY_SLACK = 32 * 1024 };
 void memory_count_lazily(void);
 void memory_publish_counts(void);
 
+/* Free bytes among the allocator's blocks, which it cannot give back. It takes some tens of
+ * microseconds. 0 under a sanitizer, whose allocator takes jemalloc's place. */
+int64_t memory_hole_bytes(void);
+/* While this is on, this thread's new blocks fill the oldest holes, not those that it just made. */
+void memory_pack_tightly(bool on);
+
 /* For tests: this thread's nth allocation from now (1 is the next) fails; 0 cancels. Returns
  * what was left of the previous countdown. */
 uint64_t memory_fail_at(uint64_t nth);

@@ -23,9 +23,10 @@ static const struct setting settings[] = {
     {"client-query-buffer-limit", SETTING_BYTES, .number = &request_max, .initial = "1gb",
      .min = MIB, .max = INT64_MAX,
      .help = "The longest request. A client that sends a longer one gets an error and is closed."},
-    {"maxmemory-clients", SETTING_BYTES, .number = &all_buffers_max, .initial = "2gb",
-     .max = INT64_MAX,
-     .help = "A limit on the buffers of all clients together; 0 for none. Beyond it a client with "
+    {"maxmemory-clients", SETTING_BYTES, SETTING_MAY_BE_SHARE, .number = &all_buffers_max,
+     .initial = "20%", .max = INT64_MAX,
+     .help = "A limit on the buffers of all clients together, as a size or a share; 0 for none. "
+             "Beyond it a client with "
              "64 KiB unread is held back, and a longer request is refused."},
 };
 REGISTER_SETTINGS(settings)

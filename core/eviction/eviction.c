@@ -4,10 +4,6 @@
  * under a fixed allowance by compacting, while writers wait. */
 #include "core/eviction/eviction.h"
 
-#include <inttypes.h>
-
-#include "core/base/number.h"
-#include "core/eviction/machine.h"
 #include "core/eviction/policy.h"
 #include "core/eviction/victim.h"
 #include "core/expiry/expiry.h"
@@ -39,34 +35,14 @@ static int64_t limit_bytes;
 static uint64_t evict_excess(void);
 TASK(evictor, evict_excess)
 
-static const char *parse_limit(struct bytes value)
-{
-    int64_t number;
-    if (value.length && value.data[value.length - 1] == '%') {
-        if (!parse_integer((struct bytes){value.data, value.length - 1}, &number) || number < 1 ||
-            number > 100)
-            return "a percentage must be between 1 and 100";
-        number = machine_memory_allowed_bytes() / 100 * number;
-    } else if (!parse_byte_size(value, &number)) {
-        return "argument must be a memory value";
-    }
-    STORE_RELAXED(limit_bytes, number);
-    return NULL;
-}
-
-static void format_limit(struct buffer *out)
-{
-    buffer_printf(out, "%" PRId64, limit_bytes);
-}
-
 static void limit_changed(void)
 {
     task_wake_everywhere(&evictor);
 }
 
 static const struct setting settings[] = {
-    {"maxmemory", SETTING_CUSTOM, .initial = "70%", .parse = parse_limit, .format = format_limit,
-     .changed = limit_changed,
+    {"maxmemory", SETTING_BYTES, SETTING_MAY_BE_SHARE, .number = &limit_bytes, .initial = "70%",
+     .max = INT64_MAX, .changed = limit_changed,
      .help = "The memory that keys may use: a size, or a share of the machine's or the control "
              "group's memory; 0 for no limit."},
     {"maxmemory-policy", SETTING_CHOICE, .number = &eviction_policy, .choices = policy_names,

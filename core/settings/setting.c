@@ -6,6 +6,7 @@
 
 #include "core/base/memory.h"
 #include "core/base/number.h"
+#include "core/eviction/machine.h"
 
 enum { SETTINGS_MAX = 512 };
 
@@ -63,10 +64,22 @@ static bool store_boolean(const struct setting *setting, struct bytes value, str
     return true;
 }
 
+static bool parse_size(const struct setting *setting, struct bytes value, int64_t *bytes)
+{
+    if (!(setting->flags & SETTING_MAY_BE_SHARE) || !value.length ||
+        value.data[value.length - 1] != '%')
+        return parse_byte_size(value, bytes);
+    if (!parse_integer((struct bytes){value.data, value.length - 1}, bytes) || *bytes < 1 ||
+        *bytes > 100)
+        return false;
+    *bytes *= machine_memory_allowed_bytes() / 100;
+    return true;
+}
+
 static bool store_number(const struct setting *setting, struct bytes value, struct buffer *error)
 {
     int64_t number;
-    if (setting->type == SETTING_BYTES && !parse_byte_size(value, &number))
+    if (setting->type == SETTING_BYTES && !parse_size(setting, value, &number))
         return accept_unless("argument must be a memory value", error);
     if (setting->type != SETTING_BYTES && !parse_integer(value, &number))
         return accept_unless("argument couldn't be parsed into an integer", error);

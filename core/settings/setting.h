@@ -24,11 +24,12 @@ enum setting_type {
 };
 
 enum setting_flag {
-    SETTING_AT_START = 1 << 0,  /* cannot change once the server runs */
-    SETTING_PROTECTED = 1 << 1, /* clients cannot change it by default */
-    SETTING_SECRET = 1 << 2,    /* never appears in a log */
-    SETTING_WORDS = 1 << 3,     /* a line may give several words; they are joined by spaces */
-    SETTING_REPEATS = 1 << 4,   /* several lines add up; they are joined by `separator` */
+    SETTING_AT_START = 1 << 0,     /* cannot change once the server runs */
+    SETTING_PROTECTED = 1 << 1,    /* clients cannot change it by default */
+    SETTING_SECRET = 1 << 2,       /* never appears in a log */
+    SETTING_WORDS = 1 << 3,        /* a line may give several words; they are joined by spaces */
+    SETTING_REPEATS = 1 << 4,      /* several lines add up; they are joined by `separator` */
+    SETTING_MAY_BE_SHARE = 1 << 5, /* of bytes: also a percentage of the memory that we may use */
 };
 
 struct setting {

@@ -305,7 +305,8 @@ static struct waiter *start_waiting(struct call *call, const struct key *key, in
         return NULL;
     }
     client_hold(call->client);
-    client_set_flags(call->client, CLIENT_BLOCKED, true);
+    /* A plain GET is owed its answer even if its client has sent all that it will. */
+    client_set_flags(call->client, CLIENT_BLOCKED, call->command->flags & CMD_WRITE);
     metric_add(&lease_waiters, 1);
     call_keep(call, waiter, stop_waiting);
     return waiter;

@@ -156,6 +156,39 @@ static void memory_comes_back_when_a_random_half_dies(void **state)
     assert_true(arena_used_bytes() + arena_spare_bytes() <= 2 * MIB);
 }
 
+static void collections_are_repacked_when_most_of_them_die(void **state)
+{
+    (void)state;
+    enum { COUNT = 60000, SPACING = 5 };
+    for (int i = 0; i < COUNT; i++) {
+        int kind = i % 16 == 15 ? 3 : i % 3;
+        ask(kind == 0   ? "HSET k%d f %0200d"
+            : kind == 1 ? "RPUSH k%d %0200d"
+            : kind == 2 ? "ZADD k%d 1 %060d"
+                        : "SET k%d %04000d",
+            i, i);
+        if (i % SPACING)
+            ask("EXPIRE k%d 10", i);
+    }
+    rig_run_for_ms(12000);
+    assert_int_equal(integer_in(ask("DBSIZE")), COUNT / SPACING);
+#ifndef __SANITIZE_ADDRESS__ /* whose own allocator takes jemalloc's place */
+    assert_true(rig_metric("objects_repacked") >= COUNT / SPACING);
+    assert_true(rig_metric("mem_allocator_holes") < 5 * MIB);
+#endif
+    for (int i = 0; i < COUNT; i += SPACING) {
+        char ending[16];
+        (void)snprintf(ending, sizeof ending, "0%d\r\n", i);
+        int kind = i % 16 == 15 ? 3 : i % 3;
+        assert_non_null(strstr(ask(kind == 0   ? "HGET k%d f"
+                                   : kind == 1 ? "LINDEX k%d 0"
+                                   : kind == 2 ? "ZRANGE k%d 0 0"
+                                               : "GET k%d",
+                                   i),
+                               ending));
+    }
+}
+
 static void assert_flat_under(void (*work)(int step))
 {
     enum { STEPS = 300000, ALLOWANCE = 256 * KIB };
@@ -219,6 +252,7 @@ int main(void)
         RIG_TEST(keys_go_at_their_deadline_whatever_the_clock_does),
         RIG_TEST(a_storm_goes_in_slices_and_is_reported),
         RIG_TEST(memory_comes_back_when_a_random_half_dies),
+        RIG_TEST(collections_are_repacked_when_most_of_them_die),
         RIG_TEST(churn_leaves_memory_flat),
         RIG_TEST(lasting_keys_cause_no_work),
     };
