@@ -70,10 +70,15 @@ void change_prepare(const struct key *key)
     item_set_field(key->item, ITEM_EPOCH_SHIFT, 1, change_epoch);
 }
 
+void change_count_one(void)
+{
+    metric_add(&total_changes, 1);
+}
+
 void change_announce(const struct change *change)
 {
     if (change->class < EVENT_NEW) {
-        metric_add(&total_changes, 1);
+        change_count_one();
         if (unlikely(change->key->shard->watched.count))
             watchers_notify(change);
     }
@@ -83,13 +88,14 @@ void change_announce(const struct change *change)
 
 void change_announce_flush(int db, struct client *client)
 {
-    metric_add(&total_changes, 1);
+    change_count_one();
     for (uint32_t bits = active_among(with_flushed); bits; bits &= bits - 1)
         first_of(bits)->flushed(db, client);
 }
 
 void change_announce_swap(void)
 {
+    change_count_one();
     for (uint32_t bits = LOAD_ACQUIRE(active); bits; bits &= bits - 1)
         if (first_of(bits)->swapped)
             first_of(bits)->swapped();

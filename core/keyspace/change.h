@@ -82,6 +82,8 @@ extern unsigned change_epoch;
 
 void change_prepare(const struct key *key);
 void change_announce(const struct change *change);
+/* For a change to something that is saved but is no key, so that it counts towards a save point. */
+void change_count_one(void);
 void change_announce_flush(int db, struct client *client);
 void change_announce_swap(void);
 

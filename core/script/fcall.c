@@ -68,6 +68,7 @@ static void want_locks(struct call *call)
 static void log_as_it_came(struct call *call)
 {
     call->has_changed = true;
+    change_count_one();
     call_log(call, call->argc, call->argv);
 }
 

@@ -5,29 +5,29 @@
 #include "core/stampede/lease.h"
 #include "core/strings/string.h"
 
-enum { PAIRS_ON_STACK = 32 };
+enum { PAIRS_ON_STACK = 32, PAIRS_LOGGED_WHOLE_MAX = 32 };
 
 enum set_result { SET_FAILED, SET_SKIPPED, SET_STORED };
 
 /* Every form is logged as the one SET that says its whole effect. */
-OUT_OF_LINE static void log_as_set(struct call *call, const struct key *key, struct bytes value)
+OUT_OF_LINE static void log_as_set(struct call *call, const struct key *key, struct bytes value,
+                                   bool has_kept_deadline)
 {
     char number[INTEGER_TEXT_MAX];
     int64_t deadline_ms = item_deadline_ms(key->item);
-    struct bytes argv[] = {BYTES("SET"), key->name, value, BYTES("PXAT"),
+    struct bytes argv[] = {BYTES("SET"), key->name, value,
+                           has_kept_deadline ? BYTES("KEEPTTL") : BYTES("PXAT"),
                            format_integer(number, deadline_ms)};
-    call_log(call, deadline_ms ? 5 : 3, argv);
+    call_log(call, has_kept_deadline ? 4 : deadline_ms ? 5 : 3, argv);
     lifetime_log_soft(key);
 }
 
-static void announce(struct call *call, struct key *key, struct bytes value, bool has_kept_deadline)
+static void announce(struct call *call, struct key *key, bool has_kept_deadline)
 {
     key->is_new = false; /* its rule has been applied */
     call_changed(call, key, EVENT_STRING, "set");
     if (item_deadline_ms(key->item) && !has_kept_deadline)
         call_changed(call, key, EVENT_GENERIC, "expire");
-    if (change_is_logged())
-        log_as_set(call, key, value);
 }
 
 /* No lifetime, for a key that exists, keeps its deadline. */
@@ -46,7 +46,9 @@ bool string_store(struct call *call, struct key *key, struct bytes value,
     struct item_times times = times_for(call, key, lifetime);
     if (!key_put_string(key, value, &times))
         return call_out_of_memory(call);
-    announce(call, key, value, keeps);
+    announce(call, key, keeps);
+    if (change_is_logged())
+        log_as_set(call, key, value, keeps);
     return true;
 }
 
@@ -156,6 +158,9 @@ static bool store_items(struct call *call, const struct pairs *pairs)
 {
     size_t made = make_items(call, pairs);
     bool stored = made == pairs->count;
+    /* Not MSETEX, which older Redis lacks; nor a batch so long that a table might fill part way. */
+    bool is_logged_as_it_came =
+        pairs->first == 1 && pairs->count <= PAIRS_LOGGED_WHOLE_MAX && !rules_shape_deadlines();
     for (size_t i = 0; i < made; i++) {
         struct key key;
         size_t at = pairs->first + 2 * i;
@@ -166,8 +171,11 @@ static bool store_items(struct call *call, const struct pairs *pairs)
         key_locate(&key, call->db, call->argv[at], call_hash(call, at));
         key_look_up(&key, shard_held(key.shard));
         bool keeps = !pairs->lifetime && key.item;
-        if ((stored = key_put_new(&key, pairs->items[i])))
-            announce(call, &key, call->argv[at + 1], keeps);
+        if (!(stored = key_put_new(&key, pairs->items[i])))
+            continue;
+        announce(call, &key, keeps);
+        if (change_is_logged() && !is_logged_as_it_came)
+            log_as_set(call, &key, call->argv[at + 1], keeps);
     }
     return stored;
 }

@@ -20,7 +20,7 @@ from rig.servers import FOUR_CORES
 
 UNITS = [*(f"unit/{name}" for name in [
     "expire", "keyspace", "scan", "multi", "pubsub", "pubsubshard", "scripting", "functions",
-    "tracking", "sort", "bitops", "bitfield", "hyperloglog"]),
+    "tracking", "sort", "bitops", "bitfield", "hyperloglog", "dump"]),
     *(f"unit/type/{name}" for name in ["string", "incr", "hash", "list", "set", "zset"])]
 EXCLUDED = pathlib.Path(__file__).with_name("excluded")
 COLUMNS = {"ok": "Passed", "err": "Failed", "skip": "Excluded", "ignore": "Skipped by the suite"}
