@@ -12,6 +12,7 @@
 #include "core/base/log.h"
 #include "core/journal/journal.h"
 #include "core/keyspace/database.h"
+#include "core/replication/role.h"
 #include "core/script/functions.h"
 #include "core/server/host.h"
 #include "core/snapshot/loading.h"
@@ -88,8 +89,8 @@ void load_at_start(void)
     uint64_t start_ns = host.monotonic_ns(), bytes;
     struct buffer error = {0};
     bool has_log = aof_is_wanted() && aof_exists();
-    bool is_loaded =
-        has_log ? aof_load(&error) : !snapshot_exists(&bytes) || load_snapshot(false, &error);
+    bool is_loaded = has_log ? aof_load(&error)
+                             : !snapshot_exists(&bytes) || load_snapshot(role_is_replica(), &error);
     storage_gate_set(STORAGE_IS_FROZEN, true);
     if (!conclude(is_loaded && (!has_log || aof_resume(&error)), false, start_ns, &error))
         return;

@@ -68,7 +68,10 @@ def test_roles_change_under_writes_and_a_restart_resumes(mayfly):
         await_link(second)
         go_on()
     assert_copies(first, second)
+    first.connect().pipeline([("DEBUG", "SET-ACTIVE-EXPIRE", 0), ("SET", "brief0", 1, "PX", 1)])
+    await_stream(first, second)
     second.restart(replicaof=address_of(first))
+    first.connect()("DEBUG", "SET-ACTIVE-EXPIRE", 1)
     with writing(first):
         await_link(second)
     assert_copies(first, second)
