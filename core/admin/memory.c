@@ -1,7 +1,7 @@
 /* What INFO and MEMORY STATS say of memory. */
+#include "core/base/machine.h"
 #include "core/command/call.h"
 #include "core/eviction/eviction.h"
-#include "core/eviction/machine.h"
 #include "core/eviction/policy.h"
 #include "core/heap/arena.h"
 #include "core/heap/heap.h"

@@ -235,6 +235,10 @@ static inline void run_outermost(struct call *call, size_t mark)
         run_lock_free(call, mark))
         return;
     want_locks(call, CMD_ALL_SHARDS);
+    /* The dead keys that a walk comes upon have nothing to do with each other. */
+    uint32_t flags = call->command->flags;
+    call->locks->record.is_divisible =
+        flags & CMD_READONLY && flags & (CMD_ALL_SHARDS | CMD_ANY_SHARD);
     if (take_locks(call)) {
         run_handler(call);
         lockset_release(call->locks);

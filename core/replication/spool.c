@@ -1,7 +1,7 @@
 #include "core/replication/spool.h"
 
+#include "core/base/machine.h"
 #include "core/base/memory.h"
-#include "core/eviction/machine.h"
 #include "core/worker/module.h"
 
 enum { PIECE_BYTES = 128 * KIB, SHARE_OF_MACHINE = 8 };

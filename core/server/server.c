@@ -5,8 +5,8 @@
 #include <urcu/urcu-qsbr.h>
 
 #include "core/base/hash.h"
+#include "core/base/machine.h"
 #include "core/client/serve.h"
-#include "core/eviction/machine.h"
 #include "core/heap/garbage.h"
 #include "core/heap/heap.h"
 #include "core/heap/retire.h"

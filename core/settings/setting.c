@@ -4,9 +4,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "core/base/machine.h"
 #include "core/base/memory.h"
 #include "core/base/number.h"
-#include "core/eviction/machine.h"
 
 enum { SETTINGS_MAX = 512 };
 

@@ -1,4 +1,4 @@
-#include "core/eviction/machine.h"
+#include "core/base/machine.h"
 
 #include <limits.h>
 #include <stdio.h>
