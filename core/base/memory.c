@@ -43,7 +43,8 @@ void memory_count(enum memory_kind kind, int64_t bytes)
 
 int64_t memory_used(enum memory_kind kind)
 {
-    return LOAD_RELAXED(published[kind].bytes) + unpublished[kind];
+    int64_t bytes = LOAD_RELAXED(published[kind].bytes) + unpublished[kind];
+    return MAX(bytes, 0); /* a free may be published before its allocation is */
 }
 
 void memory_count_lazily(void)

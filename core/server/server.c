@@ -120,6 +120,8 @@ uint64_t worker_tend(bool idle)
         core_read_clocks();
         mail_deliver_some();
     }
+    if (idle)
+        memory_publish_counts();
     timers_fire(this_core.now_ns);
     uint64_t task_ns = tasks_run(idle), retire_ns = retire_tend(), timer_ns = timers_next_due_ns();
     uint64_t due_ns = MIN(timer_ns, MIN(task_ns, retire_ns));

@@ -2,7 +2,7 @@
 
 import math
 
-from driver import Figure
+from driver import MAYFLY, Figure
 
 KEYS = 10_000_000
 LIMIT_S = 30
@@ -22,7 +22,9 @@ ALL = [DRAIN, *LATENCY, REFILL, *OWN]
 def storm(**options):
     """A job for Bench.measure: the load tool's storm, with these options."""
     def job(server):
-        figures = server.load("storm", seconds=LIMIT_S, **options)
+        keys = options["keys"] + options.get("live", 0)
+        lead_s = 4 + keys // (1_000_000 if server.name == MAYFLY else 500_000)
+        figures = server.load("storm", seconds=LIMIT_S, lead=lead_s, **options)
         info = server.connect().info()
         never = {name: math.inf for name in ("drain_s", "return_s") if figures.get(name) == -1}
         return {**figures, **never, **{own.name: info[own.name] for own in OWN if own.name in info}}

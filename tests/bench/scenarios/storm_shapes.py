@@ -15,8 +15,8 @@ OVERDUE = Figure("most_overdue", "most keys overdue at once", min)
 def run(bench):
     keys, spread_s = bench.scaled(storms.KEYS), bench.scaled(60)
     cores = ",".join(map(str, CPUS[-4:])) if len(CPUS) > 4 else FOUR_CORES
-    bench.compare(f"large: {5 * keys:,} keys", storms.ALL,
-                  storms.storm(keys=5 * keys, lead=10 + 5 * keys // 1_000_000), names=[MAYFLY])
+    bench.compare(f"large: {5 * keys:,} keys", storms.ALL, storms.storm(keys=5 * keys),
+                  names=[MAYFLY])
     bench.compare(f"cores {cores}", storms.ALL, storms.storm(keys=keys), names=[MAYFLY],
                   cores=cores)
     bench.compare(f"spread over {spread_s} s", [OVERDUE, *storms.ALL],
