@@ -105,6 +105,9 @@ static void refused(struct call *call, size_t mark)
         abort_exec(call, mark);
         return;
     }
+    /* The primary has run it all, so a command that we lack must not take the others with it. */
+    if (call->flags & CALL_REPLAYS && !command_is_runnable(call->command, call->argc))
+        return;
     transaction_of(call)->is_spoiled = true;
     queue_free(&transaction_of(call)->queue);
 }

@@ -154,3 +154,22 @@ def test_a_primary_that_breaks_off_costs_no_data(start_mayfly, own):
     assert primary.accept(full, snapshot[:-1], bytes([snapshot[-1] ^ 1]))[1] == [b"?", b"-1"]
     wait_until(lambda: "checksum is wrong" in replica.log() and not client.info()["loading"])
     assert client("DBSIZE") == 0
+
+
+def full_resynchronisation(snapshot):
+    return b"+FULLRESYNC %s 0\r\n$%d\r\n%s" % (b"a" * 40, len(snapshot), snapshot)
+
+
+EMPTY_SNAPSHOT = b"REDIS0010\xff" + bytes(8)
+
+
+def test_a_command_that_we_lack_spares_the_rest_of_its_transaction(start_mayfly, own):
+    primary = own(MockPrimary())
+    client = start_mayfly("kernel", replicaof=list(primary.listener.getsockname())).connect()
+    stream = b"".join(encode(*command) for command in [
+        ("MULTI",), ("SET", "before", 1), ("XADD", "stream", "1-1", "f", "v"),
+        ("XGROUP", "CREATE", "stream", "group", 0), ("SET", "after", 2), ("EXEC",)])
+    own(primary.accept(full_resynchronisation(EMPTY_SNAPSHOT), stream)[0])
+    wait_until(lambda: client.info()["slave_repl_offset"] == len(stream))
+    assert client("MGET", "before", "after") == [b"1", b"2"]
+    assert client.info()["unexpected_error_replies"] == 2
