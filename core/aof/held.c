@@ -67,9 +67,17 @@ static void end_filter(struct client *client, void *state)
 }
 CLIENT_PART(filter_part, end_filter, .outlasts_reset = true)
 
+/* A write that finds nothing to do, such as a second DEL, rests on one that any core may have made.
+ * While the disk fails writes are refused, and the refusals must get out. */
+static uint64_t awaited_offset(void)
+{
+    uint64_t end = journal_end(disk_journal);
+    return appender_durability(end) != NOT_DURABLE ? end : journal_end_of_own_writes(disk_journal);
+}
+
 static bool must_hold(const struct filter *filter)
 {
-    uint64_t offset = journal_end_of_own_writes(disk_journal);
+    uint64_t offset = awaited_offset();
     return filter->text.length ||
            (offset > abandoned_offset && appender_durability(offset) != DURABLE);
 }
@@ -78,7 +86,8 @@ static bool hold(struct filter *filter, struct bytes data)
 {
     bool is_first = !filter->text.length;
     buffer_append(&filter->text, data);
-    filter->last_offset = journal_end_of_own_writes(disk_journal);
+    uint64_t offset = awaited_offset();
+    filter->last_offset = is_first ? offset : MAX(offset, filter->last_offset);
     if (is_first || filter->first_offset == filter->last_offset) {
         filter->first_offset = filter->last_offset;
         filter->first_length = filter->text.length;

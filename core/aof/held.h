@@ -1,4 +1,4 @@
-/* For `appendfsync always`: holds a writer's replies until its core's writes are on disk.
+/* For `appendfsync always`: holds a writer's replies until all writes so far are on disk.
  *
  * A filter takes the place of the operations of the client's stream, from its first write on. The
  * client goes on being served meanwhile, so one sync covers all pipelines on all cores. If the disk

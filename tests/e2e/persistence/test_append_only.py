@@ -154,6 +154,19 @@ def test_always_answers_only_after_the_sync(start, disk):
     assert loaded(server.start().connect())("MGET", "key", "mended") == [b"2", b"1"]
 
 
+def test_always_holds_a_write_that_another_core_has_made_needless(start, disk):
+    server = start(device="kernel", appendonly="yes", appendfsync="always", **disk.settings)
+    first, reader, *others = (server.connect() for _ in range(10))
+    first("SET", "key", 0)
+    with disk.fault("stall-sync"):
+        first.send("DEL", "key")
+        wait_until(lambda: not reader("EXISTS", "key"))
+        for other in others:
+            other.send("DEL", "key")
+        assert all(other.is_silent() for other in others)
+    assert [other.read() for other in others] == [0] * len(others)
+
+
 @pytest.mark.parametrize("policy", ["always", "everysec"])
 def test_a_full_disk_refuses_writes_and_loses_none(small_disk, start, policy):
     server = start(dir=small_disk.path, appendonly="yes", appendfsync=policy)
