@@ -10,6 +10,7 @@
 #include "core/snapshot/errand.h"
 #include "core/snapshot/loader.h"
 #include "core/snapshot/loading.h"
+#include "core/storage/save.h"
 #include "core/worker/core.h"
 #include "core/worker/task.h"
 
@@ -116,6 +117,8 @@ static enum transfer_status conclude(enum transfer_status outcome)
 {
     if (transfer.stage != STAGE_GATHERS)
         loading_end(true);
+    if (outcome == TRANSFER_IS_LOADED)
+        save_soon();
     spool_clear(&transfer.spool);
     transfer.stage = STAGE_NONE;
     return outcome;

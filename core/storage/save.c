@@ -193,11 +193,17 @@ static int64_t read_in_progress(void)
     return LOAD_ACQUIRE(state.is_wanted) || LOAD_ACQUIRE(state.is_running);
 }
 
+void save_soon(void)
+{
+    if (save_has_points())
+        want_save();
+}
+
 /* What FLUSHALL has removed must not come back with a restart. */
 static void follow_flush(int db, struct client *client)
 {
-    if (db < 0 && client && save_has_points())
-        want_save();
+    if (db < 0 && client)
+        save_soon();
 }
 CHANGE_LISTENER(flush_listener, .flushed = follow_flush)
 

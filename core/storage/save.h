@@ -7,6 +7,8 @@
 
 /* From any thread. */
 bool save_has_points(void);
+/* Starts a background save, if there are save points. */
+void save_soon(void);
 void save_file_name(char name[static NAME_MAX + 1]);
 
 /* The rest is for the storage thread. An urgent save fails a snapshot that is on its way to a

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from persistence import loaded
 from replication import address_of, await_link, await_stream, resynchronisations, state
 from rig import Connection, encode, wait_until
 from rig.network import HERE
@@ -173,3 +174,14 @@ def test_a_command_that_we_lack_spares_the_rest_of_its_transaction(start_mayfly,
     wait_until(lambda: client.info()["slave_repl_offset"] == len(stream))
     assert client("MGET", "before", "after") == [b"1", b"2"]
     assert client.info()["unexpected_error_replies"] == 2
+
+
+def test_what_a_replica_was_sent_outlasts_a_kill(start_mayfly, own):
+    primary, replica = own(MockPrimary()), start_mayfly("kernel", save=[3600, 1])
+    client = replica.connect()
+    client.pipeline([("SET", "k", "old"), ("SAVE",)])
+    client("REPLICAOF", *primary.listener.getsockname())
+    own(primary.accept(full_resynchronisation(b"REDIS0010\0\1k\3new\xff" + bytes(8)))[0])
+    wait_until(lambda: client.info()["rdb_saves"] == 2, "a snapshot of the new data")
+    replica.kill()
+    assert loaded(replica.start().connect())("GET", "k") == b"new"
