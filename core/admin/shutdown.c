@@ -70,7 +70,7 @@ static bool await_condition(void)
 /* Half-loaded data is never saved. */
 static bool finish_files(unsigned options)
 {
-    if (loading_is_on())
+    if (loading_is_on() || loading_has_left_void())
         return true;
     bool is_logged = aof_finish();
     return (!saves(options) || save_now(true)) && is_logged;

@@ -204,8 +204,9 @@ bool aof_tend(void)
 {
     stop_if_useless();
     bool is_due = LOAD_RELAXED(state.is_requested) ||
-                  (state.is_listed ? has_outgrown_base() && may_retry(REWRITE_RETRY_NS)
-                                   : aof_is_wanted() && may_retry(START_RETRY_NS));
+                  (state.is_listed
+                       ? has_outgrown_base() && may_retry(REWRITE_RETRY_NS)
+                       : aof_is_wanted() && !loading_has_left_void() && may_retry(START_RETRY_NS));
     if (!is_due || loading_is_on())
         return false;
     rewrite(false);

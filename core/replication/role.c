@@ -96,6 +96,7 @@ static uint64_t change_role(struct errand *errand)
             wait_note_progress(UINT64_MAX);
         } else {
             log_line(LOG_LEVEL_NOTICE, "This server is now a primary");
+            loading_accept_void();
         }
         take_role();
         replicas_wake();

@@ -115,10 +115,12 @@ static enum transfer_status begin_emptying(enum stage stage)
 
 static enum transfer_status conclude(enum transfer_status outcome)
 {
-    if (transfer.stage != STAGE_GATHERS)
+    if (outcome == TRANSFER_IS_LOADED) {
         loading_end(true);
-    if (outcome == TRANSFER_IS_LOADED)
         save_soon();
+    } else if (transfer.stage != STAGE_GATHERS) {
+        loading_end_in_void();
+    }
     spool_clear(&transfer.spool);
     transfer.stage = STAGE_NONE;
     return outcome;

@@ -12,7 +12,7 @@
 #define PATIENCE_NS (200 * NS_PER_MS)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static bool is_on;
+static bool is_on, has_left_void;
 static uint64_t start_ns, total_bytes, loaded_bytes;
 
 static void switch_loading(bool on)
@@ -36,13 +36,34 @@ bool loading_begin(uint64_t bytes)
     return begins;
 }
 
-void loading_end(bool is_new_data)
+static void end_loading(bool is_new_data, bool leaves_void)
 {
     if (is_new_data)
         journal_restart(disk_journal, journal_end(disk_journal) + 1);
     pthread_mutex_lock(&lock);
+    STORE_RELEASE(has_left_void, leaves_void);
     switch_loading(false);
     pthread_mutex_unlock(&lock);
+}
+
+void loading_end(bool is_new_data)
+{
+    end_loading(is_new_data, false);
+}
+
+void loading_end_in_void(void)
+{
+    end_loading(true, true);
+}
+
+bool loading_has_left_void(void)
+{
+    return LOAD_ACQUIRE(has_left_void);
+}
+
+void loading_accept_void(void)
+{
+    STORE_RELEASE(has_left_void, false);
 }
 
 bool loading_is_on(void)

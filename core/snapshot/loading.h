@@ -9,8 +9,14 @@
  * for INFO, and 0 if it is not known. */
 MUST_CHECK bool loading_begin(uint64_t bytes);
 /* `is_new_data` says that the append-only file no longer leads to this keyspace, as after a full
- * resynchronisation, whether that succeeded or not. It is then written anew. */
+ * resynchronisation. It is then written anew. */
 void loading_end(bool is_new_data);
+
+/* For a resynchronisation that has failed and left the keyspace empty. The files may hold the last
+ * copy of the data, so they are not replaced until a load succeeds or the void is accepted. */
+void loading_end_in_void(void);
+bool loading_has_left_void(void);
+void loading_accept_void(void);
 bool loading_is_on(void);
 /* Whether it has gone on for so long that clients get the error. At first they only wait. */
 bool loading_is_slow(void);

@@ -154,7 +154,7 @@ bool save_now(bool is_urgent)
 
 static bool point_is_reached(void)
 {
-    if (!save_has_points())
+    if (!save_has_points() || loading_has_left_void())
         return false;
     uint64_t now_ns = host.monotonic_ns();
     int64_t seconds = (int64_t)((now_ns - state.saved_ns) / NS_PER_S);
@@ -174,7 +174,7 @@ bool save_tend(void)
     STORE_RELAXED(state.start_ns, host.monotonic_ns());
     STORE_RELAXED(state.is_running, true);
     STORE_RELEASE(state.is_wanted, false);
-    if (!save_now(false) && !storage_is_interrupted())
+    if (!save_now(false) && !storage_is_interrupted() && !loading_has_left_void())
         note_failure(true);
     STORE_RELAXED(state.last_length_s,
                   (int64_t)((host.monotonic_ns() - state.start_ns) / NS_PER_S));

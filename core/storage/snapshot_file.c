@@ -8,6 +8,7 @@
 
 #include "core/rdb/writer.h"
 #include "core/snapshot/loader.h"
+#include "core/snapshot/loading.h"
 #include "core/storage/file.h"
 #include "core/storage/storage.h"
 
@@ -66,6 +67,10 @@ bool snapshot_file_write(int directory, const char *name, struct snapshot_sink *
     snapshot_request(sink);
     bool is_whole = copy_snapshot(sink, &draft);
     snapshot_close(sink);
+    if (is_whole && loading_has_left_void()) {
+        buffer_printf(error, "A failed resynchronisation has left nothing to save");
+        is_whole = false;
+    }
     return draft_end(
         &draft, is_whole && (sink->version == RDB_VERSION_WRITTEN || raise_version(sink, &draft)));
 }

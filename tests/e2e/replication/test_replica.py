@@ -185,3 +185,24 @@ def test_what_a_replica_was_sent_outlasts_a_kill(start_mayfly, own):
     wait_until(lambda: client.info()["rdb_saves"] == 2, "a snapshot of the new data")
     replica.kill()
     assert loaded(replica.start().connect())("GET", "k") == b"new"
+
+
+@pytest.mark.parametrize("settings", [{"save": [1, 1]}, {"appendonly": "yes"}], ids=str)
+def test_a_failed_resynchronisation_spares_the_files(start_mayfly, own, settings):
+    replica = start_mayfly("kernel", **settings)
+
+    def fail_to_resynchronise():
+        primary, client = own(MockPrimary()), replica.connect()
+        client("REPLICAOF", *primary.listener.getsockname())
+        own(primary.accept(full_resynchronisation(EMPTY_SNAPSHOT[:-1] + b"!"))[0])
+        wait_until(lambda: client.pipeline([("DBSIZE",)]) == [0], "the load to fail")
+        return client
+
+    replica.connect()("SET", "k", "last copy")
+    assert loaded(replica.restart().connect())("EXISTS", "k")
+    assert "could not be saved" in fail_to_resynchronise().error("SAVE")
+    assert loaded(replica.restart().connect())("GET", "k") == b"last copy"
+
+    assert fail_to_resynchronise().pipeline(
+        [("REPLICAOF", "NO", "ONE"), ("SET", "promoted", 1)]) == ["OK", "OK"]
+    assert loaded(replica.restart().connect())("KEYS", "*") == [b"promoted"]
