@@ -17,6 +17,7 @@
 #include "core/storage/snapshot_file.h"
 #include "core/storage/storage.h"
 #include "core/worker/core.h"
+#include "core/worker/module.h"
 
 enum { POINTS_MAX = 32 };
 #define RETRY_NS (5 * NS_PER_S)
@@ -207,10 +208,14 @@ static void follow_flush(int db, struct client *client)
 }
 CHANGE_LISTENER(flush_listener, .flushed = follow_flush)
 
-AT_LOAD(listen_for_flushes)
+/* Not at load: the listener may not be registered by then. */
+static bool start(struct buffer *error)
 {
+    (void)error;
     change_listen(&flush_listener, true);
+    return true;
 }
+MODULE(save_module, .start = start)
 
 static bool is_idle(struct call *call)
 {
