@@ -106,8 +106,8 @@ struct item *keymap_prefetch_sole_match(const struct keymap *table, struct probe
                 return NULL;
             *spot = (struct keymap_spot){bucket, first_slot(slots), table->resize_count};
             item = bucket_item(bucket, spot->slot);
-            __builtin_prefetch(item);
-            if (distance) /* its key will be hashed */
+            __builtin_prefetch(item, 0, 0); /* it is read once, and should displace nothing */
+            if (distance)                   /* its key will be hashed */
                 __builtin_prefetch((const char *)item + CACHE_LINE / 2);
         }
         if (bucket->passed == 0)

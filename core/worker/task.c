@@ -12,7 +12,7 @@ enum {
     SHORTEST_SLICE_NS = 10000,
     LONGEST_SLICE_NS = 100000,
     /* Upkeep's share of a saturated core at the lowest effort, and what each step adds. */
-    SHARE_PERCENT = 17,
+    SHARE_PERCENT = 16,
     SHARE_PERCENT_PER_EFFORT = 5,
 };
 
@@ -21,7 +21,7 @@ static int64_t effort, ignored_hz;
 static const struct setting settings[] = {
     {"active-expire-effort", SETTING_INTEGER, .number = &effort, .initial = "1", .min = 1,
      .max = 10,
-     .help = "The share of a saturated core that expiry and other upkeep may take: 17% at 1, and "
+     .help = "The share of a saturated core that expiry and other upkeep may take: 16% at 1, and "
              "5 points more for each step. Idle time is always theirs."},
     {"hz", SETTING_INTEGER, .number = &ignored_hz, .initial = "10", .max = INT32_MAX,
      .help = "Has no effect: a core wakes at the millisecond when a key or timer is due."},
