@@ -6,6 +6,7 @@
 #include "core/replication/replica.h"
 #include "core/replication/role.h"
 #include "core/replication/settings.h"
+#include "core/snapshot/loading.h"
 #include "core/stats/info.h"
 #include "core/worker/core.h"
 
@@ -47,7 +48,11 @@ static void write_link(struct buffer *out, const struct primary *primary, uint64
     if (!is_up)
         info_line(out, "master_link_down_since_seconds:%" PRId64,
                   link.down_since_ns ? seconds_since(link.down_since_ns) : -1);
-    info_line(out, "slave_priority:%" PRId64, LOAD_RELAXED(replication_settings.priority));
+    /* Sentinel never promotes at priority 0, which a replica that has dropped its keys must not be.
+     */
+    bool lacks_keys = loading_is_on() || loading_has_left_void();
+    info_line(out, "slave_priority:%" PRId64,
+              lacks_keys ? 0 : LOAD_RELAXED(replication_settings.priority));
     info_line(out, "slave_read_only:%" PRId64, LOAD_RELAXED(replication_settings.is_read_only));
     info_line(out, "replica_announced:%" PRId64, LOAD_RELAXED(replication_settings.is_announced));
 }

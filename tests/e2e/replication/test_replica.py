@@ -196,6 +196,7 @@ def test_a_failed_resynchronisation_spares_the_files(start_mayfly, own, settings
         client("REPLICAOF", *primary.listener.getsockname())
         own(primary.accept(full_resynchronisation(EMPTY_SNAPSHOT[:-1] + b"!"))[0])
         wait_until(lambda: client.pipeline([("DBSIZE",)]) == [0], "the load to fail")
+        assert client.info("replication")["slave_priority"] == 0
         return client
 
     replica.connect()("SET", "k", "last copy")
