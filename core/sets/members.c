@@ -184,3 +184,27 @@ void members_reply_sample(struct call *call, const struct members *members, int6
         visit_all(members, take_by_chance, &sample);
     }
 }
+
+static bool read_sample_size(struct call *call, const char *option, int64_t *count)
+{
+    if (!call_integer_within(call, 2, -INT64_MAX, INT64_MAX, NULL, count))
+        return false;
+    if (call->argc > 4 || (call->argc == 4 && !call_option_is(call, 3, option)))
+        return call_syntax_error(call);
+    return call->argc == 3 || (*count >= -INT64_MAX / 2 && *count <= INT64_MAX / 2) ||
+           call_error(call, "ERR value is out of range");
+}
+
+void members_run_sample(struct call *call, const char *option,
+                        bool (*find)(struct call *call, struct members *members, bool with_values))
+{
+    struct members members;
+    int64_t count = 0;
+    if ((call->argc > 2 && !read_sample_size(call, option, &count)) ||
+        !find(call, &members, call->argc == 4))
+        return;
+    if (call->argc == 2)
+        members_reply_one(call, &members);
+    else
+        members_reply_sample(call, &members, count);
+}

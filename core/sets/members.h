@@ -25,3 +25,8 @@ void members_reply_scan(struct call *call, struct members *members, uint64_t cur
 void members_reply_one(struct call *call, const struct members *members);
 /* With a negative count, members may repeat. */
 void members_reply_sample(struct call *call, const struct members *members, int64_t count);
+
+/* All of a command "key [count [OPTION]]", where the option asks for values too. `find` returns
+ * false if it has replied with an error. */
+void members_run_sample(struct call *call, const char *option,
+                        bool (*find)(struct call *call, struct members *members, bool with_values));

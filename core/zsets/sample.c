@@ -48,27 +48,9 @@ static bool find_members(struct call *call, struct members *members, bool with_s
     return true;
 }
 
-static bool read_sample_size(struct call *call, int64_t *count)
-{
-    if (!call_integer_within(call, 2, -INT64_MAX, INT64_MAX, NULL, count))
-        return false;
-    if (call->argc > 4 || (call->argc == 4 && !call_option_is(call, 3, "withscores")))
-        return call_syntax_error(call);
-    return call->argc == 3 || (*count >= -INT64_MAX / 2 && *count <= INT64_MAX / 2) ||
-           call_error(call, "ERR value is out of range");
-}
-
 static void run_zrandmember(struct call *call)
 {
-    struct members members;
-    int64_t count = 0;
-    if ((call->argc > 2 && !read_sample_size(call, &count)) ||
-        !find_members(call, &members, call->argc == 4))
-        return;
-    if (call->argc == 2)
-        members_reply_one(call, &members);
-    else
-        members_reply_sample(call, &members, count);
+    members_run_sample(call, "withscores", find_members);
 }
 
 static void run_zscan(struct call *call)
