@@ -28,5 +28,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     buffer_free(&input);
     buffer_free(&output);
+    ask("FLUSHALL"); /* LeakSanitizer cannot see what items point at */
+    rig_settle();
     return 0;
 }

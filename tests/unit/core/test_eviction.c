@@ -109,7 +109,7 @@ static void keys_in_use_outlast_a_flood_even_in_another_database(void **state)
         for (int round = 0; round < 8; round++) {
             for (int use = 0; use < FITTING; use++)
                 assert_int_equal(ask("GET hot%d", use % (FITTING / 4))[1], '4');
-            char prefix[16];
+            char prefix[32];
             (void)snprintf(prefix, sizeof prefix, "flood%d:", round);
             ask("SELECT 0");
             store_many(prefix, FITTING, "EX 1000");
