@@ -1,4 +1,6 @@
 /* Scripts and transactions, where the allocator or the log must be watched. */
+#include <sanitizer/lsan_interface.h>
+
 #include "core/base/memory.h"
 #include "core/keyspace/change.h"
 #include "core/script/script.h"
@@ -77,6 +79,13 @@ static void fail_each_allocation(const char *reset, const char *request, const c
     rig_settle();
     assert_int_equal(rig_metric("used_memory_lua"), used);
     assert_int_equal(rig_metric("used_memory_vm_functions"), 0);
+}
+
+/* lua-cjson leaks its work buffer if malloc itself fails in the middle of a decode. The sandbox's
+ * own limit never stops it there. */
+const char *__lsan_default_suppressions(void) // NOLINT: the sanitizer's name for it
+{
+    return "leak:strbuf_new\n";
 }
 
 static void every_allocation_may_fail(void **state)
