@@ -125,7 +125,10 @@ async function useSessions() {
     }),
   );
   await once(site.listen(0, "127.0.0.1"), "listening");
-  closers.push(() => site.close().closeAllConnections());
+  closers.push(() => {
+    site.close();
+    site.closeAllConnections();
+  });
 
   const address = `http://127.0.0.1:${site.address().port}/`;
   const first = await fetch(address);
