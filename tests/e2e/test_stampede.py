@@ -29,7 +29,7 @@ def send_all(crowd, *words):
 def first_to_hear(client, crowd):
     """Once all but one wait, returns that one."""
     wait_until(lambda: client.info("stampede")["lease_waiters"] == len(crowd) - 1, "the waiters")
-    (first,) = wait_until(lambda: [each for each in crowd if not each.is_silent(0.001)], "an answer")
+    (first,) = wait_until(lambda: [each for each in crowd if not each.is_silent(0.001)], "a reply")
     crowd.remove(first)
     return first
 

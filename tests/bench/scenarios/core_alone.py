@@ -1,4 +1,4 @@
-"""Mayfly's core with no network: requests on one and two cores, and a storm's slices in CPU time."""
+"""The core with no network: requests on one and two cores, and a storm's slices in CPU time."""
 
 import re
 import statistics
@@ -10,6 +10,7 @@ from rig.network import HERE
 from rig.servers import CPUS
 
 ORDER = 10
+WORKLOADS = [("GET", 1_000_000, 0), ("GET of one key", 1, 0), ("SET", 1_000_000, 100)]
 SLICES = [Figure("cpu_ns_per_key", "CPU time for each key, ns"), Figure("slices", "slices"),
           Figure("slice_p99_us", "p99 of a slice's CPU time, µs"),
           Figure("slice_max_us", "longest, µs")]
@@ -23,7 +24,7 @@ def measure(bench, *words):
 
 
 def run(bench):
-    for name, keys, sets in ("GET", 1_000_000, 0), ("GET of one key", 1, 0), ("SET", 1_000_000, 100):
+    for name, keys, sets in WORKLOADS:
         for cores in 1, 2:
             if bench.wants(workload := f"{name}, {cores} core{'s' * (cores - 1)}"):
                 bench.add(workload, [Figure("ops_per_s", "operations a second")],

@@ -17,8 +17,9 @@ def run(bench):
         rates = {"": [], RULES: []}
         for rules in [*rates] * TURNS:
             server.connect()("CONFIG", "SET", "ttl-rule", rules)
-            rates[rules].append(server.load("load", keys=bench.scaled(1_000_000), depth=64, ttl=3600,
-                                            seconds=bench.options.seconds)["ops_per_s"])
+            figures = server.load("load", keys=bench.scaled(1_000_000), depth=64, ttl=3600,
+                                  seconds=bench.options.seconds)
+            rates[rules].append(figures["ops_per_s"])
         without, loaded = map(statistics.median, rates.values())
         return {"without": without, "kept_percent": 100 * loaded / without}
 
