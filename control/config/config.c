@@ -8,7 +8,7 @@
 #include "core/base/words.h"
 #include "core/settings/setting.h"
 
-enum { SETTINGS_MAX = 512, INCLUDE_DEPTH_MAX = 16, NAME_SHOWN_MAX = 64 };
+enum { INCLUDE_DEPTH_MAX = 16, NAME_SHOWN_MAX = 64 };
 
 struct directive {
     struct bytes name;

@@ -19,7 +19,7 @@
 #include "core/worker/core.h"
 #include "core/worker/module.h"
 
-enum { SETTINGS_MAX = 512, READ_BYTES = 16 * KIB, FAILURE_BYTES_MAX = 512 };
+enum { READ_BYTES = 16 * KIB, FAILURE_BYTES_MAX = 512 };
 
 static struct {
     struct buffer value;

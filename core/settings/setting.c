@@ -8,8 +8,6 @@
 #include "core/base/memory.h"
 #include "core/base/number.h"
 
-enum { SETTINGS_MAX = 512 };
-
 static const struct setting *settings[SETTINGS_MAX];
 static size_t setting_count;
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;

@@ -30,7 +30,13 @@ enum setting_flag {
     SETTING_WORDS = 1 << 3,        /* a line may give several words; they are joined by spaces */
     SETTING_REPEATS = 1 << 4,      /* several lines add up; they are joined by `separator` */
     SETTING_MAY_BE_SHARE = 1 << 5, /* of bytes: also a percentage of the memory that we may use */
+    /* Only for the file, where each line stands alone. `parse` gets a line's words, still quoted;
+     * a lone "" forgets the lines so far. `format` gives lines without the name, each ended. */
+    SETTING_DIRECTIVE = 1 << 6,
+    SETTING_IRREVERSIBLE = 1 << 7, /* setting the old value again does not undo it: it goes last */
 };
+
+enum { SETTINGS_MAX = 512 };
 
 struct setting {
     const char *name;
