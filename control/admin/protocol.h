@@ -2,3 +2,6 @@
 #pragma once
 
 #define ADMIN_SOCKET_DEFAULT "mayfly.sock"
+/* Where the installed service has it. */
+#define ADMIN_SOCKET_OF_SERVICE "/run/mayfly/mayfly.sock"
+#define ADMIN_SOCKET_VARIABLE "MAYFLY_SOCKET"

@@ -2,14 +2,26 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "control/admin/protocol.h"
 #include "control/ctl/display.h"
 
-enum { TIMEOUT_S = 30 };
+enum { TIMEOUT_S = 30, POLL_INTERVAL_US = 20000 };
+
+static const char *socket_path;
+
+void client_choose_socket(const char *path)
+{
+    socket_path = path ? path : getenv(ADMIN_SOCKET_VARIABLE);
+    if (!socket_path)
+        socket_path = access(ADMIN_SOCKET_DEFAULT, F_OK) == 0 ? ADMIN_SOCKET_DEFAULT
+                                                              : ADMIN_SOCKET_OF_SERVICE;
+}
 
 static FILE *open_connection(const char *path)
 {
@@ -38,7 +50,7 @@ static int send_text(const char *text, size_t length, void *connection)
     return send(fileno(connection), text, length, MSG_NOSIGNAL) == (ssize_t)length ? 0 : -1;
 }
 
-enum exit_code client_ask(const char *socket_path, json_t *request, json_t **result)
+static enum exit_code ask_once(json_t *request, json_t **result)
 {
     FILE *connection = open_connection(socket_path);
     if (!connection) {
@@ -60,5 +72,21 @@ enum exit_code client_ask(const char *socket_path, json_t *request, json_t **res
     if (!*result)
         display_error("%s", refusal ? refusal : "mayflyd did not answer");
     json_decref(reply);
+    return code;
+}
+
+enum exit_code client_ask(json_t *request, json_t **result)
+{
+    *result = NULL;
+    enum exit_code code = ask_once(json_incref(request), result);
+    for (json_t *job; (job = json_object_get(*result, "job"));) {
+        request = json_pack("{s:s,s:O}", "request", "job", "job", job);
+        display_progress((int)json_integer_value(json_object_get(*result, "percent")));
+        json_decref(*result);
+        *result = NULL;
+        usleep(POLL_INTERVAL_US);
+        display_progress(-1);
+        code = ask_once(request, result);
+    }
     return code;
 }

@@ -1,10 +1,11 @@
 /* mayflyctl's end of the admin socket. */
 #pragma once
 
-#include <jansson.h>
+#include "control/ctl/grammar.h"
 
-enum exit_code { EXIT_DONE, EXIT_REFUSED, EXIT_USAGE, EXIT_UNREACHABLE };
+/* NULL for the default. */
+void client_choose_socket(const char *path);
 
-/* Sends one request, which it releases, and sets `result` to a new reference. On any other outcome
- * than EXIT_DONE it has told the user why. */
-enum exit_code client_ask(const char *socket_path, json_t *request, json_t **result);
+/* Sends a request, follows it to its end if it is a job, and sets `result` to a new reference. On
+ * any other outcome than EXIT_DONE it has told the user why, and `result` is NULL. */
+enum exit_code client_ask(json_t *request, json_t **result);

@@ -7,6 +7,8 @@
 
 #include "core/base/buffer.h"
 
+bool display_as_json;
+
 static bool is_table(const json_t *value)
 {
     return json_is_object(json_array_get(value, 0));
@@ -110,11 +112,11 @@ static void show_object(json_t *object, const char *title)
     }
 }
 
-void display(json_t *result, bool as_json)
+void display(json_t *result)
 {
-    if (!as_json && json_is_object(result)) {
+    if (!display_as_json && json_is_object(result)) {
         show_object(result, NULL);
-    } else if (!as_json && is_table(result)) {
+    } else if (!display_as_json && is_table(result)) {
         show_rows(result);
     } else {
         json_dumpf(result, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_ENCODE_ANY);

@@ -6,9 +6,11 @@
 
 #include "core/base/base.h"
 
+extern bool display_as_json;
+
 /* As tables, an object's plain members are rows of a name and a value, an object within it is a
  * section of its own, and an array of objects has a row for each. */
-void display(json_t *result, bool as_json);
+void display(json_t *result);
 
 /* Only on a terminal. A negative number wipes it. */
 void display_progress(int percent);
