@@ -45,12 +45,13 @@ void sandbox_abandon(struct sandbox *sandbox)
 void sandbox_checkpoint(struct sandbox *sandbox)
 {
     sandbox->fuel = CHECKPOINT_WORK;
-    if (!sandbox->goes_on || sandbox->is_exempt)
+    if (!sandbox->goes_on || sandbox->is_exempt || sandbox->is_doomed)
         return;
     if (sandbox->used_bytes > SMALL_HEAP_BYTES)
         lua_gc(sandbox->lua, LUA_GCSETPAUSE,
                sandbox->pool->used_bytes > sandbox_limit_bytes() / 4 ? TIGHT_PAUSE : USUAL_PAUSE);
-    if (!sandbox->goes_on(sandbox))
+    sandbox->is_doomed = !sandbox->goes_on(sandbox);
+    if (sandbox->is_doomed && !sandbox->is_compiling)
         sandbox_abandon(sandbox);
 }
 
@@ -137,8 +138,9 @@ char *sandbox_extend_scratch(lua_State *lua, size_t bytes)
 static const char *read_piece(lua_State *lua, void *context, size_t *size)
 {
     struct bytes *rest = context;
-    sandbox_spend(sandbox_of(lua), SOURCE_PIECE_BYTES / 2);
-    *size = MIN(rest->length, (size_t)SOURCE_PIECE_BYTES);
+    struct sandbox *sandbox = sandbox_of(lua);
+    sandbox_spend(sandbox, SOURCE_PIECE_BYTES / 2);
+    *size = sandbox->is_doomed ? 0 : MIN(rest->length, (size_t)SOURCE_PIECE_BYTES);
     *rest = (struct bytes){rest->data + *size, rest->length - *size};
     return rest->data - *size;
 }
@@ -155,7 +157,12 @@ bool sandbox_compile(lua_State *lua, struct bytes source, const char *chunk_name
     }
     /* The parser does not keep the name from the collector (CVE-2025-49844). */
     lua_pushstring(lua, chunk_name);
+    struct sandbox *sandbox = sandbox_of(lua);
+    sandbox->is_compiling = true;
     bool compiled = lua_load(lua, read_piece, &source, chunk_name) == 0;
+    sandbox->is_compiling = false;
+    if (sandbox->is_doomed)
+        sandbox_abandon(sandbox);
     lua_remove(lua, -2);
     return compiled;
 }

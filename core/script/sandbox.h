@@ -56,6 +56,9 @@ struct sandbox {
     int64_t fuel;                     /* work until the next checkpoint, in about instructions */
     int hook_period;
     bool is_exempt; /* from the memory limit and from checkpoints */
+    /* Only lua_load frees the compiler's buffer, so a doomed compile has its source cut short, and
+     * is abandoned when it returns. */
+    bool is_compiling, is_doomed;
     struct random random;
     struct json_settings json;
     struct buffer scratch;

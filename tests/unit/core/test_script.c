@@ -61,6 +61,24 @@ static void a_shutdown_kills_only_what_has_not_written(void **state)
     peer_close(&peer);
 }
 
+/* The compiler holds a buffer of which the Lua state knows nothing; rig_stop would find it. */
+static void a_script_that_is_killed_while_it_compiles_leaves_nothing(void **state)
+{
+    (void)state;
+    rig_set("busy-reply-threshold", "1");
+    rig_set_tick_ns(NS_PER_MS);
+    struct peer peer;
+    peer_connect(&peer);
+    peer_send(&peer, BYTES("EVAL \"local s = string.rep('a = b ', 1e5) "
+                           "while true do loadstring(s) end\" 0\r\n"));
+    for (int turn = 0; turn < 100; turn++)
+        rig_turn();
+    assert_true(scripts_make_way());
+    rig_settle();
+    assert_non_null(strstr(buffer_string(&peer.received), "killed"));
+    peer_close(&peer);
+}
+
 /* Fails each allocation of the request in turn, from a state that `reset` restores. */
 static void fail_each_allocation(const char *reset, const char *request, const char *expected)
 {
@@ -107,6 +125,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(effects_are_one_record),
         RIG_TEST(a_shutdown_kills_only_what_has_not_written),
+        RIG_TEST(a_script_that_is_killed_while_it_compiles_leaves_nothing),
         RIG_TEST(every_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
