@@ -2,8 +2,9 @@
 #include "core/base/glob.h"
 #include "core/command/call.h"
 #include "core/connection/auth.h"
-#include "core/settings/setting.h"
+#include "core/settings/staged.h"
 #include "core/stats/info.h"
+#include "core/worker/core.h"
 
 static int64_t protected_access;
 
@@ -85,13 +86,48 @@ static bool change_from(struct call *call, size_t argument) // NOLINT(misc-no-re
     return changed;
 }
 
+static void end_staged(void *change)
+{
+    staged_end(change);
+}
+
+/* False if the call has failed, or must wait for the slow work that its settings need. */
+static bool stage(struct call *call)
+{
+    size_t first = 2, blamed = 0;
+    while (first < call->argc && !staged_covers(setting_find(call->argv[first])))
+        first += 2;
+    if (first == call->argc)
+        return true;
+    if (call->parent)
+        return refuse_change(call, first, "it reads files, which a transaction cannot wait for");
+    struct staged_change *change = call_kept(call);
+    if (!change) {
+        if (!(change = staged_new()))
+            return call_out_of_memory(call);
+        call_keep(call, change, end_staged);
+    }
+    struct buffer error = {0};
+    enum staged_status status =
+        staged_poll(change, call->argc - first, call->argv + first, &error, &blamed);
+    if (status == STAGED_GOES_ON)
+        call_wait(call, this_core.now_ns + STAGED_POLL_NS);
+    else if (status == STAGED_HAS_FAILED)
+        refuse_change(call, first + blamed, buffer_string(&error));
+    buffer_free(&error);
+    return status == STAGED_IS_READY;
+}
+
 static void run_set(struct call *call)
 {
-    if (call->argc % 2 ? !call_syntax_error(call) : !check_names(call))
+    if (call->argc % 2 ? !call_syntax_error(call) : !check_names(call) || !stage(call))
         return;
     settings_lock();
-    if (change_from(call, 2))
+    if (change_from(call, 2)) {
+        if (!call->parent && call_kept(call))
+            staged_commit(call_kept(call));
         reply_ok(call->reply);
+    }
     settings_unlock();
 }
 
