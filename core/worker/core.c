@@ -10,11 +10,27 @@ static struct {
     bool napping;
 } CACHE_ALIGNED cores[CORES_MAX];
 
+static struct {
+    int64_t unix_ms;
+} CACHE_ALIGNED latest;
+
+/* A reading replaces only one that was published before it was taken. So the latest goes back only
+ * if the wall clock does. */
 void core_read_clocks(void)
 {
     this_core.now_ns = host.monotonic_ns();
-    this_core.unix_us = host.unix_us();
-    this_core.unix_ms = this_core.unix_us / 1000;
+    int64_t published_ms = LOAD_ACQUIRE(latest.unix_ms);
+    do {
+        this_core.unix_us = host.unix_us();
+        this_core.unix_ms = this_core.unix_us / 1000;
+    } while (unlikely(this_core.unix_ms != published_ms) &&
+             !__atomic_compare_exchange_n(&latest.unix_ms, &published_ms, this_core.unix_ms, false,
+                                          __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE));
+}
+
+int64_t core_latest_unix_ms(void)
+{
+    return LOAD_RELAXED(latest.unix_ms);
 }
 
 /* The two fences ensure that the waker sees the nap, or the napper the work. */

@@ -16,6 +16,8 @@ extern _Thread_local struct core this_core;
 extern unsigned core_count;
 
 void core_read_clocks(void);
+/* The last reading of any core. Keys that died before it may be gone already. */
+int64_t core_latest_unix_ms(void);
 
 /* From any thread, after leaving work for that core: ends its nap, if it is taking one. */
 void core_wake(unsigned core);
