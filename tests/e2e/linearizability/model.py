@@ -1,0 +1,282 @@
+"""The sequential model: strings, lists, deadlines, leases and watches, under one clock.
+
+A method of Keyspace is the command of its name. It returns the reply, and takes the reply that was
+seen only for what the server is free to choose: a token, an early refresh.
+"""
+
+import collections
+import itertools
+
+Item = collections.namedtuple("Item", "value deadline_ms is_stale", defaults=(None, False))
+# Hashable. `watches` pairs a client with a key, or with TOUCHED once one of its keys has changed.
+State = collections.namedtuple("State", "now_ms items leases watches",
+                               defaults=(0, frozenset(), frozenset(), frozenset()))
+
+TOUCHED = None
+FAR_MS = 10**11  # the TTL that FILL gives. The deadline is then only known to be DISTANT.
+DISTANT = float("inf")
+
+
+class Refusal(Exception):
+    """An error reply, of which the model knows the first word."""
+
+
+def breakpoints(deadline_ms):
+    """The times at which a deadline starts to count as past, and its key as dead."""
+    return deadline_ms, deadline_ms + 1
+
+
+class Keyspace:
+    def __init__(self, state, now_ms):
+        self.now_ms, self.has_written = now_ms, False
+        self.items, self.leases = dict(state.items), dict(state.leases)
+        self.watches = state.watches
+        self._expire()
+
+    def state(self):
+        return State(self.now_ms, frozenset(self.items.items()), frozenset(self.leases.items()),
+                     self.watches)
+
+    def run(self, words, seen):
+        try:
+            return getattr(self, words[0].lower().replace("del", "delete"))(seen, *words[1:])
+        except Refusal as refusal:
+            return refusal.args[0]
+        finally:
+            self._expire()
+
+    def begin_watching(self, client, keys):
+        self.has_written = True
+        self.watches |= {(client, key) for key in keys}
+
+    def end_watching(self, client):
+        """Whether none of its keys has changed."""
+        own = {watch for watch in self.watches if watch[0] == client}
+        self.has_written |= bool(own)
+        self.watches -= own
+        return (client, TOUCHED) not in own
+
+    def lose(self, key):
+        """Expiry and eviction, which void no lease."""
+        del self.items[key]
+        self._touch(key)
+
+    def _expire(self):
+        for key, item in list(self.items.items()):
+            if item.deadline_ms and item.deadline_ms < self.now_ms:
+                self.lose(key)
+
+    def _touch(self, key):
+        touched = {client for client, watched in self.watches if watched == key}
+        if touched:
+            self.watches = frozenset((client, TOUCHED if client in touched else watched)
+                                     for client, watched in self.watches)
+
+    def _void(self, key):
+        self.has_written = True
+        self.leases.pop(key, None)
+
+    def _put(self, key, item):
+        """None, or an empty list, deletes."""
+        self._void(key)
+        self._touch(key)
+        self.items.pop(key, None)
+        if item and item.value != ():
+            self.items[key] = item
+
+    def _value(self, key, kind):
+        item = self.items.get(key)
+        if item and not isinstance(item.value, kind):
+            raise Refusal("WRONGTYPE")
+        return item and item.value
+
+    def _update(self, key, value):
+        self._put(key, self.items.get(key, Item(None))._replace(value=value))
+
+    # Strings
+
+    def get(self, _, key):
+        return self._value(key, bytes)
+
+    def mget(self, _, *keys):
+        values = (self.items.get(key, Item(None)).value for key in keys)
+        return [value if isinstance(value, bytes) else None for value in values]
+
+    def set(self, _, key, value, *options):
+        old = self._value(key, bytes) if "GET" in options else None
+        if ("XX" if key not in self.items else "NX") in options:
+            return old
+        deadline_ms = options[-1] if "PXAT" in options else None
+        if "KEEPTTL" in options and key in self.items:
+            deadline_ms = self.items[key].deadline_ms
+        self._put(key, Item(value, deadline_ms))
+        return old if "GET" in options else "OK"
+
+    def mset(self, _, *pairs):
+        for key, value in zip(pairs[::2], pairs[1::2]):
+            self._put(key, Item(value))
+        return "OK"
+
+    def msetnx(self, _, *pairs):
+        return int(not self.exists(None, *pairs[::2]) and bool(self.mset(None, *pairs)))
+
+    def msetex(self, _, count, *words):
+        for key, value in zip(words[:2 * count:2], words[1::2]):
+            self._put(key, Item(value, words[-1]))
+        return 1
+
+    def getdelete(self, _, key):
+        old = self.get(None, key)
+        self.delete(None, key)
+        return old
+
+    def incr(self, _, key):
+        old = self.get(None, key) or b"0"
+        if not old.isdigit():
+            raise Refusal("ERR")
+        self._update(key, b"%d" % (int(old) + 1))
+        return int(old) + 1
+
+    def append(self, _, key, tail):
+        self._update(key, (self.get(None, key) or b"") + tail)
+        return len(self.items[key].value)
+
+    # Lists
+
+    def rpush(self, _, key, element):
+        self._update(key, (*(self._value(key, tuple) or ()), element))
+        return len(self.items[key].value)
+
+    def lpop(self, _, key):
+        if elements := self._value(key, tuple):
+            self._update(key, elements[1:])
+            return elements[0]
+        return None
+
+    def lmove(self, _, source, target, *_left_right):
+        if not self._value(source, tuple):
+            return None
+        self._value(target, tuple)
+        element = self.lpop(None, source)
+        self.rpush(None, target, element)
+        return element
+
+    def lrange(self, _, key, *_whole):
+        return list(self._value(key, tuple) or ())
+
+    # Keys and deadlines
+
+    def exists(self, _, *keys):
+        return sum(key in self.items for key in keys)
+
+    def delete(self, _, *keys):
+        count = self.exists(None, *keys)
+        for key in keys:
+            self._put(key, None) if key in self.items else self._void(key)
+        return count
+
+    def rename(self, _, source, target):
+        if source not in self.items:
+            raise Refusal("ERR")
+        self._put(target, self.items[source])
+        self._put(source, None)
+        return "OK"
+
+    def copy(self, _, source, target, _replace):
+        if source in self.items:
+            self._put(target, self.items[source])
+        return int(source in self.items)
+
+    def pexpireat(self, _, key, deadline_ms):
+        self.has_written = True  # a little later, the same reply may have voided a lease
+        if deadline_ms <= self.now_ms:
+            return self.delete(None, key)
+        if key in self.items:
+            self._put(key, self.items[key]._replace(deadline_ms=deadline_ms))
+        return int(key in self.items)
+
+    def persist(self, _, key):
+        if key not in self.items or not self.items[key].deadline_ms:
+            return 0
+        self._put(key, self.items[key]._replace(deadline_ms=None))
+        return 1
+
+    def pexpiretime(self, seen, key):
+        if key not in self.items:
+            return -2
+        deadline_ms = self.items[key].deadline_ms or -1
+        is_far = isinstance(seen, int) and seen > self.now_ms + FAR_MS // 2
+        return seen if deadline_ms == DISTANT and is_far else deadline_ms
+
+    # Leases, which are all taken for longer than a history lasts
+
+    def fetch(self, seen, key, *_durations):
+        value = self.get(None, key)
+        said, _, token = seen if isinstance(seen, list) and len(seen) == 3 else [None] * 3
+        if value is None:
+            state = b"busy" if key in self.leases else b"miss"
+        elif self.items[key].is_stale:
+            state = b"stale" if key in self.leases else b"refresh"
+        else:
+            is_dying = self.items[key].deadline_ms not in (None, DISTANT)
+            is_chosen = is_dying and said == b"refresh" and key not in self.leases
+            state = b"refresh" if is_chosen else b"hit"
+        if state not in (b"miss", b"refresh"):
+            return [state, value, None]
+        self.has_written = True
+        self.leases[key] = token or b"some token"
+        return [state, value, self.leases[key]]
+
+    def fill(self, _, key, token, value, *_far_ttl):
+        if self.leases.get(key) != token:
+            return 0
+        self._put(key, Item(value, DISTANT))
+        return 1
+
+    def release(self, _, key, token):
+        if self.leases.get(key) != token:
+            return 0
+        self._void(key)
+        return 1
+
+    def softexpire(self, _, key, _now):
+        if self.get(None, key) is None:
+            self._void(key)
+            return 0
+        self._put(key, self.items[key]._replace(is_stale=True))
+        return 1
+
+
+def _reply_to(keyspace, operation):
+    commands, seen = operation.commands, operation.reply
+    if operation.kind == "command":
+        return keyspace.run(commands[0], seen)
+    if operation.kind == "watch":
+        keyspace.begin_watching(operation.client, operation.keys)
+        return "OK"
+    if operation.kind == "transaction" and not keyspace.end_watching(operation.client):
+        return None
+    parts = seen if isinstance(seen, list) else []
+    return [keyspace.run(words, part)
+            for words, part in zip(commands, itertools.chain(parts, itertools.repeat(None)))]
+
+
+def outcomes(state, operation, earliest_ms, evicts):
+    """Yields each state that the operation may leave, given its reply, and whether it only read.
+
+    It runs at some time from `earliest_ms` until it was answered. If the server `evicts`, any keys
+    that have a deadline may go just before. Only the times and keys that it can tell are tried.
+    """
+    expiring = {key: item.deadline_ms for key, item in state.items
+                if item.deadline_ms and key in operation.keys}
+    times = {earliest_ms, *(time_ms for deadline_ms in (*expiring.values(), *operation.deadlines)
+                            for time_ms in breakpoints(deadline_ms))}
+    losses = [keys for count in range(len(expiring) + 1 if evicts else 1)
+              for keys in itertools.combinations(expiring, count)]
+    for now_ms in sorted(times):
+        for lost in losses if earliest_ms <= now_ms <= operation.answered_ms else ():
+            keyspace = Keyspace(state, now_ms)
+            for key in keyspace.items.keys() & lost:
+                keyspace.lose(key)
+            if _reply_to(keyspace, operation) == operation.reply:
+                yield keyspace.state(), not (keyspace.has_written or lost or now_ms > state.now_ms)

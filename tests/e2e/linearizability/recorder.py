@@ -1,0 +1,188 @@
+"""Races random operations on a few keys, from connections that each keep a short pipeline going."""
+
+import collections
+import itertools
+import random
+import select
+import time
+
+from linearizability import model
+from linearizability.checker import Operation
+from rig import ReplyError, encode
+from rig.waiting import PATIENCE_S
+
+CLIENTS = 6
+KEYS = 4
+PIPELINE_MAX = 3
+OPERATIONS = 150  # of one history
+LARGE_BYTES = 4000  # such a value lies outside its item, and is read under the lock
+SCRIPTS = 6  # they must recur, as a core's first run of a script locks every shard
+LEASE_MS = 3_600_000
+
+KINDS = {"command": 14, "transaction": 2, "watch": 1, "script": 2, "undeclared script": 1}
+EVERYTHING = {
+    "GET": 5, "MGET": 8, "EXISTS": 2, "PEXPIRETIME": 1, "LRANGE": 1, "SET": 6, "MSET": 2,
+    "MSETEX": 2, "MSETNX": 1, "GETDEL": 1, "DEL": 1, "INCR": 3, "APPEND": 1, "RENAME": 1, "COPY": 1,
+    "PEXPIREAT": 1, "PERSIST": 1, "RPUSH": 2, "LPOP": 1, "LMOVE": 1, "FETCH": 5, "FILL": 3,
+    "RELEASE": 1, "SOFTEXPIRE": 1,
+}
+LEASES = {"FETCH": 12, "FILL": 6, "RELEASE": 2, "SOFTEXPIRE": 2, "DEL": 1, "PEXPIREAT": 1, "GET": 2}
+DEADLINES = {"MSETEX": 1, "MGET": 8, "EXISTS": 2, "PEXPIREAT": 1, "INCR": 1}
+MIXES = [EVERYTHING, LEASES, EVERYTHING, DEADLINES]
+
+
+class Key(str):
+    """An argument that names a key. jostle.c knows them by their prefix."""
+
+
+class Deadline(int):
+    pass
+
+
+def _pick(draw, weights):
+    return draw.choices(list(weights), list(weights.values()))[0]
+
+
+def _now_ms():
+    return time.time_ns() // 10**6
+
+
+def _plain(reply):
+    if isinstance(reply, list):
+        return [_plain(part) for part in reply]
+    return str(reply).split()[0] if isinstance(reply, ReplyError) else reply
+
+
+def _script(commands, declares):
+    """Each command's reply is an element of the script's."""
+    keys, arguments = [], []
+
+    def refer(word):
+        table, name = (keys, "KEYS") if declares and isinstance(word, Key) else (arguments, "ARGV")
+        table.append(word)
+        return f"{name}[{len(table)}]"
+
+    calls = (f"redis.pcall('{name}', {', '.join(map(refer, words))})" for name, *words in commands)
+    return ["EVAL", f"return {{{', '.join(calls)}}}", len(keys), *keys, *arguments]
+
+
+def _requests(operation):
+    if operation.kind == "transaction":
+        return [["MULTI"], *operation.commands, ["EXEC"]]
+    if operation.kind.endswith("script"):
+        return [_script(operation.commands, operation.kind == "script")]
+    return operation.commands
+
+
+class Recorder:
+    """`kinds` are weights of operations, and `mixes` of commands, for one history each in turn.
+    Keys that get a deadline live for `life_ms` at most."""
+
+    def __init__(self, server, seed, kinds=KINDS, mixes=MIXES, life_ms=6):
+        self.kinds, self.mixes, self.life_ms = kinds, itertools.cycle(mixes), life_ms
+        self.draw = random.Random(seed)
+        self.connections = [server.connect() for _ in range(CLIENTS)]
+        self.numbers = itertools.count(1)
+        self.commands, self.keys, self.tokens, self.watched = {}, [], {}, {}
+
+    def _value(self):
+        """No two are alike, even after increments."""
+        return (b"%d000" % next(self.numbers)).ljust(self.draw.choice([0] * 20 + [90, LARGE_BYTES]))
+
+    def _command(self, shape):
+        """`shape` draws all that decides the text of a script."""
+        draw, name = self.draw, _pick(shape, self.commands)
+        keys = draw.sample(self.keys, shape.randint(2, 3))
+        deadline = Deadline((_now_ms() + draw.randint(0, self.life_ms)) // 2 * 2)
+        if name in ("FILL", "RELEASE") and self.tokens:
+            keys = [list(self.tokens)[-1]]
+        key, value = keys[0], self._value()
+        token = self.tokens.get(key, b"none")
+        pairs = [word for each in keys for word in (each, self._value())]
+        return [name, *{
+            "MGET": keys, "EXISTS": keys, "DEL": keys[:2], "RENAME": keys[:2],
+            "SET": [key, value, *shape.choice([["GET"], ["GET"], ["NX"], ["XX", "GET"], []]),
+                    *shape.choice([["PXAT", deadline], ["KEEPTTL"], []])],
+            "MSET": pairs, "MSETNX": pairs, "MSETEX": [len(keys), *pairs, "PXAT", deadline],
+            "APPEND": [key, b"x"], "COPY": [*keys[:2], "REPLACE"], "PEXPIREAT": [key, deadline],
+            "RPUSH": [key, value], "LRANGE": [key, 0, -1], "LMOVE": [*keys[:2], "LEFT", "RIGHT"],
+            "FETCH": [key, "LEASE", LEASE_MS, "WAIT", draw.choice([0, 0, 2])],
+            "FILL": [key, token, value, "PX", model.FAR_MS], "RELEASE": [key, token],
+            "SOFTEXPIRE": [key, 0],
+        }.get(name, [key])]
+
+    def _operation(self, client):
+        watched = self.watched.pop(client, ())
+        kind = "transaction" if watched else _pick(self.draw, self.kinds)
+        if kind == "watch":
+            self.watched[client] = self.draw.sample(self.keys, self.draw.randint(1, 2))
+            commands = [["WATCH", *self.watched[client]]]
+        else:
+            shape = random.Random(self.draw.randrange(SCRIPTS)) if kind == "script" else self.draw
+            count = 1 if kind == "command" else shape.randint(2, 3)
+            commands = [self._command(shape) for _ in range(count)]
+        words = [word for command in commands for word in command]
+        return Operation(client, kind, commands,
+                         {*watched, *(word for word in words if isinstance(word, Key))},
+                         tuple(word for word in words if isinstance(word, Deadline)))
+
+    def _send(self, clients, history):
+        """All is drawn first, so that the pipelines leave close together."""
+        batches = {client: [self._operation(client)
+                            for _ in range(self.draw.randint(1, PIPELINE_MAX))]
+                   for client in clients}
+        texts = {client: b"".join(encode(*words) for each in batch for words in _requests(each))
+                 for client, batch in batches.items()}
+        times = {}
+        for client, text in texts.items():
+            times[client] = time.monotonic_ns(), _now_ms()
+            self.connections[client].send_raw(text)
+        for client, batch in batches.items():
+            history[client] += batch
+            for operation in batch:
+                operation.sent_ns, operation.sent_ms = times[client]
+        return batches
+
+    def _receive(self, operation):
+        connection = self.connections[operation.client]
+        if operation.kind == "transaction":
+            queued = [connection.read() for _ in range(len(operation.commands) + 1)]
+            assert queued == ["OK", *["QUEUED"] * len(operation.commands)]
+        operation.reply = reply = _plain(connection.read())
+        operation.answered_ns, operation.answered_ms = time.monotonic_ns(), _now_ms()
+        replies = [reply] if operation.kind == "command" else reply or []
+        for (name, key, *_), part in zip(operation.commands, replies):
+            if name == "FETCH" and isinstance(part, list) and part[2]:
+                self.tokens.pop(key, None)  # the newest comes last
+                self.tokens[key] = part[2]
+
+    def record(self):
+        """One history, on new keys."""
+        self.keys = [Key(f"raced:{next(self.numbers)}") for _ in range(KEYS)]
+        self.commands, self.tokens, self.watched = next(self.mixes), {}, {}
+        history = [[] for _ in range(CLIENTS)]
+        under_way = self._send(range(CLIENTS), history)
+        while under_way:
+            sockets = {self.connections[client].socket: client for client in under_way}
+            ready = [sockets[each] for each in select.select(sockets, [], [], PATIENCE_S)[0]]
+            assert ready, f"no reply to {under_way}"
+            for client in ready:
+                for operation in under_way.pop(client):
+                    self._receive(operation)
+            if sum(map(len, history)) < OPERATIONS:
+                under_way.update(self._send(self.draw.sample(ready, len(ready)), history))
+        for connection in self.connections:
+            connection("UNWATCH")
+        return history
+
+
+def tally(history):
+    """How often each of the things happened that a run is meant to cover."""
+    counts = collections.Counter()
+    for operation in itertools.chain(*history):
+        name, reply = operation.commands[0][0], operation.reply
+        counts["aborted transaction" if reply is None and operation.kind == "transaction" else
+               operation.kind] += 1
+        if operation.kind == "command" and name == "FILL":
+            counts["FILL that landed" if reply else "FILL refused"] += 1
+    return counts

@@ -1,0 +1,115 @@
+"""Histories from four cores are linearizable, and with the locking broken they are not.
+
+MAYFLY_SEED and MAYFLY_HISTORIES choose another run, or a longer one. ARGS=-s shows its figures.
+"""
+
+import collections
+import contextlib
+import itertools
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from linearizability import checker, recorder
+from rig import BUILD, encode
+from rig.servers import FOUR_CORES
+from rig.waiting import PATIENCE_S
+
+SEED = os.environ.get("MAYFLY_SEED", "1")
+HISTORIES = int(os.environ.get("MAYFLY_HISTORIES", 20))
+TIDE_KEYS = 40_000
+COVERED = ["command", "transaction", "aborted transaction", "script", "undeclared script",
+           "FILL that landed", "FILL refused"]
+
+
+@contextlib.contextmanager
+def tide(server, *options):
+    """Meanwhile other keys come and go in numbers, so tables grow and shrink, and items move.
+    Gives a function that counts the ebbs so far."""
+    batches = [[f"tide:{number}" for number in range(first, first + 500)]
+               for first in range(0, TIDE_KEYS, 500)]
+    flood = [b"".join(encode("SET", key, "v" * 100, *options) for key in keys) for keys in batches]
+    steps = [*((text, 500) for text in flood), *((encode("DEL", *keys), 1) for keys in batches)]
+    stop, ebbs = threading.Event(), []
+
+    def run(client):
+        while True:
+            for text, reply_count in steps:
+                if stop.is_set():
+                    return
+                client.send_raw(text)
+                if reply_count == 1:
+                    assert client.read() >= 0
+                else:
+                    assert client.read_raw(5 * reply_count) == b"+OK\r\n" * reply_count
+            ebbs.append(True)
+
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(run, server.connect())
+        try:
+            yield lambda: job.result() if job.done() else len(ebbs)
+        finally:
+            stop.set()
+        job.result()
+
+
+def check_all(histories, evicts=False):
+    """Returns figures of what was checked."""
+    undecided = 0
+    for history in histories:
+        try:
+            checker.check(history, evicts)
+        except checker.Undecided:
+            undecided += 1
+    assert undecided <= len(histories) // 5
+    others = [count for history in histories for count in checker.concurrency(history)]
+    return {"histories": len(histories), "undecided": undecided, "operations": len(others),
+            "share overlapping": round(1 - others.count(0) / len(others), 3),
+            "other connections under way": round(sum(others) / len(others), 1)}
+
+
+@pytest.mark.parametrize("evicts", [pytest.param(False, marks=pytest.mark.xfail(
+    reason="cores judge deadlines by their own clocks")), True], ids=["expiring", "evicting"])
+@pytest.mark.parametrize("binary", ["mayflyd", "mayflyd-jostled"])
+def test_histories_are_linearizable(start_mayfly, binary, evicts):
+    limit = {"maxmemory": "3mb", "maxmemory_policy": "volatile-random"} if evicts else {}
+    server = start_mayfly(binary=BUILD / binary, cores=FOUR_CORES, **limit)
+    racers = recorder.Recorder(server, f"{SEED} {binary} {evicts}", life_ms=200 if evicts else 6)
+    histories, counts = [], collections.Counter()
+    with tide(server, *(["EX", 1000] if evicts else [])) as ebbs:
+        while len(histories) < HISTORIES or not ebbs() or not all(map(counts.get, COVERED)):
+            histories.append(racers.record())
+            counts += recorder.tally(histories[-1])
+    figures = check_all(histories, evicts)
+    info = server.connect().info("everything")
+    if "jostled_lookups" in info:
+        figures["share of lookups inside another core's command"] = round(
+            info["jostled_overlaps"] / info["jostled_lookups"], 3)
+        assert info["jostled_overlaps"] > 0
+    print(f"\n{binary}: {figures}, {dict(counts)},",
+          {name: info[name] for name in ("expired_keys", "evicted_keys", "exclusive_scripts")})
+    assert figures["share overlapping"] > 0.5
+    assert info["evicted_keys" if evicts else "expired_keys"] > 0
+    assert info["exclusive_scripts"] < counts["script"] + counts["undeclared script"]
+
+
+@pytest.mark.parametrize("fault, kinds, commands", [
+    ("skip-validation", {"command": 1}, {"MSET": 1, "MGET": 3}),
+    ("read-through-locks", {"command": 1}, {"MSET": 1, "MGET": 3}),
+    ("unlock-midway", {"command": 1, "transaction": 1}, {"INCR": 2, "GET": 1}),
+], ids=lambda value: value if isinstance(value, str) else "")
+def test_broken_locking_is_found(start_mayfly, fault, kinds, commands):
+    # These faults are races on purpose.
+    server = start_mayfly(binary=BUILD / "mayflyd-jostled", cores=FOUR_CORES,
+                          env={"JOSTLE_FAULT": fault, "TSAN_OPTIONS": "report_bugs=0"})
+    racers = recorder.Recorder(server, SEED, kinds, [commands])
+    give_up_s = time.monotonic() + PATIENCE_S
+    with pytest.raises(checker.NotLinearizable):
+        for count in itertools.count(1):
+            with contextlib.suppress(checker.Undecided):
+                checker.check(racers.record())
+            assert time.monotonic() < give_up_s, f"{count} histories all passed"
+    print(f"\n{fault}: found in history {count}")
