@@ -61,12 +61,8 @@ static void a_shutdown_kills_only_what_has_not_written(void **state)
     peer_close(&peer);
 }
 
-/* The compiler holds a buffer of which the Lua state knows nothing; rig_stop would find it. */
-static void a_script_that_is_killed_while_it_compiles_leaves_nothing(void **state)
+static void kill_while_compiling(void)
 {
-    (void)state;
-    rig_set("busy-reply-threshold", "1");
-    rig_set_tick_ns(NS_PER_MS);
     struct peer peer;
     peer_connect(&peer);
     peer_send(&peer, BYTES("EVAL \"local s = string.rep('a = b ', 1e5) "
@@ -77,6 +73,20 @@ static void a_script_that_is_killed_while_it_compiles_leaves_nothing(void **stat
     rig_settle();
     assert_non_null(strstr(buffer_string(&peer.received), "killed"));
     peer_close(&peer);
+    rig_settle();
+}
+
+/* The compiler holds a buffer of which the Lua state knows nothing. */
+static void a_script_that_is_killed_while_it_compiles_leaves_nothing(void **state)
+{
+    (void)state;
+    rig_set("busy-reply-threshold", "1");
+    rig_set("slowlog-log-slower-than", "-1");
+    rig_set_tick_ns(NS_PER_MS);
+    kill_while_compiling();
+    int64_t used = memory_used(MEMORY_BUFFERS);
+    kill_while_compiling();
+    assert_int_equal(memory_used(MEMORY_BUFFERS), used);
 }
 
 /* Fails each allocation of the request in turn, from a state that `reset` restores. */
