@@ -69,10 +69,15 @@ static void on_close(struct stream *stream)
 static const struct stream_ops operations = {"test",         on_write, on_write_blob,
                                              on_set_reading, on_close, on_close};
 
-void peer_connect(struct peer *peer)
+void peer_open(struct peer *peer)
 {
     struct endpoint loopback = {0x7f000001, 6379};
     *peer = (struct peer){{&operations, .local = loopback, .peer = loopback}, .is_reading = true};
+}
+
+void peer_connect(struct peer *peer)
+{
+    peer_open(peer);
     server_accept(&peer->stream);
 }
 

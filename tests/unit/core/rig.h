@@ -44,6 +44,8 @@ size_t rig_settle(void);
 /* Lets that much time pass, running whatever comes due. */
 void rig_run_for_ms(int64_t length_ms);
 
+/* For a stream that the server opens, and so gives a handler itself. */
+void peer_open(struct peer *peer);
 void peer_connect(struct peer *peer);
 /* Delivers the bytes in a block of just their size, runs one turn, and frees the block. */
 void peer_send(struct peer *peer, struct bytes data);

@@ -1,0 +1,1 @@
+SOURCES += tests/unit/core/rig.c tests/unit/core/audit.c tests/unit/core/snapshots.c
