@@ -51,3 +51,14 @@ enum word_result words_next(struct bytes *line, char *out, size_t *length)
     *line = (struct bytes){at, (size_t)(end - at)};
     return WORD_FOUND;
 }
+
+void words_append_quoted(struct buffer *out, struct bytes word)
+{
+    bool is_plain = word.length > 0;
+    for (size_t i = 0; i < word.length; i++)
+        is_plain &= isgraph((unsigned char)word.data[i]) && !strchr("\"'\\", word.data[i]);
+    struct bytes quote = is_plain ? BYTES("") : BYTES("\"");
+    buffer_append(out, quote);
+    buffer_append_escaped(out, word);
+    buffer_append(out, quote);
+}
