@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "core/base/annotation.h"
 #include "core/command/dispatch.h"
 #include "core/keyspace/lockset.h"
 #include "core/stats/metric.h"
@@ -16,17 +17,14 @@
 
 enum { PAUSE_ONE_IN = 3, PAUSE_US = 30 };
 
-/* The linker sends each call of `name` from another file to wrapped_name. */
-#define WRAP(name)                                                                                 \
-    __typeof__(name) real_##name __asm__("__real_" #name), wrapped_##name __asm__("__wrap_" #name)
-WRAP(call_changed);
-WRAP(call_dispatch);
-WRAP(call_find);
-WRAP(call_find_typed);
-WRAP(call_run_nested);
-WRAP(call_saw_no_change);
-WRAP(lockset_gather);
-WRAP(shard_begin_read);
+LINKER_WRAP(call_changed);
+LINKER_WRAP(call_dispatch);
+LINKER_WRAP(call_find);
+LINKER_WRAP(call_find_typed);
+LINKER_WRAP(call_run_nested);
+LINKER_WRAP(call_saw_no_change);
+LINKER_WRAP(lockset_gather);
+LINKER_WRAP(shard_begin_read);
 
 METRIC(jostled_lookups, "stats", METRIC_COUNTER, "Lookups of raced keys.")
 METRIC(jostled_overlaps, "stats", METRIC_COUNTER,

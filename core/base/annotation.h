@@ -1,0 +1,18 @@
+/* For test builds. None of this leaves a trace in the product. */
+#pragma once
+
+/* State an order that ThreadSanitizer cannot see, because a library or the kernel provides it: what
+ * a thread did up to HAPPENS_BEFORE precedes what another does from HAPPENS_AFTER on that address.
+ */
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define HAPPENS_BEFORE(address) __tsan_release(address)
+#define HAPPENS_AFTER(address) __tsan_acquire(address)
+#else
+#define HAPPENS_BEFORE(address) ((void)(address))
+#define HAPPENS_AFTER(address) ((void)(address))
+#endif
+
+/* With `ld --wrap=name`, calls from other files go to wrapped_name, which may call real_name. */
+#define LINKER_WRAP(name)                                                                          \
+    __typeof__(name) real_##name __asm__("__real_" #name), wrapped_##name __asm__("__wrap_" #name)
