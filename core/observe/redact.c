@@ -35,3 +35,10 @@ struct bytes redact_argument(const struct call *call, size_t argument)
         (strcmp(command->name, "hello") == 0 && is_harmless_greeting(call, argument));
     return is_harmless ? call->argv[argument] : BYTES("(redacted)");
 }
+
+struct bytes redact_peer_error(struct bytes line)
+{
+    struct bytes lead_in = BYTES(", with args beginning with");
+    const char *found = memmem(line.data, line.length, lead_in.data, lead_in.length);
+    return found ? (struct bytes){line.data, (size_t)(found - line.data)} : line;
+}

@@ -1,4 +1,4 @@
-/* What MONITOR and SLOWLOG may show of a command. */
+/* What MONITOR, SLOWLOG and the log may show of a command. */
 #pragma once
 
 #include "core/command/call.h"
@@ -6,3 +6,7 @@
 /* The argument, or "(redacted)" if it may be a password. Where a request is malformed, whatever is
  * not known to be harmless is hidden. */
 struct bytes redact_argument(const struct call *call, size_t argument);
+
+/* Another server's error, without the arguments that it quotes of a command that it does not know:
+ * that may be our AUTH. */
+struct bytes redact_peer_error(struct bytes line);
