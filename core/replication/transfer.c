@@ -5,7 +5,7 @@
 #include "core/keyspace/database.h"
 #include "core/replication/bookmark.h"
 #include "core/replication/history.h"
-#include "core/replication/spool.h"
+#include "core/replication/reservoir.h"
 #include "core/script/functions.h"
 #include "core/snapshot/errand.h"
 #include "core/snapshot/loader.h"
@@ -26,7 +26,6 @@ static struct transfer {
     int64_t length; /* -1 if it ends with the mark */
     uint64_t received;
     char mark[MARK_LENGTH], tail[MARK_LENGTH];
-    struct spool spool;
     bool is_whole, has_input_ended, is_emptied;
 } transfer;
 
@@ -46,6 +45,7 @@ bool transfer_begin(struct bytes header, const char *id, uint64_t offset, void (
     memcpy(transfer.id, id, HISTORY_ID_LENGTH);
     transfer.stage = STAGE_GATHERS;
     wake_owner = wake;
+    reservoir_begin(wake);
     return true;
 }
 
@@ -65,7 +65,7 @@ size_t transfer_take(struct bytes data)
     if (transfer.length >= 0)
         data.length = MIN(data.length, (uint64_t)transfer.length - transfer.received);
     transfer.received += data.length;
-    if (!spool_add(&transfer.spool, data)) {
+    if (!reservoir_add(data)) {
         log_line(LOG_LEVEL_WARNING, "There is no memory for the primary's snapshot");
         transfer.has_input_ended = true;
     } else if (transfer.length < 0 ? ends_with_mark(data)
@@ -83,8 +83,8 @@ void transfer_end_input(void)
 bool transfer_wants_input(void)
 {
     return !transfer.has_input_ended &&
-           (transfer.stage == STAGE_GATHERS ? !spool_is_full(&transfer.spool)
-                                            : transfer.spool.length < AHEAD_BYTES_MAX);
+           (transfer.stage == STAGE_GATHERS ? reservoir_has_room()
+                                            : reservoir_bytes_in_memory() < AHEAD_BYTES_MAX);
 }
 
 uint64_t transfer_received_bytes(void)
@@ -121,7 +121,7 @@ static enum transfer_status conclude(enum transfer_status outcome)
     } else if (transfer.stage != STAGE_GATHERS) {
         loading_end_in_void();
     }
-    spool_clear(&transfer.spool);
+    reservoir_clear();
     transfer.stage = STAGE_NONE;
     return outcome;
 }
@@ -138,7 +138,7 @@ static enum transfer_status gather(uint64_t *again_ns)
 {
     if (transfer.has_input_ended && !transfer.is_whole)
         return conclude(TRANSFER_HAS_FAILED);
-    if (transfer_wants_input() && has_keys())
+    if (!transfer.has_input_ended && has_keys() && reservoir_make_room())
         return TRANSFER_GOES_ON;
     if (loading_begin(transfer.is_whole ? transfer.received : (uint64_t)MAX(transfer.length, 0)))
         return begin_emptying(STAGE_EMPTIES);
@@ -152,17 +152,26 @@ static void on_loader_ready(void *context)
     wake_owner();
 }
 
+static void feed_loader(uint64_t *again_ns)
+{
+    struct bytes piece;
+    enum reservoir_state state = reservoir_peek(&piece);
+    if (state == RESERVOIR_HAS_BYTES) {
+        loader_feed(piece);
+        reservoir_advance(piece.length);
+        *again_ns = TASK_AGAIN;
+    } else if (state == RESERVOIR_FAILED ||
+               (state == RESERVOIR_EMPTY && transfer.has_input_ended)) {
+        loader_end_input();
+        *again_ns = TASK_AGAIN;
+    }
+}
+
 static enum transfer_status load(uint64_t *again_ns)
 {
     enum loader_state state = loader_state();
-    if (state == LOADER_HUNGRY && transfer.spool.length) {
-        struct bytes piece = spool_peek(&transfer.spool);
-        loader_feed(piece);
-        spool_advance(&transfer.spool, piece.length);
-        *again_ns = TASK_AGAIN;
-    } else if (state == LOADER_HUNGRY && transfer.has_input_ended) {
-        loader_end_input();
-        *again_ns = TASK_AGAIN;
+    if (state == LOADER_HUNGRY) {
+        feed_loader(again_ns);
     } else if (state == LOADER_FAILED) {
         log_line(LOG_LEVEL_WARNING, "Cannot load the primary's snapshot %s", loader_failure());
         loader_end();
@@ -173,13 +182,15 @@ static enum transfer_status load(uint64_t *again_ns)
                       bookmark_db());
         return conclude(TRANSFER_IS_LOADED);
     } else if (state == LOADER_DONE) {
-        spool_clear(&transfer.spool);
+        reservoir_clear();
     }
     return TRANSFER_GOES_ON;
 }
 
 enum transfer_status transfer_step(uint64_t *again_ns)
 {
+    if (reservoir_is_busy())
+        return TRANSFER_GOES_ON;
     if (transfer.stage == STAGE_GATHERS)
         return gather(again_ns);
     if (!transfer.is_emptied)
@@ -198,6 +209,5 @@ void transfer_free(void)
 {
     if (transfer.stage == STAGE_LOADS)
         loader_end();
-    spool_clear(&transfer.spool);
     transfer.stage = STAGE_NONE;
 }

@@ -1,8 +1,9 @@
 /* A primary's snapshot on its way into the keyspace, on core 0.
  *
- * A replica that has data gathers the snapshot in memory first, so that it still has them if the
- * primary dies meanwhile. An empty one, and one whose spool is full, loads it as it comes. A load
- * that fails leaves the keyspace empty, never partly filled. */
+ * A replica that has data gathers the snapshot first (core/replication/reservoir.h), so that it
+ * still has them if the primary dies meanwhile. An empty one, and one with no room on its disk or
+ * in memory, loads it as it comes. A load that fails leaves the keyspace empty, never partly
+ * filled. */
 #pragma once
 
 #include "core/base/bytes.h"

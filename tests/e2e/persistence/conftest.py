@@ -1,11 +1,11 @@
 """Servers on four cores, on disks that are small or faulty."""
 
 import contextlib
-import errno
 
 import pytest
 
 from rig import ROOT
+from persistence.disk import SmallDisk
 from rig.network import HERE
 from rig.servers import FOUR_CORES
 
@@ -42,26 +42,6 @@ def fault_library(tmp_path_factory):
 @pytest.fixture
 def disk(fault_library, tmp_path_factory):
     return FaultyDisk(fault_library, tmp_path_factory.mktemp("switches"))
-
-
-class SmallDisk:
-    """A file system of 4 MiB."""
-
-    def __init__(self, path):
-        self.path = path
-        path.mkdir()
-        HERE.run("mount", "-t", "tmpfs", "-o", "size=4m", "small", path)
-
-    def fill(self):
-        with pytest.raises(OSError) as caught:
-            (self.path / "filler").write_bytes(bytes(5 << 20))
-        assert caught.value.errno == errno.ENOSPC
-
-    def free(self):
-        (self.path / "filler").unlink()
-
-    def close(self):
-        HERE.run("umount", "--lazy", self.path)
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """What a replica and its primary promise their clients."""
 
+import os
+import pathlib
 import signal
 import socket
 import time
@@ -7,6 +9,7 @@ import time
 import pytest
 
 from persistence import loaded
+from persistence.disk import SmallDisk
 from replication import address_of, await_link, await_stream, resynchronisations, state
 from rig import Connection, encode, wait_until
 from rig.network import HERE
@@ -162,6 +165,35 @@ def full_resynchronisation(snapshot):
 
 
 EMPTY_SNAPSHOT = b"REDIS0010\xff" + bytes(8)
+
+
+@pytest.mark.parametrize("has_room", [True, False], ids=["on disk", "with a full disk"])
+def test_a_large_snapshot_is_whole_before_the_keys_go(start_mayfly, own, tmp_path, has_room):
+    folder = tmp_path if has_room else own(SmallDisk(tmp_path / "small")).path
+    replica, primary = start_mayfly("kernel", dir=folder), own(MockPrimary())
+    values = {b"%05d" % n: b"%05d" % n * 3000 for n in range(6000)}
+    snapshot = b"REDIS0010%s\xff%s" % (b"".join(
+        b"\0\5%s%s%s" % (key, (0x4000 | len(value)).to_bytes(2, "big"), value)
+        for key, value in values.items()), bytes(8))
+    client = replica.connect()
+    client("SET", "k", "old")
+    client("REPLICAOF", *primary.listener.getsockname())
+    names = set(folder.iterdir())
+
+    link = primary.accept(full_resynchronisation(snapshot)[:-5])[0]
+    wait_until(lambda: client.info().get("master_sync_read_bytes") == len(snapshot) - 5)
+    assert client("GET", "k") == b"old" and set(folder.iterdir()) == names
+    assert (client.info()["mem_clients_normal"] < len(snapshot) / 3) == has_room
+    assert ("must wait in memory" in replica.log()) != has_room
+    link.close()
+
+    link = own(primary.accept()[0])
+    assert client("GET", "k") == b"old"
+    link.send_raw(full_resynchronisation(snapshot))
+    await_link(replica)
+    assert client("DBSIZE") == len(values) and client("MGET", *values) == list(values.values())
+    wait_until(lambda: not any("temp-resync" in os.path.realpath(held) for held in
+                               pathlib.Path(f"/proc/{replica.pid}/fd").iterdir()), "its closing")
 
 
 def test_a_command_that_we_lack_spares_the_rest_of_its_transaction(start_mayfly, own):
