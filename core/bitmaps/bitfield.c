@@ -155,7 +155,7 @@ static void visit_key(size_t argc, const struct bytes *argv, key_visitor *visit,
 // clang-format off
 static const struct command commands[] = {
     {"bitfield", run_bitfield, -2, CMD_WRITE | CMD_DENY_OOM, ACL_BITMAP,
-     {KEY(1, KEY_ACCESS | KEY_UPDATE | KEY_VARIES)},
+     {KEY(1, KEY_VARIES)},
      "key [GET type offset | SET type offset value | INCRBY type offset amount | "
      "OVERFLOW WRAP | SAT | FAIL ...]", "Reads and changes integers of any width within a string.",
      visit_key},

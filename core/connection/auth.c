@@ -1,30 +1,17 @@
 #include "core/connection/auth.h"
 
+#include "core/acl/access.h"
 #include "core/settings/setting.h"
 
 enum { LOOPBACK_NETWORK = 127 };
 
-static char *required_password;
-static bool has_password;
 static int64_t is_protected;
 
-static void password_changed(void)
-{
-    STORE_RELAXED(has_password, required_password[0] != '\0');
-}
-
 static const struct setting settings[] = {
-    {"requirepass", SETTING_TEXT, SETTING_SECRET, .text = &required_password, .initial = "",
-     .changed = password_changed, .help = "The password that AUTH must give; empty for none."},
     {"protected-mode", SETTING_BOOLEAN, .number = &is_protected, .initial = "yes",
-     .help = "While there is no password, serve only connections over loopback."},
+     .help = "While the default user has no password, serve only connections over loopback."},
 };
 REGISTER_SETTINGS(settings)
-
-bool auth_is_required(void)
-{
-    return LOAD_RELAXED(has_password);
-}
 
 static bool is_local(struct endpoint local, struct endpoint peer)
 {
@@ -50,40 +37,28 @@ const char *auth_refusal_of(const struct stream *stream)
            "CONFIG SET over loopback.\r\n";
 }
 
-/* Its time depends only on the length of what was given. */
-static bool is_the_password(struct bytes given)
-{
-    settings_lock();
-    struct bytes password = bytes_of(required_password);
-    size_t difference = given.length ^ password.length;
-    for (size_t i = 0; i < given.length; i++)
-        difference |= (uint8_t)(given.data[i] ^ password.data[i % (password.length + 1)]);
-    settings_unlock();
-    return password.length == 0 || difference == 0;
-}
-
-bool auth_log_in(struct call *call, struct bytes user, struct bytes password)
-{
-    if (!is_the_password(password) || !bytes_equal(user, BYTES("default")))
-        return call_error(call, "WRONGPASS invalid username-password pair or user is disabled.");
-    client_set_flags(call->client, CLIENT_AUTHENTICATED, true);
-    return true;
-}
-
 void auth_log_out(struct client *client)
 {
     client_set_flags(client, CLIENT_AUTHENTICATED, !auth_is_required());
+}
+
+static bool default_user_takes_any_password(void)
+{
+    struct acl_user *user = acl_users_find(ACL_DEFAULT_NAME);
+    bool takes_any = user->takes_any_password;
+    acl_user_release(user);
+    return takes_any;
 }
 
 static void run_auth(struct call *call)
 {
     if (call->argc > 3)
         call_syntax_error(call);
-    else if (call->argc == 2 && !auth_is_required())
+    else if (call->argc == 2 && default_user_takes_any_password())
         call_error(call, "ERR AUTH <password> called without any password configured for the "
                          "default user. Are you sure your configuration is correct?");
-    else if (auth_log_in(call, call->argc == 3 ? call->argv[1] : BYTES("default"),
-                         call->argv[call->argc - 1]))
+    else if (acl_log_in(call, call->argc == 3 ? call->argv[1] : ACL_DEFAULT_NAME,
+                        call->argv[call->argc - 1]))
         reply_ok(call->reply);
 }
 

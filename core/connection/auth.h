@@ -1,11 +1,15 @@
-/* Who may use the server. */
+/* Who may connect, and who must log in first. What users may then do is in core/acl. */
 #pragma once
 
+#include "core/acl/users.h"
 #include "core/client/client.h"
 #include "core/command/call.h"
 
 /* Whether a new client starts out unauthenticated. */
-bool auth_is_required(void);
+static inline bool auth_is_required(void)
+{
+    return LOAD_RELAXED(acl_default.needs_login);
+}
 
 static inline bool auth_is_owed(const struct client *client)
 {
@@ -19,7 +23,5 @@ const char *auth_refusal_of(const struct stream *stream);
 extern const char *const access_names[];
 bool auth_has_access(const struct client *client, int64_t choice);
 
-/* False if it has replied with an error. */
-MUST_CHECK bool auth_log_in(struct call *call, struct bytes user, struct bytes password);
-/* Back to how a new connection is. */
+/* Back to how a new connection is, once its parts have been reset. */
 void auth_log_out(struct client *client);

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "core/acl/users.h"
 #include "core/base/number.h"
 #include "core/command/call.h"
 #include "core/worker/core.h"
@@ -157,6 +158,14 @@ static void kill_client(struct client *client, void *context)
         client_kill(client);
 }
 
+static bool check_user(struct call *call, struct bytes name)
+{
+    struct acl_user *user = acl_users_find(name);
+    bool exists = user;
+    acl_user_release(user);
+    return exists || call_error(call, "ERR No such user '%.*s'", BYTES_SHOWN(name, KIB));
+}
+
 static bool read_criterion(struct call *call, size_t at, struct filter *filter)
 {
     if (at + 1 == call->argc)
@@ -178,9 +187,10 @@ static bool read_criterion(struct call *call, size_t at, struct filter *filter)
                          : call_option_is(call, at, "laddr") ? &filter->local
                          : call_option_is(call, at, "user")  ? &filter->user
                                                              : NULL;
-    if (text)
-        *text = call->argv[at + 1];
-    return text || call_syntax_error(call);
+    if (!text)
+        return call_syntax_error(call);
+    *text = call->argv[at + 1];
+    return text != &filter->user || check_user(call, *text);
 }
 
 static void run_kill(struct call *call)

@@ -1,4 +1,5 @@
 /* Commands by which a client greets, names and resets its own connection. */
+#include "core/acl/access.h"
 #include "core/base/number.h"
 #include "core/connection/auth.h"
 #include "core/server/server.h"
@@ -122,13 +123,17 @@ static bool greet(struct call *call)
             user_at = i + 1;
             i += 2;
         } else if (!call_option_is(call, i, "setname") || i + 1 == call->argc) {
+            /* What follows a password may be the rest of it. */
+            struct bytes shown = user_at && i == user_at + 2 && !call_option_is(call, i, "setname")
+                                     ? BYTES("(redacted)")
+                                     : call->argv[i];
             return call_error(call, "ERR Syntax error in HELLO option '%.*s'",
-                              BYTES_SHOWN(call->argv[i], KIB));
+                              BYTES_SHOWN(shown, KIB));
         } else if (!check_name(call, name_at = ++i)) {
             return false;
         }
     }
-    if (user_at && !auth_log_in(call, call->argv[user_at], call->argv[user_at + 1]))
+    if (user_at && !acl_log_in(call, call->argv[user_at], call->argv[user_at + 1]))
         return false;
     if (auth_is_owed(call->client))
         return call_error(call,

@@ -1,10 +1,13 @@
 /* The SUBSCRIBE and UNSUBSCRIBE families, and what a subscriber may do meanwhile. */
+#include "core/pubsub/subscribe.h"
+
 #include "core/base/dict.h"
 #include "core/client/input.h"
 #include "core/command/gate.h"
 #include "core/pubsub/inbox.h"
 #include "core/pubsub/topic.h"
 #include "core/stats/metric.h"
+#include "core/worker/module.h"
 
 enum { KINDS = TOPIC_SHARD_CHANNEL + 1 };
 
@@ -17,7 +20,16 @@ struct interest {
 struct subscriber {
     struct dict interests[KINDS];
     struct cds_list_head in_order[KINDS];
+    struct cds_list_head on_core;
 };
+
+static _Thread_local struct cds_list_head subscribers;
+
+static void attach(void)
+{
+    CDS_INIT_LIST_HEAD(&subscribers);
+}
+MODULE(subscribers_module, .attach = attach)
 
 METRIC(pubsub_clients, "clients", METRIC_GAUGE, "Clients that subscribe to something.")
 
@@ -44,6 +56,7 @@ static struct subscriber *need_subscriber(struct client *client)
         subscriber->interests[kind].kind = MEMORY_BUFFERS;
         CDS_INIT_LIST_HEAD(&subscriber->in_order[kind]);
     }
+    cds_list_add(&subscriber->on_core, &subscribers);
     return *client_part(client, &subscriber_part) = subscriber;
 }
 
@@ -93,7 +106,24 @@ static void end_subscriber(struct client *client, void *state)
             memory_free(MEMORY_BUFFERS, interest);
         }
     }
+    cds_list_del(&subscriber->on_core);
     memory_free(MEMORY_BUFFERS, subscriber);
+}
+
+void subscribers_close_unless(bool (*may_listen)(struct client *client, struct bytes name,
+                                                 bool is_pattern))
+{
+    struct subscriber *subscriber;
+    struct interest *interest;
+    cds_list_for_each_entry (subscriber, &subscribers, on_core) {
+        for (enum topic_kind kind = 0; kind <= TOPIC_SHARD_CHANNEL; kind++) {
+            cds_list_for_each_entry (interest, &subscriber->in_order[kind], in_order) {
+                struct client *client = interest->subscription.client;
+                if (!may_listen(client, dict_key(&interest->node), kind == TOPIC_PATTERN))
+                    client_close(client);
+            }
+        }
+    }
 }
 
 /* The name's data is NULL if there was nothing to unsubscribe from. */

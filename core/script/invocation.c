@@ -1,5 +1,6 @@
 #include "core/script/invocation.h"
 
+#include "core/acl/access.h"
 #include "core/admin/debug.h"
 #include "core/base/memory.h"
 #include "core/command/dispatch.h"
@@ -81,6 +82,9 @@ static bool admit(struct invocation *invocation, struct call *call)
                                : "ERR Wrong number of args calling Redis command from script");
     if (unlikely(!is_for_scripts(command)))
         return call_refuse(call, "ERR This Redis command is not allowed from script");
+    /* The gate would come too late: a script that is taken to have written cannot be killed. */
+    if (command->flags & CMD_WRITE && !invocation->has_written && !acl_admit(call))
+        return false;
     if (command->flags & (CMD_WRITE | CMD_MAY_REPLICATE) &&
         (invocation->flags & SCRIPT_NO_WRITES || call->parent->command->flags & CMD_READONLY))
         return call_refuse(call, "ERR Write commands are not allowed from read-only scripts.");

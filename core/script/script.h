@@ -11,7 +11,3 @@ uint32_t script_call_flags(const struct call *call);
  * the long scripts that have not written. False if one that has written is past
  * busy-reply-threshold: the keyspace is half changed, and only stopping the cores ends it. */
 bool scripts_make_way(void);
-
-/* Whether the client's user may run that call, for redis.acl_check_cmd. It has no side effect.
- * NULL stands for yes. */
-extern bool (*script_permission_check)(const struct call *call);

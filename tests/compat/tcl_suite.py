@@ -20,8 +20,10 @@ from rig.servers import FOUR_CORES
 
 UNITS = [*(f"unit/{name}" for name in [
     "expire", "keyspace", "scan", "multi", "pubsub", "pubsubshard", "scripting", "functions",
-    "tracking", "sort", "bitops", "bitfield", "hyperloglog", "dump"]),
+    "tracking", "sort", "bitops", "bitfield", "hyperloglog", "dump", "acl", "acl-v2", "auth"]),
     *(f"unit/type/{name}" for name in ["string", "incr", "hash", "list", "set", "zset"])]
+# These units are closed to external servers as a whole, though their first parts need only one.
+OPENED_PARTS = {"pubsubshard": 1, "acl": 1, "acl-v2": 1, "auth": 3}
 EXCLUDED = pathlib.Path(__file__).with_name("excluded")
 COLUMNS = {"ok": "Passed", "err": "Failed", "skip": "Excluded", "ignore": "Skipped by the suite"}
 VERDICT = re.compile(r"^\[(ok|err|skip|ignore|exception|TIMEOUT)\]: (.*)", re.MULTILINE)
@@ -65,9 +67,9 @@ def copy_suite(tree, place):
     """The suite writes below its own folder, and looks for its tools in src/."""
     shutil.copytree(tree / "tests", place / "tests", copy_function=shutil.copyfile)
     (place / "tests/tmp").mkdir(exist_ok=True)
-    # This unit is closed to external servers as a whole, though only its second part needs two.
-    sharded = place / "tests/unit/pubsubshard.tcl"
-    sharded.write_text(sharded.read_text().replace(" external:skip", "", 1))
+    for unit, parts in OPENED_PARTS.items():
+        file = place / f"tests/unit/{unit}.tcl"
+        file.write_text(file.read_text().replace(" external:skip", "", parts))
     (place / "src").mkdir()
     for tool in filter(None, map(shutil.which, ["redis-cli", "redis-benchmark"])):
         (place / "src" / pathlib.Path(tool).name).symlink_to(tool)
@@ -79,6 +81,7 @@ def run_suite(unit, server, place, options):
     command = ["tclsh", "tests/test_helper.tcl", "--host", server.address, "--port", server.port,
                "--singledb", "--ignore-encoding", "--ignore-digest", "--durable", "--single", unit,
                "--skipfile", "excluded", "--timeout", options.timeout,
+               "--tags", "-masterauth",  # it needs a second server
                *(word for test in options.only for word in ("--only", test))]
     return network.HERE.run(*command, cwd=place, env={"PATH": "/usr/bin:/bin"}, check=False,
                             timeout=None, stdin=subprocess.DEVNULL, errors="replace").stdout

@@ -3,13 +3,13 @@
 #include <sha1.h>
 #include <stdio.h>
 
+#include "core/acl/access.h"
 #include "core/base/log.h"
 #include "core/base/number.h"
 #include "core/command/dispatch.h"
 #include "core/script/invocation.h"
 #include "core/script/lua/convert.h"
 #include "core/script/lua/libraries.h"
-#include "core/script/script.h"
 #include "core/server/server.h"
 
 enum {
@@ -20,8 +20,6 @@ enum {
     REPL_REPLICA = 2,
     REPL_ALL = 3,
 };
-
-bool (*script_permission_check)(const struct call *call);
 
 static int push_error(lua_State *lua, const char *text)
 {
@@ -126,7 +124,7 @@ static int api_acl_check_cmd(lua_State *lua)
         raise_error(lua, "ERR Invalid command passed to redis.acl_check_cmd()");
     if (!command_is_runnable(call.command, call.argc))
         raise_error(lua, "ERR Wrong number of args for redis.acl_check_cmd()");
-    lua_pushboolean(lua, !script_permission_check || script_permission_check(&call));
+    lua_pushboolean(lua, acl_permits(&call));
     return 1;
 }
 

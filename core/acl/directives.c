@@ -1,0 +1,113 @@
+#include "core/acl/directives.h"
+
+#include <stdio.h>
+
+#include "core/acl/file.h"
+#include "core/acl/users.h"
+#include "core/base/memory.h"
+#include "core/base/words.h"
+#include "core/settings/setting.h"
+
+/* Until the start: the lines, each with its line end, and what they have declared. */
+static struct buffer lines;
+static struct acl_roster checked;
+
+bool acl_has_directives(void)
+{
+    return lines.length;
+}
+
+void acl_forget_directives(void)
+{
+    buffer_free(&lines);
+    acl_roster_free(&checked);
+}
+
+static bool declare(struct acl_roster *roster, struct bytes line, struct buffer *error)
+{
+    size_t count = 0, count_max = line.length / 2 + 2;
+    struct bytes *words = memory_alloc(MEMORY_BUFFERS, count_max * sizeof *words + line.length);
+    if (!words) {
+        buffer_printf(error, ACL_MEMORY_FAULT);
+        return false;
+    }
+    words[0] = BYTES("");
+    char *text = (char *)(words + count_max);
+    for (size_t length; words_next(&line, text, &length) == WORD_FOUND; text += length)
+        words[count++] = (struct bytes){text, length};
+    bool is_declared = acl_roster_declare(roster, MAX(count, 1), words, error);
+    memory_free(MEMORY_BUFFERS, words);
+    return is_declared;
+}
+
+static struct bytes take_until(struct bytes *text, char delimiter)
+{
+    const char *found = memchr(text->data, delimiter, text->length);
+    struct bytes part = {text->data, found ? (size_t)(found - text->data) : text->length};
+    size_t taken = part.length + (found != NULL);
+    *text = (struct bytes){text->data + taken, text->length - taken};
+    return part;
+}
+
+bool acl_read_directives(struct acl_roster *roster, struct buffer *error)
+{
+    for (struct bytes rest = buffer_bytes(&lines); rest.length;) {
+        struct bytes line = take_until(&rest, '\n'), name = line;
+        size_t length_before = error->length;
+        name = take_until(&name, ' ');
+        buffer_printf(error, "user %.*s: ", BYTES_SHOWN(name, KIB));
+        if (!declare(roster, line, error))
+            return false;
+        error->length = length_before;
+    }
+    return true;
+}
+
+static const char *parse_line(struct bytes line)
+{
+    static char fault[256];
+    if (!line.length || bytes_equal(line, BYTES("\"\""))) {
+        acl_forget_directives();
+        return NULL;
+    }
+    struct buffer error = {0};
+    bool is_declared = declare(&checked, line, &error);
+    (void)snprintf(fault, sizeof fault, "%s", buffer_string(&error));
+    buffer_free(&error);
+    if (!is_declared)
+        return fault;
+    buffer_append(&lines, line);
+    buffer_append(&lines, BYTES("\n"));
+    return lines.failed ? "out of memory" : NULL;
+}
+
+static void format_user(struct buffer *out, const struct acl_user *user)
+{
+    struct buffer text = {0};
+    acl_user_describe(&text, user);
+    for (struct bytes rest = buffer_bytes(&text); rest.length;) {
+        words_append_quoted(out, take_until(&rest, ' '));
+        buffer_append(out, rest.length ? BYTES(" ") : BYTES("\n"));
+    }
+    out->failed |= text.failed;
+    buffer_free(&text);
+}
+
+/* A line for the default user would override whatever `requirepass` is later edited to. */
+static void format_lines(struct buffer *out)
+{
+    struct acl_roster roster = {0};
+    out->failed |= !acl_file_is_set() && !acl_users_copy(&roster);
+    for (size_t i = 0; i < roster.count; i++)
+        if (!bytes_equal(bytes_of(roster.users[i]->name), ACL_DEFAULT_NAME) ||
+            !acl_users_default_is_implied(roster.users[i]))
+            format_user(out, roster.users[i]);
+    acl_roster_free(&roster);
+}
+
+static const struct setting settings[] = {
+    {"user", SETTING_CUSTOM, SETTING_DIRECTIVE | SETTING_WORDS | SETTING_AT_START | SETTING_SECRET,
+     .initial = "", .parse = parse_line, .format = format_lines,
+     .help = "A user's name and rules, as for ACL SETUSER; one line for each user."},
+};
+REGISTER_SETTINGS(settings)

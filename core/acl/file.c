@@ -1,0 +1,243 @@
+/* ACL LOAD and SAVE use the disk from a thread of their own, so that neither a core nor the taking
+ * away of a right waits for a snapshot. What it has read is put in force by the core that asked. */
+#include "core/acl/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/acl/access.h"
+#include "core/acl/commands.h"
+#include "core/acl/directives.h"
+#include "core/acl/users.h"
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/client/client.h"
+#include "core/settings/setting.h"
+#include "core/storage/bell.h"
+#include "core/storage/file.h"
+#include "core/worker/core.h"
+#include "core/worker/module.h"
+
+enum { READ_BYTES = 16 * KIB, FILE_BYTES_MAX = 256 * MIB };
+
+struct file_request {
+    struct cds_list_head in_queue;
+    unsigned holders;
+    bool is_load, has_succeeded, is_done;
+    uint64_t review; /* once what was read is in force */
+    struct acl_roster roster;
+    struct buffer error;
+};
+
+static char *path;
+static pthread_t thread;
+static struct bell bell = BELL_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static CDS_LIST_HEAD(queue);
+static bool has_thread, is_stopping;
+
+static const struct setting settings[] = {
+    {"aclfile", SETTING_TEXT, SETTING_AT_START | SETTING_PROTECTED, .text = &path, .initial = "",
+     .help = "The file of users, for the start, ACL LOAD and ACL SAVE; not with `user` lines."},
+};
+REGISTER_SETTINGS(settings)
+
+bool acl_file_is_set(void)
+{
+    return path[0];
+}
+
+static bool read_users(struct acl_roster *roster, struct buffer *error)
+{
+    struct buffer text = {0};
+    FILE *file = fopen(path, "re");
+    while (file && !feof(file) && !ferror(file) && text.length <= FILE_BYTES_MAX &&
+           buffer_reserve(&text, READ_BYTES))
+        text.length += fread(text.data + text.length, 1, READ_BYTES, file);
+    if (text.length > FILE_BYTES_MAX)
+        errno = EFBIG;
+    bool is_read = file && feof(file) ? acl_roster_read(roster, buffer_bytes(&text), path, error)
+                                      : file_fail(error, "read", path);
+    if (file)
+        (void)fclose(file);
+    buffer_free(&text);
+    return is_read;
+}
+
+/* A link is followed, so that the file which it names is the one replaced. */
+static bool replace_file(struct bytes text, struct buffer *error)
+{
+    char target[PATH_MAX], folder[PATH_MAX];
+    if (!realpath(path, target))
+        (void)snprintf(target, sizeof target, "%s", path);
+    memcpy(folder, target, strlen(target) + 1);
+    int directory = open(dirname(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0)
+        return file_fail(error, "open the folder of", path);
+    struct draft draft;
+    bool is_replaced = draft_begin(&draft, directory, basename(target), error) &&
+                       draft_end(&draft, draft_write(&draft, text));
+    close(directory);
+    return is_replaced;
+}
+
+static bool write_users(struct acl_roster *roster, struct buffer *error)
+{
+    struct buffer text = {0};
+    bool is_copied = acl_users_copy(roster);
+    acl_roster_write(&text, roster);
+    if (!is_copied || text.failed)
+        buffer_printf(error, ACL_MEMORY_FAULT);
+    bool is_written = is_copied && !text.failed && replace_file(buffer_bytes(&text), error);
+    buffer_free(&text);
+    return is_written;
+}
+
+static void release(void *state)
+{
+    struct file_request *request = state;
+    if (__atomic_sub_fetch(&request->holders, 1, __ATOMIC_ACQ_REL) > 0)
+        return;
+    acl_roster_free(&request->roster);
+    buffer_free(&request->error);
+    memory_free(MEMORY_BUFFERS, request);
+}
+
+static bool serve_one_request(void)
+{
+    pthread_mutex_lock(&lock);
+    struct file_request *request =
+        cds_list_empty(&queue) ? NULL : cds_list_first_entry(&queue, struct file_request, in_queue);
+    if (request)
+        cds_list_del(&request->in_queue);
+    pthread_mutex_unlock(&lock);
+    if (!request)
+        return false;
+    request->has_succeeded =
+        (request->is_load ? read_users : write_users)(&request->roster, &request->error);
+    if (!request->has_succeeded)
+        log_line(LOG_LEVEL_WARNING, "ACL %s has failed: %s", request->is_load ? "LOAD" : "SAVE",
+                 buffer_string(&request->error));
+    STORE_RELEASE(request->is_done, true);
+    release(request);
+    return true;
+}
+
+static void *run_thread(void *unused)
+{
+    pthread_setname_np(pthread_self(), "acl");
+    for (;;) {
+        bool is_last = LOAD_ACQUIRE(is_stopping);
+        if (serve_one_request())
+            continue;
+        if (is_last)
+            return unused;
+        bell_wait(&bell, 3600 * NS_PER_S);
+    }
+}
+
+static bool post(struct call *call, bool is_load)
+{
+    if (!has_thread)
+        return call_error(call,
+                          "ERR This Redis instance is not configured to use an ACL file. "
+                          "Set aclfile, or keep users in the config file with CONFIG REWRITE.");
+    if (call->parent)
+        return call_error(call, "ERR Command not allowed inside a transaction");
+    struct file_request *request = memory_alloc(MEMORY_BUFFERS, sizeof *request);
+    if (!request)
+        return call_out_of_memory(call);
+    *request = (struct file_request){.holders = 2, .is_load = is_load};
+    call_keep(call, request, release);
+    pthread_mutex_lock(&lock);
+    cds_list_add_tail(&request->in_queue, &queue);
+    pthread_mutex_unlock(&lock);
+    bell_ring(&bell);
+    return true;
+}
+
+/* NULL until the thread is done with it, and if the call has its reply. */
+static struct file_request *await_request(struct call *call, bool is_load)
+{
+    if (!call_kept(call) && !post(call, is_load))
+        return NULL;
+    struct file_request *request = call_kept(call);
+    if (LOAD_ACQUIRE(request->is_done))
+        return request;
+    call_wait(call, this_core.now_ns + NS_PER_MS);
+    return NULL;
+}
+
+static void run_load(struct call *call)
+{
+    struct file_request *request = await_request(call, true);
+    if (!request)
+        return;
+    if (!request->review && request->has_succeeded &&
+        acl_users_replace(&request->roster, call->client, &request->error))
+        request->review = acl_review_subscribers();
+    if (request->review)
+        acl_reply_after_review(call, request->review);
+    else
+        call_error(call, "ERR %s. No user has changed.", buffer_string(&request->error));
+}
+
+static void run_save(struct call *call)
+{
+    struct file_request *request = await_request(call, false);
+    if (request && request->has_succeeded)
+        reply_ok(call->reply);
+    else if (request)
+        call_error(call, "ERR There was an error trying to save the ACLs. %s",
+                   buffer_string(&request->error));
+}
+
+// clang-format off
+static const struct command commands[] = {
+    {"acl|load", run_load, 2, ACL_ADMIN_FLAGS, 0, NO_KEYS,
+     "", "Replaces all users with those of the ACL file, if it has no fault."},
+    {"acl|save", run_save, 2, ACL_ADMIN_FLAGS, 0, NO_KEYS, "", "Writes the users to the ACL file."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)
+
+static bool read_first_users(struct acl_roster *roster, struct buffer *error)
+{
+    if (!acl_file_is_set())
+        return acl_read_directives(roster, error);
+    if (!acl_has_directives())
+        return read_users(roster, error);
+    buffer_printf(error, "both aclfile and user are set: keep the users in one place");
+    return false;
+}
+
+static bool start(struct buffer *error)
+{
+    struct acl_roster roster = {0};
+    bool has_users = read_first_users(&roster, error) && acl_users_replace(&roster, NULL, error);
+    acl_roster_free(&roster);
+    acl_forget_directives();
+    if (!has_users || !acl_file_is_set())
+        return has_users;
+    is_stopping = false;
+    int result = pthread_create(&thread, NULL, run_thread, NULL);
+    if (result)
+        buffer_printf(error, "cannot start the thread for the ACL file: %s", strerror(result));
+    has_thread = !result;
+    return has_thread;
+}
+
+static void stop(void)
+{
+    STORE_RELEASE(is_stopping, true);
+    bell_ring(&bell);
+    if (has_thread)
+        pthread_join(thread, NULL);
+    has_thread = false;
+    acl_users_free();
+}
+MODULE(acl_module, .start = start, .stop = stop)
