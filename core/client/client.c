@@ -13,7 +13,7 @@
 #include "core/worker/core.h"
 #include "core/worker/task.h"
 
-enum { IDLE_CHECKS_PER_STEP = 64 };
+enum { CLIENTS_PER_STEP = 64 };
 
 static int64_t clients_max, idle_timeout_s, client_count;
 static uint64_t last_id;
@@ -52,7 +52,8 @@ METRIC(total_net_output_bytes, "stats", METRIC_COUNTER, "Bytes of replies and pu
 static struct registry {
     pthread_mutex_t lock;
     struct cds_list_head clients;
-    struct cds_list_head *next_to_check;
+    struct cds_list_head walks; /* those under way */
+    struct client_walk idle_check;
 } CACHE_ALIGNED registries[CORES_MAX];
 
 static const struct client_part *parts[CLIENT_PARTS_MAX];
@@ -63,7 +64,7 @@ AT_LOAD(open_registries)
     for (struct registry *registry = registries; registry < registries + CORES_MAX; registry++) {
         pthread_mutex_init(&registry->lock, NULL);
         CDS_INIT_LIST_HEAD(&registry->clients);
-        registry->next_to_check = &registry->clients;
+        CDS_INIT_LIST_HEAD(&registry->walks);
     }
 }
 
@@ -249,8 +250,10 @@ void client_finish_closing(struct client *client)
 
     if (!cds_list_empty(&client->in_registry)) {
         struct registry *registry = &registries[client->core];
-        if (registry->next_to_check == &client->in_registry)
-            registry->next_to_check = client->in_registry.next;
+        struct client_walk *walk;
+        cds_list_for_each_entry (walk, &registry->walks, in_walks)
+            if (walk->next == &client->in_registry)
+                walk->next = client->in_registry.next;
         pthread_mutex_lock(&registry->lock);
         cds_list_del_init(&client->in_registry);
         pthread_mutex_unlock(&registry->lock);
@@ -300,24 +303,47 @@ void clients_visit(void (*visit)(struct client *client, void *context), void *co
     }
 }
 
-static uint64_t close_idle_clients(void)
+bool client_walk_step(struct client_walk *walk, void (*visit)(struct client *client, void *context),
+                      void *context)
+{
+    struct registry *registry = &registries[this_core.index];
+    if (!walk->next) {
+        walk->next = registry->clients.next;
+        cds_list_add(&walk->in_walks, &registry->walks);
+    }
+    for (unsigned i = 0; i < CLIENTS_PER_STEP && walk->next != &registry->clients; i++) {
+        struct client *client = CONTAINER_OF(walk->next, struct client, in_registry);
+        walk->next = walk->next->next;
+        visit(client, context);
+    }
+    if (walk->next == &registry->clients)
+        client_walk_end(walk);
+    return walk->next;
+}
+
+void client_walk_end(struct client_walk *walk)
+{
+    if (walk->next)
+        cds_list_del(&walk->in_walks);
+    walk->next = NULL;
+}
+
+static void close_if_idle(struct client *client, void *timeout_ns)
 {
     enum { EXEMPT = CLIENT_REPLICA | CLIENT_PRIMARY | CLIENT_SUBSCRIBER | CLIENT_MONITOR };
+    if (!(client->flags & EXEMPT) && client->stall != STALL_WAITING &&
+        client->active_ns + *(uint64_t *)timeout_ns < this_core.now_ns)
+        client_close(client);
+}
+
+static uint64_t close_idle_clients(void)
+{
     uint64_t timeout_ns = (uint64_t)LOAD_RELAXED(idle_timeout_s) * NS_PER_S;
-    struct registry *registry = &registries[this_core.index];
     if (timeout_ns == 0)
         return NEVER_NS;
-    if (registry->next_to_check == &registry->clients)
-        registry->next_to_check = registry->clients.next;
-    for (unsigned checks = 1; registry->next_to_check != &registry->clients; checks++) {
-        struct client *client = CONTAINER_OF(registry->next_to_check, struct client, in_registry);
-        if (checks % IDLE_CHECKS_PER_STEP == 0 && slice_is_over())
+    while (client_walk_step(&registries[this_core.index].idle_check, close_if_idle, &timeout_ns))
+        if (slice_is_over())
             return TASK_AGAIN;
-        registry->next_to_check = client->in_registry.next;
-        if (!(client->flags & EXEMPT) && client->stall != STALL_WAITING &&
-            client->active_ns + timeout_ns < this_core.now_ns)
-            client_close(client);
-    }
     return this_core.now_ns + NS_PER_S;
 }
 

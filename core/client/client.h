@@ -29,7 +29,8 @@ enum client_flag {
     CLIENT_REPLIES_OFF = 1 << 17,
     CLIENT_SKIPS_NEXT_REPLY = 1 << 18,
     CLIENT_SKIPS_THIS_REPLY = 1 << 19,
-    CLIENT_REPLAYS = 1 << 20, /* its calls have CALL_REPLAYS */
+    CLIENT_REPLAYS = 1 << 20,  /* its calls have CALL_REPLAYS */
+    CLIENT_OPERATOR = 1 << 24, /* it runs a command for the admin socket */
 };
 
 enum client_text { TEXT_NAME, TEXT_LIBRARY, TEXT_LIBRARY_VERSION, TEXT_USER, TEXT_COUNT };
@@ -137,6 +138,16 @@ void client_kill(struct client *client);
 /* Visits every core's clients, oldest first within a core. The visitor only reads, holds, wakes and
  * kills. */
 void clients_visit(void (*visit)(struct client *client, void *context), void *context);
+
+/* A core's walk through its own clients, a few at a time. All zero is one that has not begun. */
+struct client_walk {
+    struct cds_list_head in_walks, *next;
+};
+
+/* False once it is over, and has been ended. The visitor may close its client. */
+bool client_walk_step(struct client_walk *walk, void (*visit)(struct client *client, void *context),
+                      void *context);
+void client_walk_end(struct client_walk *walk);
 
 /* Within core/client. */
 void client_make_ready(struct client *client);

@@ -7,6 +7,7 @@
 
 /* In the order in which they are asked. */
 enum gate {
+    GATE_RENAMED,
     GATE_ACCESS,
     GATE_PAUSE, /* nothing is evicted meanwhile, so a write must wait before it asks for room */
     /* The dispatcher's own check of maxmemory comes here. */
@@ -19,6 +20,7 @@ enum gate {
     GATE_TRACKING,
     GATE_MONITOR,
     GATE_SLOWLOG,
+    GATE_HOT_KEYS,
     GATE_COUNT
 };
 
