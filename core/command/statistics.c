@@ -13,16 +13,14 @@ METRIC(total_error_replies, "stats", METRIC_COUNTER, "Errors that were replied."
 METRIC(keyspace_hits, "stats", METRIC_COUNTER, "Reads that found their key.")
 METRIC(keyspace_misses, "stats", METRIC_COUNTER, "Reads that did not.")
 
-enum tally { CALLS, TIME_NS, REJECTED, FAILED, TALLY_COUNT };
-
 static uint64_t tallies[CORES_MAX][COMMANDS_MAX][TALLY_COUNT] CACHE_ALIGNED;
 static uint64_t tallies_at_reset[COMMANDS_MAX][TALLY_COUNT];
 static struct histogram times_ns[CORES_MAX];
 
 /* Scripts choose their own codes, so only the first so many are told apart. Codes are only ever
  * added, under the lock. */
-static char error_codes[ERROR_CODES_MAX][ERROR_CODE_BYTES];
-static unsigned error_code_count;
+static char error_codes[ERROR_CODES_MAX][ERROR_CODE_BYTES] = {"OOM"};
+static unsigned error_code_count = 1; /* an alert must see OOM at zero to see its first rise */
 static pthread_mutex_t error_codes_lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t error_counts[CORES_MAX][ERROR_CODES_MAX] CACHE_ALIGNED;
 static uint64_t errors_at_reset[ERROR_CODES_MAX];
@@ -84,9 +82,9 @@ void statistics_count_call(const struct call *call, size_t mark)
     metric_add(&total_commands_processed, 1);
     metric_add(&keyspace_hits, call->hits);
     metric_add(&keyspace_misses, call->misses);
-    tally(call, CALLS, 1);
+    tally(call, TALLY_CALLS, 1);
     if (unlikely(reply_is_error_at(call->reply, mark))) {
-        tally(call, FAILED, 1);
+        tally(call, TALLY_FAILED, 1);
         statistics_count_error(call->reply, mark);
     }
 }
@@ -94,13 +92,13 @@ void statistics_count_call(const struct call *call, size_t mark)
 void statistics_count_rejection(const struct call *call, size_t mark)
 {
     if (call->command)
-        tally(call, REJECTED, 1);
+        tally(call, TALLY_REJECTED, 1);
     statistics_count_error(call->reply, mark);
 }
 
 void statistics_count_time(const struct call *call, uint64_t elapsed_ns, unsigned weight)
 {
-    tally(call, TIME_NS, elapsed_ns * weight);
+    tally(call, TALLY_TIME_NS, elapsed_ns * weight);
     if (!call->parent)
         histogram_add(&times_ns[this_core.index], elapsed_ns, weight);
 }
@@ -118,22 +116,27 @@ static uint64_t since_reset(size_t id, enum tally which)
     return total_of(id, which) - LOAD_RELAXED(tallies_at_reset[id][which]);
 }
 
+uint64_t statistics_tally_of(const struct command *command, enum tally which)
+{
+    return since_reset(command->id, which);
+}
+
 uint64_t statistics_calls_of(const struct command *command)
 {
-    return since_reset(command->id, CALLS);
+    return since_reset(command->id, TALLY_CALLS);
 }
 
 static void write_commands(struct buffer *out)
 {
     for (size_t id = 0; command_at(id); id++) {
-        uint64_t calls = since_reset(id, CALLS), time_ns = since_reset(id, TIME_NS);
-        if (calls || since_reset(id, REJECTED))
+        uint64_t calls = since_reset(id, TALLY_CALLS), time_ns = since_reset(id, TALLY_TIME_NS);
+        if (calls || since_reset(id, TALLY_REJECTED))
             info_line(out,
                       "cmdstat_%s:calls=%" PRIu64 ",usec=%" PRIu64
                       ",usec_per_call=%.2f,rejected_calls=%" PRIu64 ",failed_calls=%" PRIu64,
                       command_at(id)->name, calls, time_ns / NS_PER_US,
                       calls ? (double)time_ns / NS_PER_US / (double)calls : 0,
-                      since_reset(id, REJECTED), since_reset(id, FAILED));
+                      since_reset(id, TALLY_REJECTED), since_reset(id, TALLY_FAILED));
     }
 }
 
@@ -146,6 +149,7 @@ static void reset_commands(void)
 }
 INFO_WRITER(commands_writer, "commandstats", write_commands, reset_commands)
 
+DISTRIBUTION(command_duration_ns, times_ns, "The time that a command takes to run, from a sample.")
 QUANTILE_METRIC(command_time_p50_ns, "latencystats", times_ns, 0.5,
                 "The median time that a command takes to run, from a sample.")
 QUANTILE_METRIC(command_time_p99_ns, "latencystats", times_ns, 0.99, "Its 99th percentile.")
@@ -164,13 +168,21 @@ static uint64_t errors_with_code(unsigned index)
     return total;
 }
 
+const char *statistics_error_at(unsigned index, uint64_t *count)
+{
+    if (index >= LOAD_ACQUIRE(error_code_count))
+        return NULL;
+    *count = errors_with_code(index) - LOAD_RELAXED(errors_at_reset[index]);
+    return error_codes[index];
+}
+
 static void write_errors(struct buffer *out)
 {
-    for (unsigned index = 0; index < LOAD_ACQUIRE(error_code_count); index++) {
-        uint64_t count = errors_with_code(index) - LOAD_RELAXED(errors_at_reset[index]);
+    const char *code;
+    uint64_t count;
+    for (unsigned index = 0; (code = statistics_error_at(index, &count)); index++)
         if (count)
-            info_line(out, "errorstat_%s:count=%" PRIu64, error_codes[index], count);
-    }
+            info_line(out, "errorstat_%s:count=%" PRIu64, code, count);
 }
 
 static void reset_errors(void)

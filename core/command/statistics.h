@@ -12,6 +12,11 @@ void statistics_count_time(const struct call *call, uint64_t elapsed_ns, unsigne
 /* For an error that is no call's whole reply. */
 void statistics_count_error(const struct reply *reply, size_t mark);
 
+enum tally { TALLY_CALLS, TALLY_TIME_NS, TALLY_REJECTED, TALLY_FAILED, TALLY_COUNT };
+
 /* For any thread. */
+uint64_t statistics_tally_of(const struct command *command, enum tally which);
+/* An error's first word, and how often it was replied. NULL past the last. */
+const char *statistics_error_at(unsigned index, uint64_t *count);
 uint64_t statistics_calls_of(const struct command *command);
 const struct histogram *statistics_command_times_ns(unsigned core);

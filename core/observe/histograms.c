@@ -39,20 +39,11 @@ static bool merge(struct histogram *total, const struct command *command)
     return total->max > 0;
 }
 
-/* Buckets end on every power of two. */
-static uint64_t count_below(const struct histogram *histogram, unsigned bits)
-{
-    uint64_t count = 0;
-    for (unsigned i = 0; i < (bits - HISTOGRAM_STEP_BITS + 1) << HISTOGRAM_STEP_BITS; i++)
-        count += histogram->counts[i];
-    return count;
-}
-
 static void reply_histogram(struct reply *reply, const struct command *command, uint64_t calls)
 {
     struct histogram histogram;
     merge(&histogram, command);
-    uint64_t total = count_below(&histogram, FIRST_BOUND_BITS + BOUND_COUNT - 1);
+    uint64_t total = histogram_count_below(&histogram, FIRST_BOUND_BITS + BOUND_COUNT - 1);
     reply_string(reply, command->name);
     reply_map(reply, 2);
     reply_string(reply, "calls");
@@ -61,7 +52,7 @@ static void reply_histogram(struct reply *reply, const struct command *command, 
     size_t mark = reply_mark(reply), pairs = 0;
     int64_t shown = 0;
     for (unsigned bits = FIRST_BOUND_BITS; total && bits < FIRST_BOUND_BITS + BOUND_COUNT; bits++) {
-        double share = (double)count_below(&histogram, bits) / (double)total;
+        double share = (double)histogram_count_below(&histogram, bits) / (double)total;
         int64_t within = llround(share * (double)calls);
         if (within > shown) {
             reply_integer(reply, (int64_t)((1ULL << bits) / NS_PER_US));

@@ -31,11 +31,36 @@ void histogram_merge(struct histogram *into, const struct histogram *from)
         into->counts[i] += LOAD_RELAXED(from->counts[i]);
 }
 
+static uint64_t count_before(const struct histogram *histogram, unsigned bucket)
+{
+    uint64_t count = 0;
+    for (unsigned i = 0; i < bucket; i++)
+        count += histogram->counts[i];
+    return count;
+}
+
+uint64_t histogram_count_below(const struct histogram *histogram, unsigned bits)
+{
+    return count_before(histogram, bucket_of(1ULL << bits));
+}
+
+uint64_t histogram_count(const struct histogram *histogram)
+{
+    return count_before(histogram, HISTOGRAM_BUCKETS);
+}
+
+double histogram_sum(const struct histogram *histogram)
+{
+    double sum = 0;
+    for (unsigned i = 1; i < HISTOGRAM_BUCKETS; i++)
+        sum += (double)histogram->counts[i] *
+               ((double)highest_in(i - 1) + 1 + (double)highest_in(i)) / 2;
+    return sum;
+}
+
 uint64_t histogram_quantile(const struct histogram *histogram, double share)
 {
-    uint64_t total = 0, seen = 0;
-    for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++)
-        total += histogram->counts[i];
+    uint64_t total = histogram_count(histogram), seen = 0;
     for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++) {
         seen += histogram->counts[i];
         if (seen > 0 && (double)seen >= share * (double)total)

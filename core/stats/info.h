@@ -39,12 +39,14 @@ void info_reset_histograms(struct histogram *per_core);
     }                                                                                              \
     METRIC(name, section, METRIC_GAUGE, help, read_##name)
 
-/* Declares NAME_p50_us, NAME_p99_us and NAME_max_us, since the start or CONFIG RESETSTAT. */
+/* Declares NAME_p50_us, NAME_p99_us and NAME_max_us, since the start or CONFIG RESETSTAT, and
+ * the distribution NAME_us. */
 #define QUANTILE_METRICS(name, section, per_core, what)                                            \
     QUANTILE_METRIC(name##_p50_us, section, per_core, 0.5, "The median " what ".")                 \
     QUANTILE_METRIC(name##_p99_us, section, per_core, 0.99,                                        \
                     "The 99th percentile of the " what ".")                                        \
     QUANTILE_METRIC(name##_max_us, section, per_core, 1, "The longest " what ".")                  \
+    DISTRIBUTION(name##_us, per_core, "The " what ".")                                             \
     static void reset_##name(void)                                                                 \
     {                                                                                              \
         info_reset_histograms(per_core);                                                           \

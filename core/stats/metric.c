@@ -2,11 +2,13 @@
 
 #include <string.h>
 
-enum { SHARED_ROW = CORES_MAX, ROWS };
+enum { SHARED_ROW = METRIC_OTHER_THREADS, ROWS, DISTRIBUTIONS_MAX = 16 };
 
 static const struct metric *metrics[METRICS_MAX];
 static unsigned metric_count;
 static unsigned rows_attached;
+static const struct distribution *distributions[DISTRIBUTIONS_MAX];
+static unsigned distribution_count;
 
 /* Only a row's core writes to it, so a reset notes where each counter stood instead. */
 static int64_t rows[ROWS][METRICS_MAX] CACHE_ALIGNED;
@@ -21,6 +23,17 @@ void metric_register(struct metric *metric)
     for (; at > 0 && strcmp(metrics[at - 1]->name, metric->name) > 0; at--)
         metrics[at] = metrics[at - 1];
     metrics[at] = metric;
+}
+
+void distribution_register(const struct distribution *distribution)
+{
+    assert(distribution_count < DISTRIBUTIONS_MAX);
+    distributions[distribution_count++] = distribution;
+}
+
+const struct distribution *distribution_at(size_t index)
+{
+    return index < distribution_count ? distributions[index] : NULL;
 }
 
 void metrics_attach(unsigned core)

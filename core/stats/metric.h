@@ -1,4 +1,5 @@
-/* Metrics. Each is declared once, beside the code that counts it; INFO and mayflyctl list them.
+/* Metrics. Each is declared once, beside the code that counts it; INFO, mayflyctl and the
+ * Prometheus endpoint list them.
  *
  *     METRIC(expired_keys, "stats", METRIC_COUNTER, "Keys removed at their deadline.")
  *     ...
@@ -8,7 +9,7 @@
  * one row, and must not count the same metric at the same time. */
 #pragma once
 
-#include "core/base/base.h"
+#include "core/stats/histogram.h"
 
 enum metric_kind {
     METRIC_COUNTER, /* only rises; CONFIG RESETSTAT zeroes it */
@@ -24,7 +25,7 @@ struct metric {
     unsigned column;
 };
 
-enum { METRICS_MAX = 512 };
+enum { METRICS_MAX = 512, METRIC_OTHER_THREADS = CORES_MAX /* as a core, for metric_on_core */ };
 
 /* `metric` lives for ever. */
 void metric_register(struct metric *metric);
@@ -34,6 +35,23 @@ void metric_register(struct metric *metric);
     AT_LOAD(register_##variable)                                                                   \
     {                                                                                              \
         metric_register(&(variable));                                                              \
+    }
+
+/* A histogram for each core. Its name ends with its unit, _ns or _us. */
+struct distribution {
+    const char *name;
+    const struct histogram *per_core;
+    const char *help;
+};
+
+void distribution_register(const struct distribution *distribution);
+const struct distribution *distribution_at(size_t index); /* NULL past the last */
+
+#define DISTRIBUTION(variable, ...)                                                                \
+    static const struct distribution variable##_distribution = {#variable, __VA_ARGS__};           \
+    AT_LOAD(register_##variable##_distribution)                                                    \
+    {                                                                                              \
+        distribution_register(&(variable##_distribution));                                         \
     }
 
 extern _Thread_local int64_t *metric_row;

@@ -1,16 +1,17 @@
 #include "dataplane/socket/listeners.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <netdb.h>
-#include <stdio.h>
+#include <sys/socket.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "core/base/log.h"
+#include "core/server/server.h"
 #include "core/stats/metric.h"
+#include "dataplane/socket/bind.h"
 #include "dataplane/socket/descriptors.h"
+#include "dataplane/socket/unix_listener.h"
 
 enum {
     LISTENERS_MAX = 32,
@@ -46,8 +47,10 @@ static void (*accept_stream)(struct stream *stream);
 static void take(struct receiver *receiver, int descriptor)
 {
     struct stream *stream = sockets_adopt(receiver->sockets, descriptor);
-    if (stream)
+    if (stream && stream->local.port)
         accept_stream(stream);
+    else if (stream) /* from the Unix socket, which never has TLS */
+        server_accept(stream);
 }
 
 static void on_dealt(struct socket_watch *watch, uint32_t events)
@@ -135,6 +138,14 @@ bool listeners_attach(unsigned core, struct sockets *sockets)
     return sockets_watch(sockets, rest_timer.descriptor, &rest_timer.watch) && watch_listeners();
 }
 
+static bool add_listener(int descriptor)
+{
+    if (listener_count == LISTENERS_MAX)
+        return false;
+    listeners[listener_count++] = (struct listener){{on_acceptable}, descriptor};
+    return true;
+}
+
 bool listeners_prepare(unsigned core_count, void (*accept)(struct stream *stream),
                        struct buffer *error)
 {
@@ -145,66 +156,25 @@ bool listeners_prepare(unsigned core_count, void (*accept)(struct stream *stream
     while (rest_timer.descriptor >= 0 && receiver_count < core_count &&
            pipe2(receivers[receiver_count].pipe, O_NONBLOCK | O_CLOEXEC) == 0)
         receivers[receiver_count++].watch.on_event = on_dealt;
-    if (receiver_count < core_count)
+    if (receiver_count < core_count) {
         buffer_printf(error, "Cannot prepare the kernel sockets: %s", strerror(errno));
-    return receiver_count == core_count;
-}
-
-/* Returns NULL or the cause. `absent` says that the address is none of this machine's. */
-static const char *open_one(const char *name, uint16_t port, int backlog, bool *absent)
-{
-    *absent = true;
-    if (strchr(name, ':'))
-        return "IPv6 is not supported";
-    struct addrinfo *found, hints = {.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
-    int result = getaddrinfo(strcmp(name, "*") ? name : "0.0.0.0", NULL, &hints, &found);
-    if (result)
-        return gai_strerror(result);
-    struct sockaddr_in address;
-    memcpy(&address, found->ai_addr, sizeof address);
-    freeaddrinfo(found);
-    address.sin_port = htons(port);
-
-    *absent = false;
-    if (listener_count == LISTENERS_MAX)
-        return "there are too many addresses";
-    int descriptor = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (descriptor < 0)
-        return strerror(errno);
-    setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &(int){true}, sizeof(int));
-    if (bind(descriptor, (struct sockaddr *)&address, sizeof address) ||
-        listen(descriptor, backlog)) {
-        int cause = errno;
-        close(descriptor);
-        *absent = cause == EADDRNOTAVAIL;
-        return strerror(cause);
+        return false;
     }
-    listeners[listener_count++] = (struct listener){{on_acceptable}, descriptor};
-    log_line(LOG_LEVEL_NOTICE, "Listening on %s:%u through kernel sockets",
-             inet_ntoa(address.sin_addr), port);
-    return NULL;
+    if (!unix_listener_is_wanted())
+        return true;
+    int descriptor = unix_listener_open(error);
+    return descriptor >= 0 && add_listener(descriptor);
 }
 
 bool listeners_open(const char *addresses, uint16_t port, int backlog, struct buffer *error)
 {
-    for (const char *at = addresses; *(at += strspn(at, " \t")); at += strcspn(at, " \t")) {
-        bool optional = *at == '-', absent;
-        char name[NI_MAXHOST];
-        (void)snprintf(name, sizeof name, "%.*s", (int)strcspn(at + optional, " \t"),
-                       at + optional);
-        const char *cause = open_one(name, port, backlog, &absent);
-        if (cause && optional && absent) {
-            log_line(LOG_LEVEL_NOTICE, "Not listening on %s: %s", name, cause);
-        } else if (cause) {
-            buffer_printf(error, "Cannot listen on %s:%u: %s", name, port, cause);
-            return false;
-        }
-    }
-    return true;
+    struct binding binding = {port, backlog, "through kernel sockets", add_listener};
+    return bind_all(addresses, &binding, error);
 }
 
 void listeners_close(void)
 {
+    unix_listener_remove();
     while (listener_count)
         close(listeners[--listener_count].descriptor);
     while (receiver_count) {

@@ -192,6 +192,8 @@ static struct endpoint endpoint_of(int descriptor, bool of_peer)
         getpeername(descriptor, (struct sockaddr *)&address, &size);
     else
         getsockname(descriptor, (struct sockaddr *)&address, &size);
+    if (address.sin_family == AF_UNIX) /* as local as loopback is */
+        return (struct endpoint){INADDR_LOOPBACK, 0};
     return (struct endpoint){ntohl(address.sin_addr.s_addr), ntohs(address.sin_port)};
 }
 

@@ -1,0 +1,70 @@
+# Alert rules for Mayfly's `metrics-port`. Name this file under `rule_files` in prometheus.yml, and
+# scrape the nodes as the job `mayfly`. See docs/monitoring.md.
+groups:
+  - name: mayfly
+    rules:
+      - alert: MayflyDown
+        expr: up{job="mayfly"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+
+      # Steady traffic has a busiest second too. But that one is like the seconds that have just
+      # passed, or it recedes as sessions are extended. A herd's is far busier, and stays put.
+      - alert: MayflyHerdComing
+        expr: |
+          mayfly_expiry_forecast_peak_keys >= 10000
+          and mayfly_expiry_forecast_peak_keys
+            > 5 * sum without (core) (rate(mayfly_expired_keys_total[10m]))
+          and abs(delta(mayfly_expiry_forecast_peak_timestamp_seconds[1m])) < 30
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize }} keys on {{ $labels.instance }} will expire in one second."
+          action: "`mayflyctl expiry forecast` says when and which; `expiry spread` spreads them."
+
+      - alert: MayflyExpiryLate
+        expr: histogram_quantile(0.99, rate(mayfly_expiry_lag_seconds_bucket[5m])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} reclaims dead keys more than a second late."
+          action: Look for a slow subscriber or replica, or raise active-expire-effort.
+
+      - alert: MayflyOutOfMemory
+        expr: increase(mayfly_errors_total{code="OOM"}[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses writes for lack of memory."
+          action: Raise maxmemory, or choose a maxmemory-policy that evicts.
+
+      - alert: MayflyCoreSaturated
+        expr: rate(mayfly_core_busy_seconds_total[5m]) > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Core {{ $labels.core }} of {{ $labels.instance }} has no time to spare."
+
+      # Other reasons count a network's ordinary noise, such as frames for other hosts.
+      - alert: MayflyDroppingPackets
+        expr: |
+          rate(mayfly_drops_total{
+            reason=~"dropped_.*|tcp_drop_(connection_limit|no_memory|checksum)"}[5m]) > 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} drops packets: {{ $labels.reason }}."
+
+      - alert: MayflyReplicaCutOff
+        expr: mayfly_primary_link_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has no link to its primary."
+
+      - alert: MayflyCannotPersist
+        expr: mayfly_last_save_ok == 0 or mayfly_aof_write_ok == 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write to its disk."

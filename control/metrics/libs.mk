@@ -1,0 +1,1 @@
+PACKAGES += libevent_core libevent_extra

@@ -1,0 +1,193 @@
+#include "control/metrics/page.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "control/metrics/exposition.h"
+#include "control/metrics/outlook.h"
+#include "core/command/statistics.h"
+#include "core/server/server.h"
+#include "core/stats/metric.h"
+#include "core/worker/core.h"
+
+/* A histogram's bounds double from 128 ns, or from 8 us, to over half a minute. */
+enum { FIRST_BOUND_BITS_NS = 7, FIRST_BOUND_BITS_US = 3, LAST_BOUND_S = 60 };
+
+static bool is_drop(const struct metric *metric)
+{
+    return metric->kind == METRIC_COUNTER &&
+           (strstr(metric->name, "_drop_") || strstr(metric->name, "dropped_") == metric->name);
+}
+
+/* A core's part of a gauge means nothing by itself: another core may undo what this one did. */
+static void write_metric(struct buffer *out, const struct metric *metric)
+{
+    bool is_counter = metric->kind == METRIC_COUNTER;
+    struct family family =
+        family_begin(out, metric->name, is_counter ? "counter" : "gauge", metric->help);
+    if (!is_counter || metric->read) {
+        family_write(&family, (double)metric_total(metric));
+        return;
+    }
+    for (unsigned core = 0; core < core_count; core++)
+        family_write_numbered(&family, "core", core, (double)metric_on_core(metric, core));
+    int64_t elsewhere = metric_on_core(metric, METRIC_OTHER_THREADS);
+    if (elsewhere)
+        family_write_labelled(&family, "core", "none", (double)elsewhere);
+}
+
+static void write_metrics(struct buffer *out)
+{
+    const struct metric *metric;
+    for (size_t i = 0; (metric = metric_at(i)); i++)
+        if (!is_drop(metric))
+            write_metric(out, metric);
+    struct family drops = family_begin(out, "drops", "counter",
+                                       "Frames and segments dropped, by their counter in INFO.");
+    for (size_t i = 0; (metric = metric_at(i)); i++)
+        if (is_drop(metric))
+            family_write_labelled(&drops, "reason", metric->name, (double)metric_total(metric));
+}
+
+static void write_cores(struct buffer *out)
+{
+    const struct metric *clients = metric_find("connected_clients");
+    struct family family = family_begin(out, "core_clients", "gauge", "Each core's clients.");
+    for (unsigned core = 0; core < core_count; core++)
+        family_write_numbered(&family, "core", core, (double)metric_on_core(clients, core));
+    family = family_begin(out, "core_keys", "gauge", "The keys in each core's shards.");
+    for (unsigned core = 0; core < core_count; core++)
+        family_write_numbered(&family, "core", core, (double)server_keys_on_core(core));
+}
+
+static void write_distribution(struct buffer *out, const struct distribution *distribution)
+{
+    struct histogram total = {0};
+    for (unsigned core = 0; core < core_count; core++)
+        histogram_merge(&total, &distribution->per_core[core]);
+    struct family family = family_begin(out, distribution->name, "histogram", distribution->help);
+    unsigned bits = family.divisor == NS_PER_S ? FIRST_BOUND_BITS_NS : FIRST_BOUND_BITS_US;
+    for (double bound_s; (bound_s = ldexp(1, (int)bits) / family.divisor) < LAST_BOUND_S; bits++)
+        buffer_printf(out, "%s_bucket{le=\"%.12g\"} %" PRIu64 "\n", family.name, bound_s,
+                      histogram_count_below(&total, bits));
+    uint64_t count = histogram_count(&total);
+    buffer_printf(out, "%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", family.name, count);
+    buffer_printf(out, "%s_sum %.12g\n", family.name, histogram_sum(&total) / family.divisor);
+    buffer_printf(out, "%s_count %" PRIu64 "\n", family.name, count);
+}
+
+static void write_commands(struct buffer *out)
+{
+    static const struct {
+        const char *name, *help;
+    } tallies[TALLY_COUNT] = {
+        [TALLY_CALLS] = {"command_calls", "Calls of each command."},
+        [TALLY_TIME_NS] = {"command_busy_ns", "The time that they took to run, from a sample."},
+        [TALLY_REJECTED] = {"command_rejections", "Calls that were refused before they ran."},
+        [TALLY_FAILED] = {"command_failures", "Calls that ran and replied with an error."},
+    };
+    const struct command *command;
+    for (enum tally which = 0; which < TALLY_COUNT; which++) {
+        struct family family =
+            family_begin(out, tallies[which].name, "counter", tallies[which].help);
+        for (size_t id = 0; (command = command_at(id)); id++)
+            if (statistics_calls_of(command) || statistics_tally_of(command, TALLY_REJECTED))
+                family_write_labelled(&family, "command", command->name,
+                                      (double)statistics_tally_of(command, which));
+    }
+    struct family errors = family_begin(out, "errors", "counter", "Error replies, by first word.");
+    const char *code;
+    uint64_t count;
+    for (unsigned index = 0; (code = statistics_error_at(index, &count)); index++)
+        family_write_labelled(&errors, "code", code, (double)count);
+}
+
+static void write_forecast(struct buffer *out)
+{
+    static const struct {
+        const char *name;
+        unsigned seconds;
+    } spans[] = {{"1m", 60}, {"5m", 300}, {"15m", 900}, {"1h", OUTLOOK_SECONDS}};
+    static double keys[OUTLOOK_SECONDS];
+    int64_t now_s = host.unix_us() / 1000000;
+    outlook_read_deadlines(now_s, keys);
+    struct family family = family_begin(out, "expiry_forecast_keys", "gauge",
+                                        "Keys that are due within that time, from a sample.");
+    double sum = 0;
+    unsigned peak = 0;
+    for (unsigned span = 0, second = 0; span < ARRAY_COUNT(spans); span++) {
+        for (; second < spans[span].seconds; second++) {
+            sum += keys[second];
+            peak = keys[second] > keys[peak] ? second : peak;
+        }
+        family_write_labelled(&family, "within", spans[span].name, round(sum));
+    }
+    family = family_begin(out, "expiry_forecast_peak_keys", "gauge",
+                          "The most keys that are due in one second of the next hour.");
+    family_write(&family, round(keys[peak]));
+    family =
+        family_begin(out, "expiry_forecast_peak_time", "gauge", "That second; 0 if no key is due.");
+    family_write(&family, sum > 0 ? (double)(now_s + peak) : 0);
+}
+
+/* What follows `start` in INFO's text, or NULL. */
+static const char *after(const char *info, const char *start)
+{
+    const char *found = strstr(info, start);
+    return found ? found + strlen(start) : NULL;
+}
+
+static void write_states(struct buffer *out, const char *info)
+{
+    static const struct {
+        const char *name, *start;
+        const char *word; /* that stands for 1; NULL if the field is a number */
+        const char *help;
+    } states[] = {
+        {"is_replica", "\nrole:", "slave", "1 on a replica."},
+        {"primary_link_up", "\nmaster_link_status:", "up", "On a replica, 1 while it follows."},
+        {"connected_replicas", "\nconnected_slaves:", NULL, "Replicas of this server."},
+        {"replication_offset_bytes", "\nmaster_repl_offset:", NULL, "Its place in the stream."},
+        {"last_save_ok", "\nrdb_last_bgsave_status:", "ok", "0 if the last snapshot has failed."},
+        {"aof_write_ok", "\naof_last_write_status:", "ok", "0 while the AOF cannot be written."},
+    };
+    for (size_t i = 0; i < ARRAY_COUNT(states); i++) {
+        const char *value = after(info, states[i].start), *word = states[i].word;
+        if (!value)
+            continue;
+        struct family family = family_begin(out, states[i].name, "gauge", states[i].help);
+        family_write(&family, word ? strncmp(value, word, strlen(word)) == 0 : strtod(value, NULL));
+    }
+}
+
+static void write_databases(struct buffer *out, const char *info, const char *name,
+                            const char *field, const char *help)
+{
+    struct family family = family_begin(out, name, "gauge", help);
+    while ((info = after(info, "\ndb")) && after(info, field))
+        family_write_numbered(&family, "db", (unsigned)strtoul(info, NULL, 10),
+                              strtod(after(info, field), NULL));
+}
+
+void metrics_write_page(struct buffer *out)
+{
+    struct family build = family_begin(out, "build_info", "gauge", "Always 1.");
+    family_write_labelled(&build, "version", MAYFLY_VERSION, 1);
+    write_metrics(out);
+    write_cores(out);
+    for (size_t i = 0; distribution_at(i); i++)
+        write_distribution(out, distribution_at(i));
+    write_commands(out);
+    write_forecast(out);
+
+    struct buffer info = {0};
+    outlook_read_info(&info);
+    write_states(out, buffer_string(&info));
+    write_databases(out, buffer_string(&info), "db_keys", "keys=", "Keys in each database.");
+    write_databases(out, buffer_string(&info), "db_keys_expiring",
+                    "expires=", "Those that have a deadline.");
+    out->failed |= info.failed;
+    buffer_free(&info);
+}

@@ -1,0 +1,15 @@
+/* Opens a TCP port on each address of the `bind` setting. */
+#pragma once
+
+#include "core/base/buffer.h"
+
+struct binding {
+    uint16_t port;
+    int backlog;
+    const char *purpose; /* ends the log's line, "Listening on ADDRESS:PORT ..." */
+    /* Takes over a listening, non-blocking socket, or returns false. */
+    bool (*take)(int descriptor);
+};
+
+MUST_CHECK bool bind_all(const char *addresses, const struct binding *binding,
+                         struct buffer *error);
