@@ -2,8 +2,8 @@
  * a later `include` could override, is added at the end. */
 #include "control/config/edit.h"
 
-#include <ctype.h>
-
+#include "control/config/loader.h"
+#include "control/config/syntax.h"
 #include "core/base/words.h"
 
 enum { NAME_BYTES_MAX = 128 };
@@ -26,48 +26,41 @@ static struct bytes take_until(struct bytes *text, struct bytes delimiter)
     return part;
 }
 
-static struct bytes name_of(struct bytes line, char room[static NAME_BYTES_MAX])
+/* A long name is cut short, and is then no setting's. */
+static struct bytes name_of(struct bytes content, char room[static NAME_BYTES_MAX])
 {
     size_t length;
-    while (line.length && isspace((unsigned char)*line.data))
-        line = (struct bytes){line.data + 1, line.length - 1};
-    line.length = MIN(line.length, NAME_BYTES_MAX);
-    return words_next(&line, room, &length) == WORD_FOUND ? (struct bytes){room, length}
-                                                          : BYTES("");
+    content.length = MIN(content.length, NAME_BYTES_MAX);
+    return words_next(&content, room, &length) == WORD_FOUND ? (struct bytes){room, length}
+                                                             : BYTES("");
 }
 
 static struct edit *edit_named(const struct editor *editor, struct bytes name)
 {
-    const struct setting *setting = setting_find(name);
+    const struct setting *setting = name.length ? loader_find_setting(name) : NULL;
     for (size_t i = 0; i < editor->count; i++)
         if (editor->edits[i].setting == setting)
             return &editor->edits[i];
     return NULL;
 }
 
-static void write_word(struct buffer *out, struct bytes word)
-{
-    bool is_plain = word.length > 0;
-    for (size_t i = 0; i < word.length; i++)
-        is_plain &= isgraph((unsigned char)word.data[i]) && !strchr("\"'\\", word.data[i]);
-    buffer_printf(out, is_plain ? " " : " \"");
-    buffer_append_escaped(out, word);
-    if (!is_plain)
-        buffer_printf(out, "\"");
-}
-
 static void write_line(const struct editor *editor, const struct setting *setting,
                        struct bytes value)
 {
-    buffer_printf(editor->out, "%s", setting->name);
-    if (setting->flags & SETTING_WORDS) {
-        do
-            write_word(editor->out, take_until(&value, BYTES(" ")));
-        while (value.length);
+    struct buffer *out = editor->out;
+    buffer_printf(out, "%s ", setting->name);
+    if (setting->flags & SETTING_DIRECTIVE && value.length) {
+        buffer_append(out, value);
+    } else if (setting->flags & SETTING_WORDS) {
+        syntax_write_word(out, take_until(&value, BYTES(" ")));
+        while (value.length) {
+            buffer_append(out, BYTES(" "));
+            syntax_write_word(out, take_until(&value, BYTES(" ")));
+        }
     } else {
-        write_word(editor->out, value);
+        syntax_write_word(out, value);
     }
-    buffer_printf(editor->out, "%s", editor->line_end);
+    buffer_printf(out, "%s", editor->line_end);
 }
 
 /* Nothing need be said of an empty default. A list is emptied of what was included. */
@@ -75,17 +68,19 @@ static void write_setting(const struct editor *editor, const struct edit *edit)
 {
     const struct setting *setting = edit->setting;
     struct bytes value = buffer_bytes(&edit->value);
-    bool repeats = setting->flags & SETTING_REPEATS;
+    bool is_list = setting->flags & (SETTING_REPEATS | SETTING_DIRECTIVE);
+    const char *separator = setting->flags & SETTING_DIRECTIVE ? "\n" : setting->separator;
     if (!value.length && !setting->initial[0] && !editor->has_includes)
         return;
-    if (repeats && setting->type == SETTING_TEXT && value.length && editor->has_includes)
+    bool may_be_empty = setting->type == SETTING_TEXT || !setting->initial[0];
+    if (is_list && may_be_empty && value.length && editor->has_includes)
         write_line(editor, setting, BYTES(""));
-    if (!repeats || !setting->separator || strcmp(setting->separator, " ") == 0) {
+    if (!is_list || !separator || strcmp(separator, " ") == 0) {
         write_line(editor, setting, value);
         return;
     }
     do
-        write_line(editor, setting, take_until(&value, bytes_of(setting->separator)));
+        write_line(editor, setting, take_until(&value, bytes_of(separator)));
     while (value.length);
 }
 
@@ -93,10 +88,11 @@ static void find_last_lines(struct editor *editor, struct bytes text)
 {
     while (text.length) {
         char room[NAME_BYTES_MAX];
-        struct bytes line = take_until(&text, BYTES("\n")), name = name_of(line, room);
+        struct config_line line = syntax_take_line(&text);
+        struct bytes name = name_of(line.content, room);
         struct edit *edit = edit_named(editor, name);
         if (edit)
-            edit->last_line = line.data;
+            edit->last_line = line.whole.data;
         if (!bytes_is(name, "include"))
             continue;
         editor->has_includes = true;
@@ -107,24 +103,22 @@ static void find_last_lines(struct editor *editor, struct bytes text)
 
 void config_edit(struct bytes text, struct edit *edits, size_t count, struct buffer *out)
 {
-    struct bytes order_mark = BYTES("\xef\xbb\xbf");
     struct editor editor = {edits, count, memchr(text.data, '\r', text.length) ? "\r\n" : "\n",
                             .out = out};
-    if (bytes_equal((struct bytes){text.data, MIN(text.length, order_mark.length)}, order_mark)) {
-        buffer_append(out, order_mark);
-        take_until(&text, order_mark);
-    }
     find_last_lines(&editor, text);
     while (text.length) {
         char room[NAME_BYTES_MAX];
-        struct bytes line = take_until(&text, BYTES("\n"));
-        const struct edit *edit = edit_named(&editor, name_of(line, room));
+        struct config_line line = syntax_take_line(&text);
+        const struct edit *edit = edit_named(&editor, name_of(line.content, room));
         if (!edit) {
-            buffer_append(out, line);
-            buffer_printf(out, "%s", text.data == line.data + line.length ? editor.line_end : "\n");
-        } else if (edit->last_line == line.data) {
-            write_setting(&editor, edit);
+            buffer_append(out, line.whole);
+            buffer_printf(out, "%s", line.is_ended ? "" : editor.line_end);
+            continue;
         }
+        if (!out->length)
+            buffer_append(out, syntax_order_mark(line.whole));
+        if (edit->last_line == line.whole.data)
+            write_setting(&editor, edit);
     }
     for (size_t i = 0; i < count; i++) {
         out->failed |= edits[i].value.failed;

@@ -1,8 +1,9 @@
-/* CONFIG REWRITE. It writes the settings that have changed since the start, and those from the
- * command line; the file already gives the rest, in the user's own words.
+/* CONFIG REWRITE. It writes the settings that have changed since the file was read, and those from
+ * the command line; the file already gives the rest, in the user's own words.
  *
  * A thread of its own replaces the file, so that neither a core nor Sentinel waits for the disk or
  * for a snapshot. Requests that come while it writes are served by one more rewrite. */
+#include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
@@ -11,6 +12,7 @@
 
 #include "control/config/config.h"
 #include "control/config/edit.h"
+#include "control/config/syntax.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/command/call.h"
@@ -19,12 +21,7 @@
 #include "core/worker/core.h"
 #include "core/worker/module.h"
 
-enum { READ_BYTES = 16 * KIB, FAILURE_BYTES_MAX = 512 };
-
-static struct {
-    struct buffer value;
-    bool is_written; /* once it is, it always is: it may have changed back */
-} at_start[SETTINGS_MAX];
+enum { FAILURE_BYTES_MAX = 512 };
 
 static pthread_t thread;
 static struct bell bell = BELL_INITIALIZER;
@@ -40,10 +37,7 @@ static size_t collect_edits(struct edit *edits)
     for (size_t i = 0; setting_at(i); i++) {
         struct edit edit = {setting_at(i)};
         setting_format(edit.setting, &edit.value);
-        at_start[i].is_written |=
-            config_has_argument(i) ||
-            !bytes_equal(buffer_bytes(&edit.value), buffer_bytes(&at_start[i].value));
-        if (at_start[i].is_written)
+        if (config_has_argument(i) || !bytes_equal(buffer_bytes(&edit.value), config_given(i)))
             edits[count++] = edit;
         else
             buffer_free(&edit.value);
@@ -54,14 +48,15 @@ static size_t collect_edits(struct edit *edits)
 
 static bool read_file(struct buffer *text, struct stat *status, struct buffer *error)
 {
-    FILE *file = fopen(config_file_path(), "re");
-    while (file && !feof(file) && !ferror(file) && buffer_reserve(text, READ_BYTES))
-        text->length += fread(text->data + text->length, 1, READ_BYTES, file);
-    bool is_read = (file && feof(file) && fstat(fileno(file), status) == 0) ||
-                   file_fail(error, "read", config_file_path());
-    if (file)
-        (void)fclose(file);
-    return is_read;
+    int descriptor = open(config_file_path(), O_RDONLY | O_CLOEXEC);
+    const char *cause = descriptor < 0 || fstat(descriptor, status)
+                            ? strerrordesc_np(errno)
+                            : syntax_read_file(descriptor, text);
+    if (cause)
+        buffer_printf(error, "cannot read %s: %s", config_file_path(), cause);
+    if (descriptor >= 0)
+        close(descriptor);
+    return !cause;
 }
 
 /* Only root may give a file away; for others it becomes their own, as with any editor. */
@@ -89,14 +84,20 @@ static bool rewrite(struct buffer *error)
     static struct edit edits[SETTINGS_MAX];
     struct buffer before = {0}, after = {0};
     struct stat status = {0};
+    config_lock();
     size_t count = collect_edits(edits);
     bool is_rewritten = read_file(&before, &status, error);
     if (is_rewritten) {
         config_edit(buffer_bytes(&before), edits, count, &after);
         is_rewritten = !after.failed && replace_file(buffer_bytes(&after), &status, error);
     }
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        size_t index = setting_index(edits[i].setting);
+        if (is_rewritten && !config_has_argument(index))
+            config_note_given(index, &edits[i].value);
         buffer_free(&edits[i].value);
+    }
+    config_unlock();
     buffer_free(&before);
     buffer_free(&after);
     return is_rewritten;
@@ -189,26 +190,11 @@ static bool start(struct buffer *error)
     return !result;
 }
 
-static void note_values(void)
-{
-    for (size_t i = 0; has_thread && setting_at(i); i++)
-        setting_format(setting_at(i), &at_start[i].value);
-}
-
-/* By now every default that depends on the machine has been worked out. */
-static void attach(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, note_values);
-}
-
 static void stop(void)
 {
     STORE_RELEASE(is_stopping, true);
     bell_ring(&bell);
     if (has_thread)
         pthread_join(thread, NULL);
-    for (size_t i = 0; i < SETTINGS_MAX; i++)
-        buffer_free(&at_start[i].value);
 }
-MODULE(rewrite_module, .start = start, .attach = attach, .stop = stop)
+MODULE(rewrite_module, .start = start, .stop = stop)

@@ -1,7 +1,52 @@
-/* `mayflyctl config`. */
-#include "control/ctl/grammar.h"
+/* `mayflyctl config check` and `config reload`. */
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "control/ctl/client.h"
+#include "control/ctl/display.h"
+
+/* Only mayflyd knows the settings, so this process becomes one: from its own folder, from the sbin
+ * beside that, or from the PATH. */
+static enum exit_code check_file(const char *file)
+{
+    static const char *const places[] = {"mayflyd", "../sbin/mayflyd"};
+    char absolute[PATH_MAX], own[PATH_MAX], program[2 * PATH_MAX];
+    if (!realpath(file, absolute)) {
+        display_error("cannot read %s: %s", file, strerror(errno));
+        return EXIT_REFUSED;
+    }
+    char *command[] = {"mayflyd", "--check", "--json", absolute, NULL};
+    if (!display_as_json)
+        memmove(command + 2, command + 3, 2 * sizeof *command);
+    const char *folder = realpath("/proc/self/exe", own) ? dirname(own) : NULL;
+    for (size_t i = 0; folder && i < ARRAY_COUNT(places); i++) {
+        (void)snprintf(program, sizeof program, "%s/%s", folder, places[i]);
+        execv(program, command);
+    }
+    execvp(command[0], command);
+    display_error("cannot run mayflyd, which checks files: %s", strerror(errno));
+    return EXIT_REFUSED;
+}
+
+static enum exit_code check(json_t *request, json_t **result)
+{
+    const char *file = ctl_text(request, "file");
+    return file ? check_file(file) : client_ask(request, result);
+}
 
 static const struct ctl_command commands[] = {
-    {"config check", "Warn of running settings that look unwise"},
+    {"config check", "Check a config file, and warn of settings that look unwise",
+     "With a file, no daemon need be running, and nothing is started. Without one, the daemon "
+     "checks its own file as it is now, with its command line, and its running rules.",
+     .arguments = {{"file", "FILE", "A config file", CTL_OPTIONAL | CTL_PATH}}, .run = check,
+     .example = "config check /etc/mayfly/mayfly.conf"},
+    {"config reload", "Apply what has changed in the config file",
+     "All of the changes are made, or none. Those that need a restart are named, and TLS "
+     "certificates are read again. SIGHUP does the same."},
 };
 REGISTER_CTL_COMMANDS(commands)

@@ -2,6 +2,7 @@
 #include "core/base/hash.h"
 #include "core/client/client.h"
 #include "core/command/dispatch.h"
+#include "core/command/rename.h"
 #include "core/eviction/eviction.h"
 #include "core/eviction/heat.h"
 #include "core/expiry/expiry.h"
@@ -141,5 +142,8 @@ void call_delete(struct call *call, struct key *key)
 void call_log(struct call *call, size_t argc, const struct bytes *argv)
 {
     call->is_logged = true;
-    change_log(&call->locks->record, call->db, argc, argv);
+    if (unlikely(rename_count) && argv == call->argv)
+        rename_log(call, argc);
+    else
+        change_log(&call->locks->record, call->db, argc, argv);
 }

@@ -4,6 +4,7 @@
 
 #include "core/base/number.h"
 #include "core/command/call.h"
+#include "core/command/rename.h"
 
 enum { INDEX_BITS = 11, INDEX_SIZE = 1 << INDEX_BITS, NAME_MAX_BYTES = 32 };
 #define CASE_BITS 0x2020202020202020
@@ -73,6 +74,8 @@ OUT_OF_LINE static const struct command *subcommand_of(const struct command *con
 const struct command *command_find(size_t argc, const struct bytes *argv)
 {
     const struct command *command = entry_for(argv[0])->command;
+    if (unlikely(!command))
+        command = rename_find(argv[0]);
     if (likely(!command || !command->first_subcommand || argc == 1))
         return command;
     const struct command *subcommand = subcommand_of(command, argv[1]);
@@ -185,15 +188,17 @@ static const char *make_name(struct bytes start, const char *rest)
     return made_names[command_count];
 }
 
-static struct command *container_named(struct bytes name)
+/* Its HELP is of the same family as `declared`, its first subcommand. */
+static struct command *container_named(struct bytes name, const struct command *declared)
 {
+    uint32_t family = declared->categories & (ACL_KEYSPACE | ACL_CONNECTION | ACL_SCRIPTING);
     struct command *container = entry_for(name)->command;
     if (!container)
         container = add_top_level(&(struct command){make_name(name, ""), NULL, -2, .syntax = "",
                                                     .summary = "A container for subcommands."});
     if (!container->first_subcommand)
         add_subcommand(container, &(struct command){make_name(name, "|help"), run_help, 2,
-                                                    CMD_LOADING | CMD_STALE, .syntax = "",
+                                                    CMD_LOADING | CMD_STALE, family, .syntax = "",
                                                     .summary = "Prints this help."});
     return container;
 }
@@ -203,7 +208,7 @@ void commands_register(const struct command *table, size_t count)
     for (const struct command *declared = table; declared < table + count; declared++) {
         struct bytes first_word = {declared->name, strcspn(declared->name, "|")};
         if (declared->name[first_word.length])
-            add_subcommand(container_named(first_word), declared);
+            add_subcommand(container_named(first_word, declared), declared);
         else
             add_top_level(declared);
     }

@@ -47,6 +47,14 @@ const struct setting *setting_at(size_t index)
     return index < setting_count ? settings[index] : NULL;
 }
 
+size_t setting_index(const struct setting *setting)
+{
+    size_t index = 0;
+    while (index < setting_count && settings[index] != setting)
+        index++;
+    return index;
+}
+
 static bool accept_unless(const char *fault, struct buffer *error)
 {
     if (fault)
@@ -170,6 +178,40 @@ void setting_format(const struct setting *setting, struct buffer *out)
         break;
     }
     settings_unlock();
+}
+
+/* Goes through the words twice: the second round is for the settings that cannot be undone. */
+// NOLINTNEXTLINE(misc-no-recursion): no deeper than there are settings
+static bool change_from(size_t step, size_t word_count, const struct bytes *words,
+                        struct buffer *error, size_t *blamed)
+{
+    const struct setting *setting = NULL;
+    for (; step < 2 * word_count; step += 2) {
+        setting = setting_find(words[step % word_count]);
+        if ((step >= word_count) == ((setting->flags & SETTING_IRREVERSIBLE) != 0))
+            break;
+    }
+    if (step == 2 * word_count)
+        return true;
+    struct buffer before = {0};
+    setting_format(setting, &before);
+    *blamed = step % word_count;
+    bool is_set = accept_unless(before.failed ? "out of memory" : NULL, error) &&
+                  setting_set(setting, words[*blamed + 1], error);
+    bool are_set = is_set && change_from(step + 2, word_count, words, error, blamed);
+    if (is_set && !are_set)
+        (void)!setting_set(setting, buffer_bytes(&before), error);
+    buffer_free(&before);
+    return are_set;
+}
+
+bool settings_change(size_t word_count, const struct bytes *words, struct buffer *error,
+                     size_t *blamed)
+{
+    settings_lock();
+    bool changed = change_from(0, word_count, words, error, blamed);
+    settings_unlock();
+    return changed;
 }
 
 /* Every value is in place before any `changed` runs, as one may read several. */

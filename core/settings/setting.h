@@ -73,12 +73,18 @@ void settings_reset(void);
 const struct setting *setting_find(struct bytes name);
 /* In order of name; NULL past the last. */
 const struct setting *setting_at(size_t index);
+size_t setting_index(const struct setting *setting);
 
 /* Whether the flags allow the change is the caller's question. Both take the lock themselves, and
  * hold it during `parse`, `format` and `changed`. */
 MUST_CHECK bool setting_set(const struct setting *setting, struct bytes value,
                             struct buffer *error);
 void setting_format(const struct setting *setting, struct buffer *out);
+
+/* Changes all of them or none. `words` are names, each known and given once, and values in turn. A
+ * failure sets `error`, and `blamed` to the index of a name. */
+MUST_CHECK bool settings_change(size_t word_count, const struct bytes *words, struct buffer *error,
+                                size_t *blamed);
 
 /* Recursive, and held only for moments. */
 void settings_lock(void);

@@ -1,0 +1,297 @@
+#include "control/config/loader.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+
+#include "control/config/foreign.h"
+#include "control/config/syntax.h"
+#include "core/base/number.h"
+#include "core/base/words.h"
+
+enum { NAME_SHOWN_MAX = 64, REPEATS_MAX = 1024, SUM_BYTES_MAX = 256 * KIB };
+
+struct directive {
+    struct bytes name;
+    const struct setting *setting;         /* or NULL */
+    const struct foreign_setting *foreign; /* or NULL */
+    struct buffer value;                   /* its words, joined by spaces */
+    unsigned word_count;
+    bool is_objectionable;
+};
+
+const struct setting *loader_find_setting(struct bytes name)
+{
+    const struct setting *setting = setting_find(name);
+    const struct foreign_setting *foreign = setting ? NULL : foreign_find(name);
+    return foreign && foreign->stands_for ? setting_find(bytes_of(foreign->stands_for)) : setting;
+}
+
+static struct directive directive_named(struct bytes name)
+{
+    const struct setting *setting = loader_find_setting(name);
+    return (struct directive){name, setting, setting ? NULL : foreign_find(name)};
+}
+
+static bool has_flag(const struct directive *directive, unsigned flags)
+{
+    return directive->setting && directive->setting->flags & flags;
+}
+
+static void add_word(struct directive *directive, struct bytes word)
+{
+    if (directive->word_count++)
+        buffer_append(&directive->value, BYTES(" "));
+    if (has_flag(directive, SETTING_DIRECTIVE))
+        syntax_write_word(&directive->value, word);
+    else
+        buffer_append(&directive->value, word);
+    if (directive->foreign && !foreign_is_harmless(directive->foreign, word))
+        directive->is_objectionable = true;
+}
+
+/* Errors */
+
+static bool refuse(struct loader *loader, const struct directive *directive, const char *cause)
+{
+    buffer_append_escaped(
+        loader->error,
+        (struct bytes){directive->name.data, MIN(directive->name.length, NAME_SHOWN_MAX)});
+    buffer_printf(loader->error, ": %s", cause);
+    return false;
+}
+
+static void offer(struct loader *loader, const struct nearest *nearest)
+{
+    if (nearest->name)
+        buffer_printf(loader->error, "; did you mean %s?", nearest->name);
+}
+
+static bool refuse_name(struct loader *loader, struct directive *directive)
+{
+    struct bytes *name = &directive->name;
+    for (size_t i = 1; i < name->length; i++) {
+        if (name->data[i] == '=' || name->data[i] == ':') {
+            name->length = i;
+            return refuse(loader, directive, "put a space between a name and its value, no = or :");
+        }
+    }
+    if (name->length && (name->data[0] == ';' || name->data[0] == '/'))
+        return refuse(loader, directive, "there is no such setting; a comment starts with #");
+    struct nearest nearest = nearest_start(*name);
+    for (size_t i = 0; setting_at(i); i++)
+        nearest_consider(&nearest, setting_at(i)->name);
+    for (size_t i = 0; setting_at(i); i++)
+        if (setting_at(i)->alias)
+            nearest_consider(&nearest, setting_at(i)->alias);
+    nearest_consider(&nearest, "include");
+    foreign_offer_names(&nearest);
+    refuse(loader, directive, "there is no such setting");
+    offer(loader, &nearest);
+    return false;
+}
+
+static bool refuse_value(struct loader *loader, const struct directive *directive,
+                         const char *cause)
+{
+    const struct setting *setting = directive->setting;
+    struct nearest nearest = nearest_start(buffer_bytes(&directive->value));
+    refuse(loader, directive, cause);
+    for (size_t i = 0; setting->type == SETTING_CHOICE && setting->choices[i]; i++)
+        nearest_consider(&nearest, setting->choices[i]);
+    offer(loader, &nearest);
+    if (setting->type == SETTING_BYTES)
+        buffer_printf(loader->error, "; sizes look like 4096, 512mb or 1.5gb");
+    return false;
+}
+
+/* Values */
+
+/* Beyond what CONFIG SET takes, people write "2 gb", "1.5gb", "512MiB" and "1tb". A fraction of
+ * three digits is left to be refused: in much of the world, 1.500 is fifteen hundred. */
+static bool spell_out_size(struct buffer *value)
+{
+    static const char powers[] = "kmgt", digits[] = "0123456789";
+    const char *text = buffer_string(value);
+    size_t length = strspn(text, digits);
+    size_t decimals = text[length] == '.' ? strspn(text + length + 1, digits) : 0;
+    length += decimals ? 1 + decimals : 0;
+    const char *unit = text + length + (text[length] == ' ');
+    const char *power = *unit ? strchr(powers, tolower((unsigned char)*unit)) : NULL;
+    long double size;
+    if (!power || decimals > 2 || !parse_long_double((struct bytes){text, length}, &size))
+        return false;
+    struct bytes rest = {unit + 1, value->length - (size_t)(unit + 1 - text)};
+    if (rest.length && !bytes_is(rest, "b") && !bytes_is(rest, "ib"))
+        return false;
+    for (const char *each = powers; each <= power; each++)
+        size *= rest.length ? KIB : 1000;
+    if (size > INT64_MAX)
+        return false;
+    value->length = 0;
+    buffer_printf(value, "%" PRId64, (int64_t)size);
+    return true;
+}
+
+/* An empty value starts the list afresh, as `save ""` does. NULL if it grows too long. */
+static struct buffer *add_up(struct loader *loader, const struct setting *setting,
+                             struct bytes value)
+{
+    size_t index = setting_index(setting);
+    struct buffer *sum = &loader->sums[index].value;
+    if (!value.length)
+        sum->length = 0;
+    if (sum->length)
+        buffer_append(sum, bytes_of(setting->separator ? setting->separator : " "));
+    buffer_append(sum, value);
+    return ++loader->sums[index].lines <= REPEATS_MAX && sum->length <= SUM_BYTES_MAX ? sum : NULL;
+}
+
+static bool set(struct loader *loader, struct directive *directive)
+{
+    const struct buffer *value = &directive->value;
+    if (has_flag(directive, SETTING_REPEATS) &&
+        !(value = add_up(loader, directive->setting, buffer_bytes(value))))
+        return refuse(loader, directive, "it can have 1,024 lines and 256 KiB at most");
+    if (value->failed)
+        return refuse(loader, directive, "out of memory");
+    struct buffer cause = {0};
+    bool is_set = setting_set(directive->setting, buffer_bytes(value), &cause) ||
+                  refuse_value(loader, directive, buffer_string(&cause));
+    buffer_free(&cause);
+    return is_set;
+}
+
+static bool ignore(struct loader *loader, const struct directive *directive)
+{
+    const char *name = directive->foreign->name;
+    if (directive->is_objectionable) {
+        refuse(loader, directive, "this cannot be honoured, nor safely ignored: ");
+        buffer_printf(loader->error, "%s", directive->foreign->objection);
+        return false;
+    }
+    for (const char *at = buffer_string(&loader->ignored), *end; (end = strchr(at, ' '));
+         at = end + 1)
+        if (bytes_is((struct bytes){at, (size_t)(end - at)}, name))
+            return true;
+    buffer_printf(&loader->ignored, "%s ", name);
+    return true;
+}
+
+static bool apply(struct loader *loader, struct directive *directive)
+{
+    bool is_include = bytes_is(directive->name, "include");
+    if (!directive->setting && !directive->foreign && !is_include)
+        return refuse_name(loader, directive);
+    if (!directive->word_count)
+        return refuse(loader, directive, "a value is missing");
+    if (directive->foreign)
+        return ignore(loader, directive);
+    const char *value = buffer_string(&directive->value);
+    if (directive->value.failed)
+        return refuse(loader, directive, "out of memory");
+    if (strncmp(value, "= ", 2) == 0 && directive->word_count > 1)
+        return refuse(loader, directive, "put a space between a name and its value, no = or :");
+    if (!is_include && directive->setting->type == SETTING_BYTES &&
+        spell_out_size(&directive->value))
+        directive->word_count = 1;
+    if (directive->word_count > 1 && !has_flag(directive, SETTING_WORDS | SETTING_DIRECTIVE))
+        return refuse(loader, directive, "it takes one value; quote one that holds spaces");
+    return is_include ? loader->include(loader, value) : set(loader, directive);
+}
+
+/* Lines */
+
+/* After a value, # starts a comment. Where it might start a password or a pattern instead, it has
+ * to stand alone for that. */
+static bool is_comment(const struct directive *directive, struct bytes written)
+{
+    return directive->word_count && written.data[0] == '#' &&
+           (written.length == 1 || isspace((unsigned char)written.data[1]) ||
+            !has_flag(directive, SETTING_SECRET | SETTING_WORDS | SETTING_DIRECTIVE));
+}
+
+static void skip_spaces(struct bytes *line)
+{
+    while (line->length && isspace((unsigned char)*line->data))
+        *line = (struct bytes){line->data + 1, line->length - 1};
+}
+
+/* `line` starts with a word, and `room` is as long. Returns NULL or what is wrong. */
+static const char *take_word(struct bytes *line, char *room, struct bytes *word)
+{
+    bool is_quoted = *line->data == '"' || *line->data == '\'';
+    word->data = room;
+    if (words_next(line, room, &word->length) != WORD_FOUND)
+        return "the quotes are unbalanced";
+    skip_spaces(line);
+    return is_quoted ? NULL : syntax_find_typography(*word);
+}
+
+static bool read_line(struct loader *loader, struct bytes line, char *room)
+{
+    struct bytes word = {0};
+    const char *fault = take_word(&line, room, &word);
+    struct directive directive = directive_named(word);
+    while (!fault && line.length && !is_comment(&directive, line) &&
+           !(fault = take_word(&line, room + directive.name.length, &word)))
+        add_word(&directive, word);
+    if (fault)
+        buffer_printf(loader->error, "%s", fault);
+    bool is_read = !fault && apply(loader, &directive);
+    buffer_free(&directive.value);
+    return is_read;
+}
+
+/* Returns NULL or what is wrong. */
+static const char *check_encoding(struct bytes line)
+{
+    struct bytes start = {line.data, MIN(line.length, 2)};
+    if (bytes_equal(start, BYTES("\xff\xfe")) || bytes_equal(start, BYTES("\xfe\xff")))
+        return "this is not plain text but UTF-16 or UTF-32; save the file as UTF-8";
+    if (memchr(line.data, '\0', line.length))
+        return "this is not plain text, and may be UTF-16; save the file as UTF-8";
+    return NULL;
+}
+
+bool loader_read_text(struct loader *loader, struct bytes text, const char *path)
+{
+    struct buffer room = {0};
+    size_t error_length = loader->error->length;
+    bool is_read = true;
+    for (unsigned number = 1; is_read && text.length; number++) {
+        struct config_line line = syntax_take_line(&text);
+        const char *fault = check_encoding(line.whole);
+        if (!fault && !line.content.length)
+            continue;
+        if (!fault && !buffer_reserve(&room, line.content.length))
+            fault = "out of memory";
+        buffer_printf(loader->error, "%s:%u: %s", path, number, fault ? fault : "");
+        is_read = !fault && read_line(loader, line.content, room.data);
+        if (is_read)
+            loader->error->length = error_length;
+    }
+    buffer_free(&room);
+    return is_read;
+}
+
+bool loader_read_option(struct loader *loader, const char *name, size_t word_count,
+                        char *const *words)
+{
+    struct directive directive = directive_named(bytes_of(name));
+    for (size_t i = 0; i < word_count; i++)
+        add_word(&directive, bytes_of(words[i]));
+    size_t error_length = loader->error->length;
+    buffer_printf(loader->error, "--");
+    bool is_read = apply(loader, &directive);
+    if (is_read)
+        loader->error->length = error_length;
+    buffer_free(&directive.value);
+    return is_read;
+}
+
+void loader_free(struct loader *loader)
+{
+    buffer_free(&loader->ignored);
+    for (size_t i = 0; i < SETTINGS_MAX; i++)
+        buffer_free(&loader->sums[i].value);
+}

@@ -1,0 +1,66 @@
+#include "control/daemon/background.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "core/settings/setting.h"
+
+enum supervision { UNSUPERVISED, BY_SYSTEMD, BY_WHICHEVER };
+
+static int64_t daemonizes, supervision;
+static int to_parent = -1;
+
+static const char *const supervisors[] = {"no", "systemd", "auto", NULL};
+static const struct setting settings[] = {
+    {"daemonize", SETTING_BOOLEAN, SETTING_AT_START, .number = &daemonizes, .initial = "no",
+     .help = "Whether to go into the background once ready. Set logfile too, or there is no log."},
+    {"supervised", SETTING_CHOICE, SETTING_AT_START, .number = &supervision, .choices = supervisors,
+     .initial = "no",
+     .help = "With systemd, daemonize has no effect. A unit of Type=notify is recognised, and told "
+             "of readiness, whatever this says."},
+};
+REGISTER_SETTINGS(settings)
+
+static void wait_for_start(pid_t daemon, int from_daemon)
+{
+    char sign;
+    if (read(from_daemon, &sign, 1) == 1)
+        _exit(EXIT_SUCCESS);
+    waitpid(daemon, NULL, 0);
+    _exit(EXIT_FAILURE);
+}
+
+bool background_begin(struct buffer *error)
+{
+    if (!daemonizes || supervision == BY_SYSTEMD || getenv("NOTIFY_SOCKET"))
+        return true;
+    int ends[2];
+    pid_t daemon = pipe2(ends, O_CLOEXEC) ? -1 : fork();
+    if (daemon < 0) {
+        buffer_printf(error, "Cannot go into the background: %s", strerror(errno));
+        return false;
+    }
+    close(ends[daemon > 0]);
+    if (daemon > 0)
+        wait_for_start(daemon, ends[0]);
+    to_parent = ends[1];
+    setsid();
+    return true;
+}
+
+void background_report_ready(void)
+{
+    if (to_parent < 0)
+        return;
+    int nothing = open("/dev/null", O_RDWR);
+    for (int standard = STDIN_FILENO; nothing >= 0 && standard <= STDERR_FILENO; standard++)
+        dup2(nothing, standard);
+    if (nothing > STDERR_FILENO)
+        close(nothing);
+    (void)!write(to_parent, "", 1);
+    close(to_parent);
+    to_parent = -1;
+}

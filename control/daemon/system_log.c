@@ -1,0 +1,34 @@
+#include "control/daemon/system_log.h"
+
+#include <syslog.h>
+
+#include "core/settings/setting.h"
+
+static int64_t is_enabled, facility;
+static char *identity;
+
+static const char *const facility_names[] = {"user",   "daemon", "local0", "local1",
+                                             "local2", "local3", "local4", "local5",
+                                             "local6", "local7", NULL};
+static const int facilities[] = {LOG_USER,   LOG_DAEMON, LOG_LOCAL0, LOG_LOCAL1, LOG_LOCAL2,
+                                 LOG_LOCAL3, LOG_LOCAL4, LOG_LOCAL5, LOG_LOCAL6, LOG_LOCAL7};
+
+static const struct setting settings[] = {
+    {"syslog-enabled", SETTING_BOOLEAN, SETTING_AT_START, .number = &is_enabled, .initial = "no",
+     .help = "Whether the log also goes to the system's logger."},
+    {"syslog-ident", SETTING_TEXT, SETTING_AT_START, .text = &identity, .initial = "mayfly",
+     .help = "The name that its lines have there."},
+    {"syslog-facility", SETTING_CHOICE, SETTING_AT_START, .number = &facility,
+     .choices = facility_names, .initial = "local0", .help = "The facility that they have there."},
+};
+REGISTER_SETTINGS(settings)
+
+/* The logger is opened for each line, as DPDK opens it too, under a name of its own. */
+void system_log_write(enum log_level level, const char *line)
+{
+    static const int priorities[] = {LOG_DEBUG, LOG_INFO, LOG_NOTICE, LOG_WARNING, LOG_WARNING};
+    if (!is_enabled)
+        return;
+    openlog(identity, LOG_PID, facilities[facility]);
+    syslog(priorities[level], "%s", line);
+}
