@@ -86,7 +86,8 @@ static void write_server(struct buffer *out)
     for (size_t i = 0; i < sizeof run_id; i++)
         buffer_printf(out, "%02x", run_id[i]);
     buffer_append(out, BYTES("\r\n"));
-    write_setting(out, "tcp_port", BYTES("port"));
+    const struct setting *port = setting_find(BYTES("port"));
+    write_setting(out, "tcp_port", port && *port->number ? BYTES("port") : BYTES("tls-port"));
     write_setting(out, "hz", BYTES("hz"));
     info_line(out, "server_time_usec:%" PRId64, this_core.unix_us);
     info_line(out, "uptime_in_days:%" PRId64, read_uptime() / SECONDS_PER_DAY);

@@ -9,11 +9,18 @@
 #define SAY(out, ...)                                                                              \
     encode_command(out, ARRAY_COUNT(((struct bytes[]){__VA_ARGS__})), (struct bytes[]){__VA_ARGS__})
 
+static int64_t number_of(struct bytes name)
+{
+    const struct setting *setting = setting_find(name);
+    return setting ? *setting->number : 0;
+}
+
 static int64_t announced_port(void)
 {
-    const struct setting *port = setting_find(BYTES("port"));
-    return replication_settings.announced_port || !port ? replication_settings.announced_port
-                                                        : *port->number;
+    if (replication_settings.announced_port)
+        return replication_settings.announced_port;
+    int64_t plain = number_of(BYTES("port")), secure = number_of(BYTES("tls-port"));
+    return secure && (!plain || LOAD_RELAXED(replication_settings.uses_tls)) ? secure : plain;
 }
 
 /* Valkey leaves out what a replica's version cannot read, such as the deadlines of fields. */

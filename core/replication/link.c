@@ -27,7 +27,7 @@ static struct {
     struct handshake handshake;
     struct buffer input; /* an incomplete line, or the start of the stream */
     uint64_t retry_ns, snapshot_retry_ns, spoke_ns, up_since_ns;
-    bool is_reading;
+    bool is_reading, uses_tls;
 } uplink;
 
 struct link_status link_status(void)
@@ -223,6 +223,7 @@ static void connect_once_resolved(void)
     if (!resolver_has_answer(uplink.lookup, &peer.address, &failure))
         return;
     uplink.is_reading = true;
+    uplink.uses_tls = LOAD_ACQUIRE(replication_settings.uses_tls);
     if (!failure && (uplink.stream = host.connect(peer, &handler, NULL)))
         enter(LINK_CONNECTS);
     else
@@ -275,6 +276,8 @@ static void tend_stream(void)
 uint64_t link_tend(void)
 {
     uint64_t again_ns = this_core.now_ns + NS_PER_S / 10;
+    if (uplink.stream && !uplink.uses_tls && LOAD_RELAXED(replication_settings.uses_tls))
+        fail("it is not encrypted, and tls-replication has been turned on");
     if (status.state == LINK_IS_DOWN) {
         if (!uplink.primary.host[0] || this_core.now_ns < uplink.retry_ns)
             return uplink.primary.host[0] ? uplink.retry_ns : NEVER_NS;

@@ -10,6 +10,7 @@ extern struct replication_settings {
     int64_t timeout_s, ping_period_s;
     int64_t backlog_bytes, backlog_life_s;
     int64_t replicas_min, lag_max_s;
+    bool uses_tls; /* whether host.connect encrypts: `tls-replication`, once it is in force */
 } replication_settings;
 
 static inline uint64_t replication_timeout_ns(void)

@@ -20,6 +20,7 @@ static const struct section {
     {"modules", "Modules"},
     {"stampede", "Stampede"},
     {"dataplane", "Dataplane"},
+    {"tls", "TLS"},
     {"commandstats", "Commandstats", true},
     {"errorstats", "Errorstats"},
     {"latencystats", "Latencystats", true},

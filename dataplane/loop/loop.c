@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "core/base/log.h"
+#include "core/replication/settings.h"
 #include "core/server/server.h"
 #include "dataplane/loop/clock.h"
 #include "dataplane/loop/cpus.h"
@@ -13,6 +14,7 @@
 #include "dataplane/loop/poller.h"
 #include "dataplane/port/port.h"
 #include "dataplane/socket/listeners.h"
+#include "dataplane/tls/tls.h"
 
 enum {
     SERVICES_MAX = 4,
@@ -57,14 +59,22 @@ static void wake(unsigned core)
 }
 
 /* Loopback is for the kernel, even where there is a gateway. */
-static struct stream *connect_from_core(struct endpoint peer, const struct stream_handler *handler,
-                                        void *user)
+static struct stream *connect_plainly(struct endpoint peer, const struct stream_handler *handler,
+                                      void *user)
 {
     struct poller *poller = poller_current();
     if (poller->stack && stack_reaches(poller->stack, peer.address) &&
         peer.address >> IN_CLASSA_NSHIFT != IN_LOOPBACKNET)
         return stack_connect(poller->stack, peer, handler, user);
     return sockets_connect(poller->sockets, peer, handler, user);
+}
+
+static struct stream *connect_from_core(struct endpoint peer, const struct stream_handler *handler,
+                                        void *user)
+{
+    return LOAD_ACQUIRE(replication_settings.uses_tls)
+               ? tls_connect(connect_plainly, peer, handler, user)
+               : connect_plainly(peer, handler, user);
 }
 
 /* Starting and stopping */
@@ -178,10 +188,16 @@ static bool start_server(void (*shut_down)(void), struct buffer *error)
 
 bool loop_start(void (*shut_down)(void), struct buffer *error)
 {
+    if (tls_port() && tls_port() == loop_settings.port) {
+        buffer_printf(error, "port and tls-port are both %u; set port 0 for TLS only", tls_port());
+        return false;
+    }
+    if (tls_port())
+        loop_add_service(tls_port(), tls_accept);
     if (loop_settings.port)
         loop_add_service((uint16_t)loop_settings.port, server_accept);
     if (!service_count) {
-        buffer_printf(error, "With port 0 there is nothing to serve");
+        buffer_printf(error, "With port 0 and no tls-port there is nothing to serve");
         return false;
     }
     if (loop_settings_check(error) && create_naps(error) && open_listeners(error) &&

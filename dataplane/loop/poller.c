@@ -8,6 +8,7 @@
 #include "dataplane/port/lane.h"
 #include "dataplane/socket/listeners.h"
 #include "dataplane/stream/send_queue.h"
+#include "dataplane/tls/tls.h"
 
 /* Beside a device, kernel sockets cost a system call a turn only while they are in use. */
 #define QUIET_SOCKETS_INTERVAL_NS (200 * NS_PER_US)
@@ -89,10 +90,10 @@ static void follow_settings(struct poller *poller)
 
 static unsigned receive(struct poller *poller, uint64_t now_ns)
 {
-    unsigned received = 0;
+    unsigned received = tls_receive();
     if (poller->stack) {
         stack_advance(poller->stack, now_ns);
-        received = lane_receive(poller->lane, poller->stack, now_ns);
+        received += lane_receive(poller->lane, poller->stack, now_ns);
         if (now_ns < poller->sockets_due_ns)
             return received;
     }
@@ -108,11 +109,12 @@ static unsigned receive(struct poller *poller, uint64_t now_ns)
 static bool flush(struct poller *poller)
 {
     bool more = false;
+    tls_flush();
     if (poller->stack) {
         stack_flush(poller->stack);
         more = !lane_send(poller->lane);
     }
-    return sockets_flush(poller->sockets) || more;
+    return sockets_flush(poller->sockets) || more || tls_has_work();
 }
 
 static uint64_t time_to_deadline_ns(const struct poller *poller, uint64_t now_ns)
@@ -151,7 +153,7 @@ static void take_nap(struct poller *poller, uint64_t duration_ns, uint64_t silen
 static bool rest(struct poller *poller, uint64_t wait_ns, uint64_t now_ns)
 {
     uint64_t silence_ns = now_ns - poller->worked_ns;
-    if (wait_ns && silence_ns >= nap_patience_ns(&poller->nap, now_ns)) {
+    if (wait_ns && (silence_ns >= nap_patience_ns(&poller->nap, now_ns) || tls_wants_cpu())) {
         wait_ns = MIN(wait_ns, time_to_deadline_ns(poller, now_ns));
         if (wait_ns) {
             take_nap(poller, wait_ns, silence_ns);

@@ -1,6 +1,7 @@
 #include "tests/bench/load/client.h"
 
 #include "core/base/random.h"
+#include "tests/bench/load/tls.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -168,25 +169,33 @@ void put_template(struct client *client, const char *template, int64_t key)
     finish(client, batch.start + batch.size, EXPECT_NO_ERROR);
 }
 
-struct client *client_open(void)
+int client_dial(void)
 {
     struct sockaddr_in to = {.sin_family = AF_INET, .sin_port = htons((uint16_t)options.port)};
     if (inet_pton(AF_INET, options.host, &to.sin_addr) != 1)
         fail("--host takes an IPv4 address");
+    int dialled = socket(AF_INET, SOCK_STREAM, 0);
+    struct timeval patience = {.tv_sec = PATIENCE_S};
+    if (setsockopt(dialled, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) ||
+        setsockopt(dialled, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) ||
+        setsockopt(dialled, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) ||
+        connect(dialled, (struct sockaddr *)&to, sizeof to))
+        fail("cannot connect: %s", strerror(errno));
+    return dialled;
+}
+
+struct client *client_open(void)
+{
     struct client *client = allocate(sizeof *client);
     client->input = allocate(client->input_capacity = INPUT_BYTES);
-    client->socket = socket(AF_INET, SOCK_STREAM, 0);
-    struct timeval patience = {.tv_sec = PATIENCE_S};
-    if (setsockopt(client->socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) ||
-        setsockopt(client->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) ||
-        setsockopt(client->socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) ||
-        connect(client->socket, (struct sockaddr *)&to, sizeof to))
-        fail("cannot connect: %s", strerror(errno));
+    client->socket = client_dial();
+    client->tls = options.tls ? tls_open(client->socket) : NULL;
     return client;
 }
 
 void client_close(struct client *client)
 {
+    SSL_free(client->tls);
     close(client->socket);
     free(client->input);
     free(client);
@@ -195,7 +204,10 @@ void client_close(struct client *client)
 void client_send(struct client *client)
 {
     for (size_t done = 0; done < batch.size;) {
-        ssize_t count = send(client->socket, batch.start + done, batch.size - done, MSG_NOSIGNAL);
+        const char *rest = batch.start + done;
+        size_t size = batch.size - done;
+        ssize_t count = client->tls ? SSL_write(client->tls, rest, (int)MIN(size, (size_t)INT_MAX))
+                                    : send(client->socket, rest, size, MSG_NOSIGNAL);
         if (count <= 0)
             fail("cannot send: %s", strerror(errno));
         done += (size_t)count;
@@ -267,7 +279,8 @@ bool client_readable(const struct client *client)
     return poll(&(struct pollfd){client->socket, POLLIN}, 1, 0) > 0;
 }
 
-bool client_receive(struct client *client)
+/* Returns how many bytes it added to the input. */
+static size_t read_some(struct client *client)
 {
     if (client->input_size == client->input_capacity) {
         char *grown = realloc(client->input, client->input_capacity *= 2);
@@ -275,11 +288,23 @@ bool client_receive(struct client *client)
             fail("out of memory");
         client->input = grown;
     }
-    ssize_t count = recv(client->socket, client->input + client->input_size,
-                         client->input_capacity - client->input_size, 0);
+    char *end = client->input + client->input_size;
+    size_t room = client->input_capacity - client->input_size;
+    if (client->tls)
+        return tls_read(client->tls, end, room);
+    ssize_t count = recv(client->socket, end, room, 0);
     if (count <= 0)
         fail("the server closed the connection or stopped answering");
-    const char *at = client->input, *end = at + client->input_size + count, *next;
+    return (size_t)count;
+}
+
+bool client_receive(struct client *client)
+{
+    do {
+        size_t count = read_some(client);
+        client->input_size += count;
+    } while (client->tls && SSL_has_pending(client->tls));
+    const char *at = client->input, *end = at + client->input_size, *next;
     for (; client->received < client->sent && (next = end_of_reply(at, end)); at = next)
         if (!is_right(client, at, next, &client->expected[client->received++ & (DEPTH_MAX - 1)]))
             fail("a wrong reply: %.*s", (int)strcspn(at, "\r"), at);

@@ -15,6 +15,7 @@ enum { MISSED = -5 };
 
 struct client {
     int socket;
+    struct ssl_st *tls; /* or NULL */
     int64_t sent, received;
     int64_t number; /* the last reply to an EXPECT_NUMBER */
     char *input;
@@ -32,6 +33,8 @@ struct expiry {
 /* None if `amount` is 0. */
 struct expiry expiry_of(const char *option, int64_t amount);
 
+/* A connected, blocking socket. */
+int client_dial(void);
 struct client *client_open(void);
 void client_close(struct client *client);
 

@@ -15,7 +15,7 @@ struct options {
     int64_t command_count;
     int64_t port, pid, connections, depth, set_percent, seconds, value_size, ttl_s;
     int64_t keys, live_keys, operations;
-    int64_t lead_s, spread_s, settle_s, linger_s, mixed, saturate;
+    int64_t lead_s, spread_s, settle_s, linger_s, mixed, saturate, tls;
 };
 
 extern struct options options;
@@ -40,3 +40,5 @@ void run_storm(void);
 void run_churn(void);
 void run_trace(void);
 void run_save(void);
+void run_handshakes(void);
+void run_flood(void);

@@ -32,6 +32,8 @@ static const struct {
     {"churn", "changes TTLs or keys without end: growth of memory", run_churn},
     {"trace", "replays a trace as a cache-aside client: miss ratio", run_trace},
     {"save", "writes to filled keys during a BGSAVE: latency, memory", run_save},
+    {"handshakes", "opens TLS connections, each for one PING: handshakes a second", run_handshakes},
+    {"flood", "begins TLS handshakes without end: latency of an established client", run_flood},
 };
 
 /* A text, a number within bounds, or, if `most` is 1, a switch. */
@@ -42,6 +44,7 @@ static const struct flag {
 } flags[] = {
     {"host", "the server's IPv4 address", .text = &options.host},
     {"port", "its port", NULL, &options.port, 1, UINT16_MAX},
+    {"tls", "speak TLS, without verifying the server", NULL, &options.tls, 0, 1},
     {"pid", "its process, for memory and CPU time", NULL, &options.pid, 1, INT32_MAX},
     {"conns", "connections", NULL, &options.connections, 1, 100000},
     {"depth", "requests in flight on each", NULL, &options.depth, 1, DEPTH_MAX},

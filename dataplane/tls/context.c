@@ -1,0 +1,310 @@
+#include "dataplane/tls/context.h"
+
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+#include <pthread.h>
+
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/stats/metric.h"
+#include "core/worker/module.h"
+#include "dataplane/tls/pem.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct tls_contexts in_force;
+
+static int64_t read_expiry(void)
+{
+    pthread_mutex_lock(&lock);
+    int64_t expires_at_s = in_force.expires_at_s;
+    pthread_mutex_unlock(&lock);
+    return expires_at_s;
+}
+
+METRIC(tls_certificate_expires_at, "tls", METRIC_GAUGE,
+       "The Unix time at which the first of this server's certificates expires; 0 without any.",
+       read_expiry)
+
+/* OpenSSL's memory counts with the other buffers of connections. */
+
+static void *allocate(size_t size, const char *file, int line)
+{
+    (void)file, (void)line;
+    return size ? memory_alloc(MEMORY_BUFFERS, size) : NULL;
+}
+
+static void release(void *block, const char *file, int line)
+{
+    (void)file, (void)line;
+    memory_free(MEMORY_BUFFERS, block);
+}
+
+static void *reallocate(void *block, size_t size, const char *file, int line)
+{
+    if (size)
+        return memory_realloc(MEMORY_BUFFERS, block, size);
+    release(block, file, line);
+    return NULL;
+}
+
+AT_LOAD(count_memory)
+{
+    CRYPTO_set_mem_functions(allocate, reallocate, release);
+}
+
+struct making {
+    const struct tls_settings *settings;
+    struct tls_contexts *contexts;
+    X509_STORE *authorities;
+    struct buffer *error;
+};
+
+static bool is_set(const struct making *making, enum tls_text text)
+{
+    return making->settings->texts[text][0];
+}
+
+static struct pem_source source_of(const struct making *making, enum tls_text text)
+{
+    return (struct pem_source){text, making->settings->texts[text], making->error};
+}
+
+static bool refuse(const struct making *making, const char *cause)
+{
+    buffer_printf(making->error, "%s", cause);
+    return false;
+}
+
+static bool choose_protocols(const struct making *making, SSL_CTX *context)
+{
+    struct pem_source source = source_of(making, TLS_PROTOCOLS);
+    bool older = false, newer = false;
+    for (const char *at = source.path; *(at += strspn(at, " ")); at += strcspn(at, " ")) {
+        struct bytes word = {at, strcspn(at, " ")};
+        if (bytes_is(word, "tlsv1.2"))
+            older = true;
+        else if (bytes_is(word, "tlsv1.3"))
+            newer = true;
+        else
+            return pem_refuse(source, "only TLSv1.2 and TLSv1.3 are offered");
+    }
+    SSL_CTX_set_min_proto_version(context, newer && !older ? TLS1_3_VERSION : TLS1_2_VERSION);
+    SSL_CTX_set_max_proto_version(context, older && !newer ? TLS1_2_VERSION : TLS1_3_VERSION);
+    return true;
+}
+
+static bool choose_ciphers(const struct making *making, SSL_CTX *context, enum tls_text text,
+                           int (*choose)(SSL_CTX *context, const char *names))
+{
+    return !is_set(making, text) || choose(context, making->settings->texts[text]) ||
+           pem_refuse(source_of(making, text), "it names no cipher that OpenSSL offers");
+}
+
+/* Whatever the setting says, no cipher leaves out encryption or authentication. */
+static int set_sound_ciphers(SSL_CTX *context, const char *names)
+{
+    struct buffer list = {0};
+    buffer_printf(&list, "%s:!eNULL:!aNULL", names);
+    int chosen = !list.failed && SSL_CTX_set_cipher_list(context, buffer_string(&list));
+    buffer_free(&list);
+    return chosen;
+}
+
+/* Without AUTO_RETRY, a read returns after each record that holds no data, so those can be counted.
+ */
+static bool make_common(const struct making *making, SSL_CTX **made, const SSL_METHOD *method)
+{
+    SSL_CTX *context = *made = SSL_CTX_new(method);
+    if (!context)
+        return refuse(making, "OpenSSL cannot make a context");
+    SSL_CTX_set_options(context, SSL_OP_NO_COMPRESSION | SSL_OP_NO_RENEGOTIATION);
+    SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
+    SSL_CTX_clear_mode(context, SSL_MODE_AUTO_RETRY);
+    SSL_CTX_set1_cert_store(context, making->authorities);
+    return choose_protocols(making, context) &&
+           choose_ciphers(making, context, TLS_CIPHERS, set_sound_ciphers) &&
+           choose_ciphers(making, context, TLS_CIPHERSUITES, SSL_CTX_set_ciphersuites);
+}
+
+static void note_expiry(const struct making *making, struct pem_source source, const X509 *own)
+{
+    struct tm end;
+    if (!ASN1_TIME_to_tm(X509_get0_notAfter(own), &end))
+        return;
+    int64_t end_s = timegm(&end), *first_s = &making->contexts->expires_at_s;
+    *first_s = *first_s ? MIN(*first_s, end_s) : end_s;
+    if (X509_cmp_current_time(X509_get0_notAfter(own)) < 0)
+        log_line(LOG_LEVEL_WARNING, "The certificate in %s has expired", source.path);
+}
+
+/* A file without intermediate certificates gets them from the authorities: here, and not in each
+ * handshake. The root stays out, as a peer has no use for ours. */
+static bool use_certificates(const struct making *making, SSL_CTX *context, enum tls_text text)
+{
+    struct pem_source source = source_of(making, text);
+    STACK_OF(X509) *chain = pem_read_certificates(source);
+    if (!chain)
+        return false;
+    X509 *own = sk_X509_shift(chain);
+    bool used = (SSL_CTX_use_certificate(context, own) && SSL_CTX_set1_chain(context, chain)) ||
+                pem_refuse(source, NULL);
+    if (used && sk_X509_num(chain) == 0)
+        SSL_CTX_build_cert_chain(context, SSL_BUILD_CHAIN_FLAG_NO_ROOT |
+                                              SSL_BUILD_CHAIN_FLAG_IGNORE_ERROR |
+                                              SSL_BUILD_CHAIN_FLAG_CLEAR_ERROR);
+    if (used)
+        note_expiry(making, source, own);
+    X509_free(own);
+    sk_X509_pop_free(chain, X509_free);
+    return used;
+}
+
+static bool use_identity(const struct making *making, SSL_CTX *context, bool is_clients)
+{
+    enum tls_text certificate = is_clients ? TLS_CLIENT_CERT_FILE : TLS_CERT_FILE;
+    enum tls_text key_file = is_clients ? TLS_CLIENT_KEY_FILE : TLS_KEY_FILE;
+    enum tls_text password = is_clients ? TLS_CLIENT_KEY_PASSWORD : TLS_KEY_PASSWORD;
+    if (!is_set(making, certificate) || !is_set(making, key_file)) {
+        buffer_printf(making->error, "TLS needs both %s and %s", tls_setting_name(certificate),
+                      tls_setting_name(key_file));
+        return false;
+    }
+    if (!use_certificates(making, context, certificate))
+        return false;
+    struct pem_source source = source_of(making, key_file);
+    EVP_PKEY *key = pem_read_key(source, making->settings->texts[password]);
+    bool used = key;
+    if (used && !X509_check_private_key(SSL_CTX_get0_certificate(context), key)) {
+        pem_refuse(source, "it does not belong to the first certificate of ");
+        used = pem_refuse(source_of(making, certificate), "set both at once");
+    }
+    used = used && (SSL_CTX_use_PrivateKey(context, key) || pem_refuse(source, NULL));
+    EVP_PKEY_free(key);
+    return used;
+}
+
+static bool use_dh_parameters(const struct making *making, SSL_CTX *context)
+{
+    if (!is_set(making, TLS_DH_FILE))
+        return SSL_CTX_set_dh_auto(context, true);
+    struct pem_source source = source_of(making, TLS_DH_FILE);
+    EVP_PKEY *parameters = pem_read_parameters(source);
+    if (!parameters)
+        return false;
+    if (SSL_CTX_set0_tmp_dh_pkey(context, parameters))
+        return true;
+    EVP_PKEY_free(parameters);
+    return pem_refuse(source, NULL);
+}
+
+static void set_up_sessions(const struct tls_settings *settings, SSL_CTX *context)
+{
+    static const unsigned char id[] = "mayfly";
+    bool resumes = settings->caches_sessions && settings->session_life_s;
+    SSL_CTX_set_session_id_context(context, id, sizeof id);
+    SSL_CTX_set_session_cache_mode(context, resumes ? SSL_SESS_CACHE_SERVER : SSL_SESS_CACHE_OFF);
+    SSL_CTX_sess_set_cache_size(context, settings->sessions_max);
+    SSL_CTX_set_timeout(context, settings->session_life_s);
+    SSL_CTX_set_num_tickets(context, resumes);
+    if (!resumes)
+        SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
+}
+
+static bool make_server(const struct making *making)
+{
+    static const int checks[] = {
+        [TLS_CLIENTS_UNCHECKED] = SSL_VERIFY_NONE,
+        [TLS_CLIENTS_REQUIRED] = SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
+        [TLS_CLIENTS_OPTIONAL] = SSL_VERIFY_PEER,
+    };
+    if (!make_common(making, &making->contexts->server, TLS_server_method()))
+        return false;
+    SSL_CTX *context = making->contexts->server;
+    SSL_CTX_set_verify(context, checks[making->settings->client_check], NULL);
+    if (making->settings->prefers_own_ciphers)
+        SSL_CTX_set_options(context, SSL_OP_CIPHER_SERVER_PREFERENCE);
+    set_up_sessions(making->settings, context);
+    return use_identity(making, context, false) && use_dh_parameters(making, context);
+}
+
+static bool make_client(const struct making *making)
+{
+    if (!make_common(making, &making->contexts->client, TLS_client_method()))
+        return false;
+    SSL_CTX *context = making->contexts->client;
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    struct pem_source name = source_of(making, TLS_PEER_NAME);
+    if (name.path[0] && !X509_VERIFY_PARAM_set1_host(SSL_CTX_get0_param(context), name.path, 0))
+        return pem_refuse(name, NULL);
+    bool has_own = is_set(making, TLS_CLIENT_CERT_FILE) || is_set(making, TLS_CLIENT_KEY_FILE);
+    return !(has_own || is_set(making, TLS_CERT_FILE)) || use_identity(making, context, has_own);
+}
+
+static bool read_authorities(const struct making *making, bool serves)
+{
+    bool has_file = is_set(making, TLS_CA_FILE), has_folder = is_set(making, TLS_CA_FOLDER);
+    if (!has_file && !has_folder && making->settings->replicates)
+        return refuse(making, "tls-replication needs tls-ca-cert-file or tls-ca-cert-dir, to "
+                              "verify the primary");
+    if (!has_file && !has_folder && serves && making->settings->client_check)
+        return refuse(making, "tls-auth-clients needs tls-ca-cert-file or tls-ca-cert-dir; set it "
+                              "to no if clients have no certificates");
+    return (!has_file || pem_trust_file(source_of(making, TLS_CA_FILE), making->authorities)) &&
+           (!has_folder || pem_trust_folder(source_of(making, TLS_CA_FOLDER), making->authorities));
+}
+
+bool tls_contexts_make(struct tls_contexts *contexts, const struct tls_settings *settings,
+                       bool serves, struct buffer *error)
+{
+    struct making making = {settings, contexts, X509_STORE_new(), error};
+    if (!making.authorities)
+        return refuse(&making, "out of memory");
+    bool made = read_authorities(&making, serves) && (!serves || make_server(&making)) &&
+                (!settings->replicates || make_client(&making));
+    X509_STORE_free(making.authorities);
+    return made;
+}
+
+void tls_contexts_exchange(struct tls_contexts *contexts)
+{
+    pthread_mutex_lock(&lock);
+    struct tls_contexts old = in_force;
+    in_force = *contexts;
+    pthread_mutex_unlock(&lock);
+    *contexts = old;
+}
+
+void tls_contexts_free(struct tls_contexts *contexts)
+{
+    SSL_CTX_free(contexts->server);
+    SSL_CTX_free(contexts->client);
+}
+
+SSL *tls_context_new_session(bool is_outgoing)
+{
+    pthread_mutex_lock(&lock);
+    SSL_CTX *context = is_outgoing ? in_force.client : in_force.server;
+    bool is_held = context && SSL_CTX_up_ref(context);
+    pthread_mutex_unlock(&lock);
+    if (!is_held)
+        return NULL;
+    SSL *session = SSL_new(context);
+    SSL_CTX_free(context);
+    if (!session)
+        return NULL;
+    (is_outgoing ? SSL_set_connect_state : SSL_set_accept_state)(session);
+    const char *name = X509_VERIFY_PARAM_get0_host(SSL_get0_param(session), 0);
+    if (name && !SSL_set_tlsext_host_name(session, name)) {
+        SSL_free(session);
+        return NULL;
+    }
+    return session;
+}
+
+static void stop(void)
+{
+    struct tls_contexts none = {0};
+    tls_contexts_exchange(&none);
+    tls_contexts_free(&none);
+}
+MODULE(context_module, .stop = stop)

@@ -1,0 +1,126 @@
+#include "dataplane/tls/handshakers.h"
+
+#include <openssl/err.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "core/base/memory.h"
+#include "core/worker/core.h"
+#include "core/worker/module.h"
+#include "dataplane/tls/tls.h"
+
+enum { THREADS_MAX = 16, NICENESS = 5, WAIT_US = 100 };
+
+static pthread_t threads[THREADS_MAX];
+static int thread_count;
+static cpu_set_t cpus; /* fixed once there are threads */
+static unsigned away_counts[CORES_MAX], away_total;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static CDS_LIST_HEAD(begun);
+static CDS_LIST_HEAD(fresh);
+static sem_t posted; /* once for each step, and for each thread that is to end */
+
+void tls_handshakers_post(struct tls_step *step)
+{
+    step->core = this_core.index;
+    __atomic_fetch_add(&away_counts[step->core], 1, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&away_total, 1, __ATOMIC_RELEASE);
+    pthread_mutex_lock(&lock);
+    cds_list_add_tail(&step->in_queue, step->session->ssl || step->is_outgoing ? &begun : &fresh);
+    pthread_mutex_unlock(&lock);
+    sem_post(&posted);
+}
+
+void tls_handshakers_wait(void)
+{
+    while (LOAD_ACQUIRE(away_counts[this_core.index]))
+        usleep(WAIT_US);
+}
+
+bool tls_wants_cpu(void)
+{
+    return LOAD_ACQUIRE(away_total) && CPU_ISSET((size_t)sched_getcpu(), &cpus);
+}
+
+static struct tls_step *take_step(void)
+{
+    while (sem_wait(&posted) != 0)
+        continue;
+    struct tls_step *step = NULL;
+    pthread_mutex_lock(&lock);
+    struct cds_list_head *queue = cds_list_empty(&begun) ? &fresh : &begun;
+    if (!cds_list_empty(queue)) {
+        step = cds_list_first_entry(queue, struct tls_step, in_queue);
+        cds_list_del(&step->in_queue);
+    }
+    pthread_mutex_unlock(&lock);
+    return step;
+}
+
+static enum tls_outcome shake_hands(struct tls_step *step)
+{
+    struct tls_session *session = step->session;
+    if (!session->ssl && !tls_session_open(session, step->is_outgoing))
+        return TLS_HAS_FAILED;
+    int state;
+    do
+        state = SSL_get_error(session->ssl, SSL_do_handshake(session->ssl));
+    while (state == SSL_ERROR_WANT_READ && session->input.length);
+    if (state == SSL_ERROR_NONE || state == SSL_ERROR_WANT_READ)
+        return state == SSL_ERROR_NONE ? TLS_IS_ESTABLISHED : TLS_NEEDS_INPUT;
+    if (SSL_get_verify_result(session->ssl) != X509_V_OK)
+        return TLS_PEER_IS_NOT_TRUSTED;
+    return ERR_GET_REASON(ERR_peek_error()) == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE
+               ? TLS_PEER_HAS_NO_CERTIFICATE
+               : TLS_HAS_FAILED;
+}
+
+static void *run(void *unused)
+{
+    pthread_setname_np(pthread_self(), "tls-handshakes");
+    /* On Linux this concerns the calling thread alone. */
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
+    memory_count_lazily();
+    for (struct tls_step *step; (step = take_step());) {
+        if (!LOAD_RELAXED(step->is_abandoned) &&
+            (step->outcome = shake_hands(step)) > TLS_IS_ESTABLISHED)
+            step->failure = tls_session_take_failure(step->session);
+        ERR_clear_error();
+        memory_publish_counts();
+        unsigned core = step->core;
+        __atomic_fetch_sub(&away_total, 1, __ATOMIC_RELAXED);
+        mail_post(core, &step->done);
+        __atomic_fetch_sub(&away_counts[core], 1, __ATOMIC_RELEASE);
+    }
+    return unused;
+}
+
+AT_LOAD(open_queue)
+{
+    sem_init(&posted, false, 0);
+}
+
+bool tls_handshakers_start(struct buffer *error)
+{
+    if (thread_count)
+        return true;
+    int wanted = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : THREADS_MAX;
+    while (thread_count < MIN(wanted, THREADS_MAX) &&
+           pthread_create(&threads[thread_count], NULL, run, NULL) == 0)
+        thread_count++;
+    if (!thread_count)
+        buffer_printf(error, "no thread can be started for TLS handshakes");
+    return thread_count;
+}
+
+static void stop(void)
+{
+    for (int i = 0; i < thread_count; i++)
+        sem_post(&posted);
+    while (thread_count)
+        pthread_join(threads[--thread_count], NULL);
+}
+MODULE(handshakers_module, .stop = stop)

@@ -1,0 +1,1 @@
+PACKAGES += libssl libcrypto

@@ -1,0 +1,131 @@
+#include "dataplane/tls/settings.h"
+
+#include <openssl/err.h>
+
+#include "core/base/memory.h"
+#include "core/replication/settings.h"
+#include "core/settings/staged.h"
+#include "dataplane/tls/context.h"
+#include "dataplane/tls/handshakers.h"
+#include "dataplane/tls/tls.h"
+
+static int64_t port;
+static struct tls_settings values;
+static const char *const client_checks[] = {"no", "yes", "optional", NULL};
+
+static const struct setting fixed[] = {
+    {"tls-port", SETTING_INTEGER, SETTING_AT_START | SETTING_PROTECTED, .number = &port,
+     .initial = "0", .max = UINT16_MAX,
+     .help = "The port for TLS, on the same addresses as `port`; 0 for none."},
+};
+REGISTER_SETTINGS(fixed)
+
+#define TEXT(index, name, flags, help_text)                                                        \
+    [index] = {name,          SETTING_TEXT,       flags, .text = &values.texts[index],             \
+               .initial = "", .help = (help_text)}
+
+static const struct setting staged[] = {
+    TEXT(TLS_CERT_FILE, "tls-cert-file", 0,
+         "A PEM file with this server's certificate, and then any intermediate ones."),
+    TEXT(TLS_KEY_FILE, "tls-key-file", 0, "A PEM file with that certificate's private key."),
+    TEXT(TLS_KEY_PASSWORD, "tls-key-file-pass", SETTING_SECRET,
+         "The password of that key, if it is encrypted."),
+    TEXT(TLS_CLIENT_CERT_FILE, "tls-client-cert-file", 0,
+         "The certificate for outgoing connections, if it is not that of tls-cert-file."),
+    TEXT(TLS_CLIENT_KEY_FILE, "tls-client-key-file", 0, "That certificate's private key."),
+    TEXT(TLS_CLIENT_KEY_PASSWORD, "tls-client-key-file-pass", SETTING_SECRET,
+         "The password of that key, if it is encrypted."),
+    TEXT(TLS_CA_FILE, "tls-ca-cert-file", 0,
+         "A PEM file with the authorities that vouch for clients and for the primary."),
+    TEXT(TLS_CA_FOLDER, "tls-ca-cert-dir", 0,
+         "A folder of such authorities, prepared by `openssl rehash`."),
+    TEXT(TLS_DH_FILE, "tls-dh-params-file", 0,
+         "A PEM file with the parameters for TLS 1.2's DHE ciphers, in place of built-in ones."),
+    TEXT(TLS_PROTOCOLS, "tls-protocols", SETTING_WORDS,
+         "TLSv1.2, TLSv1.3 or, as when it is empty, both."),
+    TEXT(TLS_CIPHERS, "tls-ciphers", 0, "The ciphers for TLS 1.2, in OpenSSL's syntax."),
+    TEXT(TLS_CIPHERSUITES, "tls-ciphersuites", 0, "The ciphers for TLS 1.3, joined by colons."),
+    TEXT(TLS_PEER_NAME, "tls-expected-peer-name", 0,
+         "A host name that the peer of an outgoing connection must have in its certificate."),
+    {"tls-auth-clients", SETTING_CHOICE, .number = &values.client_check, .choices = client_checks,
+     .initial = "yes",
+     .help = "Whether a client needs a certificate. If that is optional, one that it shows must "
+             "still be valid."},
+    {"tls-replication", SETTING_BOOLEAN, .number = &values.replicates, .initial = "no",
+     .help = "Whether outgoing connections, to the primary and for MIGRATE, use TLS."},
+    {"tls-prefer-server-ciphers", SETTING_BOOLEAN, .number = &values.prefers_own_ciphers,
+     .initial = "no", .help = "Whether the server's order of ciphers counts, not the client's."},
+    {"tls-session-caching", SETTING_BOOLEAN, .number = &values.caches_sessions, .initial = "yes",
+     .help = "Whether a client may resume a session, by its id or its ticket."},
+    {"tls-session-cache-size", SETTING_INTEGER, .number = &values.sessions_max, .initial = "20480",
+     .max = INT32_MAX, .help = "The most sessions that are kept by id; 0 for no limit."},
+    {"tls-session-cache-timeout", SETTING_INTEGER, .number = &values.session_life_s,
+     .initial = "300", .max = INT32_MAX, .help = "Seconds for which a session can be resumed."},
+};
+REGISTER_SETTINGS(staged)
+
+uint16_t tls_port(void)
+{
+    return (uint16_t)port;
+}
+
+const char *tls_setting_name(enum tls_text text)
+{
+    return staged[text].name;
+}
+
+struct trial {
+    struct tls_settings values;
+    struct tls_contexts contexts;
+};
+
+static void release(void *copy)
+{
+    struct trial *trial = copy;
+    for (enum tls_text i = 0; i < TLS_TEXT_COUNT; i++)
+        if (trial->values.texts[i])
+            OPENSSL_clear_free(trial->values.texts[i], strlen(trial->values.texts[i]));
+    tls_contexts_free(&trial->contexts);
+    memory_free(MEMORY_BUFFERS, trial);
+}
+
+static void *copy_values(void)
+{
+    struct trial *trial = memory_alloc(MEMORY_BUFFERS, sizeof *trial);
+    if (!trial)
+        return NULL;
+    *trial = (struct trial){values};
+    bool copied = true;
+    for (enum tls_text i = 0; i < TLS_TEXT_COUNT; i++)
+        copied &= (trial->values.texts[i] = OPENSSL_strdup(values.texts[i])) != NULL;
+    if (copied)
+        return trial;
+    release(trial);
+    return NULL;
+}
+
+/* As in Redis, the files are of no concern while TLS is off. */
+static bool load(void *copy, struct buffer *error)
+{
+    struct trial *trial = copy;
+    if (!port && !trial->values.replicates)
+        return true;
+    bool loaded = tls_contexts_make(&trial->contexts, &trial->values, port != 0, error) &&
+                  tls_handshakers_start(error);
+    ERR_clear_error();
+    return loaded;
+}
+
+static void commit(void *copy)
+{
+    struct trial *trial = copy;
+    tls_contexts_exchange(&trial->contexts);
+    STORE_RELEASE(replication_settings.uses_tls, trial->values.replicates != 0);
+}
+
+AT_LOAD(register_group)
+{
+    static const struct staged_group group = {
+        staged, ARRAY_COUNT(staged), copy_values, load, commit, release};
+    staged_register(&group);
+}
