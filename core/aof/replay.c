@@ -177,6 +177,7 @@ uint64_t replay_step(struct replay *replay)
         }
         client_set_flags(replay->client, CLIENT_REPLAYS, true);
         replay->reply.protocol = 2;
+        replay->reply.is_for_nobody = true;
     }
     is_running = true;
     uint64_t again_ns = apply_some(replay);

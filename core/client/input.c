@@ -2,6 +2,7 @@
 
 #include "core/base/log.h"
 #include "core/base/memory.h"
+#include "core/connection/auth.h"
 #include "core/keyspace/lockset.h"
 #include "core/settings/setting.h"
 #include "core/stats/metric.h"
@@ -12,7 +13,8 @@
 #define OUTPUT_BYTES_MAX ((size_t)(16 * MIB))
 #define BACKLOG_BYTES_MAX ((size_t)MIB)
 #define STALLED_BACKLOG_BYTES_MAX ((size_t)(128 * MIB))
-/* What each client may hold, in either direction, when all together are over their limit. */
+/* What each client may hold, in either direction, before AUTH or when all together are over their
+ * limit. */
 #define SCARCE_BYTES_MAX ((size_t)(64 * KIB))
 
 static int64_t bulk_max, request_max, all_buffers_max;
@@ -27,7 +29,8 @@ static const struct setting settings[] = {
      .initial = "20%", .max = INT64_MAX,
      .help = "A limit on the buffers of all clients together, as a size or a share; 0 for none. "
              "Beyond it a client with "
-             "64 KiB unread is held back, and a longer request is refused."},
+             "64 KiB unread is held back, a longer request is refused, and so is a read whose "
+             "reply passes 1 MiB."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -50,10 +53,26 @@ bool input_memory_is_scarce(void)
     return limit && memory_used(MEMORY_BUFFERS) > limit;
 }
 
+size_t input_reply_max(void)
+{
+    size_t limit = (size_t)LOAD_RELAXED(all_buffers_max);
+    return limit ? MIN(MAX(limit, OUTPUT_BYTES_MAX), REPLY_BYTES_MAX) : REPLY_BYTES_MAX;
+}
+
+static bool must_be_frugal(const struct client *client)
+{
+    return !(client->flags & CLIENT_NO_EVICT) && input_memory_is_scarce();
+}
+
+bool input_has_room_for_reply(const struct client *client, size_t bytes)
+{
+    return bytes <= SMALL_REPLY_BYTES_MAX || !must_be_frugal(client);
+}
+
 static bool exceeds(const struct client *client, size_t bytes, size_t usual_max)
 {
     return unlikely(bytes > SCARCE_BYTES_MAX) &&
-           (bytes > usual_max || (input_memory_is_scarce() && !(client->flags & CLIENT_NO_EVICT)));
+           (bytes > usual_max || auth_is_owed(client) || must_be_frugal(client));
 }
 
 OUT_OF_LINE static void refuse(struct client *client, const char *reason)
@@ -117,7 +136,8 @@ static void regulate(struct client *client)
                      client->stall == STALL_OUTPUT ? STALLED_BACKLOG_BYTES_MAX : BACKLOG_BYTES_MAX);
     else if (needed > (size_t)LOAD_RELAXED(request_max) && !(client->flags & CLIENT_REPLAYS))
         refuse(client, "Protocol error: the request is longer than client-query-buffer-limit");
-    else if (exceeds(client, length, SIZE_MAX) && !(client->flags & CLIENT_REPLAYS))
+    else if (length > SCARCE_BYTES_MAX && must_be_frugal(client) &&
+             !(client->flags & CLIENT_REPLAYS))
         refuse(client, "the clients' buffers have reached maxmemory-clients");
     if (unlikely(reading != client->is_reading) && client->stream) {
         client->is_reading = reading;

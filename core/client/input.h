@@ -6,6 +6,9 @@
 
 #include "core/client/client.h"
 
+/* A reply up to this is sent however much the clients hold. */
+#define SMALL_REPLY_BYTES_MAX ((size_t)MIB)
+
 extern const struct stream_handler input_handler;
 
 /* The longest argument, and so the longest string. */
@@ -13,6 +16,11 @@ size_t input_bulk_max(void);
 
 /* Whether all clients together hold more than maxmemory-clients. */
 bool input_memory_is_scarce(void);
+
+/* The longest that a reply's own text may get, which is within maxmemory-clients. */
+size_t input_reply_max(void);
+/* Whether so long a reply may be queued for the client just now. */
+bool input_has_room_for_reply(const struct client *client, size_t bytes);
 
 /* Whether the client has more unsent output than it may, counting `pending` more bytes. It is then
  * stalled until that drains. */

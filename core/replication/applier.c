@@ -37,14 +37,22 @@ static void fail(const char *cause, bool has_diverged)
     applier.wake();
 }
 
+/* A pop takes nothing that its reply cannot hold. */
+static void notice_lost_reply(void)
+{
+    if (applier.reply && unlikely(reply_has_failed(applier.reply)))
+        fail("there was no memory for the reply to one of its commands", true);
+}
+
 /* As in Redis, the stream goes on past a command that fails: a resynchronisation would not teach us
  * one that we lack. But it mends a lack of memory, and no write may go to the wrong database. */
 static void check_last_reply(void)
 {
     static uint64_t quiet_until_ns;
     const struct reply *reply = applier.reply;
+    notice_lost_reply();
     applier.reply = NULL;
-    if (likely(!reply || !reply_is_error_at(reply, applier.mark)))
+    if (likely(!reply || reply_has_failed(reply) || !reply_is_error_at(reply, applier.mark)))
         return;
     struct bytes error = {reply->text.data + applier.mark + 1,
                           reply->text.length - applier.mark - strlen("-\r\n")};
@@ -162,6 +170,7 @@ static void set_reading(struct stream *stream, bool reading)
 static void on_client_end(struct stream *stream)
 {
     (void)stream;
+    notice_lost_reply();
     fail(applier.client->input_has_ended ? "the connection has ended" : "its client was closed",
          false);
     part_with_client();

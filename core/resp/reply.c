@@ -1,13 +1,18 @@
 #include "core/resp/reply.h"
 
+#include "core/client/input.h"
 #include "core/resp/encode.h"
 
 enum { SPLICE_BYTES_MIN = 16 * 1024 }; /* below this a copy is cheaper than a shared count */
 
 OUT_OF_LINE static bool grow(struct reply *reply, size_t size)
 {
-    reply->text.failed |= reply->text.length + size > REPLY_BYTES_MAX;
-    return !reply->text.failed && buffer_grow(&reply->text, size);
+    size_t limit = reply->is_for_nobody ? REPLY_BYTES_MAX : input_reply_max();
+    reply->text.failed |= reply->text.length + size > limit;
+    if (reply->text.failed || !buffer_grow(&reply->text, size))
+        return false;
+    reply->text.capacity = MIN(reply->text.capacity, limit + 1);
+    return true;
 }
 
 /* Where up to `size` more bytes can go, or NULL. */

@@ -1,6 +1,6 @@
 /* The reply builder. It writes RESP2 or RESP3 and does not know where that goes: a stream, or a
  * script. A large string is spliced in by reference. When memory runs out or the reply outgrows
- * REPLY_BYTES_MAX it sets `text.failed` and drops the rest, so only a loop whose length the client
+ * input_reply_max it sets `text.failed` and drops the rest, so only a loop whose length the client
  * chooses need ask reply_has_failed. All zero, with `protocol` set, is an empty reply. */
 #pragma once
 
@@ -19,8 +19,9 @@ struct reply {
     struct buffer text;
     struct buffer splices;
     size_t spliced_bytes;
-    uint8_t protocol;  /* 2 or 3 */
-    bool copies_blobs; /* so that `text` is all of it */
+    uint8_t protocol;   /* 2 or 3 */
+    bool copies_blobs;  /* so that `text` is all of it */
+    bool is_for_nobody; /* so maxmemory-clients does not bound it */
 };
 
 void reply_ok(struct reply *reply);
