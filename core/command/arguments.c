@@ -1,11 +1,14 @@
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdlib.h>
 
+#include "core/base/glob.h"
+#include "core/base/memory.h"
 #include "core/base/number.h"
 #include "core/command/call.h"
 #include "core/command/dispatch.h"
 
-enum { SHOWN_MAX = 128 };
+enum { SHOWN_MAX = 128, REPEATS_MAX = 100 };
 
 bool call_error(struct call *call, const char *format, ...)
 {
@@ -102,4 +105,34 @@ bool call_database(struct call *call, size_t argument, unsigned *db)
     *db = (unsigned)number;
     return (number >= 0 && number < database_count) ||
            call_error(call, "ERR DB index is out of range");
+}
+
+bool call_check_pattern(struct call *call, size_t argument)
+{
+    return call->argv[argument].length <= GLOB_PATTERN_BYTES_MAX || call->flags & CALL_REPLAYS ||
+           call_error(call, "ERR a pattern cannot be longer than %d bytes", GLOB_PATTERN_BYTES_MAX);
+}
+
+static int compare_hashes(const void *first, const void *second)
+{
+    uint64_t a = *(const uint64_t *)first, b = *(const uint64_t *)second;
+    return (a > b) - (a < b);
+}
+
+bool call_check_repeats(struct call *call, size_t first, size_t count)
+{
+    if (count <= REPEATS_MAX || call->flags & CALL_REPLAYS)
+        return true;
+    uint64_t *hashes = memory_alloc(MEMORY_BUFFERS, count * sizeof *hashes);
+    if (!hashes)
+        return call_out_of_memory(call);
+    for (size_t i = 0; i < count; i++)
+        hashes[i] = call_hash(call, first + i);
+    qsort(hashes, count, sizeof *hashes, compare_hashes);
+    size_t at = REPEATS_MAX;
+    while (at < count && hashes[at] != hashes[at - REPEATS_MAX])
+        at++;
+    memory_free(MEMORY_BUFFERS, hashes);
+    return at == count ||
+           call_error(call, "ERR the same name cannot be given more than %d times", REPEATS_MAX);
 }

@@ -122,6 +122,10 @@ MUST_CHECK bool call_integer_within(struct call *call, size_t argument, int64_t 
                                     const char *error, int64_t *value);
 MUST_CHECK bool call_double(struct call *call, size_t argument, double *value);
 MUST_CHECK bool call_database(struct call *call, size_t argument, unsigned *db);
+/* A pattern is matched against many names, so it may not be long. */
+MUST_CHECK bool call_check_pattern(struct call *call, size_t argument);
+/* For a command that goes through the whole of what an argument names, each time that it comes. */
+MUST_CHECK bool call_check_repeats(struct call *call, size_t first, size_t count);
 
 /* These always return false. */
 PRINTF_LIKE(2, 3) bool call_error(struct call *call, const char *format, ...);

@@ -171,12 +171,14 @@ static void describe_commands(struct call *call, enum aggregate kind, describer 
 {
     size_t mark = reply_mark(call->reply), count = 0;
     const struct command *command;
+    if (call->argc > 2 && !call_check_repeats(call, 2, call->argc - 2))
+        return;
     for (size_t id = 0; call->argc <= 2 && (command = command_at(id)); id++) {
         count += !command->container;
         if (!command->container)
             describe(call->reply, command);
     }
-    for (size_t i = 2; i < call->argc; i++) {
+    for (size_t i = 2; i < call->argc && !reply_has_failed(call->reply); i++) {
         if ((command = command_named(call->argv[i])))
             describe(call->reply, command);
         else if (kind == AS_ARRAY)
@@ -225,6 +227,8 @@ static void run_list(struct call *call)
         call_syntax_error(call);
         return;
     }
+    if (call->argc == 5 && !call_check_pattern(call, 4))
+        return;
     size_t mark = reply_mark(call->reply), count = 0;
     for (size_t id = 0; command_at(id); id++) {
         if (passes_filter(call, command_at(id))) {

@@ -114,6 +114,8 @@ static bool merge_keys(struct call *call, bool *any_is_dense)
 {
     memset(&merged, 0, sizeof merged);
     *any_is_dense = false;
+    if (!call_check_repeats(call, 1, call->argc - 1))
+        return false;
     for (size_t i = 1; i < call->argc; i++) {
         struct key key;
         struct bytes sketch;

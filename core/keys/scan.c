@@ -14,7 +14,8 @@
 enum {
     BUCKETS_PER_LOCK = 16,
     BUCKETS_PER_TURN = 256,
-    BUCKETS_PER_COUNT = 10, /* so that SCAN comes back from a sparse table too */
+    BUCKETS_PER_COUNT = 10,   /* so that SCAN comes back from a sparse table too */
+    CHEAP_PATTERN_BYTES = 64, /* with a longer one, a call or a turn takes fewer names */
 };
 
 struct walk {
@@ -56,7 +57,9 @@ bool call_scan_options(struct call *call, size_t first, enum scan_extra extra,
             if (options->count < 1)
                 return call_syntax_error(call);
         } else if (has_value && call_option_is(call, i, "match")) {
-            options->pattern = unless_everything(call->argv[++i]);
+            if (!call_check_pattern(call, ++i))
+                return false;
+            options->pattern = unless_everything(call->argv[i]);
         } else if (has_value && extra == SCAN_TAKES_TYPE && call_option_is(call, i, "type")) {
             options->type = call->argv[++i];
         } else if (extra == SCAN_TAKES_NOVALUES && call_option_is(call, i, "novalues")) {
@@ -65,6 +68,8 @@ bool call_scan_options(struct call *call, size_t first, enum scan_extra extra,
             return call_syntax_error(call);
         }
     }
+    if (options->pattern.length > CHEAP_PATTERN_BYTES)
+        options->count = MIN(options->count, MIB / (int64_t)options->pattern.length);
     return true;
 }
 
@@ -142,7 +147,8 @@ static void walk_keys(struct call *call, uint64_t cursor, const struct scan_opti
     struct walk *walk = call_kept(call) ? call_kept(call) : &first_run;
     walk->call = call;
     walk->options = options;
-    for (int64_t pause_at = walk->buckets_left - BUCKETS_PER_TURN;
+    int64_t cost = 1 + (int64_t)options->pattern.length / CHEAP_PATTERN_BYTES;
+    for (int64_t pause_at = walk->buckets_left - BUCKETS_PER_TURN / cost;
          wants_more(walk) && !is_at_end(walk);) {
         walk->shard = &shards[walk->cursor / KEYMAP_END];
         if (walk->buckets_left <= pause_at && !call->parent)
@@ -175,7 +181,8 @@ static void run_scan(struct call *call)
 static void run_keys(struct call *call)
 {
     struct scan_options options = {unless_everything(call->argv[1]), .count = INT64_MAX};
-    walk_keys(call, 0, &options, false);
+    if (call_check_pattern(call, 1))
+        walk_keys(call, 0, &options, false);
 }
 
 // clang-format off

@@ -121,7 +121,8 @@ static bool check(struct call *call, const struct options *options, int64_t *por
         return call_error(call, "ERR When using MIGRATE KEYS option, the key argument must be set "
                                 "to the empty string");
     if (!call_integer(call, TIMEOUT_AT, timeout_ms) || !call_integer(call, DB_AT, &db) ||
-        !call_integer_within(call, PORT_AT, 0, UINT16_MAX, NULL, port))
+        !call_integer_within(call, PORT_AT, 0, UINT16_MAX, NULL, port) ||
+        !call_check_repeats(call, options->first_key, options->key_count))
         return false;
     if (any_key_exists(call, options))
         return true;

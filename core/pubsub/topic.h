@@ -20,8 +20,7 @@ enum topic_kind {
     TOPIC_KINDS
 };
 
-/* Matching takes up to the product of the two lengths. */
-enum { PATTERN_BYTES_MAX = 4096 };
+enum { PATTERN_BYTES_MAX = GLOB_PATTERN_BYTES_MAX };
 #define PATTERN_TOO_LONG_ERROR "ERR a channel pattern cannot be longer than 4096 bytes"
 
 /* As in Redis, no wildcard matches the empty name. */

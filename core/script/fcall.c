@@ -170,6 +170,8 @@ static void run_list(struct call *call)
             return;
         }
     }
+    if (pattern_at && !call_check_pattern(call, pattern_at))
+        return;
     size_t mark = reply_mark(call->reply), count = 0;
     const struct library *library;
     for (size_t i = 0; (library = functions_library_at(i)); i++) {

@@ -27,6 +27,7 @@ struct invocation {
     uint8_t protocol;
     bool has_written, hides_effects;
     struct listing listing;
+    struct bytes *copies; /* of its keys and arguments, if they are many */
 };
 
 /* Reads the count of keys in argv[2]. If that is not a number, `error` is the reply, or the usual

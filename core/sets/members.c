@@ -7,7 +7,7 @@
 enum {
     BUCKETS_PER_COUNT = 10, /* so that a scan comes back from a sparse table too */
     WALK_RATIO = 8,         /* a sample of more than one in so many is taken on a walk */
-    BULK_BYTES_MIN = 6,
+    DRAWS_MAX = 1 << 24,    /* for a negative count, which the collection's size does not bound */
 };
 
 struct output {
@@ -168,12 +168,13 @@ void members_reply_sample(struct call *call, const struct members *members, int6
         .wanted = count < 0 && members->count ? (size_t)-count : MIN((size_t)count, members->count),
         .unvisited = members->count,
     };
-    if (sample.wanted > (REPLY_BYTES_MAX / BULK_BYTES_MIN) >> members->with_values) {
+    if (count < 0 && sample.wanted > DRAWS_MAX) {
         call_error(call, "ERR value is out of range");
         return;
     }
     reply_array(call->reply, sample.wanted << (members->with_values && !sample.output.in_pairs));
-    if (sample.wanted <= 1 || (count < 0 && members->picks_quickly)) {
+    if (sample.wanted <= 1 ||
+        (count < 0 && members->picks_quickly && sample.wanted < members->count)) {
         while (wants_more(&sample))
             members->pick(members, write_member, &sample.output);
     } else if (count < 0) {

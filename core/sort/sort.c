@@ -9,6 +9,10 @@
 #include "core/sort/pattern.h"
 #include "core/zsets/access.h"
 
+/* Each element may name the same huge weight, and each GET goes through all the elements. */
+#define LOOKUP_BYTES_MAX ((size_t)GIB)
+enum { LOOKUPS_MAX = 1 << 24 };
+
 struct row {
     size_t at, length; /* of the element, in the job's text */
     double number;
@@ -27,7 +31,7 @@ struct job {
     struct buffer rows, text;
     struct sort_lookup lookup;
     struct list *result;
-    size_t result_bytes;
+    size_t get_bytes, lookup_bytes, result_bytes;
 };
 
 static bool parse_option(struct job *job, size_t *at)
@@ -47,9 +51,12 @@ static bool parse_option(struct job *job, size_t *at)
     } else if (left && call_option_is(call, option, "by")) {
         job->by = call->argv[(*at)++];
         job->keeps_order |= !sort_pattern_names_keys(job->by);
+        return call_check_pattern(call, option + 1);
     } else if (left && call_option_is(call, option, "get")) {
         buffer_append(&job->gets,
                       (struct bytes){(const char *)&call->argv[(*at)++], sizeof(struct bytes)});
+        job->get_bytes += call->argv[option + 1].length;
+        return call_check_pattern(call, option + 1);
     } else {
         return call_syntax_error(call);
     }
@@ -61,12 +68,20 @@ static bool has_memory(const struct job *job)
     return !job->gets.failed && !job->rows.failed && !job->text.failed && !job->lookup.name.failed;
 }
 
+static bool has_looked_up_too_much(const struct job *job)
+{
+    return job->lookup_bytes > LOOKUP_BYTES_MAX && !(job->call->flags & CALL_REPLAYS);
+}
+
 /* ---- Gathering and ordering */
 
 static void weigh(struct job *job, struct bytes element, struct row *row)
 {
+    if (has_looked_up_too_much(job))
+        return;
     struct bytes weight = job->by.data ? sort_look_up(&job->lookup, job->by, element) : element;
     bool is_out_of_range;
+    job->lookup_bytes += job->by.data ? job->by.length + weight.length : 0;
     if (!weight.data)
         return;
     if (!job->is_alphabetic) {
@@ -248,6 +263,19 @@ static void store(struct job *job)
     reply_integer(call->reply, (int64_t)count);
 }
 
+static bool is_within_limits(struct job *job, struct span window)
+{
+    const struct row *rows = (const void *)job->rows.data;
+    size_t get_count = job->gets.length / sizeof(struct bytes);
+    if (window.count * get_count > LOOKUPS_MAX && !(job->call->flags & CALL_REPLAYS))
+        return call_error(job->call, "ERR GET may look up at most %d values; use LIMIT",
+                          LOOKUPS_MAX);
+    for (size_t i = window.first; get_count && i < window.first + window.count; i++)
+        job->lookup_bytes += job->get_bytes + get_count * rows[i].length;
+    return !has_looked_up_too_much(job) ||
+           call_error(job->call, "ERR the names and weights to look up pass 1 GiB in all");
+}
+
 static void sort(struct job *job)
 {
     struct call *call = job->call;
@@ -269,10 +297,10 @@ static void sort(struct job *job)
         call_error(call, "ERR One or more scores can't be converted into double");
         return;
     }
-    if (!job->keeps_order && window.count > 0)
+    if (!job->keeps_order && window.count > 0 && !has_looked_up_too_much(job))
         qsort_r(job->rows.data, job->rows.length / sizeof(struct row), sizeof(struct row),
                 compare_rows, job);
-    if (emit_rows(job, window) && job->destination)
+    if (is_within_limits(job, window) && emit_rows(job, window) && job->destination)
         store(job);
 }
 

@@ -285,7 +285,8 @@ static void run(struct call *call, enum operation operation, enum output output)
     if (!call_integer(call, first - 1, &count) ||
         !(count > 0 || call_error(call, "ERR at least 1 input key is needed for '%s' command",
                                   call->command->name)) ||
-        !((size_t)count <= call->argc - first || call_syntax_error(call)))
+        !((size_t)count <= call->argc - first || call_syntax_error(call)) ||
+        !call_check_repeats(call, first, (size_t)count))
         return;
     struct algebra algebra = {operation, output, .source_count = (size_t)count};
     algebra.sources = memory_alloc(MEMORY_BUFFERS, algebra.source_count * sizeof(struct source));
