@@ -233,6 +233,13 @@ OUT_OF_LINE static void mend_reply(struct call *call, size_t mark)
 {
     struct client *client = call->client;
     uint32_t flags = client->flags;
+    if (flags & CLIENT_REPLAYS && reply_has_failed(call->reply)) {
+        client_close(client); /* its stream finds the reply failed, and draws the consequences */
+        return;
+    }
+    if (!call->has_changed && !input_has_room_for_reply(client, reply_mark(call->reply) - mark) &&
+        !(call->command->flags & CMD_PUBSUB))
+        call->reply->text.failed = true;
     if (call->command && call->command->flags & CMD_PUBSUB &&
         call->command->flags & CMD_WHILE_SUBSCRIBED) /* these answer with pushes */
         flags &= ~(uint32_t)(CLIENT_REPLIES_OFF | CLIENT_SKIPS_THIS_REPLY);
@@ -291,7 +298,8 @@ static inline bool execute(struct client *client, const struct parsed *request)
         park(client, &call);
         return false;
     }
-    if (unlikely(client->flags & MUTING || reply_has_failed(reply)))
+    if (unlikely(client->flags & MUTING || reply_has_failed(reply) ||
+                 reply_mark(reply) - mark > SMALL_REPLY_BYTES_MAX))
         mend_reply(&call, mark);
     return true;
 }

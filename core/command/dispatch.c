@@ -239,7 +239,8 @@ static inline void run_outermost(struct call *call, size_t mark)
     uint32_t flags = call->command->flags;
     call->locks->record.is_divisible =
         flags & CMD_READONLY && flags & (CMD_ALL_SHARDS | CMD_ANY_SHARD);
-    if (take_locks(call)) {
+    /* A walk takes its own locks, and its failures must add up from one run to the next. */
+    if (unlikely(flags & CMD_ANY_SHARD) || take_locks(call)) {
         run_handler(call);
         lockset_release(call->locks);
     }
