@@ -6,6 +6,8 @@
 #include "core/stats/info.h"
 #include "core/worker/core.h"
 
+enum { GET_PATTERN_BYTES_MAX = 64 * KIB }; /* each is matched against every name */
+
 static int64_t protected_access;
 
 static const struct setting settings[] = {
@@ -33,6 +35,13 @@ static void run_get(struct call *call)
 {
     size_t mark = reply_mark(call->reply), count = 0;
     const struct setting *setting;
+    size_t pattern_bytes = 0;
+    for (size_t i = 2; i < call->argc; i++)
+        pattern_bytes += call->argv[i].length + 1;
+    if (pattern_bytes > GET_PATTERN_BYTES_MAX) {
+        call_error(call, "ERR the patterns cannot be longer than 64 KiB in all");
+        return;
+    }
     for (size_t i = 0; (setting = setting_at(i)); i++) {
         count += reply_if_asked(call, setting, setting->name);
         count += reply_if_asked(call, setting, setting->alias);
