@@ -23,6 +23,7 @@ struct keymap {
     uint64_t count;
     uint32_t resize_count;
     bool is_sparse; /* keymap_shrink has work */
+    uint8_t owner;  /* the core on whose NUMA node the segments are */
 };
 
 /* A lock-free reader's proof that the table has not changed: `*sequence` is still `seen`. */

@@ -85,7 +85,7 @@ struct partition *shard_need_partition(struct shard *shard, unsigned db)
     struct partition *partition = shard_partition(shard, db);
     if (unlikely(!partition) &&
         (partition = memory_alloc_aligned(MEMORY_DATA, sizeof *partition))) {
-        *partition = (struct partition){.holders = 1};
+        *partition = (struct partition){.table.owner = (uint8_t)shard_owner(shard), .holders = 1};
         shard_exchange_partition(shard, db, partition);
     }
     return partition;
