@@ -214,12 +214,24 @@ static inline void run_handler(struct call *call)
             first_gate(bits)->finished(call);
 }
 
+/* A command goes by the latest time that any core has seen, as of when it has its keys to itself.
+ * By an older one, it could find a key alive after another with the same deadline has been removed.
+ * False if its time had to be moved. */
+static inline bool keeps_time(struct call *call)
+{
+    if (likely(call->now_ms == core_latest_unix_ms()))
+        return true;
+    core_read_clocks();
+    call->now_ms = this_core.unix_ms;
+    return false;
+}
+
 static inline bool run_lock_free(struct call *call, size_t mark)
 {
     call->is_lock_free = true;
     for (int try = 0; try < LOCK_FREE_TRIES && !call->needs_lock; try++) {
         call->command->run(call);
-        if (likely(call_saw_no_change(call)))
+        if (likely(call_saw_no_change(call) && keeps_time(call)))
             return true;
         reply_rollback(call->reply, mark);
         call->hits = call->misses = call->guard_count = 0;
@@ -241,6 +253,7 @@ static inline void run_outermost(struct call *call, size_t mark)
         flags & CMD_READONLY && flags & (CMD_ALL_SHARDS | CMD_ANY_SHARD);
     /* A walk takes its own locks, and its failures must add up from one run to the next. */
     if (unlikely(flags & CMD_ANY_SHARD) || take_locks(call)) {
+        keeps_time(call);
         run_handler(call);
         lockset_release(call->locks);
     }
