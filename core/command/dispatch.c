@@ -150,6 +150,14 @@ static inline bool admit(struct call *call)
            passes(call, bits & ~(uint32_t)GATES_BEFORE_MEMORY);
 }
 
+/* A request that has kept state skips the gates. One that only waits for a key has had no effect so
+ * far, and its user may have lost the right meanwhile. */
+static inline bool readmit(struct call *call)
+{
+    return !(call->command->flags & (CMD_BLOCKING | CMD_LOCK_FREE)) ||
+           passes(call, gates_on(call, with_admit & 1U << GATE_ACCESS));
+}
+
 static void want_shard_of_key(size_t index, enum key_use use, void *context)
 {
     (void)use;
@@ -305,7 +313,7 @@ enum call_outcome call_dispatch(struct call *call)
     struct client *client = call->client;
     size_t mark = reply_mark(call->reply);
     call->flags |= client->kept ? CALL_RESUMED : 0;
-    if (unlikely(client->kept) || admit(call))
+    if (unlikely(client->kept) ? readmit(call) : admit(call))
         run(call, mark);
     if (unlikely(client->lock_failures) && call->outcome != CALL_NEEDS_LOCKS) {
         lockset_give_up(client);
