@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
+#include <event2/event.h>
 #include <event2/listener.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -10,12 +11,14 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "control/admin/job.h"
 #include "control/admin/protocol.h"
+#include "control/admin/values.h"
 #include "core/base/log.h"
 #include "core/settings/setting.h"
 #include "dataplane/socket/unix_path.h"
 
-enum { REQUESTS_MAX = 128, SESSIONS_MAX = 16, LINE_MAX_BYTES = 1024 * 1024 };
+enum { REQUESTS_MAX = 128, SESSIONS_MAX = 64, PAUSE_MS = 1, LINE_MAX_BYTES = 1024 * 1024 };
 
 static char *socket_path;
 static const struct setting settings[] = {
@@ -26,12 +29,15 @@ REGISTER_SETTINGS(settings)
 
 struct session {
     struct bufferevent *connection; /* NULL if this one is free */
+    struct job *job;                /* the request that has yet to be answered */
+    struct event *timer;            /* for its next poll */
     bool ended;                     /* the client will send no more */
 };
 
 static const struct admin_request *requests[REQUESTS_MAX];
 static size_t request_count;
 static struct evconnlistener *listener;
+static struct event *sweeper;
 static struct session sessions[SESSIONS_MAX];
 static char bound_path[PATH_MAX];
 
@@ -52,53 +58,103 @@ static json_t *dispatch(const json_t *request, struct buffer *error)
     return NULL;
 }
 
-static int add_output(const char *text, size_t length, void *output)
+/* Releases `result` and `error`. */
+static bool write_answer(struct evbuffer *output, json_t *result, struct buffer *error)
 {
-    return evbuffer_add(output, text, length);
+    struct bytes cause = error->length ? buffer_bytes(error) : BYTES("out of memory");
+    json_t *line = result ? json_pack("{s:o}", "result", result)
+                          : json_pack("{s:o}", "error", value_text(cause));
+    buffer_free(error);
+    return admin_write_line(output, line);
 }
 
-static bool answer(const char *line, size_t length, struct evbuffer *output)
+static void run_in(struct event *timer, unsigned pause_ms)
 {
-    struct buffer error = {0};
-    json_t *request = json_loadb(line, length, 0, NULL), *result = dispatch(request, &error);
-    json_t *reply = result ? json_pack("{s:o}", "result", result)
-                           : json_pack("{s:s}", "error",
-                                       error.length ? buffer_string(&error) : "out of memory");
-    bool written = reply && json_dump_callback(reply, add_output, output, JSON_COMPACT) == 0 &&
-                   evbuffer_add(output, "\n", 1) == 0;
-    json_decref(reply);
-    json_decref(request);
-    buffer_free(&error);
-    return written;
+    event_add(timer, &(struct timeval){.tv_usec = (suseconds_t)(pause_ms * NS_PER_MS / NS_PER_US)});
+}
+
+static void sweep(evutil_socket_t descriptor, short what, void *unused)
+{
+    (void)descriptor, (void)what, (void)unused;
+    if (!jobs_sweep())
+        run_in(sweeper, PAUSE_MS);
+}
+
+static void part_with_job(struct session *session)
+{
+    if (!session->job)
+        return;
+    job_retire(session->job);
+    session->job = NULL;
+    sweep(-1, 0, NULL);
 }
 
 static void end_session(struct session *session)
 {
+    part_with_job(session);
+    if (session->timer)
+        event_free(session->timer);
     bufferevent_free(session->connection);
     *session = (struct session){0};
 }
 
-/* A request waits until the previous answer has left, so a client that never reads holds little. */
+/* False if the session is over. */
+static bool take_request(struct session *session, struct evbuffer *output)
+{
+    struct evbuffer *input = bufferevent_get_input(session->connection);
+    size_t length;
+    char *line = evbuffer_readln(input, &length, EVBUFFER_EOL_LF);
+    if (!line)
+        return !session->ended && evbuffer_get_length(input) < LINE_MAX_BYTES;
+    struct buffer error = {0};
+    json_t *request = json_loadb(line, length, 0, NULL), *result = dispatch(request, &error);
+    json_decref(request);
+    free(line);
+    session->job = job_take_new();
+    if (session->job && result == JOB_GOES_ON) {
+        session->job->output = output;
+        run_in(session->timer, PAUSE_MS);
+        return true;
+    }
+    part_with_job(session);
+    return write_answer(output, result, &error);
+}
+
+static bool follow_job(struct session *session, struct evbuffer *output)
+{
+    struct buffer error = {0};
+    session->job->is_asked_to_end = session->ended;
+    json_t *result = job_poll(session->job, &error);
+    if (result == JOB_GOES_ON) {
+        run_in(session->timer, MAX(session->job->kind->pause_ms, PAUSE_MS));
+        return true;
+    }
+    part_with_job(session);
+    return write_answer(output, result, &error);
+}
+
+/* All waits until the previous line has left, so a client that never reads holds little. */
 static void go_on(struct bufferevent *connection, void *context)
 {
     struct session *session = context;
-    struct evbuffer *input = bufferevent_get_input(connection);
     struct evbuffer *output = bufferevent_get_output(connection);
-    if (evbuffer_get_length(output))
+    if (evbuffer_get_length(output) || (session->job && evtimer_pending(session->timer, NULL)))
         return;
-    size_t length;
-    char *line = evbuffer_readln(input, &length, EVBUFFER_EOL_LF);
-    if (line ? !answer(line, length, output)
-             : session->ended || evbuffer_get_length(input) >= LINE_MAX_BYTES)
+    if (!(session->job ? follow_job(session, output) : take_request(session, output)))
         end_session(session);
-    free(line);
+}
+
+static void on_timer(evutil_socket_t descriptor, short what, void *context)
+{
+    (void)descriptor, (void)what;
+    go_on(((struct session *)context)->connection, context);
 }
 
 static void on_event(struct bufferevent *connection, short what, void *context)
 {
     struct session *session = context;
     session->ended = true;
-    if (what & BEV_EVENT_ERROR)
+    if (what & (BEV_EVENT_ERROR | BEV_EVENT_WRITING))
         end_session(session);
     else
         go_on(connection, session);
@@ -119,6 +175,11 @@ static void on_accept(struct evconnlistener *from, evutil_socket_t descriptor,
         close(descriptor);
         return;
     }
+    if (!(session->timer = evtimer_new(evconnlistener_get_base(from), on_timer, session))) {
+        end_session(session);
+        return;
+    }
+    bufferevent_set_max_single_write(session->connection, LINE_MAX_BYTES);
     bufferevent_setcb(session->connection, go_on, go_on, on_event, session);
     bufferevent_setwatermark(session->connection, EV_READ, 0, LINE_MAX_BYTES);
     bufferevent_enable(session->connection, EV_READ);
@@ -137,7 +198,7 @@ static const char *open_listener(struct event_base *events)
                                        LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, SESSIONS_MAX,
                                        (struct sockaddr *)&address, sizeof address);
     umask(old_mask);
-    if (!listener)
+    if (!listener || !(sweeper = evtimer_new(events, sweep, NULL)))
         return strerror(errno);
     if (!realpath(socket_path, bound_path))
         bound_path[0] = '\0';
@@ -161,13 +222,33 @@ bool admin_start(struct event_base *events, struct buffer *error)
     return false;
 }
 
+/* There will be no further turn of the event loop, so the client gets what its socket takes now. */
+static void say_farewell(struct session *session)
+{
+    struct evbuffer *output = bufferevent_get_output(session->connection);
+    struct buffer error = {0};
+    if (session->job) {
+        buffer_printf(&error, "mayflyd is shutting down");
+        write_answer(output, session->job->stops_server ? json_string("OK") : NULL, &error);
+    }
+    const void *rest = evbuffer_pullup(output, -1);
+    if (rest)
+        send(bufferevent_getfd(session->connection), rest, evbuffer_get_length(output),
+             MSG_NOSIGNAL);
+    end_session(session);
+}
+
 void admin_stop(void)
 {
     if (!listener)
         return;
     for (size_t i = 0; i < SESSIONS_MAX; i++)
         if (sessions[i].connection)
-            end_session(&sessions[i]);
+            say_farewell(&sessions[i]);
+    while (!jobs_sweep())
+        usleep(PAUSE_MS * NS_PER_MS / NS_PER_US);
+    if (sweeper)
+        event_free(sweeper);
     unlink(bound_path);
     evconnlistener_free(listener);
     listener = NULL;

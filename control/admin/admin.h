@@ -16,7 +16,7 @@ struct event_base;
 
 struct admin_request {
     const char *name;
-    /* Returns a new reference, or NULL with the cause in `error`. */
+    /* Returns a new reference, or NULL with the cause in `error`. For long work see job.h. */
     json_t *(*handle)(const json_t *request, struct buffer *error);
 };
 
@@ -29,4 +29,5 @@ void admin_register(const struct admin_request *table, size_t count);
     }
 
 MUST_CHECK bool admin_start(struct event_base *events, struct buffer *error);
+/* While the cores still run. */
 void admin_stop(void);

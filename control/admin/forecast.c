@@ -2,18 +2,15 @@
  * run of seconds far above the usual rate around them; a second survey counts the herds' prefixes.
  */
 #include <stdlib.h>
-#include <time.h>
 
 #include "control/admin/job.h"
+#include "control/admin/values.h"
 #include "core/base/memory.h"
 #include "core/server/host.h"
 #include "core/worker/core.h"
-#include "core/worker/module.h"
 
 enum {
-    HORIZON_DEFAULT_S = 86400,
     HORIZON_MAX_S = 31 * 86400,
-    RATE_DEFAULT = 1000,
     SURROUNDINGS_S = 600,
     TIMES_USUAL = 5,
     HERDS_MAX = 16,
@@ -40,33 +37,36 @@ struct prefixes {
     struct prefix each[PREFIXES_COUNTED];
 };
 
-static struct {
+struct forecast {
+    struct job job;
+    struct survey survey;
+    bool has_sought_herds;
     int64_t start_s, horizon_s, rate_min;
     uint32_t *counts; /* by core and second, the last for all later ones; in the end, core 0 sums */
     struct prefixes *prefixes; /* by core and herd */
     struct herd herds[HERDS_MAX];
     size_t herd_count;
-} forecast;
+};
 
-static void forget(void)
+static void release(struct job *job)
 {
-    memory_free(MEMORY_BUFFERS, forecast.counts);
-    memory_free(MEMORY_BUFFERS, forecast.prefixes);
-    memset(&forecast, 0, sizeof forecast);
+    struct forecast *forecast = (struct forecast *)job;
+    memory_free(MEMORY_BUFFERS, forecast->counts);
+    memory_free(MEMORY_BUFFERS, forecast->prefixes);
 }
-MODULE(forecast_module, .stop = forget)
 
-static int64_t second_of(const struct key *key)
+static int64_t second_of(const struct forecast *forecast, const struct key *key)
 {
     int64_t deadline_ms = item_deadline_ms(key->item);
-    return deadline_ms ? MIN(MAX(deadline_ms / 1000 - forecast.start_s, 0), forecast.horizon_s)
+    return deadline_ms ? MIN(MAX(deadline_ms / 1000 - forecast->start_s, 0), forecast->horizon_s)
                        : -1;
 }
 
-static void count_deadline(struct key *key)
+static void count_deadline(struct key *key, void *context)
 {
-    if (second_of(key) >= 0)
-        forecast.counts[this_core.index * (forecast.horizon_s + 1) + second_of(key)]++;
+    struct forecast *forecast = context;
+    if (second_of(forecast, key) >= 0)
+        forecast->counts[this_core.index * (forecast->horizon_s + 1) + second_of(forecast, key)]++;
 }
 
 /* Up to the last colon before any digit, as in "user:profile:" for "user:profile:17:name". */
@@ -90,12 +90,13 @@ static void add_to_prefix(struct prefixes *prefixes, struct bytes text, int64_t 
     }
 }
 
-static void count_prefix(struct key *key)
+static void count_prefix(struct key *key, void *context)
 {
-    for (size_t i = 0; i < forecast.herd_count; i++)
-        if ((uint64_t)(second_of(key) - forecast.herds[i].first_s) <
-            (uint64_t)forecast.herds[i].length_s)
-            add_to_prefix(&forecast.prefixes[(size_t)this_core.index * HERDS_MAX + i],
+    struct forecast *forecast = context;
+    for (size_t i = 0; i < forecast->herd_count; i++)
+        if ((uint64_t)(second_of(forecast, key) - forecast->herds[i].first_s) <
+            (uint64_t)forecast->herds[i].length_s)
+            add_to_prefix(&forecast->prefixes[(size_t)this_core.index * HERDS_MAX + i],
                           prefix_of(key->name), 1);
 }
 
@@ -106,54 +107,45 @@ static int compare_counts(const void *a, const void *b)
 }
 
 /* The median of the stretch that starts there. */
-static int64_t usual_rate(int64_t first_s)
+static int64_t usual_rate(const struct forecast *forecast, int64_t first_s)
 {
     uint32_t counts[SURROUNDINGS_S];
-    size_t length = (size_t)MIN(SURROUNDINGS_S, forecast.horizon_s - first_s);
-    qsort(memcpy(counts, forecast.counts + first_s, length * sizeof *counts), length,
+    size_t length = (size_t)MIN(SURROUNDINGS_S, forecast->horizon_s - first_s);
+    qsort(memcpy(counts, forecast->counts + first_s, length * sizeof *counts), length,
           sizeof *counts, compare_counts);
     return counts[(length - 1) / 2];
 }
 
 /* The largest stay, in order of time. */
-static void keep_herd(struct herd herd)
+static void keep_herd(struct forecast *forecast, struct herd herd)
 {
-    struct herd *herds = forecast.herds, *smallest = herds;
-    if (forecast.herd_count == HERDS_MAX) {
+    struct herd *herds = forecast->herds, *smallest = herds;
+    if (forecast->herd_count == HERDS_MAX) {
         for (struct herd *each = herds; each < herds + HERDS_MAX; each++)
             smallest = each->keys < smallest->keys ? each : smallest;
         if (smallest->keys >= herd.keys)
             return;
         memmove(smallest, smallest + 1,
-                (size_t)(herds + --forecast.herd_count - smallest) * sizeof herd);
+                (size_t)(herds + --forecast->herd_count - smallest) * sizeof herd);
     }
-    herds[forecast.herd_count++] = herd;
+    herds[forecast->herd_count++] = herd;
 }
 
-static void find_herds(void)
+static void find_herds(struct forecast *forecast)
 {
     struct herd herd = {0};
-    for (int64_t second = 0, usual = 0; second <= forecast.horizon_s; second++) {
-        if (second % SURROUNDINGS_S == 0 && second < forecast.horizon_s)
-            usual = usual_rate(second);
-        int64_t count = second < forecast.horizon_s ? forecast.counts[second] : 0;
-        if (count > TIMES_USUAL * usual && count >= forecast.rate_min) {
+    for (int64_t second = 0, usual = 0; second <= forecast->horizon_s; second++) {
+        if (second % SURROUNDINGS_S == 0 && second < forecast->horizon_s)
+            usual = usual_rate(forecast, second);
+        int64_t count = second < forecast->horizon_s ? forecast->counts[second] : 0;
+        if (count > TIMES_USUAL * usual && count >= forecast->rate_min) {
             herd = (struct herd){second - herd.length_s, herd.length_s + 1, herd.keys + count,
                                  MAX(herd.peak, count)};
         } else if (herd.keys) {
-            keep_herd(herd);
+            keep_herd(forecast, herd);
             herd = (struct herd){0};
         }
     }
-}
-
-static json_t *moment(int64_t second)
-{
-    char text[sizeof "2000-01-01T00:00:00Z"];
-    struct tm parts;
-    time_t unix_s = forecast.start_s + second;
-    (void)strftime(text, sizeof text, "%FT%TZ", gmtime_r(&unix_s, &parts));
-    return json_string(text);
 }
 
 static int most_keys_first(const void *a, const void *b)
@@ -162,11 +154,11 @@ static int most_keys_first(const void *a, const void *b)
     return (first < second) - (first > second);
 }
 
-static json_t *describe_prefixes(size_t herd)
+static json_t *describe_prefixes(const struct forecast *forecast, size_t herd)
 {
-    struct prefixes *total = &forecast.prefixes[herd];
+    struct prefixes *total = &forecast->prefixes[herd];
     for (size_t core = 1; core < core_count; core++) {
-        const struct prefix *each = forecast.prefixes[core * HERDS_MAX + herd].each;
+        const struct prefix *each = forecast->prefixes[core * HERDS_MAX + herd].each;
         for (size_t i = 0; i < PREFIXES_COUNTED && each[i].keys; i++)
             add_to_prefix(total, (struct bytes){each[i].text, each[i].length}, each[i].keys);
     }
@@ -182,77 +174,83 @@ static json_t *describe_prefixes(size_t herd)
     return shown;
 }
 
-static json_t *describe_herds(void)
+static json_t *describe_herds(const struct forecast *forecast)
 {
     json_t *rows = json_array();
-    for (size_t i = 0; i < forecast.herd_count; i++) {
-        const struct herd *herd = &forecast.herds[i];
+    for (size_t i = 0; i < forecast->herd_count; i++) {
+        const struct herd *herd = &forecast->herds[i];
         json_array_append_new(
-            rows, json_pack("{s:o,s:I,s:I,s:I,s:I,s:o}", "herd_at", moment(herd->first_s), "in_s",
+            rows, json_pack("{s:o,s:I,s:I,s:I,s:I,s:o}", "herd_at",
+                            value_moment(forecast->start_s + herd->first_s), "in_s",
                             (json_int_t)herd->first_s, "lasts_s", (json_int_t)herd->length_s,
                             "keys", (json_int_t)herd->keys, "peak_per_s", (json_int_t)herd->peak,
-                            "prefixes", describe_prefixes(i)));
+                            "prefixes", describe_prefixes(forecast, i)));
     }
     return rows;
 }
 
 /* The chart ends with the last deadline within the horizon. */
-static json_t *draw_chart(int64_t *total)
+static json_t *draw_chart(const struct forecast *forecast, int64_t *total)
 {
-    int64_t end_s = forecast.horizon_s, keys[CHART_ROWS] = {0}, most = 0;
-    while (end_s > 0 && forecast.counts[end_s - 1] == 0)
+    int64_t end_s = forecast->horizon_s, keys[CHART_ROWS] = {0}, most = 0;
+    while (end_s > 0 && forecast->counts[end_s - 1] == 0)
         end_s--;
     int64_t step_s = end_s / CHART_ROWS + 1;
     for (int64_t second = 0; second < end_s; second++) {
-        *total += forecast.counts[second];
-        keys[second / step_s] += forecast.counts[second];
+        *total += forecast->counts[second];
+        keys[second / step_s] += forecast->counts[second];
         most = MAX(most, keys[second / step_s]);
     }
     char bar[CHART_WIDTH];
     memset(bar, '#', sizeof bar);
     json_t *rows = json_array();
     for (int64_t row = 0; most && row * step_s < end_s; row++)
-        json_array_append_new(rows, json_pack("{s:o,s:I,s:I,s:s#}", "from", moment(row * step_s),
+        json_array_append_new(rows, json_pack("{s:o,s:I,s:I,s:s#}", "from",
+                                              value_moment(forecast->start_s + row * step_s),
                                               "in_s", (json_int_t)row * step_s, "keys",
                                               (json_int_t)keys[row], "chart", bar,
                                               (int)((keys[row] * CHART_WIDTH + most - 1) / most)));
     return rows;
 }
 
-static json_t *report(struct buffer *error)
+static json_t *report(struct job *job, struct buffer *error)
 {
     (void)error;
+    struct forecast *forecast = (struct forecast *)job;
+    if (!forecast->has_sought_herds) {
+        forecast->has_sought_herds = true;
+        for (int64_t core = 1; core < core_count; core++)
+            for (int64_t second = 0; second <= forecast->horizon_s; second++)
+                forecast->counts[second] +=
+                    forecast->counts[core * (forecast->horizon_s + 1) + second];
+        find_herds(forecast);
+        if (forecast->herd_count)
+            return job_start_survey(job, &forecast->survey, count_prefix);
+    }
     int64_t total = 0;
-    json_t *chart = draw_chart(&total);
-    json_t *result = json_pack("{s:I,s:I,s:I,s:o,s:o}", "horizon_s", (json_int_t)forecast.horizon_s,
-                               "keys_within", (json_int_t)total, "keys_later",
-                               (json_int_t)forecast.counts[forecast.horizon_s], "expirations",
-                               chart, "herds", describe_herds());
-    forget();
-    return result;
-}
-
-static json_t *look_into_herds(struct buffer *error)
-{
-    for (int64_t core = 1; core < core_count; core++)
-        for (int64_t second = 0; second <= forecast.horizon_s; second++)
-            forecast.counts[second] += forecast.counts[core * (forecast.horizon_s + 1) + second];
-    find_herds();
-    return forecast.herd_count ? job_start(count_prefix, report) : report(error);
+    json_t *chart = draw_chart(forecast, &total);
+    return json_pack("{s:I,s:I,s:I,s:o,s:o}", "horizon_s", (json_int_t)forecast->horizon_s,
+                     "keys_within", (json_int_t)total, "keys_later",
+                     (json_int_t)forecast->counts[forecast->horizon_s], "expirations", chart,
+                     "herds", describe_herds(forecast));
 }
 
 static json_t *handle_forecast(const json_t *request, struct buffer *error)
 {
-    int64_t horizon_s = HORIZON_DEFAULT_S, rate_min = RATE_DEFAULT;
-    if (!request_number(request, "horizon", 1, HORIZON_MAX_S, &horizon_s, error) ||
-        !request_number(request, "rate", 1, INT32_MAX, &rate_min, error) || !job_may_start(error))
+    static const struct job_kind kind = {sizeof(struct forecast), report, release};
+    struct forecast *forecast = job_new(&kind);
+    if (!forecast ||
+        !request_number(request, "horizon", 1, HORIZON_MAX_S, &forecast->horizon_s, error) ||
+        !request_number(request, "rate", 1, INT32_MAX, &forecast->rate_min, error))
         return NULL;
-    forget();
-    forecast = (typeof(forecast)){
-        host.unix_us() / 1000000, horizon_s, rate_min,
-        memory_zalloc(MEMORY_BUFFERS, core_count * (size_t)(horizon_s + 1) * sizeof(uint32_t)),
-        memory_zalloc(MEMORY_BUFFERS, (size_t)core_count * HERDS_MAX * sizeof(struct prefixes))};
-    return forecast.counts && forecast.prefixes ? job_start(count_deadline, look_into_herds) : NULL;
+    forecast->start_s = host.unix_us() / 1000000;
+    forecast->counts = memory_zalloc(
+        MEMORY_BUFFERS, core_count * (size_t)(forecast->horizon_s + 1) * sizeof(uint32_t));
+    forecast->prefixes =
+        memory_zalloc(MEMORY_BUFFERS, (size_t)core_count * HERDS_MAX * sizeof(struct prefixes));
+    if (!forecast->counts || !forecast->prefixes)
+        return NULL;
+    return job_start_survey(&forecast->job, &forecast->survey, count_deadline);
 }
 
 static const struct admin_request requests[] = {{"expiry forecast", handle_forecast}};

@@ -1,55 +1,113 @@
 #include "control/admin/job.h"
 
-#include <inttypes.h>
+#include <event2/buffer.h>
 
-#include "core/base/number.h"
+#include "core/base/memory.h"
+#include "core/server/host.h"
 
-static json_int_t job_number;
-static job_step *next_step;
+#define PROGRESS_INTERVAL_NS (100 * NS_PER_MS)
 
-static json_t *progress(void)
+static CDS_LIST_HEAD(retired);
+static struct job *newest;
+
+static int add_output(const char *text, size_t length, void *output)
 {
-    return json_pack("{s:I,s:i}", "job", job_number, "percent", (int)survey_progress());
+    return evbuffer_add(output, text, length);
 }
 
-bool job_may_start(struct buffer *error)
+bool admin_write_line(struct evbuffer *output, json_t *line)
 {
-    if (survey_progress() == 100)
-        return true;
-    buffer_printf(error, "another survey of the keys is running; try again when it has finished");
-    return false;
+    enum { STYLE = JSON_COMPACT | JSON_REAL_PRECISION(12) };
+    bool written = line && json_dump_callback(line, add_output, output, STYLE) == 0 &&
+                   evbuffer_add(output, "\n", 1) == 0;
+    json_decref(line);
+    return written;
 }
 
-json_t *job_start(key_walk_visitor *visit, job_step *then)
+void *job_new(const struct job_kind *kind)
 {
-    job_number++;
-    next_step = then;
-    survey_start(visit);
-    return progress();
+    newest = memory_zalloc(MEMORY_BUFFERS, kind->size);
+    if (newest)
+        *newest = (struct job){kind, .spoke_ns = host.monotonic_ns()};
+    return newest;
 }
 
-static json_t *handle_job(const json_t *request, struct buffer *error)
+struct job *job_take_new(void)
 {
-    if (!next_step || json_integer_value(json_object_get(request, "job")) != job_number) {
-        buffer_printf(error, "that job is over, or another has taken its place");
-        return NULL;
+    struct job *job = newest;
+    newest = NULL;
+    return job;
+}
+
+json_t *job_start_errand(struct job *job, struct errand *errand)
+{
+    errand_start(job->errand = errand);
+    return JOB_GOES_ON;
+}
+
+static int percent_of_survey(const struct job *job)
+{
+    return survey_percent(CONTAINER_OF(job->errand, struct survey, errand));
+}
+
+json_t *job_start_survey(struct job *job, struct survey *survey, survey_visitor *visit)
+{
+    job->errand = &survey->errand;
+    job->percent = percent_of_survey;
+    survey_start(survey, visit, job);
+    return JOB_GOES_ON;
+}
+
+bool job_send_part(struct job *job, json_t *part)
+{
+    return admin_write_line(job->output, json_pack("{s:o}", "part", part));
+}
+
+bool job_send_raw_part(struct job *job, json_t *part, struct bytes raw)
+{
+    return admin_write_line(job->output, json_pack("{s:o,s:I}", "part", part, "raw_bytes",
+                                                   (json_int_t)raw.length)) &&
+           evbuffer_add(job->output, raw.data, raw.length) == 0;
+}
+
+static bool is_with_cores(const struct job *job)
+{
+    return job->errand && !errand_is_finished(job->errand);
+}
+
+json_t *job_poll(struct job *job, struct buffer *error)
+{
+    json_t *result = is_with_cores(job) && !job->kind->polls_during_errand
+                         ? JOB_GOES_ON
+                         : job->kind->poll(job, error);
+    uint64_t now_ns = host.monotonic_ns();
+    if (result != JOB_GOES_ON || now_ns - job->spoke_ns < PROGRESS_INTERVAL_NS)
+        return result;
+    job->spoke_ns = now_ns;
+    int percent = job->percent ? job->percent(job) : -1;
+    json_t *line =
+        json_pack("{s:o}", "progress", percent < 0 ? json_null() : json_integer(percent));
+    return admin_write_line(job->output, line) ? JOB_GOES_ON : NULL;
+}
+
+void job_retire(struct job *job)
+{
+    job->output = NULL;
+    if (job->errand)
+        errand_cancel(job->errand);
+    cds_list_add(&job->in_retired, &retired);
+}
+
+bool jobs_sweep(void)
+{
+    struct job *job, *next;
+    cds_list_for_each_entry_safe (job, next, &retired, in_retired) {
+        if (is_with_cores(job))
+            continue;
+        cds_list_del(&job->in_retired);
+        if (job->kind->release)
+            job->kind->release(job);
+        memory_free(MEMORY_BUFFERS, job);
     }
-    if (survey_progress() < 100)
-        return progress();
-    job_step *step = next_step;
-    next_step = NULL;
-    return step(error);
-}
-
-static const struct admin_request requests[] = {{"job", handle_job}};
-REGISTER_ADMIN_REQUESTS(requests)
-
-bool request_number(const json_t *request, const char *name, int64_t min, int64_t max,
-                    int64_t *value, struct buffer *error)
-{
-    const char *text = json_string_value(json_object_get(request, name));
-    if ((!text || parse_integer(bytes_of(text), value)) && *value >= min && *value <= max)
-        return true;
-    buffer_printf(error, "--%s takes a whole number from %" PRId64 " to %" PRId64, name, min, max);
-    return false;
+    return cds_list_empty(&retired);
 }

@@ -1,18 +1,68 @@
-/* Admin requests that take long, because they survey the keys. Such a request is answered with
- * {"job": n, "percent": p}, and {"request": "job", "job": n} with the same again until the result
- * is there. One job runs at a time, and goes on if its client leaves. */
+/* Admin requests that are not answered at once. The main thread looks at each job now and then,
+ * and serves other requests in between; the cores do their part of it as an errand.
+ *
+ *     struct census { struct job job; struct errand errand; ... };
+ *     static const struct job_kind kind = {sizeof(struct census), poll, release};
+ *
+ *     struct census *census = job_new(&kind);       in a request's handler
+ *     ...
+ *     job_start_errand(&census->job, &census->errand);
+ *     return JOB_GOES_ON;
+ *
+ * Before its answer a job's client may get lines of {"progress": percent or null}, which also show
+ * that the server lives, and of {"part": ...}. If the client leaves, the errand is cancelled. */
 #pragma once
 
 #include "control/admin/admin.h"
 #include "core/keyspace/survey.h"
 
-/* Called when a survey has finished. Returns the result, or else job_start's answer. */
-typedef json_t *job_step(struct buffer *error);
+#define JOB_GOES_ON json_null()
 
-/* False, with the cause in `error`, while another job runs. Ask before touching a job's state. */
-MUST_CHECK bool job_may_start(struct buffer *error);
-json_t *job_start(key_walk_visitor *visit, job_step *then);
+struct job;
+struct evbuffer;
 
-/* A request's number, which mayflyctl sends as text. `value` stays as it is if none is given. */
-MUST_CHECK bool request_number(const json_t *request, const char *name, int64_t min, int64_t max,
-                               int64_t *value, struct buffer *error);
+struct job_kind {
+    size_t size; /* of the record that starts with the job */
+    /* Answers as a handler does, or with JOB_GOES_ON. It is not called while the client has yet to
+     * read earlier lines. */
+    json_t *(*poll)(struct job *job, struct buffer *error);
+    /* Optional: frees what the record holds, once no core uses it. */
+    void (*release)(struct job *job);
+    bool polls_during_errand; /* otherwise `poll` waits for its end */
+    unsigned pause_ms;        /* between polls, if they can be rare */
+};
+
+struct job {
+    const struct job_kind *kind;
+    bool is_asked_to_end;                  /* the client has shut its side, and still reads */
+    bool stops_server;                     /* so the server's stopping is its success */
+    int (*percent)(const struct job *job); /* optional; negative if unknown */
+
+    /* The rest belongs to job.c and admin.c. */
+    struct errand *errand;
+    struct evbuffer *output; /* NULL once the client is done with it */
+    uint64_t spoke_ns;
+    struct cds_list_head in_retired;
+};
+
+/* A zeroed record, which lasts until after the answer. NULL if memory has run out. */
+MUST_CHECK void *job_new(const struct job_kind *kind);
+/* Each returns JOB_GOES_ON. A job has one errand at a time; a survey's visitor gets the job. */
+json_t *job_start_errand(struct job *job, struct errand *errand);
+json_t *job_start_survey(struct job *job, struct survey *survey, survey_visitor *visit);
+
+/* Each releases `part`, and is false if memory has run out. `raw` follows the line as it is, which
+ * gives its length as "raw_bytes". */
+MUST_CHECK bool job_send_part(struct job *job, json_t *part);
+MUST_CHECK bool job_send_raw_part(struct job *job, json_t *part, struct bytes raw);
+
+/* ---- For admin.c. */
+
+/* The job that the last handler has made, if any, only once. */
+struct job *job_take_new(void);
+json_t *job_poll(struct job *job, struct buffer *error);
+void job_retire(struct job *job);
+/* Frees the retired jobs that the cores have left. False while there are others. */
+bool jobs_sweep(void);
+/* Releases `line`. False if memory has run out. */
+MUST_CHECK bool admin_write_line(struct evbuffer *output, json_t *line);

@@ -1,12 +1,12 @@
 /* `mayflyctl expiry spread`: brings each matching key's deadline forward by a random part of a
  * window. */
 #include "control/admin/job.h"
+#include "control/admin/values.h"
 #include "core/base/glob.h"
 #include "core/base/memory.h"
 #include "core/expiry/expiry.h"
 #include "core/stampede/lifetime.h"
 #include "core/worker/core.h"
-#include "core/worker/module.h"
 
 enum { SECONDS = 1 << 17 }; /* deadlines are counted modulo this, a day and a half */
 
@@ -14,76 +14,73 @@ struct tally {
     uint32_t before[SECONDS], after[SECONDS];
 };
 
-static struct {
+struct spread {
+    struct job job;
+    struct survey survey;
     struct buffer pattern;
     int64_t window_s, db;
     bool is_dry_run;
     struct tally *tallies; /* by core */
-} spread;
+};
 
-static void forget(void)
+static void release(struct job *job)
 {
-    buffer_free(&spread.pattern);
-    memory_free(MEMORY_BUFFERS, spread.tallies);
-    spread.tallies = NULL;
+    struct spread *spread = (struct spread *)job;
+    buffer_free(&spread->pattern);
+    memory_free(MEMORY_BUFFERS, spread->tallies);
 }
-MODULE(spread_module, .stop = forget)
 
-static void spread_key(struct key *key)
+static void spread_key(struct key *key, void *context)
 {
+    struct spread *spread = context;
     int64_t deadline_ms = item_deadline_ms(key->item);
-    if (!deadline_ms || (spread.db >= 0 && spread.db != key->db) || !expiry_may_remove() ||
-        !glob_match(buffer_bytes(&spread.pattern), key->name))
+    if (!deadline_ms || (spread->db >= 0 && spread->db != key->db) || !expiry_may_remove() ||
+        !glob_match(buffer_bytes(&spread->pattern), key->name))
         return;
-    int64_t room_ms = MIN(spread.window_s * 1000, deadline_ms - this_core.unix_ms);
+    int64_t room_ms = MIN(spread->window_s * 1000, deadline_ms - this_core.unix_ms);
     int64_t shift_ms = (int64_t)random_below(&this_core.random, (uint64_t)room_ms + 1);
-    if (!spread.is_dry_run && !lifetime_bring_forward(key, shift_ms))
+    if (!spread->is_dry_run && !lifetime_bring_forward(key, shift_ms))
         return;
-    spread.tallies[this_core.index].before[deadline_ms / 1000 % SECONDS]++;
-    spread.tallies[this_core.index].after[(deadline_ms - shift_ms) / 1000 % SECONDS]++;
+    spread->tallies[this_core.index].before[deadline_ms / 1000 % SECONDS]++;
+    spread->tallies[this_core.index].after[(deadline_ms - shift_ms) / 1000 % SECONDS]++;
 }
 
-static json_t *report(struct buffer *error)
+static json_t *report(struct job *job, struct buffer *error)
 {
+    struct spread *spread = (struct spread *)job;
     (void)error;
     json_int_t keys = 0, peak_before = 0, peak_after = 0;
     for (size_t second = 0; second < SECONDS; second++) {
         json_int_t before = 0, after = 0;
         for (unsigned core = 0; core < core_count; core++) {
-            before += spread.tallies[core].before[second];
-            after += spread.tallies[core].after[second];
+            before += spread->tallies[core].before[second];
+            after += spread->tallies[core].after[second];
         }
         keys += before;
         peak_before = MAX(peak_before, before);
         peak_after = MAX(peak_after, after);
     }
-    forget();
-    return json_pack("{s:b,s:I,s:I,s:I}", "dry_run", spread.is_dry_run, "keys", keys,
+    return json_pack("{s:b,s:I,s:I,s:I}", "dry_run", spread->is_dry_run, "keys", keys,
                      "peak_per_s_before", peak_before, "peak_per_s_after", peak_after);
 }
 
 static json_t *handle_spread(const json_t *request, struct buffer *error)
 {
-    const char *pattern = json_string_value(json_object_get(request, "pattern"));
-    int64_t window_s = 0, db = -1;
-    if (!request_number(request, "window", 1, INT32_MAX, &window_s, error) ||
-        (json_object_get(request, "db") &&
-         !request_number(request, "db", 0, database_count - 1, &db, error)) ||
-        !job_may_start(error))
+    static const struct job_kind kind = {sizeof(struct spread), report, release};
+    struct spread *spread = job_new(&kind);
+    if (!spread || !request_number(request, "window", 1, INT32_MAX, &spread->window_s, error) ||
+        !request_database(request, &spread->db, error))
         return NULL;
-    if (!pattern || !expiry_may_remove()) {
-        buffer_printf(error, pattern ? "this server is a replica, is paused or is still loading"
-                                     : "a pattern is needed");
+    if (!expiry_may_remove()) {
+        buffer_printf(error, "this server is a replica, is paused or is still loading");
         return NULL;
     }
-    forget();
-    spread = (typeof(spread)){{0},
-                              window_s,
-                              db,
-                              json_is_true(json_object_get(request, "dry-run")),
-                              memory_zalloc(MEMORY_BUFFERS, core_count * sizeof(struct tally))};
-    buffer_append(&spread.pattern, bytes_of(pattern));
-    return spread.tallies && !spread.pattern.failed ? job_start(spread_key, report) : NULL;
+    spread->is_dry_run = json_is_true(json_object_get(request, "dry-run"));
+    spread->tallies = memory_zalloc(MEMORY_BUFFERS, core_count * sizeof(struct tally));
+    buffer_append(&spread->pattern, request_text(request, "pattern", ""));
+    if (!spread->tallies || spread->pattern.failed)
+        return NULL;
+    return job_start_survey(&spread->job, &spread->survey, spread_key);
 }
 
 static const struct admin_request requests[] = {{"expiry spread", handle_spread}};

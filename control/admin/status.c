@@ -1,30 +1,27 @@
-/* The admin requests about the server as a whole and its device. */
+/* The admin requests about the server as a whole and its device. The main thread answers them from
+ * what the cores publish, so they need no core's help. */
 #include <unistd.h>
 
 #include "control/admin/admin.h"
+#include "control/admin/values.h"
+#include "core/replication/role.h"
 #include "core/server/server.h"
 #include "core/stats/metric.h"
 #include "dataplane/loop/loop_settings.h"
-#include "dataplane/port/port.h"
-
-static json_int_t on_core(const char *name, unsigned core)
-{
-    const struct metric *metric = metric_find(name);
-    assert(metric);
-    return metric_on_core(metric, core);
-}
+#include "dataplane/port/counters.h"
 
 static json_t *describe_core(unsigned core)
 {
     int cpu = loop_settings.cpus[core];
-    return json_pack(
-        "{s:i, s:o, s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "core", (int)core, "cpu",
-        cpu == CPU_ANY ? json_null() : json_integer(cpu), "packets_in",
-        on_core("packets_received", core), "packets_out", on_core("packets_sent", core),
-        "packets_passed_on", on_core("packets_passed_on", core), "connections",
-        on_core("connected_clients", core), "requests", on_core("total_commands_processed", core),
-        "keys", (json_int_t)server_keys_on_core(core), "busy_ms",
-        on_core("core_busy_ns", core) / (json_int_t)NS_PER_MS);
+    return json_pack("{s:i, s:o, s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "core", (int)core, "cpu",
+                     cpu == CPU_ANY ? json_null() : json_integer(cpu), "packets_in",
+                     metric_named_on_core("packets_received", core), "packets_out",
+                     metric_named_on_core("packets_sent", core), "packets_passed_on",
+                     metric_named_on_core("packets_passed_on", core), "connections",
+                     metric_named_on_core("connected_clients", core), "requests",
+                     metric_named_on_core("total_commands_processed", core), "keys",
+                     (json_int_t)server_keys_on_core(core), "busy_ms",
+                     metric_named_on_core("core_busy_ns", core) / (json_int_t)NS_PER_MS);
 }
 
 static json_t *describe_device(void)
@@ -35,13 +32,11 @@ static json_t *describe_device(void)
     port_read_status(&port);
     struct buffer address = {0};
     format_address(&address, loop_settings.address);
-    const uint8_t *mac = port.mac;
     json_t *device = json_pack(
-        "{s:s, s:s, s:s, s:o, s:o, s:o, s:i, s:i, s:b, s:b, s:b, s:b, s:i, s:i, s:I}", "name",
-        loop_settings.device, "driver", port.driver, "link", port.link_up ? "up" : "down",
-        "speed_mbps", port.speed_mbps ? json_integer(port.speed_mbps) : json_null(), "mac",
-        json_sprintf("%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3], mac[4],
-                     mac[5]),
+        "{s:o, s:s, s:s, s:o, s:o, s:o, s:i, s:i, s:b, s:b, s:b, s:b, s:i, s:i, s:I}", "name",
+        value_text(bytes_of(loop_settings.device)), "driver", port.driver, "link",
+        port.link_up ? "up" : "down", "speed_mbps",
+        port.speed_mbps ? json_integer(port.speed_mbps) : json_null(), "mac", value_mac(port.mac),
         "address", json_sprintf("%s/%u", buffer_string(&address), loop_settings.prefix_length),
         "mtu", (int)loop_settings.mtu, "queues", (int)port.queue_count, "rss", port.rss,
         "wakes_cores", port.wakes_cores, "checksum_offload", port.offloads != 0,
@@ -51,15 +46,89 @@ static json_t *describe_device(void)
     return device;
 }
 
+static const char *state_now(void)
+{
+    return metric_named("loading")        ? "loading"
+           : metric_named("scripts_busy") ? "busy with a script"
+                                          : "serving";
+}
+
 static json_t *handle_status(const json_t *request, struct buffer *error)
 {
     (void)request, (void)error;
     json_t *cores = json_array();
-    for (unsigned core = 0; core < loop_settings.core_count; core++)
-        json_array_append_new(cores, describe_core(core));
-    return json_pack("{s:s, s:i, s:i, s:s, s:o, s:o}", "version", MAYFLY_VERSION, "pid", getpid(),
-                     "port", (int)loop_settings.port, "bind", loop_settings.bind, "device",
-                     describe_device(), "cores", cores);
+    json_int_t keys = 0, limit_bytes = metric_named("maxmemory");
+    for (unsigned core = 0; core < loop_settings.core_count; core++) {
+        json_t *row = describe_core(core);
+        keys += json_integer_value(json_object_get(row, "keys"));
+        json_array_append_new(cores, row);
+    }
+    return json_pack("{s:s, s:i, s:s, s:s, s:I, s:i, s:s, s:I, s:I, s:I, s:o, s:I, s:o, s:o}",
+                     "version", MAYFLY_VERSION, "pid", getpid(), "state", state_now(), "role",
+                     role_is_replica() ? "replica" : "primary", "uptime_s",
+                     metric_named("uptime_in_seconds"), "port", (int)loop_settings.port, "bind",
+                     loop_settings.bind, "clients", metric_named("connected_clients"), "keys", keys,
+                     "memory_used_bytes", metric_named("used_memory"), "memory_limit_bytes",
+                     limit_bytes ? json_integer(limit_bytes) : json_null(), "memory_resident_bytes",
+                     metric_named("used_memory_rss"), "device", describe_device(), "cores", cores);
+}
+
+static json_t *describe_queues(void)
+{
+    struct port_status port;
+    port_read_status(&port);
+    json_t *rows = json_array();
+    for (unsigned queue = 0; queue < port.queue_count; queue++) {
+        struct queue_counters counted;
+        bool is_known = port_read_queue(queue, &counted);
+        json_array_append_new(
+            rows,
+            json_pack("{s:i, s:i, s:o?, s:o?, s:o?, s:o?}", "queue", (int)queue, "core",
+                      (int)(queue % loop_settings.core_count), "packets_in",
+                      is_known ? json_integer((json_int_t)counted.packets_in) : NULL,
+                      "received_bytes",
+                      is_known ? json_integer((json_int_t)counted.bytes_in) : NULL, "packets_out",
+                      is_known ? json_integer((json_int_t)counted.packets_out) : NULL, "sent_bytes",
+                      is_known ? json_integer((json_int_t)counted.bytes_out) : NULL));
+    }
+    return rows;
+}
+
+struct counter_list {
+    json_t *rows;
+    bool shows_zeros;
+};
+
+static void add_nic_counter(void *context, const char *name, uint64_t value)
+{
+    const struct counter_list *list = context;
+    if (value || list->shows_zeros)
+        json_array_append_new(
+            list->rows, json_pack("{s:s, s:I}", "nic_counter", name, "count", (json_int_t)value));
+}
+
+static json_t *describe_drops(bool shows_zeros)
+{
+    json_t *rows = json_array();
+    const struct metric *metric;
+    for (size_t i = 0; (metric = metric_at(i)); i++)
+        if (strcmp(metric->section, "dataplane") == 0 && strstr(metric->name, "drop") &&
+            (shows_zeros || metric_total(metric)))
+            json_array_append_new(rows, json_pack("{s:s, s:I, s:s}", "drop", metric->name, "count",
+                                                  (json_int_t)metric_total(metric), "meaning",
+                                                  metric->help));
+    return rows;
+}
+
+static json_t *handle_port(const json_t *request, struct buffer *error)
+{
+    if (!require_device(error))
+        return NULL;
+    struct counter_list nic = {json_array(), json_is_true(json_object_get(request, "all"))};
+    port_visit_counters(add_nic_counter, &nic);
+    return json_pack("{s:o, s:o, s:o, s:o}", "device", describe_device(), "queues",
+                     describe_queues(), "nic_counters", nic.rows, "drops",
+                     describe_drops(nic.shows_zeros));
 }
 
 static json_t *handle_port_reset(const json_t *request, struct buffer *error)
@@ -75,6 +144,7 @@ static json_t *handle_port_reset(const json_t *request, struct buffer *error)
 
 static const struct admin_request requests[] = {
     {"status", handle_status},
+    {"port", handle_port},
     {"port reset", handle_port_reset},
 };
 REGISTER_ADMIN_REQUESTS(requests)

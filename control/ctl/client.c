@@ -1,92 +1,221 @@
 #include "control/ctl/client.h"
 
 #include <errno.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+#include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "control/admin/protocol.h"
 #include "control/ctl/display.h"
+#include "core/base/buffer.h"
 
-enum { TIMEOUT_S = 30, POLL_INTERVAL_US = 20000 };
+/* A server that works on a request says so ten times a second. */
+enum { TIMEOUT_S = 30, PROGRESS_INTERVAL_MS = 100 };
 
+bool client_is_quiet;
 static const char *socket_path;
+static bool is_default_socket;
+static pid_t server_pid;
+static struct buffer refusal;
+static volatile sig_atomic_t is_interrupted;
 
 void client_choose_socket(const char *path)
 {
     socket_path = path ? path : getenv(ADMIN_SOCKET_VARIABLE);
-    if (!socket_path)
+    is_default_socket = !socket_path;
+    if (is_default_socket)
         socket_path = access(ADMIN_SOCKET_DEFAULT, F_OK) == 0 ? ADMIN_SOCKET_DEFAULT
                                                               : ADMIN_SOCKET_OF_SERVICE;
 }
 
-static FILE *open_connection(const char *path)
+static FILE *open_connection(void)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    if (strlen(path) >= sizeof address.sun_path) {
+    if (strlen(socket_path) >= sizeof address.sun_path) {
         errno = ENAMETOOLONG;
         return NULL;
     }
-    memcpy(address.sun_path, path, strlen(path));
+    memcpy(address.sun_path, socket_path, strlen(socket_path));
     int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (descriptor < 0)
         return NULL;
     struct timeval timeout = {.tv_sec = TIMEOUT_S};
-    setsockopt(descriptor, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
     setsockopt(descriptor, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+    setsockopt(descriptor, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
     FILE *connection = connect(descriptor, (struct sockaddr *)&address, sizeof address) == 0
                            ? fdopen(descriptor, "r")
                            : NULL;
-    if (!connection)
+    struct ucred peer = {0};
+    if (connection)
+        getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    else
         close(descriptor);
+    server_pid = peer.pid;
     return connection;
 }
 
-static int send_text(const char *text, size_t length, void *connection)
+static enum exit_code explain_unreachable(void)
 {
-    return send(fileno(connection), text, length, MSG_NOSIGNAL) == (ssize_t)length ? 0 : -1;
+    const char *advice = errno == EACCES ? "; only the server's own user and root may, so try sudo"
+                         : errno == ECONNREFUSED ? "; it is not running"
+                         : is_default_socket
+                             ? "; if it is running, its log names its admin socket, for --socket"
+                             : "";
+    display_error("cannot reach mayflyd at %s: %s%s", socket_path, strerror(errno), advice);
+    return EXIT_UNREACHABLE;
 }
 
-static enum exit_code ask_once(json_t *request, json_t **result)
+static void on_signal(int number)
 {
-    FILE *connection = open_connection(socket_path);
-    if (!connection) {
-        display_error(
-            "cannot reach mayflyd at %s: %s; its log names its admin socket, for --socket",
-            socket_path, strerror(errno));
-        json_decref(request);
-        return EXIT_UNREACHABLE;
+    (void)number;
+    is_interrupted = true;
+}
+
+/* A second signal ends the program. */
+static void catch_signals(void)
+{
+    static const int numbers[] = {SIGINT, SIGTERM};
+    for (size_t i = 0; i < ARRAY_COUNT(numbers); i++)
+        sigaction(numbers[i],
+                  &(struct sigaction){.sa_handler = on_signal,
+                                      .sa_flags = (int)SA_RESETHAND | SA_RESTART},
+                  NULL);
+}
+
+/* With a timeout on the socket, any signal interrupts a read, and so does being stopped. */
+static bool was_interrupted(FILE *connection)
+{
+    bool interrupted = ferror(connection) && errno == EINTR;
+    if (interrupted)
+        clearerr(connection);
+    return interrupted;
+}
+
+/* NULL if there is no whole one. */
+static json_t *read_line(FILE *connection)
+{
+    struct buffer line = {0};
+    char *piece = NULL;
+    size_t room = 0;
+    do {
+        ssize_t length = getline(&piece, &room, connection);
+        if (length > 0)
+            buffer_append(&line, (struct bytes){piece, (size_t)length});
+    } while (was_interrupted(connection));
+    json_t *parsed = json_loads(buffer_string(&line), 0, NULL);
+    free(piece);
+    buffer_free(&line);
+    return parsed;
+}
+
+static bool read_raw(FILE *connection, size_t length, struct buffer *raw)
+{
+    raw->length = 0;
+    if (!buffer_reserve(raw, length))
+        return false;
+    do
+        raw->length += fread(raw->data + raw->length, 1, length - raw->length, connection);
+    while (was_interrupted(connection));
+    return raw->length == length;
+}
+
+static enum exit_code take_answer(const json_t *line, json_t **result)
+{
+    if ((*result = json_incref(json_object_get(line, "result"))))
+        return EXIT_DONE;
+    const char *cause = ctl_text(line, "error");
+    buffer_printf(&refusal, "%s", cause ? cause : "mayflyd did not answer");
+    if (!client_is_quiet || !cause)
+        display_error("%s", buffer_string(&refusal));
+    return cause ? EXIT_REFUSED : EXIT_UNREACHABLE;
+}
+
+static enum exit_code read_answer(FILE *connection, struct follower *follower, json_t **result)
+{
+    enum exit_code code = EXIT_DONE;
+    struct buffer raw = {0};
+    for (bool is_over = false; !is_over && code == EXIT_DONE;) {
+        json_t *line = read_line(connection);
+        json_t *part = json_object_get(line, "part"), *percent = json_object_get(line, "progress");
+        is_over = !(part || percent) ||
+                  !read_raw(connection, (size_t)ctl_number(line, "raw_bytes"), &raw);
+        if (is_over)
+            code = take_answer(line, result);
+        else if (follower)
+            code = follower->take(follower, part, buffer_bytes(&raw));
+        else
+            display_progress(json_is_integer(percent) ? (int)json_integer_value(percent) : -1);
+        if (follower && (follower->wants_end || is_interrupted))
+            shutdown(fileno(connection), SHUT_WR);
+        json_decref(line);
     }
-    /* Even if sending fails, the server may have said why. */
-    if (json_dump_callback(request, send_text, connection, JSON_COMPACT) == 0)
-        send_text("\n", 1, connection);
-    json_decref(request);
-    json_t *reply = json_loadf(connection, JSON_DISABLE_EOF_CHECK, NULL);
-    (void)fclose(connection);
-    *result = json_incref(json_object_get(reply, "result"));
-    const char *refusal = json_string_value(json_object_get(reply, "error"));
-    enum exit_code code = *result ? EXIT_DONE : refusal ? EXIT_REFUSED : EXIT_UNREACHABLE;
-    if (!*result)
-        display_error("%s", refusal ? refusal : "mayflyd did not answer");
-    json_decref(reply);
+    buffer_free(&raw);
+    return code;
+}
+
+enum exit_code client_follow(json_t *request, struct follower *follower, json_t **result)
+{
+    *result = NULL;
+    buffer_free(&refusal);
+    char *text = json_dumps(request, JSON_COMPACT);
+    if (!text) {
+        display_error("an argument is not UTF-8");
+        return EXIT_USAGE;
+    }
+    FILE *connection = open_connection();
+    enum exit_code code = connection ? EXIT_DONE : explain_unreachable();
+    if (connection) {
+        if (follower && follower->is_endless)
+            catch_signals();
+        /* Even if sending fails, the server may have said why. */
+        struct iovec pieces[] = {{text, strlen(text)}, {"\n", 1}};
+        sendmsg(fileno(connection),
+                &(struct msghdr){.msg_iov = pieces, .msg_iovlen = ARRAY_COUNT(pieces)},
+                MSG_NOSIGNAL);
+        code = read_answer(connection, follower, result);
+        (void)fclose(connection);
+    }
+    free(text);
     return code;
 }
 
 enum exit_code client_ask(json_t *request, json_t **result)
 {
-    *result = NULL;
-    enum exit_code code = ask_once(json_incref(request), result);
-    for (json_t *job; (job = json_object_get(*result, "job"));) {
-        request = json_pack("{s:s,s:O}", "request", "job", "job", job);
-        display_progress((int)json_integer_value(json_object_get(*result, "percent")));
-        json_decref(*result);
-        *result = NULL;
-        usleep(POLL_INTERVAL_US);
-        display_progress(-1);
-        code = ask_once(request, result);
-    }
+    return client_follow(request, NULL, result);
+}
+
+enum exit_code client_ask_new(json_t *request, json_t **result)
+{
+    enum exit_code code = client_ask(request, result);
+    json_decref(request);
     return code;
+}
+
+enum exit_code client_run(json_t *words)
+{
+    json_t *reply;
+    enum exit_code code =
+        client_ask_new(json_pack("{s:s, s:o}", "request", "run", "words", words), &reply);
+    json_decref(reply);
+    return code;
+}
+
+const char *client_last_refusal(void)
+{
+    return buffer_string(&refusal);
+}
+
+void client_await_exit(void)
+{
+    struct pollfd process = {.fd = pidfd_open(server_pid, 0), .events = POLLIN};
+    if (process.fd < 0)
+        return;
+    while (poll(&process, 1, PROGRESS_INTERVAL_MS) == 0)
+        display_progress(-1);
+    close(process.fd);
 }

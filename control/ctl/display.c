@@ -2,22 +2,58 @@
 
 #include <ctype.h>
 #include <libsmartcols.h>
-#include <stdio.h>
+#include <time.h>
 #include <unistd.h>
 
+#include "control/ctl/screen.h"
 #include "core/base/buffer.h"
 
+enum {
+    COLUMNS_MAX = 32,
+    BAR_WIDTH = 30,
+    JSON_STYLE = JSON_ENSURE_ASCII | JSON_ENCODE_ANY | JSON_REAL_PRECISION(12)
+};
+
+/* Where tables go, and what has gone there. */
+struct sheet {
+    FILE *out;
+    bool has_table;
+    bool continues;             /* the last table, with its widths and without headings */
+    size_t widths[COLUMNS_MAX]; /* of the last table's columns */
+};
+
 bool display_as_json;
+static struct sheet pages;
+static time_t progress_start_s; /* 0 while none is shown */
 
 static bool is_table(const json_t *value)
 {
     return json_is_object(json_array_get(value, 0));
 }
 
-static void append_value(struct buffer *text, const json_t *value)
+static bool ends_with(const char *name, const char *ending)
+{
+    return strlen(name) > strlen(ending) &&
+           strcmp(name + strlen(name) - strlen(ending), ending) == 0;
+}
+
+static void append_size(struct buffer *text, double bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    size_t unit = 0;
+    for (; bytes >= KIB && unit + 1 < ARRAY_COUNT(units); unit++)
+        bytes /= KIB;
+    buffer_printf(text, "%.*f %s", unit > 0, bytes, units[unit]);
+}
+
+static void append_value(struct buffer *text, const char *name, const json_t *value)
 {
     if (json_is_string(value)) {
         buffer_append(text, (struct bytes){json_string_value(value), json_string_length(value)});
+    } else if (json_is_number(value) && ends_with(name, "_bytes")) {
+        append_size(text, json_number_value(value));
+    } else if (json_is_number(value) && ends_with(name, "_percent")) {
+        buffer_printf(text, "%.*f%%", json_is_real(value), json_number_value(value));
     } else if (json_is_integer(value)) {
         buffer_printf(text, "%lld", json_integer_value(value));
     } else if (json_is_real(value)) {
@@ -27,69 +63,98 @@ static void append_value(struct buffer *text, const json_t *value)
     } else if (json_array_size(value)) {
         for (size_t i = 0; i < json_array_size(value); i++) {
             buffer_append(text, i ? BYTES(" ") : BYTES(""));
-            append_value(text, json_array_get(value, i));
+            append_value(text, name, json_array_get(value, i));
         }
     } else {
-        buffer_printf(text, "-");
+        buffer_printf(text, json_is_array(value) ? "none" : "-");
     }
 }
 
-/* libsmartcols escapes what is not printable. */
-static void set_cell(struct libscols_line *line, size_t column, const json_t *value)
+/* Returns its width. */
+static size_t set_cell(struct libscols_line *line, size_t column, const char *name,
+                       const json_t *value)
 {
     struct buffer text = {0};
-    append_value(&text, value);
+    append_value(&text, name, value);
     scols_line_set_data(line, column, buffer_string(&text));
+    size_t width = text.length;
     buffer_free(&text);
+    return width;
 }
 
+/* Without a unit that the values show. */
 static void append_label(struct buffer *text, const char *name, bool capitals)
 {
-    for (; *name; name++)
+    const char *end = ends_with(name, "_bytes") || ends_with(name, "_percent") ? strrchr(name, '_')
+                                                                               : strchr(name, '\0');
+    for (; name < end; name++)
         buffer_printf(text, "%c", *name == '_' ? ' ' : capitals ? toupper(*name) : *name);
 }
 
-static void print_table(struct libscols_table *table)
+/* libsmartcols escapes what is not printable. The server's own escapes are to stay as they are. */
+static void add_column(struct libscols_table *table, const char *heading, size_t width, int flags)
 {
-    static bool printed_before;
+    scols_column_set_safechars(scols_table_new_column(table, heading, (double)width, flags), "\\");
+}
+
+static void print_table(struct sheet *sheet, struct libscols_table *table)
+{
     if (!scols_table_is_empty(table)) {
-        if (printed_before)
-            putchar('\n');
-        printed_before = true;
+        if (sheet->has_table && !sheet->continues)
+            (void)fputc('\n', sheet->out);
+        sheet->has_table = true;
+        scols_table_set_stream(table, sheet->out);
+        scols_table_set_termforce(table, SCOLS_TERMFORCE_NEVER);
         scols_table_set_column_separator(table, "  ");
         scols_print_table(table);
     }
     scols_unref_table(table);
 }
 
-static void show_rows(json_t *rows)
+static bool is_text_column(const json_t *rows, const char *name)
+{
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *value = json_object_get(json_array_get(rows, i), name);
+        if (value && !json_is_null(value))
+            return !json_is_number(value);
+    }
+    return false;
+}
+
+static void show_rows(struct sheet *sheet, json_t *rows)
 {
     struct libscols_table *table = scols_new_table();
+    scols_table_enable_noheadings(table, sheet->continues);
     json_t *first = json_array_get(rows, 0), *row, *value;
     const char *name;
+    size_t index, column = 0;
+    assert(json_object_size(first) <= COLUMNS_MAX);
     json_object_foreach (first, name, value) {
         struct buffer heading = {0};
         append_label(&heading, name, true);
-        scols_table_new_column(table, buffer_string(&heading), 0,
-                               json_is_string(value) || json_is_array(value) ? 0 : SCOLS_FL_RIGHT);
+        sheet->widths[column] = sheet->continues ? sheet->widths[column] : heading.length;
+        add_column(table, buffer_string(&heading), sheet->widths[column++],
+                   is_text_column(rows, name) ? 0 : SCOLS_FL_RIGHT);
         buffer_free(&heading);
     }
-    size_t index;
     json_array_foreach (rows, index, row) {
         struct libscols_line *line = scols_table_new_line(table, NULL);
-        size_t column = 0;
-        json_object_foreach (first, name, value)
-            set_cell(line, column++, json_object_get(row, name));
+        column = 0;
+        json_object_foreach (first, name, value) {
+            size_t width = set_cell(line, column, name, json_object_get(row, name));
+            sheet->widths[column] = MAX(sheet->widths[column], width);
+            column++;
+        }
     }
-    print_table(table);
+    print_table(sheet, table);
 }
 
-static void show_object(json_t *object, const char *title)
+static void show_object(struct sheet *sheet, json_t *object, const char *title)
 {
     struct libscols_table *table = scols_new_table();
     scols_table_enable_noheadings(table, true);
-    scols_table_new_column(table, "name", 0, 0);
-    scols_table_new_column(table, "value", 0, 0);
+    add_column(table, "name", 0, 0);
+    add_column(table, "value", 0, 0);
     const char *name;
     json_t *value;
     json_object_foreach (object, name, value) {
@@ -100,34 +165,99 @@ static void show_object(json_t *object, const char *title)
         append_label(&label, title && strcmp(name, "name") == 0 ? title : name, false);
         struct libscols_line *line = scols_table_new_line(table, NULL);
         scols_line_set_data(line, 0, buffer_string(&label));
-        set_cell(line, 1, value);
+        set_cell(line, 1, name, value);
         buffer_free(&label);
     }
-    print_table(table);
+    print_table(sheet, table);
     json_object_foreach (object, name, value) {
         if (json_is_object(value))
-            show_object(value, name);
+            show_object(sheet, value, name);
         else if (is_table(value))
-            show_rows(value);
+            show_rows(sheet, value);
+    }
+}
+
+static void show(FILE *out, json_t *result, size_t json_style)
+{
+    display_end_progress();
+    struct sheet sheet = {out};
+    if (!display_as_json && json_is_object(result)) {
+        show_object(&sheet, result, NULL);
+    } else if (!display_as_json && is_table(result)) {
+        show_rows(&sheet, result);
+    } else if (!display_as_json && json_is_array(result) && !json_array_size(result)) {
+        (void)fputs("(none)\n", out);
+    } else {
+        json_dumpf(result, out, JSON_STYLE | json_style);
+        (void)fputc('\n', out);
     }
 }
 
 void display(json_t *result)
 {
-    if (!display_as_json && json_is_object(result)) {
-        show_object(result, NULL);
-    } else if (!display_as_json && is_table(result)) {
-        show_rows(result);
-    } else {
-        json_dumpf(result, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_ENCODE_ANY);
-        putchar('\n');
+    show(stdout, result, JSON_INDENT(2));
+}
+
+void display_frame(FILE *out, json_t *frame)
+{
+    show(out, frame, JSON_COMPACT);
+}
+
+void display_page(json_t *rows)
+{
+    display_end_progress();
+    pages.out = stdout;
+    for (size_t i = 0; display_as_json && i < json_array_size(rows); i++) {
+        printf(pages.continues || i ? ",\n  " : "[\n  ");
+        json_dumpf(json_array_get(rows, i), stdout, JSON_STYLE);
     }
+    if (!display_as_json)
+        show_rows(&pages, rows);
+    pages.continues = true;
+}
+
+void display_end_pages(void)
+{
+    display_end_progress();
+    if (display_as_json)
+        puts(pages.continues ? "\n]" : "[]");
+    else if (!pages.continues)
+        puts("(none)");
+    (void)fflush(stdout);
+}
+
+void display_tally(const char *format, ...)
+{
+    if (!isatty(STDERR_FILENO))
+        return;
+    if (!progress_start_s)
+        progress_start_s = time(NULL);
+    struct buffer text = {0};
+    va_list values;
+    va_start(values, format);
+    buffer_vprintf(&text, format, values);
+    va_end(values);
+    (void)fprintf(stderr, "\r%s, %lld s\033[K", buffer_string(&text),
+                  (long long)(time(NULL) - progress_start_s));
+    buffer_free(&text);
 }
 
 void display_progress(int percent)
 {
-    if (isatty(STDERR_FILENO))
-        (void)fprintf(stderr, percent < 0 ? "\r    \r" : "%3d%%", percent);
+    char bar[BAR_WIDTH];
+    memset(bar, '#', sizeof bar);
+    if (percent < 0)
+        display_tally("Working");
+    else
+        display_tally("[%-*.*s] %d%%", BAR_WIDTH, MIN(percent, 100) * BAR_WIDTH / 100, bar,
+                      percent);
+}
+
+void display_end_progress(void)
+{
+    if (progress_start_s)
+        (void)fputs("\r\033[K", stderr);
+    progress_start_s = 0;
 }
 
 void display_error(const char *format, ...)
@@ -137,7 +267,13 @@ void display_error(const char *format, ...)
     va_start(values, format);
     buffer_vprintf(&raw, format, values);
     va_end(values);
-    buffer_append_escaped(&plain, buffer_bytes(&raw));
+    for (size_t i = 0; i < raw.length; i++) {
+        struct bytes byte = {raw.data + i, 1};
+        (raw.data[i] == '"' || raw.data[i] == '\\' ? buffer_append : buffer_append_escaped)(&plain,
+                                                                                            byte);
+    }
+    display_end_progress();
+    screen_close();
     (void)fprintf(stderr, "mayflyctl: %s\n", buffer_string(&plain));
     buffer_free(&raw);
     buffer_free(&plain);

@@ -66,9 +66,11 @@ bool ctl_command_is_under(const struct ctl_command *command, const char *words);
 /* The options that every command takes. */
 extern const struct ctl_parameter ctl_common_options[CTL_OPTIONS_MAX];
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `each` is declared here
 #define FOR_EACH_PARAMETER(each, array)                                                            \
     for (const struct ctl_parameter *each = (array);                                               \
          each < (array) + ARRAY_COUNT(array) && each->name; each++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline const char *ctl_text(const json_t *request, const char *name)
 {

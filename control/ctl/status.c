@@ -1,8 +1,57 @@
 /* The commands about the server as a whole. */
-#include "control/ctl/grammar.h"
+#include "control/ctl/client.h"
+#include "control/ctl/display.h"
+
+static enum exit_code shut_down(json_t *request, json_t **result)
+{
+    static const char *const options[] = {"save", "nosave", "now", "force"};
+    if (ctl_switch(request, "save") && ctl_switch(request, "nosave")) {
+        display_error("--save and --nosave exclude each other");
+        return EXIT_USAGE;
+    }
+    json_t *words = json_pack("[s]", "shutdown");
+    for (size_t i = 0; i < ARRAY_COUNT(options); i++)
+        if (ctl_switch(request, options[i]))
+            json_array_append_new(words, json_string(options[i]));
+    enum exit_code code = client_run(words);
+    if (code != EXIT_DONE)
+        return code;
+    client_await_exit();
+    *result = json_pack("{s:b}", "stopped", true);
+    return EXIT_DONE;
+}
+
+static enum exit_code kill_script(json_t *request, json_t **result)
+{
+    (void)request;
+    client_is_quiet = true;
+    enum exit_code code = client_run(json_pack("[s,s]", "script", "kill"));
+    if (code == EXIT_REFUSED && strstr(client_last_refusal(), "FUNCTION KILL"))
+        code = client_run(json_pack("[s,s]", "function", "kill"));
+    const char *refusal = client_last_refusal();
+    if (code == EXIT_DONE)
+        *result = json_pack("{s:b}", "killed", true);
+    else if (code == EXIT_REFUSED)
+        display_error("%s", strstr(refusal, "NOTBUSY") ? "no long script is running"
+                            : strstr(refusal, "UNKILLABLE")
+                                ? "the script has written, and would be left half done; wait for "
+                                  "it, or use 'shutdown --nosave'"
+                                : refusal);
+    return code;
+}
 
 static const struct ctl_command commands[] = {
     {"status", "Show the server, its device, and each core's work"},
-    {"port reset", "Reset the NIC; connections survive"},
+    {"shard list", "Show each shard's keys, timers and table",
+     "A shard is held if its lock stayed taken for some 20 ms, as by a long script."},
+    {"script kill", "End the long scripts or function that have not written", .run = kill_script},
+    {"shutdown", "Stop the server, and wait until it has gone",
+     "As SHUTDOWN does, it lets replicas catch up, and saves a snapshot if there are save points. "
+     "If that fails, the server goes on.",
+     .options = {{"save", NULL, "Save a snapshot even without save points"},
+                 {"nosave", NULL, "Save none; this also gets past a script that cannot be killed"},
+                 {"now", NULL, "Do not wait for replicas"},
+                 {"force", NULL, "Stop even if the files cannot be written"}},
+     .run = shut_down},
 };
 REGISTER_CTL_COMMANDS(commands)

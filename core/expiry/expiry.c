@@ -163,11 +163,11 @@ bool expiry_reclaim_anywhere(void)
     return false;
 }
 
-static int64_t read_backlog(void)
+static int64_t backlog_of(struct shard *first, unsigned count)
 {
     int64_t now_ms = host.unix_us() / 1000;
     uint64_t total = 0;
-    for (struct shard *shard = shards; shard < shards + shard_count; shard++) {
+    for (struct shard *shard = first; shard < first + count; shard++) {
         if (LOAD_RELAXED(shard->due_ms) >= now_ms)
             continue;
         if (shard_try_lock(shard)) {
@@ -177,6 +177,16 @@ static int64_t read_backlog(void)
         total += LOAD_RELAXED(shard->backlog);
     }
     return (int64_t)total;
+}
+
+int64_t expiry_backlog_on_core(unsigned core)
+{
+    return backlog_of(&shards[(size_t)core * SHARDS_PER_CORE], SHARDS_PER_CORE);
+}
+
+static int64_t read_backlog(void)
+{
+    return backlog_of(shards, shard_count);
 }
 METRIC(expiry_backlog, "stats", METRIC_GAUGE,
        "An estimate of the keys that are due and have not been looked at yet.", read_backlog)

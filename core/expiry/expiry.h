@@ -27,3 +27,5 @@ void expiry_note_orphan(struct shard *shard, struct partition *partition);
 bool expiry_reclaim_anywhere(void);
 /* Whether this core's own shards have hints due. */
 bool expiry_is_behind(void);
+/* From any thread: an estimate of how many. */
+int64_t expiry_backlog_on_core(unsigned core);

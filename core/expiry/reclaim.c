@@ -211,3 +211,8 @@ uint64_t reclaim_backlog(const struct shard *shard, int64_t now_ms)
     }
     return backlog;
 }
+
+const struct histogram *reclaim_lags_us(unsigned core)
+{
+    return &lags_us[core];
+}

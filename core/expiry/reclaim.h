@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/keyspace/shard.h"
+#include "core/stats/histogram.h"
 
 /* Does a few microseconds of what is due first, and brings the shard's due time up to date. Returns
  * how many keys it looked at. */
@@ -11,3 +12,6 @@ size_t reclaim_step(struct shard *shard);
 void reclaim_begin_rebuild(struct partition *partition, int64_t due_ms);
 
 uint64_t reclaim_backlog(const struct shard *shard, int64_t now_ms);
+
+/* For any thread, with no lock: the times from deadline to reclaiming. */
+const struct histogram *reclaim_lags_us(unsigned core);

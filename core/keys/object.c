@@ -1,4 +1,6 @@
 /* OBJECT and MEMORY USAGE: how a key is stored. */
+#include "core/keys/object.h"
+
 #include "core/base/number.h"
 #include "core/command/call.h"
 #include "core/eviction/heat.h"
@@ -55,6 +57,14 @@ static void run_freq(struct call *call)
                    "ERR An LFU maxmemory policy is not selected, access frequency not tracked.");
 }
 
+size_t object_memory_usage(const struct item *item)
+{
+    size_t bytes = item_memory(item) + TABLE_BYTES_PER_KEY;
+    bytes += item_deadline_ms(item) ? WHEEL_BYTES_PER_KEY : 0;
+    bytes += item_is_inline(item) ? 0 : value_types[item_type(item)]->memory(item_object(item));
+    return bytes;
+}
+
 static void run_usage(struct call *call)
 {
     for (size_t i = 3; i < call->argc; i += 2) {
@@ -67,10 +77,7 @@ static void run_usage(struct call *call)
     const struct item *item = find_or_reply_null(call);
     if (!item)
         return;
-    size_t bytes = item_memory(item) + TABLE_BYTES_PER_KEY;
-    bytes += item_deadline_ms(item) ? WHEEL_BYTES_PER_KEY : 0;
-    bytes += item_is_inline(item) ? 0 : value_types[item_type(item)]->memory(item_object(item));
-    reply_integer(call->reply, (int64_t)bytes);
+    reply_integer(call->reply, (int64_t)object_memory_usage(item));
 }
 
 // clang-format off

@@ -1,10 +1,23 @@
 /* A walk over every key for an operator, which each core makes through its own shards, in slices.
- * One runs at a time. These calls are for one thread that is no core. */
+ * These calls are for a thread that is no core. */
 #pragma once
 
 #include "core/keyspace/walk.h"
+#include "core/worker/errand.h"
 
-/* The previous survey has finished. */
-void survey_start(key_walk_visitor *visit);
-/* In percent. Once this is 100, all that the visitor wrote can be read. */
-unsigned survey_progress(void);
+/* As a key_walk_visitor. */
+typedef void survey_visitor(struct key *key, void *context);
+
+struct survey {
+    struct errand errand;
+    survey_visitor *visit;
+    void *context;
+    struct {
+        struct key_walk walk;
+        char apart[CACHE_LINE];
+    } cores[CORES_MAX];
+};
+
+/* It is all zero, or its errand is finished. */
+void survey_start(struct survey *survey, survey_visitor *visit, void *context);
+int survey_percent(const struct survey *survey);

@@ -3,10 +3,12 @@
 #include <pthread.h>
 
 #include "core/base/log.h"
+#include "core/client/client.h"
 #include "core/command/gate.h"
 #include "core/script/job.h"
 #include "core/script/script.h"
 #include "core/settings/setting.h"
+#include "core/stats/metric.h"
 #include "core/worker/core.h"
 
 static int64_t threshold_ms;
@@ -22,6 +24,13 @@ REGISTER_SETTINGS(settings)
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct invocation *listed[CORES_MAX];
 static unsigned busy_scripts, busy_functions;
+
+static int64_t read_busy(void)
+{
+    return LOAD_RELAXED(busy_scripts) + LOAD_RELAXED(busy_functions);
+}
+METRIC(scripts_busy, "stats", METRIC_GAUGE,
+       "Scripts that have run past busy-reply-threshold and still do.", read_busy)
 
 static const char *kill_command(bool is_function)
 {
@@ -104,9 +113,11 @@ static bool is_saving_shutdown(const struct call *call)
     return true;
 }
 
+/* What may run during a load needs no shard, and so waits for no script. */
 static bool admit(struct call *call)
 {
     return call->parent || call->flags & CALL_REPLAYS ||
+           (call->client->flags & CLIENT_OPERATOR && call->command->flags & CMD_LOADING) ||
            (call->command->flags & CMD_ALLOW_BUSY && !is_saving_shutdown(call)) ||
            call_refuse(call, BUSY_ERROR, kill_command(LOAD_RELAXED(busy_functions)));
 }

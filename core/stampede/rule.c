@@ -147,16 +147,25 @@ static void format_pattern(struct buffer *out, struct bytes pattern)
     buffer_append(out, BYTES("\""));
 }
 
+void rule_format(struct buffer *out, const struct rule *rule)
+{
+    format_pattern(out, rule->pattern);
+    for (enum rule_action action = 0; action < RULE_ACTIONS; action++)
+        if (rule->actions[action])
+            buffer_printf(out, " %s %" PRId64 "%s", actions[action].name, rule->actions[action],
+                          actions[action].unit);
+}
+
+const struct rule *rule_at(size_t index)
+{
+    return latest && index < latest->count ? &latest->rules[index] : NULL;
+}
+
 static void format_rules(struct buffer *out)
 {
-    for (unsigned i = 0; latest && i < latest->count; i++) {
-        const struct rule *rule = &latest->rules[i];
+    for (size_t i = 0; rule_at(i); i++) {
         buffer_append(out, i ? BYTES("; ") : BYTES(""));
-        format_pattern(out, rule->pattern);
-        for (enum rule_action action = 0; action < RULE_ACTIONS; action++)
-            if (rule->actions[action])
-                buffer_printf(out, " %s %" PRId64 "%s", actions[action].name, rule->actions[action],
-                              actions[action].unit);
+        rule_format(out, rule_at(i));
     }
 }
 

@@ -26,5 +26,10 @@ bool rules_shape_deadlines(void);
 /* The first rule that matches, or NULL. It lasts until this core next asks. */
 const struct rule *rule_for(struct bytes name);
 
+/* Under the settings' lock; NULL past the last. */
+const struct rule *rule_at(size_t index);
+/* As the setting has it. */
+void rule_format(struct buffer *out, const struct rule *rule);
+
 /* Appends a line for each rule whose early-refresh seems to cover locks or sessions. */
 void rules_write_warnings(struct buffer *out);

@@ -209,3 +209,10 @@ uint32_t stack_connection_count(const struct stack *stack)
 {
     return stack->tcp.table.count;
 }
+
+frame_transmitter *stack_swap_transmitter(struct stack *stack, frame_transmitter *transmit)
+{
+    frame_transmitter *former = stack->interface.link.transmit;
+    stack->interface.link.transmit = transmit;
+    return former;
+}

@@ -127,3 +127,7 @@ size_t stack_list_neighbours(const struct stack *stack, size_t cursor,
 bool stack_reset_connection(struct stack *stack, uint16_t local_port, struct endpoint peer);
 /* In every state, half-open and TIME-WAIT included. */
 uint32_t stack_connection_count(const struct stack *stack);
+
+/* Replaces the link's `transmit`, and returns the former one. */
+typedef void frame_transmitter(void *context, const struct frame *frame);
+frame_transmitter *stack_swap_transmitter(struct stack *stack, frame_transmitter *transmit);

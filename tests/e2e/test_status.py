@@ -18,6 +18,7 @@ def total(report, figure):
 
 
 def test_status_counts_each_cores_work(server):
+    server.close_connections()
     before = status(server)
     clients = [server.connect() for _ in range(64)]
     for number, client in enumerate(clients):

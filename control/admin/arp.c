@@ -1,0 +1,88 @@
+/* `mayflyctl arp`. Every core has a table of neighbours; the freshest entry for each is shown. */
+#include <stdlib.h>
+
+#include "control/admin/job.h"
+#include "control/admin/values.h"
+#include "core/worker/core.h"
+#include "core/worker/task.h"
+#include "dataplane/loop/poller.h"
+
+struct arp_list {
+    struct job job;
+    struct errand errand;
+    size_t cursors[CORES_MAX];
+    struct buffer reports[CORES_MAX];
+};
+
+static void keep(void *reports, const struct neighbour_report *report)
+{
+    buffer_append(reports, (struct bytes){(const char *)report, sizeof *report});
+}
+
+static uint64_t list_own(struct errand *errand)
+{
+    struct arp_list *list = CONTAINER_OF(errand, struct arp_list, errand);
+    size_t *cursor = &list->cursors[this_core.index];
+    *cursor = stack_list_neighbours(poller_current()->stack, *cursor, keep,
+                                    &list->reports[this_core.index]);
+    return *cursor ? TASK_AGAIN : NEVER_NS;
+}
+
+static bool is_resolved(const struct neighbour_report *report)
+{
+    return strcmp(report->state, "incomplete") != 0;
+}
+
+static int by_address_freshest_first(const void *first, const void *second)
+{
+    const struct neighbour_report *a = first, *b = second;
+    if (a->address != b->address)
+        return a->address < b->address ? -1 : 1;
+    return is_resolved(a) != is_resolved(b) ? is_resolved(b) - is_resolved(a)
+                                            : (a->age_ms > b->age_ms) - (a->age_ms < b->age_ms);
+}
+
+static json_t *report_neighbours(struct job *job, struct buffer *error)
+{
+    (void)error;
+    struct buffer *all = ((struct arp_list *)job)->reports;
+    for (unsigned core = 1; core < core_count; core++) {
+        buffer_append(all, buffer_bytes(&all[core]));
+        all->failed |= all[core].failed;
+    }
+    if (all->failed)
+        return NULL;
+    struct neighbour_report *reports = (void *)all->data;
+    size_t count = all->length / sizeof *reports;
+    if (count)
+        qsort(reports, count, sizeof *reports, by_address_freshest_first);
+    json_t *rows = json_array();
+    for (size_t i = 0; i < count; i++)
+        if (i == 0 || reports[i].address != reports[i - 1].address)
+            json_array_append_new(
+                rows,
+                json_pack("{s:o, s:o?, s:s, s:I}", "address", value_address(reports[i].address),
+                          "mac", is_resolved(&reports[i]) ? value_mac(reports[i].mac) : NULL,
+                          "state", reports[i].state, "age_ms", (json_int_t)reports[i].age_ms));
+    return rows;
+}
+
+static void release(struct job *job)
+{
+    for (unsigned core = 0; core < core_count; core++)
+        buffer_free(&((struct arp_list *)job)->reports[core]);
+}
+
+static json_t *handle_arp(const json_t *request, struct buffer *error)
+{
+    (void)request;
+    static const struct job_kind kind = {sizeof(struct arp_list), report_neighbours, release};
+    struct arp_list *list = require_device(error) ? job_new(&kind) : NULL;
+    if (!list)
+        return NULL;
+    list->errand.step = list_own;
+    return job_start_errand(&list->job, &list->errand);
+}
+
+static const struct admin_request requests[] = {{"arp", handle_arp}};
+REGISTER_ADMIN_REQUESTS(requests)

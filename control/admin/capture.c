@@ -1,0 +1,215 @@
+/* `mayflyctl capture`. Each core taps its frames, runs the client's filter on them, and copies
+ * those that pass into a ring of its own; if that is full it counts a drop, and never waits. The
+ * main thread merges the rings in order of time into parts. The client writes the file, so the
+ * daemon needs no access to it. The capture ends when the client shuts its side of the socket. */
+#include <pcap/pcap.h>
+#include <stdlib.h>
+
+#include "control/admin/job.h"
+#include "control/admin/protocol.h"
+#include "control/admin/values.h"
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/server/host.h"
+#include "core/worker/core.h"
+#include "dataplane/loop/poller.h"
+#include "dataplane/port/tap.h"
+
+enum {
+    RING_BYTES = 4 * MIB,
+    PART_BYTES = MIB,
+    INSTRUCTIONS_MAX = 4096,
+    SNAP_BYTES_MAX = 262144,
+    /* A frame waits so long for other cores' earlier ones. */
+    SETTLING_US = 5000,
+};
+
+/* One core writes and the main thread reads. Positions only rise. */
+struct ring {
+    CACHE_ALIGNED uint64_t written, dropped;
+    bool is_tapped, has_failed;
+    CACHE_ALIGNED uint64_t read;
+    CACHE_ALIGNED char bytes[RING_BYTES];
+};
+
+struct capture {
+    struct job job;
+    struct errand errand;
+    struct bpf_insn filter[INSTRUCTIONS_MAX];
+    int64_t snap_bytes;
+    bool takes_received, takes_sent, has_begun;
+    struct ring *rings; /* by core */
+};
+
+static struct capture *running;
+
+static void ring_put(struct ring *ring, uint64_t position, const void *from, size_t length)
+{
+    size_t at = position % RING_BYTES, before_end = MIN(length, RING_BYTES - at);
+    memcpy(ring->bytes + at, from, before_end);
+    memcpy(ring->bytes, (const char *)from + before_end, length - before_end);
+}
+
+static void ring_get(const struct ring *ring, void *to, size_t length)
+{
+    size_t at = ring->read % RING_BYTES, before_end = MIN(length, RING_BYTES - at);
+    memcpy(to, ring->bytes + at, before_end);
+    memcpy((char *)to + before_end, ring->bytes, length - before_end);
+}
+
+static void on_frame(void *context, struct bytes start, uint32_t length, bool is_sent)
+{
+    const struct capture *capture = context;
+    if (!(is_sent ? capture->takes_sent : capture->takes_received) ||
+        !bpf_filter(capture->filter, (const u_char *)start.data, length, (u_int)start.length))
+        return;
+    struct ring *ring = &capture->rings[this_core.index];
+    struct captured_frame header = {0, (uint32_t)MIN(start.length, (size_t)capture->snap_bytes),
+                                    length};
+    uint64_t end = ring->written + sizeof header + header.kept_length;
+    if (end - LOAD_ACQUIRE(ring->read) > RING_BYTES) {
+        STORE_RELAXED(ring->dropped, ring->dropped + 1);
+        return;
+    }
+    header.unix_us = host.unix_us();
+    ring_put(ring, ring->written, &header, sizeof header);
+    ring_put(ring, ring->written + sizeof header, start.data, header.kept_length);
+    STORE_RELEASE(ring->written, end);
+}
+
+/* The errand lasts until it is cancelled. */
+static uint64_t begin_tapping(struct errand *errand)
+{
+    struct capture *capture = CONTAINER_OF(errand, struct capture, errand);
+    struct ring *ring = &capture->rings[this_core.index];
+    ring->has_failed = !tap_open(poller_current()->stack, this_core.index, on_frame, capture);
+    STORE_RELEASE(ring->is_tapped, true);
+    return NEVER_NS - 1;
+}
+
+static void end_tapping(struct errand *errand)
+{
+    (void)errand;
+    tap_close();
+}
+
+/* The ring with the oldest frame, and that frame's header; NULL if all are empty. */
+static struct ring *find_oldest(const struct capture *capture, struct captured_frame *oldest)
+{
+    struct ring *found = NULL;
+    for (struct ring *ring = capture->rings; ring < capture->rings + core_count; ring++) {
+        struct captured_frame header;
+        if (ring->read == LOAD_ACQUIRE(ring->written))
+            continue;
+        ring_get(ring, &header, sizeof header);
+        if (!found || header.unix_us < oldest->unix_us) {
+            found = ring;
+            *oldest = header;
+        }
+    }
+    return found;
+}
+
+static void drain(const struct capture *capture, bool is_over, struct buffer *frames)
+{
+    int64_t now_us = host.unix_us();
+    struct captured_frame header = {0};
+    for (struct ring *ring;
+         frames->length < PART_BYTES && (ring = find_oldest(capture, &header));) {
+        size_t size = sizeof header + header.kept_length;
+        if ((!is_over && llabs(now_us - header.unix_us) < SETTLING_US) ||
+            !buffer_reserve(frames, size))
+            return;
+        ring_get(ring, frames->data + frames->length, size);
+        frames->length += size;
+        STORE_RELEASE(ring->read, ring->read + size);
+    }
+}
+
+static json_t *describe_drops(const struct capture *capture)
+{
+    uint64_t dropped = 0;
+    for (unsigned core = 0; core < core_count; core++)
+        dropped += LOAD_RELAXED(capture->rings[core].dropped);
+    return json_pack("{s:I}", "dropped", (json_int_t)dropped);
+}
+
+/* The first part, which may be empty, tells that every core is tapping. */
+static json_t *poll_capture(struct job *job, struct buffer *error)
+{
+    struct capture *capture = (struct capture *)job;
+    if (job->is_asked_to_end)
+        errand_cancel(&capture->errand);
+    bool is_over = errand_is_finished(&capture->errand);
+    for (unsigned core = 0; !capture->has_begun && !is_over && core < core_count; core++) {
+        if (!LOAD_ACQUIRE(capture->rings[core].is_tapped))
+            return JOB_GOES_ON;
+        if (capture->rings[core].has_failed) {
+            buffer_printf(error, "the device's receive queues cannot be tapped just now");
+            return NULL;
+        }
+    }
+    struct buffer frames = {0};
+    drain(capture, is_over, &frames);
+    bool has_news = frames.length || !capture->has_begun;
+    bool is_sound = !frames.failed && (!has_news || job_send_raw_part(job, describe_drops(capture),
+                                                                      buffer_bytes(&frames)));
+    capture->has_begun = true;
+    buffer_free(&frames);
+    return !is_sound ? NULL : is_over && !has_news ? describe_drops(capture) : JOB_GOES_ON;
+}
+
+static void release(struct job *job)
+{
+    struct capture *capture = (struct capture *)job;
+    if (running == capture)
+        running = NULL;
+    memory_free(MEMORY_BUFFERS, capture->rings);
+}
+
+/* libpcap allows jumps backwards, with which a filter could hold a core for ever. */
+static bool read_filter(struct capture *capture, json_t *program, struct buffer *error)
+{
+    size_t count = json_array_size(program);
+    bool is_sound = count <= INSTRUCTIONS_MAX;
+    for (size_t i = 0; is_sound && i < count; i++) {
+        int code = 0, if_true = 0, if_false = 0;
+        json_int_t operand = 0;
+        is_sound = json_unpack(json_array_get(program, i), "[iiiI]", &code, &if_true, &if_false,
+                               &operand) == 0;
+        struct bpf_insn step = {(u_short)code, (u_char)if_true, (u_char)if_false,
+                                (bpf_u_int32)operand};
+        is_sound &= step.code != (BPF_JMP | BPF_JA) || step.k < count;
+        capture->filter[i] = step;
+    }
+    if (is_sound && bpf_validate(capture->filter, (int)count))
+        return true;
+    buffer_printf(error, "that filter is too long, or loops");
+    return false;
+}
+
+static json_t *handle_capture(const json_t *request, struct buffer *error)
+{
+    static const struct job_kind kind = {sizeof(struct capture), poll_capture, release,
+                                         .polls_during_errand = true};
+    if (running)
+        buffer_printf(error, "another capture is running");
+    struct capture *capture = !running && require_device(error) ? job_new(&kind) : NULL;
+    if (!capture || !read_filter(capture, json_object_get(request, "program"), error) ||
+        !request_number(request, "snap", 1, SNAP_BYTES_MAX, &capture->snap_bytes, error) ||
+        !(capture->rings =
+              memory_alloc_aligned(MEMORY_BUFFERS, core_count * sizeof *capture->rings)))
+        return NULL;
+    /* All of it, so that no core waits for a page. */
+    memset(capture->rings, 0, core_count * sizeof *capture->rings);
+    struct bytes direction = request_text(request, "direction", "both");
+    capture->takes_received = !bytes_is(direction, "out");
+    capture->takes_sent = !bytes_is(direction, "in");
+    capture->errand = (struct errand){begin_tapping, end_tapping};
+    running = capture;
+    log_line(LOG_LEVEL_NOTICE, "The operator is capturing packets");
+    return job_start_errand(&capture->job, &capture->errand);
+}
+
+static const struct admin_request requests[] = {{"capture", handle_capture}};
+REGISTER_ADMIN_REQUESTS(requests)

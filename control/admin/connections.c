@@ -1,0 +1,279 @@
+/* `mayflyctl conn`. Each core notes its TCP connections and its clients, in slices. The main thread
+ * joins the two by their endpoints, so a client of a kernel socket has a row without TCP's figures,
+ * and a connection that is opening or closing one without a client. Rows leave in pages. */
+#include <stdlib.h>
+
+#include "control/admin/job.h"
+#include "control/admin/values.h"
+#include "core/base/log.h"
+#include "core/base/number.h"
+#include "core/client/client.h"
+#include "core/worker/core.h"
+#include "core/worker/task.h"
+#include "dataplane/loop/loop_settings.h"
+#include "dataplane/loop/poller.h"
+
+enum { PAGE_ROWS = 1000, NAME_BYTES_MAX = 64 };
+
+enum order { BY_PEER, BY_RTT, BY_RETRANSMITS, BY_QUEUED, BY_IDLE, ORDERS };
+static const char *const order_names[ORDERS] = {"peer", "rtt", "retransmits", "queued", "idle"};
+
+struct row {
+    struct connection_report tcp; /* `state` is NULL if our TCP does not carry it */
+    uint64_t client_id;           /* or 0 */
+    unsigned core;
+    char name[NAME_BYTES_MAX];
+};
+
+/* One core's part. */
+struct share {
+    struct conn_list *list;
+    struct buffer rows;
+    size_t cursor;
+    bool has_listed_tcp;
+    struct client_walk clients;
+    json_int_t killed;
+};
+
+struct conn_list {
+    struct job job;
+    struct errand errand;
+    struct endpoint peer; /* 0 matches any address, or any port */
+    enum order order;
+    bool kills;
+    int64_t limit;
+    struct buffer sorted; /* pointers to the rows */
+    size_t sent;
+    struct share shares[CORES_MAX];
+};
+
+static bool is_wanted(const struct conn_list *list, struct endpoint peer)
+{
+    return (!list->peer.address || list->peer.address == peer.address) &&
+           (!list->peer.port || list->peer.port == peer.port);
+}
+
+static void keep(struct share *share, const struct row *row)
+{
+    buffer_append(&share->rows, (struct bytes){(const char *)row, sizeof *row});
+}
+
+static void note_connection(void *context, const struct connection_report *report)
+{
+    struct share *share = context;
+    if (is_wanted(share->list, report->peer))
+        keep(share, &(struct row){*report, .core = this_core.index});
+}
+
+/* By now, killing has closed all the clients of our own TCP. */
+static void note_client(struct client *client, void *context)
+{
+    struct share *share = context;
+    if (!is_wanted(share->list, client->peer) || client->flags & CLIENT_CLOSING)
+        return;
+    if (share->list->kills) {
+        client_abort(client);
+        share->killed++;
+        return;
+    }
+    struct row row = {{client->local, client->peer, .queued_bytes = client->output_bytes,
+                       .idle_ms = (this_core.now_ns - client->active_ns) / NS_PER_MS},
+                      client->id,
+                      this_core.index};
+    if (client->texts[TEXT_NAME])
+        memcpy(row.name, client->texts[TEXT_NAME],
+               strnlen(client->texts[TEXT_NAME], sizeof row.name));
+    keep(share, &row);
+}
+
+static void step_through_tcp(struct share *share, struct stack *stack)
+{
+    share->cursor =
+        stack ? stack_list_connections(stack, share->cursor, note_connection, share) : 0;
+    share->has_listed_tcp = share->cursor == 0;
+    if (!share->list->kills)
+        return;
+    const struct row *rows = (const void *)share->rows.data;
+    for (size_t i = 0; i < share->rows.length / sizeof *rows; i++)
+        share->killed += stack_reset_connection(stack, rows[i].tcp.local.port, rows[i].tcp.peer);
+    share->rows.length = 0;
+}
+
+static uint64_t go_on(struct errand *errand)
+{
+    struct share *share = &CONTAINER_OF(errand, struct conn_list, errand)->shares[this_core.index];
+    do {
+        if (!share->has_listed_tcp)
+            step_through_tcp(share, poller_current()->stack);
+        else if (!client_walk_step(&share->clients, note_client, share))
+            return NEVER_NS;
+    } while (!slice_is_over());
+    return TASK_AGAIN;
+}
+
+static void leave(struct errand *errand)
+{
+    client_walk_end(
+        &CONTAINER_OF(errand, struct conn_list, errand)->shares[this_core.index].clients);
+}
+
+static uint64_t flow_of(const struct row *row)
+{
+    return (uint64_t)row->tcp.peer.address << 32 | (uint64_t)row->tcp.peer.port << 16 |
+           row->tcp.local.port;
+}
+
+static int compare_rows(const void *first, const void *second, void *order)
+{
+    uint64_t ranks[2];
+    const struct row *rows[2] = {*(struct row *const *)first, *(struct row *const *)second};
+    for (size_t i = 0; i < 2; i++)
+        ranks[i] = (uint64_t[ORDERS]){0, rows[i]->tcp.rtt_us, rows[i]->tcp.retransmits,
+                                      rows[i]->tcp.queued_bytes,
+                                      rows[i]->tcp.idle_ms}[*(enum order *)order];
+    if (ranks[0] != ranks[1])
+        return ranks[0] > ranks[1] ? -1 : 1;
+    if (flow_of(rows[0]) != flow_of(rows[1]))
+        return flow_of(rows[0]) < flow_of(rows[1]) ? -1 : 1;
+    return !rows[0]->tcp.state - !rows[1]->tcp.state;
+}
+
+static void join_and_sort(struct conn_list *list)
+{
+    struct row **rows = (void *)list->sorted.data;
+    size_t count = list->sorted.length / sizeof(void *), kept = 0;
+    qsort_r(rows, count, sizeof(void *), compare_rows, &(enum order){BY_PEER});
+    for (size_t i = 0; i < count; i++) {
+        struct row *last = kept ? rows[kept - 1] : NULL;
+        if (last && flow_of(last) == flow_of(rows[i]) && !last->client_id &&
+            last->tcp.local.address == rows[i]->tcp.local.address) {
+            last->client_id = rows[i]->client_id;
+            memcpy(last->name, rows[i]->name, sizeof last->name);
+        } else {
+            rows[kept++] = rows[i];
+        }
+    }
+    list->sorted.length = kept * sizeof(void *);
+    if (list->order != BY_PEER)
+        qsort_r(rows, kept, sizeof(void *), compare_rows, &list->order);
+}
+
+static bool gather(struct conn_list *list)
+{
+    for (struct share *share = list->shares; share < list->shares + core_count; share++) {
+        for (size_t at = 0; at < share->rows.length; at += sizeof(struct row))
+            buffer_append(
+                &list->sorted,
+                (struct bytes){(const char *)&(void *){share->rows.data + at}, sizeof(void *)});
+        list->sorted.failed |= share->rows.failed;
+    }
+    if (list->sorted.length && !list->sorted.failed)
+        join_and_sort(list);
+    return !list->sorted.failed;
+}
+
+static json_t *of_tcp(const struct row *row, uint32_t figure)
+{
+    return row->tcp.state ? json_integer(figure) : json_null();
+}
+
+static json_t *describe(const struct row *row)
+{
+    const struct connection_report *tcp = &row->tcp;
+    return json_pack(
+        "{s:o, s:i, s:i, s:s?, s:o, s:o, s:o, s:o, s:I, s:o, s:I, s:o?, s:o}", "peer",
+        value_endpoint(tcp->peer), "port", tcp->local.port, "core", (int)row->core, "state",
+        tcp->state, "rtt_us", of_tcp(row, tcp->rtt_us), "send_window",
+        of_tcp(row, tcp->send_window), "receive_window", of_tcp(row, tcp->receive_window), "cwnd",
+        of_tcp(row, tcp->congestion_window), "queued", (json_int_t)tcp->queued_bytes, "retransmits",
+        of_tcp(row, tcp->retransmits), "idle_ms", (json_int_t)tcp->idle_ms, "client",
+        row->client_id ? json_integer((json_int_t)row->client_id) : NULL, "name",
+        value_escaped((struct bytes){row->name, strnlen(row->name, sizeof row->name)}));
+}
+
+static json_t *send_page(struct job *job, struct buffer *error)
+{
+    (void)error;
+    struct conn_list *list = (struct conn_list *)job;
+    if (!list->sent && !gather(list))
+        return NULL;
+    size_t count = list->sorted.length / sizeof(void *), end = MIN(count, (size_t)list->limit);
+    if (list->sent == end)
+        return json_pack("{s:I}", "connections", (json_int_t)count);
+    json_t *page = json_array();
+    for (end = MIN(end, list->sent + PAGE_ROWS); list->sent < end; list->sent++)
+        json_array_append_new(page,
+                              describe(((struct row **)(void *)list->sorted.data)[list->sent]));
+    return job_send_part(job, page) ? JOB_GOES_ON : NULL;
+}
+
+static json_t *report_kills(struct job *job, struct buffer *error)
+{
+    json_int_t killed = 0;
+    for (unsigned core = 0; core < core_count; core++)
+        killed += ((struct conn_list *)job)->shares[core].killed;
+    if (!killed) {
+        buffer_printf(error, "there is no connection with that peer");
+        return NULL;
+    }
+    log_line(LOG_LEVEL_NOTICE, "The operator has reset connections: %lld", killed);
+    return json_pack("{s:I}", "killed", killed);
+}
+
+static void release(struct job *job)
+{
+    struct conn_list *list = (struct conn_list *)job;
+    for (unsigned core = 0; core < core_count; core++)
+        buffer_free(&list->shares[core].rows);
+    buffer_free(&list->sorted);
+}
+
+static bool parse_peer(struct bytes text, struct endpoint *peer, struct buffer *error)
+{
+    const char *colon = memchr(text.data, ':', text.length);
+    struct bytes address = {text.data, colon ? (size_t)(colon - text.data) : text.length};
+    int64_t port = 0;
+    if (!parse_address(address, &peer->address) || !peer->address ||
+        (colon && (!parse_integer(bytes_of(colon + 1), &port) || port < 1 || port > UINT16_MAX))) {
+        buffer_printf(error, "a peer is an IPv4 address, with or without a :PORT");
+        return false;
+    }
+    peer->port = (uint16_t)port;
+    return true;
+}
+
+static json_t *start(const json_t *request, bool kills, struct buffer *error)
+{
+    static const struct job_kind listing = {sizeof(struct conn_list), send_page, release},
+                                 killing = {sizeof(struct conn_list), report_kills, release};
+    struct conn_list *list = job_new(kills ? &killing : &listing);
+    if (!list)
+        return NULL;
+    list->kills = kills;
+    list->limit = INT64_MAX;
+    for (enum order order = 0; order < ORDERS; order++)
+        if (bytes_is(request_text(request, "sort", ""), order_names[order]))
+            list->order = order;
+    if (((kills || json_object_get(request, "peer")) &&
+         !parse_peer(request_text(request, "peer", ""), &list->peer, error)) ||
+        !request_number(request, "limit", 1, INT64_MAX, &list->limit, error))
+        return NULL;
+    for (unsigned core = 0; core < core_count; core++)
+        list->shares[core].list = list;
+    list->errand = (struct errand){go_on, leave};
+    return job_start_errand(&list->job, &list->errand);
+}
+
+static json_t *handle_list(const json_t *request, struct buffer *error)
+{
+    return start(request, false, error);
+}
+
+static json_t *handle_kill(const json_t *request, struct buffer *error)
+{
+    return start(request, true, error);
+}
+
+static const struct admin_request requests[] = {{"conn list", handle_list},
+                                                {"conn kill", handle_kill}};
+REGISTER_ADMIN_REQUESTS(requests)

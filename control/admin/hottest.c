@@ -1,0 +1,189 @@
+/* `mayflyctl keys hottest`: watches the requests for a while, through a gate that is otherwise off.
+ *
+ * Each core counts in a table of fixed size, by the method of Misra and Gries within each bucket: a
+ * use of a key that has no place takes a vote from the bucket's weakest, and takes its place when
+ * it has none left. So a count is never too high, and a key that stands out is counted from its
+ * first uses on. */
+#include <stdlib.h>
+
+#include "control/admin/key_choice.h"
+#include "control/admin/values.h"
+#include "core/base/memory.h"
+#include "core/client/client.h"
+#include "core/command/gate.h"
+#include "core/server/host.h"
+#include "core/worker/core.h"
+
+enum { WAYS = 4, PLACES = 4096, SECONDS_MAX = 3600 };
+
+struct hot_key {
+    uint64_t identity; /* of the name and the database */
+    int64_t uses, writes;
+    unsigned db;
+    struct kept_name name;
+};
+
+struct table {
+    struct {
+        uint64_t identity;
+        int64_t votes;
+    } places[PLACES];
+    struct hot_key keys[PLACES];
+    int64_t uses;
+};
+
+struct hottest {
+    struct job job;
+    struct errand errand;
+    struct key_choice choice;
+    uint64_t start_ns, length_ns;
+    struct table *tables; /* by core */
+};
+
+static struct hottest *running; /* the main thread's */
+static _Thread_local struct hottest *watcher;
+
+static void count_use(size_t index, enum key_use use, void *context)
+{
+    (void)use;
+    const struct call *call = context;
+    if (!key_is_chosen(&watcher->choice, call->db, call->argv[index]))
+        return;
+    struct table *table = &watcher->tables[this_core.index];
+    uint64_t identity = call_hash(call, index) + call->db;
+    size_t first = identity % (PLACES / WAYS) * WAYS, place = first, weakest = first;
+    for (; place < first + WAYS && table->places[place].identity != identity; place++)
+        weakest = table->places[place].votes < table->places[weakest].votes ? place : weakest;
+    table->uses++;
+    if (place == first + WAYS) {
+        if (--table->places[weakest].votes > 0)
+            return;
+        place = weakest;
+        table->places[place].identity = identity;
+        table->places[place].votes = 0;
+        table->keys[place] = (struct hot_key){identity, .db = call->db};
+        kept_name_set(&table->keys[place].name, call->argv[index]);
+    }
+    table->places[place].votes++;
+    table->keys[place].uses++;
+    table->keys[place].writes += (call->command->flags & CMD_WRITE) != 0;
+}
+
+/* A request that found a lock busy has been here before. */
+static bool observe(struct call *call)
+{
+    if (watcher && (call->parent || !call->client->lock_failures))
+        command_visit_keys(call->command, call->argc, call->argv, count_use, call);
+    return true;
+}
+GATE(GATE_HOT_KEYS, .admit = observe)
+
+static uint64_t watch(struct errand *errand)
+{
+    watcher = CONTAINER_OF(errand, struct hottest, errand);
+    uint64_t end_ns = watcher->start_ns + watcher->length_ns;
+    return this_core.now_ns < end_ns ? end_ns : NEVER_NS;
+}
+
+static void leave(struct errand *errand)
+{
+    (void)errand;
+    watcher = NULL;
+}
+
+static int by_identity(const void *first, const void *second)
+{
+    const struct hot_key *a = *(struct hot_key *const *)first,
+                         *b = *(struct hot_key *const *)second;
+    return (a->identity > b->identity) - (a->identity < b->identity);
+}
+
+static int most_uses_first(const void *first, const void *second)
+{
+    const struct hot_key *a = *(struct hot_key *const *)first,
+                         *b = *(struct hot_key *const *)second;
+    return (a->uses < b->uses) - (a->uses > b->uses);
+}
+
+/* Adds up what the cores counted of each key, and puts the hottest first. */
+static void rank(struct hot_key **keys, size_t count)
+{
+    qsort(keys, count, sizeof(void *), by_identity);
+    for (size_t i = 1; i < count; i++) {
+        if (keys[i]->identity == keys[i - 1]->identity) {
+            keys[i]->uses += keys[i - 1]->uses;
+            keys[i]->writes += keys[i - 1]->writes;
+            keys[i - 1]->uses = 0;
+        }
+    }
+    qsort(keys, count, sizeof(void *), most_uses_first);
+}
+
+static json_t *report(struct job *job, struct buffer *error)
+{
+    (void)error;
+    struct hottest *hottest = (struct hottest *)job;
+    size_t count = (size_t)core_count * PLACES;
+    struct hot_key **keys = memory_alloc(MEMORY_BUFFERS, count * sizeof(void *));
+    if (!keys)
+        return NULL;
+    int64_t all_uses = 0;
+    for (unsigned core = 0; core < core_count; core++)
+        all_uses += hottest->tables[core].uses;
+    for (size_t i = 0; i < count; i++)
+        keys[i] = &hottest->tables[i / PLACES].keys[i % PLACES];
+    rank(keys, count);
+    json_t *rows = json_array();
+    for (size_t i = 0; i < MIN(count, (size_t)hottest->choice.limit) && keys[i]->uses; i++)
+        json_array_append_new(
+            rows,
+            json_pack("{s:I, s:I, s:o, s:o, s:i, s:o}", "uses", (json_int_t)keys[i]->uses, "per_s",
+                      (json_int_t)keys[i]->uses / (json_int_t)(hottest->length_ns / NS_PER_S),
+                      "share_percent", value_percent(keys[i]->uses, all_uses), "writes_percent",
+                      value_percent(keys[i]->writes, keys[i]->uses), "db", (int)keys[i]->db, "key",
+                      kept_name_value(&keys[i]->name)));
+    memory_free(MEMORY_BUFFERS, keys);
+    return rows;
+}
+
+static int percent(const struct job *job)
+{
+    const struct hottest *hottest = (const struct hottest *)job;
+    return (int)MIN(100 * (host.monotonic_ns() - hottest->start_ns) / hottest->length_ns, 100);
+}
+
+static void release(struct job *job)
+{
+    struct hottest *hottest = (struct hottest *)job;
+    if (running == hottest) {
+        gate_switch_for_all(GATE_HOT_KEYS, false);
+        running = NULL;
+    }
+    buffer_free(&hottest->choice.pattern);
+    memory_free(MEMORY_BUFFERS, hottest->tables);
+}
+
+static json_t *handle_hottest(const json_t *request, struct buffer *error)
+{
+    static const struct job_kind kind = {sizeof(struct hottest), report, release, .pause_ms = 10};
+    if (running) {
+        buffer_printf(error, "another `keys hottest` is watching; try again when it has finished");
+        return NULL;
+    }
+    struct hottest *hottest = job_new(&kind);
+    int64_t seconds = 0;
+    if (!hottest || !key_choice_read(&hottest->choice, request, error) ||
+        !request_number(request, "seconds", 1, SECONDS_MAX, &seconds, error) ||
+        !(hottest->tables = memory_zalloc(MEMORY_BUFFERS, core_count * sizeof *hottest->tables)))
+        return NULL;
+    running = hottest;
+    hottest->start_ns = host.monotonic_ns();
+    hottest->length_ns = (uint64_t)seconds * NS_PER_S;
+    hottest->job.percent = percent;
+    hottest->errand = (struct errand){watch, leave};
+    gate_switch_for_all(GATE_HOT_KEYS, true);
+    return job_start_errand(&hottest->job, &hottest->errand);
+}
+
+static const struct admin_request requests[] = {{"keys hottest", handle_hottest}};
+REGISTER_ADMIN_REQUESTS(requests)

@@ -1,0 +1,171 @@
+/* `mayflyctl keys prefixes`. Each core counts its keys under the first PREFIXES_MAX prefixes that
+ * it meets, and the rest as others. Keys come in the order of their hashes, so a prefix that is at
+ * all common is among the first. */
+#include <stdlib.h>
+
+#include "control/admin/key_choice.h"
+#include "control/admin/values.h"
+#include "core/base/memory.h"
+#include "core/keys/object.h"
+#include "core/worker/core.h"
+
+enum { PREFIXES_MAX = 16384, DEPTH_MAX = 16 };
+
+struct tally {
+    int64_t keys, bytes, lasting_keys;
+};
+
+struct prefix {
+    struct tally tally;
+    struct dict_node node;
+};
+
+struct share {
+    struct dict by_text;
+    struct buffer prefixes; /* pointers to those in the dict */
+    struct tally others;
+    char apart[CACHE_LINE];
+};
+
+struct census {
+    struct job job;
+    struct survey survey;
+    struct key_choice choice;
+    int64_t depth;
+    char delimiter;
+    unsigned cores_merged;
+    struct share shares[CORES_MAX];
+};
+
+static void add(struct tally *sum, struct tally more)
+{
+    *sum = (struct tally){sum->keys + more.keys, sum->bytes + more.bytes,
+                          sum->lasting_keys + more.lasting_keys};
+}
+
+static struct prefix **prefixes_of(const struct share *share)
+{
+    return (void *)share->prefixes.data;
+}
+
+static struct tally *tally_for(struct share *share, struct bytes text, size_t count_max)
+{
+    struct dict_node *node = dict_find(&share->by_text, text);
+    if (node)
+        return &CONTAINER_OF(node, struct prefix, node)->tally;
+    if (share->by_text.count >= count_max || !buffer_reserve(&share->prefixes, sizeof(void *)))
+        return &share->others;
+    struct prefix *prefix = dict_record_new(MEMORY_BUFFERS, sizeof *prefix, text);
+    if (!prefix || !dict_add(&share->by_text, &prefix->node)) {
+        memory_free(MEMORY_BUFFERS, prefix);
+        return &share->others;
+    }
+    buffer_append(&share->prefixes, (struct bytes){(const char *)&prefix, sizeof(void *)});
+    return &prefix->tally;
+}
+
+static void count_key(struct key *key, void *context)
+{
+    struct census *census = context;
+    if (!key_is_chosen(&census->choice, key->db, key->name))
+        return;
+    struct bytes text = {key->name.data, 0};
+    int64_t depth = 0;
+    for (size_t i = 0; i < MIN(key->name.length, KEPT_NAME_BYTES) && depth < census->depth; i++) {
+        if (key->name.data[i] == census->delimiter) {
+            text.length = i + 1;
+            depth++;
+        }
+    }
+    add(tally_for(&census->shares[this_core.index], text, PREFIXES_MAX),
+        (struct tally){1, (int64_t)object_memory_usage(key->item), !item_deadline_ms(key->item)});
+}
+
+static int most_bytes_first(const void *first, const void *second)
+{
+    const struct prefix *a = *(struct prefix *const *)first, *b = *(struct prefix *const *)second;
+    if (a->tally.bytes != b->tally.bytes)
+        return a->tally.bytes < b->tally.bytes ? 1 : -1;
+    return bytes_compare(dict_key(&a->node), dict_key(&b->node));
+}
+
+static json_t *describe(json_t *label, struct tally tally, int64_t all_bytes)
+{
+    return json_pack("{s:I, s:I, s:o, s:o, s:o}", "keys", (json_int_t)tally.keys, "memory_bytes",
+                     (json_int_t)tally.bytes, "share_percent",
+                     value_percent(tally.bytes, all_bytes), "no_ttl_percent",
+                     value_percent(tally.lasting_keys, tally.keys), "prefix", label);
+}
+
+static json_t *describe_all(struct share *total, size_t limit)
+{
+    struct prefix **prefixes = prefixes_of(total);
+    size_t count = total->by_text.count;
+    int64_t all_bytes = total->others.bytes;
+    for (size_t i = 0; i < count; i++)
+        all_bytes += prefixes[i]->tally.bytes;
+    if (count)
+        qsort(prefixes, count, sizeof(void *), most_bytes_first);
+    json_t *rows = json_array();
+    for (size_t i = 0; i < count; i++) {
+        struct bytes text = dict_key(&prefixes[i]->node);
+        if (i < limit)
+            json_array_append_new(
+                rows, describe(text.length ? value_escaped(text) : json_string("(none)"),
+                               prefixes[i]->tally, all_bytes));
+        else
+            add(&total->others, prefixes[i]->tally);
+    }
+    if (total->others.keys)
+        json_array_append_new(rows, describe(json_string("(others)"), total->others, all_bytes));
+    return rows;
+}
+
+/* Adds one core's counts to the first's at each poll. */
+static json_t *report(struct job *job, struct buffer *error)
+{
+    (void)error;
+    struct census *census = (struct census *)job;
+    struct share *total = census->shares;
+    if (++census->cores_merged == core_count)
+        return describe_all(total, (size_t)census->choice.limit);
+    const struct share *share = &census->shares[census->cores_merged];
+    for (size_t i = 0; i < share->by_text.count; i++)
+        add(tally_for(total, dict_key(&prefixes_of(share)[i]->node), (size_t)2 * PREFIXES_MAX),
+            prefixes_of(share)[i]->tally);
+    add(&total->others, share->others);
+    return JOB_GOES_ON;
+}
+
+static void release(struct job *job)
+{
+    struct census *census = (struct census *)job;
+    for (struct share *share = census->shares; share < census->shares + core_count; share++) {
+        for (size_t i = 0; i < share->by_text.count; i++)
+            memory_free(MEMORY_BUFFERS, prefixes_of(share)[i]);
+        dict_clear(&share->by_text);
+        buffer_free(&share->prefixes);
+    }
+    buffer_free(&census->choice.pattern);
+}
+
+static json_t *handle_prefixes(const json_t *request, struct buffer *error)
+{
+    static const struct job_kind kind = {sizeof(struct census), report, release};
+    struct census *census = job_new(&kind);
+    if (!census || !key_choice_read(&census->choice, request, error) ||
+        !request_number(request, "depth", 1, DEPTH_MAX, &census->depth, error))
+        return NULL;
+    struct bytes delimiter = request_text(request, "delimiter", "");
+    if (delimiter.length != 1) {
+        buffer_printf(error, "--delimiter takes one ASCII character");
+        return NULL;
+    }
+    census->delimiter = delimiter.data[0];
+    for (unsigned core = 0; core < core_count; core++)
+        census->shares[core].by_text.kind = MEMORY_BUFFERS;
+    return job_start_survey(&census->job, &census->survey, count_key);
+}
+
+static const struct admin_request requests[] = {{"keys prefixes", handle_prefixes}};
+REGISTER_ADMIN_REQUESTS(requests)

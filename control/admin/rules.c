@@ -1,0 +1,117 @@
+/* `mayflyctl rule`: the `ttl-rule` setting, a rule at a time. A change edits the setting's text
+ * under the settings' lock, so the setting's own parser judges it. */
+#include "control/admin/admin.h"
+#include "control/admin/values.h"
+#include "core/base/glob.h"
+#include "core/settings/setting.h"
+#include "core/stampede/rule.h"
+
+static json_t *describe(const struct rule *rule, size_t index)
+{
+    static const char *const names[RULE_ACTIONS] = {[RULE_JITTER_PERCENT] = "jitter_percent",
+                                                    [RULE_DEFAULT_TTL_S] = "default_ttl_s",
+                                                    [RULE_MAX_TTL_S] = "max_ttl_s",
+                                                    [RULE_EARLY_REFRESH_PERCENT] =
+                                                        "early_refresh_percent",
+                                                    [RULE_SINGLE_FLIGHT_MS] = "single_flight_ms"};
+    json_t *row = json_pack("{s:I, s:o}", "rule", (json_int_t)index + 1, "pattern",
+                            value_text(rule->pattern));
+    for (enum rule_action action = 0; action < RULE_ACTIONS; action++)
+        json_object_set_new(row, names[action],
+                            rule->actions[action] ? json_integer(rule->actions[action])
+                                                  : json_null());
+    return row;
+}
+
+/* All the rules, or with a "key" the one that applies to it. */
+static json_t *handle_list(const json_t *request, struct buffer *error)
+{
+    (void)error;
+    const json_t *key = json_object_get(request, "key");
+    json_t *rows = json_array(), *warnings = json_array();
+    const struct rule *rule;
+    settings_lock();
+    for (size_t i = 0; (rule = rule_at(i)) && !(key && json_array_size(rows)); i++)
+        if (!key || glob_match(rule->pattern, value_bytes(key)))
+            json_array_append_new(rows, describe(rule, i));
+    settings_unlock();
+    struct buffer text = {0};
+    rules_write_warnings(&text);
+    for (const char *line = buffer_string(&text), *end; (end = strchr(line, '\n')); line = end + 1)
+        json_array_append_new(warnings, json_pack("{s:s%}", "warning", line, (size_t)(end - line)));
+    buffer_free(&text);
+    if (json_array_size(warnings) && !key)
+        return json_pack("{s:o, s:o}", "rules", rows, "warnings", warnings);
+    json_decref(warnings);
+    return json_pack("{s:o}", "rules", rows);
+}
+
+static void append_new_rule(struct buffer *text, const json_t *request)
+{
+    const json_t *actions = json_object_get(request, "actions");
+    rule_format(text, &(struct rule){request_text(request, "pattern", "")});
+    for (size_t i = 0; i < json_array_size(actions); i++) {
+        buffer_append(text, BYTES(" "));
+        /* As a pattern is, so that it stays one word of one rule. */
+        rule_format(text, &(struct rule){value_bytes(json_array_get(actions, i))});
+    }
+    buffer_append(text, BYTES(";"));
+}
+
+/* The rules without the request's pattern, and with its new rule if `adds`. That goes where it is
+ * asked to, else where the pattern was, else last. */
+static bool edit(const json_t *request, bool adds, struct buffer *text, struct buffer *error)
+{
+    int64_t position = 0;
+    if (!request_number(request, "position", 0, INT32_MAX, &position, error))
+        return false;
+    bool is_pending = adds, was_there = false;
+    const struct rule *rule;
+    for (size_t i = 0, kept = 0; (rule = rule_at(i)); i++) {
+        bool is_same = bytes_equal(rule->pattern, request_text(request, "pattern", ""));
+        if (is_pending && (position ? (int64_t)kept + 1 == position : is_same)) {
+            append_new_rule(text, request);
+            is_pending = false;
+        }
+        was_there |= is_same;
+        if (is_same)
+            continue;
+        rule_format(text, rule);
+        buffer_append(text, BYTES(";"));
+        kept++;
+    }
+    if (is_pending)
+        append_new_rule(text, request);
+    if (!adds && !was_there)
+        buffer_printf(error, "no rule has that pattern");
+    return (adds || was_there) && !text->failed;
+}
+
+static json_t *change(const json_t *request, bool adds, struct buffer *error)
+{
+    struct buffer text = {0};
+    settings_lock();
+    bool changed = edit(request, adds, &text, error) &&
+                   setting_set(setting_find(BYTES("ttl-rule")), buffer_bytes(&text), error);
+    settings_unlock();
+    buffer_free(&text);
+    return changed ? handle_list(NULL, error) : NULL;
+}
+
+static json_t *handle_set(const json_t *request, struct buffer *error)
+{
+    return change(request, true, error);
+}
+
+static json_t *handle_remove(const json_t *request, struct buffer *error)
+{
+    return change(request, false, error);
+}
+
+static const struct admin_request requests[] = {
+    {"rule list", handle_list},
+    {"rule match", handle_list},
+    {"rule set", handle_set},
+    {"rule remove", handle_remove},
+};
+REGISTER_ADMIN_REQUESTS(requests)

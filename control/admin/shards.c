@@ -1,0 +1,87 @@
+/* `mayflyctl shard list`. Each core reports on its own shards, and waits only briefly for a lock,
+ * since a script may hold one for ever. */
+#include "control/admin/job.h"
+#include "core/keyspace/database.h"
+#include "core/keyspace/lockset.h"
+#include "core/worker/core.h"
+#include "core/worker/task.h"
+
+enum { LOCK_TRIES = 20 };
+
+struct shard_report {
+    uint64_t keys, volatile_keys, hints, table_bytes;
+    unsigned tries;
+    bool is_read; /* under the lock; otherwise only the counts of keys are known */
+};
+
+struct shard_list {
+    struct job job;
+    struct errand errand;
+    struct shard_report reports[SHARDS_MAX];
+};
+
+static void read_shard(struct shard *shard, struct shard_report *report)
+{
+    *report = (struct shard_report){.tries = report->tries + 1, .is_read = shard_try_lock(shard)};
+    for (unsigned db = 0; db < LOAD_RELAXED(databases_used); db++) {
+        struct database_size size = database_size(db, shard->index, 1);
+        report->keys += size.keys;
+        report->volatile_keys += size.volatile_keys;
+        const struct partition *partition = shard_partition(shard, db);
+        if (report->is_read && partition) {
+            report->hints += partition->wheel.hint_count;
+            report->table_bytes += keymap_memory(&partition->table);
+        }
+    }
+    if (report->is_read)
+        shard_unlock(shard);
+}
+
+static uint64_t read_own_shards(struct errand *errand)
+{
+    struct shard_list *list = CONTAINER_OF(errand, struct shard_list, errand);
+    uint64_t again_ns = NEVER_NS;
+    for (unsigned i = this_core.index * SHARDS_PER_CORE, end = i + SHARDS_PER_CORE; i < end; i++) {
+        struct shard_report *report = &list->reports[i];
+        if (report->is_read || report->tries == LOCK_TRIES)
+            continue;
+        read_shard(&shards[i], report);
+        if (slice_is_over())
+            return TASK_AGAIN;
+        if (!report->is_read)
+            again_ns = this_core.now_ns + NS_PER_MS;
+    }
+    return again_ns;
+}
+
+static json_t *report_shards(struct job *job, struct buffer *error)
+{
+    (void)error;
+    json_t *rows = json_array();
+    for (unsigned i = 0; i < shard_count; i++) {
+        const struct shard_report *report = &((struct shard_list *)job)->reports[i];
+        json_array_append_new(
+            rows, json_pack("{s:i, s:i, s:I, s:I, s:o?, s:o?, s:b}", "shard", (int)i, "core",
+                            (int)shard_owner(&shards[i]), "keys", (json_int_t)report->keys,
+                            "with_ttl", (json_int_t)report->volatile_keys, "timers",
+                            report->is_read ? json_integer((json_int_t)report->hints) : NULL,
+                            "table_bytes",
+                            report->is_read ? json_integer((json_int_t)report->table_bytes) : NULL,
+                            "held", !report->is_read));
+    }
+    return rows;
+}
+
+static json_t *handle_list(const json_t *request, struct buffer *error)
+{
+    (void)request, (void)error;
+    static const struct job_kind kind = {sizeof(struct shard_list), report_shards};
+    struct shard_list *list = job_new(&kind);
+    if (!list)
+        return NULL;
+    list->errand.step = read_own_shards;
+    return job_start_errand(&list->job, &list->errand);
+}
+
+static const struct admin_request requests[] = {{"shard list", handle_list}};
+REGISTER_ADMIN_REQUESTS(requests)

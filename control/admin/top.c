@@ -1,0 +1,177 @@
+/* `mayflyctl top`: a part for each interval, with what each core did in it. A core counts its busy
+ * time when a turn ends, so one that is stuck within a turn is found by an errand that it fails to
+ * take. */
+#include "control/admin/job.h"
+#include "control/admin/values.h"
+#include "core/base/memory.h"
+#include "core/command/statistics.h"
+#include "core/expiry/expiry.h"
+#include "core/expiry/reclaim.h"
+#include "core/server/server.h"
+#include "core/worker/core.h"
+
+enum { INTERVAL_MIN_MS = 10, INTERVAL_MAX_MS = 3600000 };
+
+/* Those before CLIENTS only rise. */
+enum figure { COMMANDS, BUSY_NS, HITS, MISSES, EXPIRED, EVICTED, CLIENTS, KEYS, BACKLOG, FIGURES };
+static const char *const metric_names[] = {
+    [COMMANDS] = "total_commands_processed",
+    [BUSY_NS] = "core_busy_ns",
+    [HITS] = "keyspace_hits",
+    [MISSES] = "keyspace_misses",
+    [EXPIRED] = "expired_keys",
+    [EVICTED] = "evicted_keys",
+    [CLIENTS] = "connected_clients",
+};
+
+struct sample {
+    struct histogram times_ns, lags_us;
+    int64_t figures[FIGURES];
+};
+
+struct top {
+    struct job job;
+    struct errand roll_call;
+    int64_t interval_ms, frames_left;
+    uint64_t sampled_ns;
+    struct sample *samples; /* by core */
+};
+
+static uint64_t answer_roll_call(struct errand *errand)
+{
+    (void)errand;
+    return NEVER_NS;
+}
+
+static void take_sample(struct sample *sample, unsigned core)
+{
+    *sample = (struct sample){0};
+    for (size_t i = 0; i < ARRAY_COUNT(metric_names); i++)
+        sample->figures[i] = metric_named_on_core(metric_names[i], core);
+    sample->figures[KEYS] = (int64_t)server_keys_on_core(core);
+    sample->figures[BACKLOG] = expiry_backlog_on_core(core);
+    histogram_merge(&sample->times_ns, statistics_command_times_ns(core));
+    histogram_merge(&sample->lags_us, reclaim_lags_us(core));
+}
+
+/* A count that has fallen has been reset. */
+static uint64_t rise(uint64_t before, uint64_t after)
+{
+    return after >= before ? after - before : after;
+}
+
+static void subtract_histogram(struct histogram *later, const struct histogram *earlier)
+{
+    for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++)
+        later->counts[i] = rise(earlier->counts[i], later->counts[i]);
+}
+
+/* What the core has done since its last sample, which is replaced. */
+static void take_change(struct top *top, unsigned core, struct sample *change)
+{
+    struct sample earlier = top->samples[core];
+    take_sample(&top->samples[core], core);
+    *change = top->samples[core];
+    for (enum figure i = 0; i < CLIENTS; i++)
+        change->figures[i] =
+            (int64_t)rise((uint64_t)earlier.figures[i], (uint64_t)change->figures[i]);
+    subtract_histogram(&change->times_ns, &earlier.times_ns);
+    subtract_histogram(&change->lags_us, &earlier.lags_us);
+}
+
+/* In thousands of the histogram's unit; null if nothing was measured. */
+static json_t *quantile(const struct histogram *histogram, double share)
+{
+    for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++)
+        if (histogram->counts[i])
+            return json_real((double)histogram_quantile(histogram, share) / 1000);
+    return json_null();
+}
+
+static json_int_t rate(int64_t count, int64_t elapsed_ns)
+{
+    return (json_int_t)((double)count * (double)NS_PER_S / (double)elapsed_ns);
+}
+
+static json_t *describe(json_t *core, const struct sample *change, int64_t elapsed_ns,
+                        unsigned cores)
+{
+    const int64_t *figures = change->figures;
+    return json_pack("{s:o, s:I, s:o, s:o, s:o, s:o, s:o, s:I, s:I, s:I, s:I, s:o}", "core", core,
+                     "ops_per_s", rate(figures[COMMANDS], elapsed_ns), "busy_percent",
+                     value_percent(figures[BUSY_NS], elapsed_ns * cores), "hit_percent",
+                     value_percent(figures[HITS], figures[HITS] + figures[MISSES]), "p50_us",
+                     quantile(&change->times_ns, 0.5), "p99_us", quantile(&change->times_ns, 0.99),
+                     "p999_us", quantile(&change->times_ns, 0.999), "clients",
+                     (json_int_t)figures[CLIENTS], "keys", (json_int_t)figures[KEYS],
+                     "expired_per_s", rate(figures[EXPIRED], elapsed_ns), "backlog",
+                     (json_int_t)figures[BACKLOG], "lag_ms", quantile(&change->lags_us, 0.99));
+}
+
+static json_t *make_frame(struct top *top, int64_t elapsed_ns)
+{
+    struct sample total = {0}, change;
+    json_t *rows = json_array();
+    for (unsigned core = 0; core < core_count; core++) {
+        take_change(top, core, &change);
+        if (change.figures[BUSY_NS] > elapsed_ns || errand_is_pending_on(&top->roll_call, core))
+            change.figures[BUSY_NS] = elapsed_ns;
+        json_array_append_new(rows, describe(json_integer(core), &change, elapsed_ns, 1));
+        for (enum figure i = 0; i < FIGURES; i++)
+            total.figures[i] += change.figures[i];
+        histogram_merge(&total.times_ns, &change.times_ns);
+        histogram_merge(&total.lags_us, &change.lags_us);
+    }
+    json_array_append_new(rows, describe(json_string("all"), &total, elapsed_ns, core_count));
+    json_int_t used = metric_named("used_memory");
+    return json_pack("{s:o, s:I, s:o, s:I, s:I, s:o}", "time",
+                     value_moment(host.unix_us() / 1000000), "memory_used_bytes", used,
+                     "of_maxmemory_percent", value_percent(used, metric_named("maxmemory")),
+                     "memory_resident_bytes", metric_named("used_memory_rss"), "evicted_per_s",
+                     rate(total.figures[EVICTED], elapsed_ns), "cores", rows);
+}
+
+static json_t *poll_top(struct job *job, struct buffer *error)
+{
+    (void)error;
+    struct top *top = (struct top *)job;
+    uint64_t elapsed_ns = host.monotonic_ns() - top->sampled_ns;
+    if (job->is_asked_to_end || top->frames_left == 0)
+        return json_object();
+    if (elapsed_ns < (uint64_t)top->interval_ms * NS_PER_MS)
+        return JOB_GOES_ON;
+    top->sampled_ns += elapsed_ns;
+    top->frames_left--;
+    if (!job_send_part(job, make_frame(top, (int64_t)elapsed_ns)))
+        return NULL;
+    return errand_is_finished(&top->roll_call) ? job_start_errand(job, &top->roll_call)
+                                               : JOB_GOES_ON;
+}
+
+static void release(struct job *job)
+{
+    memory_free(MEMORY_BUFFERS, ((struct top *)job)->samples);
+}
+
+static json_t *handle_top(const json_t *request, struct buffer *error)
+{
+    static const struct job_kind kind = {sizeof(struct top), poll_top, release,
+                                         .polls_during_errand = true, .pause_ms = INTERVAL_MIN_MS};
+    struct top *top = job_new(&kind);
+    if (!top)
+        return NULL;
+    top->frames_left = INT64_MAX;
+    if (!request_number(request, "interval_ms", INTERVAL_MIN_MS, INTERVAL_MAX_MS, &top->interval_ms,
+                        error) ||
+        !request_number(request, "count", 1, INT64_MAX, &top->frames_left, error) ||
+        !(top->samples = memory_alloc_aligned(MEMORY_BUFFERS, core_count * sizeof *top->samples)))
+        return NULL;
+    top->sampled_ns = host.monotonic_ns();
+    for (unsigned core = 0; core < core_count; core++)
+        take_sample(&top->samples[core], core);
+    top->roll_call.step = answer_roll_call;
+    return job_start_errand(&top->job, &top->roll_call);
+}
+
+static const struct admin_request requests[] = {{"top", handle_top}};
+REGISTER_ADMIN_REQUESTS(requests)

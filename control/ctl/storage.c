@@ -1,0 +1,184 @@
+/* `mayflyctl snapshot` and `mayflyctl replica`: the server's own commands, and INFO made legible.
+ */
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "control/ctl/client.h"
+#include "control/ctl/display.h"
+#include "core/base/buffer.h"
+
+enum { POLL_US = 100000, POLLS_PER_S = 10, DECIMAL = 10 };
+
+static enum exit_code get_info(const char *section, json_t **fields)
+{
+    return client_ask_new(json_pack("{s:s, s:s}", "request", "info", "section", section), fields);
+}
+
+static json_int_t number(const json_t *fields, const char *name)
+{
+    const char *text = ctl_text(fields, name);
+    return text ? strtoll(text, NULL, DECIMAL) : 0;
+}
+
+static bool says(const json_t *fields, const char *name, const char *expected)
+{
+    return ctl_text(fields, name) && strcmp(ctl_text(fields, name), expected) == 0;
+}
+
+static json_t *describe_snapshot(const json_t *fields, const json_t *settings)
+{
+    const char *file = ctl_text(json_array_get(settings, 0), "value"),
+               *folder = ctl_text(json_array_get(settings, 1), "value");
+    json_int_t age_s = MAX(time(NULL) - number(fields, "rdb_last_save_time"), 0);
+    bool has_saved = number(fields, "rdb_saves");
+    return json_pack(
+        "{s:o, s:s, s:b, s:I, s:s?, s:o?, s:I, s:s}", "file", json_sprintf("%s/%s", folder, file),
+        "save_points", ctl_text(json_array_get(settings, 2), "value"), "saving",
+        number(fields, "rdb_bgsave_in_progress") != 0, "saves", number(fields, "rdb_saves"),
+        "last_background_save", says(fields, "rdb_last_bgsave_status", "ok") ? "ok" : "failed",
+        "age_s", has_saved ? json_integer(age_s) : NULL, "unsaved_changes",
+        number(fields, "rdb_changes_since_last_save"), "append_only_file",
+        !number(fields, "aof_enabled")                ? "off"
+        : says(fields, "aof_last_write_status", "ok") ? "on"
+                                                      : "failing");
+}
+
+static enum exit_code snapshot_status(json_t *request, json_t **result)
+{
+    (void)request;
+    json_t *fields, *settings = NULL;
+    enum exit_code code = get_info("persistence", &fields);
+    if (code == EXIT_DONE) /* they come in order of name */
+        code = client_ask_new(json_pack("{s:s, s:[s,s,s]}", "request", "config get", "patterns",
+                                        "dbfilename", "dir", "save"),
+                              &settings);
+    if (code == EXIT_DONE)
+        *result = describe_snapshot(fields, settings);
+    json_decref(fields);
+    json_decref(settings);
+    return code;
+}
+
+static enum exit_code snapshot_save(json_t *request, json_t **result)
+{
+    enum exit_code code =
+        client_run(json_pack("[s]", ctl_switch(request, "background") ? "bgsave" : "save"));
+    return code == EXIT_DONE ? snapshot_status(request, result) : code;
+}
+
+/* Of a field such as "ip=192.0.2.7,port=6379,state=online". */
+static json_t *split_field(const char *text)
+{
+    json_t *parts = json_object();
+    for (size_t length; *text; text += length + (text[length] == ',')) {
+        length = strcspn(text, ",");
+        size_t name_length = strcspn(text, "=");
+        if (name_length < length)
+            json_object_setn_new(parts, text, name_length,
+                                 json_stringn(text + name_length + 1, length - name_length - 1));
+    }
+    return parts;
+}
+
+static json_t *describe_replicas(json_t *fields)
+{
+    json_t *rows = json_array(), *value;
+    const char *name;
+    json_object_foreach (fields, name, value) {
+        json_t *parts = split_field(json_string_value(value));
+        if (ctl_text(parts, "ip"))
+            json_array_append_new(
+                rows,
+                json_pack("{s:o, s:s, s:I, s:I}", "replica",
+                          json_sprintf("%s:%lld", ctl_text(parts, "ip"), number(parts, "port")),
+                          "state", says(parts, "state", "online") ? "online" : "synchronising",
+                          "behind_bytes",
+                          MAX(number(fields, "master_repl_offset") - number(parts, "offset"), 0),
+                          "silent_s", number(parts, "lag")));
+        json_decref(parts);
+    }
+    return rows;
+}
+
+static json_t *describe_role(json_t *fields)
+{
+    bool is_replica = says(fields, "role", "slave"),
+         is_up = says(fields, "master_link_status", "up");
+    json_t *role = json_pack("{s:s}", "role", is_replica ? "replica" : "primary");
+    if (is_replica)
+        json_object_update_new(
+            role,
+            json_pack("{s:o, s:s, s:o?}", "primary",
+                      json_sprintf("%s:%lld", ctl_text(fields, "master_host"),
+                                   number(fields, "master_port")),
+                      "link",
+                      is_up                                       ? "up"
+                      : number(fields, "master_sync_in_progress") ? "synchronising"
+                                                                  : "down",
+                      "silent_s",
+                      is_up ? json_integer(number(fields, "master_last_io_seconds_ago")) : NULL));
+    json_object_update_new(role,
+                           json_pack("{s:I, s:o}", "offset", number(fields, "master_repl_offset"),
+                                     "replicas", describe_replicas(fields)));
+    return role;
+}
+
+static enum exit_code replica_status(json_t *request, json_t **result)
+{
+    (void)request;
+    json_t *fields;
+    enum exit_code code = get_info("replication", &fields);
+    json_decref(*result);
+    *result = code == EXIT_DONE ? describe_role(fields) : NULL;
+    json_decref(fields);
+    return code;
+}
+
+static enum exit_code follow(json_t *request, json_t **result)
+{
+    enum exit_code code =
+        client_run(json_pack("[s,O,o]", "replicaof", json_object_get(request, "host"),
+                             json_sprintf("%lld", ctl_number(request, "port"))));
+    json_int_t wait_s = ctl_number(request, "wait");
+    for (json_int_t polls = 0; code == EXIT_DONE; polls++) {
+        code = replica_status(request, result);
+        if (code != EXIT_DONE || !wait_s || says(*result, "link", "up"))
+            break;
+        if (polls == wait_s * POLLS_PER_S) {
+            display_error("the link is not up after %lld s; the server goes on trying, and its log "
+                          "has the cause",
+                          wait_s);
+            return EXIT_REFUSED;
+        }
+        display_progress(-1);
+        usleep(POLL_US);
+    }
+    return code;
+}
+
+static enum exit_code promote(json_t *request, json_t **result)
+{
+    enum exit_code code = client_run(json_pack("[s,s,s]", "replicaof", "no", "one"));
+    return code == EXIT_DONE ? replica_status(request, result) : code;
+}
+
+static const struct ctl_command commands[] = {
+    {"snapshot status", "Show where snapshots go, and how the last one went",
+     .run = snapshot_status},
+    {"snapshot save", "Save a snapshot, and wait until it is on disk",
+     "Clients are served meanwhile.", .options = {{"background", NULL, "Only start it"}},
+     .run = snapshot_save},
+    {"replica status", "Show the role, the link to the primary, and the replicas",
+     .run = replica_status},
+    {"replica follow", "Become a replica of another server",
+     "Its keys replace those that this server has.",
+     .arguments = {{"host", "HOST", "The primary's address or name"},
+                   {"port", "PORT", "Its port", .min = 1, .max = UINT16_MAX, .initial = "6379"}},
+     .options = {{"wait", "S", "Wait up to so long for the link to be up, and fail if it is not",
+                  .min = 1, .max = INT32_MAX}},
+     .run = follow, .example = "replica follow 192.0.2.1 --wait 600"},
+    {"replica promote", "Stop following the primary, keep the keys, and take writes",
+     .run = promote},
+};
+REGISTER_CTL_COMMANDS(commands)

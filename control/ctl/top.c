@@ -1,0 +1,82 @@
+/* `mayflyctl top`. */
+#include <stdlib.h>
+
+#include "control/ctl/client.h"
+#include "control/ctl/display.h"
+#include "control/ctl/screen.h"
+#include "core/base/number.h"
+
+enum { MS_PER_S = 1000, INTERVAL_MIN_MS = 10, INTERVAL_MAX_MS = 3600000 };
+
+struct viewer {
+    struct follower follower;
+    bool is_live;
+    unsigned frames;
+};
+
+static void draw(json_t *frame)
+{
+    char *text = NULL;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+    if (!out)
+        return;
+    (void)fputs("mayflyctl top (q quits)\n\n", out);
+    if (frame)
+        display_frame(out, frame);
+    if (fclose(out) == 0)
+        screen_draw(text);
+    free(text);
+}
+
+static enum exit_code take_frame(struct follower *follower, json_t *frame, struct bytes raw)
+{
+    (void)raw;
+    struct viewer *viewer = (struct viewer *)follower;
+    follower->wants_end |= viewer->is_live && screen_is_dismissed();
+    if (frame && viewer->is_live) {
+        draw(frame);
+    } else if (frame) {
+        if (viewer->frames++ && !display_as_json)
+            putchar('\n');
+        display_frame(stdout, frame);
+        follower->wants_end |= fflush(stdout) != 0;
+    }
+    return EXIT_DONE;
+}
+
+static enum exit_code run_top(json_t *request, json_t **result)
+{
+    (void)result;
+    double interval_s;
+    if (!parse_double(bytes_of(ctl_text(request, "interval")), &interval_s) ||
+        interval_s * MS_PER_S < INTERVAL_MIN_MS || interval_s * MS_PER_S > INTERVAL_MAX_MS) {
+        display_error("--interval takes from 0.01 to 3600 seconds");
+        return EXIT_USAGE;
+    }
+    json_object_set_new(request, "interval_ms", json_integer((json_int_t)(interval_s * MS_PER_S)));
+    struct viewer viewer = {{take_frame}};
+    viewer.is_live = !display_as_json && !json_object_get(request, "count") && screen_open();
+    if (viewer.is_live)
+        draw(NULL);
+    json_t *end;
+    enum exit_code code = client_follow(request, &viewer.follower, &end);
+    json_decref(end);
+    screen_close();
+    return code;
+}
+
+static const struct ctl_command commands[] = {
+    {"top", "Watch each core's load, latency and expiry, live",
+     "BUSY is the share of the time that did work, where the system sees a polling core as always "
+     "busy. "
+     "P50 to P999 are the times that commands take to run, from a sample. BACKLOG is the keys that "
+     "are due and not yet reclaimed, "
+     "and LAG the 99th percentile of the time from deadline to reclaiming. In a pipe or with a "
+     "count, frames follow one another; with --json, one a line.",
+     .options = {{"interval", "S", "Seconds between frames", .initial = "1", .letter = 'i'},
+                 {"count", "N", "End after so many frames", .min = 1, .max = INT32_MAX,
+                  .letter = 'n'}},
+     .run = run_top},
+};
+REGISTER_CTL_COMMANDS(commands)
