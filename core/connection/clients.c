@@ -10,6 +10,7 @@
 #include "core/worker/core.h"
 
 enum { KINDS = CLIENT_REPLICA | CLIENT_PRIMARY | CLIENT_SUBSCRIBER, ANY_KIND = -1 };
+enum { LISTED_IDS_MAX = 1024 }; /* each takes a look at every client */
 
 /* A text's data is NULL, and a number 0, if it does not matter. */
 struct filter {
@@ -123,6 +124,10 @@ static void run_list(struct call *call)
     if (by_kind ? !read_kind(call, 3, &filter.kind)
                 : !by_id && call->argc > 2 && !call_syntax_error(call))
         return;
+    if (call->argc > 3 + LISTED_IDS_MAX) {
+        call_error(call, "ERR CLIENT LIST takes at most %d IDs", LISTED_IDS_MAX);
+        return;
+    }
     for (size_t i = 3; by_id && i < call->argc; i++) {
         if (!parse_integer(call->argv[i], &filter.id)) {
             buffer_free(&filter.lines);

@@ -13,7 +13,7 @@
 #include "core/script/lua/convert.h"
 #include "core/worker/core.h"
 
-enum { REPLY_BYTES_KEPT = 64 * 1024, FIRST_KEY_AT = 3 };
+enum { REPLY_BYTES_KEPT = 64 * 1024, FIRST_KEY_AT = 3, FEW_ARGUMENTS = 64 };
 
 static _Thread_local struct reply nested_reply = {.copies_blobs = true};
 static bool allows_debug;
@@ -156,15 +156,36 @@ static void set_global(lua_State *lua, enum sandbox_slot name, int value)
     lua_pop(lua, 1);
 }
 
-/* There is no pause until the arguments, which a pause would take away, are Lua's. */
+static struct bytes *copy_arguments(lua_State *lua, const struct bytes *texts, size_t count)
+{
+    size_t size = count * sizeof *texts;
+    for (size_t i = 0; i < count; i++)
+        size += texts[i].length;
+    sandbox_need_room(lua, size);
+    struct bytes *copies = memory_alloc(MEMORY_BUFFERS, size);
+    if (!copies)
+        sandbox_fail(lua, "not enough memory");
+    char *at = (char *)(copies + count);
+    for (size_t i = 0; i < count; at += texts[i++].length)
+        copies[i] = (struct bytes){memcpy(at, texts[i].data, texts[i].length), texts[i].length};
+    return copies;
+}
+
+/* A pause takes the request's arguments away, so a few become Lua's without one. Many could take
+ * any time, as Lua hashes only a sample of a string's bytes: they are copied, and may pause. */
 static void run_in_lua(lua_State *lua)
 {
     struct sandbox *sandbox = sandbox_of(lua);
     struct invocation *invocation = sandbox->invocation;
     const struct call *call = invocation->call;
-    size_t values_at = FIRST_KEY_AT + invocation->key_count;
-    push_list(lua, call->argv + FIRST_KEY_AT, invocation->key_count);
-    push_list(lua, call->argv + values_at, call->argc - values_at);
+    const struct bytes *texts = call->argv + FIRST_KEY_AT;
+    size_t count = call->argc - FIRST_KEY_AT;
+    if (unlikely(count > FEW_ARGUMENTS)) {
+        texts = invocation->copies = copy_arguments(lua, texts, count);
+        sandbox->goes_on = goes_on;
+    }
+    push_list(lua, texts, invocation->key_count);
+    push_list(lua, texts + invocation->key_count, count - invocation->key_count);
     sandbox->goes_on = goes_on;
     invocation->push_function(lua, invocation);
     if (lua_isnil(lua, -1))
@@ -200,6 +221,7 @@ void invocation_run(struct invocation *invocation, struct sandbox **sandbox)
     (*sandbox)->random.state = random_next(&this_core.random);
     enum sandbox_result result = sandbox_run(*sandbox, run_in_lua);
     busy_note_end(invocation);
+    memory_free(MEMORY_BUFFERS, invocation->copies);
     if (unlikely(result != SANDBOX_DONE))
         reply_rollback(call->reply, mark);
     if (unlikely(result == SANDBOX_FAILED)) {
