@@ -45,3 +45,14 @@ static inline bool bytes_is(struct bytes text, const char *keyword)
     }
     return true;
 }
+
+/* Takes what comes before the first of `separators` off the front of `text`, and that too. */
+static inline struct bytes bytes_take_until(struct bytes *text, const char *separators)
+{
+    struct bytes front = {text->data, 0};
+    while (front.length < text->length && !strchr(separators, text->data[front.length]))
+        front.length++;
+    size_t taken = MIN(front.length + 1, text->length);
+    *text = (struct bytes){text->data + taken, text->length - taken};
+    return front;
+}

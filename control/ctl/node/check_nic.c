@@ -1,0 +1,75 @@
+/* The doctor's checks of the NIC. */
+#include "control/ctl/node/checkup.h"
+#include "control/ctl/node/usage.h"
+
+enum { CLASS_SHIFT = 8, CLASS_PCI_BRIDGE = 0x0604 };
+
+void check_driver(struct checkup *checkup)
+{
+    const struct nic *nic = checkup->nic;
+    struct buffer use = {0};
+    if (!nic) {
+        checkup_note(checkup, "driver", VERDICT_FAULT,
+                     "no NIC is bound to DPDK, and the kernel has none to spare");
+        checkup_prescribe(checkup, "mayflyctl nic list # then free one, or add one");
+    } else if (nic_is_for_dpdk(nic) || nic_is_bifurcated(nic)) {
+        checkup_note(checkup, "driver", VERDICT_OK, "%s is bound to %s", nic->address, nic->driver);
+    } else {
+        const char *driver = nic_suits_vfio(nic) ? "vfio-pci" : "uio_pci_generic";
+        bool is_used = usage_by_kernel(nic, &use);
+        checkup_note(checkup, "driver", VERDICT_FAULT, "%s is bound to %s%s%s", nic->address,
+                     nic->driver[0] ? nic->driver : "no driver", is_used ? ", and " : "",
+                     buffer_string(&use));
+        checkup_prescribe(checkup, "sudo modprobe %s && sudo mayflyctl nic bind %s --driver %s",
+                          driver, nic->address, driver);
+    }
+    buffer_free(&use);
+}
+
+/* vfio opens a group only if the kernel drives none of its devices, bridges aside. */
+static bool check_group(struct checkup *checkup)
+{
+    const struct nic *nic = checkup->nic;
+    glob_t members = sysfs_find(PCI_DEVICES "/%s/iommu_group/devices/*", nic->address);
+    bool is_free = true;
+    for (size_t i = 0; i < members.gl_pathc; i++) {
+        const char *path = members.gl_pathv[i], *address = basename(path);
+        struct sysfs_text driver = sysfs_link("%s/driver", path);
+        if (strcmp(address, nic->address) == 0 || !driver.text[0] || strstr(driver.text, "vfio") ||
+            strcmp(driver.text, "pci-stub") == 0 ||
+            sysfs_number(0, "%s/class", path) >> CLASS_SHIFT == CLASS_PCI_BRIDGE)
+            continue;
+        checkup_note(checkup, "iommu", VERDICT_FAULT, "%s shares group %s, and is bound to %s",
+                     address, nic->iommu_group, driver.text);
+        checkup_prescribe(checkup, "sudo mayflyctl nic bind %s # or move the NIC to another slot",
+                          address);
+        is_free = false;
+    }
+    globfree(&members);
+    return is_free;
+}
+
+void check_iommu(struct checkup *checkup)
+{
+    const struct nic *nic = checkup->nic;
+    if (nic_is_bifurcated(nic)) {
+        checkup_note(checkup, "iommu", VERDICT_OK, "%s needs none", nic->driver);
+    } else if (!nic->iommu_group[0] ||
+               strcmp(sysfs_read(PCI_DEVICES "/%s/iommu_group/name", nic->address).text,
+                      "vfio-noiommu") == 0) {
+        checkup_note(checkup, "iommu", VERDICT_WARNING,
+                     "it is off, here or in the firmware, so %s can reach all of memory",
+                     nic->address);
+        checkup_prescribe_boot_options(checkup, "iommu", "intel_iommu=on iommu=pt");
+    } else if (strstr(nic->driver, "uio")) {
+        bool passes = strcmp(sysfs_read(PCI_DEVICES "/%s/iommu_group/type", nic->address).text,
+                             "identity") == 0;
+        checkup_note(checkup, "iommu", passes ? VERDICT_WARNING : VERDICT_FAULT,
+                     "it is on, but %s does not use it", nic->driver);
+        checkup_prescribe(checkup, "sudo modprobe vfio-pci && sudo mayflyctl nic bind %s",
+                          nic->address);
+    } else if (check_group(checkup)) {
+        checkup_note(checkup, "iommu", VERDICT_OK, "%s is in group %s", nic->address,
+                     nic->iommu_group);
+    }
+}

@@ -1,0 +1,103 @@
+/* `mayflyctl doctor`. It only reads; the operator runs the commands that it prints. */
+#include "control/ctl/display.h"
+#include "control/ctl/grammar.h"
+#include "control/ctl/node/checkup.h"
+#include "control/ctl/node/usage.h"
+
+void checkup_note(struct checkup *checkup, const char *check, enum verdict verdict,
+                  const char *format, ...)
+{
+    static const char *const names[] = {"ok", "warning", "fault"};
+    va_list values;
+    va_start(values, format);
+    json_array_append_new(checkup->findings,
+                          json_pack("{s:s, s:s, s:o}", "check", check, "state", names[verdict],
+                                    "finding", json_vsprintf(format, values)));
+    va_end(values);
+    checkup->has_fault |= verdict == VERDICT_FAULT;
+}
+
+void checkup_prescribe(struct checkup *checkup, const char *format, ...)
+{
+    json_t *finding = json_array_get(checkup->findings, json_array_size(checkup->findings) - 1);
+    va_list values;
+    va_start(values, format);
+    json_array_append_new(checkup->fixes,
+                          json_pack("{s:O, s:o}", "to_mend", json_object_get(finding, "check"),
+                                    "run", json_vsprintf(format, values)));
+    va_end(values);
+}
+
+void checkup_prescribe_boot_options(struct checkup *checkup, const char *name, const char *options)
+{
+    checkup_prescribe(checkup,
+                      "echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX %s\"' | sudo tee "
+                      "/etc/default/grub.d/mayfly-%s.cfg && sudo update-grub # then reboot",
+                      options, name);
+}
+
+/* One that is bound already, or else one that the kernel can spare. */
+static const struct nic *likeliest_nic(void)
+{
+    size_t count;
+    const struct nic *nics = nics_read(&count), *spare = NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (nic_is_for_dpdk(&nics[i]))
+            return &nics[i];
+        struct buffer reason = {0};
+        if (!spare && !usage_by_kernel(&nics[i], &reason))
+            spare = &nics[i];
+        buffer_free(&reason);
+    }
+    return spare;
+}
+
+static bool is_virtual(const char *device)
+{
+    static const char *const prefixes[] = {"af_xdp:", "af_packet:", "memif:"};
+    for (size_t i = 0; device && i < ARRAY_COUNT(prefixes); i++)
+        if (strncasecmp(device, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return false;
+}
+
+static enum exit_code examine(json_t *request, json_t **result)
+{
+    const char *device = ctl_text(request, "device");
+    struct checkup checkup = {.needs_nic = !is_virtual(device)};
+    if (checkup.needs_nic)
+        checkup.nic = device ? nics_find(device) : likeliest_nic();
+    if (checkup.needs_nic && device && !checkup.nic)
+        return EXIT_REFUSED;
+    if (!checkup_choose_cpus(&checkup, ctl_text(request, "cores"))) {
+        display_error("--cores takes a list of CPUs, such as 2,4-7");
+        return EXIT_USAGE;
+    }
+    checkup.findings = json_array();
+    checkup.fixes = json_array();
+    if (checkup.nic)
+        check_iommu(&checkup);
+    if (checkup.needs_nic)
+        check_driver(&checkup);
+    check_hugepages(&checkup);
+    check_cpus(&checkup);
+    *result = json_pack("{s:b, s:o, s:o}", "ready", !checkup.has_fault, "checks", checkup.findings,
+                        "fixes", checkup.fixes);
+    if (!display_as_json && !json_array_size(json_object_get(*result, "fixes")))
+        json_object_del(*result, "fixes");
+    return checkup.has_fault ? EXIT_REFUSED : EXIT_DONE;
+}
+
+static const struct ctl_command commands[] = {
+    {"doctor", "Check that this machine is ready, and say how to mend it",
+     "It checks the IOMMU, the NIC's driver, hugepages, NUMA and isolated cores, and changes "
+     "nothing. A fault keeps Mayfly from starting, and makes the exit code 1. A warning costs "
+     "speed "
+     "or safety.",
+     .arguments = {{"device", "DEVICE",
+                    "As dataplane-device; by default a NIC that is bound to DPDK, or unused",
+                    CTL_OPTIONAL, .suggest = nics_suggest}},
+     .options = {{"cores", "LIST", "As the setting; by default the isolated CPUs, or one CPU"}},
+     .run = examine, .example = "doctor 0000:3b:00.0 --cores 2-5"},
+};
+REGISTER_CTL_COMMANDS(commands)
