@@ -6,18 +6,10 @@
 #include <unistd.h>
 
 #include "core/base/number.h"
-#include "core/worker/node.h"
 #include "dataplane/loop/loop_settings.h"
 
 #define SLICE_NS (100 * NS_PER_US)
 #define TIMER_SLACK_NS (10 * NS_PER_US)
-
-void cpus_note_nodes(void)
-{
-    for (unsigned core = 0; core < loop_settings.core_count; core++)
-        if (loop_settings.cpus[core] != CPU_ANY)
-            node_pin_core(core, loop_settings.cpus[core]);
-}
 
 int cpus_start_core(unsigned core, pthread_t *thread, void *(*run)(void *argument), void *argument)
 {

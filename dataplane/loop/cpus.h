@@ -5,9 +5,6 @@
 
 #include "core/base/base.h"
 
-/* Before the device and the cache take their memory: tells core/worker/node.h of each core. */
-void cpus_note_nodes(void);
-
 /* As pthread_create, on the CPU that the `cores` setting gives that core. EINVAL says that the
  * process may not use that CPU. */
 MUST_CHECK int cpus_start_core(unsigned core, pthread_t *thread, void *(*run)(void *argument),

@@ -7,9 +7,6 @@
 
 /* Before loop_start: also serves `port`, on both transports. `accept` is as server_accept. */
 void loop_add_service(uint16_t port, void (*accept)(struct stream *stream));
-/* Before loop_start: has it take this step once the listeners and the device are open, which is all
- * that needs privileges, and before the cache starts. */
-void loop_set_step_after_opening(bool (*step)(struct buffer *error));
 
 /* Returns once every core is serving. `shut_down` is the host's. It moves every other thread off
  * the cores' CPUs, if the process has others. On failure nothing is left running. */

@@ -1,12 +1,13 @@
 #include "dataplane/loop/loop_settings.h"
 
 #include <arpa/inet.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/base/cpu_list.h"
 #include "core/base/number.h"
 #include "core/settings/setting.h"
+#include "core/worker/node.h"
 
 enum {
     ADDRESS_BITS = 32,
@@ -19,17 +20,6 @@ enum {
 };
 
 struct loop_settings loop_settings;
-
-/* Takes what comes before the first of `separators` off the front of `text`, and that too. */
-static struct bytes take_until(struct bytes *text, const char *separators)
-{
-    struct bytes front = {text->data, 0};
-    while (front.length < text->length && !strchr(separators, text->data[front.length]))
-        front.length++;
-    size_t taken = MIN(front.length + 1, text->length);
-    *text = (struct bytes){text->data + taken, text->length - taken};
-    return front;
-}
 
 bool parse_address(struct bytes text, uint32_t *address)
 {
@@ -59,7 +49,7 @@ static const char *parse_own_address(struct bytes value)
     uint32_t address = 0;
     int64_t prefix_length = 0;
     if (value.length) {
-        if (!parse_address(take_until(&value, "/"), &address) ||
+        if (!parse_address(bytes_take_until(&value, "/"), &address) ||
             !parse_integer(value, &prefix_length) || prefix_length < 1 ||
             prefix_length > ADDRESS_BITS)
             return "expected an IPv4 address and its prefix length, such as 198.18.0.1/24";
@@ -104,24 +94,13 @@ static const char *check_device(struct bytes value)
 static const char *parse_cores(struct bytes value)
 {
     int cpus[CORES_MAX] = {CPU_ANY};
-    unsigned count = 0;
-    while (value.length) {
-        struct bytes range = take_until(&value, ", ");
-        if (!range.length)
-            continue;
-        bool single = !memchr(range.data, '-', range.length);
-        int64_t first, last;
-        struct bytes start = take_until(&range, "-");
-        if (!parse_integer(start, &first) || !parse_integer(single ? start : range, &last) ||
-            first > last || last >= CPU_SETSIZE)
-            return "expected a list of CPUs, such as 2,4-7";
-        if (last - first >= CORES_MAX - count)
-            return "there can be 128 cores at most";
-        while (first <= last)
-            cpus[count++] = (int)first++;
-    }
+    size_t count;
+    enum cpu_list_result result = cpu_list_parse(value, cpus, CORES_MAX, &count);
+    if (result != CPU_LIST_OK)
+        return result == CPU_LIST_TOO_LONG ? "there can be 128 cores at most"
+                                           : "expected a list of CPUs, such as 2,4-7";
     memcpy(loop_settings.cpus, cpus, sizeof cpus);
-    loop_settings.core_count = MAX(count, 1U);
+    loop_settings.core_count = (unsigned)MAX(count, 1U);
     return NULL;
 }
 _Static_assert(CORES_MAX == 128, "parse_cores names the limit");
@@ -185,6 +164,9 @@ static const char *find_conflict(void)
 
 bool loop_settings_check(struct buffer *error)
 {
+    for (unsigned core = 0; core < loop_settings.core_count; core++)
+        if (loop_settings.cpus[core] != CPU_ANY)
+            node_pin_core(core, loop_settings.cpus[core]);
     const char *conflict = find_conflict();
     if (conflict)
         buffer_printf(error, "%s", conflict);
@@ -199,7 +181,6 @@ struct port_config loop_settings_port(void (*wake)(unsigned core))
         .tagged = loop_settings.vlan != 0,
         .offloads = loop_settings.offloads,
         .core_count = loop_settings.core_count,
-        .cpus = loop_settings.cpus,
         .wake = wake,
     };
 }

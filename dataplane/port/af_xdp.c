@@ -1,15 +1,17 @@
 /* af_xdp:IFACE. An XDP program hands every frame of the interface to our sockets. There is one
  * for each of its receive queues, however many cores there are: a queue without one would go to
- * the kernel. A program that a killed process left behind is taken over by libxdp. */
+ * the kernel. A process that was killed, or had given up root, leaves its program behind. */
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <linux/bpf.h>
+#include <linux/if_link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include <xdp/libxdp.h>
 
 #include "core/base/log.h"
+#include "core/worker/node.h"
 #include "dataplane/port/eal.h"
 #include "dataplane/port/ethdev.h"
 #include "dataplane/port/interface.h"
@@ -47,8 +49,9 @@ static int log_libxdp(enum libxdp_print_level level, const char *format, va_list
     return level == LIBXDP_WARN ? log_library_line(format, values) : 0;
 }
 
-/* The driver removes whatever program it finds when it closes, even after failing to open. */
-static bool check_program(const struct interface *interface, struct buffer *error)
+/* Removes a program that was left behind, and refuses any other: the driver would remove that when
+ * it closes, even after failing to open. */
+static bool clear_program(const struct interface *interface, struct buffer *error)
 {
     uint32_t id = 0;
     if (bpf_xdp_query_id((int)interface->index, 0, &id) != 0 || !id)
@@ -59,8 +62,11 @@ static bool check_program(const struct interface *interface, struct buffer *erro
         bpf_obj_get_info_by_fd(program, &info, &(uint32_t){sizeof info});
         close(program);
     }
-    return strcmp(info.name, "xsk_def_prog") == 0 ||
-           device_fail(error, "the XDP program %s is attached to it", info.name);
+    if (strcmp(info.name, "xsk_def_prog") != 0)
+        return device_fail(error, "the XDP program %s is attached to it", info.name);
+    bpf_xdp_detach((int)interface->index, XDP_FLAGS_DRV_MODE, NULL);
+    bpf_xdp_detach((int)interface->index, XDP_FLAGS_SKB_MODE, NULL);
+    return true;
 }
 
 /* The kernel frees a dead process's hold on a queue a moment after it has gone, so a quick restart
@@ -73,8 +79,9 @@ static bool bind_queue(struct queue *queue, const struct interface *interface, s
         .frame_max = MAX(device_frame_max(), (unsigned)RTE_ETHER_MAX_LEN) + XDP_PACKET_HEADROOM,
         .page_each = !interface->is_veth || device.config.mtu > RTE_ETHER_MTU,
     };
+    int node = node_of_core((unsigned)(queue - device.queues) % device.config.core_count);
     for (unsigned attempt = 1;; attempt++) {
-        queue->pool = pool_create_plain(&shape);
+        queue->pool = pool_create_plain(&shape, node);
         if (ethdev_set_up_queue(queue, RING_SLOTS, RING_SLOTS, SOCKET_ID_ANY, error))
             return true;
         if (!queue->pool || attempt == BIND_ATTEMPTS) {
@@ -115,7 +122,7 @@ static bool open_af_xdp(const char *name, struct buffer *error)
         return device_fail(error,
                            "af_xdp carries an MTU of %d at most; af_packet has no such limit",
                            FRAME_MAX - RTE_ETHER_HDR_LEN - VLAN_TAG_LENGTH);
-    if (!interface_claim(name, AF_XDP, &interface, error) || !check_program(&interface, error))
+    if (!interface_claim(name, AF_XDP, &interface, error) || !clear_program(&interface, error))
         return false;
     /* The driver counts only combined queues, so any others take a port each. */
     unsigned queues_max = interface.combined_queues ? QUEUES_MAX : RTE_MAX_ETHPORTS;

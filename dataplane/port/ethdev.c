@@ -1,5 +1,6 @@
 #include "dataplane/port/ethdev.h"
 
+#include "core/worker/node.h"
 #include "dataplane/port/pool.h"
 
 bool ethdev_configure(uint16_t port_id, unsigned queue_count,
@@ -43,7 +44,8 @@ bool ethdev_start_copying(uint16_t port_id, unsigned queue_count, unsigned frame
     /* These drivers claim an MTU of 1500 at most, but carry whatever fits their buffers. */
     if (!ethdev_configure(port_id, queue_count, &(struct rte_eth_conf){0}, error))
         return false;
-    struct rte_mempool *pool = pool_create_plain(&(struct pool_shape){.frame_max = frame_max});
+    struct rte_mempool *pool =
+        pool_create_plain(&(struct pool_shape){.frame_max = frame_max}, node_of_core(0));
     for (unsigned i = 0; i < queue_count; i++) {
         device.queues[i].pool = pool;
         if (!ethdev_set_up_queue(&device.queues[i], 0, 0, SOCKET_ID_ANY, error))

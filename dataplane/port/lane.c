@@ -4,6 +4,7 @@
 
 #include "core/base/memory.h"
 #include "core/stats/metric.h"
+#include "core/worker/node.h"
 #include "dataplane/port/device.h"
 #include "dataplane/port/segmenter.h"
 #include "dataplane/port/steering.h"
@@ -58,8 +59,10 @@ bool lanes_create(struct buffer *error)
          core++) {
         char name[RTE_RING_NAMESIZE];
         (void)snprintf(name, sizeof name, "inbox%u", core);
-        shared[core].inbox = rte_ring_create(name, device.inbox_frames, SOCKET_ID_ANY,
-                                             RING_F_SC_DEQ | RING_F_EXACT_SZ);
+        int nodes[] = {node_of_core(core), SOCKET_ID_ANY};
+        for (size_t i = 0; !shared[core].inbox && i < ARRAY_COUNT(nodes); i++)
+            shared[core].inbox = rte_ring_create(name, device.inbox_frames, nodes[i],
+                                                 RING_F_SC_DEQ | RING_F_EXACT_SZ);
         if (!shared[core].inbox)
             return device_fail(error, "there is no memory for the rings between cores");
     }

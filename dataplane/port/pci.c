@@ -3,12 +3,12 @@
  * that core's NUMA node. */
 #include <fcntl.h>
 #include <libgen.h>
-#include <numa.h>
 #include <rte_pci.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "core/base/log.h"
+#include "core/worker/node.h"
 #include "dataplane/port/eal.h"
 #include "dataplane/port/ethdev.h"
 #include "dataplane/port/pool.h"
@@ -21,9 +21,8 @@ static bool interrupts_wanted;
 
 static int node_of_queue(unsigned queue)
 {
-    int cpu = device.config.cpus[queue];
-    int node = cpu == CPU_ANY || numa_available() < 0 ? -1 : numa_node_of_cpu(cpu);
-    return node >= 0 ? node : rte_eth_dev_socket_id(port_id);
+    int node = node_of_core(queue);
+    return node != NODE_ANY ? node : rte_eth_dev_socket_id(port_id);
 }
 
 static void choose_offloads(const struct rte_eth_dev_info *info, struct rte_eth_conf *configuration)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+#include "core/worker/node.h"
 #include "dataplane/port/device.h"
 
 enum {
@@ -68,12 +69,13 @@ static char *map_aligned(size_t size)
     return mapped + lead;
 }
 
-static bool populate(struct rte_mempool *pool, size_t stride)
+static bool populate(struct rte_mempool *pool, size_t stride, int node)
 {
     size_t size = RTE_ALIGN_CEIL(stride * pool->size, (size_t)PAGE_BYTES);
     char *start = map_aligned(size);
     if (!start)
         return false;
+    node_prefer(start, size, node);
     if (rte_mempool_populate_iova(pool, start, RTE_BAD_IOVA, size, unmap_chunk, start) <= 0) {
         munmap(start, size);
         return false;
@@ -82,7 +84,7 @@ static bool populate(struct rte_mempool *pool, size_t stride)
     return true;
 }
 
-struct rte_mempool *pool_create_plain(const struct pool_shape *shape)
+struct rte_mempool *pool_create_plain(const struct pool_shape *shape, int node)
 {
     char name[RTE_MEMPOOL_NAMESIZE];
     struct rte_mempool **place = free_place(name);
@@ -99,7 +101,7 @@ struct rte_mempool *pool_create_plain(const struct pool_shape *shape)
         return NULL;
     assert(pool->header_size + pool->elt_size + pool->trailer_size == stride);
     rte_pktmbuf_pool_init(pool, NULL);
-    if (!populate(pool, stride)) {
+    if (!populate(pool, stride, node)) {
         rte_mempool_free(pool);
         return NULL;
     }

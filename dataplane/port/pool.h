@@ -13,8 +13,8 @@ struct pool_shape {
 
 /* On hugepages, near that NUMA node if it has any. NULL on failure. */
 struct rte_mempool *pool_create_for_dma(const struct pool_shape *shape, int node);
-/* In one run of ordinary memory without gaps, as AF_XDP needs it. NULL on failure. */
-struct rte_mempool *pool_create_plain(const struct pool_shape *shape);
+/* The same in one run of ordinary memory without gaps, as AF_XDP needs it. */
+struct rte_mempool *pool_create_plain(const struct pool_shape *shape, int node);
 
 void pool_destroy(struct rte_mempool *pool);
 void pools_destroy(void);

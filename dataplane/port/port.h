@@ -16,7 +16,6 @@ struct port_config {
     bool offloads;     /* use those that the device has */
     bool memif_client; /* connect to the socket, instead of listening on it */
     unsigned core_count;
-    const int *cpus;             /* of each core, or CPU_ANY */
     void (*wake)(unsigned core); /* ends that core's nap, or its next one */
 };
 
