@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/base/log.h"
@@ -36,6 +37,11 @@ static const struct setting settings[] = {
      .help = "A file that holds the process's number while it runs."},
 };
 REGISTER_SETTINGS(settings)
+
+void files_keep_private(void)
+{
+    umask(umask(S_IRWXO) | S_IWGRP | S_IRWXO);
+}
 
 void pidfile_write(void)
 {

@@ -6,6 +6,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "control/daemon/account.h"
+#include "control/daemon/system_log.h"
 #include "core/base/log.h"
 #include "core/settings/setting.h"
 #include "dataplane/loop/clock.h"
@@ -13,6 +15,7 @@
 enum { PREFIX_MAX = 80, US_PER_MS = 1000, US_PER_S = 1000 * 1000, FILE_MODE = 0640 };
 
 static char *path;
+static bool was_lost; /* the last line could not go to the file */
 
 static const char *const levels[] = {"debug", "verbose", "notice", "warning", "nothing", NULL};
 static const struct setting settings[] = {
@@ -30,12 +33,13 @@ bool log_file_is_standard_output(void)
 
 static int open_log(void)
 {
-    return path[0] ? open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, FILE_MODE)
+    return path[0] ? account_open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, FILE_MODE)
                    : STDOUT_FILENO;
 }
 
 static void write_line(enum log_level level, const char *line)
 {
+    system_log_write(level, line);
     int64_t now_us = clock_unix_us();
     struct tm local;
     char date[PREFIX_MAX / 2], prefix[PREFIX_MAX];
@@ -45,10 +49,13 @@ static void write_line(enum log_level level, const char *line)
                    (int)(now_us % US_PER_S / US_PER_MS), ".-*##"[level]);
     struct iovec parts[] = {{prefix, strlen(prefix)}, {(char *)line, strlen(line)}, {"\n", 1}};
     int descriptor = open_log();
-    if (descriptor < 0)
-        return;
-    (void)!writev(descriptor, parts, ARRAY_COUNT(parts)); /* there is nowhere to report a failure */
-    if (path[0])
+    bool is_lost = descriptor < 0;
+    if (__atomic_exchange_n(&was_lost, is_lost, __ATOMIC_RELAXED) < is_lost)
+        dprintf(STDERR_FILENO, "mayflyd: Cannot open the logfile %s, so the log is here: %s\n",
+                path, strerror(errno));
+    /* There is nowhere to report a failure. */
+    (void)!writev(is_lost ? STDERR_FILENO : descriptor, parts, ARRAY_COUNT(parts));
+    if (path[0] && !is_lost)
         close(descriptor);
 }
 

@@ -10,9 +10,15 @@
 #include <unistd.h>
 
 #include "control/admin/admin.h"
+#include "control/config/check.h"
 #include "control/config/config.h"
+#include "control/config/reload.h"
+#include "control/daemon/account.h"
+#include "control/daemon/background.h"
 #include "control/daemon/files.h"
 #include "control/daemon/log_file.h"
+#include "control/daemon/notify.h"
+#include "control/metrics/endpoint.h"
 #include "core/admin/shutdown.h"
 #include "core/base/log.h"
 #include "core/server/server.h"
@@ -26,9 +32,11 @@ static int stop_descriptor, signal_descriptor;
 static void print_help(void)
 {
     printf("Usage: mayflyd [FILE] [--name value ...]\n"
+           "       mayflyd --check [--json] [FILE] [--name value ...]\n"
            "       mayflyd --help | --version\n\n"
            "Mayfly is a cache that speaks the Redis protocol, through DPDK or kernel sockets.\n"
-           "FILE is in the syntax of redis.conf; the arguments after it override it.\n\n"
+           "FILE is in the syntax of redis.conf; the arguments after it override it.\n"
+           "--check validates the settings, and starts nothing. SIGHUP reloads FILE.\n\n"
            "Settings, with their defaults:\n");
     const struct setting *setting;
     for (size_t i = 0; (setting = setting_at(i)); i++)
@@ -54,6 +62,10 @@ static void on_signal(evutil_socket_t descriptor, short what, void *unused)
     struct signalfd_siginfo received;
     if (read(descriptor, &received, sizeof received) != sizeof received)
         return;
+    if (received.ssi_signo == SIGHUP) {
+        config_reload();
+        return;
+    }
     log_line(LOG_LEVEL_NOTICE, "Received SIG%s: shutting down",
              sigabbrev_np((int)received.ssi_signo));
     server_request_shutdown();
@@ -63,32 +75,37 @@ static void on_tick(evutil_socket_t descriptor, short what, void *unused)
 {
     (void)descriptor, (void)what, (void)unused;
     loop_tend();
+    notify_tend();
 }
 
 /* Before any other thread starts, so that all inherit the mask. */
 static int take_signals(void)
 {
     (void)signal(SIGPIPE, SIG_IGN);
-    (void)signal(SIGHUP, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
-    sigset_t stopping;
-    sigemptyset(&stopping);
-    sigaddset(&stopping, SIGTERM);
-    sigaddset(&stopping, SIGINT);
-    sigprocmask(SIG_BLOCK, &stopping, NULL);
-    return signalfd(-1, &stopping, SFD_NONBLOCK | SFD_CLOEXEC);
+    sigset_t handled;
+    sigemptyset(&handled);
+    sigaddset(&handled, SIGTERM);
+    sigaddset(&handled, SIGINT);
+    sigaddset(&handled, SIGHUP);
+    sigprocmask(SIG_BLOCK, &handled, NULL);
+    return signalfd(-1, &handled, SFD_NONBLOCK | SFD_CLOEXEC);
 }
 
 static bool serve(struct buffer *error)
 {
     if (!admin_start(events, error))
         return false;
-    bool clean = loop_start(shut_down, error);
+    bool clean = metrics_endpoint_start(events, error) && loop_start(shut_down, error);
     if (clean) {
         pidfile_write();
         log_line(LOG_LEVEL_NOTICE, "Ready to accept connections");
+        notify_tend();
+        background_report_ready();
         event_base_dispatch(events);
+        notify_stopping();
     }
+    metrics_endpoint_stop();
     admin_stop();
     if (!clean)
         return false;
@@ -108,6 +125,7 @@ static bool serve(struct buffer *error)
 static bool run(struct buffer *error)
 {
     log_line(LOG_LEVEL_NOTICE, "Mayfly %s is starting", MAYFLY_VERSION);
+    config_log_ignored();
     signal_descriptor = take_signals();
     stop_descriptor = eventfd(0, EFD_CLOEXEC);
     events = event_base_new();
@@ -149,9 +167,13 @@ int main(int count, char **arguments)
         printf("mayflyd %s (follows Redis %s)\n", MAYFLY_VERSION, REDIS_VERSION);
         return EXIT_SUCCESS;
     }
+    if (count > 1 && strcmp(arguments[1], "--check") == 0)
+        return config_check_main(count - 2, arguments + 2);
+    files_keep_private();
     struct buffer error = {0};
-    bool logging = config_load(count - 1, arguments + 1, &error) && log_file_start(&error);
-    bool clean = logging && run(&error);
+    bool logging = config_load(count - 1, arguments + 1, &error) && account_prepare(&error) &&
+                   log_file_start(&error);
+    bool clean = logging && background_begin(&error) && run(&error);
     if (!clean) {
         if (logging && !log_file_is_standard_output())
             log_line(LOG_LEVEL_WARNING, "%s", buffer_string(&error));

@@ -1,0 +1,26 @@
+#include "control/daemon/notify.h"
+
+#include <systemd/sd-daemon.h>
+
+#include "core/snapshot/loading.h"
+
+static enum { STARTING, LOADING, READY } state;
+
+void notify_tend(void)
+{
+    if (state == READY)
+        return;
+    if (loading_is_on()) {
+        if (state == STARTING)
+            sd_notify(0, "STATUS=Loading the stored data");
+        state = LOADING;
+    } else {
+        sd_notify(0, "READY=1\nSTATUS=Serving");
+        state = READY;
+    }
+}
+
+void notify_stopping(void)
+{
+    sd_notify(0, "STOPPING=1\nSTATUS=Stopping");
+}
