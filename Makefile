@@ -30,6 +30,7 @@ fuzzer_FLAGS := $(address_FLAGS) -fsanitize=fuzzer-no-link
 
 ifeq ($(SANITIZE),)
 CFLAGS ?= -O2 -g
+LDFLAGS ?= -Wl,-z,relro,-z,now
 LTO ?= -flto=auto
 # Objects hold machine code too, so `LTO=` and the unit tests link them without compiling again.
 VARIANT_FLAGS := -flto -ffat-lto-objects
