@@ -1,6 +1,7 @@
 #include "core/replication/link.h"
 
 #include "core/base/log.h"
+#include "core/observe/redact.h"
 #include "core/replication/applier.h"
 #include "core/replication/handshake.h"
 #include "core/replication/settings.h"
@@ -142,7 +143,7 @@ static bool take_line(struct bytes line)
     struct buffer answer = {0};
     enum handshake_result result = handshake_take(&uplink.handshake, line, &answer);
     if (result == HANDSHAKE_IS_REFUSED)
-        fail_with("it answered ", line);
+        fail_with("it answered ", redact_peer_error(line));
     else if (result == HANDSHAKE_NEEDS_SNAPSHOT)
         enter(LINK_AWAITS_SNAPSHOT);
     say(&answer);
