@@ -43,6 +43,8 @@ static void run_get(struct call *call)
         return;
     }
     for (size_t i = 0; (setting = setting_at(i)); i++) {
+        if (setting->flags & SETTING_DIRECTIVE)
+            continue;
         count += reply_if_asked(call, setting, setting->name);
         count += reply_if_asked(call, setting, setting->alias);
     }
@@ -59,7 +61,7 @@ static bool check_names(struct call *call)
 {
     for (size_t i = 2; i < call->argc; i += 2) {
         const struct setting *setting = setting_find(call->argv[i]);
-        if (!setting)
+        if (!setting || setting->flags & SETTING_DIRECTIVE)
             return call_error(call,
                               "ERR Unknown option or number of arguments for CONFIG SET - '%.*s'",
                               BYTES_SHOWN(call->argv[i], KIB));
@@ -74,23 +76,12 @@ static bool check_names(struct call *call)
     return true;
 }
 
-/* Changes the settings from that argument on, or none of them. The depth is bounded by the number
- * of settings, as no name comes twice. */
-static bool change_from(struct call *call, size_t argument) // NOLINT(misc-no-recursion)
+static bool change_all(struct call *call)
 {
-    if (argument == call->argc)
-        return true;
-    const struct setting *setting = setting_find(call->argv[argument]);
-    struct buffer before = {0}, error = {0};
-    setting_format(setting, &before);
-    bool changed = false;
-    if (before.failed)
-        call_out_of_memory(call);
-    else if (!setting_set(setting, call->argv[argument + 1], &error))
-        refuse_change(call, argument, buffer_string(&error));
-    else if (!(changed = change_from(call, argument + 2)))
-        (void)!setting_set(setting, buffer_bytes(&before), &error);
-    buffer_free(&before);
+    struct buffer error = {0};
+    size_t blamed;
+    bool changed = settings_change(call->argc - 2, call->argv + 2, &error, &blamed) ||
+                   refuse_change(call, 2 + blamed, buffer_string(&error));
     buffer_free(&error);
     return changed;
 }
@@ -132,7 +123,7 @@ static void run_set(struct call *call)
     if (call->argc % 2 ? !call_syntax_error(call) : !check_names(call) || !stage(call))
         return;
     settings_lock();
-    if (change_from(call, 2)) {
+    if (change_all(call)) {
         if (!call->parent && call_kept(call))
             staged_commit(call_kept(call));
         reply_ok(call->reply);

@@ -137,11 +137,10 @@ void staged_commit(struct staged_change *change)
     group->commit(change->copy);
 }
 
-static bool start(struct buffer *error)
+static bool load_present(bool commits, struct buffer *error)
 {
     if (!group)
         return true;
-    sched_getaffinity(0, sizeof loader_cpus, &loader_cpus);
     settings_lock();
     void *copy = group->copy();
     settings_unlock();
@@ -150,10 +149,21 @@ static bool start(struct buffer *error)
         return false;
     }
     bool loaded = group->load(copy, error);
-    if (loaded)
+    if (loaded && commits)
         group->commit(copy);
     group->release(copy);
     return loaded;
+}
+
+bool staged_check(struct buffer *error)
+{
+    return load_present(false, error);
+}
+
+static bool start(struct buffer *error)
+{
+    sched_getaffinity(0, sizeof loader_cpus, &loader_cpus);
+    return load_present(true, error);
 }
 
 static void stop(void)

@@ -28,6 +28,9 @@ struct staged_group {
 void staged_register(const struct staged_group *group);
 bool staged_covers(const struct setting *setting);
 
+/* Loads the present values, and puts nothing in force. */
+MUST_CHECK bool staged_check(struct buffer *error);
+
 enum staged_status { STAGED_GOES_ON, STAGED_IS_READY, STAGED_HAS_FAILED };
 
 struct staged_change;

@@ -14,6 +14,7 @@
 #include "dataplane/loop/poller.h"
 #include "dataplane/port/port.h"
 #include "dataplane/socket/listeners.h"
+#include "dataplane/socket/unix_listener.h"
 #include "dataplane/tls/tls.h"
 
 enum {
@@ -196,7 +197,7 @@ bool loop_start(void (*shut_down)(void), struct buffer *error)
         loop_add_service(tls_port(), tls_accept);
     if (loop_settings.port)
         loop_add_service((uint16_t)loop_settings.port, server_accept);
-    if (!service_count) {
+    if (!service_count && !unix_listener_is_wanted()) {
         buffer_printf(error, "With port 0 and no tls-port there is nothing to serve");
         return false;
     }
