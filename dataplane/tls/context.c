@@ -10,6 +10,8 @@
 #include "core/worker/module.h"
 #include "dataplane/tls/pem.h"
 
+#define QUICK_CURVES "X25519:P-256"
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct tls_contexts in_force;
 
@@ -210,6 +212,38 @@ static void set_up_sessions(const struct tls_settings *settings, SSL_CTX *contex
         SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
 }
 
+/* Whether that extension of the ClientHello, a list of 16-bit codes after its length, has `code`.
+ */
+static bool offers(SSL *session, unsigned extension, size_t length_bytes, unsigned code)
+{
+    const unsigned char *list;
+    size_t size;
+    if (!SSL_client_hello_get0_ext(session, extension, &list, &size))
+        return false;
+    for (size_t at = length_bytes; at + 1 < size; at += 2)
+        if ((unsigned)(list[at] << CHAR_BIT | list[at + 1]) == code)
+            return true;
+    return false;
+}
+
+/* OpenSSL takes whichever key share a TLS 1.3 client sends, and one on a large curve costs many
+ * times a whole handshake. So a client that also knows a quick curve is asked for that. In TLS 1.2
+ * the list would limit the curves of clients' certificates too. */
+static int prefer_quick_curves(SSL *session, int *alert, void *unused)
+{
+    enum { CODE_OF_P256 = 23, CODE_OF_X25519 = 29 };
+    (void)unused;
+    if (SSL_get_max_proto_version(session) == TLS1_3_VERSION &&
+        offers(session, TLSEXT_TYPE_supported_versions, 1, TLS1_3_VERSION) &&
+        (offers(session, TLSEXT_TYPE_supported_groups, 2, CODE_OF_X25519) ||
+         offers(session, TLSEXT_TYPE_supported_groups, 2, CODE_OF_P256)) &&
+        !SSL_set1_groups_list(session, QUICK_CURVES)) {
+        *alert = SSL_AD_INTERNAL_ERROR;
+        return SSL_CLIENT_HELLO_ERROR;
+    }
+    return SSL_CLIENT_HELLO_SUCCESS;
+}
+
 static bool make_server(const struct making *making)
 {
     static const int checks[] = {
@@ -223,6 +257,7 @@ static bool make_server(const struct making *making)
     SSL_CTX_set_verify(context, checks[making->settings->client_check], NULL);
     if (making->settings->prefers_own_ciphers)
         SSL_CTX_set_options(context, SSL_OP_CIPHER_SERVER_PREFERENCE);
+    SSL_CTX_set_client_hello_cb(context, prefer_quick_curves, NULL);
     set_up_sessions(making->settings, context);
     return use_identity(making, context, false) && use_dh_parameters(making, context);
 }
@@ -233,6 +268,8 @@ static bool make_client(const struct making *making)
         return false;
     SSL_CTX *context = making->contexts->client;
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    if (!SSL_CTX_set1_groups_list(context, QUICK_CURVES ":P-384:P-521"))
+        return refuse(making, "OpenSSL lacks the usual curves");
     struct pem_source name = source_of(making, TLS_PEER_NAME);
     if (name.path[0] && !X509_VERIFY_PARAM_set1_host(SSL_CTX_get0_param(context), name.path, 0))
         return pem_refuse(name, NULL);

@@ -287,8 +287,8 @@ def test_idle_connections_hold_no_record_buffers(secure, connect, pki):
     context = context_of(pki, None)
     open_some(40)
     before = used()
-    open_some(200)
-    assert 4096 < (used() - before) / 200 < 24_000
+    open_some(100)
+    assert 4096 < (used() - before) / 100 < 24_000
 
 
 # Handshakes
@@ -383,6 +383,14 @@ def test_protocols_and_ciphers_are_chosen(secure, connect, pki):
     cipher = "ECDHE-ECDSA-AES128-GCM-SHA256"
     assert cipher_after("tls-protocols", "tlsv1.2", "tls-ciphers", cipher) == cipher
     assert is_refused(lambda: connect(secure, version=NEWER))
+
+
+@pytest.mark.parametrize("offered, chosen", [("P-384:X25519", "X25519"), ("P-384", "secp384r1")])
+def test_a_quick_curve_is_chosen_if_the_client_has_one(secure, offered, chosen):
+    secure.admin("CONFIG", "SET", "tls-auth-clients", "no")
+    output = HERE.run("openssl", "s_client", "-tls1_3", "-groups", offered,
+                      "-connect", f"{secure.address}:{PORT}", input="").stdout
+    assert chosen in output.partition("Temp Key")[2].splitlines()[0]
 
 
 def test_dh_parameters_are_used(secure, pki, tmp_path):

@@ -20,7 +20,7 @@ static void make_context(void)
 {
     (void)signal(SIGPIPE, SIG_IGN);
     context = SSL_CTX_new(TLS_client_method());
-    if (!context)
+    if (!context || !SSL_CTX_set1_groups_list(context, "X25519"))
         fail("cannot set up TLS");
     SSL_CTX_clear_mode(context, SSL_MODE_AUTO_RETRY);
     SSL_CTX_set_read_ahead(context, true);

@@ -1,4 +1,4 @@
-"""TLS 1.3 with AES-256-GCM and an RSA 2048 certificate; clients show no certificate.
+"""TLS 1.3 with X25519, AES-256-GCM and an RSA 2048 certificate; clients show no certificate.
 
 All of a server's threads share one CPU, Mayfly's handshake thread included. Each server uses the
 OpenSSL that it was built with. In the flood, 32 connections at a time send a ClientHello and hang
