@@ -7,6 +7,7 @@
 #include "core/expiry/expiry.h"
 #include "core/keyspace/watcher.h"
 #include "core/migrate/exchange.h"
+#include "core/observe/redact.h"
 #include "core/rdb/payload.h"
 #include "core/replication/role.h"
 #include "core/replication/settings.h"
@@ -194,7 +195,7 @@ static void send_key(struct call *call, struct migration *migration, size_t inde
 
 static bool take_consent(struct migration *migration)
 {
-    struct bytes line = exchange_take_reply(&migration->exchange);
+    struct bytes line = redact_peer_error(exchange_take_reply(&migration->exchange));
     if (bytes_equal(line, BYTES("+OK")))
         return true;
     if (line.length && !migration->error.length)
