@@ -36,7 +36,7 @@ bool call_scan_cursor(struct call *call, size_t argument, uint64_t *cursor)
     memcpy(text, given.data, MIN(given.length, INTEGER_TEXT_MAX));
     errno = 0;
     *cursor = strtoull(text, &end, 10);
-    return (end == text + given.length && errno != ERANGE && text[0] != ' ') ||
+    return ((size_t)(end - text) == given.length && errno != ERANGE && text[0] != ' ') ||
            call_error(call, "ERR invalid cursor");
 }
 
