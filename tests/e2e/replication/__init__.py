@@ -64,11 +64,11 @@ def writing(server, writers=8):
         job.result()
 
 
-def contents(server):
+def contents(server, databases=DATABASES):
     """Every key with its value and deadline."""
     found = {}
     with server.connect() as client:
-        for db in DATABASES:
+        for db in databases:
             client("SELECT", db)
             keys = client("KEYS", "*")
             kinds = client.pipeline(("TYPE", key) for key in keys)
