@@ -4,3 +4,25 @@
 $(BUILD)/mayflyd-jostled: $(call objects,$(DAEMON_SOURCES) tests/e2e/linearizability) $(BUILD)/link-flags
 	$(call link)
 test-e2e: $(BUILD)/mayflyd-jostled
+
+THREAD_TESTS := $(addprefix tests/e2e/,test_everything_at_once.py linearizability/test_histories.py \
+	test_pubsub.py::test_the_counts_are_what_arrives_while_subscribers_come_and_go \
+	test_tracking.py::test_caches_end_up_right_under_racing_writers \
+	test_blocking.py::test_no_element_is_lost_or_doubled_under_load \
+	test_scripts.py::test_other_shards_and_pings_are_served_beside_a_long_script \
+	persistence/test_snapshots.py::test_snapshots_under_writes_hold_whole_transactions)
+ifeq ($(SANITIZE),thread)
+test-threads: all $(BUILD)/mayflyd-jostled $(BUILD)/bench/in_process | test-packages
+	$(BUILD)/bench/in_process requests 100 100000 50 16 2 > /dev/null
+	$(RIG) MAYFLY_HISTORIES=8 $(PYTHON) -m pytest $(THREAD_TESTS) --numprocesses=2 --servers=xdp4 \
+		-k 'not broken_locking and not mayflyd-e' $(ARGS)
+else
+test-threads:
+	@$(MAKE) SANITIZE=thread $@
+endif
+
+MINUTES ?= 30
+soak: all | test-packages
+	$(RIG) MAYFLY_SOAK_SECONDS=$(or $(SECONDS),$$((60 * $(MINUTES)))) \
+		$(PYTHON) -m pytest tests/e2e/soak --capture=no --durations-min=inf $(ARGS)
+.PHONY: test-threads soak

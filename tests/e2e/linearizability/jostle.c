@@ -4,13 +4,15 @@
  * a key. A window of nanoseconds becomes one that other cores run through, however few the CPUs
  * are.
  *
- * JOSTLE_FAULT breaks one part of the locking. Each fault gives wrong answers and harms no memory,
- * so that it is the checker that has to notice. */
+ * JOSTLE_FAULT breaks one part of the locking. All but the last fault give wrong answers and harm
+ * no memory, so that it is the checker that has to notice. */
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "core/base/annotation.h"
 #include "core/command/dispatch.h"
+#include "core/heap/heap.h"
+#include "core/heap/retire.h"
 #include "core/keyspace/lockset.h"
 #include "core/stats/metric.h"
 #include "core/worker/core.h"
@@ -24,13 +26,14 @@ LINKER_WRAP(call_find_typed);
 LINKER_WRAP(call_run_nested);
 LINKER_WRAP(call_saw_no_change);
 LINKER_WRAP(lockset_gather);
+LINKER_WRAP(retire_slot);
 LINKER_WRAP(shard_begin_read);
 
 METRIC(jostled_lookups, "stats", METRIC_COUNTER, "Lookups of raced keys.")
 METRIC(jostled_overlaps, "stats", METRIC_COUNTER,
        "Those made while another core was in the middle of a command on raced keys.")
 
-static bool skips_validation, reads_through_locks, unlocks_midway;
+static bool skips_validation, reads_through_locks, unlocks_midway, frees_early;
 static unsigned cores_racing;
 static _Thread_local bool is_racing;
 
@@ -40,6 +43,7 @@ AT_LOAD(choose_fault)
     skips_validation = strcmp(fault, "skip-validation") == 0;
     reads_through_locks = strcmp(fault, "read-through-locks") == 0;
     unlocks_midway = strcmp(fault, "unlock-midway") == 0;
+    frees_early = strcmp(fault, "free-early") == 0;
 }
 
 static bool is_raced(struct bytes name)
@@ -130,4 +134,13 @@ void wrapped_call_run_nested(struct call *call)
 bool wrapped_lockset_gather(struct lockset *set, const void *seeker)
 {
     return unlocks_midway ? lockset_try(set) : real_lockset_gather(set, seeker);
+}
+
+/* The fault, for the sanitizers to notice: an item is freed without a grace period. */
+void wrapped_retire_slot(void *slot, size_t size, void *companion)
+{
+    if (frees_early && !companion && heap_owner(slot) == this_core.index)
+        heap_free(slot);
+    else
+        real_retire_slot(slot, size, companion);
 }

@@ -1,2 +1,2 @@
-LIBS += -Wl,--wrap=call_dispatch,--wrap=call_find,--wrap=call_find_typed,--wrap=call_run_nested
-LIBS += -Wl,--wrap=call_changed,--wrap=call_saw_no_change,--wrap=lockset_gather,--wrap=shard_begin_read
+LIBS += $(foreach name,call_changed call_dispatch call_find call_find_typed call_run_nested \
+	call_saw_no_change lockset_gather retire_slot shard_begin_read,-Xlinker --wrap=$(name))

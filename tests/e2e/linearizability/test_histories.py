@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from linearizability import checker, recorder
-from rig import BUILD, encode
+from rig import BUILD, Mayfly, encode, wait_until
 from rig.servers import FOUR_CORES
 from rig.waiting import PATIENCE_S
 
@@ -71,8 +71,7 @@ def check_all(histories, evicts=False):
             "other connections under way": round(sum(others) / len(others), 1)}
 
 
-@pytest.mark.parametrize("evicts", [pytest.param(False, marks=pytest.mark.xfail(
-    reason="cores judge deadlines by their own clocks")), True], ids=["expiring", "evicting"])
+@pytest.mark.parametrize("evicts", [False, True], ids=["expiring", "evicting"])
 @pytest.mark.parametrize("binary", ["mayflyd", "mayflyd-jostled"])
 def test_histories_are_linearizable(start_mayfly, binary, evicts):
     limit = {"maxmemory": "3mb", "maxmemory_policy": "volatile-random"} if evicts else {}
@@ -113,3 +112,23 @@ def test_broken_locking_is_found(start_mayfly, fault, kinds, commands):
                 checker.check(racers.record())
             assert time.monotonic() < give_up_s, f"{count} histories all passed"
     print(f"\n{fault}: found in history {count}")
+
+
+@pytest.mark.skipif(BUILD.name not in ("address", "thread"), reason="needs a sanitizer")
+def test_a_free_without_a_grace_period_trips_the_sanitizer():
+    server = Mayfly(binary=BUILD / "mayflyd-jostled", cores=FOUR_CORES,
+                    env={"JOSTLE_FAULT": "free-early", "TSAN_OPTIONS": "halt_on_error=1"})
+    with pytest.raises(AssertionError, match="tripped a sanitizer"), contextlib.closing(server):
+        clients = [server.start().connect(), *(server.connect() for _ in range(7))]
+        requests = (encode("SET", "raced:1", "value") + encode("GET", "raced:1")) * 20
+
+        def race():
+            with contextlib.suppress(OSError):
+                for client in clients:
+                    client.send_raw(requests)
+                    client.socket.settimeout(0.01)
+                    client.socket.recv(1 << 16)
+            return server.process.poll() is not None
+
+        wait_until(race, "the server to be stopped")
+    assert ("use-after-poison" if BUILD.name == "address" else "data race") in server.log()
