@@ -13,7 +13,7 @@
 #include "control/config/syntax.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/settings/setting.h"
+#include "core/settings/staged.h"
 #include "core/stampede/rule.h"
 #include "dataplane/loop/loop_settings.h"
 
@@ -110,8 +110,8 @@ int config_check_main(int count, char **arguments)
     if (with_values)
         alarm(CHECKER_SECONDS_MAX);
     log_set_sink(drop_line);
-    bool is_valid =
-        config_load(count - as_json, arguments + as_json, &error) && loop_settings_check(&error);
+    bool is_valid = config_load(count - as_json, arguments + as_json, &error) &&
+                    loop_settings_check(&error) && staged_check(&error);
     if (!is_valid)
         (void)fprintf(stderr, "%s\n", buffer_string(&error));
     else if (as_json)

@@ -43,7 +43,8 @@ static bool admit(struct call *call)
 {
     const struct command *command = top_level(call->command);
     if (likely(!is_renamed[command->id]) || call->flags & CALL_REPLAYS ||
-        call->client->flags & CLIENT_PRIMARY || !bytes_is(call->argv[0], command->name))
+        call->client->flags & (CLIENT_PRIMARY | CLIENT_OPERATOR) ||
+        !bytes_is(call->argv[0], command->name))
         return true;
     return call_refuse(call, "ERR unknown command '%.*s', with args beginning with: ",
                        BYTES_SHOWN(call->argv[0], NAME_BYTES_MAX));

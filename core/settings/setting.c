@@ -191,7 +191,7 @@ static bool change_from(size_t step, size_t word_count, const struct bytes *word
         if ((step >= word_count) == ((setting->flags & SETTING_IRREVERSIBLE) != 0))
             break;
     }
-    if (step == 2 * word_count)
+    if (step >= 2 * word_count)
         return true;
     struct buffer before = {0};
     setting_format(setting, &before);

@@ -1,0 +1,162 @@
+"""How a config file is read: as people write and save it, and as Redis ships it."""
+
+import json
+import re
+
+import pytest
+
+from config import check, complaint_about, setting, values_of
+from monitoring import fetch
+from rig import BUILD, ROOT, Link, wait_until
+from rig.network import HERE
+from rig.servers import ONE_CORE
+
+CLEAN = '# A note.\nmaxmemory 1536mb\nmasterauth "a # b"\nsave 60 1\nsave 10 50\nloglevel warning\n'
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "mayfly.conf"
+
+
+def test_a_file_reads_the_same_however_it_was_saved(file):
+    file.write_text(CLEAN)
+    clean = values_of(file)
+    assert [clean[name] for name in ("maxmemory", "masterauth", "save", "loglevel")] == [
+        "1610612736", '"a # b"', '"60 1 10 50"', "warning"]
+    for text in [CLEAN.replace("\n", "\r\n"), CLEAN.replace("\n", "\r"), CLEAN.strip(),
+                 "\ufeff" + CLEAN.replace("\nsave", "\n\ufeffsave"), CLEAN.replace('"', "'"),
+                 CLEAN.replace("\n", " \t\n\n\t").replace("y 1", "y\t1"),
+                 CLEAN.replace("\n", "  # it's why\n"), CLEAN.upper().replace("A # B", "a # b"),
+                 *(CLEAN.replace("1536mb", size) for size in ("1.5gb", "1536 MB", "1.5GiB"))]:
+        file.write_bytes(text.encode())
+        assert values_of(file) == clean, text
+
+
+@pytest.mark.parametrize("line, complaint", [
+    ("maxmemroy 1gb", "maxmemroy: there is no such setting; did you mean maxmemory?"),
+    ("Require_Pass hunter2", "did you mean requirepass?"),
+    ("cluster-enabld yes", "did you mean cluster-enabled?"),
+    ("maxmemory-policy allkeys_lru", "did you mean allkeys-lru?"),
+    ("maxmemory 1.500gb", "sizes look like"),
+    ("maxmemory 99999999999tb", "sizes look like"),
+    ("requirepass=hunter2", "requirepass: put a space"),
+    ("requirepass = hunter2", "requirepass: put a space"),
+    ("requirepass x #hunter2", "it takes one value"),
+    ("requirepass \u201chunter2\u201d", "curly quotes"),
+    ("requirepass hunter2\u00a0", "no-break"),
+    ("; a note", "a comment starts with #"),
+    ("\x1b[2J 1", r"\x1b[2J: there is no such setting"),
+    ("cluster-enabled yes", "no cluster mode"),
+    ("loadmodule /usr/lib/audit.so", "no modules"),
+    ("shutdown-on-sigterm now save", "nor safely ignored"),
+    ("rename-command FLUSHAL ''", "no such command"),
+    ("rename-command FLUSHALL get", "another command's"),
+    ("include absent.conf", "Cannot read absent.conf: No such file"),
+    ("include /dev/zero", "4 MiB at most"),
+    ("include mayfly.conf", "in a circle"),
+])
+def test_a_bad_line_is_named_and_no_password_shown(file, line, complaint):
+    file.write_bytes(f"# A note.\r\n\r\n{line}\r\n".encode())
+    said = complaint_about(file)
+    assert said.startswith(f"{file}:3: ") and complaint in said and "hunter2" not in said
+
+
+def test_utf_16_is_named(file):
+    for encoding in ("utf-16", "utf-16-be"):
+        file.write_bytes(CLEAN.encode(encoding))
+        assert re.match(f"{file}:1: .*UTF-16.*save the file as UTF-8", complaint_about(file))
+
+
+def test_includes_are_found_beside_the_file_and_read_in_order(tmp_path):
+    folder = tmp_path / "a [folder]"
+    (folder / "conf.d").mkdir(parents=True)
+    file = folder / "mayfly.conf"
+    file.write_text("timeout 1\nhz 1\ninclude conf.d/*.conf\ninclude none/*.conf\nhz 2\n")
+    (folder / "conf.d/b.conf").write_text("timeout 3\nhz 3\ninclude ../twice\nsave 2 2")
+    (folder / "conf.d/a.conf").write_text("timeout 2\ndir /\ninclude ../twice\n")
+    (folder / "twice").write_text("save 1 1")
+    for directory in (tmp_path, folder):
+        values = values_of(file, cwd=directory)
+        assert [values[name] for name in ("timeout", "hz", "save")] == ["3", "2", '"1 1 1 1 2 2"']
+    (folder / "twice").write_text("\nprot 1")
+    assert re.search(r"mayfly.conf:3: .*/a.conf:3: .*/twice:2: prot", complaint_about(file))
+    (tmp_path / "conf.d").mkdir()
+    (tmp_path / "conf.d/a.conf").touch()
+    assert "give the whole path" in complaint_about(file, cwd=tmp_path)
+
+
+def test_includes_that_multiply_are_refused(tmp_path):
+    for level in range(12):
+        (tmp_path / f"{level}").write_text(f"include {level + 1}\n" * 9 if level < 11 else "")
+    assert "1,024 included files" in complaint_about(tmp_path / "0")
+
+
+def test_old_and_valkey_names_are_read(file):
+    file.write_text("slave-priority 7\nhash-max-ziplist-entries 9\nslave-lazy-flush no\n"
+                    "commandlog-execution-slower-than 5\nSlave-Lazy-Flush no\ncluster-enabled NO\n")
+    values = values_of(file)
+    assert [values[name] for name in ("replica-priority", "hash-max-listpack-entries",
+                                      "slowlog-log-slower-than")] == ["7", "9", "5"]
+    assert json.loads(check("--json", file).stdout)["ignored"] == ["slave-lazy-flush",
+                                                                   "cluster-enabled"]
+
+
+def test_debians_stock_file_starts_it_and_survives_a_rewrite(start_mayfly, file):
+    stock = open("/etc/redis/redis.conf").read()
+    file.write_text(stock)
+    server = start_mayfly(file=file, daemonize="no", logfile="log", pidfile="pid", save=None)
+    client = server.connect()
+    (line,) = [line for line in server.log().splitlines() if "activerehashing" in line]
+    assert "lazyfree-lazy-expire" in line and "appendonly" not in line
+    client("CONFIG", "SET", "maxmemory", "1gb", "appendfsync", "no")
+    client("CONFIG", "REWRITE")
+    assert re.findall("(?m)^#.*", file.read_text()) == re.findall("(?m)^#.*", stock)
+    client = server.restart().connect()
+    assert (setting(client, "maxmemory"), setting(client, "appendfsync")) == ("1073741824", "no")
+
+
+def test_every_default_that_redis_reports_is_taken(oracle, file):
+    reported = oracle.redis_py(decode_responses=True).config_get("*")
+    file.write_text("".join(f"{name} {json.dumps(value)}\n" for name, value in reported.items()))
+    assert values_of(file)["maxclients"] == reported["maxclients"]
+
+
+def test_mayflyctl_checks_a_file_with_no_daemon(file):
+    file.write_text("io-threads 4\nttl-rule * early-refresh 5%\npidfile pid\nlogfile log\n")
+    command = [BUILD / "mayflyctl", "config", "check", file.name]
+    assert "io-threads" in HERE.run(*command, cwd=file.parent).stdout
+    report = json.loads(HERE.run(*command, "--json", cwd=file.parent).stdout)
+    assert report["file"] == str(file) and len(report["warnings"]) == 1
+    assert list(file.parent.iterdir()) == [file]
+    file.write_text("dataplane-device af_xdp:eth0\n")
+    done = HERE.run(*command, cwd=file.parent, check=False)
+    assert done.returncode == 1 and "needs a dataplane-address" in done.stderr
+
+
+def test_the_virtual_links_sample_serves_without_a_password(start_mayfly):
+    server = start_mayfly(file=ROOT / "configs/virtual-link.conf", protected_mode=None, save=None)
+    assert setting(server.connect(), "save") == ""
+
+
+def test_the_bare_metal_sample_is_valid_and_closed_until_it_has_a_password(start_mayfly, own, file):
+    file.write_text((ROOT / "configs/bare-metal.conf").read_text().replace("/var/lib/mayfly", "."))
+    assert values_of(file)["cores"] == "2,3,4,5"
+    link = own(Link())
+    server = start_mayfly(link=link, file=file, protected_mode=None, cores=ONE_CORE,
+                          dataplane_gateway=link.near_address)
+    assert "DENIED" in server.connect().error("PING")
+    assert fetch(server.host, 9122)[0] == 200
+    file.write_text(file.read_text().replace("# requirepass", "requirepass"))
+    server.ctl("config", "reload")
+    assert server.connect()("AUTH", "a-long-random-password") == "OK"
+
+
+def test_the_replicas_sample_follows_its_primary(start_mayfly, lan, file):
+    primary = start_mayfly(link=lan())
+    primary.connect()("SET", "key", "value")
+    file.write_text((ROOT / "configs/replica.conf").read_text().replace("192.0.2.10",
+                                                                        primary.address))
+    client = start_mayfly(link=lan(), file=file).connect()
+    wait_until(lambda: client.info()["master_link_status"] == "up", "the link")
+    assert client("GET", "key") == b"value"

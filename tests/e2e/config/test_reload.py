@@ -1,0 +1,69 @@
+"""`mayflyctl config reload` and `config check`, and SIGHUP."""
+
+import json
+import signal
+
+import pytest
+
+from config import setting
+from rig import wait_until
+from rig.servers import FOUR_CORES
+
+
+@pytest.fixture
+def mayfly(start_mayfly, tmp_path):
+    (tmp_path / "more.conf").write_text("hz 20\n")
+    (tmp_path / "mayfly.conf").write_text("timeout 100\nmaxclients 50\ninclude more.conf\n")
+    return start_mayfly(file=tmp_path / "mayfly.conf", cores=FOUR_CORES, repl_timeout=33)
+
+
+def reload(server):
+    changes = json.loads(server.ctl("--json", "config", "reload").stdout)["changes"]
+    return {each["setting"]: (each["value"], each["outcome"]) for each in changes}
+
+
+def test_it_applies_what_has_changed_and_names_the_rest(mayfly):
+    client = mayfly.connect()
+    assert reload(mayfly) == {}
+    client("CONFIG", "SET", "slowlog-max-len", 7)
+    mayfly.file.with_name("more.conf").write_text("hz 30\nmasterauth 'hunter2 é'\n")
+    mayfly.file.write_text("timeout 200\ndatabases 4\nrepl-timeout 44\ninclude more.conf\n"
+                           "ttl-rule a:* max-ttl 5\nttl-rule b:* max-ttl 6\nappendonly yes\n")
+    lasting = {"databases": ("4", "needs a restart"),
+               "slowlog-max-len": ("7", "kept as set at run time")}
+    assert reload(mayfly) == {
+        "timeout": ("200", "applied"), "hz": ("30", "applied"), "appendonly": ("yes", "applied"),
+        "maxclients": ("250000", "applied"), "masterauth": ("(secret)", "applied"),
+        "ttl-rule": ("a:* max-ttl 5; b:* max-ttl 6", "applied"), **lasting}
+    assert [setting(client, name) for name in ("timeout", "masterauth", "databases",
+                                               "repl-timeout")] == ["200", "hunter2 é", "16", "33"]
+    client("SET", "b:1", 1)
+    assert 0 < client("TTL", "b:1") <= 6
+    assert reload(mayfly) == lasting
+    assert "needs a restart: databases" in mayfly.log() and "hunter2" not in mayfly.log()
+
+
+def test_a_bad_file_changes_nothing(mayfly):
+    mayfly.file.write_text("timeout 200\ndir /\ncores 3-1\n")
+    for verb in ("check", "reload"):
+        done = mayfly.ctl("config", verb, check=False)
+        assert done.returncode == 1 and "mayfly.conf:3: cores: expected a list" in done.stderr
+    client = mayfly.connect()
+    assert (setting(client, "timeout"), setting(client, "dir")) == ("100", str(mayfly.dir))
+
+
+def test_reload_and_rewrite_do_not_undo_each_other(mayfly):
+    client = mayfly.connect()
+    client("CONFIG", "SET", "timeout", 5)
+    client("CONFIG", "REWRITE")
+    mayfly.file.write_text("timeout 100\nmaxmemory 64MB # plenty\ndatabases 4\n")
+    mayfly.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: setting(client, "timeout") == "100", "the reload")
+    client("CONFIG", "REWRITE")
+    assert mayfly.file.read_text().startswith("timeout 100\nmaxmemory 64MB # plenty\ndatabases 4\n")
+
+
+def test_without_a_file_there_is_nothing_to_reload(start_mayfly):
+    server = start_mayfly("kernel")
+    assert "without a config file" in server.ctl("config", "reload", check=False).stderr
+    assert json.loads(server.ctl("--json", "config", "check").stdout)["warnings"] == []
