@@ -6,6 +6,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "core/base/annotation.h"
 #include "core/base/log.h"
 #include "core/server/server.h"
 #include "core/stats/metric.h"
@@ -59,6 +60,7 @@ static void on_dealt(struct socket_watch *watch, uint32_t events)
     struct receiver *receiver = CONTAINER_OF(watch, struct receiver, watch);
     int descriptors[ACCEPTS_PER_TURN];
     ssize_t size = read(receiver->pipe[0], descriptors, sizeof descriptors);
+    HAPPENS_AFTER(receiver);
     for (ssize_t i = 0; i < size / (ssize_t)sizeof(int); i++)
         take(receiver, descriptors[i]);
 }
@@ -66,6 +68,7 @@ static void on_dealt(struct socket_watch *watch, uint32_t events)
 static void deal(int descriptor)
 {
     unsigned core = next_receiver++ % receiver_count;
+    HAPPENS_BEFORE(&receivers[core]); /* the pipe orders it */
     if (core == 0 || write(receivers[core].pipe[1], &descriptor, sizeof descriptor) < 0)
         take(&receivers[0], descriptor);
 }
