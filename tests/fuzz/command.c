@@ -18,6 +18,8 @@ enum { PEERS = 3, STEPS_MAX = 40, TURNS_PER_STEP = 50 };
 enum step { STEP_IN_SCRIPT = 10, STEP_FAILURE, STEP_TIME, STEP_SETTING, STEP_PEER, STEP_RECONNECT };
 
 static struct peer peers[PEERS];
+/* It has queued a command that answers other than once. As in Redis, EXEC's reply is then odd. */
+static bool has_odd_queue[PEERS];
 static struct buffer last_bulk;
 
 /* The keys in capitals are past the compact encodings. */
@@ -71,7 +73,7 @@ static const struct command *draw_command(struct grammar *grammar)
     if (!command)
         command = command_at(id);
     return !command || command->flags & CMD_ADMIN || strcmp(command->name, "migrate") == 0
-               ? command_named(BYTES("exec"))
+               ? command_named(id % 3 ? BYTES("exec") : BYTES("multi"))
                : command;
 }
 
@@ -131,15 +133,17 @@ static void run_request(struct grammar *grammar, struct peer *peer, bool in_scri
     encode_command(&request, grammar->argc, grammar->argv);
     trace(failing ? "!" : ">", buffer_bytes(&request));
     bool expects_one = is_ordinary(peer) && !(command->flags & CMD_PUBSUB);
+    if (!peer->is_closed &&
+        (command->flags & CMD_PUBSUB || strcmp(command->name, "client|reply") == 0))
+        has_odd_queue[peer - peers] |=
+            ((struct client *)peer->stream.user)->flags & CLIENT_IN_MULTI;
     memory_fail_at(failing);
     peer_send(peer, buffer_bytes(&request));
     for (int turn = 0; turn < TURNS_PER_STEP && rig_turn() == 0;)
         turn++;
     memory_fail_at(0);
     buffer_free(&request);
-    /* EXEC's reply may hold those of SUBSCRIBE, or leave some out for CLIENT REPLY, as in Redis. */
-    if (strcmp(command->name, "exec") == 0 && !expects_one)
-        peer->received.length = 0;
+    expects_one &= !has_odd_queue[peer - peers];
     unsigned count = take_replies(peer);
     assert_true(!expects_one || !is_ordinary(peer) || count == 1);
 }
@@ -182,6 +186,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     rig_start(NULL);
     set_the_scene();
+    memset(has_odd_queue, 0, sizeof has_odd_queue);
     for (struct peer *peer = peers; peer < peers + PEERS; peer++)
         peer_connect(peer);
     run_steps(&(struct grammar){{(const char *)data, size}});

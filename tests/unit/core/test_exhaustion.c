@@ -3,6 +3,7 @@
 
 #include "core/base/log.h"
 #include "core/base/memory.h"
+#include "core/replication/history.h"
 #include "core/resp/encode.h"
 #include "tests/unit/core/audit.h"
 #include "tests/unit/core/primary.h"
@@ -266,6 +267,31 @@ static void a_replica_comes_right(void **state)
     assert_true(trials > 20);
 }
 
+/* A pop takes nothing if its reply fails. A replica must then not claim to have done it. */
+static void a_replica_never_resumes_past_a_command_that_it_has_skipped(void **state)
+{
+    static char push[60000] = "RPUSH l ";
+    memset(push + strlen("RPUSH l "), 'x', sizeof push - strlen("RPUSH l "));
+    push[sizeof push - 1] = '\n';
+    unsigned resynchronisations = 0;
+    for (uint64_t nth = 1, left = 0; !left; nth++) {
+        start(state);
+        primary_begin();
+        primary_reach(PRIMARY_STREAMS);
+        primary_send((struct bytes){push, sizeof push}, sizeof push);
+        uint64_t end_before = history_now().end;
+        memory_fail_at(nth);
+        primary_send(BYTES("MULTI\nDEL s\nLPOP l\nEXEC\n"), KIB);
+        left = memory_fail_at(0);
+        if (history_now().is_kept)
+            assert_int_equal(integer_in(ask("DBSIZE")), history_now().end > end_before ? 0 : 2);
+        resynchronisations += !history_now().is_kept;
+        primary_hang_up();
+        rig_stop(state);
+    }
+    assert_true(resynchronisations > 0);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
 
 int main(void)
@@ -280,6 +306,7 @@ int main(void)
         TEST(restoring_every_type),
         TEST(transactions_scripts_and_rules),
         cmocka_unit_test(a_replica_comes_right),
+        cmocka_unit_test(a_replica_never_resumes_past_a_command_that_it_has_skipped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
