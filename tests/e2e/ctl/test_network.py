@@ -8,9 +8,10 @@ import stat
 import pytest
 
 from ctl import ask, begin, refusal
-from rig import wait_until
+from rig import Link, wait_until
 from rig.frames import SYN, Stranger
 from rig.network import HERE
+from rig.servers import FOUR_CORES
 
 pytestmark = pytest.mark.servers("xdp4")
 
@@ -192,3 +193,20 @@ def test_a_capture_stops_when_its_client_goes(start_mayfly, spawn):
     wait_until(lambda: client.info("memory")["mem_clients_normal"] < usual)
     start_capture(spawn, server, "-")
     server.stop()
+
+
+@pytest.mark.parametrize("device", ["af_xdp", "af_packet"])
+def test_every_queue_is_counted_and_tapped(start_mayfly, own, spawn, tmp_path, device):
+    server = start_mayfly(device, link=own(Link(queues=2)), cores=FOUR_CORES)
+    capture = start_capture(spawn, server, tmp_path / "all.pcap")
+    words = [f"word-{number:02}" for number in range(32)]
+    for word in words:
+        server.connect()("ECHO", word)
+    capture.send_signal(signal.SIGINT)
+    summary_of(capture)
+    recorded = (tmp_path / "all.pcap").read_bytes()
+    assert all(recorded.count(word.encode()) >= 2 for word in words)
+    port = ask(server, "port")
+    counters = {row["nic_counter"]: row["count"] for row in port["nic_counters"]}
+    assert len(port["queues"]) == 2 and all(row["packets_in"] for row in port["queues"])
+    assert counters["rx_good_packets"] >= 3 * len(words)
