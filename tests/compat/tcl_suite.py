@@ -70,6 +70,9 @@ def copy_suite(tree, place):
     for unit, parts in OPENED_PARTS.items():
         file = place / f"tests/unit/{unit}.tcl"
         file.write_text(file.read_text().replace(" external:skip", "", parts))
+    # Later tests build on the ones that mention commands which are left out.
+    rights = place / "tests/unit/acl-v2.tcl"
+    rights.write_text(re.sub(r".* GEORADIUS .*\n| XLEN", "", rights.read_text()))
     (place / "src").mkdir()
     for tool in filter(None, map(shutil.which, ["redis-cli", "redis-benchmark"])):
         (place / "src" / pathlib.Path(tool).name).symlink_to(tool)
