@@ -1,0 +1,131 @@
+"""Users in an ACL file and in the config file."""
+
+import pytest
+
+from acl.conftest import PASSWORD
+from rig import Mayfly
+from rig.servers import FOUR_CORES
+
+USERS = f"user default on nopass ~* &* +@all\nuser app on >{PASSWORD} ~a (+get %R~b) +set\n"
+AWKWARD_RULES = ["on", '>two "words"', '~quote"\\', "%W~(paren)", "&it's", b"~\xff", "+select|0",
+                 "-xadd", "+cluster|slots", "(~a'b +get)"]
+
+
+@pytest.fixture
+def acl_file(tmp_path):
+    path = tmp_path / "users.acl"
+    path.write_text(USERS)
+    return path
+
+
+def test_a_file_as_people_save_it_gives_the_same_users(start_mayfly, acl_file):
+    client = start_mayfly("kernel", aclfile=acl_file).connect()
+    expected = client("ACL", "LIST")
+    assert len(expected) == 2
+    for text in ["\ufeff" + USERS.replace("\n", "\r\n"), USERS.rstrip(), USERS.replace("\n", "\r"),
+                 "# Users\n\n  #more\n" + USERS.replace("\n", "  # a remark\n \n"),
+                 USERS.replace(" ", " \t").replace("user", "  USER")]:
+        client("ACL", "DELUSER", "app")
+        acl_file.write_bytes(text.encode())
+        assert client("ACL", "LOAD") == "OK" and client("ACL", "LIST") == expected
+
+
+def test_a_fault_names_the_line_and_changes_nothing(own, start_mayfly, acl_file):
+    server = start_mayfly("kernel", aclfile=acl_file)
+    client = server.connect()
+    client("ACL", "SETUSER", "unsaved")
+    before = client("ACL", "LIST")
+    for line, cause in [("user x on +nosuch", "rule 2: Unknown command"),
+                        (f"user x >two {PASSWORD}", "rule 2: Syntax error"),
+                        (f"user x <{PASSWORD}", "rule 1: The password you"),
+                        ("user x (+get", "rule 1: Unmatched"), ("user", "a line must start"),
+                        (f"x on >{PASSWORD}", "a line must start"),
+                        ("user app", "Duplicate user 'app'"), ("u\0s\0", "this is not plain text")]:
+        acl_file.write_text(f"{USERS}\r\n{line}\n")
+        error = client.error("ACL", "LOAD")
+        assert f"{acl_file}:4: {cause}" in error and PASSWORD not in error
+    assert f"{acl_file}:4: " in own(Mayfly("kernel", aclfile=acl_file)).fail_to_start()
+    acl_file.unlink()
+    assert "No such file" in client.error("ACL", "LOAD")
+    assert "No such file" in own(Mayfly("kernel", aclfile=acl_file)).fail_to_start()
+    assert client("ACL", "LIST") == before and PASSWORD not in server.log()
+
+
+def test_save_is_private_whole_and_read_by_redis(start_mayfly, start_redis, acl_file):
+    link = acl_file.with_name("link.acl")
+    link.symlink_to(acl_file)
+    server = start_mayfly("kernel", aclfile=link)
+    client = server.connect()
+    client("ACL", "SETUSER", "awkward", *AWKWARD_RULES)
+    obstacle = acl_file.with_name("temp-users.acl")
+    obstacle.mkdir()
+    assert "temp-users.acl" in client.error("ACL", "SAVE") and acl_file.read_text() == USERS
+    obstacle.rmdir()
+    assert client("ACL", "SAVE") == "OK"
+    assert link.is_symlink() and acl_file.stat().st_mode & 0o777 == 0o600
+    assert PASSWORD.encode() not in acl_file.read_bytes()
+    users = client("ACL", "LIST")
+    assert server.restart().connect()("ACL", "LIST") == users
+    assert start_redis(aclfile=acl_file).connect()("AUTH", "awkward", 'two "words"') == "OK"
+
+
+def test_load_closes_all_but_the_default_users_clients(start_mayfly, acl_file):
+    server = start_mayfly(cores=FOUR_CORES, aclfile=acl_file)
+    admin, subscriber, *apps = (server.connect() for _ in range(10))
+    subscriber("SUBSCRIBE", "news")
+    admin("ACL", "SETUSER", "app", "+acl")
+    for app in apps:
+        app("AUTH", "app", PASSWORD)
+    acl_file.write_text(USERS.replace("&*", "resetchannels"))
+    assert apps[0]("ACL", "LOAD") == "OK"
+    assert {client.read_to_end() for client in [subscriber, *apps]} == {b""}
+    assert admin.error("PUBLISH", "news", "m").startswith("NOPERM")
+
+
+@pytest.mark.parametrize("text", ["", USERS])
+def test_a_file_does_not_void_requirepass(start_mayfly, acl_file, text):
+    acl_file.write_text(text)
+    server = start_mayfly("kernel", aclfile=acl_file, requirepass="required")
+    for _ in range(2):
+        client = server.connect()
+        assert client.error("PING").startswith("NOAUTH")
+        assert client.pipeline([("AUTH", "required"), ("ACL", "LOAD")]) == ["OK", "OK"]
+
+
+def test_protected_mode_follows_the_default_user(start_mayfly):
+    server = start_mayfly(protected_mode=None)
+    local = server.connect(local=True)
+    local("ACL", "SETUSER", "app", "on", f">{PASSWORD}")
+    assert server.connect().read_to_end().startswith(b"-DENIED ")
+    local("ACL", "SETUSER", "default", "off")
+    assert server.connect()("AUTH", "app", PASSWORD) == "OK"
+
+
+@pytest.mark.parametrize("includes", [False, True])
+def test_users_in_the_config_file_are_rewritten(start_mayfly, tmp_path, includes):
+    file, more = tmp_path / "mayfly.conf", tmp_path / "more.conf"
+    more.write_text("user old on nopass\n")
+    file.write_text((f"include {more}\n" if includes else more.read_text()) +
+                    'user app on ">two words" ~a ( +get ~b )\nacl-pubsub-default allchannels\n')
+    server = start_mayfly("kernel", file=file)
+    client = server.connect()
+    assert server.connect()("AUTH", "app", "two words") == "OK"
+    assert b"&*" in client("ACL", "GETUSER", "app") and client("CONFIG", "GET", "user") == []
+    client("ACL", "SETUSER", "awkward", "resetchannels", *AWKWARD_RULES)
+    client("ACL", "DELUSER", "old")
+    client("CONFIG", "SET", "requirepass", "first")
+    users = client("ACL", "LIST")
+    client("CONFIG", "REWRITE")
+    client = server.restart().connect()
+    assert client.pipeline([("AUTH", "first"), ("ACL", "LIST")]) == ["OK", users]
+    file.write_text(file.read_text().replace("first", "second"))
+    assert server.restart().connect()("AUTH", "second") == "OK"
+
+
+def test_faults_in_user_lines_stop_the_start(own, tmp_path, acl_file):
+    file = tmp_path / "mayfly.conf"
+    for line, said in [(f"user b >two {PASSWORD}", f"{file}:2: "), ("user a", "Duplicate user"),
+                       (f"aclfile {acl_file}", "both aclfile and user")]:
+        file.write_text(f"user a on\n{line}\n")
+        output = own(Mayfly("kernel", file=file)).fail_to_start()
+        assert said in output and PASSWORD not in output
