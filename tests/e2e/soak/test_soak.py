@@ -74,6 +74,10 @@ class Soak:
                 self.pace(jobs, CYCLE_S / 4)
                 self.admin("BGSAVE", "SCHEDULE")
                 self.pace(jobs, CYCLE_S / 4)
+                # A replica that is far behind would start afresh, and so hide what it has leaked.
+                self.may_work.clear()
+                replication.await_stream(*self.servers)
+                self.may_work.set()
                 self.counts["links broken"] += self.admin("CLIENT", "KILL", "TYPE", "replica")
                 self.pace(jobs, CYCLE_S / 4)
             finally:
