@@ -3,10 +3,13 @@
 #include "core/command/call.h"
 #include "core/eviction/eviction.h"
 #include "core/eviction/policy.h"
+#include "core/heap/allocator.h"
 #include "core/heap/arena.h"
+#include "core/heap/blocks.h"
 #include "core/heap/heap.h"
 #include "core/heap/retire.h"
 #include "core/keyspace/database.h"
+#include "core/keyspace/repack.h"
 #include "core/stats/info.h"
 
 static int64_t read_used(void)
@@ -35,6 +38,8 @@ METRIC(mem_clients_normal, "memory", METRIC_GAUGE,
        "Bytes of connections and their buffers: what maxmemory-clients limits.", read_buffers)
 METRIC(mem_heap_holes, "memory", METRIC_GAUGE, "Free bytes within pages that hold items.",
        heap_hole_bytes)
+METRIC(mem_allocator_holes, "memory", METRIC_GAUGE,
+       "Free bytes within pages that hold collections and longer strings.", blocks_hole_bytes)
 METRIC(mem_heap_spare, "memory", METRIC_GAUGE, "Free pages, soon to go back to the system.",
        arena_spare_bytes)
 METRIC(mem_retired, "memory", METRIC_GAUGE, "Freed bytes that await an RCU grace period.",
@@ -94,7 +99,9 @@ static void run_stats(struct call *call)
 
 static void run_purge(struct call *call)
 {
+    repack_start(0);
     arena_release_soon();
+    allocator_release_soon();
     reply_ok(call->reply);
 }
 
@@ -102,7 +109,7 @@ static void run_purge(struct call *call)
 static const struct command commands[] = {
     {"memory|stats", run_stats, 2, 0, 0, NO_KEYS, "", "Sums up the memory in use."},
     {"memory|purge", run_purge, 2, 0, 0, NO_KEYS,
-     "", "Gives free pages back to the system now, and not a second from now."},
+     "", "Starts compacting, and gives free pages back to the system without delay."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

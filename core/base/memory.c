@@ -5,12 +5,16 @@
 #include <string.h>
 
 /* jemalloc reads this: freed pages go back to the system within about a second, and off the
- * polling cores. */
+ * polling cores; and a large block takes no page more than its size. */
 const char *malloc_conf = "background_thread:true,max_background_threads:1,dirty_decay_ms:1000,"
-                          "muzzy_decay_ms:0";
+                          "muzzy_decay_ms:0,cache_oblivious:false";
 
-__attribute__((weak)) int mallctl(const char *name, void *old, size_t *old_size, void *new,
-                                  size_t new_size);
+/* Between these sizes jemalloc would have two blocks share pages, which the one left then holds. */
+enum { SHARING_ABOVE = 12 * 1024, SHARING_BELOW = 16 * 1024 };
+
+static struct memory_source source;
+static int64_t freed_to_allocator CACHE_ALIGNED;
+_Thread_local int64_t memory_tally;
 
 static struct {
     int64_t bytes, peak_bytes;
@@ -23,6 +27,7 @@ static _Thread_local uint64_t failure_countdown;
 OUT_OF_LINE static void publish(enum memory_kind kind)
 {
     int64_t bytes = __atomic_add_fetch(&published[kind].bytes, unpublished[kind], __ATOMIC_RELAXED);
+    memory_tally += kind == MEMORY_DATA ? MAX(unpublished[kind], 0) : 0;
     unpublished[kind] = 0;
     if (bytes > LOAD_RELAXED(published[kind].peak_bytes))
         STORE_RELAXED(published[kind].peak_bytes, bytes);
@@ -59,22 +64,19 @@ void memory_publish_counts(void)
             publish(kind);
 }
 
-int64_t memory_hole_bytes(void)
+int64_t memory_freed_to_allocator(void)
 {
-    uint64_t refresh = 1;
-    size_t active = 0, allocated = 0, size = sizeof active;
-    if (mallctl) {
-        mallctl("epoch", NULL, NULL, &refresh, sizeof refresh);
-        mallctl("stats.active", &active, &size, NULL, 0);
-        mallctl("stats.allocated", &allocated, &size, NULL, 0);
-    }
-    return (int64_t)(active - MIN(allocated, active));
+    return LOAD_RELAXED(freed_to_allocator);
 }
 
-void memory_pack_tightly(bool on)
+void memory_set_data_source(struct memory_source new_source)
 {
-    if (mallctl)
-        mallctl("thread.tcache.enabled", NULL, NULL, &(bool){!on}, sizeof(bool));
+    source = new_source;
+}
+
+bool memory_is_from_source(const void *block)
+{
+    return (uintptr_t)block - (uintptr_t)source.start < source.length;
 }
 
 uint64_t memory_fail_at(uint64_t nth)
@@ -91,24 +93,53 @@ bool memory_should_fail(void)
 
 size_t memory_size(const void *block)
 {
-    return malloc_usable_size((void *)block);
+    return memory_is_from_source(block) ? source.size_of(block) : malloc_usable_size((void *)block);
+}
+
+static bool suits_source(enum memory_kind kind, size_t size)
+{
+    return kind == MEMORY_DATA && MAX(size, 1) <= source.size_max;
+}
+
+static size_t size_for_allocator(enum memory_kind kind, size_t size)
+{
+    bool would_share = kind == MEMORY_DATA && size > SHARING_ABOVE && size < SHARING_BELOW;
+    return would_share && source.length ? SHARING_BELOW : MAX(size, 1);
 }
 
 static void *counted(enum memory_kind kind, void *block)
 {
     if (block)
-        memory_count(kind, (int64_t)malloc_usable_size(block));
+        memory_count(kind % MEMORY_KINDS, (int64_t)malloc_usable_size(block));
     return block;
+}
+
+static void count_freed(enum memory_kind kind, size_t size)
+{
+    memory_count(kind % MEMORY_KINDS, -(int64_t)size);
+    if (kind != MEMORY_BUFFERS)
+        __atomic_fetch_add(&freed_to_allocator, (int64_t)size, __ATOMIC_RELAXED);
 }
 
 OUT_OF_LINE void *memory_alloc(enum memory_kind kind, size_t size)
 {
-    return memory_should_fail() ? NULL : counted(kind, malloc(MAX(size, 1)));
+    if (memory_should_fail())
+        return NULL;
+    if (!suits_source(kind, size))
+        return counted(kind, malloc(size_for_allocator(kind, size)));
+    struct sized_block block = source.allocate(size);
+    if (block.start)
+        memory_count(MEMORY_DATA, (int64_t)block.size);
+    return block.start;
 }
 
 OUT_OF_LINE void *memory_zalloc(enum memory_kind kind, size_t size)
 {
-    return memory_should_fail() ? NULL : counted(kind, calloc(1, MAX(size, 1)));
+    if (suits_source(kind, size)) {
+        void *block = memory_alloc(kind, size);
+        return block ? memset(block, 0, size) : NULL;
+    }
+    return memory_should_fail() ? NULL : counted(kind, calloc(1, size_for_allocator(kind, size)));
 }
 
 OUT_OF_LINE void *memory_alloc_aligned(enum memory_kind kind, size_t size)
@@ -119,16 +150,27 @@ OUT_OF_LINE void *memory_alloc_aligned(enum memory_kind kind, size_t size)
 OUT_OF_LINE void *memory_realloc(enum memory_kind kind, void *block, size_t size)
 {
     size_t old_size = block ? memory_size(block) : 0;
-    void *moved = memory_should_fail() ? NULL : realloc(block, MAX(size, 1));
+    if (suits_source(kind, size) || memory_is_from_source(block)) {
+        void *moved = memory_alloc(kind, size);
+        if (moved && block) {
+            memcpy(moved, block, MIN(size, old_size));
+            memory_free(kind, block);
+        }
+        return moved;
+    }
+    void *moved = memory_should_fail() ? NULL : realloc(block, size_for_allocator(kind, size));
     if (moved)
-        memory_count(kind, (int64_t)malloc_usable_size(moved) - (int64_t)old_size);
-    return moved;
+        count_freed(kind, old_size);
+    return counted(kind, moved);
 }
 
 OUT_OF_LINE void memory_free(enum memory_kind kind, void *block)
 {
-    if (!block)
-        return;
-    memory_count(kind, -(int64_t)memory_size(block));
-    free(block);
+    if (memory_is_from_source(block)) {
+        memory_count(MEMORY_DATA, -(int64_t)source.release(block));
+    } else if (block) {
+        size_t size = malloc_usable_size(block);
+        free(block);
+        count_freed(kind, size);
+    }
 }

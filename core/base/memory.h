@@ -7,9 +7,12 @@
 enum memory_kind {
     MEMORY_DATA,    /* the keyspace: counts against maxmemory, and eviction frees it */
     MEMORY_BUFFERS, /* connections, requests, replies and other working memory */
-    MEMORY_KINDS
+    MEMORY_KINDS,
+    /* Counts as MEMORY_DATA, but is kept apart from the values, as nothing would move it. */
+    MEMORY_PINNED = MEMORY_KINDS + MEMORY_DATA,
 };
 
+/* A block starts on a multiple of 8. */
 MUST_CHECK void *memory_alloc(enum memory_kind kind, size_t size);
 MUST_CHECK void *memory_zalloc(enum memory_kind kind, size_t size);
 /* Starts on a cache line; `size` is a multiple of one. Not zeroed. */
@@ -32,11 +35,28 @@ enum { MEMORY_SLACK = 32 * 1024 };
 void memory_count_lazily(void);
 void memory_publish_counts(void);
 
-/* Free bytes among the allocator's blocks, which it cannot give back. It takes some tens of
- * microseconds. 0 under a sanitizer, whose allocator takes jemalloc's place. */
-int64_t memory_hole_bytes(void);
-/* While this is on, this thread's new blocks fill the oldest holes, not those that it just made. */
-void memory_pack_tightly(bool on);
+/* Grows with what this thread allocates, in steps of MEMORY_SLACK or more. Its reader resets it. */
+extern _Thread_local int64_t memory_tally;
+/* How much of the keyspace's memory has ever been freed to the system's allocator. */
+int64_t memory_freed_to_allocator(void);
+
+struct sized_block {
+    void *start;
+    size_t size;
+};
+
+/* Takes the system allocator's place for MEMORY_DATA of up to `size_max` bytes. */
+struct memory_source {
+    const char *start; /* of the addresses that it gives out */
+    size_t length, size_max;
+    struct sized_block (*allocate)(size_t size);
+    size_t (*release)(void *block); /* returns its size */
+    size_t (*size_of)(const void *block);
+};
+
+/* While no other thread allocates, and no block of the last one is in use. All zero is none. */
+void memory_set_data_source(struct memory_source new_source);
+bool memory_is_from_source(const void *block);
 
 /* For tests: this thread's nth allocation from now (1 is the next) fails; 0 cancels. Returns
  * what was left of the previous countdown. */

@@ -1,17 +1,13 @@
-/* Two quantities are held in check. What keys use is kept under maxmemory, by freeing what is dead
- * or discarded and then, as the policy allows, what is alive. What the heap holds beyond that
- * (holes, spare pages, slots that await a grace period) is never a reason to evict: it is kept
- * under a fixed allowance by compacting, while writers wait. */
+/* What keys use is kept under maxmemory, by freeing what is dead or discarded and then, as the
+ * policy allows, what is alive. What the process holds beyond that is core/eviction/slack.h's. */
 #include "core/eviction/eviction.h"
 
+#include "core/base/memory.h"
 #include "core/eviction/policy.h"
+#include "core/eviction/slack.h"
 #include "core/eviction/victim.h"
 #include "core/expiry/expiry.h"
-#include "core/heap/arena.h"
 #include "core/heap/garbage.h"
-#include "core/heap/heap.h"
-#include "core/heap/retire.h"
-#include "core/keyspace/upkeep.h"
 #include "core/settings/setting.h"
 #include "core/stats/metric.h"
 #include "core/worker/core.h"
@@ -22,13 +18,7 @@ enum {
     STEPS_PER_WRITE = 16,
     STEPS_PER_WRITE_MAX = 128,
     BYTES_PER_FURTHER_STEP = 1024,
-    WRITES_PER_SLACK_CHECK = 64,
 };
-#define SLACK_BYTES (8 * MIB)
-#define SLACK_BYTES_PER_CORE (8 * MIB)
-#define RETIRED_BYTES_MAX GIB /* whatever maxmemory is */
-/* A long script can keep the compactor from its shards. Writes to the others then go ahead. */
-#define SLACK_PATIENCE_NS NS_PER_S
 
 static int64_t limit_bytes;
 
@@ -37,6 +27,7 @@ TASK(evictor, evict_excess)
 
 static void limit_changed(void)
 {
+    slack_note_new_limit();
     task_wake_everywhere(&evictor);
 }
 
@@ -61,12 +52,12 @@ int64_t eviction_limit_bytes(void)
 static bool fits(int64_t bytes)
 {
     int64_t limit = eviction_limit_bytes();
-    return !limit || memory_used(MEMORY_DATA) + bytes <= limit;
+    return !limit || memory_used(MEMORY_DATA) + bytes <= limit - slack_withheld_bytes();
 }
 
 bool eviction_is_over_limit(void)
 {
-    return !fits(0);
+    return !fits(0) && !(slack_give_up_reserve() && fits(0));
 }
 
 bool eviction_could_fit(size_t bytes)
@@ -82,7 +73,8 @@ static enum room free_something(void)
 {
     if (garbage_collect_some() || expiry_reclaim_anywhere() || garbage_count() > 0)
         return ROOM_COMING;
-    return expiry_may_remove() && victim_evict_some() ? ROOM_COMING : ROOM_NONE;
+    bool has_evicted = expiry_may_remove() && victim_evict_some();
+    return has_evicted || slack_give_up_reserve() ? ROOM_COMING : ROOM_NONE;
 }
 
 static uint64_t evict_excess(void)
@@ -93,38 +85,12 @@ static uint64_t evict_excess(void)
     return NEVER_NS;
 }
 
-OUT_OF_LINE static bool has_too_much_slack(void)
-{
-    int64_t retired = retired_bytes(), slack = heap_hole_bytes() + arena_spare_bytes() + retired;
-    return retired > RETIRED_BYTES_MAX ||
-           (slack > SLACK_BYTES + SLACK_BYTES_PER_CORE * core_count &&
-            !fits(slack - SLACK_BYTES - SLACK_BYTES_PER_CORE * core_count));
-}
-
-static inline bool must_wait_for_slack(void)
-{
-    static _Thread_local unsigned writes;
-    static _Thread_local uint64_t since_ns;
-    if (likely(++writes < WRITES_PER_SLACK_CHECK))
-        return false;
-    if (!has_too_much_slack()) {
-        writes = 0;
-        since_ns = 0;
-        return false;
-    }
-    since_ns = since_ns ? since_ns : this_core.now_ns;
-    upkeep_compact_urgently();
-    if (arena_spare_bytes() > SLACK_BYTES / 2)
-        arena_release_soon();
-    return this_core.now_ns < since_ns + SLACK_PATIENCE_NS;
-}
-
 /* A write that has freed as much as it needs goes ahead, so a lowered limit stalls nobody. A large
  * one frees over several turns, and other writes may take that room meanwhile: it goes ahead all
  * the same, and they make up for it. */
 OUT_OF_LINE static enum room free_enough(int64_t bytes, int64_t *freed_bytes)
 {
-    if (bytes >= eviction_limit_bytes())
+    if (bytes >= eviction_limit_bytes() - slack_withheld_bytes())
         return ROOM_NONE;
     int64_t used_before = memory_used(MEMORY_DATA);
     int64_t steps = MIN(STEPS_PER_WRITE + bytes / BYTES_PER_FURTHER_STEP, STEPS_PER_WRITE_MAX);
@@ -145,11 +111,19 @@ enum room eviction_make_room(size_t bytes, int64_t *freed_bytes)
 {
     enum room room =
         likely(fits((int64_t)bytes)) ? ROOM_MADE : free_enough((int64_t)bytes, freed_bytes);
-    if (room == ROOM_MADE && unlikely(must_wait_for_slack()))
+    if (room == ROOM_MADE && slack_must_wait(bytes))
         room = ROOM_COMING;
     if (unlikely(room == ROOM_COMING))
         metric_add(&memory_stalls, 1);
     else
         *freed_bytes = 0;
     return room;
+}
+
+enum room eviction_pace_removal(void)
+{
+    if (likely(!slack_must_wait(0)))
+        return ROOM_MADE;
+    metric_add(&memory_stalls, 1);
+    return ROOM_COMING;
 }

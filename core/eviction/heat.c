@@ -1,6 +1,7 @@
 #include "core/eviction/heat.h"
 
 #include "core/eviction/eviction.h"
+#include "core/eviction/slack.h"
 #include "core/worker/core.h"
 #include "core/worker/module.h"
 
@@ -49,7 +50,7 @@ static struct probationer take_oldest(void)
     if (--queue.count == 0 || queue.taken == BLOCK_ENTRIES) {
         queue.oldest = block->next;
         queue.taken = 0;
-        memory_free(MEMORY_DATA, block);
+        memory_free(MEMORY_PINNED, block);
     }
     return oldest;
 }
@@ -59,7 +60,7 @@ OUT_OF_LINE static bool add_probationer(const struct key *key)
     if (queue.count > 2 * probation_share() + BLOCK_ENTRIES)
         take_oldest(); /* nobody is evicting; the hand will see to that key */
     if (queue.count == 0 || queue.added == BLOCK_ENTRIES) {
-        struct block *block = memory_alloc(MEMORY_DATA, sizeof *block);
+        struct block *block = memory_alloc(MEMORY_PINNED, sizeof *block);
         if (!block)
             return false;
         block->next = NULL;
@@ -110,13 +111,13 @@ bool heat_take_probationer(struct probationer *oldest)
 
 static void resize_ghosts(struct ghosts *table, uint32_t capacity)
 {
-    uint16_t *prints = memory_zalloc(MEMORY_DATA, capacity * sizeof *prints);
+    uint16_t *prints = memory_zalloc(MEMORY_PINNED, capacity * sizeof *prints);
     if (!prints)
         return;
     /* Places follow the order of the hashes, so the old table need only be stretched. */
     for (uint64_t i = 0; table->prints && i < capacity; i++)
         prints[i] = table->prints[(2 * i + 1) * table->capacity / (2 * (uint64_t)capacity)];
-    memory_free(MEMORY_DATA, table->prints);
+    memory_free(MEMORY_PINNED, table->prints);
     *table = (struct ghosts){prints, capacity};
 }
 
@@ -144,8 +145,8 @@ void heat_set_key_count(uint64_t count)
 
 static unsigned first_heat(const struct item *item, const struct key *key, enum policy policy)
 {
-    int64_t limit = eviction_limit_bytes();
-    if (!limit || memory_used(MEMORY_DATA) <= limit - limit / FULL_SHARE ||
+    int64_t limit = eviction_limit_bytes() - slack_withheld_bytes();
+    if (limit <= 0 || memory_used(MEMORY_DATA) <= limit - limit / FULL_SHARE ||
         (policy_is_volatile(policy) && !item_deadline_ms(item)))
         return 0;
     return has_ghost(key) ? 1 : add_probationer(key) ? HEAT_ON_PROBATION : 0;
@@ -169,7 +170,7 @@ static void detach(void)
 static void stop(void)
 {
     for (unsigned i = 0; i < shard_count; i++) {
-        memory_free(MEMORY_DATA, ghosts[i].prints);
+        memory_free(MEMORY_PINNED, ghosts[i].prints);
         ghosts[i] = (struct ghosts){0};
     }
     key_count = 0;

@@ -46,7 +46,7 @@ static void heap_raise(struct wheel *wheel, uint32_t position, struct wheel_node
 
 static bool heap_resize(struct wheel *wheel, uint32_t capacity)
 {
-    struct wheel_node *heap = memory_realloc(MEMORY_DATA, wheel->heap, capacity * sizeof *heap);
+    struct wheel_node *heap = memory_realloc(MEMORY_PINNED, wheel->heap, capacity * sizeof *heap);
     if (heap) {
         wheel->heap = heap;
         wheel->heap_capacity = capacity;
@@ -106,7 +106,7 @@ OUT_OF_LINE static struct wheel_chunk *new_chunk(struct wheel *wheel, size_t byt
     if (wheel->chunk_count == wheel->heap_capacity &&
         !heap_resize(wheel, MAX(2 * wheel->heap_capacity, HEAP_CAPACITY_MIN)))
         return NULL;
-    struct wheel_chunk *chunk = memory_alloc(MEMORY_DATA, bytes);
+    struct wheel_chunk *chunk = memory_alloc(MEMORY_PINNED, bytes);
     if (!chunk)
         return NULL;
     *chunk = (struct wheel_chunk){deadline_ms, deadline_ms, .capacity = capacity_of(bytes),
@@ -118,7 +118,7 @@ OUT_OF_LINE static struct wheel_chunk *new_chunk(struct wheel *wheel, size_t byt
 OUT_OF_LINE static struct wheel_chunk *enlarge(struct wheel *wheel, struct wheel_chunk *chunk)
 {
     size_t bytes = 2 * (CHUNK_HEADER_BYTES + chunk->capacity * sizeof(uint32_t));
-    chunk = memory_realloc(MEMORY_DATA, chunk, bytes);
+    chunk = memory_realloc(MEMORY_PINNED, chunk, bytes);
     if (chunk) {
         chunk->capacity = capacity_of(bytes);
         wheel->heap[chunk->position].chunk = chunk;
@@ -130,7 +130,7 @@ OUT_OF_LINE static struct wheel_chunk *enlarge(struct wheel *wheel, struct wheel
 static struct wheel_chunk *chunk_with_room(struct wheel *wheel, int64_t deadline_ms, unsigned level)
 {
     if (!wheel->open[level] &&
-        !(wheel->open[level] = memory_zalloc(MEMORY_DATA, SLOTS * sizeof(void *))))
+        !(wheel->open[level] = memory_zalloc(MEMORY_PINNED, SLOTS * sizeof(void *))))
         return NULL;
     struct wheel_chunk **slot = open_slot(wheel, deadline_ms, level), *chunk = *slot;
     bool same_slot =
@@ -182,7 +182,7 @@ static void remove_first_chunk(struct wheel *wheel)
 {
     struct wheel_chunk *chunk = wheel->heap[0].chunk;
     heap_remove_first(wheel);
-    memory_free(MEMORY_DATA, chunk);
+    memory_free(MEMORY_PINNED, chunk);
     if (wheel->chunk_count == 0)
         wheel_clear(wheel);
 }
@@ -247,17 +247,17 @@ static bool free_chunks(void *object, size_t budget)
 {
     struct wheel_node *heap = object;
     for (; heap->due_ms > 0 && budget > 0; budget--)
-        memory_free(MEMORY_DATA, heap[--heap->due_ms].chunk);
+        memory_free(MEMORY_PINNED, heap[--heap->due_ms].chunk);
     if (heap->due_ms > 0)
         return false;
-    memory_free(MEMORY_DATA, heap);
+    memory_free(MEMORY_PINNED, heap);
     return true;
 }
 
 void wheel_clear(struct wheel *wheel)
 {
     for (unsigned level = 0; level < WHEEL_LEVELS; level++)
-        memory_free(MEMORY_DATA, wheel->open[level]);
+        memory_free(MEMORY_PINNED, wheel->open[level]);
     if (wheel->heap) {
         wheel->heap->due_ms = wheel->chunk_count;
         garbage_add(free_chunks, wheel->heap);

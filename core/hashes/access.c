@@ -76,7 +76,7 @@ static bool object_is_all_dead(const void *hash, int64_t now_ms)
     return hash_is_all_dead(hash, now_ms);
 }
 
-VALUE_TYPE(TYPE_HASH, hash_free_step, copy_object, object_encoding, object_memory,
+VALUE_TYPE(TYPE_HASH, hash_free_step, copy_object, object_encoding, object_memory, hash_move_parts,
            object_first_deadline_ms, object_is_all_dead, expire_fields)
 
 /* ---- Commands' access */

@@ -2,6 +2,7 @@
 #include "core/hashes/hash.h"
 
 #include "core/hashes/table.h"
+#include "core/heap/blocks.h"
 #include "core/pack/pack.h"
 #include "core/settings/setting.h"
 
@@ -247,6 +248,13 @@ size_t hash_memory(const struct hash *hash)
     return memory_size(hash) + (as_table(hash)   ? records_memory(&as_table(hash)->records)
                                 : as_timed(hash) ? pack_memory(pack_of(hash))
                                                  : 0);
+}
+
+uint32_t hash_move_parts(void *hash, uint32_t cursor)
+{
+    if (as_timed(hash))
+        as_timed(hash)->pack = blocks_move(as_timed(hash)->pack);
+    return as_table(hash) ? field_table_move_parts(hash, cursor) : 0;
 }
 
 bool hash_is_table(const struct hash *hash)

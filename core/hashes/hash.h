@@ -41,6 +41,7 @@ bool hash_free_step(void *hash, size_t budget);
 MUST_CHECK struct hash *hash_copy(const struct hash *hash);
 const char *hash_encoding(const struct hash *hash);
 size_t hash_memory(const struct hash *hash);
+uint32_t hash_move_parts(void *hash, uint32_t cursor);
 
 size_t hash_count(const struct hash *hash);
 /* The earliest of the fields' deadlines; 0 if none has one. */

@@ -1,11 +1,24 @@
 #include "core/hashes/table.h"
 
+#include "core/heap/blocks.h"
+
+enum { MARK_BITS = 7, MARK_GOES_ON = 1 << MARK_BITS, MARK_BYTES_MAX = 5 };
+
 struct record {
-    uint32_t value_length;
-    bool has_timer; /* which is in the tree unless its deadline is 0 */
     struct dict_node node;
 };
-static_assert(sizeof(struct record) == 24 && sizeof(struct deadline_node) == 32, "see table.h");
+static_assert(sizeof(struct record) == 16 && sizeof(struct deadline_node) == 32, "see table.h");
+
+static const uint8_t *mark_of(const struct record *record)
+{
+    return (const uint8_t *)(record + 1) + record->node.key_length;
+}
+
+/* Which is in the tree unless its deadline is 0. */
+static bool has_timer(const struct record *record)
+{
+    return *mark_of(record) & 1;
+}
 
 static struct record *record_of(struct dict_node *node)
 {
@@ -20,18 +33,21 @@ static struct deadline_node *timer_of(struct record *record)
 static void *block_of(struct dict_node *node)
 {
     struct record *record = record_of(node);
-    return record->has_timer ? (void *)timer_of(record) : record;
+    return has_timer(record) ? (void *)timer_of(record) : record;
 }
 
 static struct bytes value_of(const struct record *record)
 {
-    return (struct bytes){(const char *)(record + 1) + record->node.key_length,
-                          record->value_length};
+    const uint8_t *at = mark_of(record);
+    size_t mark = *at % MARK_GOES_ON;
+    for (unsigned shift = MARK_BITS; *at++ & MARK_GOES_ON; shift += MARK_BITS)
+        mark |= (size_t)(*at % MARK_GOES_ON) << shift;
+    return (struct bytes){(const char *)at, mark / 2};
 }
 
 static int64_t deadline_of(struct record *record)
 {
-    return record->has_timer ? timer_of(record)->deadline_ms : 0;
+    return has_timer(record) ? timer_of(record)->deadline_ms : 0;
 }
 
 static void describe(struct record *record, struct hash_field *field)
@@ -54,20 +70,25 @@ static struct record *find(const struct field_table *table, struct bytes name)
 }
 
 static struct record *record_new(struct field_table *table, struct bytes name, struct bytes value,
-                                 bool has_timer)
+                                 bool is_timed)
 {
-    size_t before = has_timer ? sizeof(struct deadline_node) : 0;
-    char *block =
-        memory_alloc(MEMORY_DATA, before + sizeof(struct record) + name.length + value.length);
+    uint8_t mark[MARK_BYTES_MAX];
+    size_t mark_length = 0, rest = 2 * value.length + is_timed;
+    for (; rest >= MARK_GOES_ON; rest >>= MARK_BITS)
+        mark[mark_length++] = (uint8_t)(rest | MARK_GOES_ON);
+    mark[mark_length++] = (uint8_t)rest;
+    size_t before = is_timed ? sizeof(struct deadline_node) : 0;
+    char *block = memory_alloc(MEMORY_DATA, before + sizeof(struct record) + name.length +
+                                                mark_length + value.length);
     if (!block)
         return NULL;
     table->records.bytes += memory_size(block);
     struct record *record = (void *)(block + before);
-    *record =
-        (struct record){(uint32_t)value.length, has_timer, {.key_length = (uint32_t)name.length}};
-    if (has_timer)
+    *record = (struct record){{.key_length = (uint32_t)name.length}};
+    if (is_timed)
         timer_of(record)->deadline_ms = 0;
-    memcpy(mempcpy(record + 1, name.data, name.length), value.data, value.length);
+    memcpy(mempcpy(mempcpy(record + 1, name.data, name.length), mark, mark_length), value.data,
+           value.length);
     return record;
 }
 
@@ -100,7 +121,7 @@ static void record_free(struct field_table *table, struct record *record)
 static bool update(struct field_table *table, struct record *record, struct bytes value,
                    int64_t deadline_ms)
 {
-    if (value.length != record->value_length || (deadline_ms && !record->has_timer)) {
+    if (value.length != value_of(record).length || (deadline_ms && !has_timer(record))) {
         struct record *old = record;
         record = record_new(table, dict_key(&old->node), value, deadline_ms != 0);
         if (!record)
@@ -125,6 +146,27 @@ bool field_table_free_step(struct field_table *table, size_t budget)
         return false;
     memory_free(MEMORY_DATA, table);
     return true;
+}
+
+/* The tree breaks ties by address, so the timer leaves it and enters anew. */
+static void move_record(struct dict_node *node, void *context)
+{
+    struct field_table *table = context;
+    char *block = block_of(node), *successor = blocks_successor(block);
+    if (!successor)
+        return;
+    struct record *old = record_of(node), *record = (void *)(successor + ((char *)old - block));
+    dict_replace(&table->records.dict, node, &record->node);
+    if (deadline_of(old)) {
+        deadlines_remove(&table->deadlines, timer_of(old));
+        deadlines_add(&table->deadlines, timer_of(record));
+    }
+    memory_free(MEMORY_DATA, block);
+}
+
+uint32_t field_table_move_parts(struct field_table *table, uint32_t cursor)
+{
+    return records_move_some(&table->records, cursor, move_record, table);
 }
 
 bool field_table_find(const struct field_table *table, struct bytes name, struct hash_field *field)

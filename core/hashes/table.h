@@ -1,8 +1,9 @@
 /* The large form of a hash: a dict with one block for each field.
  *
- *     [deadline node (32)]   value's length and a flag (8)   dict node (16)   name   value
+ *     [deadline node (32)]   dict node (16)   name   mark (1 to 5)   value
  *
- * Only a field that has had a deadline pays for the first part. Each function is as its namesake in
+ * Only a field that has had a deadline pays for the first part. The mark is twice the value's
+ * length, plus one if that part is there, in seven bits a byte. Each function is as its namesake in
  * core/hashes/hash.h. */
 #pragma once
 
@@ -19,6 +20,7 @@ struct field_table {
 
 MUST_CHECK struct field_table *field_table_new(void);
 bool field_table_free_step(struct field_table *table, size_t budget);
+uint32_t field_table_move_parts(struct field_table *table, uint32_t cursor);
 
 bool field_table_find(const struct field_table *table, struct bytes name, struct hash_field *field);
 MUST_CHECK enum hash_outcome field_table_put(struct field_table *table, struct bytes name,

@@ -15,8 +15,10 @@ enum {
     EXTENT_PAGES = 64,
     EXTENT_BYTES = EXTENT_PAGES * ARENA_PAGE_BYTES,
     EXTENTS_MAX = ARENA_BYTES_MAX / EXTENT_BYTES,
+    EXTENT_NOTE_BYTES = EXTENT_PAGES * ARENA_NOTE_BYTES,
     SPARE_PAGES_KEPT = EXTENT_PAGES,
 };
+static_assert(EXTENT_NOTE_BYTES % 4096 == 0, "an extent's notes are released with it");
 #define SPARE_PERIOD_NS NS_PER_S
 
 /* Free pages of one kind: a bit for each, and bounds on the extents that have any. */
@@ -27,6 +29,7 @@ struct page_set {
 };
 
 char *arena_base;
+void *arena_notes;
 
 static uint64_t spare_bits[EXTENTS_MAX], clean_bits[EXTENTS_MAX];
 
@@ -34,7 +37,7 @@ static struct {
     pthread_mutex_t lock;
     struct page_set spare, clean;
     char *mapping;
-    size_t extent_count, extents_begun, used_pages;
+    size_t extent_count, extents_begun, extents_resident, used_pages;
     uint64_t period_end_ns;
     size_t fewest_spare;     /* during this period */
     size_t pages_to_release; /* as many as stayed spare throughout the last */
@@ -50,22 +53,28 @@ static void *map(void *at, size_t bytes)
     return mmap(at, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
 }
 
+static size_t mapping_bytes(size_t extent_count)
+{
+    return (extent_count + 1) * EXTENT_BYTES + extent_count * EXTENT_NOTE_BYTES;
+}
+
 bool arena_open(size_t bytes)
 {
     size_t extent_count = MIN(bytes / EXTENT_BYTES + 1, EXTENTS_MAX);
-    char *mapping = map(NULL, (extent_count + 1) * EXTENT_BYTES);
+    char *mapping = map(NULL, mapping_bytes(extent_count));
     if (mapping == MAP_FAILED)
         return false;
     arena = (typeof(arena)){
         PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, {spare_bits}, {clean_bits}, mapping, extent_count};
     arena_base = mapping + (EXTENT_BYTES - (uintptr_t)mapping % EXTENT_BYTES);
+    arena_notes = arena_base + extent_count * EXTENT_BYTES;
     return true;
 }
 
 void arena_close(void)
 {
     ASAN_UNPOISON_MEMORY_REGION(arena_base, arena.extents_begun * EXTENT_BYTES);
-    munmap(arena.mapping, (arena.extent_count + 1) * EXTENT_BYTES);
+    munmap(arena.mapping, mapping_bytes(arena.extent_count));
     for (size_t i = 0; i < arena.extents_begun; i++)
         spare_bits[i] = clean_bits[i] = 0;
 }
@@ -78,6 +87,11 @@ size_t arena_page_count(void)
 int64_t arena_used_bytes(void)
 {
     return (int64_t)LOAD_RELAXED(arena.used_pages) * ARENA_PAGE_BYTES;
+}
+
+int64_t arena_note_bytes(void)
+{
+    return (int64_t)LOAD_RELAXED(arena.extents_resident) * EXTENT_NOTE_BYTES;
 }
 
 int64_t arena_spare_bytes(void)
@@ -145,6 +159,7 @@ static bool refill(void)
         return false;
     }
     if (pages == UINT64_MAX) {
+        STORE_RELAXED(arena.extents_resident, arena.extents_resident + 1);
         pthread_mutex_unlock(&arena.lock);
         populate(extent);
         pthread_mutex_lock(&arena.lock);
@@ -207,7 +222,22 @@ static void release_run(void)
     pthread_mutex_unlock(&arena.lock);
     madvise(page_address(extent, first), count * ARENA_PAGE_BYTES, MADV_DONTNEED);
     pthread_mutex_lock(&arena.lock);
+    if ((run | arena.clean.extents[extent]) == UINT64_MAX) {
+        run |= set_take(&arena.clean, extent, UINT64_MAX);
+        STORE_RELAXED(arena.extents_resident, arena.extents_resident - 1);
+        pthread_mutex_unlock(&arena.lock);
+        madvise((char *)arena_notes + extent * EXTENT_NOTE_BYTES, EXTENT_NOTE_BYTES, MADV_DONTNEED);
+        pthread_mutex_lock(&arena.lock);
+    }
     set_add(&arena.clean, extent, run);
+}
+
+void arena_release_some(void)
+{
+    pthread_mutex_lock(&arena.lock);
+    if (arena.spare.count)
+        release_run();
+    pthread_mutex_unlock(&arena.lock);
 }
 
 static uint64_t release_spare_pages(void)

@@ -1,4 +1,4 @@
-/* The address range that holds all items and table segments, handed out in pages.
+/* The address range that holds all items, blocks and table segments, handed out in pages.
  *
  * One range lets a table name an item in 36 bits. A page that one use frees serves any other, and
  * goes back to the system once it has been spare for a second. Any core may call these. */
@@ -6,10 +6,12 @@
 
 #include "core/base/base.h"
 
-enum { ARENA_PAGE_BYTES = 32 * 1024 };
+enum { ARENA_PAGE_BYTES = 32 * 1024, ARENA_NOTE_BYTES = 320 };
 #define ARENA_BYTES_MAX (512 * GIB)
 
 extern char *arena_base;
+/* A row of notes, one for each page. A note is its page's holder's, and lasts as long. */
+extern void *arena_notes;
 
 /* Reserves addresses only. On failure errno says why. */
 MUST_CHECK bool arena_open(size_t bytes);
@@ -21,7 +23,10 @@ MUST_CHECK void *arena_take_page(void);
 void arena_give_page(void *page);
 
 int64_t arena_used_bytes(void);
+int64_t arena_note_bytes(void);
 /* Free pages that the system does not have back yet. */
 int64_t arena_spare_bytes(void);
 /* Has the calling core give them back without waiting. */
 void arena_release_soon(void);
+/* Gives up to 2 MiB of them back now. */
+void arena_release_some(void);

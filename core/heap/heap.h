@@ -1,9 +1,8 @@
 /* The item heap: slots of fixed sizes in the arena's pages.
  *
  * A core allocates from pages of its own, and only it frees in them; core/heap/retire.h carries a
- * slot home. Which slots are free is kept beside the page, so freeing does not touch the slot.
- * Slots are movable: a sparse page can be drained, which is how memory freed at random comes back
- * as whole pages. The heap does not count memory; its callers count heap_slot_size. */
+ * slot home. Slots are movable, so a sparse page can be drained (core/heap/pool.h). The heap does
+ * not count memory; its callers count heap_slot_size. */
 #pragma once
 
 #include "core/base/base.h"
@@ -22,6 +21,8 @@ void heap_free(void *slot);
 
 /* From any thread: the free slots within pages that are in use. */
 int64_t heap_hole_bytes(void);
+/* And the ends of those pages that are too short for a slot. */
+int64_t heap_tail_bytes(void);
 
 /* Picks this core's emptiest page among sizes with enough holes, or with any page to gain if
  * `thorough`. Nothing more is allocated from it, so it goes back to the arena when its last slot is

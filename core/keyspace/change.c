@@ -70,6 +70,13 @@ void change_prepare(const struct key *key)
     item_set_field(key->item, ITEM_EPOCH_SHIFT, 1, change_epoch);
 }
 
+void change_note_moved(const struct shard *shard, const void *from, const void *to)
+{
+    for (uint32_t bits = LOAD_ACQUIRE(active); bits; bits &= bits - 1)
+        if (first_of(bits)->moved)
+            first_of(bits)->moved(shard, from, to);
+}
+
 void change_count_one(void)
 {
     metric_add(&total_changes, 1);

@@ -13,6 +13,7 @@
 
 struct client;
 struct key;
+struct shard;
 
 /* The classes of notify-keyspace-events. The last two are no change to a key, and reach no
  * watcher. */
@@ -49,6 +50,8 @@ struct change_listener {
     /* The item has not changed since the epoch last turned, and is about to. */
     void (*preserve)(const struct key *key);
     void (*changed)(const struct change *change);
+    /* An object of that shard is as it was, at another address. */
+    void (*moved)(const struct shard *shard, const void *from, const void *to);
     /* With all shards locked, after the fact. `db` is -1 for all. */
     void (*flushed)(int db, struct client *client);
     /* The same, after two databases have exchanged their keys. */
@@ -82,6 +85,7 @@ extern unsigned change_epoch;
 
 void change_prepare(const struct key *key);
 void change_announce(const struct change *change);
+void change_note_moved(const struct shard *shard, const void *from, const void *to);
 /* For a change to something that is saved but is no key, so that it counts towards a save point. */
 void change_count_one(void);
 void change_announce_flush(int db, struct client *client);

@@ -4,7 +4,6 @@
 #include "core/heap/garbage.h"
 #include "core/heap/heap.h"
 #include "core/heap/retire.h"
-#include "core/keyspace/repack.h"
 #include "core/keyspace/value_type.h"
 
 enum {
@@ -208,10 +207,8 @@ void item_free_shell(struct item *item)
 void item_free(struct item *item)
 {
     void *object = item_is_inline(item) ? NULL : item_object(item);
-    if (object) {
+    if (object)
         garbage_add(value_types[item_type(item)]->free_step, object);
-        repack_note_freed_object();
-    }
     item_free_shell(item);
 }
 

@@ -6,7 +6,7 @@
 
 enum {
     DEPTH_MAX = 32 - SEGMENT_BITS,
-    SHRUNK_PERCENT = 45, /* a segment is at most this full after a shrink */
+    SHRUNK_PERCENT = 76, /* a segment is at most this full after a shrink */
     REHASH_PREFETCH_BUCKETS = 4,
 };
 
@@ -50,7 +50,7 @@ HOT_PATH static void rehash(const struct segment *from, unsigned from_bits, stru
 static struct directory *directory_new(unsigned depth, unsigned bucket_bits)
 {
     struct directory *directory =
-        memory_zalloc(MEMORY_DATA, sizeof *directory + (sizeof(struct segment) << depth));
+        memory_zalloc(MEMORY_PINNED, sizeof *directory + (sizeof(struct segment) << depth));
     if (directory) {
         directory->depth = depth;
         directory->bucket_bits = bucket_bits;
@@ -102,7 +102,7 @@ static bool set_segment_size(struct keymap *table, unsigned bucket_bits)
     const struct directory *old = table->directory;
     struct directory *directory = directory_new(0, bucket_bits);
     if (!directory || !(directory->segments[0].buckets = segment_new(bucket_bits))) {
-        memory_free(MEMORY_DATA, directory);
+        memory_free(MEMORY_PINNED, directory);
         return false;
     }
     if (old)

@@ -1,115 +1,285 @@
 #include "core/keyspace/repack.h"
 
+#include "core/expiry/expiry.h"
+#include "core/heap/blocks.h"
+#include "core/keyspace/key.h"
+#include "core/keyspace/lockset.h"
 #include "core/keyspace/value_type.h"
-#include "core/keyspace/walk.h"
 #include "core/stats/metric.h"
 #include "core/worker/core.h"
 #include "core/worker/module.h"
 #include "core/worker/task.h"
 
 enum {
-    OBJECT_BYTES_MAX = 16 * 1024, /* a block this large has pages of its own */
-    FREES_PER_LOOK = 512,
-    HOLES_TOLERATED = 16, /* one part in so many of the data, if that is more than below */
+    BUCKETS_PER_STEP = 4,
+    ITEMS_PER_STEP_MAX = 128, /* any more in those buckets wait for another round */
+    HOLES_TOLERATED = 32,     /* one part in so many of the data, if that is more than below */
+    REST_PER_FAILURE = 8,     /* after a round that freed little: so many times its length */
 };
-#define HOLE_BYTES_TOLERATED (4 * MIB)
-#define LOOK_INTERVAL_NS (100 * NS_PER_MS)
+#define HOLE_BYTES_TOLERATED (2 * MIB)
+/* Holes often fill again at once, or their pages go on emptying: let them settle. */
+#define SETTLE_NS (100 * NS_PER_MS)
 
-METRIC(objects_repacked, "stats", METRIC_COUNTER,
-       "Collections and long strings copied so that jemalloc's pages could be freed.")
-METRIC(mem_allocator_holes, "memory", METRIC_GAUGE, "Free bytes within jemalloc's pages.",
-       memory_hole_bytes)
+METRIC(repack_rounds, "stats", METRIC_COUNTER,
+       "Walks through all values, to move their parts out of pages that are then freed.")
 
-static unsigned round_number, cores_at_work;
-static int64_t stubborn_bytes; /* the holes that the last round left */
+enum stage { STAGE_NONE, STAGE_DRAINING, STAGE_WALKING, STAGE_RESTORING };
+enum outcome { WORK_DONE, WORK_BLOCKED, WORK_NONE };
+
+static struct {
+    enum stage stage;
+    unsigned number, shards_unclaimed, shards_left;
+    uint64_t rest_until_ns;
+    bool has_news;
+    bool is_steered; /* a lock: for the rest, and for any stage but the walk */
+    uint64_t start_ns;
+    size_t pages_drained, pages_restored;
+} rounds;
 
 static _Thread_local struct {
-    struct key_walk walk;
-    unsigned frees, round_number;
-    uint64_t next_look_ns;
-} own;
-
-static void repack_object(struct key *key)
-{
-    if (item_is_inline(key->item))
-        return;
-    const struct value_type *type = value_types[item_type(key->item)];
-    void *object = item_object(key->item);
-    if (type->memory(object) >= OBJECT_BYTES_MAX)
-        return;
-    void *copy =
-        item_type(key->item) == TYPE_STRING ? blob_copy(blob_bytes(object)) : type->copy(object);
-    if (!copy)
-        return;
-    item_set_object(key->item, copy);
-    while (!type->free_step(object, OBJECT_BYTES_MAX)) {
-    }
-    metric_add(&objects_repacked, 1);
-}
+    struct shard *shard; /* NULL if this core has none in hand */
+    unsigned db, round_number;
+    uint64_t cursor, look_ns;
+    /* Collections that take more than a step. One that has gone meanwhile is passed over. */
+    struct unfinished {
+        uint32_t hash, cursor;
+    } unfinished[ITEMS_PER_STEP_MAX];
+    size_t unfinished_count;
+} walk;
 
 static uint64_t repack(void);
 TASK(repacker, repack)
 
-static void consider_a_round(void)
+/* ---- Under a shard's lock */
+
+static void *move_string(struct blob *blob)
 {
-    int64_t holes = memory_hole_bytes(), stubborn = MIN(LOAD_RELAXED(stubborn_bytes), holes);
-    int64_t tolerated = MAX(HOLE_BYTES_TOLERATED, memory_used(MEMORY_DATA) / HOLES_TOLERATED);
-    unsigned none = 0;
-    STORE_RELAXED(stubborn_bytes, stubborn);
-    if (holes > stubborn + tolerated &&
-        __atomic_compare_exchange_n(&cores_at_work, &none, core_count, false, __ATOMIC_RELAXED,
-                                    __ATOMIC_RELAXED)) {
-        __atomic_fetch_add(&round_number, 1, __ATOMIC_RELAXED);
-        task_wake_everywhere(&repacker);
+    if (LOAD_ACQUIRE(blob->holders) == 1)
+        return blocks_move(blob);
+    struct blob *copy = blob_copy(blob_bytes(blob));
+    if (copy)
+        blob_release(blob);
+    return copy ? copy : blob;
+}
+
+static void move_value(struct item *item)
+{
+    void *object = item_object(item);
+    enum item_type type = item_type(item);
+    if (blocks_is_draining(object)) {
+        void *moved = type == TYPE_STRING ? move_string(object) : blocks_move(object);
+        change_note_moved(walk.shard, object, moved);
+        item_set_object(item, object = moved);
+    }
+    uint32_t cursor = type == TYPE_STRING ? 0 : value_types[type]->move_parts(object, 0);
+    if (cursor)
+        walk.unfinished[walk.unfinished_count++] =
+            (struct unfinished){keymap_hash_of(item), cursor};
+}
+
+static bool must_move_name(const struct item *item)
+{
+    return item_key(item).length > ITEM_INLINE_KEY_MAX && blocks_is_draining(item_key(item).data);
+}
+
+struct gathering {
+    struct item *items[ITEMS_PER_STEP_MAX];
+    size_t count;
+};
+
+static void gather(struct item *item, void *context)
+{
+    struct gathering *gathering = context;
+    if (!item_is_inline(item))
+        __builtin_prefetch(item_object(item));
+    if (gathering->count < ITEMS_PER_STEP_MAX && (!item_is_inline(item) || must_move_name(item)))
+        gathering->items[gathering->count++] = item;
+}
+
+static void visit_buckets(const struct keymap *table)
+{
+    struct gathering gathering;
+    gathering.count = 0;
+    for (int i = 0; i < BUCKETS_PER_STEP && walk.cursor < KEYMAP_END; i++)
+        walk.cursor = keymap_scan(table, walk.cursor, gather, &gathering);
+    for (size_t i = 0; i < gathering.count; i++) {
+        struct item *item = gathering.items[i];
+        if (!item_is_inline(item))
+            move_value(item);
+        if (must_move_name(item)) {
+            struct key key;
+            key_of_item(&key, walk.shard, walk.db, item);
+            if (!key_relocate(&key))
+                return;
+        }
     }
 }
 
-/* Holes that appear during a round may lie behind it, so they do not count as stubborn. */
-static uint64_t walk_on(void)
+static void go_on_with_collection(const struct keymap *table)
 {
-    uint64_t next_ns = key_walk_go_on(&own.walk);
-    if (next_ns != NEVER_NS)
-        return next_ns;
-    memory_pack_tightly(false);
-    if (__atomic_sub_fetch(&cores_at_work, 1, __ATOMIC_RELAXED) == 0 && own.frees < FREES_PER_LOOK)
-        STORE_RELAXED(stubborn_bytes, memory_hole_bytes());
-    return TASK_AGAIN;
+    struct unfinished *last = &walk.unfinished[walk.unfinished_count - 1];
+    struct item *items[KEYMAP_MATCHES_MAX];
+    uint32_t next = 0;
+    for (size_t i = keymap_matches(table, last->hash, items); i-- > 0 && !next;)
+        if (item_type(items[i]) != TYPE_STRING && keymap_hash_of(items[i]) == last->hash)
+            next =
+                value_types[item_type(items[i])]->move_parts(item_object(items[i]), last->cursor);
+    last->cursor = next;
+    walk.unfinished_count -= !next;
+}
+
+/* ---- A round */
+
+static bool claim_shard(void)
+{
+    unsigned count = LOAD_RELAXED(rounds.shards_unclaimed);
+    while (count && !__atomic_compare_exchange_n(&rounds.shards_unclaimed, &count, count - 1, true,
+                                                 __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) {
+    }
+    walk.shard = count ? &shards[count - 1] : NULL;
+    return count;
+}
+
+static enum outcome walk_on(void)
+{
+    static const struct keymap no_keys;
+    if (!shard_try_lock(walk.shard))
+        return WORK_BLOCKED;
+    const struct partition *partition = shard_partition(walk.shard, walk.db);
+    const struct keymap *table = partition ? &partition->table : &no_keys;
+    if (walk.unfinished_count)
+        go_on_with_collection(table);
+    else
+        visit_buckets(table);
+    shard_unlock(walk.shard);
+    if (walk.unfinished_count || walk.cursor < KEYMAP_END)
+        return WORK_DONE;
+    walk.cursor = 0;
+    if (++walk.db < LOAD_RELAXED(databases_used))
+        return WORK_DONE;
+    walk.db = 0;
+    walk.shard = NULL;
+    if (__atomic_sub_fetch(&rounds.shards_left, 1, __ATOMIC_ACQ_REL) == 0)
+        STORE_RELEASE(rounds.stage, STAGE_RESTORING);
+    return WORK_DONE;
+}
+
+static bool try_to_steer(void)
+{
+    return !__atomic_exchange_n(&rounds.is_steered, true, __ATOMIC_ACQUIRE);
+}
+
+/* A page stays if something that no key leads to is in it, such as what a snapshot still holds. */
+static void finish_round(void)
+{
+    uint64_t length_ns = MAX(this_core.now_ns, rounds.start_ns) - rounds.start_ns;
+    if (2 * rounds.pages_restored > rounds.pages_drained)
+        STORE_RELAXED(rounds.rest_until_ns, this_core.now_ns + REST_PER_FAILURE * length_ns);
+    metric_add(&repack_rounds, 1);
+    STORE_RELAXED(rounds.stage, STAGE_NONE);
+}
+
+static enum outcome steer(void)
+{
+    if (!try_to_steer())
+        return WORK_BLOCKED;
+    enum stage stage = LOAD_ACQUIRE(rounds.stage);
+    if (stage == STAGE_DRAINING && blocks_drain_some(&rounds.pages_drained)) {
+        STORE_RELAXED(rounds.stage, STAGE_WALKING);
+        STORE_RELEASE(rounds.shards_unclaimed, shard_count);
+        task_wake_everywhere(&repacker);
+    } else if (stage == STAGE_RESTORING && blocks_restore_some(&rounds.pages_restored)) {
+        finish_round();
+    }
+    STORE_RELEASE(rounds.is_steered, false);
+    return WORK_DONE;
+}
+
+static enum outcome step(void)
+{
+    enum stage stage = LOAD_RELAXED(rounds.stage);
+    if (stage == STAGE_WALKING && walk.round_number != LOAD_RELAXED(rounds.number)) {
+        walk.round_number = LOAD_RELAXED(rounds.number);
+        blocks_reset_cache(true);
+    }
+    if (walk.shard || claim_shard())
+        return walk_on();
+    return stage == STAGE_DRAINING || stage == STAGE_RESTORING ? steer() : WORK_NONE;
+}
+
+void repack_start(int64_t least_gain_bytes)
+{
+    if (LOAD_RELAXED(rounds.stage) != STAGE_NONE || blocks_hole_bytes() < least_gain_bytes ||
+        this_core.now_ns < LOAD_RELAXED(rounds.rest_until_ns) || !try_to_steer())
+        return;
+    if (LOAD_RELAXED(rounds.stage) == STAGE_NONE && blocks_bytes_to_gain() >= least_gain_bytes) {
+        rounds.start_ns = this_core.now_ns;
+        rounds.pages_drained = rounds.pages_restored = 0;
+        STORE_RELAXED(rounds.number, rounds.number + 1);
+        STORE_RELAXED(rounds.shards_left, shard_count);
+        STORE_RELAXED(rounds.stage, STAGE_DRAINING);
+        task_wake(&repacker, this_core.index);
+    }
+    STORE_RELEASE(rounds.is_steered, false);
+}
+
+void repack_help(void)
+{
+    step();
+}
+
+struct repack_progress repack_progress(void)
+{
+    return (struct repack_progress){LOAD_RELAXED(rounds.number), LOAD_RELAXED(rounds.shards_left)};
+}
+
+/* The first core looks at the holes, a while after it has heard of new ones. */
+static uint64_t consider_a_round(void)
+{
+    if (this_core.index != 0 || !LOAD_RELAXED(rounds.has_news))
+        return NEVER_NS;
+    if (!walk.look_ns || expiry_is_behind() || LOAD_RELAXED(rounds.stage) != STAGE_NONE)
+        walk.look_ns = this_core.now_ns + SETTLE_NS;
+    walk.look_ns = MAX(walk.look_ns, LOAD_RELAXED(rounds.rest_until_ns));
+    if (this_core.now_ns < walk.look_ns)
+        return walk.look_ns;
+    walk.look_ns = 0;
+    STORE_RELAXED(rounds.has_news, false);
+    repack_start(MAX(HOLE_BYTES_TOLERATED, memory_used(MEMORY_DATA) / HOLES_TOLERATED));
+    return NEVER_NS;
 }
 
 static uint64_t repack(void)
 {
-    if (own.round_number != LOAD_RELAXED(round_number)) {
-        own.round_number++;
-        own.walk = (struct key_walk){repack_object, SHARDS_PER_CORE};
-        memory_pack_tightly(true);
-    }
-    if (own.walk.shards_left)
-        return walk_on();
-    if (own.frees < FREES_PER_LOOK)
-        return NEVER_NS;
-    if (this_core.now_ns >= own.next_look_ns && !LOAD_RELAXED(cores_at_work)) {
-        own.frees = 0;
-        consider_a_round();
-    }
-    if (this_core.now_ns >= own.next_look_ns)
-        own.next_look_ns = this_core.now_ns + LOOK_INTERVAL_NS;
-    return own.next_look_ns;
+    enum outcome outcome;
+    while ((outcome = step()) == WORK_DONE)
+        if (slice_is_over())
+            return TASK_AGAIN;
+    return outcome == WORK_BLOCKED ? this_core.now_ns + TASK_RETRY_NS : consider_a_round();
 }
 
-OUT_OF_LINE void repack_note_freed_object(void)
+static void note_holes(void)
 {
-    if (own.frees < FREES_PER_LOOK && ++own.frees == FREES_PER_LOOK)
-        task_wake(&repacker, this_core.index);
+    if (likely(LOAD_RELAXED(rounds.has_news)))
+        return;
+    STORE_RELAXED(rounds.has_news, true);
+    task_wake(&repacker, 0);
+}
+
+void repack_open(void)
+{
+    rounds = (typeof(rounds)){0};
+    blocks_open(note_holes);
 }
 
 static void attach(void)
 {
-    own = (typeof(own)){0};
+    walk = (typeof(walk)){0};
+    blocks_reset_cache(true);
 }
 
-static void stop(void)
+static void detach(void)
 {
-    round_number = cores_at_work = 0;
-    stubborn_bytes = 0;
+    blocks_reset_cache(false);
 }
-MODULE(repack_module, .attach = attach, .stop = stop)
+MODULE(repack_module, .attach = attach, .detach = detach)

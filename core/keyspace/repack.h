@@ -1,7 +1,22 @@
-/* Compaction for what items point at. jemalloc moves nothing, so when many objects have gone and
- * left its pages full of holes, every core copies its small objects anew. Each copy lands in the
- * oldest hole, and the newer pages empty. The parts of a large collection stay where they are. */
+/* Compaction for what items point at: the rounds of core/heap/blocks.h.
+ *
+ * The cores share out the shards, and walk them a few keys or parts of a collection at a time. A
+ * round starts by itself when it would free a 32nd of the data, since it looks at all of that. */
 #pragma once
 
-/* This core has freed an item's object. */
-void repack_note_freed_object(void);
+#include "core/base/base.h"
+
+struct repack_progress {
+    unsigned round;
+    unsigned shards_left; /* 0 between rounds */
+};
+
+struct repack_progress repack_progress(void);
+
+/* Starts a round, unless one is on, or it would free less than that. */
+void repack_start(int64_t least_gain_bytes);
+/* For a core that waits for the round, with no lock held: does some microseconds of it. */
+void repack_help(void);
+
+/* Opens the block heap, once the arena is open. */
+void repack_open(void);

@@ -15,6 +15,9 @@ struct value_type {
     const char *(*encoding)(const void *object);
     /* In bytes; may be an estimate, so as to take constant time. */
     size_t (*memory)(const void *object);
+    /* Of a collection: moves a few of the blocks that the object leads to (core/heap/blocks.h), and
+     * returns the next cursor. A walk starts and ends at 0; any cursor is safe. */
+    uint32_t (*move_parts)(void *object, uint32_t cursor);
 
     /* The rest is for types whose parts have deadlines, and otherwise NULL. Such a type calls
      * key_schedule whenever its first deadline becomes earlier. */

@@ -1,6 +1,7 @@
 #include "core/lists/chain.h"
 
 #include "core/base/memory.h"
+#include "core/heap/blocks.h"
 #include "core/settings/setting.h"
 
 enum {
@@ -8,6 +9,7 @@ enum {
     SIZE_STEPS = 5,
     COUNTED_PACK_BYTES_MAX = 8192,
     SPARE_LINKS_MIN = 2,
+    MOVES_PER_STEP = 4,
 };
 
 static int64_t pack_limit, compress_depth;
@@ -87,6 +89,21 @@ bool chain_free_step(struct chain *chain, size_t budget)
     memory_free(MEMORY_DATA, chain->room);
     memory_free(MEMORY_DATA, chain);
     return true;
+}
+
+/* From the tail, so that links which a queue loses at its head do not shift others out of the walk.
+ * The cursor is the number of links left. */
+uint32_t chain_move_parts(struct chain *chain, uint32_t cursor)
+{
+    ptrdiff_t spare = chain->links - chain->room;
+    chain->room = blocks_move(chain->room);
+    chain->links = chain->room + spare;
+    size_t left = cursor ? MIN(cursor, chain->link_count) : chain->link_count;
+    for (int i = 0; i < MOVES_PER_STEP && left > 0; i++) {
+        struct link *link = &chain->links[--left];
+        link->pack = blocks_move(link->pack);
+    }
+    return (uint32_t)left;
 }
 
 struct pack *chain_unwrap(struct chain *chain)

@@ -33,6 +33,7 @@ static inline bool chain_pack_takes(const struct pack *pack, struct bytes elemen
 MUST_CHECK struct chain *chain_new(struct pack *pack);
 MUST_CHECK struct chain *chain_copy(const struct chain *chain);
 bool chain_free_step(struct chain *chain, size_t budget);
+uint32_t chain_move_parts(struct chain *chain, uint32_t cursor);
 /* Frees a chain of one link, and returns its pack. */
 struct pack *chain_unwrap(struct chain *chain);
 

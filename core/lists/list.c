@@ -231,4 +231,9 @@ static size_t memory(const void *list)
            sampled_bytes * chain->link_count / MAX(samples, 1);
 }
 
-VALUE_TYPE(TYPE_LIST, free_step, copy, encoding, memory)
+static uint32_t move_parts(void *list, uint32_t cursor)
+{
+    return is_chain(list) ? chain_move_parts(list, cursor) : 0;
+}
+
+VALUE_TYPE(TYPE_LIST, free_step, copy, encoding, memory, move_parts)

@@ -15,6 +15,13 @@ static inline size_t records_memory(const struct records *records)
     return records->bytes + dict_memory(&records->dict);
 }
 
+/* Gives the record's place in the dict to its successor, if it has one (core/heap/blocks.h). */
+typedef void record_mover(struct dict_node *node, void *context);
+/* As a value type's `move_parts`. */
+uint32_t records_move_some(struct records *records, uint32_t cursor, record_mover *move,
+                           void *context);
+void records_move_buckets(struct dict *dict);
+
 /* Frees about `budget` records, and is true once all are gone. Nothing else may follow. */
 static inline bool records_free_step(struct records *records, size_t budget,
                                      void *(*block_of)(struct dict_node *node))

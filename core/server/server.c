@@ -7,11 +7,13 @@
 #include "core/base/hash.h"
 #include "core/base/machine.h"
 #include "core/client/serve.h"
+#include "core/heap/blocks.h"
 #include "core/heap/garbage.h"
 #include "core/heap/heap.h"
 #include "core/heap/retire.h"
 #include "core/keyspace/database.h"
 #include "core/keyspace/lockset.h"
+#include "core/keyspace/repack.h"
 #include "core/keyspace/upkeep.h"
 #include "core/keyspace/watcher.h"
 #include "core/stats/metric.h"
@@ -26,6 +28,7 @@ static pthread_barrier_t detaching;
 static void close_keyspace(void)
 {
     shards_close();
+    blocks_close();
     heap_close();
 }
 
@@ -36,6 +39,7 @@ static bool open_keyspace(struct buffer *error)
         buffer_printf(error, "cannot reserve addresses for the keyspace: %s", strerror(errno));
         return false;
     }
+    repack_open();
     if (!shards_open() || !serve_open()) {
         buffer_printf(error, "out of memory");
         close_keyspace();

@@ -20,7 +20,7 @@ static size_t object_memory(const void *set)
     return set_memory(set);
 }
 
-VALUE_TYPE(TYPE_SET, set_free_step, copy_object, object_encoding, object_memory)
+VALUE_TYPE(TYPE_SET, set_free_step, copy_object, object_encoding, object_memory, set_move_parts)
 
 static struct set *set_of(const struct key *key)
 {

@@ -1,5 +1,6 @@
 #include "core/sets/set.h"
 
+#include "core/heap/blocks.h"
 #include "core/pack/pack.h"
 #include "core/pack/records.h"
 #include "core/sets/integers.h"
@@ -179,6 +180,22 @@ const char *set_encoding(const struct set *set)
 size_t set_memory(const struct set *set)
 {
     return memory_size(set) + (form_of(set) == FORM_TABLE ? records_memory(records_of(set)) : 0);
+}
+
+static void move_record(struct dict_node *node, void *dict)
+{
+    struct dict_node *successor = blocks_successor(node);
+    if (successor) {
+        dict_replace(dict, node, successor);
+        memory_free(MEMORY_DATA, node);
+    }
+}
+
+uint32_t set_move_parts(void *set, uint32_t cursor)
+{
+    return form_of(set) == FORM_TABLE
+               ? records_move_some(records_of(set), cursor, move_record, &records_of(set)->dict)
+               : 0;
 }
 
 size_t set_count(const struct set *set)

@@ -25,6 +25,7 @@ bool set_free_step(void *set, size_t budget);
 MUST_CHECK struct set *set_copy(const struct set *set);
 const char *set_encoding(const struct set *set);
 size_t set_memory(const struct set *set);
+uint32_t set_move_parts(void *set, uint32_t cursor);
 
 /* The quick way to combine two or more small sets of integers, each with the result so far; `keep`
  * is as in core/sets/integers.h. NULL if they or the result are no such sets, or without memory. */

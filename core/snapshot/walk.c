@@ -110,7 +110,14 @@ static void preserve(const struct key *key)
                    false);
 }
 
-CHANGE_LISTENER(walk_listener, .preserve = preserve, .has_room = snapshot_has_room)
+static void follow_move(const struct shard *shard, const void *from, const void *to)
+{
+    if (legs[shard->index].large_object == from)
+        legs[shard->index].large_object = to;
+}
+
+CHANGE_LISTENER(walk_listener, .preserve = preserve, .moved = follow_move,
+                .has_room = snapshot_has_room)
 
 struct step {
     struct leg *leg;

@@ -5,6 +5,8 @@
  * scores that only rise or fall leave full nodes behind. */
 #include "core/zsets/tree.h"
 
+#include "core/heap/blocks.h"
+
 enum { WIDTH = 31, WIDTH_MIN = WIDTH / 4, HEIGHT_MAX = 16 };
 
 struct zset_node {
@@ -374,4 +376,35 @@ bool zset_tree_rescore(struct zset_tree *tree, struct zset_member *member, doubl
         return false;
     zset_tree_remove(tree, member);
     return true;
+}
+
+/* Downwards, so that removals do not shift entries out of the walk. The cursor is how many are
+ * left.
+ */
+uint32_t zset_tree_move_some(struct zset_tree *tree, struct dict *members, uint32_t cursor)
+{
+    if (!tree->root)
+        return 0;
+    struct path path;
+    uint32_t rank = (cursor ? MIN(cursor, members->count) : members->count) - 1;
+    seek_rank(tree, rank, &path);
+    struct zset_node **link = &tree->root;
+    for (unsigned height = tree->height; height > 0; height--) {
+        path.nodes[height] = *link = blocks_move(*link);
+        link = &path.nodes[height]->children[path.at[height]];
+    }
+    struct zset_node *leaf = *link = blocks_move(*link);
+    for (unsigned i = 0; i < leaf->count; i++)
+        if (blocks_is_draining(leaf->members[i]))
+            __builtin_prefetch(leaf->members[i]);
+    for (unsigned i = 0; i < leaf->count; i++) {
+        struct zset_member *member = leaf->members[i], *successor = blocks_successor(member);
+        if (successor) {
+            dict_replace(members, &member->node, &successor->node);
+            leaf->members[i] = successor;
+            memory_free(MEMORY_DATA, member);
+        }
+    }
+    note_upwards(tree, &path, 1, 0);
+    return rank - path.at[0];
 }

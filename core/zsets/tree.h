@@ -31,3 +31,7 @@ void zset_tree_remove_ranks(struct zset_tree *tree, size_t rank, size_t count,
                             zset_member_release *release, void *context);
 bool zset_tree_visit(const struct zset_tree *tree, size_t rank, size_t count,
                      enum zset_direction direction, zset_visitor *visit, void *context);
+
+/* Moves a leaf, the branches above it and its members, which `members` holds too, if they are in
+ * draining pages (core/heap/blocks.h). A walk starts and ends at cursor 0. */
+uint32_t zset_tree_move_some(struct zset_tree *tree, struct dict *members, uint32_t cursor);

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "core/keyspace/value_type.h"
+#include "core/pack/records.h"
 #include "core/settings/setting.h"
 #include "core/zsets/small.h"
 #include "core/zsets/tree.h"
@@ -323,7 +324,7 @@ static const char *encoding(const void *zset)
 
 static size_t memory(const void *zset)
 {
-    enum { ROUNDING_BYTES = 8 }; /* what the allocator adds to a member, on average */
+    enum { ROUNDING_BYTES = 4 }; /* what the allocator adds to a member, on average */
     const struct large *large = large_of(zset);
     if (!large)
         return pack_memory(zset);
@@ -331,4 +332,13 @@ static size_t memory(const void *zset)
            large->member_bytes + (size_t)ROUNDING_BYTES * large->members.count;
 }
 
-VALUE_TYPE(TYPE_ZSET, free_step, copy, encoding, memory)
+static uint32_t move_parts(void *zset, uint32_t cursor)
+{
+    struct large *large = large_of(zset);
+    if (!large)
+        return 0;
+    records_move_buckets(&large->members);
+    return zset_tree_move_some(&large->order, &large->members, cursor);
+}
+
+VALUE_TYPE(TYPE_ZSET, free_step, copy, encoding, memory, move_parts)

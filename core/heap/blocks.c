@@ -1,0 +1,226 @@
+#include "core/heap/blocks.h"
+
+#include <emmintrin.h>
+#include <sched.h>
+#include <string.h>
+
+#include "core/base/memory.h"
+#include "core/heap/pool.h"
+#include "core/worker/core.h"
+
+enum {
+    SPINS_PER_YIELD = 256,
+    CACHED_BLOCKS_MAX = 32,
+    CACHED_BYTES_MAX = POOL_SLOT_MAX, /* of each size */
+    PAGES_PER_STEP = 32,
+};
+
+#if defined(__SANITIZE_ADDRESS__)
+#define IS_SANITIZED true
+#elif defined(__has_feature)
+#define IS_SANITIZED __has_feature(address_sanitizer)
+#else
+#define IS_SANITIZED false
+#endif
+
+static struct guarded_pool {
+    bool is_locked;
+    struct pool pool;
+} CACHE_ALIGNED pools[CORES_MAX];
+
+/* Blocks at hand are linked through their first bytes. */
+static _Thread_local struct cache {
+    void *first;
+    int room;
+} caches[POOL_CLASSES_MAX];
+
+/* How far the first or last stage of a round is. */
+static struct {
+    unsigned core, size_class;
+    size_t pages_left;
+} stage;
+
+/* It is held for nanoseconds, unless the system has taken its holder off the CPU. */
+static struct pool *lock(unsigned core)
+{
+    while (unlikely(__atomic_exchange_n(&pools[core].is_locked, true, __ATOMIC_ACQUIRE)))
+        for (unsigned spins = 1; LOAD_RELAXED(pools[core].is_locked); spins++)
+            spins % SPINS_PER_YIELD ? _mm_pause() : (void)sched_yield();
+    return &pools[core].pool;
+}
+
+static void unlock(const struct pool *pool)
+{
+    STORE_RELEASE(pools[pool->owner].is_locked, false);
+}
+
+static void *take(unsigned core, unsigned size_class)
+{
+    struct pool *pool = lock(core);
+    void *block = pool_alloc(pool, size_class);
+    unlock(pool);
+    return block;
+}
+
+static void give(void *block)
+{
+    struct pool *pool = lock(page_of(block)->owner);
+    pool_free(pool, block);
+    unlock(pool);
+}
+
+static void *take_cached(struct cache *cache)
+{
+    void *block = cache->first;
+    memcpy(&cache->first, block, sizeof cache->first);
+    cache->room++;
+    return block;
+}
+
+static struct sized_block allocate(size_t size)
+{
+    unsigned size_class = pool_class_of(size);
+    struct cache *cache = &caches[size_class];
+    return (struct sized_block){cache->first ? take_cached(cache)
+                                             : take(this_core.index, size_class),
+                                pool_class_sizes[size_class]};
+}
+
+static size_t release(void *block)
+{
+    const struct page *page = page_of(block);
+    struct cache *cache = &caches[page->size_class];
+    size_t size = page->slot_size;
+    if (cache->room && !LOAD_RELAXED(page->draining)) {
+        memcpy(block, &cache->first, sizeof cache->first);
+        cache->first = block;
+        cache->room--;
+    } else {
+        give(block);
+    }
+    return size;
+}
+
+static size_t size_of(const void *block)
+{
+    return page_of(block)->slot_size;
+}
+
+void blocks_reset_cache(bool keeps_some)
+{
+    for (unsigned i = 0; i < pool_class_count; i++) {
+        while (caches[i].first)
+            give(take_cached(&caches[i]));
+        int room = MIN(CACHED_BYTES_MAX / pool_class_sizes[i], CACHED_BLOCKS_MAX);
+        caches[i].room = keeps_some ? room : 0;
+    }
+}
+
+void blocks_open(void (*holes_opened)(void))
+{
+    stage = (typeof(stage)){0};
+    for (unsigned core = 0; core < core_count; core++)
+        pool_start(&pools[core].pool, core, holes_opened);
+    if (!IS_SANITIZED)
+        memory_set_data_source((struct memory_source){arena_base,
+                                                      arena_page_count() * ARENA_PAGE_BYTES,
+                                                      POOL_SLOT_MAX, allocate, release, size_of});
+}
+
+void blocks_close(void)
+{
+    memory_set_data_source((struct memory_source){0});
+}
+
+int64_t blocks_hole_bytes(void)
+{
+    int64_t total = 0;
+    for (unsigned core = 0; core < core_count; core++)
+        total += LOAD_RELAXED(pools[core].pool.hole_bytes);
+    return total;
+}
+
+int64_t blocks_tail_bytes(void)
+{
+    int64_t total = 0;
+    for (unsigned core = 0; core < core_count; core++)
+        total += LOAD_RELAXED(pools[core].pool.tail_bytes);
+    return total;
+}
+
+/* ---- Rounds */
+
+int64_t blocks_bytes_to_gain(void)
+{
+    size_t pages = 0;
+    for (unsigned core = 0; core < core_count; core++) {
+        struct pool *pool = lock(core);
+        for (unsigned i = 0; i < pool_class_count; i++)
+            pages += pool_pages_to_gain(pool, i);
+        unlock(pool);
+    }
+    return (int64_t)pages * ARENA_PAGE_BYTES;
+}
+
+static bool turn_to_next_core(void)
+{
+    stage = (typeof(stage)){(stage.core + 1) % core_count};
+    return stage.core == 0;
+}
+
+bool blocks_drain_some(size_t *count)
+{
+    struct pool *pool = lock(stage.core);
+    for (int i = 0; i < PAGES_PER_STEP && stage.size_class < pool_class_count; i++) {
+        if (!stage.pages_left)
+            stage.pages_left = pool_pages_to_gain(pool, stage.size_class);
+        struct page *page = stage.pages_left ? pool_emptiest_page(pool, stage.size_class) : NULL;
+        if (page) {
+            pool_drain(pool, page);
+            ++*count;
+        }
+        stage.pages_left = page ? stage.pages_left - 1 : 0;
+        stage.size_class += !stage.pages_left;
+    }
+    unlock(pool);
+    return stage.size_class == pool_class_count && turn_to_next_core();
+}
+
+bool blocks_restore_some(size_t *count)
+{
+    struct pool *pool = lock(stage.core);
+    for (int i = 0; i < PAGES_PER_STEP && !cds_list_empty(&pool->draining); i++, ++*count)
+        pool_restore(pool, cds_list_first_entry(&pool->draining, struct page, node));
+    bool is_done = cds_list_empty(&pool->draining);
+    unlock(pool);
+    return is_done && turn_to_next_core();
+}
+
+bool blocks_is_draining(const void *block)
+{
+    if (IS_SANITIZED)
+        return block && memory_size(block) <= POOL_SLOT_MAX;
+    return memory_is_from_source(block) && LOAD_RELAXED(page_of(block)->draining);
+}
+
+/* It comes from the block's own pool, whose holes the round has reckoned with. */
+void *blocks_successor(const void *block)
+{
+    if (likely(!blocks_is_draining(block)))
+        return NULL;
+    size_t size = memory_size(block);
+    void *successor = IS_SANITIZED ? memory_alloc(MEMORY_DATA, size)
+                                   : take(page_of(block)->owner, page_of(block)->size_class);
+    if (successor && !IS_SANITIZED)
+        memory_count(MEMORY_DATA, (int64_t)size);
+    return successor ? memcpy(successor, block, size) : NULL;
+}
+
+void *blocks_move(void *block)
+{
+    void *successor = blocks_successor(block);
+    if (!successor)
+        return block;
+    memory_free(MEMORY_DATA, block);
+    return successor;
+}

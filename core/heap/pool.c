@@ -1,0 +1,188 @@
+#include "core/heap/pool.h"
+
+#include <sanitizer/asan_interface.h>
+
+enum {
+    SLOT_MIN = ARENA_PAGE_BYTES / HEAP_PAGE_SLOTS_MAX,
+    CLASS_GROWTH = 16, /* a class is a sixteenth larger than the one before */
+};
+
+uint16_t pool_class_sizes[POOL_CLASSES_MAX];
+uint8_t pool_class_by_size[POOL_SLOT_MAX / HEAP_ALIGNMENT + 1];
+unsigned pool_class_count;
+
+/* Each size is the largest that fits as many times in a page. */
+AT_LOAD(choose_sizes)
+{
+    size_t units = 0;
+    for (size_t size = SLOT_MIN; units < ARRAY_COUNT(pool_class_by_size); pool_class_count++) {
+        size = ARENA_PAGE_BYTES / (ARENA_PAGE_BYTES / MIN(size, POOL_SLOT_MAX));
+        size -= size % HEAP_ALIGNMENT;
+        assert(pool_class_count < POOL_CLASSES_MAX);
+        pool_class_sizes[pool_class_count] = (uint16_t)size;
+        while (units * HEAP_ALIGNMENT <= size)
+            pool_class_by_size[units++] = (uint8_t)pool_class_count;
+        size += MAX(HEAP_ALIGNMENT, size / CLASS_GROWTH);
+    }
+}
+
+void pool_start(struct pool *pool, unsigned owner, void (*holes_opened)(void))
+{
+    *pool = (struct pool){.owner = owner, .holes_opened = holes_opened};
+    CDS_INIT_LIST_HEAD(&pool->draining);
+    for (unsigned kind = 0; kind < pool_class_count; kind++)
+        for (unsigned bin = 0; bin < POOL_BINS; bin++)
+            CDS_INIT_LIST_HEAD(&pool->classes[kind].bins[bin]);
+}
+
+static void count_holes(struct pool *pool, const struct page *page, int change)
+{
+    STORE_RELAXED(pool->hole_bytes, pool->hole_bytes + (int64_t)change * page->slot_size);
+}
+
+static void count_empty_page(struct pool *pool, const struct page *page, int sign)
+{
+    int64_t tail_bytes = ARENA_PAGE_BYTES - page->slot_count * page->slot_size;
+    STORE_RELAXED(pool->tail_bytes, pool->tail_bytes + sign * tail_bytes);
+    count_holes(pool, page, sign * page->slot_count);
+}
+
+static void enlist(struct pool *pool, const struct page *page)
+{
+    pool->classes[page->size_class].slot_count += page->slot_count;
+    pool->classes[page->size_class].hole_count += page->hole_count;
+}
+
+static void withdraw(struct pool *pool, const struct page *page)
+{
+    struct size_class *kind = &pool->classes[page->size_class];
+    kind->slot_count -= page->slot_count;
+    kind->hole_count -= page->hole_count;
+    if (kind->current == page)
+        kind->current = NULL;
+}
+
+static struct page *new_page(struct pool *pool, unsigned kind)
+{
+    void *memory = arena_take_page();
+    if (!memory)
+        return NULL;
+    ASAN_POISON_MEMORY_REGION(memory, ARENA_PAGE_BYTES);
+    struct page *page = page_of(memory);
+    uint16_t size = pool_class_sizes[kind], count = (uint16_t)(ARENA_PAGE_BYTES / size);
+    *page = (struct page){.slot_reciprocal = UINT32_MAX / size + 1,
+                          .slot_size = size,
+                          .slot_count = count,
+                          .hole_count = count,
+                          .owner = (uint8_t)pool->owner,
+                          .size_class = (uint8_t)kind};
+    CDS_INIT_LIST_HEAD(&page->node);
+    for (unsigned word = 0; word * 64 < count; word++) {
+        page->holes[word] = UINT64_MAX >> (64 - MIN(count - word * 64, 64));
+        page->words_with_holes |= 1U << word;
+    }
+    enlist(pool, page);
+    count_empty_page(pool, page, 1);
+    return page;
+}
+
+/* Filling the fullest page first lets the emptier ones empty. */
+OUT_OF_LINE static struct page *next_page(struct pool *pool, unsigned kind)
+{
+    for (unsigned bin = 0; bin < POOL_BINS; bin++) {
+        struct cds_list_head *list = &pool->classes[kind].bins[bin];
+        if (!cds_list_empty(list)) {
+            struct page *page = cds_list_first_entry(list, struct page, node);
+            cds_list_del_init(&page->node);
+            return page;
+        }
+    }
+    return new_page(pool, kind);
+}
+
+void *pool_alloc(struct pool *pool, unsigned size_class)
+{
+    struct size_class *kind = &pool->classes[size_class];
+    if (!kind->current) {
+        if (!(kind->current = next_page(pool, size_class)))
+            return NULL;
+        kind->current->next_bin_at = kind->current->slot_count;
+    }
+    struct page *page = kind->current;
+    unsigned word = (unsigned)__builtin_ctz(page->words_with_holes);
+    unsigned index = word * 64 + (unsigned)__builtin_ctzll(page->holes[word]);
+    if (!(page->holes[word] &= page->holes[word] - 1))
+        page->words_with_holes &= ~(1U << word);
+    if (--page->hole_count == 0) {
+        page->next_bin_at = 1;
+        kind->current = NULL;
+    }
+    kind->hole_count--;
+    count_holes(pool, page, -1);
+    return page_slot(page, index);
+}
+
+static void put_in_bin(struct pool *pool, struct page *page)
+{
+    unsigned bin = (unsigned)page->hole_count * POOL_BINS / page->slot_count;
+    cds_list_move(&page->node, &pool->classes[page->size_class].bins[bin]);
+    page->next_bin_at = (uint16_t)(((bin + 1) * page->slot_count + POOL_BINS - 1) / POOL_BINS);
+}
+
+OUT_OF_LINE static void find_new_place(struct pool *pool, struct page *page)
+{
+    if (page->hole_count < page->slot_count) {
+        put_in_bin(pool, page);
+        pool->holes_opened();
+        return;
+    }
+    if (!page->draining)
+        withdraw(pool, page);
+    cds_list_del(&page->node);
+    count_empty_page(pool, page, -1);
+    arena_give_page(page_slot(page, 0));
+}
+
+void pool_free(struct pool *pool, void *slot)
+{
+    struct page *page = page_of(slot);
+    unsigned index = page_slot_index(page, slot);
+    assert(!page_has_hole_at(page, index));
+    ASAN_POISON_MEMORY_REGION(slot, page->slot_size);
+    page->holes[index / 64] |= 1ULL << index % 64;
+    page->words_with_holes |= 1U << index / 64;
+    pool->classes[page->size_class].hole_count += !page->draining;
+    count_holes(pool, page, 1);
+    if (++page->hole_count >= page->next_bin_at)
+        find_new_place(pool, page);
+}
+
+size_t pool_pages_to_gain(const struct pool *pool, unsigned size_class)
+{
+    return pool->classes[size_class].hole_count / (ARENA_PAGE_BYTES / pool_class_sizes[size_class]);
+}
+
+struct page *pool_emptiest_page(struct pool *pool, unsigned size_class)
+{
+    for (unsigned bin = POOL_BINS; bin-- > 0;) {
+        struct cds_list_head *list = &pool->classes[size_class].bins[bin];
+        if (!cds_list_empty(list))
+            return cds_list_entry(list->prev, struct page, node);
+    }
+    return NULL;
+}
+
+void pool_drain(struct pool *pool, struct page *page)
+{
+    withdraw(pool, page);
+    cds_list_move(&page->node, &pool->draining);
+    STORE_RELAXED(page->draining, true);
+    page->next_bin_at = page->slot_count;
+}
+
+void pool_restore(struct pool *pool, struct page *page)
+{
+    STORE_RELAXED(page->draining, false);
+    enlist(pool, page);
+    put_in_bin(pool, page);
+}

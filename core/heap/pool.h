@@ -1,0 +1,91 @@
+/* A pool: slots of fixed sizes in the arena's pages. For core/heap only, which keeps a pool of
+ * items (heap.h) and one of blocks (blocks.h) for each core. One thread at a time may change a
+ * pool.
+ *
+ * Which slots are free is kept beside the page, so freeing does not touch the slot. A sparse page
+ * can be drained: nothing more is allocated from it, and it goes back to the arena with its last
+ * slot. That is how memory freed at random comes back as whole pages. */
+#pragma once
+
+#include <urcu/list.h>
+
+#include "core/heap/arena.h"
+#include "core/heap/heap.h"
+
+enum {
+    POOL_SLOT_MAX = ARENA_PAGE_BYTES / 3 / HEAP_ALIGNMENT * HEAP_ALIGNMENT,
+    POOL_CLASSES_MAX = 73,
+    POOL_BINS = 8,
+};
+
+struct page {
+    struct cds_list_head node; /* in a bin or among the draining, unless full or current */
+    uint32_t words_with_holes;
+    uint32_t slot_reciprocal;
+    uint16_t slot_size, slot_count, hole_count;
+    uint16_t next_bin_at; /* the hole count at which a free must look at the page's place */
+    uint8_t owner, size_class;
+    bool draining;
+    uint64_t holes[HEAP_PAGE_SLOTS_MAX / 64];
+} CACHE_ALIGNED;
+static_assert(sizeof(struct page) == ARENA_NOTE_BYTES, "it is the page's note");
+
+struct size_class {
+    struct page *current;
+    size_t hole_count, slot_count;        /* of the pages that are not draining */
+    struct cds_list_head bins[POOL_BINS]; /* by the share of holes, the fullest first */
+};
+
+struct pool {
+    /* Any thread may read these two. A tail is the end of a page, too short for a slot. */
+    int64_t hole_bytes, tail_bytes;
+    unsigned owner;
+    void (*holes_opened)(void);
+    struct cds_list_head draining;
+    struct size_class classes[POOL_CLASSES_MAX];
+};
+
+extern uint16_t pool_class_sizes[POOL_CLASSES_MAX];
+extern uint8_t pool_class_by_size[POOL_SLOT_MAX / HEAP_ALIGNMENT + 1];
+extern unsigned pool_class_count;
+
+static inline unsigned pool_class_of(size_t size)
+{
+    return pool_class_by_size[(size + HEAP_ALIGNMENT - 1) / HEAP_ALIGNMENT];
+}
+
+static inline struct page *page_of(const void *slot)
+{
+    return (struct page *)arena_notes +
+           (size_t)((const char *)slot - arena_base) / ARENA_PAGE_BYTES;
+}
+
+static inline char *page_slot(const struct page *page, unsigned index)
+{
+    return arena_base + (size_t)(page - (struct page *)arena_notes) * ARENA_PAGE_BYTES +
+           (size_t)index * page->slot_size;
+}
+
+static inline unsigned page_slot_index(const struct page *page, const void *slot)
+{
+    return (unsigned)((uintptr_t)slot % ARENA_PAGE_BYTES * page->slot_reciprocal >> 32);
+}
+
+static inline bool page_has_hole_at(const struct page *page, unsigned index)
+{
+    return page->holes[index / 64] >> index % 64 & 1;
+}
+
+/* `holes_opened` is called whenever a page has become noticeably emptier. */
+void pool_start(struct pool *pool, unsigned owner, void (*holes_opened)(void));
+
+MUST_CHECK void *pool_alloc(struct pool *pool, unsigned size_class);
+void pool_free(struct pool *pool, void *slot);
+
+/* How many of that class's pages could be emptied into its others. */
+size_t pool_pages_to_gain(const struct pool *pool, unsigned size_class);
+/* NULL if no page but the current one has a hole. */
+struct page *pool_emptiest_page(struct pool *pool, unsigned size_class);
+void pool_drain(struct pool *pool, struct page *page);
+/* Takes a draining page back into use. */
+void pool_restore(struct pool *pool, struct page *page);

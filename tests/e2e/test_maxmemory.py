@@ -1,0 +1,57 @@
+"""maxmemory bounds the resident memory of the process at every moment, whatever the values do."""
+
+import pytest
+
+from rig import shapes
+from rig.servers import BUILD, FOUR_CORES, ONE_CORE
+from rig.shapes import large, small, strings
+
+MIB = 1 << 20
+# A sanitizer has an allocator of its own, so there a smaller load only looks for its reports.
+SANITIZED = BUILD.name in ("address", "thread")
+LIMIT = (8 if SANITIZED else 64) * MIB
+
+# Each type is followed by one whose pages it cannot use, in both directions.
+TOUR = [small("hash"), strings(2000), large("hash"), strings(100_000), large("zset"), strings(6000),
+        large("list"), strings(13000), small("list"), strings(10, name_bytes=700), large("set"),
+        strings(300), small("zset"), strings(100_000), small("set"), strings(2000)]
+
+
+def base_bytes(cores):
+    """As docs/expiry.md gives it. It has to cover the clients' buffers too."""
+    return (16 + 12 * len(cores.split(","))) * MIB
+
+
+def tour(start_mayfly, cores, policy, limit):
+    server = start_mayfly(device="kernel", cores=cores, maxmemory=limit, maxmemory_policy=policy)
+    client, writer = server.connect(), shapes.Writer(server)
+    bound = server.resident_bytes() + limit + base_bytes(cores)
+    for shape in TOUR if cores == ONE_CORE else TOUR[:8]:
+        batches = writer.write(shape, 2 * limit if policy == "noeviction" else limit)
+        used = client.info()["used_memory"]
+        assert used < limit + MIB, shape.name
+        assert used > limit * 0.9 or shape is TOUR[0], f"{shape.name}: memory is stranded"
+        if policy == "noeviction":
+            writer.send(shape.thinning, batches)
+        assert SANITIZED or shapes.take_peak_bytes(server) <= bound, shape.name
+        yield client, shape
+
+
+@pytest.mark.parametrize("cores, policy, limit", [
+    (ONE_CORE, "allkeys-random", LIMIT), (FOUR_CORES, "allkeys-lru", 2 * LIMIT)])
+def test_eviction_through_shifts_of_type_and_size(start_mayfly, cores, policy, limit):
+    evicted = [client.info()["evicted_keys"]
+               for client, _ in tour(start_mayfly, cores, policy, limit)]
+    assert evicted == sorted(set(evicted))
+
+
+@pytest.mark.parametrize("cores, limit", [(ONE_CORE, LIMIT), (FOUR_CORES, 2 * LIMIT)])
+def test_what_is_deleted_at_random_serves_any_other_value(start_mayfly, cores, limit):
+    earlier = []
+    for client, shape in tour(start_mayfly, cores, "noeviction", limit):
+        # What is left of the shape before has pinned its pages for long enough.
+        for pattern in earlier:
+            keys = client("KEYS", pattern)
+            client.pipeline(("DEL", *keys[at:at + 1000]) for at in range(0, len(keys), 1000))
+        earlier = [shape.name + "*"]
+        assert client.info()["evicted_keys"] == 0

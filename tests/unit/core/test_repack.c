@@ -1,0 +1,167 @@
+/* Compaction of collections and long strings: it frees their holes, and changes nothing else. */
+#include "core/heap/arena.h"
+#include "core/keyspace/repack.h"
+#include "tests/unit/core/snapshots.h"
+
+enum { COUNT = 20000, SPACING = 5, SMALL_SPACING = 8, LONG_NAME_SPACING = 16 };
+#define FAR_MS 4102444800000
+
+static void write_element(int i)
+{
+    ask("HSET hash %d %0*d", i, 60 + i % 100, i);
+    ask("HSET timed %d %070d", i, i);
+    ask("HPEXPIREAT timed %ld FIELDS 1 %d", FAR_MS + i % 7, i);
+    ask("SADD set m%080d", i);
+    ask("ZADD zset %d m%090d", i / 50, i);
+    ask("RPUSH list %0100d", i % SPACING ? 0 : i + 1);
+    if (i % SMALL_SPACING == 0) {
+        ask("HSET small%d a %060d b %060d", i, i, i);
+        ask("HPEXPIREAT small%d %ld FIELDS 1 a", i, FAR_MS);
+        ask("SET text%d %04000d", i, i);
+    }
+    if (i % LONG_NAME_SPACING == 0)
+        ask("SET n%0600d %d", i, i);
+}
+
+static void remove_element(int i)
+{
+    ask("HDEL hash %d", i);
+    ask("HDEL timed %d", i);
+    ask("SREM set m%080d", i);
+    ask("ZREM zset m%090d", i);
+    ask("DEL small%d text%d n%0600d", i, i, i);
+}
+
+static void assert_holds(const char *reply, int number)
+{
+    assert_int_equal(reply[0], '$');
+    assert_int_equal(strtol(strchr(reply, '\n') + 1, NULL, 10), number);
+}
+
+static void check_element(int i)
+{
+    assert_holds(ask("HGET hash %d", i), i);
+    assert_holds(ask("HGET timed %d", i), i);
+    assert_int_equal(integer_in(strchr(ask("HPEXPIRETIME timed FIELDS 1 %d", i), ':')),
+                     FAR_MS + i % 7);
+    assert_int_equal(integer_in(ask("SISMEMBER set m%080d", i)), 1);
+    assert_int_equal(integer_in(ask("ZRANK zset m%090d", i)), i / SPACING);
+    assert_holds(ask("LINDEX list %d", i / SPACING), i + 1);
+    if (i % SMALL_SPACING == 0) {
+        assert_holds(ask("HGET small%d a", i), i);
+        assert_holds(ask("GET text%d", i), i);
+    }
+    if (i % LONG_NAME_SPACING == 0)
+        assert_holds(ask("GET n%0600d", i), i);
+}
+
+static void write_and_thin(void)
+{
+    for (int i = 0; i < COUNT; i++)
+        write_element(i);
+    for (int i = 0; i < COUNT; i++)
+        if (i % SPACING)
+            remove_element(i);
+    ask("LREM list 0 %0100d", 0);
+}
+
+static void check_what_is_left(void)
+{
+    for (int i = 0; i < COUNT; i += SPACING)
+        check_element(i);
+    assert_int_equal(integer_in(ask("HLEN hash")), COUNT / SPACING);
+    assert_int_equal(integer_in(ask("LLEN list")), COUNT / SPACING);
+}
+
+static void every_kind_of_part_is_moved(void **state)
+{
+    (void)state;
+    write_and_thin();
+    int64_t used = rig_metric("used_memory");
+    ask("MEMORY PURGE");
+    rig_settle();
+    assert_int_equal(rig_metric("repack_rounds"), 1);
+    assert_true(rig_metric("used_memory") <= used);
+    assert_true(rig_metric("mem_allocator_holes") < MIB);
+    assert_true(arena_used_bytes() < used + 2 * MIB);
+    check_what_is_left();
+    for (int i = 0; i < COUNT; i += 2 * SPACING)
+        remove_element(i);
+    rig_jump_ms(FAR_MS + 7 - rig_now_ms());
+    rig_run_for_ms(1000);
+    assert_int_equal(integer_in(ask("EXISTS timed")), 0);
+}
+
+static void compact_a_little(void)
+{
+    repack_start(0);
+    for (int i = 0; i < 200; i++)
+        repack_help();
+}
+
+static void a_snapshot_follows_what_is_moved(void **state)
+{
+    (void)state;
+    struct buffer snapshot = {0};
+    write_and_thin();
+    rig_set_tick_ns(20 * NS_PER_US);
+    assert_true(snapshot_to_buffer(&snapshot, compact_a_little));
+    assert_true(rig_metric("repack_rounds") > 0);
+    assert_null(load_from_bytes((struct bytes){snapshot.data, snapshot.length}, 4096));
+    buffer_free(&snapshot);
+    check_what_is_left();
+}
+
+static void collections_may_change_during_a_round(void **state)
+{
+    (void)state;
+    write_and_thin();
+    rig_set_tick_ns(50 * NS_PER_US);
+    for (int i = 0; i < COUNT; i += SPACING) {
+        repack_start(0);
+        repack_help();
+        ask("RENAME %s", i % 2 ? "other hash" : "hash other");
+        ask("ZADD zset 1e9 extra");
+        ask("RPUSH list extra");
+        repack_help();
+        ask("ZPOPMAX zset");
+        ask("RPOP list");
+    }
+    assert_true(rig_metric("repack_rounds") > 1);
+    check_what_is_left();
+}
+
+static void a_large_limit_keeps_a_reserve_only_while_sizes_shift(void **state)
+{
+    (void)state;
+    enum { LIMIT = 512 * MIB, BASE = 20 * MIB, OLD = 4000, NEW = 3000 };
+    rig_set("maxmemory", "512mb");
+    rig_set("maxmemory-policy", "allkeys-random");
+    rig_set_tick_ns(NS_PER_US);
+    for (int i = 0; i < LIMIT / OLD; i++)
+        ask("SETRANGE old%d %d x", i, OLD);
+    int64_t most_withheld = 0;
+    for (int i = 0; i < LIMIT / 8 / NEW; i++) {
+        assert_int_equal(ask("SETRANGE new%d %d x", i, NEW)[0], ':');
+        assert_true(arena_used_bytes() + arena_spare_bytes() < LIMIT + BASE);
+        most_withheld = MAX(most_withheld, rig_metric("mem_withheld"));
+    }
+#ifndef __SANITIZE_ADDRESS__ /* whose own allocator has the old strings */
+    assert_in_range(most_withheld, MIB, LIMIT / 32);
+#endif
+    rig_run_for_ms(6000);
+    for (int i = 0; i < 100; i++)
+        ask("SET last %d", i);
+    assert_true(rig_metric("mem_withheld") < 2 * MIB);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(every_kind_of_part_is_moved),
+        RIG_TEST(a_snapshot_follows_what_is_moved),
+        RIG_TEST(collections_may_change_during_a_round),
+        RIG_TEST(a_large_limit_keeps_a_reserve_only_while_sizes_shift),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
