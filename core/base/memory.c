@@ -5,12 +5,18 @@
 #include <string.h>
 
 /* jemalloc reads this: freed pages go back to the system within about a second, and off the
- * polling cores; and a large block takes no page more than its size. */
+ * polling cores. */
 const char *malloc_conf = "background_thread:true,max_background_threads:1,dirty_decay_ms:1000,"
-                          "muzzy_decay_ms:0,cache_oblivious:false";
+                          "muzzy_decay_ms:0";
 
-/* Between these sizes jemalloc would have two blocks share pages, which the one left then holds. */
-enum { SHARING_ABOVE = 12 * 1024, SHARING_BELOW = 16 * 1024 };
+enum {
+    /* jemalloc fits these sizes in three pages of their own, where a source would take four. */
+    SNUG_ABOVE = 10920,
+    SNUG_MAX = 12 * 1024,
+    /* From this size on it takes a page more than it says, to vary where a block starts. */
+    PADDED_MIN = 16 * 1024,
+    PAD_BYTES = 4096,
+};
 
 static struct memory_source source;
 static int64_t freed_to_allocator CACHE_ALIGNED;
@@ -98,27 +104,27 @@ size_t memory_size(const void *block)
 
 static bool suits_source(enum memory_kind kind, size_t size)
 {
-    return kind == MEMORY_DATA && MAX(size, 1) <= source.size_max;
+    return kind == MEMORY_DATA && MAX(size, 1) <= source.size_max &&
+           (size <= SNUG_ABOVE || size > SNUG_MAX);
 }
 
-static size_t size_for_allocator(enum memory_kind kind, size_t size)
+static int64_t cost_of(enum memory_kind kind, size_t size)
 {
-    bool would_share = kind == MEMORY_DATA && size > SHARING_ABOVE && size < SHARING_BELOW;
-    return would_share && source.length ? SHARING_BELOW : MAX(size, 1);
+    return (int64_t)size + (kind != MEMORY_BUFFERS && size >= PADDED_MIN ? PAD_BYTES : 0);
 }
 
 static void *counted(enum memory_kind kind, void *block)
 {
     if (block)
-        memory_count(kind % MEMORY_KINDS, (int64_t)malloc_usable_size(block));
+        memory_count(kind % MEMORY_KINDS, cost_of(kind, malloc_usable_size(block)));
     return block;
 }
 
 static void count_freed(enum memory_kind kind, size_t size)
 {
-    memory_count(kind % MEMORY_KINDS, -(int64_t)size);
+    memory_count(kind % MEMORY_KINDS, -cost_of(kind, size));
     if (kind != MEMORY_BUFFERS)
-        __atomic_fetch_add(&freed_to_allocator, (int64_t)size, __ATOMIC_RELAXED);
+        __atomic_fetch_add(&freed_to_allocator, cost_of(kind, size), __ATOMIC_RELAXED);
 }
 
 OUT_OF_LINE void *memory_alloc(enum memory_kind kind, size_t size)
@@ -126,7 +132,7 @@ OUT_OF_LINE void *memory_alloc(enum memory_kind kind, size_t size)
     if (memory_should_fail())
         return NULL;
     if (!suits_source(kind, size))
-        return counted(kind, malloc(size_for_allocator(kind, size)));
+        return counted(kind, malloc(MAX(size, 1)));
     struct sized_block block = source.allocate(size);
     if (block.start)
         memory_count(MEMORY_DATA, (int64_t)block.size);
@@ -139,7 +145,7 @@ OUT_OF_LINE void *memory_zalloc(enum memory_kind kind, size_t size)
         void *block = memory_alloc(kind, size);
         return block ? memset(block, 0, size) : NULL;
     }
-    return memory_should_fail() ? NULL : counted(kind, calloc(1, size_for_allocator(kind, size)));
+    return memory_should_fail() ? NULL : counted(kind, calloc(1, MAX(size, 1)));
 }
 
 OUT_OF_LINE void *memory_alloc_aligned(enum memory_kind kind, size_t size)
@@ -158,7 +164,7 @@ OUT_OF_LINE void *memory_realloc(enum memory_kind kind, void *block, size_t size
         }
         return moved;
     }
-    void *moved = memory_should_fail() ? NULL : realloc(block, size_for_allocator(kind, size));
+    void *moved = memory_should_fail() ? NULL : realloc(block, MAX(size, 1));
     if (moved)
         count_freed(kind, old_size);
     return counted(kind, moved);

@@ -1,4 +1,4 @@
-/* The block heap: where memory_alloc puts MEMORY_DATA of up to a third of a page. That is the parts
+/* The block heap: where memory_alloc puts MEMORY_DATA of up to half a page. That is the parts
  * of collections, and the shorter of the strings that are not inline.
  *
  * It shares the arena with the items, so a page that either frees serves the other. Any thread may

@@ -13,8 +13,8 @@
 #include "core/heap/heap.h"
 
 enum {
-    POOL_SLOT_MAX = ARENA_PAGE_BYTES / 3 / HEAP_ALIGNMENT * HEAP_ALIGNMENT,
-    POOL_CLASSES_MAX = 73,
+    POOL_SLOT_MAX = ARENA_PAGE_BYTES / 2,
+    POOL_CLASSES_MAX = 74,
     POOL_BINS = 8,
 };
 

@@ -6,7 +6,10 @@
 
 enum {
     DEPTH_MAX = 32 - SEGMENT_BITS,
-    SHRUNK_PERCENT = 76, /* a segment is at most this full after a shrink */
+    SHRUNK_PERCENT = 76,  /* a segment is at most this full after a shrink */
+    CROWDED_PERCENT = 90, /* and no part of it is fuller than this */
+    PARTS = 8,
+    UNCROWDABLE_BITS = 3, /* so short a segment is searched quickly in any case */
     REHASH_PREFETCH_BUCKETS = 4,
 };
 
@@ -148,6 +151,27 @@ static bool fits_loosely(uint64_t count, unsigned bucket_bits)
     return count * 100 <= (uint64_t)(BUCKET_SLOTS * SHRUNK_PERCENT) << bucket_bits;
 }
 
+/* Eviction goes in the order of the hashes, so the items that are left may all lie together. */
+static bool would_crowd(const struct segment *segment, unsigned bucket_bits, unsigned new_bits)
+{
+    size_t part_buckets = ((size_t)1 << bucket_bits) / PARTS;
+    for (size_t part = 0; new_bits > UNCROWDABLE_BITS && part < PARTS; part++) {
+        uint64_t count = 0;
+        for (size_t i = part * part_buckets; i < (part + 1) * part_buckets; i++)
+            count += (uint64_t)__builtin_popcount(bucket_occupied(&segment->buckets[i]));
+        if (count * PARTS * 100 > (uint64_t)(BUCKET_SLOTS * CROWDED_PERCENT) << new_bits)
+            return true;
+    }
+    return false;
+}
+
+static bool may_merge(const struct segment *left, const struct segment *right)
+{
+    return fits_loosely(MAX(left->count, right->count), SEGMENT_BITS - 1) &&
+           !would_crowd(left, SEGMENT_BITS, SEGMENT_BITS - 1) &&
+           !would_crowd(right, SEGMENT_BITS, SEGMENT_BITS - 1);
+}
+
 static bool merge(const struct directory *directory, struct segment *left,
                   const struct segment *right)
 {
@@ -168,7 +192,9 @@ static bool shrink_once(struct keymap *table)
     struct directory *directory = table->directory;
     if (directory->depth == 0) {
         unsigned bits = 0;
-        while (!fits_loosely(table->count, bits))
+        while (bits < directory->bucket_bits &&
+               (!fits_loosely(table->count, bits) ||
+                would_crowd(directory->segments, directory->bucket_bits, bits)))
             bits++;
         return bits < directory->bucket_bits && set_segment_size(table, bits);
     }
@@ -177,7 +203,7 @@ static bool shrink_once(struct keymap *table)
         struct segment *left = &directory->segments[i], *right = left + run_length(directory, i);
         deepest = MAX(deepest, left->depth);
         if (left->depth > 0 && !(i & run_length(directory, i)) && right->depth == left->depth &&
-            fits_loosely(left->count + right->count, SEGMENT_BITS))
+            may_merge(left, right))
             return merge(directory, left, right);
     }
     return deepest < directory->depth && set_directory_depth(table, deepest);

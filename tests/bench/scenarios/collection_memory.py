@@ -1,7 +1,8 @@
-"""Resident bytes for each hash, set and sorted set, by its shape; and for each element of large ones.
+"""Resident bytes for each hash, set and sorted set by shape, and for each element of large ones.
 
 A collection is written whole by one command. One server of each kind takes all the shapes of a
-type in turn and keeps them, so a figure is the growth from one shape.
+type in turn and keeps them, so a figure is the growth from one shape. Mayfly takes memory
+2 MiB at a time, and what it has yet to use of that is left out.
 """
 
 import itertools
@@ -31,11 +32,15 @@ LARGE = {"hash": lambda name: ("HSET", "large hash", name, "v" * 32),
          "sorted set": lambda name: ("ZADD", "large zset", int(name[-3:]), name)}
 
 
+def held_bytes(server):
+    return server.resident_bytes() - server.connect().info().get("mem_heap_spare", 0)
+
+
 def growth(server, writer, batch, batches):
-    before = server.resident_bytes()
+    before = held_bytes(server)
     writer.send(batch, range(batches))
     time.sleep(SETTLE_S)
-    return server.resident_bytes() - before
+    return held_bytes(server) - before
 
 
 def small_ones(bench, kind, has_ttl):
@@ -50,7 +55,8 @@ def small_ones(bench, kind, has_ttl):
             batch = b"".join(encode(command, key, *words) + encode("EXPIRE", key, 3600) * has_ttl
                              for key in keys)
             batches = bench.scaled(BYTES_PER_SHAPE // 65536)
-            figures[f"{count} {name}"] = growth(server, writer, batch, batches) / batches / len(keys)
+            grown = growth(server, writer, batch, batches)
+            figures[f"{count} {name}"] = grown / batches / len(keys)
         return figures
     return job
 

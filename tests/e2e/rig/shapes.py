@@ -1,4 +1,4 @@
-"""Values of many shapes, written as fast as a server takes them, for tests and benchmarks of memory.
+"""Values of many shapes, written as fast as a server takes them, to test and measure memory.
 
 A shape is a batch of commands, encoded once. Its number is put in the place of MARK each time it is
 sent. Small values get new keys in each batch. Large collections grow side by side, so that their

@@ -1,4 +1,6 @@
 /* Compaction of collections and long strings: it frees their holes, and changes nothing else. */
+#include <stdlib.h>
+
 #include "core/heap/arena.h"
 #include "core/keyspace/repack.h"
 #include "tests/unit/core/snapshots.h"
