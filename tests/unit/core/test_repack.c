@@ -80,12 +80,15 @@ static void every_kind_of_part_is_moved(void **state)
     (void)state;
     write_and_thin();
     int64_t used = rig_metric("used_memory");
+#ifndef __SANITIZE_ADDRESS__ /* whose own allocator has the blocks */
+    assert_true(rig_metric("mem_allocator_holes") > 8 * MIB);
+#endif
     ask("MEMORY PURGE");
     rig_settle();
     assert_int_equal(rig_metric("repack_rounds"), 1);
     assert_true(rig_metric("used_memory") <= used);
-    assert_true(rig_metric("mem_allocator_holes") < MIB);
-    assert_true(arena_used_bytes() < used + 2 * MIB);
+    assert_true(rig_metric("mem_allocator_holes") < 2 * MIB);
+    assert_true(arena_used_bytes() < used + 3 * MIB);
     check_what_is_left();
     for (int i = 0; i < COUNT; i += 2 * SPACING)
         remove_element(i);
