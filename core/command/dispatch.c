@@ -126,6 +126,16 @@ bool call_make_room(struct call *call)
     return room == ROOM_MADE;
 }
 
+static bool has_memory(struct call *call, uint32_t flags)
+{
+    if (flags & CMD_DENY_OOM)
+        return call_make_room(call);
+    if (call->flags & CALL_REPLAYS || likely(eviction_pace_removal() == ROOM_MADE))
+        return true;
+    call_yield(call);
+    return false;
+}
+
 static inline bool passes(struct call *call, uint32_t bits)
 {
     for (; unlikely(bits); bits &= bits - 1)
@@ -146,7 +156,7 @@ static inline bool admit(struct call *call)
     if (unlikely(auth_is_owed(call->client)) && !(flags & CMD_NO_AUTH))
         return call_refuse(call, "NOAUTH Authentication required.");
     return passes(call, bits & GATES_BEFORE_MEMORY) &&
-           (!(flags & CMD_DENY_OOM) || call->parent || call_make_room(call)) &&
+           (!(flags & (CMD_DENY_OOM | CMD_WRITE)) || call->parent || has_memory(call, flags)) &&
            passes(call, bits & ~(uint32_t)GATES_BEFORE_MEMORY);
 }
 

@@ -6,7 +6,7 @@
 
 enum {
     FULL_PERCENT = 85,
-    SPARSE_PERCENT = 20,
+    SPARSE_PERCENT = 38,
     SCAN_PREFETCH_BUCKETS = 3,
     RANDOM_TRIES = 64,
 };
