@@ -20,6 +20,7 @@ struct partition {
     int64_t rebuild_since_ms;
     uint64_t rebuild_cursor;
     uint64_t part_timed_count; /* of keys that have a hint only for their parts, at that time */
+    uint64_t timed_hash_count; /* of keys that have a field with a deadline */
     uint64_t eviction_hand;
     uint64_t free_cursor;
     uint32_t holders; /* the shard, and a snapshot that has yet to read it */
