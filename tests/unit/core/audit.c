@@ -129,13 +129,18 @@ static void describe_unordered(struct buffer *out, struct bytes key, bool is_has
 
 static void describe_ordered(struct buffer *out, struct bytes key, bool is_list)
 {
-    struct bytes header;
+    struct bytes part;
     struct bytes all =
         is_list ? QUERY(BYTES("LRANGE"), key, BYTES("0"), BYTES("-1"))
                 : QUERY(BYTES("ZRANGE"), key, BYTES("0"), BYTES("-1"), BYTES("WITHSCORES"));
-    buffer_append(out, all);
-    check_count((size_t)take_part(&all, &header) / (is_list ? 1 : 2), is_list ? "LLEN" : "ZCARD",
-                key);
+    size_t count = (size_t)take_part(&all, &part);
+    for (size_t i = 0; i < count; i++) {
+        take_part(&all, &part);
+        /* As in Redis, a compact sorted set drops the sign of a zero. */
+        buffer_append(out, !is_list && i % 2 && bytes_is(part, "-0") ? BYTES("0") : part);
+        buffer_append(out, BYTES("\r\n"));
+    }
+    check_count(is_list ? count : count / 2, is_list ? "LLEN" : "ZCARD", key);
 }
 
 static void describe_key(struct buffer *out, struct bytes key)
