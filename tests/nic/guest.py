@@ -21,11 +21,19 @@ from rig.network import HERE
 from rig.servers import READY
 
 KERNEL = ROOT / "build/nic-guest"
-MODULES = ["virtio_pci", "9pnet_virtio", "9p", "uio_pci_generic", "vfio_iommu_type1", "vfio-pci"]
+CTL = shlex.quote(str(BUILD / "mayflyctl"))
+MODULES = ["virtio_pci", "9pnet_virtio", "9p", "uio_pci_generic", "vfio_iommu_type1", "vfio-pci",
+           "virtio_net", "e1000"]
 PCI_ADDRESS = "0000:00:05.0"
 ADDRESS, NEAR_ADDRESS, TAP = "198.18.0.1", "198.18.0.2", "tap0"
+# On a busy host the emulated timer is too late for the check.
+BOOT_OPTIONS = "console=ttyS0 loglevel=1 panic=-1 hugepages=128 intel_iommu=on no_timer_check"
 PATIENCE_S = 180
+OLDEST_CPU = "Nehalem"  # no AVX: the binary must choose wider instructions at run time
 VIRTIO = "disable-legacy=on,iommu_platform=on"
+TWO_NODES = [word for node in (0, 1) for word in (
+    "-object", f"memory-backend-ram,id=ram{node},size=768M",
+    "-numa", f"node,nodeid={node},cpus={node},memdev=ram{node}")]
 
 # name: (qemu's device, the tap's queues)
 NICS = {
@@ -67,7 +75,7 @@ def initial_ramdisk():
 
 
 class Guest:
-    def __init__(self, nic, driver):
+    def __init__(self, nic, driver, options=()):
         self.nic, self.driver = nic, driver
         device, queues = NICS[nic]
         HERE.ip(f"tuntap add {TAP} mode tap vnet_hdr {'multi_queue' if queues > 1 else ''}",
@@ -77,11 +85,12 @@ class Guest:
         self._connections = []
         iommu = driver == "vfio-pci"
         self.process = HERE.popen([
-            "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "max", "-M", "q35",
-            "-smp", 2, "-m", 1536, "-nodefaults", "-display", "none", "-no-reboot",
+            "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", OLDEST_CPU, "-M", "q35",
+            "-smp", "2,sockets=2", "-m", 1536, "-nodefaults", "-display", "none", "-no-reboot",
+            *options,
             "-serial", "stdio", "-qmp", f"unix:{self._monitor_path},server,nowait",
             "-kernel", *KERNEL.glob("boot/vmlinuz-*"), "-initrd", initial_ramdisk(),
-            "-append", "console=ttyS0 loglevel=1 panic=-1 hugepages=128 intel_iommu=on",
+            "-append", BOOT_OPTIONS,
             *(["-device", "intel-iommu,intremap=on"] if iommu else []),
             "-fsdev", "local,id=root,path=/,security_model=none,readonly=on,multidevs=remap",
             "-device", "virtio-9p-pci,fsdev=root,mount_tag=root",
@@ -89,6 +98,7 @@ class Guest:
             "-device", f"{device},netdev=wire,id=nic,addr=5",
         ], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         self._read_outcome()
+        self.run(":")  # takes the shell's greeting
 
     def _read_outcome(self):
         output = b""
@@ -108,11 +118,10 @@ class Guest:
 
     def bind(self, driver):
         """Gives the NIC to that kernel driver, or to none."""
-        folder = f"/sys/bus/pci/devices/{PCI_ADDRESS}"
-        self.run(f"[ ! -e {folder}/driver ] || echo {PCI_ADDRESS} > {folder}/driver/unbind")
         if driver:
-            self.run(f"echo {driver} > {folder}/driver_override && "
-                     f"echo {PCI_ADDRESS} > /sys/bus/pci/drivers_probe")
+            assert self.ctl(f"nic bind {PCI_ADDRESS} --driver {driver}")["driver"] == driver
+        else:
+            self.run(f"echo {PCI_ADDRESS} > /sys/bus/pci/devices/{PCI_ADDRESS}/driver/unbind")
 
     def set_link(self, up):
         with socket.socket(socket.AF_UNIX) as monitor, monitor.makefile("rw") as lines:
@@ -150,9 +159,11 @@ class Guest:
     def log(self):
         return self.run("cat /run/log")
 
-    def ctl(self, command):
-        program = shlex.quote(str(BUILD / "mayflyctl"))
-        return json.loads(self.run(f"{program} --socket /run/mayfly.sock --json {command}"))
+    def ctl(self, command, status=0):
+        return json.loads(self.run(f"{CTL} --socket /run/mayfly.sock --json {command}", status))
+
+    def refusal(self, command):
+        return self.run(f"{CTL} {command}", 1)
 
     def connect(self):
         self._connections.append(Connection(socket.create_connection((ADDRESS, 6379), PATIENCE_S)))

@@ -6,16 +6,11 @@ import time
 
 import pytest
 
-from guest import ADDRESS, TAP, Guest
+from guest import ADDRESS, CTL, PCI_ADDRESS, TAP, Guest
 from rig import in_parallel, network, wait_until
 
 MACHINES = [(nic, driver) for nic in ("virtio", "e1000")
             for driver in ("vfio-pci", "uio_pci_generic")]
-
-
-@pytest.fixture(scope="session", autouse=True)
-def isolated():
-    network.isolate()
 
 
 @pytest.fixture(scope="module", params=MACHINES, ids="-".join)
@@ -74,8 +69,11 @@ def test_flows_spread_over_the_cores(start, cores):
     assert (passed_on < received / 50) == (queues == len(status["cores"]))
 
 
-def test_connections_survive_a_lost_link_and_resets(start):
-    guest = start(cores="0,1")
+@pytest.mark.parametrize("account", ["", "nobody"])
+def test_connections_survive_a_lost_link_and_resets(start, account):
+    guest = start(cores="0,1", run_as=account)
+    owners = guest.run("stat --format=%U /proc/$daemon/task/*").split()
+    assert set(owners) == {account or "root"}
     clients = [guest.connect() for _ in range(8)]
 
     def link():
@@ -110,6 +108,16 @@ def test_a_napping_core_wakes_for_a_request(start):
     assert linux_counter("TcpRetransSegs") - resent < 5
 
 
+def test_code_with_a_wider_variant_runs_on_an_old_cpu(start):
+    guest = start()
+    assert "avx" not in guest.run("grep ^flags /proc/cpuinfo")
+    client = guest.connect()
+    client("SET", "bits", b"\x11" * 5000)
+    assert client("BITCOUNT", "bits") == 10000
+    assert client("RESTORE", "copy", 0, client("DUMP", "bits")) == "OK"
+    assert client("EVAL", "return redis.call('strlen', 'copy')", 0) == 5000
+
+
 def test_jumbo_frames(start):
     network.HERE.ip(f"link set {TAP} mtu 9000")
     try:
@@ -131,4 +139,42 @@ def test_an_unready_machine_is_told_what_it_lacks(machine):
     machine.bind(machine.driver)
     machine.run("echo 0 > /proc/sys/vm/nr_hugepages")
     assert "hugepages" in machine.run(machine.command_line(), 1)
+    machine.run("echo 128 > /proc/sys/vm/nr_hugepages")
+
+
+def test_a_nic_changes_hands_only_while_nobody_needs_it(machine, start):
+    nic, = machine.ctl("nic list")["nics"]
+    assert (nic["address"], nic["driver"], nic["in_use"]) == (PCI_ADDRESS, machine.driver, "")
+    returned = machine.ctl("nic unbind 00:05.0")
+    assert returned["driver"] == {"virtio": "virtio-pci", "e1000": "e1000"}[machine.nic]
+    interface, = returned["interfaces"]
+
+    bind = f"nic bind {interface} --driver {machine.driver}"
+    machine.run(f"ip link set {interface} up && ip route add 198.19.0.0/24 dev {interface}")
+    assert "carries a route" in machine.refusal(bind)
+    machine.run(f"ip address add {ADDRESS}/24 dev {interface}")
+    assert f"carries the address {ADDRESS}" in machine.refusal(bind)
+    network.HERE.run("ping", "-c", 1, "-w", 30, ADDRESS)
+    assert machine.ctl(f"{bind} --force")["driver"] == machine.driver
+
+    guest = start()
+    daemon = guest.run("echo $daemon").strip()
+    assert f"process {daemon} has {PCI_ADDRESS} open" in guest.refusal(f"nic unbind {PCI_ADDRESS}")
+    guest.ctl("doctor")
+    exchange(guest.connect(), 100000)
+
+
+def test_the_doctors_commands_make_a_machine_ready(machine, start):
+    machine.ctl(f"nic unbind {PCI_ADDRESS}")
+    machine.run("echo 0 > /proc/sys/vm/nr_hugepages")
+    report = machine.ctl("doctor --cores 0,1", status=1)
+    faults = [check["check"] for check in report["checks"] if check["state"] == "fault"]
+    assert faults == ["driver", "hugepages"]
+    # The guest's shell is root's, and its modules are loaded.
+    machine.run(f'sudo() {{ "$@"; }}; modprobe() {{ :; }}; mayflyctl() {{ {CTL} "$@"; }}')
+    for fix in report["fixes"]:
+        if fix["to_mend"] in faults:
+            machine.run(fix["run"])
+    assert machine.ctl("doctor --cores 0,1")["ready"]
+    exchange(start(cores="0,1").connect(), 100000)
     machine.run("echo 128 > /proc/sys/vm/nr_hugepages")
