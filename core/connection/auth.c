@@ -23,7 +23,7 @@ const char *const access_names[] = {"no", "yes", "local", NULL};
 
 bool auth_has_access(const struct client *client, int64_t choice)
 {
-    return choice == ACCESS_ALL ||
+    return choice == ACCESS_ALL || client->flags & CLIENT_OPERATOR ||
            (choice == ACCESS_LOCAL && is_local(client->local, client->peer));
 }
 

@@ -29,6 +29,9 @@ def test_the_operator_needs_no_password_and_sees_none_unasked(start_mayfly):
     client("AUTH", "hunter2")
     assert "hunter2" not in server.ctl("config", "get").stdout + server.log()
     assert ask(server, "config", "get", "requirepass", "--secrets")[0]["value"] == "hunter2"
+    assert "protected" in client.error("CONFIG", "SET", "dbfilename", "other.rdb")
+    client("ACL", "SETUSER", "default", "off", "-@all")
+    assert ask(server, "config", "set", "dbfilename", "other.rdb")[0]["now"] == "other.rdb"
 
 
 def test_rewrite_makes_changes_last(start_mayfly, tmp_path):
