@@ -16,7 +16,7 @@ LIMIT_MIB = 100
 LOADS = {"SET of new keys, 32 bytes": ("SET {key} {value}", 32, 64),
          "SET of new keys, 1 KB": ("SET {key} {value}", 1024, 16),
          "SET of new keys, 20 KB": ("SET {key} {value}", 20_000, 4),
-         "HSET of new keys": ("HSET {key} field {value}", 32, 64)}
+         "HSET of new keys": ("HSET {number} field {value}", 32, 64)}
 SHIFTS = [(small("hash"), strings(100)), (strings(100), small("zset")),
           (small("set"), strings(100_000)), (strings(100_000), large("hash")),
           (large("zset"), strings(6000)), (strings(6000), large("list"))]
