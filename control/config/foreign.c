@@ -21,7 +21,6 @@ static const struct foreign_setting settings[] = {
     {"tls-auto-reload-interval", "0",
      "renewed certificates would go unread; run `mayflyctl config reload` after each renewal"},
     {"tls-cluster", "no", "MIGRATE uses TLS only with tls-replication; set that instead"},
-    {"tls-expected-peer-name", "", "the name in a peer's certificate would go unchecked"},
 
     {"commandlog-execution-slower-than", .stands_for = "slowlog-log-slower-than"},
     {"commandlog-slow-execution-max-len", .stands_for = "slowlog-max-len"},

@@ -54,6 +54,12 @@ static void on_connected(struct stream *stream)
     exchange->progress_ns = this_core.now_ns;
 }
 
+static const char *peer_name(const struct stream *stream)
+{
+    const struct exchange *exchange = stream->user;
+    return resolver_name(exchange->lookup);
+}
+
 bool exchange_open(struct exchange *exchange, struct client *client, struct bytes name,
                    uint16_t port, uint64_t patience_ns)
 {
@@ -70,15 +76,15 @@ void exchange_add(struct exchange *exchange, size_t argc, const struct bytes *ar
 
 static void connect_once_resolved(struct exchange *exchange)
 {
-    static const struct stream_handler handler = {on_data, on_drain, on_end, on_closed,
-                                                  on_connected};
+    static const struct stream_handler handler = {on_data,   on_drain,     on_end,
+                                                  on_closed, on_connected, peer_name};
     struct endpoint peer = {.port = exchange->port};
     const char *failure;
     if (!resolver_has_answer(exchange->lookup, &peer.address, &failure))
         return;
+    exchange->has_failed = failure || !(exchange->stream = host.connect(peer, &handler, exchange));
     resolver_end(exchange->lookup);
     exchange->lookup = NULL;
-    exchange->has_failed = failure || !(exchange->stream = host.connect(peer, &handler, exchange));
 }
 
 static void send_requests(struct exchange *exchange)

@@ -215,10 +215,16 @@ static void on_drain(struct stream *stream)
     (void)stream;
 }
 
+static const char *peer_name(const struct stream *stream)
+{
+    (void)stream;
+    return uplink.primary.host;
+}
+
 static void connect_once_resolved(void)
 {
-    static const struct stream_handler handler = {on_data, on_drain, on_end, on_closed,
-                                                  on_connected};
+    static const struct stream_handler handler = {on_data,   on_drain,     on_end,
+                                                  on_closed, on_connected, peer_name};
     struct endpoint peer = {.port = uplink.primary.port};
     const char *failure;
     if (!resolver_has_answer(uplink.lookup, &peer.address, &failure))

@@ -95,3 +95,8 @@ bool resolver_has_answer(const struct lookup *lookup, uint32_t *address, const c
     *failure = lookup->failure;
     return true;
 }
+
+const char *resolver_name(const struct lookup *lookup)
+{
+    return lookup->name;
+}

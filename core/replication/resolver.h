@@ -14,5 +14,6 @@ bool resolver_accepts(struct bytes name);
 MUST_CHECK struct lookup *resolver_begin(struct bytes name);
 /* False while it goes on. Then `failure` is a static text, or else NULL and `address` is set. */
 bool resolver_has_answer(const struct lookup *lookup, uint32_t *address, const char **failure);
+const char *resolver_name(const struct lookup *lookup);
 /* At any stage. Takes NULL, too. */
 void resolver_end(struct lookup *lookup);

@@ -44,6 +44,9 @@ struct stream_handler {
     void (*on_closed)(struct stream *stream, const char *cause);
     /* Outbound streams only. Writes made before this are queued. */
     void (*on_connected)(struct stream *stream);
+    /* Outbound streams only, from within host.connect: the peer's name or address as it was given,
+     * which TLS looks for in its certificate. */
+    const char *(*peer_name)(const struct stream *stream);
 };
 
 struct stream {

@@ -16,7 +16,9 @@ enum {
     RECORDS_PER_FLUSH = 16, /* of one connection */
     WINDOW_BYTES = MIB,     /* encrypted, and not yet delivered */
     SCARCE_WINDOW_BYTES = 64 * KIB,
-    CHATTER_PER_SECOND_MAX = 64, /* a key update costs as much as a hundred requests */
+    CLOSING_BYTES_MAX = 256 * MIB, /* on a core, besides the newest; then the oldest is reset */
+    SESSION_BYTES = 16 * KIB,      /* about what OpenSSL holds for each */
+    CHATTER_PER_SECOND_MAX = 64,   /* a key update costs as much as a hundred requests */
 };
 #define CLOSING_PATIENCE_NS (60 * NS_PER_S)
 
@@ -29,9 +31,10 @@ METRIC(tls_chatter_disconnections, "tls", METRIC_COUNTER,
 METRIC(tls_ends_without_notice, "tls", METRIC_COUNTER,
        "Peers that ended their stream without a close_notify.")
 METRIC(tls_closes_abandoned, "tls", METRIC_COUNTER,
-       "Closed connections whose peer never took the rest.")
+       "Closed connections whose peer did not take the rest in time, or gave way to newer ones.")
 
-static _Thread_local struct cds_list_head due;
+static _Thread_local struct cds_list_head due, closing;
+static _Thread_local size_t closing_bytes;
 
 static struct tls_connection *connection_of(struct stream *stream)
 {
@@ -50,6 +53,12 @@ static void count_queued(struct tls_connection *connection)
         connection->queue.length + connection->session.transport->queued_bytes;
 }
 
+static void count_closing(struct tls_connection *connection, size_t bytes)
+{
+    closing_bytes += bytes - connection->closing_bytes;
+    connection->closing_bytes = bytes;
+}
+
 void tls_connection_end(struct tls_connection *connection, void (*let_go)(struct stream *transport),
                         const char *cause)
 {
@@ -59,6 +68,8 @@ void tls_connection_end(struct tls_connection *connection, void (*let_go)(struct
     connection->session.transport = NULL;
     connection->stream.handler = NULL;
     timer_stop(&connection->timer);
+    cds_list_del_init(&connection->in_closing);
+    count_closing(connection, 0);
     tls_connection_mark_due(connection);
     if (connection->handshake)
         tls_handshake_abandon(connection);
@@ -134,6 +145,7 @@ struct tls_connection *tls_connection_new(void)
         return NULL;
     *connection = (struct tls_connection){.stream.ops = &ops, .is_reading = true};
     CDS_INIT_LIST_HEAD(&connection->in_due);
+    CDS_INIT_LIST_HEAD(&connection->in_closing);
     metric_add(&tls_connections, 1);
     return connection;
 }
@@ -172,10 +184,22 @@ static void give_up_closing(struct timer *timer)
     reset(CONTAINER_OF(timer, struct tls_connection, timer), &tls_closes_abandoned, NULL);
 }
 
+static void wait_for_peer(struct tls_connection *connection)
+{
+    if (cds_list_empty(&connection->in_closing)) {
+        while (closing_bytes > CLOSING_BYTES_MAX)
+            reset(cds_list_first_entry(&closing, struct tls_connection, in_closing),
+                  &tls_closes_abandoned, NULL);
+        cds_list_add_tail(&connection->in_closing, &closing);
+    }
+    count_closing(connection, SESSION_BYTES + connection->stream.queued_bytes);
+    timer_set(&connection->timer, this_core.now_ns + CLOSING_PATIENCE_NS);
+}
+
 static void go_on_closing(struct tls_connection *connection)
 {
     if (connection->queue.length) {
-        timer_set(&connection->timer, this_core.now_ns + CLOSING_PATIENCE_NS);
+        wait_for_peer(connection);
         return;
     }
     if (SSL_shutdown(connection->session.ssl) < 0)
@@ -204,7 +228,7 @@ static void send_some(struct tls_connection *connection)
 
 static void free_connection(struct tls_connection *connection)
 {
-    SSL_free(connection->session.ssl);
+    tls_session_free(&connection->session);
     send_queue_clear(&connection->queue);
     memory_free(MEMORY_BUFFERS, connection);
     metric_add(&tls_connections, -1);
@@ -346,7 +370,7 @@ void tls_connection_establish(struct tls_connection *connection, struct bytes re
     timer_stop(&connection->timer);
     connection->timer.fire = give_up_closing;
     tls_connection_mark_due(connection);
-    if (SSL_is_server(connection->session.ssl))
+    if (!tls_session_is_outgoing(&connection->session))
         server_accept(stream);
     else if (stream->handler && stream->handler->on_connected)
         stream->handler->on_connected(stream);
@@ -370,6 +394,7 @@ bool tls_has_work(void)
 static void attach(void)
 {
     CDS_INIT_LIST_HEAD(&due);
+    CDS_INIT_LIST_HEAD(&closing);
     tls_handshakes_attach();
 }
 

@@ -5,7 +5,10 @@
  * the peer takes it. `queued_bytes` counts that text and the transport's queue together.
  *
  * Records are decrypted as they arrive, into the core's arena, and none is held back: to stop
- * reading is the transport's business. An idle connection holds no buffer. */
+ * reading is the transport's business. An idle connection holds no buffer.
+ *
+ * One that is closed with text still to encrypt is no longer a client, and not yet the transport's
+ * to finish. So its time and memory are bounded here. */
 #pragma once
 
 #include <urcu/list.h>
@@ -18,7 +21,8 @@ struct tls_connection {
     struct stream stream;       /* whose handler is NULL while it has no user */
     struct tls_session session; /* whose transport is NULL once the connection is over */
     struct send_queue queue;
-    struct cds_list_head in_due;
+    struct cds_list_head in_due, in_closing;
+    size_t closing_bytes;            /* what it counts for there */
     struct tls_handshake *handshake; /* until it is established; it is not freed before */
     struct timer timer;              /* of the handshake, and of a close */
     uint64_t chatter_since_ns;

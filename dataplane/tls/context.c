@@ -1,13 +1,13 @@
 #include "dataplane/tls/context.h"
 
 #include <openssl/err.h>
-#include <openssl/x509v3.h>
 #include <pthread.h>
 
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/stats/metric.h"
 #include "core/worker/module.h"
+#include "dataplane/tls/peer.h"
 #include "dataplane/tls/pem.h"
 
 #define QUICK_CURVES "X25519:P-256"
@@ -112,8 +112,7 @@ static int set_sound_ciphers(SSL_CTX *context, const char *names)
     return chosen;
 }
 
-/* Without AUTO_RETRY, a read returns after each record that holds no data, so those can be counted.
- */
+/* Without AUTO_RETRY, a read returns after each record without data, so those can be counted. */
 static bool make_common(const struct making *making, SSL_CTX **made, const SSL_METHOD *method)
 {
     SSL_CTX *context = *made = SSL_CTX_new(method);
@@ -208,12 +207,12 @@ static void set_up_sessions(const struct tls_settings *settings, SSL_CTX *contex
     SSL_CTX_sess_set_cache_size(context, settings->sessions_max);
     SSL_CTX_set_timeout(context, settings->session_life_s);
     SSL_CTX_set_num_tickets(context, resumes);
+    tls_peer_limit_tickets(context);
     if (!resumes)
         SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
 }
 
-/* Whether that extension of the ClientHello, a list of 16-bit codes after its length, has `code`.
- */
+/* Whether that extension of the ClientHello, a length and then 16-bit codes, has `code`. */
 static bool offers(SSL *session, unsigned extension, size_t length_bytes, unsigned code)
 {
     const unsigned char *list;
@@ -270,9 +269,10 @@ static bool make_client(const struct making *making)
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     if (!SSL_CTX_set1_groups_list(context, QUICK_CURVES ":P-384:P-521"))
         return refuse(making, "OpenSSL lacks the usual curves");
-    struct pem_source name = source_of(making, TLS_PEER_NAME);
-    if (name.path[0] && !X509_VERIFY_PARAM_set1_host(SSL_CTX_get0_param(context), name.path, 0))
-        return pem_refuse(name, NULL);
+    tls_peer_require_name(context);
+    if (is_set(making, TLS_PEER_NAME) &&
+        !(making->contexts->peer_names = OPENSSL_strdup(making->settings->texts[TLS_PEER_NAME])))
+        return refuse(making, "out of memory");
     bool has_own = is_set(making, TLS_CLIENT_CERT_FILE) || is_set(making, TLS_CLIENT_KEY_FILE);
     return !(has_own || is_set(making, TLS_CERT_FILE)) || use_identity(making, context, has_own);
 }
@@ -315,26 +315,34 @@ void tls_contexts_free(struct tls_contexts *contexts)
 {
     SSL_CTX_free(contexts->server);
     SSL_CTX_free(contexts->client);
+    OPENSSL_free(contexts->peer_names);
 }
 
-SSL *tls_context_new_session(bool is_outgoing)
+static bool replace_names(char **names, const char *wanted)
 {
+    char *copy = OPENSSL_strdup(wanted);
+    if (copy) {
+        OPENSSL_free(*names);
+        *names = copy;
+    }
+    return copy;
+}
+
+SSL *tls_context_new_session(char **peer_names)
+{
+    bool is_outgoing = *peer_names;
     pthread_mutex_lock(&lock);
     SSL_CTX *context = is_outgoing ? in_force.client : in_force.server;
+    if (is_outgoing && in_force.peer_names && !replace_names(peer_names, in_force.peer_names))
+        context = NULL;
     bool is_held = context && SSL_CTX_up_ref(context);
     pthread_mutex_unlock(&lock);
     if (!is_held)
         return NULL;
     SSL *session = SSL_new(context);
     SSL_CTX_free(context);
-    if (!session)
-        return NULL;
-    (is_outgoing ? SSL_set_connect_state : SSL_set_accept_state)(session);
-    const char *name = X509_VERIFY_PARAM_get0_host(SSL_get0_param(session), 0);
-    if (name && !SSL_set_tlsext_host_name(session, name)) {
-        SSL_free(session);
-        return NULL;
-    }
+    if (session)
+        (is_outgoing ? SSL_set_connect_state : SSL_set_accept_state)(session);
     return session;
 }
 

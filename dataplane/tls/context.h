@@ -9,6 +9,7 @@
 /* Either is NULL where the settings do not call for it. */
 struct tls_contexts {
     SSL_CTX *server, *client;
+    char *peer_names;     /* tls-expected-peer-name, or NULL */
     int64_t expires_at_s; /* the first of our own certificates to do so, in Unix time */
 };
 
@@ -20,5 +21,6 @@ MUST_CHECK bool tls_contexts_make(struct tls_contexts *contexts,
 void tls_contexts_exchange(struct tls_contexts *contexts);
 void tls_contexts_free(struct tls_contexts *contexts);
 
-/* From any thread: a session under the settings in force, or NULL. */
-SSL *tls_context_new_session(bool is_outgoing);
+/* From any thread: a session under the settings in force, or NULL. It is outgoing if there are
+ * `*peer_names`, which those of the settings then replace. */
+SSL *tls_context_new_session(char **peer_names);

@@ -157,6 +157,7 @@ static void finish_step(struct tls_handshake *handshake)
     static const struct metric *const refusals[] = {
         [TLS_PEER_IS_NOT_TRUSTED] = &tls_refused_bad_certificate,
         [TLS_PEER_HAS_NO_CERTIFICATE] = &tls_refused_no_certificate,
+        [TLS_LACKS_MEMORY] = &tls_refused_no_memory,
         [TLS_HAS_FAILED] = &tls_refused_protocol,
     };
     struct tls_connection *connection = handshake->connection;
@@ -165,8 +166,7 @@ static void finish_step(struct tls_handshake *handshake)
     handshake->is_away = false;
     if (!transport) {
         free_handshake(handshake);
-    } else if (!connection->session.ssl || output->failed ||
-               (output->length && !transport->ops->write(transport, buffer_bytes(output)))) {
+    } else if (output->length && !transport->ops->write(transport, buffer_bytes(output))) {
         reset(connection, &tls_refused_no_memory, "out of memory");
     } else if (handshake->step.outcome == TLS_IS_ESTABLISHED) {
         establish(handshake);
@@ -252,7 +252,7 @@ static const struct stream_handler shaking = {on_data, on_drain, on_end, on_clos
 
 /* Beginning */
 
-static struct tls_connection *begin(struct stream *transport, bool is_outgoing)
+static struct tls_connection *begin(struct stream *transport)
 {
     struct tls_handshake *handshake = memory_alloc(MEMORY_BUFFERS, sizeof *handshake);
     struct tls_connection *connection = handshake ? tls_connection_new() : NULL;
@@ -263,7 +263,7 @@ static struct tls_connection *begin(struct stream *transport, bool is_outgoing)
         return NULL;
     }
     *handshake = (struct tls_handshake){
-        {&connection->session, is_outgoing, .done.deliver = on_step_done},
+        {&connection->session, .done.deliver = on_step_done},
         connection,
         .began_ns = this_core.now_ns,
     };
@@ -287,7 +287,7 @@ static bool make_room(void)
         return true;
     struct tls_handshake *oldest =
         cds_list_first_entry(&unfinished, struct tls_handshake, in_unfinished);
-    if (oldest->is_away || oldest->step.is_outgoing ||
+    if (oldest->is_away || tls_session_is_outgoing(oldest->step.session) ||
         this_core.now_ns < oldest->began_ns + LAGGARD_NS)
         return false;
     reset(oldest->connection, &tls_handshakes_displaced, "newer TLS handshakes need its place");
@@ -297,7 +297,7 @@ static bool make_room(void)
 void tls_accept(struct stream *transport)
 {
     if (make_room()) {
-        begin(transport, false);
+        begin(transport);
     } else {
         metric_add(&tls_refused_too_many, 1);
         transport->ops->abort(transport);
@@ -308,12 +308,18 @@ struct stream *tls_connect(tls_connector *connect, struct endpoint peer,
                            const struct stream_handler *handler, void *user)
 {
     struct stream *transport = connect(peer, &shaking, NULL);
-    struct tls_connection *connection = transport ? begin(transport, true) : NULL;
+    struct tls_connection *connection = transport ? begin(transport) : NULL;
     if (!connection)
         return NULL;
-    connection->stream.handler = handler;
-    connection->stream.user = user;
-    return &connection->stream;
+    struct stream *stream = &connection->stream;
+    stream->user = user;
+    connection->session.peer_names = OPENSSL_strdup(handler->peer_name(stream));
+    if (!connection->session.peer_names) {
+        reset(connection, &tls_refused_no_memory, "out of memory");
+        return NULL;
+    }
+    stream->handler = handler;
+    return stream;
 }
 
 void tls_handshakes_attach(void)

@@ -1,6 +1,5 @@
 #include "dataplane/tls/handshakers.h"
 
-#include <openssl/err.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/resource.h>
@@ -28,8 +27,9 @@ void tls_handshakers_post(struct tls_step *step)
     step->core = this_core.index;
     __atomic_fetch_add(&away_counts[step->core], 1, __ATOMIC_RELAXED);
     __atomic_fetch_add(&away_total, 1, __ATOMIC_RELEASE);
+    bool is_urgent = step->session->ssl || tls_session_is_outgoing(step->session);
     pthread_mutex_lock(&lock);
-    cds_list_add_tail(&step->in_queue, step->session->ssl || step->is_outgoing ? &begun : &fresh);
+    cds_list_add_tail(&step->in_queue, is_urgent ? &begun : &fresh);
     pthread_mutex_unlock(&lock);
     sem_post(&posted);
 }
@@ -60,24 +60,6 @@ static struct tls_step *take_step(void)
     return step;
 }
 
-static enum tls_outcome shake_hands(struct tls_step *step)
-{
-    struct tls_session *session = step->session;
-    if (!session->ssl && !tls_session_open(session, step->is_outgoing))
-        return TLS_HAS_FAILED;
-    int state;
-    do
-        state = SSL_get_error(session->ssl, SSL_do_handshake(session->ssl));
-    while (state == SSL_ERROR_WANT_READ && session->input.length);
-    if (state == SSL_ERROR_NONE || state == SSL_ERROR_WANT_READ)
-        return state == SSL_ERROR_NONE ? TLS_IS_ESTABLISHED : TLS_NEEDS_INPUT;
-    if (SSL_get_verify_result(session->ssl) != X509_V_OK)
-        return TLS_PEER_IS_NOT_TRUSTED;
-    return ERR_GET_REASON(ERR_peek_error()) == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE
-               ? TLS_PEER_HAS_NO_CERTIFICATE
-               : TLS_HAS_FAILED;
-}
-
 static void *run(void *unused)
 {
     pthread_setname_np(pthread_self(), "tls-handshakes");
@@ -85,10 +67,8 @@ static void *run(void *unused)
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
     memory_count_lazily();
     for (struct tls_step *step; (step = take_step());) {
-        if (!LOAD_RELAXED(step->is_abandoned) &&
-            (step->outcome = shake_hands(step)) > TLS_IS_ESTABLISHED)
-            step->failure = tls_session_take_failure(step->session);
-        ERR_clear_error();
+        if (!LOAD_RELAXED(step->is_abandoned))
+            step->outcome = tls_session_shake_hands(step->session, &step->failure);
         memory_publish_counts();
         unsigned core = step->core;
         __atomic_fetch_sub(&away_total, 1, __ATOMIC_RELAXED);

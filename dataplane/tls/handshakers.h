@@ -10,19 +10,11 @@
 #include "core/worker/mail.h"
 #include "dataplane/tls/session.h"
 
-enum tls_outcome {
-    TLS_NEEDS_INPUT,
-    TLS_IS_ESTABLISHED,
-    TLS_PEER_IS_NOT_TRUSTED,
-    TLS_PEER_HAS_NO_CERTIFICATE,
-    TLS_HAS_FAILED,
-};
-
 /* From tls_handshakers_post until `done` is delivered, the step and its session are a handshaker's.
  * The core may then only set `is_abandoned`, which spares the work if it has not begun. */
 struct tls_step {
     struct tls_session *session; /* opened by its first step */
-    bool is_outgoing, is_abandoned;
+    bool is_abandoned;
     enum tls_outcome outcome;
     const char *failure;
     struct mail done;

@@ -15,10 +15,37 @@ struct tls_session {
     /* What it writes goes to the buffer while there is one, and else to the transport. */
     struct buffer *output;
     struct stream *transport;
+    /* If it is outgoing: those that the peer may have, with spaces between. From OPENSSL_strdup. */
+    char *peer_names;
     bool is_starved; /* its last read found no input */
 };
 
-MUST_CHECK bool tls_session_open(struct tls_session *session, bool is_outgoing);
+enum tls_outcome {
+    TLS_NEEDS_INPUT,
+    TLS_IS_ESTABLISHED,
+    TLS_PEER_IS_NOT_TRUSTED,
+    TLS_PEER_HAS_NO_CERTIFICATE,
+    TLS_LACKS_MEMORY,
+    TLS_HAS_FAILED,
+};
+
+/* Before the first session, from one thread at a time. False if memory has run out. */
+MUST_CHECK bool tls_sessions_prepare(void);
+
+/* Takes the handshake as far as the input lets it; the first call opens the session. A refusal
+ * sets `failure` to a static text. */
+enum tls_outcome tls_session_shake_hands(struct tls_session *session, const char **failure);
+void tls_session_free(struct tls_session *session);
+
+static inline bool tls_session_is_outgoing(const struct tls_session *session)
+{
+    return session->peer_names;
+}
+
+static inline struct tls_session *tls_session_of(const SSL *ssl)
+{
+    return BIO_get_data(SSL_get_rbio(ssl));
+}
 
 /* After a call has failed: the static text of the cause. It empties the queue of errors. */
 const char *tls_session_take_failure(const struct tls_session *session);

@@ -7,6 +7,7 @@
 #include "core/settings/staged.h"
 #include "dataplane/tls/context.h"
 #include "dataplane/tls/handshakers.h"
+#include "dataplane/tls/session.h"
 #include "dataplane/tls/tls.h"
 
 static int64_t port;
@@ -45,8 +46,9 @@ static const struct setting staged[] = {
          "TLSv1.2, TLSv1.3 or, as when it is empty, both."),
     TEXT(TLS_CIPHERS, "tls-ciphers", 0, "The ciphers for TLS 1.2, in OpenSSL's syntax."),
     TEXT(TLS_CIPHERSUITES, "tls-ciphersuites", 0, "The ciphers for TLS 1.3, joined by colons."),
-    TEXT(TLS_PEER_NAME, "tls-expected-peer-name", 0,
-         "A host name that the peer of an outgoing connection must have in its certificate."),
+    TEXT(TLS_PEER_NAME, "tls-expected-peer-name", SETTING_WORDS,
+         "Names or addresses, one of which the peer of an outgoing connection must have in its "
+         "certificate; * for any. If it is empty, the host as replicaof or MIGRATE gives it."),
     {"tls-auth-clients", SETTING_CHOICE, .number = &values.client_check, .choices = client_checks,
      .initial = "yes",
      .help = "Whether a client needs a certificate. If that is optional, one that it shows must "
@@ -110,8 +112,11 @@ static bool load(void *copy, struct buffer *error)
     struct trial *trial = copy;
     if (!port && !trial->values.replicates)
         return true;
-    bool loaded = tls_contexts_make(&trial->contexts, &trial->values, port != 0, error) &&
-                  tls_handshakers_start(error);
+    bool loaded = tls_sessions_prepare();
+    if (!loaded)
+        buffer_printf(error, "out of memory");
+    loaded = loaded && tls_contexts_make(&trial->contexts, &trial->values, port != 0, error) &&
+             tls_handshakers_start(error);
     ERR_clear_error();
     return loaded;
 }

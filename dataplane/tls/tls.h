@@ -2,6 +2,7 @@
  *
  *     settings.c     the settings; a change is loaded apart from the cores, then put in force
  *     context.c      OpenSSL's contexts, made from the settings and the files that pem.c reads
+ *     session.c      one connection's state in OpenSSL; peer.c has the checks that it adds
  *     handshake.c    a connection until it is established: its bounds and its timeout
  *     handshakers.c  the threads that do the handshakes' arithmetic, so that no core waits for it
  *     connection.c   an established connection: records are sealed and opened on its own core
@@ -31,6 +32,5 @@ bool tls_receive(void);
 void tls_flush(void);
 /* Whether one of those two has something to do. */
 bool tls_has_work(void);
-/* Whether handshakes wait for the calling core's CPU, which it should not spend on empty polling.
- */
+/* Whether handshakes wait for the calling core's CPU, so that it should not poll in vain. */
 bool tls_wants_cpu(void);

@@ -30,7 +30,8 @@ def pki(tmp_path_factory):
     folder = tmp_path_factory.mktemp("certificates")
     root, other_root = make_identity(folder, "root"), make_identity(folder, "other-root")
     made = types.SimpleNamespace(
-        root=root, other_root=other_root, server=make_identity(folder, "server", root),
+        root=root, other_root=other_root,
+        server=make_identity(folder, "server", root, addresses=["127.0.0.1"]),
         renewed=make_identity(folder, "renewed", root, RSA),
         client=make_identity(folder, "client", root),
         stranger=make_identity(folder, "stranger", other_root))
@@ -542,8 +543,8 @@ def link_is_up(replica):
 def test_replication(start_mayfly, start_redis, lan, connect, pki, kinds):
     def start(kind, **settings):
         settings = {"link": lan(), "port": 0, "tls_replication": "yes", **pki.settings, **settings}
-        return (start_mayfly(cores=FOUR_CORES, **settings) if kind == "mayfly" else
-                start_redis(repl_diskless_sync_delay=0, **settings))
+        return (start_mayfly(cores=FOUR_CORES, tls_expected_peer_name="server", **settings)
+                if kind == "mayfly" else start_redis(repl_diskless_sync_delay=0, **settings))
 
     value = random.Random(4).randbytes(3 * MIB)
     primary_server = start(kinds.split()[0])
@@ -569,10 +570,33 @@ def test_a_replica_trusts_only_a_verified_primary(start_mayfly, pki):
     refuses_for("unable to get local issuer")
     replica("CONFIG", "SET", "tls-ca-cert-file", pki.root.cert, "tls-expected-peer-name", "other",
             "tls-client-cert-file", pki.client.cert, "tls-client-key-file", pki.client.key)
-    refuses_for("hostname mismatch")
+    refuses_for("for another host")
     assert primary.info("tls")["tls_handshakes"] == 0
-    replica("CONFIG", "SET", "tls-expected-peer-name", "server")
+    replica("CONFIG", "SET", "tls-expected-peer-name", "")
     wait_until(lambda: link_is_up(replica), "the link")
+
+
+def test_a_peer_must_have_the_name_that_was_asked_for(start_mayfly, pki, tmp_path):
+    def arrives(host, expected=""):
+        source.pipeline([("CONFIG", "SET", "tls-expected-peer-name", expected), ("SET", "k", 1)])
+        return source.pipeline([("MIGRATE", host, PORT, "k", 0, 30_000, "REPLACE")]) == ["OK"]
+
+    def show(name, *addresses):
+        identity = make_identity(tmp_path, name, pki.root, addresses=addresses)
+        target("CONFIG", "SET", "tls-cert-file", identity.cert, "tls-key-file", identity.key)
+
+    target = start_mayfly("kernel", **pki.settings).connect()
+    source = start_mayfly("kernel", tls_replication="yes",
+                          **{**pki.settings, "tls_port": 0}).connect()
+    assert arrives("127.0.0.1") and not arrives("localhost")
+    show("localhost")
+    assert arrives("LocalHost") and not arrives("127.0.0.1")
+    show("node.example.com", "192.0.2.1")
+    for expected in ["node.example.com.", "a node.example.com", ".example.com", "192.0.2.1", "*"]:
+        assert arrives("127.0.0.1", expected), expected
+    for expected in ["", " ", ".", "example.com", "192.0.2.2 node", "n" * 300]:
+        assert not arrives("127.0.0.1", expected), expected
+    assert source.info("tls")["tls_refused_bad_certificate"] == 8
 
 
 def test_a_plain_link_ends_when_tls_is_turned_on(start_mayfly, pki):
