@@ -53,9 +53,7 @@ static bool transfer(struct call *call, struct key *from, struct key *to, const 
     struct item_times times = item_times(from->item);
     if (!key_put(to, item_clone(from->item, to->name, &times)))
         return call_out_of_memory(call);
-    if (!item_is_inline(from->item))
-        item_set_object(from->item, NULL);
-    key_remove(from);
+    key_remove_shell(from);
     call_changed(call, from, EVENT_GENERIC, from_event);
     call_changed(call, to, EVENT_GENERIC, to_event);
     return true;

@@ -49,6 +49,17 @@ static void count_deadline(struct partition *partition, int64_t deadline_ms, int
     STORE_RELAXED(partition->deadline_sum_s, partition->deadline_sum_s + (uint64_t)sign * seconds);
 }
 
+static inline bool is_timed_hash(const struct item *item)
+{
+    return unlikely(item_type(item) == TYPE_HASH) &&
+           value_types[TYPE_HASH]->first_deadline_ms(item_object(item));
+}
+
+void key_note_timed_hash(const struct key *key, bool is_timed)
+{
+    shard_partition(key->shard, key->db)->timed_hash_count += is_timed ? 1 : (uint64_t)-1;
+}
+
 /* A key that had a deadline has a hint that comes up in time for any later one, so extending a TTL
  * files nothing. */
 static void follow_deadline(const struct key *key, struct partition *partition, int64_t old_ms,
@@ -80,6 +91,10 @@ bool key_put(struct key *key, struct item *item)
     key->item = item;
     key->is_new = true;
     follow_deadline(key, partition, old ? item_deadline_ms(old) : 0, item_first_deadline_ms(item));
+    if (is_timed_hash(item))
+        key_note_timed_hash(key, true);
+    if (old && is_timed_hash(old))
+        key_note_timed_hash(key, false);
     if (old)
         item_free(old);
     else
@@ -116,18 +131,30 @@ bool key_reserve(const struct key *key)
     return key->item || (partition && keymap_reserve(&partition->table, key->hash));
 }
 
-void key_remove(struct key *key)
+static inline void take_out(struct key *key, void (*free_item)(struct item *item))
 {
     struct partition *partition = shard_partition(key->shard, key->db);
     change_prepare(key);
     keymap_remove(&partition->table, key->hash, key->item, key->spot);
     count_deadline(partition, item_deadline_ms(key->item), -1);
-    item_free(key->item);
+    if (is_timed_hash(key->item))
+        key_note_timed_hash(key, false);
+    free_item(key->item);
     key->item = NULL;
     key->spot = (struct keymap_spot){0};
     expiry_note_orphan(key->shard, partition);
     if (unlikely(partition->table.is_sparse && !key->shard->is_sparse))
         upkeep_note_sparse(key->shard);
+}
+
+void key_remove(struct key *key)
+{
+    take_out(key, item_free);
+}
+
+void key_remove_shell(struct key *key)
+{
+    take_out(key, item_free_shell);
 }
 
 static bool move_to_new_slot(struct key *key, const struct item_times *times)

@@ -42,6 +42,8 @@ MUST_CHECK bool key_put_new(struct key *key, struct item *item);
 /* Makes the table ready for the key, so that a command on many keys can fail before the first. */
 MUST_CHECK bool key_reserve(const struct key *key);
 void key_remove(struct key *key);
+/* The same for a key whose object a clone has taken over. */
+void key_remove_shell(struct key *key);
 
 MUST_CHECK bool key_set_times(struct key *key, const struct item_times *times);
 /* 0 for none. The other times stay. */
@@ -51,6 +53,8 @@ MUST_CHECK bool key_relocate(struct key *key);
 
 /* Has the expires table look at the key no later than that. */
 void key_schedule(const struct key *key, int64_t deadline_ms);
+/* The key's hash has got its first field with a deadline, or has lost its last. */
+void key_note_timed_hash(const struct key *key, bool is_timed);
 
 /* The server's own removals: they count, announce and log themselves. */
 void key_expire(struct key *key);
