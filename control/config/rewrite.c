@@ -16,19 +16,16 @@
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/command/call.h"
-#include "core/storage/bell.h"
+#include "core/storage/clerk.h"
 #include "core/storage/file.h"
 #include "core/worker/core.h"
 #include "core/worker/module.h"
 
 enum { FAILURE_BYTES_MAX = 512 };
 
-static pthread_t thread;
-static struct bell bell = BELL_INITIALIZER;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t asked, done; /* counts of requests */
 static char failure[FAILURE_BYTES_MAX];
-static bool has_thread, is_stopping;
 
 static size_t collect_edits(struct edit *edits)
 {
@@ -116,24 +113,20 @@ static void serve_requests(uint64_t count)
     buffer_free(&error);
 }
 
-static void *run_thread(void *unused)
+static bool serve_if_asked(void)
 {
-    pthread_setname_np(pthread_self(), "config");
-    for (;;) {
-        bool is_last = LOAD_ACQUIRE(is_stopping);
-        uint64_t count = LOAD_ACQUIRE(asked);
-        if (count != done)
-            serve_requests(count);
-        if (is_last)
-            return unused;
-        bell_wait(&bell, 3600 * NS_PER_S);
-    }
+    uint64_t count = LOAD_ACQUIRE(asked);
+    if (count == done)
+        return false;
+    serve_requests(count);
+    return true;
 }
+CLERK(clerk, "config", serve_if_asked)
 
 static uint64_t ask(void)
 {
     uint64_t number = __atomic_add_fetch(&asked, 1, __ATOMIC_ACQ_REL);
-    bell_ring(&bell);
+    clerk_wake(&clerk);
     return number;
 }
 
@@ -146,7 +139,7 @@ static void release_number(void *number)
 static void run_rewrite(struct call *call)
 {
     uint64_t *number = call_kept(call);
-    if (!has_thread) {
+    if (!clerk.is_running) {
         call_error(call, "ERR The server is running without a config file");
         return;
     }
@@ -183,18 +176,11 @@ REGISTER_COMMANDS(commands)
 
 static bool start(struct buffer *error)
 {
-    int result = config_file_path()[0] ? pthread_create(&thread, NULL, run_thread, NULL) : 0;
-    if (result)
-        buffer_printf(error, "cannot start the thread for CONFIG REWRITE: %s", strerror(result));
-    has_thread = config_file_path()[0] && !result;
-    return !result;
+    return !config_file_path()[0] || clerk_start(&clerk, error);
 }
 
 static void stop(void)
 {
-    STORE_RELEASE(is_stopping, true);
-    bell_ring(&bell);
-    if (has_thread)
-        pthread_join(thread, NULL);
+    clerk_stop(&clerk);
 }
 MODULE(rewrite_module, .start = start, .stop = stop)

@@ -17,7 +17,7 @@
 #include "core/base/memory.h"
 #include "core/client/client.h"
 #include "core/settings/setting.h"
-#include "core/storage/bell.h"
+#include "core/storage/clerk.h"
 #include "core/storage/file.h"
 #include "core/worker/core.h"
 #include "core/worker/module.h"
@@ -34,11 +34,8 @@ struct file_request {
 };
 
 static char *path;
-static pthread_t thread;
-static struct bell bell = BELL_INITIALIZER;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CDS_LIST_HEAD(queue);
-static bool has_thread, is_stopping;
 
 static const struct setting settings[] = {
     {"aclfile", SETTING_TEXT, SETTING_AT_START | SETTING_PROTECTED, .text = &path, .initial = "",
@@ -126,23 +123,11 @@ static bool serve_one_request(void)
     release(request);
     return true;
 }
-
-static void *run_thread(void *unused)
-{
-    pthread_setname_np(pthread_self(), "acl");
-    for (;;) {
-        bool is_last = LOAD_ACQUIRE(is_stopping);
-        if (serve_one_request())
-            continue;
-        if (is_last)
-            return unused;
-        bell_wait(&bell, 3600 * NS_PER_S);
-    }
-}
+CLERK(clerk, "acl", serve_one_request)
 
 static bool post(struct call *call, bool is_load)
 {
-    if (!has_thread)
+    if (!clerk.is_running)
         return call_error(call,
                           "ERR This Redis instance is not configured to use an ACL file. "
                           "Set aclfile, or keep users in the config file with CONFIG REWRITE.");
@@ -156,7 +141,7 @@ static bool post(struct call *call, bool is_load)
     pthread_mutex_lock(&lock);
     cds_list_add_tail(&request->in_queue, &queue);
     pthread_mutex_unlock(&lock);
-    bell_ring(&bell);
+    clerk_wake(&clerk);
     return true;
 }
 
@@ -221,23 +206,12 @@ static bool start(struct buffer *error)
     bool has_users = read_first_users(&roster, error) && acl_users_replace(&roster, NULL, error);
     acl_roster_free(&roster);
     acl_forget_directives();
-    if (!has_users || !acl_file_is_set())
-        return has_users;
-    is_stopping = false;
-    int result = pthread_create(&thread, NULL, run_thread, NULL);
-    if (result)
-        buffer_printf(error, "cannot start the thread for the ACL file: %s", strerror(result));
-    has_thread = !result;
-    return has_thread;
+    return has_users && (!acl_file_is_set() || clerk_start(&clerk, error));
 }
 
 static void stop(void)
 {
-    STORE_RELEASE(is_stopping, true);
-    bell_ring(&bell);
-    if (has_thread)
-        pthread_join(thread, NULL);
-    has_thread = false;
+    clerk_stop(&clerk);
     acl_users_free();
 }
 MODULE(acl_module, .start = start, .stop = stop)

@@ -12,6 +12,7 @@
 #include "core/stats/info.h"
 #include "core/transaction/transaction.h"
 #include "core/worker/core.h"
+#include "core/worker/roll_call.h"
 #include "core/worker/task.h"
 
 enum scope { PAUSE_WRITES, PAUSE_ALL, SCOPES };
@@ -21,7 +22,6 @@ enum scope { PAUSE_WRITES, PAUSE_ALL, SCOPES };
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* 0 for no pause. A pause of all is one of writes too. */
 static uint64_t end_ns[SCOPES];
-static uint64_t pause_count, pauses_seen[CORES_MAX];
 
 static uint64_t follow_pause(void);
 TASK(pause_follower, follow_pause)
@@ -42,7 +42,6 @@ static void end_pause(void)
 static uint64_t follow_pause(void)
 {
     pthread_mutex_lock(&lock);
-    STORE_RELEASE(pauses_seen[this_core.index], pause_count);
     if (end_ns[PAUSE_WRITES] && end_ns[PAUSE_WRITES] <= this_core.now_ns)
         end_pause();
     uint64_t due_ns = end_ns[PAUSE_WRITES] ? end_ns[PAUSE_WRITES] : NEVER_NS;
@@ -50,7 +49,7 @@ static uint64_t follow_pause(void)
     return due_ns;
 }
 
-/* Returns the pause's number. It never shortens another. */
+/* Returns the number of its roll call. It never shortens another pause. */
 static uint64_t begin_pause(enum scope scope, int64_t length_ms)
 {
     uint64_t until_ns = this_core.now_ns + (uint64_t)MIN(length_ms, PAUSE_MS_MAX) * NS_PER_MS;
@@ -58,10 +57,9 @@ static uint64_t begin_pause(enum scope scope, int64_t length_ms)
     for (enum scope each = PAUSE_WRITES; each <= scope; each++)
         STORE_RELAXED(end_ns[each], MAX(end_ns[each], until_ns));
     switch_pause(true);
-    uint64_t number = ++pause_count;
     pthread_mutex_unlock(&lock);
     task_wake_everywhere(&pause_follower);
-    return number;
+    return roll_call_begin();
 }
 
 static bool read_pause(struct call *call, enum scope *scope, int64_t *length_ms)
@@ -78,14 +76,6 @@ static bool read_pause(struct call *call, enum scope *scope, int64_t *length_ms)
         return call_error(call, "ERR timeout is negative");
     return *length_ms <= INT64_MAX - call->now_ms ||
            call_error(call, "ERR timeout is out of range");
-}
-
-static bool all_cores_have_seen(uint64_t number)
-{
-    for (unsigned core = 0; core < core_count; core++)
-        if (LOAD_ACQUIRE(pauses_seen[core]) < number)
-            return false;
-    return true;
 }
 
 static void release_number(void *state)
@@ -111,7 +101,7 @@ static void run_pause(struct call *call)
             call_keep(call, number, release_number);
         }
     }
-    if (number && !all_cores_have_seen(*number))
+    if (number && !roll_call_is_answered(*number))
         call_wait(call, this_core.now_ns + TASK_RETRY_NS);
     else
         reply_ok(call->reply);

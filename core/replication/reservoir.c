@@ -7,16 +7,17 @@
 
 #include "core/base/log.h"
 #include "core/replication/spool.h"
-#include "core/storage/bell.h"
+#include "core/storage/clerk.h"
 #include "core/storage/file.h"
 #include "core/worker/module.h"
 
 enum { LOAD_BYTES = 4 * MIB, READ_BYTES = 64 * KIB }; /* of one order, and of one read */
 
-enum order { ORDER_NONE, ORDER_WRITE, ORDER_READ, ORDER_CLOSE };
+/* Only a clearing is ever given on top of another order, and it comes after that. */
+enum order { ORDER_WRITE, ORDER_READ, ORDER_CLEAR };
 
 /* The queue, oldest first, is `fetched`, the file from `read_bytes` on, `unwritten` and `fresh`.
- * While there is an order, all of `disk` is the thread's. */
+ * While there is an order, all of `disk` is the clerk's. */
 static struct disk {
     int descriptor;
     uint64_t written_bytes, read_bytes;
@@ -25,11 +26,9 @@ static struct disk {
 } disk = {.descriptor = -1};
 static struct spool fresh;
 static bool stays_in_memory; /* the core's copy of cannot_write */
+static bool has_used_disk;
 
-static enum order order;
-static pthread_t thread;
-static struct bell bell = BELL_INITIALIZER;
-static bool has_thread, is_stopping;
+static unsigned orders; /* a bit for each */
 static void (*wake_owner)(void);
 
 static bool open_file(void)
@@ -54,6 +53,14 @@ static void write_out(void)
                  strerrordesc_np(errno));
 }
 
+static void close_file(void)
+{
+    if (disk.descriptor >= 0)
+        close(disk.descriptor);
+    disk.descriptor = -1;
+}
+
+/* The file goes once it is read, as the save that follows the load may need its room. */
 static void read_back(void)
 {
     static char piece[READ_BYTES];
@@ -69,36 +76,38 @@ static void read_back(void)
         }
         disk.read_bytes += (uint64_t)count;
     }
+    if (disk.read_bytes == disk.written_bytes)
+        close_file();
 }
 
-static void close_file(void)
+static void clear_disk(void)
 {
-    if (disk.descriptor >= 0)
-        close(disk.descriptor);
+    close_file();
     spool_clear(&disk.fetched);
     spool_clear(&disk.unwritten);
     disk = (struct disk){.descriptor = -1};
 }
 
-static void *run_thread(void *unused)
+static bool obey(void)
 {
     static void (*const handlers[])(void) = {
-        [ORDER_WRITE] = write_out, [ORDER_READ] = read_back, [ORDER_CLOSE] = close_file};
-    pthread_setname_np(pthread_self(), "reservoir");
-    for (; !LOAD_ACQUIRE(is_stopping); bell_wait(&bell, 3600 * NS_PER_S)) {
-        if (reservoir_is_busy()) {
-            handlers[LOAD_RELAXED(order)]();
-            STORE_RELEASE(order, ORDER_NONE);
-            LOAD_RELAXED(wake_owner)();
-        }
-    }
-    return unused;
+        [ORDER_WRITE] = write_out, [ORDER_READ] = read_back, [ORDER_CLEAR] = clear_disk};
+    unsigned given = LOAD_ACQUIRE(orders);
+    if (!given)
+        return false;
+    int order = __builtin_ctz(given);
+    handlers[order]();
+    __atomic_fetch_and(&orders, ~(1U << order), __ATOMIC_RELEASE);
+    LOAD_RELAXED(wake_owner)();
+    return true;
 }
+CLERK(clerk, "reservoir", obey)
 
-static void give(enum order new_order)
+static void give(enum order order)
 {
-    STORE_RELEASE(order, new_order);
-    bell_ring(&bell);
+    has_used_disk = order != ORDER_CLEAR;
+    __atomic_fetch_or(&orders, 1U << order, __ATOMIC_RELEASE);
+    clerk_wake(&clerk);
 }
 
 void reservoir_begin(void (*wake)(void))
@@ -109,7 +118,7 @@ void reservoir_begin(void (*wake)(void))
 
 bool reservoir_is_busy(void)
 {
-    return LOAD_ACQUIRE(order) != ORDER_NONE;
+    return LOAD_ACQUIRE(orders);
 }
 
 bool reservoir_add(struct bytes data)
@@ -163,28 +172,19 @@ void reservoir_advance(size_t length)
 void reservoir_clear(void)
 {
     spool_clear(&fresh);
-    if (disk.descriptor >= 0 || disk.cannot_write)
-        give(ORDER_CLOSE);
+    if (has_used_disk)
+        give(ORDER_CLEAR);
 }
 
 static bool start(struct buffer *error)
 {
-    is_stopping = false;
-    int result = pthread_create(&thread, NULL, run_thread, NULL);
-    if (result)
-        buffer_printf(error, "cannot start a thread for replication: %s", strerror(result));
-    return has_thread = !result;
+    return clerk_start(&clerk, error);
 }
 
 static void stop(void)
 {
-    STORE_RELEASE(is_stopping, true);
-    bell_ring(&bell);
-    if (has_thread)
-        pthread_join(thread, NULL);
-    has_thread = false;
-    order = ORDER_NONE;
-    close_file();
+    clerk_stop(&clerk);
+    clear_disk();
     spool_clear(&fresh);
 }
 MODULE(reservoir_module, .start = start, .stop = stop)

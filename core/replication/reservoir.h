@@ -1,7 +1,7 @@
 /* Where a primary's snapshot waits for its load: a queue of bytes whose oldest can go to a nameless
  * file in `dir`. Core 0 uses it, and a thread of its own waits for the disk.
  *
- * While it is busy, it may be begun, added to and asked for its room, and nothing else. */
+ * While it is busy, it may be begun, added to, asked for its room and cleared, and nothing else. */
 #pragma once
 
 #include "core/base/bytes.h"

@@ -18,7 +18,7 @@
 #include "core/snapshot/loading.h"
 #include "core/worker/core.h"
 #include "core/worker/module.h"
-#include "core/worker/task.h"
+#include "core/worker/roll_call.h"
 
 #define CHANGE_POLL_NS (NS_PER_MS / 5)
 #define LOADING_POLL_NS (5 * NS_PER_MS)
@@ -26,8 +26,8 @@
 /* Under the settings' lock. */
 static struct primary wanted;
 static bool is_replica;
-/* Counts of changes. */
-static uint64_t asked, done, seen[CORES_MAX];
+/* Counts of changes, and the roll call for the last one. */
+static uint64_t asked, done, roll_call;
 
 static struct chore keeper;
 static bool awaits_first_load;
@@ -60,19 +60,9 @@ static void wake_keeper(void)
     chore_wake(&keeper);
 }
 
-static uint64_t answer_roll_call(void)
-{
-    STORE_RELEASE(seen[this_core.index], LOAD_ACQUIRE(asked));
-    return NEVER_NS;
-}
-TASK(roll_call, answer_roll_call)
-
 static bool may_change(void)
 {
-    for (unsigned core = 0; core < core_count; core++)
-        if (LOAD_ACQUIRE(seen[core]) != LOAD_ACQUIRE(asked))
-            return false;
-    return link_stop();
+    return roll_call_is_answered(LOAD_ACQUIRE(roll_call)) && link_stop();
 }
 
 static void take_role(void)
@@ -182,7 +172,7 @@ static bool ask_for(const struct primary *primary)
         gate_switch_for_all(GATE_REPLICATION, true);
         STORE_RELEASE(asked, asked + 1);
         want(primary);
-        task_wake_everywhere(&roll_call);
+        STORE_RELEASE(roll_call, roll_call_begin());
         wake_keeper();
     }
     settings_unlock();

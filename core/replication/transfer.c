@@ -6,7 +6,6 @@
 #include "core/replication/bookmark.h"
 #include "core/replication/history.h"
 #include "core/replication/reservoir.h"
-#include "core/script/functions.h"
 #include "core/snapshot/errand.h"
 #include "core/snapshot/loader.h"
 #include "core/snapshot/loading.h"
@@ -95,10 +94,8 @@ uint64_t transfer_received_bytes(void)
 static uint64_t empty_keyspace(struct errand *errand)
 {
     (void)errand;
-    struct buffer error = {0};
     history_forget();
-    database_flush(-1, NULL);
-    (void)!functions_install(NULL, 0, FUNCTIONS_FLUSH, &error);
+    loading_empty_keyspace();
     transfer.is_emptied = true;
     wake_owner();
     return NEVER_NS;
@@ -136,8 +133,6 @@ static bool has_keys(void)
 
 static enum transfer_status gather(uint64_t *again_ns)
 {
-    if (transfer.has_input_ended && !transfer.is_whole)
-        return conclude(TRANSFER_HAS_FAILED);
     if (!transfer.has_input_ended && has_keys() && reservoir_make_room())
         return TRANSFER_GOES_ON;
     if (loading_begin(transfer.is_whole ? transfer.received : (uint64_t)MAX(transfer.length, 0)))
@@ -187,8 +182,11 @@ static enum transfer_status load(uint64_t *again_ns)
     return TRANSFER_GOES_ON;
 }
 
+/* Giving up does not wait for the disk, as a promotion may be waiting for that. */
 enum transfer_status transfer_step(uint64_t *again_ns)
 {
+    if (transfer.stage == STAGE_GATHERS && transfer.has_input_ended && !transfer.is_whole)
+        return conclude(TRANSFER_HAS_FAILED);
     if (reservoir_is_busy())
         return TRANSFER_GOES_ON;
     if (transfer.stage == STAGE_GATHERS)

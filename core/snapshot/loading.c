@@ -5,6 +5,8 @@
 
 #include "core/expiry/expiry.h"
 #include "core/journal/journal.h"
+#include "core/keyspace/database.h"
+#include "core/script/functions.h"
 #include "core/server/host.h"
 #include "core/stats/info.h"
 #include "core/storage/gate.h"
@@ -34,6 +36,14 @@ bool loading_begin(uint64_t bytes)
     }
     pthread_mutex_unlock(&lock);
     return begins;
+}
+
+void loading_empty_keyspace(void)
+{
+    struct buffer error = {0};
+    database_flush(-1, NULL);
+    (void)!functions_install(NULL, 0, FUNCTIONS_FLUSH, &error);
+    buffer_free(&error);
 }
 
 static void end_loading(bool is_new_data, bool leaves_void)

@@ -8,6 +8,8 @@
 /* False if a load is going on already, such as the one at the start: try again later. `bytes` is
  * for INFO, and 0 if it is not known. */
 MUST_CHECK bool loading_begin(uint64_t bytes);
+/* On a core, with all shards locked. The function libraries go too. */
+void loading_empty_keyspace(void);
 /* `is_new_data` says that the append-only file no longer leads to this keyspace, as after a full
  * resynchronisation. It is then written anew. */
 void loading_end(bool is_new_data);

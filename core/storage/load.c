@@ -11,9 +11,7 @@
 #include "core/aof/aof.h"
 #include "core/base/log.h"
 #include "core/journal/journal.h"
-#include "core/keyspace/database.h"
 #include "core/replication/role.h"
-#include "core/script/functions.h"
 #include "core/server/host.h"
 #include "core/snapshot/loading.h"
 #include "core/storage/file.h"
@@ -100,10 +98,10 @@ void load_at_start(void)
         shutdown_for_failure("Cannot write the append-only file; the line before has the cause");
 }
 
-static uint64_t empty_keyspace(void *error)
+static uint64_t empty_keyspace(void *unused)
 {
-    database_flush(-1, NULL);
-    (void)!functions_install(NULL, 0, FUNCTIONS_FLUSH, error);
+    (void)unused;
+    loading_empty_keyspace();
     return NEVER_NS;
 }
 
@@ -119,7 +117,7 @@ static bool reload_frozen(unsigned options)
     if (is_from_log)
         aof_stop();
     struct buffer error = {0};
-    bool is_loaded = storage_run_on_core(empty_keyspace, &error, true) &&
+    bool is_loaded = storage_run_on_core(empty_keyspace, NULL, true) &&
                      (is_from_log ? aof_load(&error) && (!aof_is_wanted() || aof_resume(&error))
                                   : load_snapshot(change_is_logged(), &error));
     if (options)

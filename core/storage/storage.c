@@ -9,8 +9,8 @@
 #include "core/storage/load.h"
 #include "core/storage/save.h"
 #include "core/worker/core.h"
-#include "core/worker/mail.h"
 #include "core/worker/module.h"
+#include "core/worker/roll_call.h"
 
 #define ANSWER_CHECK_NS NS_PER_MS
 #define SCRIPT_CHECK_NS (50 * NS_PER_MS)
@@ -164,35 +164,13 @@ bool storage_run_on_core(uint64_t (*step)(void *context), void *context, bool lo
     return on_core.is_finished;
 }
 
-static unsigned unanswered_cores;
-
-static void answer_roll_call(struct mail *mail)
-{
-    (void)mail;
-    if (__atomic_sub_fetch(&unanswered_cores, 1, __ATOMIC_ACQ_REL) == 0)
-        storage_wake();
-}
-
-static bool await_roll_call(void)
-{
-    while (LOAD_ACQUIRE(unanswered_cores) && !storage_is_interrupted())
-        storage_wait();
-    return !storage_is_interrupted();
-}
-
-/* Mail is delivered between requests, so a core that answers has seen the gate. */
 bool storage_freeze(void)
 {
-    static struct mail roll_calls[CORES_MAX];
     storage_gate_set(STORAGE_IS_FROZEN, true);
-    if (!await_roll_call())
-        return false;
-    STORE_RELAXED(unanswered_cores, core_count);
-    for (unsigned core = 0; core < core_count; core++) {
-        roll_calls[core].deliver = answer_roll_call;
-        mail_post(core, &roll_calls[core]);
-    }
-    return await_roll_call();
+    uint64_t number = roll_call_begin();
+    while (!roll_call_is_answered(number) && !storage_is_interrupted())
+        bell_wait(&bell, ANSWER_CHECK_NS);
+    return !storage_is_interrupted();
 }
 
 void storage_thaw(void)

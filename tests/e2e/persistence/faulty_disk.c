@@ -18,7 +18,9 @@ static bool has_fault(const char *name)
     char thread[16] = "", path[PATH_MAX];
     prctl(PR_GET_NAME, thread);
     (void)snprintf(path, sizeof path, "%s/%s", getenv("DISK_FAULTS"), name);
-    return (!strcmp(thread, "storage") || !strcmp(thread, "appender")) && access(path, F_OK) == 0;
+    return (!strcmp(thread, "storage") || !strcmp(thread, "appender") ||
+            !strcmp(thread, "reservoir")) &&
+           access(path, F_OK) == 0;
 }
 
 static void stall(const char *name)

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from persistence.conftest import disk, fault_library  # noqa: F401
 from rig.servers import FOUR_CORES
 
 ROOMY = {"repl_backlog_size": "512mb"}  # however long a link is down on a crowded machine

@@ -167,14 +167,19 @@ def full_resynchronisation(snapshot):
 EMPTY_SNAPSHOT = b"REDIS0010\xff" + bytes(8)
 
 
+def large_snapshot(count):
+    """Keys of 15 KB, and the snapshot of them."""
+    values = {b"%05d" % n: b"%05d" % n * 3000 for n in range(count)}
+    return values, b"REDIS0010%s\xff%s" % (b"".join(
+        b"\0\5%s%s%s" % (key, (0x4000 | len(value)).to_bytes(2, "big"), value)
+        for key, value in values.items()), bytes(8))
+
+
 @pytest.mark.parametrize("has_room", [True, False], ids=["on disk", "with a full disk"])
 def test_a_large_snapshot_is_whole_before_the_keys_go(start_mayfly, own, tmp_path, has_room):
     folder = tmp_path if has_room else own(SmallDisk(tmp_path / "small")).path
     replica, primary = start_mayfly("kernel", dir=folder), own(MockPrimary())
-    values = {b"%05d" % n: b"%05d" % n * 3000 for n in range(6000)}
-    snapshot = b"REDIS0010%s\xff%s" % (b"".join(
-        b"\0\5%s%s%s" % (key, (0x4000 | len(value)).to_bytes(2, "big"), value)
-        for key, value in values.items()), bytes(8))
+    values, snapshot = large_snapshot(6000)
     client = replica.connect()
     client("SET", "k", "old")
     client("REPLICAOF", *primary.listener.getsockname())
@@ -194,6 +199,34 @@ def test_a_large_snapshot_is_whole_before_the_keys_go(start_mayfly, own, tmp_pat
     assert client("DBSIZE") == len(values) and client("MGET", *values) == list(values.values())
     wait_until(lambda: not any("temp-resync" in os.path.realpath(held) for held in
                                pathlib.Path(f"/proc/{replica.pid}/fd").iterdir()), "its closing")
+
+
+def test_a_gathering_is_given_up_at_once_though_the_disk_hangs(start_mayfly, own, disk):
+    replica = start_mayfly("kernel", save=[3600, 1], **disk.settings)
+    client, (values, snapshot) = replica.connect(), large_snapshot(400)
+
+    def send_from_a_new_primary(missing):
+        primary, whole = own(MockPrimary()), full_resynchronisation(snapshot)
+        client("REPLICAOF", *primary.listener.getsockname())
+        own(primary.accept(whole[:len(whole) - missing])[0])
+        if missing:
+            wait_until(lambda: client.info().get("master_sync_read_bytes") ==
+                       len(snapshot) - missing)
+
+    client("SET", "k", "old")
+    with disk.fault("stall-write"):
+        send_from_a_new_primary(missing=5)
+        assert client.pipeline([("REPLICAOF", "NO", "ONE"), ("APPEND", "k", "er")]) == ["OK", 5]
+        send_from_a_new_primary(missing=6)
+    replica.stop()
+    client = loaded(replica.start().connect())
+    assert client("GET", "k") == b"older"
+
+    with disk.fault("stall-write"):
+        send_from_a_new_primary(missing=5)
+        send_from_a_new_primary(missing=0)
+    await_link(replica)
+    assert client("DBSIZE") == len(values) and client("MGET", *values) == list(values.values())
 
 
 def test_a_command_that_we_lack_spares_the_rest_of_its_transaction(start_mayfly, own):
