@@ -6,7 +6,6 @@
 
 #include "core/aof/appender.h"
 #include "core/aof/folder.h"
-#include "core/aof/held.h"
 #include "core/base/log.h"
 #include "core/rdb/writer.h"
 #include "core/server/host.h"
@@ -14,6 +13,7 @@
 #include "core/snapshot/loading.h"
 #include "core/stats/info.h"
 #include "core/storage/gate.h"
+#include "core/storage/held.h"
 #include "core/storage/snapshot_file.h"
 #include "core/storage/storage.h"
 

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "core/aof/aof.h"
-#include "core/aof/held.h"
 #include "core/base/log.h"
 #include "core/journal/journal.h"
 #include "core/server/host.h"
@@ -13,6 +12,7 @@
 #include "core/storage/bell.h"
 #include "core/storage/file.h"
 #include "core/storage/gate.h"
+#include "core/storage/held.h"
 #include "core/storage/storage.h"
 
 enum { PACE_BYTES = 8 * MIB, UNWRITTEN_BYTES_MAX = 64 * MIB };

@@ -3,10 +3,10 @@
 #include <pthread.h>
 
 #include "core/aof/appender.h"
-#include "core/aof/held.h"
 #include "core/aof/replay.h"
 #include "core/command/gate.h"
 #include "core/snapshot/loading.h"
+#include "core/storage/held.h"
 #include "core/transaction/transaction.h"
 #include "core/worker/core.h"
 
@@ -73,9 +73,9 @@ static bool admit(struct call *call)
         return refuse_for_failure(call);
     if (writes && unlikely(must_write_wait(call, now)))
         return wait_briefly(call);
-    if (likely(!(now & STORAGE_LOG_SYNCS_ALWAYS)) || !is_client)
+    if (!is_client)
         return true;
-    if (writes && !held_watch(call->client))
+    if (unlikely(now & STORAGE_LOG_SYNCS_ALWAYS) && writes && !held_watch(call->client))
         return call_refuse(call, "OOM there is no memory to hold the reply until it is on disk");
     return call->parent || held_has_room(call->client) || wait_briefly(call);
 }

@@ -1,5 +1,5 @@
 /* GATE_STORAGE: what loading, snapshots and the append-only file do to commands. It is on only
- * while one of these conditions holds. */
+ * while one of these conditions holds, and for a client whose FLUSHALL is not saved yet. */
 #pragma once
 
 #include "core/base/base.h"

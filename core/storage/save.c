@@ -8,12 +8,14 @@
 #include "core/aof/aof.h"
 #include "core/base/log.h"
 #include "core/base/number.h"
+#include "core/client/client.h"
 #include "core/server/host.h"
 #include "core/settings/setting.h"
 #include "core/snapshot/loading.h"
 #include "core/stats/info.h"
 #include "core/storage/file.h"
 #include "core/storage/gate.h"
+#include "core/storage/held.h"
 #include "core/storage/snapshot_file.h"
 #include "core/storage/storage.h"
 #include "core/worker/core.h"
@@ -34,11 +36,13 @@ static char *points_text, *file_name;
 static int64_t stops_writes;
 static bool has_failed;
 
-/* The storage thread writes these, but for `is_wanted`, and any thread reads them. */
+/* The storage thread writes these, but for `is_wanted` and `flushes`, and any thread reads them. */
 static struct {
     bool is_wanted, is_running;
     int64_t saved_changes, changes_at_cut, saved_unix_s, last_length_s, count;
-    uint64_t saved_ns, start_ns, cuts;
+    uint64_t saved_ns, start_ns;
+    uint64_t cuts; /* of background saves */
+    uint64_t flushes, followed_flushes;
 } state = {.last_length_s = -1};
 
 static bool take_number(struct bytes *text, int64_t *number)
@@ -124,7 +128,7 @@ static void note_cut(struct snapshot_sink *sink, struct buffer *fields)
 {
     (void)sink, (void)fields;
     state.changes_at_cut = total_changes();
-    STORE_RELAXED(state.cuts, state.cuts + 1);
+    STORE_RELAXED(state.cuts, state.cuts + LOAD_RELAXED(state.is_running));
 }
 
 bool save_now(bool is_urgent)
@@ -168,19 +172,46 @@ static bool point_is_reached(void)
     return is_reached;
 }
 
-bool save_tend(void)
+/* For a save that no client gets an error of. */
+static void save_or_note_failure(void)
 {
-    if (loading_is_on() || !(LOAD_RELAXED(state.is_wanted) || point_is_reached()))
-        return false;
+    if (!save_now(false) && !storage_is_interrupted() && !loading_has_left_void())
+        note_failure(true);
+}
+
+static void save_in_background(void)
+{
     STORE_RELAXED(state.start_ns, host.monotonic_ns());
     STORE_RELAXED(state.is_running, true);
     STORE_RELEASE(state.is_wanted, false);
-    if (!save_now(false) && !storage_is_interrupted() && !loading_has_left_void())
-        note_failure(true);
+    save_or_note_failure();
     STORE_RELAXED(state.last_length_s,
                   (int64_t)((host.monotonic_ns() - state.start_ns) / NS_PER_S));
     STORE_RELEASE(state.is_running, false);
+}
+
+/* A flush's save is no background save, so that it makes no SAVE or BGSAVE fail. */
+bool save_tend(void)
+{
+    uint64_t flushes = LOAD_ACQUIRE(state.flushes);
+    if (loading_is_on())
+        return false;
+    if (LOAD_RELAXED(state.is_wanted) || point_is_reached())
+        save_in_background();
+    else if (flushes != state.followed_flushes)
+        save_or_note_failure();
+    else
+        return false;
+    if (!storage_is_interrupted()) {
+        STORE_RELEASE(state.followed_flushes, flushes);
+        held_wake();
+    }
     return true;
+}
+
+bool save_has_followed(uint64_t flush_number)
+{
+    return LOAD_ACQUIRE(state.followed_flushes) >= flush_number;
 }
 
 static void want_save(void)
@@ -200,11 +231,15 @@ void save_soon(void)
         want_save();
 }
 
-/* What FLUSHALL has removed must not come back with a restart. */
+/* What FLUSHALL has removed must not come back with a restart, once it has been answered. */
 static void follow_flush(int db, struct client *client)
 {
-    if (db < 0 && client)
-        save_soon();
+    if (db >= 0 || !client || !save_has_points())
+        return;
+    uint64_t number = __atomic_add_fetch(&state.flushes, 1, __ATOMIC_RELEASE);
+    if (!(client->flags & CLIENT_REPLAYS))
+        held_await_save(client, number);
+    storage_wake();
 }
 CHANGE_LISTENER(flush_listener, .flushed = follow_flush)
 

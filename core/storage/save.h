@@ -9,6 +9,8 @@
 bool save_has_points(void);
 /* Starts a background save, if there are save points. */
 void save_soon(void);
+/* Whether a save has ended, well or not, whose cut came after that FLUSHALL. */
+bool save_has_followed(uint64_t flush_number);
 void save_file_name(char name[static NAME_MAX + 1]);
 
 /* The rest is for the storage thread. An urgent save fails a snapshot that is on its way to a

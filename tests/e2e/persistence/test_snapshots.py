@@ -186,10 +186,22 @@ def test_save_points(start):
     client = loaded(server.start().connect())
     assert client("DBSIZE") == 3
 
-    client("FLUSHALL")
-    settled(client)
-    server.kill()
-    assert loaded(server.start().connect())("DBSIZE") == 0
+
+def test_flushall_is_answered_only_once_it_outlasts_a_kill(start, disk):
+    server = start(save=DAILY, **disk.settings)
+    for commands in ([("FLUSHALL",)], [("MULTI",), ("FLUSHALL", "ASYNC"), ("EXEC",)],
+                     [("EVAL", "return redis.call('FLUSHALL')", 0)]):
+        client, other = loaded(server.connect()), server.connect()
+        run_all(client, [("FLUSHALL",), ("SET", "key", "old"), ("SAVE",)])
+        with disk.fault("stall-sync"):
+            assert other("BGSAVE") == "Background saving started"
+            client.pipeline(commands[:-1])
+            client.send(*commands[-1])
+            wait_until(lambda: other("DBSIZE") == 0)
+            assert other("SET", "others", "are served") == "OK" and client.is_silent()
+        assert client.read() in ("OK", ["OK"])
+        server.kill()
+        assert loaded(server.start().connect())("GET", "key") is None
 
 
 def test_a_key_that_dies_while_the_server_is_down_stays_dead(start):

@@ -1,9 +1,11 @@
-#include "core/aof/held.h"
+#include "core/storage/held.h"
 
 #include "core/aof/appender.h"
 #include "core/base/memory.h"
 #include "core/client/client.h"
+#include "core/command/gate.h"
 #include "core/journal/journal.h"
+#include "core/storage/save.h"
 #include "core/worker/core.h"
 #include "core/worker/module.h"
 #include "core/worker/task.h"
@@ -21,6 +23,7 @@ struct filter {
     struct buffer text;
     size_t first_length;
     uint64_t first_offset, last_offset;
+    uint64_t flush_number; /* all of them wait for its snapshot; 0 for none */
     struct cds_list_head in_waiting;
 };
 
@@ -75,11 +78,24 @@ static uint64_t awaited_offset(void)
     return appender_durability(end) != NOT_DURABLE ? end : journal_end_of_own_writes(disk_journal);
 }
 
-static bool must_hold(const struct filter *filter)
+static bool awaits_save(struct filter *filter)
 {
+    if (unlikely(filter->flush_number) && save_has_followed(filter->flush_number)) {
+        filter->flush_number = 0;
+        if (filter->client)
+            gate_switch(GATE_STORAGE, filter->client, false);
+    }
+    return filter->flush_number;
+}
+
+static bool must_hold(struct filter *filter)
+{
+    if (filter->text.length || awaits_save(filter))
+        return true;
+    if (!appender_syncs_always())
+        return false;
     uint64_t offset = awaited_offset();
-    return filter->text.length ||
-           (offset > abandoned_offset && appender_durability(offset) != DURABLE);
+    return offset > abandoned_offset && appender_durability(offset) != DURABLE;
 }
 
 static bool hold(struct filter *filter, struct bytes data)
@@ -167,6 +183,20 @@ bool held_watch(struct client *client)
     return true;
 }
 
+/* The gate asks held_has_room. */
+void held_await_save(struct client *client, uint64_t flush_number)
+{
+    if (!client->stream)
+        return;
+    if (!held_watch(client)) {
+        client_abort(client);
+        return;
+    }
+    struct filter *filter = *client_part(client, &filter_part);
+    filter->flush_number = flush_number;
+    gate_switch(GATE_STORAGE, client, true);
+}
+
 bool held_has_room(struct client *client)
 {
     const struct filter *filter = *client_part(client, &filter_part);
@@ -210,7 +240,7 @@ static uint64_t release_replies(void)
     if (appender_durability(offset) == NOT_DURABLE)
         abandoned_offset = offset;
     cds_list_for_each_entry_safe (filter, next, &waiting, in_waiting)
-        if (filter->is_closing || filter->client->stream)
+        if ((filter->is_closing || filter->client->stream) && !awaits_save(filter))
             release(filter);
     STORE_RELAXED(cores[this_core.index].is_waiting, !cds_list_empty(&waiting));
     return NEVER_NS;
