@@ -55,11 +55,14 @@ OUT_OF_LINE static void rebuild(struct shard *shard, struct partition *partition
     bring_forward(shard, partition->rebuild_since_ms);
 }
 
+/* While expiry is held a rebuild gets nowhere, so it begins again each time: a replica's wheel
+ * would otherwise gain a hint for every TTL that it was ever sent. */
 void expiry_note_orphan(struct shard *shard, struct partition *partition)
 {
     uint64_t needed = partition->volatile_count + partition->part_timed_count;
     uint64_t tolerated = MAX(partition->table.count / 2, ORPHANS_TOLERATED);
-    if (unlikely(partition->wheel.hint_count > needed + tolerated) && !partition->rebuild_since_ms)
+    if (unlikely(partition->wheel.hint_count > needed + tolerated) &&
+        (!partition->rebuild_since_ms || LOAD_RELAXED(holds)))
         rebuild(shard, partition);
 }
 
