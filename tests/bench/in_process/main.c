@@ -1,10 +1,13 @@
 /* Drives the core with no network, to measure it alone.
  *
- *   in_process requests KEYS REQUESTS SET_PERCENT DEPTH CORES   time for each request
- *   in_process storm KEYS                                       CPU time of each reclaim slice
+ *   in_process requests KEYS REQUESTS SET_PERCENT DEPTH CORES    time for each GET or SET
+ *   in_process commands KEYS REQUESTS DEPTH CORES FILL COMMAND...   the same for any, in turn
+ *   in_process storm KEYS                                        CPU time of each reclaim slice
  *
- * Keys are 16 bytes and values 32, with a TTL. Under callgrind, --toggle-collect='measured_turn*'
- * counts the instructions of the request path alone. */
+ * FILL runs once for each key. In it and the commands, the word {key} is a random key, {other} a
+ * second one, {number} the first's number, and {value} 32 bytes. Keys are 16 bytes. Under
+ * callgrind, --toggle-collect='measured_turn*' counts the instructions of the request path alone.
+ */
 #include <inttypes.h>
 #include <pthread.h>
 #include <sched.h>
@@ -13,13 +16,15 @@
 #include <time.h>
 
 #include "core/base/random.h"
-#include "core/resp/encode.h"
 #include "core/server/server.h"
 #include "core/settings/setting.h"
 #include "core/stats/histogram.h"
 #include "core/stats/metric.h"
+#include "tests/bench/in_process/template.h"
 
-enum { PEERS = 16, KEY_LENGTH = 16, VALUE_LENGTH = 32, FILL_DEPTH = 64, TTL_MS = 3600000 };
+enum { PEERS = 16, FILL_DEPTH = 64, TTL_MS = 3600000, COMMANDS_MAX = 8 };
+
+#define SET "SET {key} {value} EX 3600"
 
 struct driver {
     pthread_t thread;
@@ -27,12 +32,14 @@ struct driver {
     struct random random;
     struct stream streams[PEERS];
     struct buffer packets[PEERS];
-    uint64_t spent_ns;
+    uint64_t fill_ns, spent_ns;
 } CACHE_ALIGNED;
 
 static struct {
     bool is_storm;
     uint64_t keys, requests, set_percent, depth, cores;
+    struct template fill, commands[COMMANDS_MAX]; /* with no count, a GET and a SET */
+    size_t command_count;
 } job = {.cores = 1};
 
 static pthread_barrier_t filled;
@@ -70,8 +77,10 @@ static void wake(unsigned core)
 static bool take_reply(struct stream *stream, struct bytes data)
 {
     (void)stream;
-    if (data.data[0] == '-' || memcmp(data.data, "$-1", 3) == 0)
+    if (data.data[0] == '-' || (!job.command_count && memcmp(data.data, "$-1", 3) == 0)) {
+        (void)fprintf(stderr, "a wrong reply: %.*s", (int)MIN(data.length, 200), data.data);
         abort();
+    }
     return true;
 }
 
@@ -81,19 +90,6 @@ static void ignore(struct stream *stream)
 }
 
 static const struct stream_ops operations = {"bench", take_reply, .close = ignore, .abort = ignore};
-
-static void add_request(struct buffer *packet, uint64_t number, bool is_set)
-{
-    static const char value[VALUE_LENGTH] = {0};
-    char key[KEY_LENGTH] = "key:....";
-    memcpy(key + KEY_LENGTH - sizeof number, &number, sizeof number);
-    struct bytes argv[] = {is_set ? BYTES("SET") : BYTES("GET"),
-                           {key, sizeof key},
-                           {value, sizeof value},
-                           BYTES("EX"),
-                           BYTES("3600")};
-    encode_command(packet, is_set ? ARRAY_COUNT(argv) : 2, argv);
-}
 
 static inline void turn(struct driver *driver, uint64_t request_count)
 {
@@ -115,17 +111,27 @@ static void fill(struct driver *driver)
     for (uint64_t number = driver->core; number < job.keys;) {
         uint64_t count = 0;
         for (; count < (uint64_t)PEERS * FILL_DEPTH && number < job.keys; number += job.cores)
-            add_request(&driver->packets[count++ / FILL_DEPTH], number, true);
+            template_put(&driver->packets[count++ / FILL_DEPTH], &job.fill, number, 0);
+        uint64_t start_ns = monotonic_ns();
         turn(driver, count);
+        driver->fill_ns += monotonic_ns() - start_ns;
     }
+}
+
+static void add_request(struct driver *driver, struct buffer *packet, uint64_t position)
+{
+    struct random *random = &driver->random;
+    size_t choice = job.command_count ? position % job.command_count
+                                      : random_below(random, 100) < job.set_percent;
+    template_put(packet, &job.commands[choice], random_below(random, job.keys),
+                 random_below(random, job.keys));
 }
 
 static void send_requests(struct driver *driver)
 {
     for (uint64_t sent = 0; sent < job.requests; sent += PEERS * job.depth) {
         for (uint64_t i = 0; i < PEERS * job.depth; i++)
-            add_request(&driver->packets[i % PEERS], random_below(&driver->random, job.keys),
-                        random_below(&driver->random, 100) < job.set_percent);
+            add_request(driver, &driver->packets[i % PEERS], (sent + i) / PEERS);
         uint64_t start_ns = monotonic_ns();
         measured_turn(driver);
         driver->spent_ns += monotonic_ns() - start_ns;
@@ -191,15 +197,33 @@ static void *drive(void *argument)
     return NULL;
 }
 
+static bool read_commands(char **texts, size_t count)
+{
+    job.command_count = count - 1;
+    bool is_read = job.command_count <= COMMANDS_MAX && template_read(&job.fill, texts[0]);
+    for (size_t i = 0; is_read && i < job.command_count; i++)
+        is_read = template_read(&job.commands[i], texts[i + 1]);
+    return is_read;
+}
+
 static bool read_job(int argc, char **argv)
 {
-    uint64_t *numbers[] = {&job.keys, &job.requests, &job.set_percent, &job.depth, &job.cores};
-    job.is_storm = argc == 3 && strcmp(argv[1], "storm") == 0;
-    if (!job.is_storm && (argc != 2 + ARRAY_COUNT(numbers) || strcmp(argv[1], "requests") != 0))
+    const char *mode = argc > 1 ? argv[1] : "";
+    bool has_commands = strcmp(mode, "commands") == 0 && argc > 7;
+    job.is_storm = strcmp(mode, "storm") == 0 && argc == 3;
+    if (!has_commands && !job.is_storm && (strcmp(mode, "requests") != 0 || argc != 7))
         return false;
-    for (int i = 2; i < argc; i++)
-        *numbers[i - 2] = strtoull(argv[i], NULL, 10);
-    return job.keys && (job.is_storm || job.depth) && job.cores && job.cores <= CORES_MAX;
+    uint64_t *numbers[] = {&job.keys, &job.requests, &job.set_percent, &job.depth, &job.cores};
+    int next = 2;
+    for (size_t i = 0; i < ARRAY_COUNT(numbers) && next < argc; i++)
+        if (!has_commands || numbers[i] != &job.set_percent)
+            *numbers[i] = strtoull(argv[next++], NULL, 10);
+    bool is_read = has_commands ? read_commands(argv + next, (size_t)(argc - next))
+                                : template_read(&job.fill, SET) &&
+                                      template_read(&job.commands[0], "GET {key}") &&
+                                      template_read(&job.commands[1], SET);
+    return is_read && job.keys && (job.is_storm || job.depth) && job.cores &&
+           job.cores <= CORES_MAX;
 }
 
 int main(int argc, char **argv)
@@ -207,8 +231,10 @@ int main(int argc, char **argv)
     static struct driver drivers[CORES_MAX];
     struct buffer error = {0};
     if (!read_job(argc, argv)) {
-        (void)fprintf(stderr, "usage: in_process requests KEYS REQUESTS SET_PERCENT DEPTH CORES\n"
-                              "       in_process storm KEYS\n");
+        (void)fprintf(stderr,
+                      "usage: in_process requests KEYS REQUESTS SET_PERCENT DEPTH CORES\n"
+                      "       in_process commands KEYS REQUESTS DEPTH CORES FILL COMMAND...\n"
+                      "       in_process storm KEYS\n");
         return 2;
     }
     frozen_unix_us = job.is_storm ? unix_us() : 0;
@@ -224,13 +250,16 @@ int main(int argc, char **argv)
         drivers[core] = (struct driver){.core = core, .random = {core}};
         pthread_create(&drivers[core].thread, NULL, drive, &drivers[core]);
     }
-    double per_s = 0;
+    double per_s = 0, new_per_s = 0;
     for (unsigned core = 0; core < job.cores; core++) {
         pthread_join(drivers[core].thread, NULL);
         per_s += (double)job.requests * NS_PER_S / (double)MAX(drivers[core].spent_ns, 1);
+        new_per_s +=
+            (double)job.keys / (double)job.cores * NS_PER_S / (double)drivers[core].fill_ns;
     }
     server_stop();
     if (!job.is_storm)
-        printf("ops_per_s=%.0f ns_per_op=%.1f\n", per_s, (double)job.cores * NS_PER_S / per_s);
+        printf("ops_per_s=%.0f ns_per_op=%.1f new_keys_per_s=%.0f\n", per_s,
+               (double)job.cores * NS_PER_S / per_s, new_per_s);
     return 0;
 }

@@ -1,0 +1,38 @@
+#include "tests/bench/in_process/template.h"
+
+#include "core/resp/encode.h"
+
+enum { KEY_LENGTH = 16, VALUE_LENGTH = 32 };
+
+bool template_read(struct template *template, const char *text)
+{
+    template->count = 0;
+    for (; *text && template->count < TEMPLATE_WORDS_MAX; text += *text == ' ') {
+        size_t length = strcspn(text, " ");
+        template->words[template->count++] = (struct bytes){text, length};
+        text += length;
+    }
+    return template->count && !*text;
+}
+
+static struct bytes name_key(char name[static KEY_LENGTH], uint64_t number)
+{
+    memcpy(mempcpy(name, "key:....", KEY_LENGTH - sizeof number), &number, sizeof number);
+    return (struct bytes){name, KEY_LENGTH};
+}
+
+void template_put(struct buffer *out, const struct template *template, uint64_t key, uint64_t other)
+{
+    static const char value[VALUE_LENGTH] = {0};
+    char names[2][KEY_LENGTH], digits[INTEGER_TEXT_MAX];
+    struct bytes argv[TEMPLATE_WORDS_MAX];
+    for (size_t i = 0; i < template->count; i++) {
+        struct bytes word = template->words[i];
+        argv[i] = bytes_equal(word, BYTES("{key}"))      ? name_key(names[0], key)
+                  : bytes_equal(word, BYTES("{other}"))  ? name_key(names[1], other)
+                  : bytes_equal(word, BYTES("{number}")) ? format_integer(digits, (int64_t)key)
+                  : bytes_equal(word, BYTES("{value}"))  ? (struct bytes){value, sizeof value}
+                                                         : word;
+    }
+    encode_command(out, template->count, argv);
+}

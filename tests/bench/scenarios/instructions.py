@@ -1,0 +1,47 @@
+"""Instructions for each request, from its bytes to its reply, counted by callgrind.
+
+The count needs no clock and no quiet machine: it moves by under 1% from run to run, with the hash's
+secret, so a larger change is the code's. It says nothing of cache misses.
+"""
+
+import re
+import tempfile
+
+from driver import MAYFLY, Figure
+from rig import BUILD
+from rig.network import HERE
+
+ORDER = 11
+KEYS, REQUESTS, DEPTH = 10_000, 51_200, 16
+FIGURES = [Figure("instructions", "instructions a request")]
+STRING = "SET {key} {value} EX 3600"
+TEN = " ".join(f"field:{number} {{value}}" for number in range(10))
+SCORED = " ".join(f"{number} member:{number}" for number in range(10))
+# What each key is filled with, and the requests, which go in turn.
+WORKLOADS = [
+    (STRING, "GET {key}"), (STRING, STRING), (STRING, "EXPIRE {key} 3600"),
+    (STRING, "MGET {key} {other}"), (STRING, "MSET {key} {value} {other} {value}"),
+    (STRING, "SCAN 0"), ("SET {key} 0", "INCR {key}"),
+    ("SET {key} 0", "MULTI", "INCR {key}", "EXPIRE {key} 60", "EXEC"),
+    ("SET {key} 0", "EVAL return(redis.call('incr',KEYS[1])) 1 {key}"),
+    (f"HSET {{key}} {TEN}", "HGET {key} field:5"),
+    (f"HSET {{key}} {TEN}", "HSET {key} field:5 {value}"),
+    (f"RPUSH {{key}} {TEN}", "LPUSH {key} {value}", "RPOP {key}"),
+    (f"SADD {{key}} {TEN}", "SISMEMBER {key} field:5"),
+    (f"ZADD {{key}} {SCORED}", "ZINCRBY {key} 1 member:5"),
+    (STRING, "PUBLISH news {value}"),
+]
+
+
+def count(fill, commands):
+    with tempfile.NamedTemporaryFile() as profile:
+        report = HERE.run("valgrind", "--tool=callgrind", "--toggle-collect=measured_turn*",
+                          f"--callgrind-out-file={profile.name}", BUILD / "bench" / "in_process",
+                          "commands", KEYS, REQUESTS, DEPTH, 1, fill, *commands, timeout=600).stderr
+    return int(re.search(r"Collected : (\d+)", report)[1]) / REQUESTS
+
+
+def run(bench):
+    for fill, *commands in WORKLOADS:
+        if bench.wants(workload := ", ".join(command.split()[0] for command in commands)):
+            bench.add(workload, FIGURES, {MAYFLY: {"instructions": count(fill, commands)}})
