@@ -1,14 +1,14 @@
 /* A batch goes through three stages: parse each request in place, hash its keys and prefetch their
- * buckets; prefetch the items; run the requests in order. It spans clients, so the cache misses of
- * unpipelined requests overlap too. A prefetch is only a hint: the command looks its key up again.
+ * buckets; prefetch the items (core/client/lookahead.h); run the requests in order. It spans
+ * clients, so the cache misses of unpipelined requests overlap too.
  *
  * A request leaves its client's input only when it has finished. One that cannot, and those behind
  * it, are simply parsed again later. */
 #include "core/client/serve.h"
 
-#include "core/base/hash.h"
 #include "core/base/log.h"
 #include "core/client/input.h"
+#include "core/client/lookahead.h"
 #include "core/command/dispatch.h"
 #include "core/command/statistics.h"
 #include "core/connection/auth.h"
@@ -22,7 +22,6 @@ enum {
     TURN_REQUESTS = 2048,
     ARGUMENTS_MAX = 4096,
     TEXT_BYTES_MAX = 4096,
-    HINTS_MAX = 512,
     REPLY_BYTES_KEPT = 256 * 1024,
     SPINNING_LOCK_FAILURES = 2000, /* then the holder is a script: look only now and then */
 };
@@ -32,6 +31,7 @@ struct parsed {
     struct bytes *argv;
     uint64_t *hashes;
     size_t argc, length;
+    unsigned hints_end;
 };
 
 /* One client's requests, and what its input holds after them. */
@@ -43,22 +43,16 @@ struct run {
     char error[sizeof((struct request){0}).error];
 };
 
-struct hint {
-    struct probe home;
-    uint32_t hash;
-    bool is_collection;
-};
-
 struct batch {
     struct cds_list_head ready, closing;
     struct reply reply;
     struct lockset locks;
-    unsigned run_count, request_count, hint_count;
+    unsigned run_count, request_count;
     size_t argument_count, text_used;
     void *extra_room; /* for a request that outgrows the arrays below; it ends the batch */
     struct run runs[BATCH_REQUESTS];
     struct parsed requests[BATCH_REQUESTS + CLIENT_REQUESTS];
-    struct hint hints[HINTS_MAX];
+    struct lookahead ahead;
     struct bytes arguments[ARGUMENTS_MAX];
     uint64_t hashes[ARGUMENTS_MAX];
     char text[TEXT_BYTES_MAX];
@@ -100,39 +94,6 @@ bool serve_has_work(void)
     return !cds_list_empty(&batch->ready) || !cds_list_empty(&batch->closing);
 }
 
-struct hinting {
-    const struct parsed *request;
-    unsigned db;
-};
-
-static inline void hint_key(size_t index, enum key_use use, void *context)
-{
-    (void)use;
-    const struct hinting *hinting = context;
-    if (batch->hint_count == HINTS_MAX)
-        return;
-    uint64_t hash = hinting->request->hashes[index] = hash_bytes(hinting->request->argv[index]);
-    const struct partition *partition = shard_partition(shard_of(hash), hinting->db);
-    if (!partition)
-        return;
-    struct probe home = keymap_prefetch_bucket(&partition->table, (uint32_t)hash);
-    if (home.buckets)
-        batch->hints[batch->hint_count++] = (struct hint){
-            home, (uint32_t)hash, hinting->request->command->categories & ACL_COLLECTIONS};
-}
-
-static inline void look_ahead(struct parsed *request, unsigned db)
-{
-    const struct command *command = command_find(request->argc, request->argv);
-    struct hinting hinting = {request, db};
-    request->command = command;
-    if (likely(command && command->only_key_at && command->only_key_at < request->argc)) {
-        hint_key(command->only_key_at, KEY_PEEK, &hinting);
-    } else if (command_is_runnable(command, request->argc)) {
-        command_visit_keys(command, request->argc, request->argv, hint_key, &hinting);
-    }
-}
-
 OUT_OF_LINE static enum parse_result
 parse_with_extra_room(struct bytes input, struct request *request, uint64_t **hashes)
 {
@@ -172,7 +133,10 @@ static inline enum parse_result parse_next(struct run *run, struct bytes input,
     for (size_t i = 0; i < request->argc; i++)
         STORE_RELAXED(hashes[i], 0); /* mostly two or three: not worth a call of memset */
     if (likely(request->argc))
-        look_ahead(parsed, run->client->db);
+        parsed->command = command_find(request->argc, request->argv);
+    lookahead_add(&batch->ahead, parsed->command, parsed->argc, parsed->argv, hashes,
+                  run->client->db);
+    parsed->hints_end = batch->ahead.count;
     return PARSE_DONE;
 }
 
@@ -203,20 +167,9 @@ HOT_PATH static void add_client(struct client *client)
         memcpy(run->error, request.error, sizeof run->error);
 }
 
-HOT_PATH static void prefetch_items(void)
+static inline unsigned hints_through(unsigned request)
 {
-    const struct item *collections[HINTS_MAX];
-    size_t collection_count = 0;
-    for (const struct hint *hint = batch->hints; hint < batch->hints + batch->hint_count; hint++) {
-        const struct item *item = keymap_prefetch_item(hint->home, hint->hash);
-        if (!item)
-            continue;
-        __builtin_prefetch((const char *)item + CACHE_LINE - 1);
-        if (unlikely(hint->is_collection))
-            collections[collection_count++] = item;
-    }
-    for (size_t i = 0; i < collection_count; i++)
-        item_prefetch_object(collections[i]);
+    return batch->requests[MIN(request, batch->request_count - 1)].hints_end;
 }
 
 /* A browser can be made to post to any port; such a request must not reach its body. */
@@ -329,6 +282,9 @@ HOT_PATH static unsigned execute_run(const struct run *run)
     unsigned next = run->first;
     for (; next < run->end && likely(!(client->flags & CLIENT_CLOSING)); next++) {
         const struct parsed *request = &batch->requests[next];
+        if (core_count > 1)
+            lookahead_claim_shards(&batch->ahead, hints_through(next + LOOKAHEAD_NEAR),
+                                   hints_through(next + LOOKAHEAD_NEXT));
         if ((!client->kept && input_stall_for_output(client, reply_size(&batch->reply))) ||
             (likely(request->argc) && !execute(client, request)))
             break;
@@ -347,16 +303,17 @@ HOT_PATH static unsigned execute_run(const struct run *run)
 
 static unsigned serve_batch(struct cds_list_head *clients)
 {
-    batch->run_count = batch->request_count = batch->hint_count = 0;
+    batch->run_count = batch->request_count = 0;
+    lookahead_clear(&batch->ahead);
     batch->argument_count = batch->text_used = 0;
     while (!cds_list_empty(clients) && batch->request_count < BATCH_REQUESTS &&
-           batch->run_count < BATCH_REQUESTS && batch->hint_count < HINTS_MAX / 2 &&
+           batch->run_count < BATCH_REQUESTS && batch->ahead.count < LOOKAHEAD_HINTS_MAX / 2 &&
            !batch->extra_room) {
         struct client *client = cds_list_first_entry(clients, struct client, in_ready);
         cds_list_del_init(&client->in_ready);
         add_client(client);
     }
-    prefetch_items();
+    lookahead_fetch_items(&batch->ahead);
     unsigned finished = 0;
     for (unsigned i = 0; i < batch->run_count; i++)
         finished += execute_run(&batch->runs[i]);

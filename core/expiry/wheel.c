@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/base/memory.h"
+#include "core/base/prefetch.h"
 #include "core/heap/garbage.h"
 
 enum {
@@ -168,9 +169,20 @@ bool wheel_add(struct wheel *wheel, uint32_t hash, int64_t deadline_ms, int64_t 
         return false;
     chunk->hashes[chunk->count++] = hash;
     wheel->hint_count++;
+    STORE_RELAXED(wheel->last_chunk, chunk);
+    STORE_RELAXED(wheel->last_hash, &chunk->hashes[chunk->count]);
     if (deadline_ms < chunk->earliest_ms || deadline_ms > chunk->latest_ms)
         widen(wheel, chunk, deadline_ms);
     return true;
+}
+
+void wheel_claim_end(const struct wheel *wheel)
+{
+    const void *chunk = LOAD_RELAXED(wheel->last_chunk);
+    if (!chunk)
+        return;
+    prefetch_to_write(chunk);
+    prefetch_to_write(LOAD_RELAXED(wheel->last_hash));
 }
 
 int64_t wheel_due_ms(const struct wheel *wheel)

@@ -24,6 +24,7 @@ struct wheel_node;
 
 struct wheel {
     uint64_t hint_count;
+    const void *last_chunk, *last_hash; /* only for wheel_claim_end */
     struct wheel_node *heap;
     uint32_t chunk_count, heap_capacity;
     struct wheel_chunk **open[WHEEL_LEVELS]; /* by slot: the chunk that is being filled */
@@ -31,6 +32,9 @@ struct wheel {
 
 /* False if memory has run out. */
 MUST_CHECK bool wheel_add(struct wheel *wheel, uint32_t hash, int64_t deadline_ms, int64_t now_ms);
+
+/* A prefetch for wheel_add, which needs no lock. It guesses that the deadline is like the last. */
+void wheel_claim_end(const struct wheel *wheel);
 
 /* There are hints to take once the time is past this. INT64_MAX if the wheel is empty. */
 int64_t wheel_due_ms(const struct wheel *wheel);

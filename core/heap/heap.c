@@ -32,7 +32,7 @@ size_t heap_slot_size(size_t size)
 
 unsigned heap_owner(const void *slot)
 {
-    return page_of(slot)->owner;
+    return pool_owner_of(slot);
 }
 
 void *heap_alloc(size_t size)
@@ -40,14 +40,17 @@ void *heap_alloc(size_t size)
     if (memory_should_fail())
         return NULL;
     void *slot = pool_alloc(&heaps[this_core.index].pool, pool_class_of(size));
-    if (slot)
-        ASAN_UNPOISON_MEMORY_REGION(slot, size);
+    if (!slot)
+        return NULL;
+    ASAN_UNPOISON_MEMORY_REGION(slot, size);
+    if (core_count > 1)
+        pool_claim_next(&heaps[this_core.index].pool, pool_class_of(size));
     return slot;
 }
 
 void heap_free(void *slot)
 {
-    pool_free(&heaps[heap_owner(slot)].pool, slot);
+    pool_free(&heaps[page_of(slot)->owner].pool, slot);
 }
 
 int64_t heap_hole_bytes(void)

@@ -2,6 +2,8 @@
 
 #include <sanitizer/asan_interface.h>
 
+#include "core/base/prefetch.h"
+
 enum {
     SLOT_MIN = ARENA_PAGE_BYTES / HEAP_PAGE_SLOTS_MAX,
     CLASS_GROWTH = 16, /* a class is a sixteenth larger than the one before */
@@ -10,6 +12,8 @@ enum {
 uint16_t pool_class_sizes[POOL_CLASSES_MAX];
 uint8_t pool_class_by_size[POOL_SLOT_MAX / HEAP_ALIGNMENT + 1];
 unsigned pool_class_count;
+
+static uint8_t owners[ARENA_BYTES_MAX / ARENA_PAGE_BYTES];
 
 /* Each size is the largest that fits as many times in a page. */
 AT_LOAD(choose_sizes)
@@ -62,6 +66,16 @@ static void withdraw(struct pool *pool, const struct page *page)
         kind->current = NULL;
 }
 
+static uint8_t *owner_of(const void *slot)
+{
+    return &owners[(size_t)((const char *)slot - arena_base) / ARENA_PAGE_BYTES];
+}
+
+unsigned pool_owner_of(const void *slot)
+{
+    return *owner_of(slot);
+}
+
 static struct page *new_page(struct pool *pool, unsigned kind)
 {
     void *memory = arena_take_page();
@@ -76,6 +90,7 @@ static struct page *new_page(struct pool *pool, unsigned kind)
                           .hole_count = count,
                           .owner = (uint8_t)pool->owner,
                           .size_class = (uint8_t)kind};
+    *owner_of(memory) = page->owner;
     CDS_INIT_LIST_HEAD(&page->node);
     for (unsigned word = 0; word * 64 < count; word++) {
         page->holes[word] = UINT64_MAX >> (64 - MIN(count - word * 64, 64));
@@ -86,31 +101,51 @@ static struct page *new_page(struct pool *pool, unsigned kind)
     return page;
 }
 
-/* Filling the fullest page first lets the emptier ones empty. */
-OUT_OF_LINE static struct page *next_page(struct pool *pool, unsigned kind)
+static struct page *make_current(struct size_class *kind, struct page *page)
+{
+    if (page)
+        page->next_bin_at = page->slot_count;
+    return kind->current = page;
+}
+
+/* Filling the fullest page first lets the emptier ones empty. NULL if none has a hole. */
+OUT_OF_LINE static struct page *next_page(struct size_class *kind)
 {
     for (unsigned bin = 0; bin < POOL_BINS; bin++) {
-        struct cds_list_head *list = &pool->classes[kind].bins[bin];
-        if (!cds_list_empty(list)) {
-            struct page *page = cds_list_first_entry(list, struct page, node);
+        if (!cds_list_empty(&kind->bins[bin])) {
+            struct page *page = cds_list_first_entry(&kind->bins[bin], struct page, node);
             cds_list_del_init(&page->node);
-            return page;
+            __builtin_prefetch(kind->bins[bin].next);
+            return make_current(kind, page);
         }
     }
-    return new_page(pool, kind);
+    return NULL;
+}
+
+static unsigned first_hole(const struct page *page)
+{
+    unsigned word = (unsigned)__builtin_ctz(page->words_with_holes);
+    return word * 64 + (unsigned)__builtin_ctzll(page->holes[word]);
+}
+
+void pool_claim_next(struct pool *pool, unsigned size_class)
+{
+    struct size_class *kind = &pool->classes[size_class];
+    const struct page *page = kind->current ? kind->current : next_page(kind);
+    if (!page)
+        return;
+    const char *slot = page_slot(page, first_hole(page));
+    prefetch_to_write(slot);
+    prefetch_to_write(slot + MIN(page->slot_size - 1, CACHE_LINE));
 }
 
 void *pool_alloc(struct pool *pool, unsigned size_class)
 {
     struct size_class *kind = &pool->classes[size_class];
-    if (!kind->current) {
-        if (!(kind->current = next_page(pool, size_class)))
-            return NULL;
-        kind->current->next_bin_at = kind->current->slot_count;
-    }
+    if (!kind->current && !next_page(kind) && !make_current(kind, new_page(pool, size_class)))
+        return NULL;
     struct page *page = kind->current;
-    unsigned word = (unsigned)__builtin_ctz(page->words_with_holes);
-    unsigned index = word * 64 + (unsigned)__builtin_ctzll(page->holes[word]);
+    unsigned index = first_hole(page), word = index / 64;
     if (!(page->holes[word] &= page->holes[word] - 1))
         page->words_with_holes &= ~(1U << word);
     if (--page->hole_count == 0) {

@@ -34,10 +34,12 @@ struct segment {
     uint32_t depth;
 };
 
-/* Its two sizes never change: a directory is replaced, and retired. */
+/* Its two sizes never change: a directory is replaced, and retired. Every insert changes a
+ * segment's count, so readers go by the routes, which lie on cache lines of their own. */
 struct directory {
     unsigned depth, bucket_bits;
-    struct segment segments[];
+    struct segment *segments; /* in the same block */
+    uintptr_t routes[];       /* for each entry, its buckets' address plus its depth */
 };
 
 static inline size_t top_bits(uint32_t hash, unsigned count)
@@ -54,9 +56,10 @@ static inline struct probe probe_in(struct bucket *buckets, unsigned depth, unsi
 
 static inline struct probe probe_home(const struct directory *directory, uint32_t hash)
 {
-    const struct segment *segment = &directory->segments[top_bits(hash, directory->depth)];
-    return probe_in(LOAD_ACQUIRE(segment->buckets), LOAD_RELAXED(segment->depth),
-                    directory->bucket_bits, hash);
+    uintptr_t route = LOAD_ACQUIRE(directory->routes[top_bits(hash, directory->depth)]);
+    unsigned depth = route % CACHE_LINE;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): one load gives both
+    return probe_in((struct bucket *)(route - depth), depth, directory->bucket_bits, hash);
 }
 
 static inline struct bucket *probe_bucket(struct probe probe, unsigned distance)

@@ -1,6 +1,7 @@
 #include "core/keyspace/keymap.h"
 
 #include "core/base/hash.h"
+#include "core/base/prefetch.h"
 #include "core/heap/retire.h"
 #include "core/keyspace/bucket.h"
 
@@ -65,14 +66,34 @@ size_t keymap_matches(const struct keymap *table, uint32_t hash,
     return count;
 }
 
-struct probe keymap_prefetch_bucket(const struct keymap *table, uint32_t hash)
+static struct probe prefetch_home(const struct keymap *table, uint32_t hash, bool to_write)
 {
     const struct directory *directory = LOAD_ACQUIRE(table->directory);
     if (!directory)
         return (struct probe){0};
     struct probe home = probe_home(directory, hash);
-    __builtin_prefetch(&home.buckets[home.index]);
+    if (to_write)
+        prefetch_to_write(&home.buckets[home.index]);
+    else
+        __builtin_prefetch(&home.buckets[home.index]);
     return home;
+}
+
+struct probe keymap_prefetch_bucket(const struct keymap *table, uint32_t hash)
+{
+    return prefetch_home(table, hash, false);
+}
+
+struct probe keymap_claim_bucket(const struct keymap *table, uint32_t hash)
+{
+    return prefetch_home(table, hash, true);
+}
+
+void keymap_claim_segment(const struct keymap *table, uint32_t hash)
+{
+    const struct directory *directory = LOAD_ACQUIRE(table->directory);
+    if (directory)
+        prefetch_to_write(&directory->segments[top_bits(hash, directory->depth)]);
 }
 
 const struct item *keymap_prefetch_item(struct probe home, uint32_t hash)
@@ -269,7 +290,8 @@ size_t keymap_memory(const struct keymap *table)
     const struct directory *directory = table->directory;
     size_t entries = directory ? (size_t)1 << directory->depth : 0, bytes = 0;
     for (size_t i = 0; i < entries; i++)
-        bytes += sizeof(struct segment) + (sizeof(struct bucket) << directory->bucket_bits >>
-                                           (directory->depth - directory->segments[i].depth));
+        bytes += sizeof(uintptr_t) + sizeof(struct segment) +
+                 (sizeof(struct bucket) << directory->bucket_bits >>
+                  (directory->depth - directory->segments[i].depth));
     return bytes;
 }

@@ -72,6 +72,10 @@ size_t keymap_matches(const struct keymap *table, uint32_t hash,
  * can vouch for. */
 struct probe keymap_prefetch_bucket(const struct keymap *table, uint32_t hash);
 const struct item *keymap_prefetch_item(struct probe home, uint32_t hash);
+/* The first hint, for a writer. */
+struct probe keymap_claim_bucket(const struct keymap *table, uint32_t hash);
+/* A hint, for a writer who will insert or remove. */
+void keymap_claim_segment(const struct keymap *table, uint32_t hash);
 
 /* For a search that will look at every match: the bucket that a full one overflows into. */
 void keymap_prefetch_overflow(struct probe home);

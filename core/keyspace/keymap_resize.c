@@ -52,12 +52,13 @@ HOT_PATH static void rehash(const struct segment *from, unsigned from_bits, stru
 
 static struct directory *directory_new(unsigned depth, unsigned bucket_bits)
 {
-    struct directory *directory =
-        memory_zalloc(MEMORY_PINNED, sizeof *directory + (sizeof(struct segment) << depth));
-    if (directory) {
-        directory->depth = depth;
-        directory->bucket_bits = bucket_bits;
-    }
+    size_t readers_bytes =
+        roundup(sizeof(struct directory) + (sizeof(uintptr_t) << depth), (size_t)CACHE_LINE);
+    size_t bytes = readers_bytes + roundup(sizeof(struct segment) << depth, (size_t)CACHE_LINE);
+    struct directory *directory = memory_alloc_aligned(MEMORY_PINNED, bytes);
+    if (directory)
+        *directory =
+            (struct directory){depth, bucket_bits, (void *)((char *)directory + readers_bytes)};
     return directory;
 }
 
@@ -70,13 +71,13 @@ static void publish_directory(struct keymap *table, struct directory *directory)
 }
 
 /* Fills the run of entries that starts at `entry`, and returns the entry after it. */
-static struct segment *publish_segment(const struct directory *directory, struct segment *entry,
+static struct segment *publish_segment(struct directory *directory, struct segment *entry,
                                        struct segment segment)
 {
     for (size_t i = 0; i < (size_t)1 << (directory->depth - segment.depth); i++, entry++) {
-        STORE_RELEASE(entry->buckets, segment.buckets);
-        STORE_RELAXED(entry->depth, segment.depth);
-        entry->count = segment.count;
+        *entry = segment;
+        STORE_RELEASE(directory->routes[entry - directory->segments],
+                      (uintptr_t)segment.buckets + segment.depth);
     }
     return entry;
 }
@@ -104,12 +105,14 @@ static bool set_segment_size(struct keymap *table, unsigned bucket_bits)
 {
     const struct directory *old = table->directory;
     struct directory *directory = directory_new(0, bucket_bits);
-    if (!directory || !(directory->segments[0].buckets = segment_new(bucket_bits))) {
+    struct segment segment = {directory ? segment_new(bucket_bits) : NULL};
+    if (!segment.buckets) {
         memory_free(MEMORY_PINNED, directory);
         return false;
     }
     if (old)
-        rehash(old->segments, old->bucket_bits, directory->segments, 0, bucket_bits);
+        rehash(old->segments, old->bucket_bits, &segment, 0, bucket_bits);
+    publish_segment(directory, directory->segments, segment);
     struct bucket *old_buckets = old ? old->segments[0].buckets : NULL;
     unsigned old_bits = old ? old->bucket_bits : 0;
     publish_directory(table, directory);
@@ -172,8 +175,7 @@ static bool may_merge(const struct segment *left, const struct segment *right)
            !would_crowd(right, SEGMENT_BITS, SEGMENT_BITS - 1);
 }
 
-static bool merge(const struct directory *directory, struct segment *left,
-                  const struct segment *right)
+static bool merge(struct directory *directory, struct segment *left, const struct segment *right)
 {
     struct segment merged = {segment_new(SEGMENT_BITS), 0, left->depth - 1};
     if (!merged.buckets)

@@ -1,0 +1,89 @@
+#include "core/client/lookahead.h"
+
+#include "core/base/hash.h"
+#include "core/base/prefetch.h"
+
+void lookahead_clear(struct lookahead *ahead)
+{
+    ahead->count = ahead->near_count = ahead->next_count = 0;
+}
+
+struct hinting {
+    struct lookahead *ahead;
+    const struct command *command;
+    const struct bytes *argv;
+    uint64_t *hashes;
+    unsigned db;
+};
+
+static inline void hint_key(size_t index, enum key_use use, void *context)
+{
+    (void)use;
+    const struct hinting *hinting = context;
+    struct lookahead *ahead = hinting->ahead;
+    if (ahead->count == LOOKAHEAD_HINTS_MAX)
+        return;
+    uint64_t hash = hinting->hashes[index] = hash_bytes(hinting->argv[index]);
+    const struct shard *shard = shard_of(hash);
+    const struct partition *partition = shard_partition(shard, hinting->db);
+    if (!partition)
+        return;
+    struct probe home = hinting->command->flags & CMD_WRITE
+                            ? keymap_claim_bucket(&partition->table, (uint32_t)hash)
+                            : keymap_prefetch_bucket(&partition->table, (uint32_t)hash);
+    if (home.buckets)
+        ahead->hints[ahead->count++] =
+            (struct hint){home, shard, partition, hinting->command, (uint32_t)hash};
+}
+
+void lookahead_add(struct lookahead *ahead, const struct command *command, size_t argc,
+                   const struct bytes *argv, uint64_t *hashes, unsigned db)
+{
+    struct hinting hinting = {ahead, command, argv, hashes, db};
+    if (likely(command && command->only_key_at && command->only_key_at < argc))
+        hint_key(command->only_key_at, KEY_PEEK, &hinting);
+    else if (command_is_runnable(command, argc))
+        command_visit_keys(command, argc, argv, hint_key, &hinting);
+}
+
+HOT_PATH void lookahead_fetch_items(struct lookahead *ahead)
+{
+    const struct item *collections[LOOKAHEAD_HINTS_MAX];
+    size_t collection_count = 0;
+    for (struct hint *hint = ahead->hints; hint < ahead->hints + ahead->count; hint++) {
+        const struct item *item = keymap_prefetch_item(hint->home, hint->hash);
+        if ((hint->is_new = !item))
+            continue;
+        __builtin_prefetch((const char *)item + CACHE_LINE - 1);
+        if (unlikely(hint->command->categories & ACL_COLLECTIONS))
+            collections[collection_count++] = item;
+    }
+    for (size_t i = 0; i < collection_count; i++)
+        item_prefetch_object(collections[i]);
+}
+
+static inline void claim_shard(const struct hint *hint)
+{
+    const struct command *command = hint->command;
+    if (command->flags & CMD_LOCK_FREE) {
+        __builtin_prefetch(&hint->shard->sequence);
+        return;
+    }
+    prefetch_to_write(&hint->shard->sequence);
+    if (command->flags & CMD_READONLY)
+        return;
+    prefetch_to_write(&hint->partition->table.count);
+    if (hint->is_new || command->keys[0].use & KEY_DELETE)
+        keymap_claim_segment(&hint->partition->table, hint->hash);
+}
+
+void lookahead_claim_shards(struct lookahead *ahead, unsigned near, unsigned next)
+{
+    for (; ahead->near_count < near; ahead->near_count++)
+        claim_shard(&ahead->hints[ahead->near_count]);
+    for (; ahead->next_count < next; ahead->next_count++) {
+        const struct hint *hint = &ahead->hints[ahead->next_count];
+        if (hint->is_new && hint->command->flags & CMD_WRITE)
+            wheel_claim_end(&hint->partition->wheel);
+    }
+}

@@ -1,0 +1,39 @@
+/* Brings what a batch of requests will touch into the cache before they run. It is all hints: a
+ * command looks its key up again.
+ *
+ * Buckets and items are asked for with the whole batch, so that their misses overlap. A shard's own
+ * lines (its lock, its counts, the end of its wheel) are in the cache of whichever core wrote to it
+ * last. Asked for so early, they would be taken away again, so that is done a few requests ahead.
+ */
+#pragma once
+
+#include "core/command/command.h"
+#include "core/keyspace/shard.h"
+
+enum { LOOKAHEAD_HINTS_MAX = 512 };
+
+struct hint {
+    struct probe home;
+    const struct shard *shard;
+    const struct partition *partition;
+    const struct command *command;
+    uint32_t hash;
+    bool is_new; /* the table has no such key */
+};
+
+struct lookahead {
+    unsigned count, near_count, next_count; /* of hints: all, and those that have had each call */
+    struct hint hints[LOOKAHEAD_HINTS_MAX];
+};
+
+void lookahead_clear(struct lookahead *ahead);
+/* Hashes the request's keys into `hashes`, and asks for their buckets. `command` may be NULL. */
+void lookahead_add(struct lookahead *ahead, const struct command *command, size_t argc,
+                   const struct bytes *argv, uint64_t *hashes, unsigned db);
+/* Once the batch is complete. */
+void lookahead_fetch_items(struct lookahead *ahead);
+
+/* With several cores, before each request. `near` and `next` are what `count` was after the request
+ * that comes so many later. */
+enum { LOOKAHEAD_NEAR = 4, LOOKAHEAD_NEXT = 2 };
+void lookahead_claim_shards(struct lookahead *ahead, unsigned near, unsigned next);
