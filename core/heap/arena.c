@@ -1,6 +1,9 @@
 /* The arena is a row of extents, each the size of a huge page. A page is in use, spare (free but
  * resident) or clean (free and not resident). The lowest spare page is taken first and the
- * highest released first, which keeps what is in use together. */
+ * highest released first, which keeps what is in use together.
+ *
+ * The row is cut into equal regions, one for each NUMA node that has a core, so that a page which
+ * is freed stays on its node. A core turns to another region only when its own is full. */
 #include "core/heap/arena.h"
 
 #include <pthread.h>
@@ -9,6 +12,7 @@
 
 #include "core/base/memory.h"
 #include "core/worker/core.h"
+#include "core/worker/node.h"
 #include "core/worker/task.h"
 
 enum {
@@ -33,70 +37,108 @@ void *arena_notes;
 
 static uint64_t spare_bits[EXTENTS_MAX], clean_bits[EXTENTS_MAX];
 
-static struct {
+struct region {
     pthread_mutex_t lock;
     struct page_set spare, clean;
-    char *mapping;
-    size_t extent_count, extents_begun, extents_resident, used_pages;
+    size_t first_extent, extents_begun, extents_resident, used_pages;
     uint64_t period_end_ns;
     size_t fewest_spare;     /* during this period */
     size_t pages_to_release; /* as many as stayed spare throughout the last */
     bool has_releaser;       /* some core's task is due, and stays so while there is a surplus */
-} arena;
+} CACHE_ALIGNED;
+
+static struct region regions[CORES_MAX];
+static uint8_t region_of_core[CORES_MAX];
+static size_t region_count, region_extents;
+static char *mapping;
 
 static uint64_t release_spare_pages(void);
 TASK(releaser, release_spare_pages)
 
-static void *map(void *at, size_t bytes)
+static char *page_address(size_t extent, int page)
 {
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0);
-    return mmap(at, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    return arena_base + extent * EXTENT_BYTES + (size_t)page * ARENA_PAGE_BYTES;
 }
 
-static size_t mapping_bytes(size_t extent_count)
+static size_t mapping_bytes(void)
 {
-    return (extent_count + 1) * EXTENT_BYTES + extent_count * EXTENT_NOTE_BYTES;
+    return region_count * region_extents * (EXTENT_BYTES + EXTENT_NOTE_BYTES) + EXTENT_BYTES;
+}
+
+/* Fills `nodes` with those of the regions. */
+static void choose_regions(int nodes[static CORES_MAX])
+{
+    nodes[0] = node_of_core(0);
+    region_count = 1;
+    for (unsigned core = 0; core < core_count; core++) {
+        size_t index = 0;
+        while (index < region_count && nodes[index] != node_of_core(core))
+            index++;
+        if (index == region_count)
+            nodes[region_count++] = node_of_core(core);
+        region_of_core[core] = (uint8_t)index;
+    }
 }
 
 bool arena_open(size_t bytes)
 {
-    size_t extent_count = MIN(bytes / EXTENT_BYTES + 1, EXTENTS_MAX);
-    char *mapping = map(NULL, mapping_bytes(extent_count));
+    int nodes[CORES_MAX] = {0};
+    choose_regions(nodes);
+    region_extents = MIN(bytes / EXTENT_BYTES + region_count, EXTENTS_MAX) / region_count;
+    mapping = mmap(NULL, mapping_bytes(), PROT_READ | PROT_WRITE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapping == MAP_FAILED)
         return false;
-    arena = (typeof(arena)){
-        PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, {spare_bits}, {clean_bits}, mapping, extent_count};
     arena_base = mapping + (EXTENT_BYTES - (uintptr_t)mapping % EXTENT_BYTES);
-    arena_notes = arena_base + extent_count * EXTENT_BYTES;
+    arena_notes = page_address(region_count * region_extents, 0);
+    for (size_t i = 0; i < region_count; i++) {
+        regions[i] = (struct region){
+            PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, {spare_bits}, {clean_bits}, i * region_extents};
+        if (region_count > 1)
+            node_prefer(page_address(i * region_extents, 0), region_extents * EXTENT_BYTES,
+                        nodes[i]);
+    }
     return true;
 }
 
 void arena_close(void)
 {
-    ASAN_UNPOISON_MEMORY_REGION(arena_base, arena.extents_begun * EXTENT_BYTES);
-    munmap(arena.mapping, mapping_bytes(arena.extent_count));
-    for (size_t i = 0; i < arena.extents_begun; i++)
-        spare_bits[i] = clean_bits[i] = 0;
+    for (struct region *region = regions; region < regions + region_count; region++) {
+        size_t first = region->first_extent;
+        ASAN_UNPOISON_MEMORY_REGION(page_address(first, 0), region->extents_begun * EXTENT_BYTES);
+        for (size_t i = first; i < first + region->extents_begun; i++)
+            spare_bits[i] = clean_bits[i] = 0;
+    }
+    munmap(mapping, mapping_bytes());
 }
 
 size_t arena_page_count(void)
 {
-    return arena.extent_count * EXTENT_PAGES;
+    return region_count * region_extents * EXTENT_PAGES;
 }
 
 int64_t arena_used_bytes(void)
 {
-    return (int64_t)LOAD_RELAXED(arena.used_pages) * ARENA_PAGE_BYTES;
+    size_t count = 0;
+    for (struct region *region = regions; region < regions + region_count; region++)
+        count += LOAD_RELAXED(region->used_pages);
+    return (int64_t)count * ARENA_PAGE_BYTES;
 }
 
 int64_t arena_note_bytes(void)
 {
-    return (int64_t)LOAD_RELAXED(arena.extents_resident) * EXTENT_NOTE_BYTES;
+    size_t count = 0;
+    for (struct region *region = regions; region < regions + region_count; region++)
+        count += LOAD_RELAXED(region->extents_resident);
+    return (int64_t)count * EXTENT_NOTE_BYTES;
 }
 
 int64_t arena_spare_bytes(void)
 {
-    return (int64_t)LOAD_RELAXED(arena.spare.count) * ARENA_PAGE_BYTES;
+    size_t count = 0;
+    for (struct region *region = regions; region < regions + region_count; region++)
+        count += LOAD_RELAXED(region->spare.count);
+    return (int64_t)count * ARENA_PAGE_BYTES;
 }
 
 static void set_add(struct page_set *set, size_t extent, uint64_t pages)
@@ -129,11 +171,6 @@ static size_t set_highest(struct page_set *set)
     return set->beyond - 1;
 }
 
-static char *page_address(size_t extent, int page)
-{
-    return arena_base + extent * EXTENT_BYTES + (size_t)page * ARENA_PAGE_BYTES;
-}
-
 /* Backs a clean extent with a huge page, where the system has one. The advice is withdrawn at
  * once, or the kernel would later fill in whatever we release of it. */
 static void populate(size_t extent)
@@ -146,119 +183,149 @@ static void populate(size_t extent)
 }
 
 /* Makes some pages spare, with the lock dropped while the kernel works. */
-static bool refill(void)
+static bool refill(struct region *region)
 {
     size_t extent;
     uint64_t pages = UINT64_MAX;
-    if (arena.clean.count) {
-        extent = set_lowest(&arena.clean);
-        pages = set_take(&arena.clean, extent, UINT64_MAX);
-    } else if (arena.extents_begun < arena.extent_count) {
-        extent = arena.extents_begun++;
+    if (region->clean.count) {
+        extent = set_lowest(&region->clean);
+        pages = set_take(&region->clean, extent, UINT64_MAX);
+    } else if (region->extents_begun < region_extents) {
+        extent = region->first_extent + region->extents_begun++;
     } else {
         return false;
     }
     if (pages == UINT64_MAX) {
-        STORE_RELAXED(arena.extents_resident, arena.extents_resident + 1);
-        pthread_mutex_unlock(&arena.lock);
+        STORE_RELAXED(region->extents_resident, region->extents_resident + 1);
+        pthread_mutex_unlock(&region->lock);
         populate(extent);
-        pthread_mutex_lock(&arena.lock);
+        pthread_mutex_lock(&region->lock);
     }
-    set_add(&arena.spare, extent, pages);
+    set_add(&region->spare, extent, pages);
     return true;
+}
+
+static void *take_from(struct region *region)
+{
+    char *page = NULL;
+    pthread_mutex_lock(&region->lock);
+    if (region->spare.count || refill(region)) {
+        size_t extent = set_lowest(&region->spare);
+        int index = __builtin_ctzll(region->spare.extents[extent]);
+        set_take(&region->spare, extent, 1ULL << index);
+        region->fewest_spare = MIN(region->fewest_spare, region->spare.count);
+        STORE_RELAXED(region->used_pages, region->used_pages + 1);
+        page = page_address(extent, index);
+        ASAN_UNPOISON_MEMORY_REGION(page, ARENA_PAGE_BYTES);
+    }
+    pthread_mutex_unlock(&region->lock);
+    return page;
+}
+
+void *arena_take_page_near(unsigned core)
+{
+    if (memory_should_fail())
+        return NULL;
+    void *page = NULL;
+    for (size_t i = 0; !page && i < region_count; i++)
+        page = take_from(&regions[(region_of_core[core] + i) % region_count]);
+    return page;
 }
 
 void *arena_take_page(void)
 {
-    if (memory_should_fail())
-        return NULL;
-    char *page = NULL;
-    pthread_mutex_lock(&arena.lock);
-    if (arena.spare.count || refill()) {
-        size_t extent = set_lowest(&arena.spare);
-        int index = __builtin_ctzll(arena.spare.extents[extent]);
-        set_take(&arena.spare, extent, 1ULL << index);
-        arena.fewest_spare = MIN(arena.fewest_spare, arena.spare.count);
-        STORE_RELAXED(arena.used_pages, arena.used_pages + 1);
-        page = page_address(extent, index);
-        ASAN_UNPOISON_MEMORY_REGION(page, ARENA_PAGE_BYTES);
-    }
-    pthread_mutex_unlock(&arena.lock);
-    return page;
+    return arena_take_page_near(this_core.index);
 }
 
 OUT_OF_LINE void arena_give_page(void *page)
 {
     size_t index = (size_t)((char *)page - arena_base) / ARENA_PAGE_BYTES;
+    struct region *region = &regions[index / EXTENT_PAGES / region_extents];
     ASAN_POISON_MEMORY_REGION(page, ARENA_PAGE_BYTES);
-    pthread_mutex_lock(&arena.lock);
-    set_add(&arena.spare, index / EXTENT_PAGES, 1ULL << index % EXTENT_PAGES);
-    STORE_RELAXED(arena.used_pages, arena.used_pages - 1);
-    bool first_surplus = arena.spare.count > SPARE_PAGES_KEPT && !arena.has_releaser;
-    arena.has_releaser |= first_surplus;
-    pthread_mutex_unlock(&arena.lock);
+    pthread_mutex_lock(&region->lock);
+    set_add(&region->spare, index / EXTENT_PAGES, 1ULL << index % EXTENT_PAGES);
+    STORE_RELAXED(region->used_pages, region->used_pages - 1);
+    bool first_surplus = region->spare.count > SPARE_PAGES_KEPT && !region->has_releaser;
+    region->has_releaser |= first_surplus;
+    pthread_mutex_unlock(&region->lock);
     if (first_surplus)
         task_wake(&releaser, this_core.index);
 }
 
 OUT_OF_LINE void arena_release_soon(void)
 {
-    pthread_mutex_lock(&arena.lock);
-    arena.pages_to_release = arena.spare.count;
-    pthread_mutex_unlock(&arena.lock);
+    for (struct region *region = regions; region < regions + region_count; region++) {
+        pthread_mutex_lock(&region->lock);
+        region->pages_to_release = region->spare.count;
+        pthread_mutex_unlock(&region->lock);
+    }
     task_wake(&releaser, this_core.index);
 }
 
 /* Releases a run of spare pages from the highest extent that has any. */
-static void release_run(void)
+static void release_run(struct region *region)
 {
-    size_t extent = set_highest(&arena.spare);
-    uint64_t bits = arena.spare.extents[extent];
+    size_t extent = set_highest(&region->spare);
+    uint64_t bits = region->spare.extents[extent];
     int first = __builtin_ctzll(bits);
-    uint64_t run = set_take(&arena.spare, extent, bits & ~(bits + (1ULL << first)));
+    uint64_t run = set_take(&region->spare, extent, bits & ~(bits + (1ULL << first)));
     size_t count = (size_t)__builtin_popcountll(run);
-    arena.pages_to_release -= MIN(arena.pages_to_release, count);
-    arena.fewest_spare = MIN(arena.fewest_spare, arena.spare.count);
-    pthread_mutex_unlock(&arena.lock);
+    region->pages_to_release -= MIN(region->pages_to_release, count);
+    region->fewest_spare = MIN(region->fewest_spare, region->spare.count);
+    pthread_mutex_unlock(&region->lock);
     madvise(page_address(extent, first), count * ARENA_PAGE_BYTES, MADV_DONTNEED);
-    pthread_mutex_lock(&arena.lock);
-    if ((run | arena.clean.extents[extent]) == UINT64_MAX) {
-        run |= set_take(&arena.clean, extent, UINT64_MAX);
-        STORE_RELAXED(arena.extents_resident, arena.extents_resident - 1);
-        pthread_mutex_unlock(&arena.lock);
+    pthread_mutex_lock(&region->lock);
+    if ((run | region->clean.extents[extent]) == UINT64_MAX) {
+        run |= set_take(&region->clean, extent, UINT64_MAX);
+        STORE_RELAXED(region->extents_resident, region->extents_resident - 1);
+        pthread_mutex_unlock(&region->lock);
         madvise((char *)arena_notes + extent * EXTENT_NOTE_BYTES, EXTENT_NOTE_BYTES, MADV_DONTNEED);
-        pthread_mutex_lock(&arena.lock);
+        pthread_mutex_lock(&region->lock);
     }
-    set_add(&arena.clean, extent, run);
+    set_add(&region->clean, extent, run);
 }
 
 void arena_release_some(void)
 {
-    pthread_mutex_lock(&arena.lock);
-    if (arena.spare.count)
-        release_run();
-    pthread_mutex_unlock(&arena.lock);
+    struct region *region = regions;
+    for (size_t i = 1; i < region_count; i++)
+        if (LOAD_RELAXED(regions[i].spare.count) > LOAD_RELAXED(region->spare.count))
+            region = &regions[i];
+    pthread_mutex_lock(&region->lock);
+    if (region->spare.count)
+        release_run(region);
+    pthread_mutex_unlock(&region->lock);
+}
+
+static uint64_t release_from(struct region *region)
+{
+    pthread_mutex_lock(&region->lock);
+    if (this_core.now_ns >= region->period_end_ns) {
+        region->pages_to_release = region->fewest_spare;
+        region->fewest_spare = region->spare.count;
+        region->period_end_ns = this_core.now_ns + SPARE_PERIOD_NS;
+    }
+    bool in_time = true;
+    while (in_time && region->pages_to_release && region->spare.count > SPARE_PAGES_KEPT) {
+        release_run(region);
+        in_time = !slice_is_over();
+    }
+    uint64_t next_ns = in_time ? region->period_end_ns : TASK_AGAIN;
+    if (region->spare.count <= SPARE_PAGES_KEPT) {
+        region->pages_to_release = 0;
+        region->has_releaser = false;
+        next_ns = NEVER_NS;
+    }
+    pthread_mutex_unlock(&region->lock);
+    return next_ns;
 }
 
 static uint64_t release_spare_pages(void)
 {
-    pthread_mutex_lock(&arena.lock);
-    if (this_core.now_ns >= arena.period_end_ns) {
-        arena.pages_to_release = arena.fewest_spare;
-        arena.fewest_spare = arena.spare.count;
-        arena.period_end_ns = this_core.now_ns + SPARE_PERIOD_NS;
+    uint64_t next_ns = NEVER_NS;
+    for (size_t i = 0; i < region_count && next_ns != TASK_AGAIN; i++) {
+        uint64_t due_ns = release_from(&regions[i]);
+        next_ns = MIN(next_ns, due_ns);
     }
-    bool in_time = true;
-    while (in_time && arena.pages_to_release && arena.spare.count > SPARE_PAGES_KEPT) {
-        release_run();
-        in_time = !slice_is_over();
-    }
-    uint64_t next_ns = in_time ? arena.period_end_ns : TASK_AGAIN;
-    if (arena.spare.count <= SPARE_PAGES_KEPT) {
-        arena.pages_to_release = 0;
-        arena.has_releaser = false;
-        next_ns = NEVER_NS;
-    }
-    pthread_mutex_unlock(&arena.lock);
     return next_ns;
 }

@@ -18,8 +18,9 @@ MUST_CHECK bool arena_open(size_t bytes);
 void arena_close(void);
 size_t arena_page_count(void);
 
-/* Not zeroed. */
+/* Not zeroed, and from the NUMA node of the calling core, or of that one. */
 MUST_CHECK void *arena_take_page(void);
+MUST_CHECK void *arena_take_page_near(unsigned core);
 void arena_give_page(void *page);
 
 int64_t arena_used_bytes(void);
