@@ -1,1 +1,1 @@
-SOURCES += dataplane/socket/sockets.c dataplane/stream
+SOURCES += dataplane/socket/sockets.c dataplane/socket/kernel_stream.c dataplane/stream
