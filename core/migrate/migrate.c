@@ -1,6 +1,6 @@
 /* MIGRATE. Redis stands still while the target answers; here only the client waits, and no shard
  * stays locked. So the keys are watched: one is removed only if the target has it as it is now, and
- * one that has changed on the way is sent again. */
+ * one that has changed on the way is sent again, or deleted there if it has gone. */
 #include "core/base/memory.h"
 #include "core/base/number.h"
 #include "core/command/call.h"
@@ -27,6 +27,7 @@ struct traveller {
     struct watcher watcher;
     struct migration *migration;
     bool is_watched, is_on_its_way, has_changed;
+    bool has_migrated; /* that change was a migration's, perhaps to the same target */
 };
 
 struct migration {
@@ -37,6 +38,8 @@ struct migration {
     struct buffer error; /* the first of the target's */
     struct traveller travellers[];
 };
+
+static _Thread_local bool is_removing;
 
 static struct options read_options(size_t argc, const struct bytes *argv)
 {
@@ -78,7 +81,9 @@ static void let_go(struct migration *migration)
 static void on_changed(struct watcher *watcher, const struct change *change)
 {
     (void)change;
-    CONTAINER_OF(watcher, struct traveller, watcher)->has_changed = true;
+    struct traveller *traveller = CONTAINER_OF(watcher, struct traveller, watcher);
+    traveller->has_changed = true;
+    traveller->has_migrated = is_removing;
 }
 
 static void on_displaced(struct watcher *watcher, const struct key *key, const struct item *item)
@@ -176,16 +181,19 @@ static void send_key(struct call *call, struct migration *migration, size_t inde
 {
     struct traveller *traveller = &migration->travellers[index];
     struct key key;
-    traveller->is_on_its_way =
-        call_find(call, &key, migration->options.first_key + index, FOR_WRITING | UNTOUCHED);
-    if (!traveller->is_on_its_way)
+    call_find(call, &key, migration->options.first_key + index, FOR_WRITING | UNTOUCHED);
+    traveller->is_on_its_way = key.item || (migration->round && !traveller->has_migrated);
+    traveller->has_changed = false;
+    if (!key.item) {
+        if (traveller->is_on_its_way)
+            exchange_add(&migration->exchange, 2, (struct bytes[]){BYTES("DEL"), key.name});
         return;
+    }
     char digits[INTEGER_TEXT_MAX];
     struct buffer payload = {0};
     int64_t deadline_ms = item_deadline_ms(key.item);
     struct bytes ttl = format_integer(digits, deadline_ms ? MAX(deadline_ms - call->now_ms, 1) : 0);
     payload_of_item(&payload, key.item);
-    traveller->has_changed = false;
     migration->exchange.requests.failed |= payload.failed || !watch(migration, traveller, &key);
     exchange_add(&migration->exchange, migration->options.replaces || migration->round ? 5 : 4,
                  (struct bytes[]){BYTES("RESTORE"), key.name, ttl, buffer_bytes(&payload),
@@ -196,7 +204,7 @@ static void send_key(struct call *call, struct migration *migration, size_t inde
 static bool take_consent(struct migration *migration)
 {
     struct bytes line = redact_peer_error(exchange_take_reply(&migration->exchange));
-    if (bytes_equal(line, BYTES("+OK")))
+    if (bytes_equal(line, BYTES("+OK")) || (line.length && line.data[0] == ':'))
         return true;
     if (line.length && !migration->error.length)
         buffer_printf(
@@ -220,7 +228,9 @@ static void remove_key(struct call *call, size_t argument)
 {
     struct key key;
     if (call_find(call, &key, argument, FOR_WRITING | UNTOUCHED)) {
+        is_removing = true;
         call_delete(call, &key);
+        is_removing = false;
         CALL_LOG(call, BYTES("DEL"), call->argv[argument]);
     }
 }

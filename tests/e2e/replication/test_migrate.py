@@ -26,7 +26,7 @@ def test_keys_go_to_redis_and_come_back(mayfly, peer):
     assert client("MIGRATE", *target, "COPY", "KEYS", keys[0]) == "OK"
     assert "BUSYKEY" in client.error("MIGRATE", *target, "KEYS", "absent", *keys)
     assert client("KEYS", "*") == keys[:1]
-    assert client("MIGRATE", *target, "REPLACE", "KEYS", *keys) == "OK"
+    assert client("MIGRATE", *target, "REPLACE", "KEYS", *keys, keys[0]) == "OK"
     assert client("MIGRATE", *target, "KEYS", *keys) == "NOKEY"
 
     assert other("MIGRATE", *address_of(here), "", 0, 30_000, "KEYS", *keys) == "OK"
@@ -53,6 +53,16 @@ def test_a_write_on_the_way_is_not_lost_and_neither_is_an_unanswered_key(start_m
             assert target.read() == [b"RESTORE", b"k", b"0", writer("DUMP", "k"), b"REPLACE"]
             target.send_raw(b"+OK\r\n")
             assert mover.read() == "OK" and writer("EXISTS", "k") == 0
+        writer("SET", "k", "stale")
+        mover.send(*request, 60_000)
+        with Connection(listener.accept()[0]) as target:
+            assert target.read() == [b"SELECT", b"0"]
+            target.send_raw(b"+OK\r\n")
+            assert target.read()[0] == b"RESTORE" and writer("DEL", "k") == 1
+            target.send_raw(b"+OK\r\n")
+            assert target.read() == [b"DEL", b"k"]
+            target.send_raw(b":1\r\n")
+            assert mover.read() == "OK"
         writer("SET", "k", "third")
         assert mover.error(*request, 50).startswith("IOERR")
     assert mover.error(*request, 60_000) == "IOERR error or timeout connecting to the client"
