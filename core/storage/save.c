@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/aof/aof.h"
+#include "core/aof/appender.h"
 #include "core/base/log.h"
 #include "core/base/number.h"
 #include "core/client/client.h"
@@ -202,7 +203,8 @@ bool save_tend(void)
         save_or_note_failure();
     else
         return false;
-    if (!storage_is_interrupted()) {
+    if (flushes != state.followed_flushes && !storage_is_interrupted()) {
+        (void)!appender_flush(); /* if there is a log, that is what a restart loads */
         STORE_RELEASE(state.followed_flushes, flushes);
         held_wake();
     }
