@@ -11,8 +11,7 @@
 
 #include "core/blocking/blocking.h"
 
-/* It leaves WAITER_WAITS once, by waiter_decide. From WAITER_TIMED_OUT on, the queues pass it by.
- */
+/* It leaves WAITER_WAITS once, by waiter_decide. From WAITER_TIMED_OUT on, queues pass it by. */
 enum waiter_state {
     WAITER_WAITS,
     WAITER_TAKES,

@@ -24,7 +24,7 @@ int64_t rdb_take_signed(struct rdb_input *input, size_t size)
     return (int64_t)(rdb_take_fixed(input, size) << spare_bits) >> spare_bits;
 }
 
-uint64_t rdb_take_big_endian(struct rdb_input *input, size_t size)
+static uint64_t take_big_endian(struct rdb_input *input, size_t size)
 {
     return __builtin_bswap64(rdb_take_fixed(input, size)) >> (64 - 8 * size);
 }
@@ -36,7 +36,7 @@ static inline uint64_t take_rest_of_length(struct rdb_input *input, unsigned fir
     if (first < RDB_LENGTH_32_BITS)
         return (first - RDB_LENGTH_14_BITS) << 8 | rdb_take_byte(input);
     if (first <= RDB_LENGTH_64_BITS)
-        return rdb_take_big_endian(input, first == RDB_LENGTH_32_BITS ? 4 : 8);
+        return take_big_endian(input, first == RDB_LENGTH_32_BITS ? 4 : 8);
     return rdb_fail(input, "a length has an unknown encoding");
 }
 

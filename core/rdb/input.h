@@ -43,10 +43,9 @@ static inline unsigned rdb_take_byte(struct rdb_input *input)
     return (uint8_t)rdb_take(input, 1).data[0];
 }
 
-/* Of 1 to 8 bytes. The first two are little-endian. */
+/* Of 1 to 8 bytes, little-endian. */
 uint64_t rdb_take_fixed(struct rdb_input *input, size_t size);
 int64_t rdb_take_signed(struct rdb_input *input, size_t size);
-uint64_t rdb_take_big_endian(struct rdb_input *input, size_t size);
 
 uint64_t rdb_take_length(struct rdb_input *input);
 

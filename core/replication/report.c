@@ -1,5 +1,4 @@
-/* ROLE, and the replication section of INFO. Sentinel reads the latter, so the names are Redis's.
- */
+/* ROLE and INFO replication. Sentinel reads the latter, so the names are Redis's. */
 #include <inttypes.h>
 
 #include "core/command/call.h"
@@ -48,8 +47,7 @@ static void write_link(struct buffer *out, const struct primary *primary, uint64
     if (!is_up)
         info_line(out, "master_link_down_since_seconds:%" PRId64,
                   link.down_since_ns ? seconds_since(link.down_since_ns) : -1);
-    /* Sentinel never promotes at priority 0, which a replica that has dropped its keys must not be.
-     */
+    /* A replica that has dropped its keys must not be promoted: priority 0 tells Sentinel so. */
     bool lacks_keys = loading_is_on() || loading_has_left_void();
     info_line(out, "slave_priority:%" PRId64,
               lacks_keys ? 0 : LOAD_RELAXED(replication_settings.priority));

@@ -37,11 +37,23 @@ static void on_change(const struct change *change)
     broadcast_note(change->key->name, writer_id, events_is_expiry(change));
 }
 
+static void deliver_flush(struct letter *letter)
+{
+    (void)letter;
+    struct tracker *tracker;
+    cds_list_for_each_entry (tracker, &own_trackers, in_core)
+        tracker_send(tracker, BYTES(""), false);
+}
+
 /* Keys are tracked by name, whatever their database. */
 static void on_swap(void)
 {
+    struct core_set cores = {0};
     tracking_table_clear();
-    trackers_invalidate_all();
+    core_set_merge(&cores, &cores_with_trackers);
+    for (unsigned core; core_set_take(&cores, &core);)
+        if (!inbox_post(core, &(struct letter){deliver_flush}, BYTES("")))
+            trackers_kill_all();
 }
 
 static void on_flush(int db, struct client *client)
@@ -231,21 +243,4 @@ void tracker_send(struct tracker *tracker, struct bytes keys, bool is_for_expiry
         push(target, is_redirected, keys, is_for_expiry);
     else if (target)
         post(core, &(struct letter){deliver_keys, tracker, false, is_for_expiry}, keys);
-}
-
-static void deliver_flush(struct letter *letter)
-{
-    (void)letter;
-    struct tracker *tracker;
-    cds_list_for_each_entry (tracker, &own_trackers, in_core)
-        tracker_send(tracker, BYTES(""), false);
-}
-
-void trackers_invalidate_all(void)
-{
-    struct core_set cores = {0};
-    core_set_merge(&cores, &cores_with_trackers);
-    for (unsigned core; core_set_take(&cores, &core);)
-        if (!inbox_post(core, &(struct letter){deliver_flush}, BYTES("")))
-            trackers_kill_all();
 }

@@ -48,6 +48,5 @@ void tracker_kill(struct tracker *tracker);
 void tracker_send(struct tracker *tracker, struct bytes keys, bool is_for_expiry);
 
 /* From any core. */
-void trackers_invalidate_all(void);
 void trackers_kill_all(void);
 bool trackers_exist(void);

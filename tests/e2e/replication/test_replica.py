@@ -43,6 +43,17 @@ def test_only_the_primary_expires(pair):
     wait_until(lambda: reader("DBSIZE") == 0, "its own timers")
 
 
+def test_deadlines_arrive_with_jitter_and_rules_applied(pair):
+    writer, reader = (server.connect() for server in pair)
+    writer("CONFIG", "SET", "ttl-rule", "r* default-ttl 9999 jitter 50%")
+    reader("CONFIG", "SET", "ttl-rule", "* max-ttl 5")
+    writer.pipeline([("SET", "k", 1, "EX", 9999, "JITTER", 9999), ("SET", "r1", 1),
+                     ("RPUSH", "r2", 1), ("SET", "lasting", 1), ("WAIT", 1, 0)])
+    asked = [("PEXPIRETIME", key) for key in ("k", "r1", "r2", "lasting")]
+    deadlines = writer.pipeline(asked)
+    assert min(deadlines[:3]) > 0 and reader.pipeline(asked) == deadlines
+
+
 def test_roles_refusals_and_wait(pair):
     primary, replica = pair
     writer, reader = primary.connect(), replica.connect()
