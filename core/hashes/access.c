@@ -10,6 +10,14 @@ enum { FIELDS_PER_STEP = 32 };
 METRIC(expired_subkeys, "stats", METRIC_COUNTER,
        "Fields of hashes removed because their deadline had passed.")
 
+/* After a change, which may have moved the hash. */
+static inline void store(struct key *key, struct hash *hash, bool was_timed)
+{
+    item_set_object(key->item, hash);
+    if (unlikely(was_timed != (hash_first_deadline_ms(hash) != 0)))
+        key_note_timed_hash(key, !was_timed);
+}
+
 /* ---- Expiry */
 
 static void announce_expired(struct key *key, size_t count)
@@ -31,7 +39,7 @@ static void expire_some(struct key *key, int64_t now_ms)
     change_prepare(key);
     log_batch_begin(&batch, NULL, key, BYTES("HDEL"));
     size_t count = hash_remove_dead(&hash, now_ms, FIELDS_PER_STEP, log_name, &batch);
-    item_set_object(key->item, hash);
+    store(key, hash, true);
     log_batch_end(&batch);
     announce_expired(key, count);
 }
@@ -108,9 +116,10 @@ size_t hash_key_count(const struct hash_key *key)
 
 static bool remove_field(struct hash_key *key, struct bytes name)
 {
+    bool was_timed = hash_first_deadline_ms(key->hash);
     if (!hash_remove(&key->hash, name))
         return false;
-    item_set_object(key->key.item, key->hash);
+    store(&key->key, key->hash, was_timed);
     return true;
 }
 
@@ -154,8 +163,9 @@ enum hash_outcome hash_key_put(struct hash_key *key, struct bytes name, struct b
     if (!key->hash)
         return create(key, name, value, deadline_ms) ? HASH_ADDED : HASH_FAILED;
     remove_if_dead(key, name);
+    bool was_timed = hash_first_deadline_ms(key->hash);
     enum hash_outcome outcome = hash_put(&key->hash, name, value, deadline_ms);
-    item_set_object(key->key.item, key->hash);
+    store(&key->key, key->hash, was_timed);
     return outcome;
 }
 
@@ -167,8 +177,9 @@ bool hash_key_remove(struct hash_key *key, struct bytes name)
 
 bool hash_key_set_deadline(struct hash_key *key, struct bytes name, int64_t deadline_ms)
 {
+    bool was_timed = hash_first_deadline_ms(key->hash);
     bool is_set = hash_set_deadline(&key->hash, name, deadline_ms);
-    item_set_object(key->key.item, key->hash);
+    store(&key->key, key->hash, was_timed);
     return is_set;
 }
 

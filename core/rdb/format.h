@@ -100,6 +100,3 @@ static inline bool rdb_version_is_known(unsigned version)
 
 /* Starts from 0. */
 uint64_t rdb_checksum(uint64_t so_far, struct bytes more);
-/* The checksum that a file of `length` bytes (without it) has once its header is replaced. */
-uint64_t rdb_checksum_with_header(uint64_t checksum, uint64_t length, const char *old_header,
-                                  const char *new_header);

@@ -14,12 +14,12 @@ void payload_seal(struct buffer *out, unsigned version)
 
 void payload_of_item(struct buffer *out, const struct item *item)
 {
-    struct rdb_writer writer = {out, rdb_compresses(), RDB_VERSION_WRITTEN};
+    struct rdb_writer writer = {out, rdb_compresses()};
     struct item_times times = item_times(item);
     rdb_put_type(&writer, item);
     rdb_put_value(&writer, item);
     rdb_put_soft_times(out, &times);
-    payload_seal(out, writer.version);
+    payload_seal(out, rdb_version_for(item));
 }
 
 bool payload_open(struct bytes payload, struct bytes *content, unsigned *version)

@@ -123,20 +123,27 @@ void rdb_put_soft_times(struct buffer *out, const struct item_times *times)
     rdb_put_auxiliary(out, RDB_SOFT_TIMES_FIELD, (struct bytes){(const char *)pair, sizeof pair});
 }
 
-void rdb_put_type(struct rdb_writer *writer, const struct item *item)
+static bool is_timed_hash(const struct item *item)
+{
+    return item_type(item) == TYPE_HASH && hash_first_deadline_ms(item_object(item));
+}
+
+unsigned rdb_version_for(const struct item *item)
+{
+    return is_timed_hash(item) ? RDB_VERSION_FIELD_TIMES : RDB_VERSION_WRITTEN;
+}
+
+void rdb_put_type(const struct rdb_writer *writer, const struct item *item)
 {
     static const uint8_t codes[TYPE_COUNT] = {[TYPE_STRING] = RDB_STRING,
                                               [TYPE_HASH] = RDB_HASH,
                                               [TYPE_LIST] = RDB_LIST,
                                               [TYPE_SET] = RDB_SET,
                                               [TYPE_ZSET] = RDB_ZSET};
-    bool is_timed = item_type(item) == TYPE_HASH && hash_first_deadline_ms(item_object(item));
-    if (is_timed)
-        writer->version = RDB_VERSION_FIELD_TIMES;
-    rdb_put_byte(writer->out, is_timed ? RDB_TIMED_HASH : codes[item_type(item)]);
+    rdb_put_byte(writer->out, is_timed_hash(item) ? RDB_TIMED_HASH : codes[item_type(item)]);
 }
 
-void rdb_put_key(struct rdb_writer *writer, const struct item *item)
+void rdb_put_key(const struct rdb_writer *writer, const struct item *item)
 {
     struct item_times times = item_times(item);
     rdb_put_soft_times(writer->out, &times);

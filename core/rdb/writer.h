@@ -9,7 +9,6 @@
 struct rdb_writer {
     struct buffer *out;
     bool may_compress;
-    unsigned version; /* raised to what the records so far need */
 };
 
 /* Whether rdbcompression is on. */
@@ -26,10 +25,13 @@ void rdb_put_auxiliary(struct buffer *out, const char *name, struct bytes value)
 /* Nothing, unless the item has a soft TTL. */
 void rdb_put_soft_times(struct buffer *out, const struct item_times *times);
 
-/* The rest needs the item's shard locked. */
-void rdb_put_type(struct rdb_writer *writer, const struct item *item);
+/* ---- The rest needs the item's shard locked. */
+
+/* The version that its record needs. */
+unsigned rdb_version_for(const struct item *item);
+void rdb_put_type(const struct rdb_writer *writer, const struct item *item);
 /* All of a key's record that precedes its value. */
-void rdb_put_key(struct rdb_writer *writer, const struct item *item);
+void rdb_put_key(const struct rdb_writer *writer, const struct item *item);
 void rdb_put_value(const struct rdb_writer *writer, const struct item *item);
 
 /* For a collection that does not change in between: writes about `budget` more elements of its

@@ -160,11 +160,23 @@ static void put_number_field(struct buffer *out, const char *name, int64_t value
     rdb_put_auxiliary(out, name, format_integer(digits, value));
 }
 
+static unsigned needed_version(void)
+{
+    for (const struct shard *shard = shards; shard < shards + shard_count; shard++) {
+        for (unsigned db = 0; db < databases_used; db++) {
+            const struct partition *partition = shard_partition(shard, db);
+            if (partition && partition->timed_hash_count)
+                return RDB_VERSION_FIELD_TIMES;
+        }
+    }
+    return RDB_VERSION_WRITTEN;
+}
+
 /* The sizes let Redis make its tables large enough at once. */
 static void write_preamble(struct snapshot_sink *sink, struct buffer *out)
 {
     char header[RDB_HEADER_BYTES + 1];
-    rdb_format_header(header, RDB_VERSION_WRITTEN);
+    rdb_format_header(header, needed_version());
     buffer_append(out, bytes_of(header));
     rdb_put_auxiliary(out, "redis-ver", BYTES(REDIS_VERSION));
     rdb_put_auxiliary(out, "mayfly-ver", BYTES(MAYFLY_VERSION));
@@ -220,8 +232,8 @@ static uint64_t cut(struct errand *errand)
 
 void snapshot_request(struct snapshot_sink *sink)
 {
-    *sink = (struct snapshot_sink){sink->cut,           sink->wake,        sink->is_urgent,
-                                   RDB_VERSION_WRITTEN, .is_queued = true, .db = NO_DATABASE};
+    *sink = (struct snapshot_sink){sink->cut, sink->wake, sink->is_urgent, .is_queued = true,
+                                   .db = NO_DATABASE};
     pthread_mutex_lock(&lock);
     if (sink->is_urgent && stream.sink)
         drop_sink("a more urgent snapshot has taken its place");
@@ -249,7 +261,6 @@ static enum snapshot_status take_chunk(struct snapshot_sink *sink)
         stream.bytes -= chunk_weight(sink->chunk);
         sink->position = sink->chunk->first_db == sink->db ? sink->chunk->select_bytes : 0;
         sink->db = sink->chunk->last_db;
-        sink->version = MAX(sink->version, sink->chunk->version);
     } else {
         drop_sink(NULL);
     }

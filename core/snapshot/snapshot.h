@@ -24,9 +24,7 @@ struct snapshot_sink {
     void (*wake)(struct snapshot_sink *sink);
     bool is_urgent; /* it goes first, and a running snapshot is failed for it */
 
-    /* The rest is the snapshot's. When all has been read, `version` is the RDB version that the
-     * data needs. The header, which had to go first, says RDB_VERSION_WRITTEN. */
-    unsigned version;
+    /* The rest is the snapshot's. */
     uint64_t length, checksum; /* of what has been read, without the checksum itself */
     const char *failure;
     bool is_queued, is_complete;

@@ -52,14 +52,13 @@ static struct rdb_writer writer_for(struct chunk *chunk, unsigned db, bool may_c
         chunk->first_db = db;
         chunk->select_bytes = (unsigned)chunk->text.length;
     }
-    return (struct rdb_writer){&chunk->text, may_compress, chunk->version};
+    return (struct rdb_writer){&chunk->text, may_compress};
 }
 
 static void write_item(struct chunk *chunk, const struct item *item, unsigned db, bool may_compress)
 {
     struct rdb_writer writer = writer_for(chunk, db, may_compress);
     rdb_put_key(&writer, item);
-    chunk->version = writer.version;
     if (item_is_inline(item) || item_type(item) != TYPE_STRING ||
         item_string(item).length < SHARED_STRING_BYTES_MIN) {
         rdb_put_value(&writer, item);
@@ -88,7 +87,6 @@ static void begin_large(struct leg *leg, const struct item *item)
 {
     struct rdb_writer writer = writer_for(&leg->large_chunk, leg->db, false);
     rdb_put_key(&writer, item);
-    leg->large_chunk.version = writer.version;
     leg->large_object = item_object(item);
     leg->large_cursor = (struct rdb_cursor){0};
 }

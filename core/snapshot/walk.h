@@ -14,7 +14,6 @@ struct chunk {
     struct buffer text;
     struct blob *tail; /* a long string that ends the last record, or NULL */
     unsigned first_db, last_db, select_bytes;
-    unsigned version;
 };
 
 /* Makes the cut, with all shards locked and no walk going on. False if memory has run out. */

@@ -1,12 +1,10 @@
 #include "core/storage/snapshot_file.h"
 
-#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "core/rdb/writer.h"
 #include "core/snapshot/loader.h"
 #include "core/snapshot/loading.h"
 #include "core/storage/file.h"
@@ -43,20 +41,6 @@ static bool copy_snapshot(struct snapshot_sink *sink, struct draft *draft)
     return false;
 }
 
-/* Only the walk finds out whether the data needs a later version than the header has named. */
-static bool raise_version(const struct snapshot_sink *sink, struct draft *draft)
-{
-    char old_header[RDB_HEADER_BYTES + 1], header[RDB_HEADER_BYTES + 1];
-    rdb_format_header(old_header, RDB_VERSION_WRITTEN);
-    rdb_format_header(header, sink->version);
-    uint64_t checksum =
-        htole64(rdb_checksum_with_header(sink->checksum, sink->length, old_header, header));
-    return (pwrite(draft->descriptor, header, RDB_HEADER_BYTES, 0) == RDB_HEADER_BYTES &&
-            pwrite(draft->descriptor, &checksum, sizeof checksum, (off_t)sink->length) ==
-                sizeof checksum) ||
-           file_fail(draft->error, "write", draft->temporary_name);
-}
-
 bool snapshot_file_write(int directory, const char *name, struct snapshot_sink *sink,
                          struct buffer *error)
 {
@@ -71,8 +55,7 @@ bool snapshot_file_write(int directory, const char *name, struct snapshot_sink *
         buffer_printf(error, "A failed resynchronisation has left nothing to save");
         is_whole = false;
     }
-    return draft_end(
-        &draft, is_whole && (sink->version == RDB_VERSION_WRITTEN || raise_version(sink, &draft)));
+    return draft_end(&draft, is_whole);
 }
 
 static void wake_for_loader(void *unused)

@@ -64,6 +64,32 @@ def test_field_deadlines_raise_the_version_only_while_there_are_any(start):
     assert (server.dir / "dump.rdb").read_bytes().startswith(b"REDIS0010")
 
 
+def test_a_streamed_snapshot_names_the_version_that_it_needs(start):
+    server = start(device="kernel")
+    client, one = server.connect(), ("FIELDS", 1, "f")
+
+    def version_after(*commands):
+        run_all(client, commands)
+        with server.connect() as replica:
+            replica.send("SYNC")
+            while not replica._read_line().strip():
+                pass
+            return int(replica.read_raw(9)[5:])
+
+    for value in ("packed", "in a table" * 10):
+        timing = [("HSET", "h", "f", value, "g", 1), ("HEXPIRE", "h", 9999, *one)]
+        for ending in [("HPERSIST", "h", *one), ("HSET", "h", "f", 2), ("HDEL", "h", "f"),
+                       ("HDEL", "h", "g", "f"), ("DEL", "h"), ("FLUSHDB",)]:
+            assert (version_after(*timing), version_after(ending)) == (12, 10), ending
+    assert version_after(("HSETEX", "h", "EX", 9999, *one, 1), ("COPY", "h", "copy"),
+                         ("RENAME", "h", "renamed"), ("MOVE", "renamed", 3), ("SWAPDB", 3, 4),
+                         ("DEBUG", "RELOAD"), ("SET", "copy", "a string")) == 12
+    assert version_after(("SELECT", 4), ("RENAME", "renamed", "h"), ("HSET", "h", "g", 1)) == 12
+    client("HPEXPIRE", "h", 1, *one)
+    wait_until(lambda: client.info("stats")["expired_subkeys"])
+    assert version_after() == 10
+
+
 def test_a_snapshot_is_of_one_instant(start, disk):
     """The disk hangs, so the walk pauses, and everything changes before it goes on."""
     server = start(rdbcompression="no", **disk.settings)
@@ -187,8 +213,9 @@ def test_save_points(start):
     assert client("DBSIZE") == 3
 
 
-def test_flushall_is_answered_only_once_it_outlasts_a_kill(start, disk):
-    server = start(save=DAILY, **disk.settings)
+@pytest.mark.parametrize("appendonly", ["no", "yes"])
+def test_flushall_is_answered_only_once_it_outlasts_a_kill(start, disk, appendonly):
+    server = start(device="kernel", save=DAILY, appendonly=appendonly, **disk.settings)
     for commands in ([("FLUSHALL",)], [("MULTI",), ("FLUSHALL", "ASYNC"), ("EXEC",)],
                      [("EVAL", "return redis.call('FLUSHALL')", 0)]):
         client, other = loaded(server.connect()), server.connect()

@@ -6,6 +6,7 @@
 #include "core/base/number.h"
 #include "core/journal/journal.h"
 #include "core/keyspace/shard.h"
+#include "core/rdb/writer.h"
 #include "core/resp/encode.h"
 
 /* ---- Replies */
@@ -157,6 +158,19 @@ static void describe_key(struct buffer *out, struct bytes key)
         describe_ordered(out, key, type.data[1] == 'l');
 }
 
+static void count_if_timed(struct item *item, void *count)
+{
+    *(uint64_t *)count += rdb_version_for(item) == RDB_VERSION_FIELD_TIMES;
+}
+
+static void check_timed_hashes(const struct partition *partition)
+{
+    uint64_t count = 0;
+    for (uint64_t cursor = 0; cursor < KEYMAP_END;)
+        cursor = keymap_scan(&partition->table, cursor, count_if_timed, &count);
+    assert_int_equal(partition->timed_hash_count, count);
+}
+
 void audit_keyspace(struct buffer *out)
 {
     out->length = 0;
@@ -171,6 +185,9 @@ void audit_keyspace(struct buffer *out)
             describe_key(out, keys.each[i]);
         }
         free_names(&keys);
+        for (const struct shard *shard = shards; shard < shards + shard_count; shard++)
+            if (shard_partition(shard, db))
+                check_timed_hashes(shard_partition(shard, db));
     }
     peer_close(&reader);
 }
