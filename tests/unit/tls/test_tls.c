@@ -1,10 +1,11 @@
 /* What TLS does when memory runs out, time passes, or closed connections pile up. */
 #include "core/base/memory.h"
+#include "core/settings/staged.h"
 #include "dataplane/stream/send_queue.h"
 #include "dataplane/tls/tls.h"
 #include "tests/unit/tls/wire.h"
 
-enum { SAMPLE_STRIDE = 7 };
+enum { SAMPLE_STRIDE = 7, RELOAD_STRIDE = 31 };
 
 static struct wire wire;
 
@@ -59,6 +60,26 @@ static void test_a_client_is_served_or_dropped_whichever_allocation_fails(void *
     version = TLS1_2_VERSION;
     fail_allocations(fetch_value, SAMPLE_STRIDE);
     assert_true(rig_metric("tls_refused_no_memory") > 0);
+}
+
+static void test_a_reload_without_memory_says_so_and_harms_nothing(void **state)
+{
+    (void)state;
+    unsigned refusals = 0;
+    for (uint64_t nth = 1, left = 0; !left; nth += nth < 100 ? 1 : RELOAD_STRIDE) {
+        struct buffer error = {0};
+        memory_fail_at(nth);
+        bool has_loaded = staged_check(&error);
+        left = memory_fail_at(0);
+        assert_true(has_loaded || (error.length && !left));
+        refusals += !has_loaded;
+        buffer_free(&error);
+    }
+    assert_true(refusals > 10);
+    wire_accept(&wire, TLS1_3_VERSION, NULL);
+    wire_say(&wire, "PING\r\n");
+    assert_string_equal(buffer_string(&wire.heard), "+PONG\r\n");
+    wire_close(&wire);
 }
 
 static struct stream *outgoing;
@@ -163,6 +184,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         WIRE_TEST(test_a_client_is_served_or_dropped_whichever_allocation_fails),
+        WIRE_TEST(test_a_reload_without_memory_says_so_and_harms_nothing),
         WIRE_TEST(test_only_the_right_peer_is_told_anything_whichever_allocation_fails),
         WIRE_TEST(test_tickets_do_not_keep_an_expired_certificate_alive),
         WIRE_TEST(test_closed_connections_are_bounded_in_memory_and_time),
