@@ -167,9 +167,14 @@ HOT_PATH static void add_client(struct client *client)
         memcpy(run->error, request.error, sizeof run->error);
 }
 
-static inline unsigned hints_through(unsigned request)
+static inline void claim_shards(unsigned next)
 {
-    return batch->requests[MIN(request, batch->request_count - 1)].hints_end;
+    if (core_count == 1)
+        return;
+    const struct parsed *requests = batch->requests;
+    unsigned last = batch->request_count - 1;
+    lookahead_claim_shards(&batch->ahead, requests[MIN(next + LOOKAHEAD_NEAR, last)].hints_end,
+                           requests[MIN(next + LOOKAHEAD_NEXT, last)].hints_end);
 }
 
 /* A browser can be made to post to any port; such a request must not reach its body. */
@@ -282,9 +287,7 @@ HOT_PATH static unsigned execute_run(const struct run *run)
     unsigned next = run->first;
     for (; next < run->end && likely(!(client->flags & CLIENT_CLOSING)); next++) {
         const struct parsed *request = &batch->requests[next];
-        if (core_count > 1)
-            lookahead_claim_shards(&batch->ahead, hints_through(next + LOOKAHEAD_NEAR),
-                                   hints_through(next + LOOKAHEAD_NEXT));
+        claim_shards(next);
         if ((!client->kept && input_stall_for_output(client, reply_size(&batch->reply))) ||
             (likely(request->argc) && !execute(client, request)))
             break;

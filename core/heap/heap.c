@@ -40,12 +40,15 @@ void *heap_alloc(size_t size)
     if (memory_should_fail())
         return NULL;
     void *slot = pool_alloc(&heaps[this_core.index].pool, pool_class_of(size));
-    if (!slot)
-        return NULL;
-    ASAN_UNPOISON_MEMORY_REGION(slot, size);
-    if (core_count > 1)
-        pool_claim_next(&heaps[this_core.index].pool, pool_class_of(size));
+    if (slot)
+        ASAN_UNPOISON_MEMORY_REGION(slot, size);
     return slot;
+}
+
+void heap_prefetch_free(const void *slot)
+{
+    __builtin_prefetch(page_of(slot));
+    __builtin_prefetch(page_of(slot)->holes);
 }
 
 void heap_free(void *slot)

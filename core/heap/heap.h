@@ -18,6 +18,8 @@ size_t heap_slot_size(size_t size);
 MUST_CHECK void *heap_alloc(size_t size);
 unsigned heap_owner(const void *slot);
 void heap_free(void *slot);
+/* A hint, some frees ahead. */
+void heap_prefetch_free(const void *slot);
 
 /* From any thread: the free slots within pages that are in use. */
 int64_t heap_hole_bytes(void);

@@ -3,9 +3,11 @@
 #include <sanitizer/asan_interface.h>
 
 #include "core/base/prefetch.h"
+#include "core/worker/core.h"
 
 enum {
     SLOT_MIN = ARENA_PAGE_BYTES / HEAP_PAGE_SLOTS_MAX,
+    CLAIMED_HOLES_MAX = 12,
     CLASS_GROWTH = 16, /* a class is a sixteenth larger than the one before */
 };
 
@@ -101,53 +103,61 @@ static struct page *new_page(struct pool *pool, unsigned kind)
     return page;
 }
 
-static struct page *make_current(struct size_class *kind, struct page *page)
-{
-    if (page)
-        page->next_bin_at = page->slot_count;
-    return kind->current = page;
-}
-
 /* Filling the fullest page first lets the emptier ones empty. NULL if none has a hole. */
-OUT_OF_LINE static struct page *next_page(struct size_class *kind)
+static struct page *fullest_page(struct size_class *kind)
 {
-    for (unsigned bin = 0; bin < POOL_BINS; bin++) {
-        if (!cds_list_empty(&kind->bins[bin])) {
-            struct page *page = cds_list_first_entry(&kind->bins[bin], struct page, node);
-            cds_list_del_init(&page->node);
-            __builtin_prefetch(kind->bins[bin].next);
-            return make_current(kind, page);
-        }
-    }
+    for (unsigned bin = 0; bin < POOL_BINS; bin++)
+        if (!cds_list_empty(&kind->bins[bin]))
+            return cds_list_first_entry(&kind->bins[bin], struct page, node);
     return NULL;
 }
 
-static unsigned first_hole(const struct page *page)
+/* Slots that have been used before are in the cache of whichever core read them last. */
+static void claim_holes(const struct page *page, unsigned word)
 {
-    unsigned word = (unsigned)__builtin_ctz(page->words_with_holes);
-    return word * 64 + (unsigned)__builtin_ctzll(page->holes[word]);
+    uint64_t holes = page->holes[word];
+    for (int left = CLAIMED_HOLES_MAX; holes && left > 0; left--, holes &= holes - 1) {
+        const char *slot = page_slot(page, word * 64 + (unsigned)__builtin_ctzll(holes));
+        prefetch_to_write(slot);
+        prefetch_to_write(slot + MIN(page->slot_size - 1, CACHE_LINE));
+    }
 }
 
-void pool_claim_next(struct pool *pool, unsigned size_class)
+/* Asks for the holes that come after those of the current word. */
+OUT_OF_LINE static void claim_ahead(struct size_class *kind)
+{
+    uint32_t later_words = kind->current->words_with_holes & (kind->current->words_with_holes - 1);
+    const struct page *page = later_words ? kind->current : fullest_page(kind);
+    if (page)
+        claim_holes(page,
+                    (unsigned)__builtin_ctz(later_words ? later_words : page->words_with_holes));
+}
+
+OUT_OF_LINE static bool take_next_page(struct pool *pool, unsigned size_class)
 {
     struct size_class *kind = &pool->classes[size_class];
-    const struct page *page = kind->current ? kind->current : next_page(kind);
-    if (!page)
-        return;
-    const char *slot = page_slot(page, first_hole(page));
-    prefetch_to_write(slot);
-    prefetch_to_write(slot + MIN(page->slot_size - 1, CACHE_LINE));
+    struct page *page = fullest_page(kind);
+    if (!page && !(page = new_page(pool, size_class)))
+        return false;
+    cds_list_del_init(&page->node);
+    page->next_bin_at = page->slot_count;
+    kind->current = page;
+    if (core_count > 1)
+        claim_ahead(kind);
+    return true;
 }
 
 void *pool_alloc(struct pool *pool, unsigned size_class)
 {
     struct size_class *kind = &pool->classes[size_class];
-    if (!kind->current && !next_page(kind) && !make_current(kind, new_page(pool, size_class)))
+    if (!kind->current && !take_next_page(pool, size_class))
         return NULL;
     struct page *page = kind->current;
-    unsigned index = first_hole(page), word = index / 64;
-    if (!(page->holes[word] &= page->holes[word] - 1))
-        page->words_with_holes &= ~(1U << word);
+    unsigned word = (unsigned)__builtin_ctz(page->words_with_holes);
+    unsigned index = word * 64 + (unsigned)__builtin_ctzll(page->holes[word]);
+    if (!(page->holes[word] &= page->holes[word] - 1) &&
+        (page->words_with_holes &= ~(1U << word)) && core_count > 1)
+        claim_ahead(kind);
     if (--page->hole_count == 0) {
         page->next_bin_at = 1;
         kind->current = NULL;

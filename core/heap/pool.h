@@ -81,8 +81,6 @@ void pool_start(struct pool *pool, unsigned owner, void (*holes_opened)(void));
 
 MUST_CHECK void *pool_alloc(struct pool *pool, unsigned size_class);
 void pool_free(struct pool *pool, void *slot);
-/* A prefetch of the slot that pool_alloc will give next, which another core may have read last. */
-void pool_claim_next(struct pool *pool, unsigned size_class);
 /* For any core. It keeps off the page's note, which the owner is always changing. */
 unsigned pool_owner_of(const void *slot);
 

@@ -12,6 +12,7 @@
 enum {
     BATCH_ENTRIES = 1016,
     BATCH_BYTES = 256 * 1024,
+    FREE_AHEAD = 8,
     BATCHES_FREED_PER_TURN = 4,
     /* An entry is a pointer, with its kind in the low bits and the core to free it on top. */
     KIND_MASK = 3,
@@ -39,9 +40,14 @@ static _Thread_local uint64_t gathered_since_ns;
 static _Thread_local struct batch *ripe; /* to be freed between turns */
 static _Thread_local size_t sent_this_turn;
 
+static void *pointer_of(uint64_t entry)
+{
+    return (void *)(entry & ((1ULL << OWNER_SHIFT) - 1) & ~(uint64_t)KIND_MASK); // NOLINT
+}
+
 static void free_entry(uint64_t entry)
 {
-    void *pointer = (void *)(entry & ((1ULL << OWNER_SHIFT) - 1) & ~(uint64_t)KIND_MASK); // NOLINT
+    void *pointer = pointer_of(entry);
     if ((entry & KIND_MASK) == RETIRED_SLOT) {
         heap_free(pointer);
     } else if ((entry & KIND_MASK) == RETIRED_PAGE) {
@@ -55,12 +61,18 @@ static void free_entry(uint64_t entry)
 /* Frees those of the first `count` entries that are this core's to free, and keeps the others. */
 HOT_PATH static void free_own_entries(struct batch *batch, unsigned count)
 {
-    unsigned kept = 0;
-    for (unsigned i = 0; i < batch->count; i++) {
-        if (i < count && batch->entries[i] >> OWNER_SHIFT == this_core.index)
-            free_entry(batch->entries[i]);
-        else
-            batch->entries[kept++] = batch->entries[i];
+    uint64_t own[BATCH_ENTRIES];
+    unsigned kept = 0, own_count = 0;
+    for (unsigned i = 0; i < batch->count; i++) { /* a branch here would be a toss of a coin */
+        uint64_t entry = own[own_count] = batch->entries[kept] = batch->entries[i];
+        bool is_own = (i < count) & (entry >> OWNER_SHIFT == this_core.index);
+        own_count += is_own;
+        kept += !is_own;
+    }
+    for (unsigned i = 0; i < own_count; i++) {
+        if (i + FREE_AHEAD < own_count && (own[i + FREE_AHEAD] & KIND_MASK) == RETIRED_SLOT)
+            heap_prefetch_free(pointer_of(own[i + FREE_AHEAD]));
+        free_entry(own[i]);
     }
     batch->count = kept;
 }

@@ -32,11 +32,11 @@ struct driver {
     struct random random;
     struct stream streams[PEERS];
     struct buffer packets[PEERS];
-    uint64_t fill_ns, spent_ns;
+    uint64_t fill_ns, spent_ns, line_ns;
 } CACHE_ALIGNED;
 
 static struct {
-    bool is_storm;
+    bool is_storm, has_two_cpus;
     uint64_t keys, requests, set_percent, depth, cores;
     struct template fill, commands[COMMANDS_MAX]; /* with no count, a GET and a SET */
     size_t command_count;
@@ -175,6 +175,22 @@ static void pin_to_allowed_cpu(unsigned rank)
     sched_setaffinity(0, sizeof one, &one);
 }
 
+/* How long a cache line takes from one core to the other, which a virtual machine's host may change
+ * at any time. It explains much of how writes scale. */
+static void time_cache_line(struct driver *driver)
+{
+    enum { PASSES = 20000 };
+    static uint64_t ball CACHE_ALIGNED;
+    pthread_barrier_wait(&filled);
+    uint64_t start_ns = monotonic_ns();
+    for (uint64_t pass = driver->core; pass < PASSES; pass += 2) {
+        while (LOAD_ACQUIRE(ball) != pass)
+            continue;
+        STORE_RELEASE(ball, pass + 1);
+    }
+    driver->line_ns = (monotonic_ns() - start_ns) / PASSES;
+}
+
 static void *drive(void *argument)
 {
     struct driver *driver = argument;
@@ -191,6 +207,8 @@ static void *drive(void *argument)
         weather_storm();
     else
         send_requests(driver);
+    if (job.cores == 2 && job.has_two_cpus)
+        time_cache_line(driver);
     for (size_t i = 0; i < PEERS; i++)
         buffer_free(&driver->packets[i]);
     worker_detach();
@@ -237,6 +255,9 @@ int main(int argc, char **argv)
                       "       in_process storm KEYS\n");
         return 2;
     }
+    cpu_set_t allowed;
+    job.has_two_cpus =
+        sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) > 1;
     frozen_unix_us = job.is_storm ? unix_us() : 0;
     settings_reset();
     if (!setting_set(setting_find(BYTES("save")), BYTES(""), &error) ||
@@ -259,7 +280,7 @@ int main(int argc, char **argv)
     }
     server_stop();
     if (!job.is_storm)
-        printf("ops_per_s=%.0f ns_per_op=%.1f new_keys_per_s=%.0f\n", per_s,
-               (double)job.cores * NS_PER_S / per_s, new_per_s);
+        printf("ops_per_s=%.0f ns_per_op=%.1f new_keys_per_s=%.0f line_ns=%" PRIu64 "\n", per_s,
+               (double)job.cores * NS_PER_S / per_s, new_per_s, drivers[0].line_ns);
     return 0;
 }
