@@ -13,11 +13,12 @@ enum {
     REHASH_PREFETCH_BUCKETS = 4,
 };
 
-static struct bucket *segment_new(unsigned bucket_bits)
+static struct bucket *segment_new(const struct keymap *table, unsigned bucket_bits)
 {
     size_t size = sizeof(struct bucket) << bucket_bits;
     bool is_page = bucket_bits == SEGMENT_BITS;
-    void *buckets = is_page ? arena_take_page() : memory_alloc_aligned(MEMORY_DATA, size);
+    void *buckets =
+        is_page ? arena_take_page_near(table->owner) : memory_alloc_aligned(MEMORY_DATA, size);
     if (buckets && is_page)
         memory_count(MEMORY_DATA, ARENA_PAGE_BYTES);
     return buckets ? memset(buckets, 0, size) : NULL;
@@ -105,7 +106,7 @@ static bool set_segment_size(struct keymap *table, unsigned bucket_bits)
 {
     const struct directory *old = table->directory;
     struct directory *directory = directory_new(0, bucket_bits);
-    struct segment segment = {directory ? segment_new(bucket_bits) : NULL};
+    struct segment segment = {directory ? segment_new(table, bucket_bits) : NULL};
     if (!segment.buckets) {
         memory_free(MEMORY_PINNED, directory);
         return false;
@@ -126,8 +127,8 @@ static void split(struct keymap *table, uint32_t hash)
     if (depth > DEPTH_MAX ||
         (depth > table->directory->depth && !set_directory_depth(table, depth)))
         return;
-    struct segment halves[2] = {{segment_new(SEGMENT_BITS), 0, depth},
-                                {segment_new(SEGMENT_BITS), 0, depth}};
+    struct segment halves[2] = {{segment_new(table, SEGMENT_BITS), 0, depth},
+                                {segment_new(table, SEGMENT_BITS), 0, depth}};
     if (!halves[0].buckets || !halves[1].buckets) {
         segment_retire(halves[0].buckets, SEGMENT_BITS);
         segment_retire(halves[1].buckets, SEGMENT_BITS);
@@ -175,15 +176,15 @@ static bool may_merge(const struct segment *left, const struct segment *right)
            !would_crowd(right, SEGMENT_BITS, SEGMENT_BITS - 1);
 }
 
-static bool merge(struct directory *directory, struct segment *left, const struct segment *right)
+static bool merge(const struct keymap *table, struct segment *left, const struct segment *right)
 {
-    struct segment merged = {segment_new(SEGMENT_BITS), 0, left->depth - 1};
+    struct segment merged = {segment_new(table, SEGMENT_BITS), 0, left->depth - 1};
     if (!merged.buckets)
         return false;
     struct bucket *old[2] = {left->buckets, right->buckets};
     rehash(left, SEGMENT_BITS, &merged, 0, SEGMENT_BITS);
     rehash(right, SEGMENT_BITS, &merged, 0, SEGMENT_BITS);
-    publish_segment(directory, left, merged);
+    publish_segment(table->directory, left, merged);
     segment_retire(old[0], SEGMENT_BITS);
     segment_retire(old[1], SEGMENT_BITS);
     return true;
@@ -206,7 +207,7 @@ static bool shrink_once(struct keymap *table)
         deepest = MAX(deepest, left->depth);
         if (left->depth > 0 && !(i & run_length(directory, i)) && right->depth == left->depth &&
             may_merge(left, right))
-            return merge(directory, left, right);
+            return merge(table, left, right);
     }
     return deepest < directory->depth && set_directory_depth(table, deepest);
 }
