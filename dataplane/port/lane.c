@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "core/base/annotation.h"
 #include "core/base/memory.h"
 #include "core/stats/metric.h"
 #include "core/worker/node.h"
@@ -52,6 +53,19 @@ static struct {
     bool open;
     unsigned pause_epoch; /* the last that the lane has obeyed */
 } CACHE_ALIGNED shared[CORES_MAX];
+
+/* A buffer goes back to its pool, and on to another core, within DPDK's libraries. */
+static void note_given_up(struct rte_mbuf **buffers, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        HAPPENS_BEFORE(buffers[i]);
+}
+
+static void free_buffers(struct rte_mbuf **buffers, unsigned count)
+{
+    note_given_up(buffers, count);
+    rte_pktmbuf_free_bulk(buffers, count);
+}
 
 bool lanes_create(struct buffer *error)
 {
@@ -169,7 +183,7 @@ void lane_close(struct lane *lane)
         continue;
     lane_release(lane);
     turn_interrupts_off(lane);
-    rte_pktmbuf_free_bulk(lane->sending, lane->sending_count);
+    free_buffers(lane->sending, lane->sending_count);
     STORE_RELEASE(shared[lane->core].open, false);
     rte_thread_unregister();
     memory_free(MEMORY_BUFFERS, lane);
@@ -199,7 +213,7 @@ static void pass_on(unsigned core, struct rte_mbuf **buffers, unsigned count)
     metric_add(&packets_passed_on, taken);
     if (unlikely(taken < count)) {
         metric_add(&dropped_inbox_full, count - taken);
-        rte_pktmbuf_free_bulk(buffers + taken, count - taken);
+        free_buffers(buffers + taken, count - taken);
     }
 }
 
@@ -264,9 +278,11 @@ static unsigned receive_from_device(struct lane *lane, struct rte_mbuf **buffers
         if (lane->next_queue >= device.queue_count)
             lane->next_queue = lane->core;
     } while (!count && lane->next_queue != first);
-    /* Some NICs fill only part of a buffer before they go on to the next. */
-    for (unsigned i = 0; i < count; i++)
+    for (unsigned i = 0; i < count; i++) {
+        HAPPENS_AFTER(buffers[i]);
+        /* Some NICs fill only part of a buffer before they go on to the next. */
         (void)!rte_pktmbuf_linearize(buffers[i]);
+    }
     return count;
 }
 
@@ -317,7 +333,7 @@ unsigned lane_receive(struct lane *lane, struct stack *stack, uint64_t now_ns)
 void lane_release(struct lane *lane)
 {
     if (lane->held_count)
-        rte_pktmbuf_free_bulk(lane->held, lane->held_count);
+        free_buffers(lane->held, lane->held_count);
     lane->held_count = 0;
 }
 
@@ -349,6 +365,7 @@ static unsigned send_to_device(struct lane *lane)
     const struct queue *queue = lane->send_queue;
     if (!take_send_queue(lane))
         return 0;
+    note_given_up(lane->sending, lane->sending_count);
     unsigned sent = rte_eth_tx_burst(queue->port_id, queue->number, lane->sending,
                                      (uint16_t)lane->sending_count);
     give_send_queue(lane);
@@ -381,7 +398,7 @@ bool lane_send(struct lane *lane)
     unsigned left = lane->sending_count - sent;
     if (unlikely(left) && is_stalled(lane)) {
         metric_add(&dropped_send_stalled, left);
-        rte_pktmbuf_free_bulk(lane->sending + sent, left);
+        free_buffers(lane->sending + sent, left);
         left = 0;
     }
     for (unsigned i = 0; i < left; i++)
@@ -402,12 +419,14 @@ static bool allocate(void *context, struct frame *frame, uint32_t length)
         return false;
     const struct queue *queue = lane->send_queue;
     struct rte_mbuf *buffer =
-        rte_pktmbuf_alloc(length <= device_frame_max() ? queue->pool : queue->large_pool);
+        rte_mbuf_raw_alloc(length <= device_frame_max() ? queue->pool : queue->large_pool);
     if (unlikely(!buffer)) {
         metric_add(&packet_buffer_shortages, 1);
         collect_sent_buffers(lane);
         return false;
     }
+    HAPPENS_AFTER(buffer);
+    rte_pktmbuf_reset(buffer);
     frame->data = rte_pktmbuf_mtod(buffer, uint8_t *);
     frame->buffer = buffer;
     return true;
@@ -443,7 +462,7 @@ static void transmit(void *context, const struct frame *frame)
     buffer->data_len = (uint16_t)frame->length;
     if (frame->flags && (lane->paused || !request_offloads(lane->send_queue, buffer, frame))) {
         metric_add(lane->paused ? &dropped_send_stalled : &dropped_unsendable, 1);
-        rte_pktmbuf_free(buffer);
+        free_buffers(&buffer, 1);
         return;
     }
     lane->sending[lane->sending_count++] = buffer;
