@@ -35,5 +35,5 @@ void lookahead_fetch_items(struct lookahead *ahead);
 
 /* With several cores, before each request. `near` and `next` are what `count` was after the request
  * that comes so many later. */
-enum { LOOKAHEAD_NEAR = 3, LOOKAHEAD_NEXT = 1 };
+enum { LOOKAHEAD_NEAR = 2, LOOKAHEAD_NEXT = 1 };
 void lookahead_claim_shards(struct lookahead *ahead, unsigned near, unsigned next);

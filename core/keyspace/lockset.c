@@ -86,18 +86,14 @@ bool shard_begin_read(const struct shard *shard, struct keymap_guard *guard)
     return !(guard->seen & 1);
 }
 
+/* It writes without looking first, which would fetch the line from another core twice. */
 static inline bool lock(struct shard *shard, struct lockset *holder, int *spins_left)
 {
-    for (;;) {
-        uint64_t sequence = await_unlocked(shard, spins_left);
-        if (sequence & 1)
+    while (unlikely(__atomic_fetch_or(&shard->sequence, 1, __ATOMIC_SEQ_CST) & 1))
+        if (await_unlocked(shard, spins_left) & 1)
             return false;
-        if (__atomic_compare_exchange_n(&shard->sequence, &sequence, sequence + 1, false,
-                                        __ATOMIC_SEQ_CST, __ATOMIC_RELAXED)) {
-            shard->holder = holder;
-            return true;
-        }
-    }
+    shard->holder = holder;
+    return true;
 }
 
 static void unlock(struct shard *shard)
