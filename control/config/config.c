@@ -8,6 +8,7 @@
 #include "control/config/foreign.h"
 #include "control/config/include.h"
 #include "core/base/log.h"
+#include "core/base/memory.h"
 #include "core/stats/info.h"
 
 static char file_path[PATH_MAX], first_directory[PATH_MAX];
@@ -90,6 +91,41 @@ static bool is_value(const char *argument, bool is_first)
     return is_first && !setting_find(name) && !foreign_find(name);
 }
 
+/* Returns a copy that lasts, and has a NULL at its end; or NULL if memory has run out. */
+static char **copy_words(char *const *words)
+{
+    size_t count = 0, size = sizeof *words;
+    for (; words[count]; count++)
+        size += sizeof *words + strlen(words[count]) + 1;
+    char **copy = memory_zalloc(MEMORY_BUFFERS, size);
+    if (!copy)
+        return NULL;
+    char *text = (char *)(copy + count + 1);
+    for (size_t i = 0; i < count; i++)
+        text = stpcpy(copy[i] = text, words[i]) + 1;
+    return copy;
+}
+
+/* How many values follow the option at `at`. */
+static size_t count_values(char *const *at)
+{
+    size_t count = 0;
+    while (at[count + 1] && is_value(at[count + 1], count == 0))
+        count++;
+    return count;
+}
+
+/* Every account on the machine can read a process's arguments. */
+static void wipe_secrets(char **words)
+{
+    for (size_t count; *words && is_option(*words); words += 1 + count) {
+        const struct setting *setting = setting_find(bytes_of(*words + 2));
+        count = count_values(words);
+        for (size_t i = 1; setting && setting->flags & SETTING_SECRET && i <= count; i++)
+            memset(words[i], 0, strlen(words[i]));
+    }
+}
+
 static bool load_options(struct loader *loader)
 {
     if (*options && !is_option(*options)) {
@@ -97,10 +133,8 @@ static bool load_options(struct loader *loader)
         return false;
     }
     for (char **at = options; *at;) {
+        size_t count = count_values(at);
         const char *name = *at++ + 2;
-        size_t count = 0;
-        while (at[count] && is_value(at[count], count == 0))
-            count++;
         if (!loader_read_option(loader, name, count, at))
             return false;
         const struct setting *setting = loader_find_setting(bytes_of(name));
@@ -115,7 +149,11 @@ bool config_load(int count, char **arguments, struct buffer *error)
 {
     struct loader loader = {error, include_pattern};
     bool has_file = count > 0 && !is_option(arguments[0]);
-    options = arguments + has_file;
+    if (!(options = copy_words(arguments + has_file))) {
+        buffer_printf(error, "out of memory");
+        return false;
+    }
+    wipe_secrets(arguments + has_file);
     if (!getcwd(first_directory, sizeof first_directory))
         first_directory[0] = '\0';
     if (has_file && !realpath(arguments[0], file_path))

@@ -4,8 +4,8 @@
 
 #include "core/base/buffer.h"
 
-/* `arguments` is [FILE] [--name value ...] and then NULL, and lasts for ever. `error` names the
- * file and line, or the argument. */
+/* `arguments` is [FILE] [--name value ...] and then NULL, and the passwords among them are
+ * wiped. `error` names the file and line, or the argument. */
 MUST_CHECK bool config_load(int count, char **arguments, struct buffer *error);
 
 /* The names of the settings that have no meaning here, each with a space after it. */

@@ -16,6 +16,12 @@ enum outcome { UNCHANGED, APPLIED, NEEDS_RESTART, KEPT, OUTCOMES };
 static const char *const outcome_names[OUTCOMES] = {
     [APPLIED] = "applied", [NEEDS_RESTART] = "needs a restart", [KEPT] = "kept as set at run time"};
 
+/* Values that let more clients in, besides an empty `requirepass`. */
+static const struct {
+    const char *name, *value;
+} openings[] = {
+    {"protected-mode", "no"}, {"tls-auth-clients", "no"}, {"tls-auth-clients", "optional"}};
+
 struct plan {
     struct {
         struct buffer in_file, running;
@@ -42,6 +48,39 @@ static enum outcome judge(size_t index, struct bytes in_file, struct bytes runni
     return flags & SETTING_AT_START ? NEEDS_RESTART : APPLIED;
 }
 
+static size_t index_of(const char *name)
+{
+    return setting_index(setting_find(bytes_of(name)));
+}
+
+static bool needs_restart(const struct plan *plan)
+{
+    size_t index = 0;
+    while (setting_at(index) && plan->each[index].outcome != NEEDS_RESTART)
+        index++;
+    return setting_at(index);
+}
+
+static void defer_if_set_to(struct plan *plan, const char *name, const char *value)
+{
+    size_t index = index_of(name);
+    if (plan->each[index].outcome == APPLIED &&
+        bytes_is(buffer_bytes(&plan->each[index].in_file), value))
+        plan->each[index].outcome = NEEDS_RESTART;
+}
+
+/* A file may give up one guard because it sets another: users, `bind`, client certificates. If that
+ * waits for a restart, so must the giving up. Users may also give the default one a password. */
+static void keep_guards(struct plan *plan)
+{
+    bool is_partial = needs_restart(plan);
+    if (is_partial || plan->each[index_of("user")].in_file.length ||
+        plan->each[index_of("aclfile")].in_file.length)
+        defer_if_set_to(plan, "requirepass", "");
+    for (size_t i = 0; is_partial && i < ARRAY_COUNT(openings); i++)
+        defer_if_set_to(plan, openings[i].name, openings[i].value);
+}
+
 static bool make_plan(struct plan *plan, const json_t *values, struct buffer *error)
 {
     const struct setting *setting;
@@ -53,9 +92,12 @@ static bool make_plan(struct plan *plan, const json_t *values, struct buffer *er
             return false;
         }
         plan->each[i].outcome = judge(i, buffer_bytes(in_file), buffer_bytes(running));
+    }
+    keep_guards(plan);
+    for (size_t i = 0; (setting = setting_at(i)); i++) {
         if (plan->each[i].outcome == APPLIED) {
             plan->words[plan->word_count++] = bytes_of(setting->name);
-            plan->words[plan->word_count++] = buffer_bytes(in_file);
+            plan->words[plan->word_count++] = buffer_bytes(&plan->each[i].in_file);
         }
     }
     return true;
@@ -136,8 +178,8 @@ static json_t *report(const struct plan *plan)
             json_array_append_new(rows, describe_change(plan, i));
         }
     }
-    log_line(LOG_LEVEL_NOTICE, "Reloaded %s%s", config_file_path(),
-             line.length ? buffer_string(&line) : "; no setting has changed");
+    log_line(needs_restart(plan) ? LOG_LEVEL_WARNING : LOG_LEVEL_NOTICE, "Reloaded %s%s",
+             config_file_path(), line.length ? buffer_string(&line) : "; no setting has changed");
     buffer_free(&line);
     return json_pack("{s:o}", "changes", rows);
 }

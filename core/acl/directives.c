@@ -40,21 +40,12 @@ static bool declare(struct acl_roster *roster, struct bytes line, struct buffer 
     return is_declared;
 }
 
-static struct bytes take_until(struct bytes *text, char delimiter)
-{
-    const char *found = memchr(text->data, delimiter, text->length);
-    struct bytes part = {text->data, found ? (size_t)(found - text->data) : text->length};
-    size_t taken = part.length + (found != NULL);
-    *text = (struct bytes){text->data + taken, text->length - taken};
-    return part;
-}
-
 bool acl_read_directives(struct acl_roster *roster, struct buffer *error)
 {
     for (struct bytes rest = buffer_bytes(&lines); rest.length;) {
-        struct bytes line = take_until(&rest, '\n'), name = line;
+        struct bytes line = bytes_take_until(&rest, "\n"), name = line;
         size_t length_before = error->length;
-        name = take_until(&name, ' ');
+        name = bytes_take_until(&name, " ");
         buffer_printf(error, "user %.*s: ", BYTES_SHOWN(name, KIB));
         if (!declare(roster, line, error))
             return false;
@@ -86,23 +77,31 @@ static void format_user(struct buffer *out, const struct acl_user *user)
     struct buffer text = {0};
     acl_user_describe(&text, user);
     for (struct bytes rest = buffer_bytes(&text); rest.length;) {
-        words_append_quoted(out, take_until(&rest, ' '));
+        words_append_quoted(out, bytes_take_until(&rest, " "));
         buffer_append(out, rest.length ? BYTES(" ") : BYTES("\n"));
     }
     out->failed |= text.failed;
     buffer_free(&text);
 }
 
-/* A line for the default user would override whatever `requirepass` is later edited to. */
+/* Until the start, the users that the lines declare: a reload and a rewrite tell by those what has
+ * changed. From then on, those in force; but a needless line for the default user would override
+ * whatever `requirepass` is later edited to. */
 static void format_lines(struct buffer *out)
 {
     struct acl_roster roster = {0};
-    out->failed |= !acl_file_is_set() && !acl_users_copy(&roster);
+    struct buffer error = {0};
+    if (acl_has_directives())
+        out->failed |= !acl_read_directives(&roster, &error);
+    else if (!acl_file_is_set())
+        out->failed |= !acl_users_copy(&roster);
     for (size_t i = 0; i < roster.count; i++)
-        if (!bytes_equal(bytes_of(roster.users[i]->name), ACL_DEFAULT_NAME) ||
+        if (acl_has_directives() ||
+            !bytes_equal(bytes_of(roster.users[i]->name), ACL_DEFAULT_NAME) ||
             !acl_users_default_is_implied(roster.users[i]))
             format_user(out, roster.users[i]);
     acl_roster_free(&roster);
+    buffer_free(&error);
 }
 
 static const struct setting settings[] = {

@@ -1,12 +1,16 @@
 """`mayflyctl config reload` and `config check`, and SIGHUP."""
 
 import json
+import pathlib
 import signal
+import socket
+import ssl
 
 import pytest
 
-from config import setting
-from rig import wait_until
+from config import complaint_about, setting
+from rig import ReplyError, wait_until
+from rig.certificates import make_identity
 from rig.servers import FOUR_CORES
 
 
@@ -67,3 +71,63 @@ def test_without_a_file_there_is_nothing_to_reload(start_mayfly):
     server = start_mayfly("kernel")
     assert "without a config file" in server.ctl("config", "reload", check=False).stderr
     assert json.loads(server.ctl("--json", "config", "check").stdout)["warnings"] == []
+
+
+@pytest.mark.parametrize("before, after, waiting", [
+    ("requirepass p", "user default off", {"requirepass", "user"}),
+    ("requirepass p", "aclfile /dev/null", {"requirepass", "aclfile"}),
+    ("requirepass p", "dataplane-vlan 7", {"requirepass", "dataplane-vlan"}),
+    ("requirepass p\nuser default on >p +@all", "user default on >p +@all", {"requirepass"}),
+    ("", "protected-mode no\nuser default off", {"protected-mode", "user"}),
+    ("user default off\nuser a on >p", "user default off\nuser a off", {"user"})])
+def test_no_guard_goes_before_the_one_that_replaces_it(start_mayfly, tmp_path, before, after,
+                                                       waiting):
+    file = tmp_path / "mayfly.conf"
+    file.write_text(f"protected-mode no\n{before}" if before else "")
+    server = start_mayfly(file=file, protected_mode=None)
+    file.write_text(f"protected-mode no\n{after}")
+    assert {name: outcome for name, (_, outcome) in reload(server).items()} == dict.fromkeys(
+        waiting, "needs a restart")
+    with pytest.raises((ReplyError, ConnectionError)):
+        server.connect()("PING")
+
+
+def test_a_password_alone_can_be_taken_away(start_mayfly, tmp_path):
+    file = tmp_path / "mayfly.conf"
+    file.write_text("requirepass p\n")
+    server = start_mayfly("kernel", file=file)
+    file.write_text("")
+    assert reload(server) == {"requirepass": ("(secret)", "applied")}
+    assert server.connect()("PING") == "PONG"
+
+
+def test_passwords_among_the_arguments_are_wiped_and_still_count(start_mayfly, tmp_path):
+    (tmp_path / "mayfly.conf").touch()
+    server = start_mayfly("kernel", file=tmp_path / "mayfly.conf", requirepass="--hunter2", hz=20,
+                          user=["app", "on", ">hunter2"], masterauth="hunter2")
+    arguments = pathlib.Path(f"/proc/{server.pid}/cmdline").read_bytes()
+    assert b"hunter2" not in arguments and b"--hz\x0020" in arguments
+    assert reload(server) == {}
+    assert server.connect().pipeline([("AUTH", "--hunter2"), ("AUTH", "app", "hunter2")]) == [
+        "OK", "OK"]
+
+
+def test_certificates_are_checked_and_read_again(start_mayfly, tmp_path):
+    def certificate():
+        with socket.create_connection(("127.0.0.1", 6390)) as plain:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            with context.wrap_socket(plain) as secured:
+                return secured.getpeercert(binary_form=True)
+
+    file, identity = tmp_path / "mayfly.conf", make_identity(tmp_path, "server")
+    file.write_text(f"tls-port 6390\ntls-auth-clients no\ntls-cert-file {identity.cert}\n"
+                    f"tls-key-file {identity.key}\n")
+    server, first = start_mayfly("kernel", file=file), identity.der
+    renewed = make_identity(tmp_path, "server").der
+    assert certificate() == first != renewed
+    assert reload(server) == {} and certificate() == renewed
+    identity.key.write_text("damaged")
+    assert str(identity.key) in complaint_about(file)
+    assert str(identity.key) in server.ctl("config", "reload", check=False).stderr
+    assert certificate() == renewed
