@@ -5,7 +5,8 @@
 
 #include "core/base/memory.h"
 
-enum { SHOWN_BYTES_MAX = 1024 };
+/* The fullest user takes three rules for each of its entries to describe. */
+enum { SHOWN_BYTES_MAX = 1024, RULES_MAX = 4 * ACL_ENTRIES_MAX };
 
 int64_t acl_channels_start_open;
 
@@ -271,6 +272,16 @@ static void finish(struct acl_user *user)
     }
 }
 
+/* Each rule searches the user's entries, even one that adds none. */
+static size_t count_rules(size_t count, const struct bytes *rules)
+{
+    size_t total = count;
+    for (size_t i = 0; i < count; i++)
+        for (size_t at = 0; at < rules[i].length; at++)
+            total += rules[i].data[at] == ' ';
+    return total;
+}
+
 static struct acl_user *refuse(struct buffer *error, const char *fault)
 {
     buffer_append(error, bytes_of(fault));
@@ -284,6 +295,8 @@ struct acl_user *acl_user_make(struct bytes name, const struct acl_user *earlier
         return refuse(error, "Usernames can't contain spaces or null characters");
     if (!name.length || name.length > ACL_TEXT_BYTES_MAX)
         return refuse(error, "Usernames must have from 1 to 4096 bytes");
+    if (count_rules(count, rules) > RULES_MAX)
+        return refuse(error, "A user can be given at most 40000 rules at once");
     struct acl_user *user = begin(name, earlier);
     if (!user)
         return refuse(error, ACL_MEMORY_FAULT);

@@ -129,3 +129,22 @@ def test_faults_in_user_lines_stop_the_start(own, tmp_path, acl_file):
         file.write_text(f"user a on\n{line}\n")
         output = own(Mayfly("kernel", file=file)).fail_to_start()
         assert said in output and PASSWORD not in output
+
+
+def test_a_rewrite_keeps_neither_the_last_deleted_user_nor_an_old_password(start_mayfly, tmp_path):
+    file = tmp_path / "mayfly.conf"
+    file.write_text("requirepass old\nuser default on >old ~* &* +@all\nuser gone on >p\n")
+    server = start_mayfly("kernel", file=file)
+    assert server.connect().pipeline([
+        ("AUTH", "old"), ("ACL", "DELUSER", "gone"), ("CONFIG", "SET", "requirepass", "new"),
+        ("CONFIG", "REWRITE")]) == ["OK", 1, "OK", "OK"]
+    assert server.restart().connect().pipeline([("AUTH", "new"), ("ACL", "USERS")]) == [
+        "OK", [b"default"]]
+
+
+def test_the_fullest_user_reads_back_and_endless_rules_are_refused(start_mayfly, acl_file):
+    client = start_mayfly("kernel", aclfile=acl_file).connect()
+    client("ACL", "SETUSER", "full", *["(allkeys)"] * 10000)
+    assert client.pipeline([("ACL", "SAVE"), ("ACL", "LOAD")]) == ["OK", "OK"]
+    for rules in [["~a"] * 40001, ["(" + "~a " * 40000 + ")"]]:
+        assert "at most 40000 rules" in client.error("ACL", "SETUSER", "app", *rules)
