@@ -77,19 +77,9 @@ static void leave(struct errand *errand)
     lockset_free(&operation->locks);
 }
 
-/* Takes the text up to the next line end off the front. */
-static struct bytes take_line(struct bytes *text)
-{
-    const char *end = memmem(text->data, text->length, "\r\n", 2);
-    struct bytes line = {text->data, end ? (size_t)(end - text->data) : text->length};
-    size_t taken = MIN(line.length + 2, text->length);
-    *text = (struct bytes){text->data + taken, text->length - taken};
-    return line;
-}
-
 static json_t *convert_line(struct bytes text)
 {
-    struct bytes line = take_line(&text);
+    struct bytes line = bytes_take_before(&text, BYTES("\r\n"));
     return line.length ? value_text((struct bytes){line.data + 1, line.length - 1})
                        : json_string("OK");
 }
@@ -98,7 +88,7 @@ static json_t *convert_fields(struct bytes text)
 {
     json_t *fields = json_object();
     while (text.length) {
-        struct bytes line = take_line(&text);
+        struct bytes line = bytes_take_before(&text, BYTES("\r\n"));
         const char *colon = memchr(line.data, ':', line.length);
         size_t length = colon ? (size_t)(colon - line.data) : 0;
         if (colon)
@@ -118,9 +108,8 @@ static json_t *poll_reply(struct job *job, struct buffer *error)
         return NULL;
     if (text.data[0] != '-' || !text.length)
         return operation->convert(text);
-    size_t skipped =
-        strncmp(text.data, "-ERR ", MIN(text.length, strlen("-ERR "))) == 0 ? strlen("-ERR ") : 1;
-    struct bytes line = take_line(&text);
+    size_t skipped = bytes_start_with(text, BYTES("-ERR ")) ? strlen("-ERR ") : 1;
+    struct bytes line = bytes_take_before(&text, BYTES("\r\n"));
     buffer_append(error, (struct bytes){line.data + skipped, line.length - skipped});
     return NULL;
 }

@@ -65,8 +65,9 @@ static int64_t second_of(const struct forecast *forecast, const struct key *key)
 static void count_deadline(struct key *key, void *context)
 {
     struct forecast *forecast = context;
-    if (second_of(forecast, key) >= 0)
-        forecast->counts[this_core.index * (forecast->horizon_s + 1) + second_of(forecast, key)]++;
+    int64_t second = second_of(forecast, key);
+    if (second >= 0)
+        forecast->counts[this_core.index * (forecast->horizon_s + 1) + second]++;
 }
 
 /* Up to the last colon before any digit, as in "user:profile:" for "user:profile:17:name". */

@@ -9,35 +9,25 @@
 #include <unistd.h>
 
 #include "control/admin/admin.h"
+#include "control/admin/values.h"
 #include "control/config/config.h"
 #include "control/config/syntax.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/settings/staged.h"
 #include "core/stampede/rule.h"
+#include "core/storage/file.h"
 #include "dataplane/loop/loop_settings.h"
 
 /* The daemon's main thread waits for the checker, which an include of a FIFO could hold up. */
 enum { CHECKER_SECONDS_MAX = 20 };
-
-/* JSON takes only UTF-8, and a file's name or a rule's pattern may be anything. */
-static json_t *json_of(struct bytes text)
-{
-    json_t *string = json_stringn(text.data, text.length);
-    if (string)
-        return string;
-    struct buffer escaped = {0};
-    buffer_append_escaped(&escaped, text);
-    string = json_string(buffer_string(&escaped));
-    buffer_free(&escaped);
-    return string;
-}
+enum { ANSWER_BYTES_MAX = 256 * MIB };
 
 static json_t *split(const char *text, char ending)
 {
     json_t *parts = json_array();
     for (const char *end; (end = strchr(text, ending)); text = end + 1)
-        json_array_append_new(parts, json_of((struct bytes){text, (size_t)(end - text)}));
+        json_array_append_new(parts, value_text((struct bytes){text, (size_t)(end - text)}));
     return parts;
 }
 
@@ -61,7 +51,7 @@ static json_t *list_values(void)
         struct buffer word = {0};
         syntax_write_word(&word, config_given(i));
         if (!word.failed)
-            json_object_set_new(values, setting_at(i)->name, json_of(buffer_bytes(&word)));
+            json_object_set_new(values, setting_at(i)->name, value_text(buffer_bytes(&word)));
         buffer_free(&word);
     }
     return values;
@@ -69,7 +59,7 @@ static json_t *list_values(void)
 
 static json_t *describe(void)
 {
-    return json_pack("{s:o,s:o,s:o}", "file", json_of(bytes_of(config_file_path())), "ignored",
+    return json_pack("{s:o,s:o,s:o}", "file", value_text(bytes_of(config_file_path())), "ignored",
                      split(config_ignored(), ' '), "warnings", list_warnings());
 }
 
@@ -168,7 +158,8 @@ static int run_checker(const char *file, struct buffer *output, int *status)
     int result = spawn_checker(file, ends[1], &checker);
     close(ends[1]);
     if (!result)
-        (void)!syntax_read_file(ends[0], output); /* a part of an answer is no JSON */
+        (void)!file_read_all(ends[0], ANSWER_BYTES_MAX,
+                             output); /* a part of an answer is no JSON */
     close(ends[0]);
     return !result && waitpid(checker, status, 0) < 0 ? errno : result;
 }

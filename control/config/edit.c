@@ -16,16 +16,6 @@ struct editor {
     struct buffer *out;
 };
 
-/* Takes the delimiter too. */
-static struct bytes take_until(struct bytes *text, struct bytes delimiter)
-{
-    const char *found = memmem(text->data, text->length, delimiter.data, delimiter.length);
-    struct bytes part = {text->data, found ? (size_t)(found - text->data) : text->length};
-    size_t taken = part.length + (found ? delimiter.length : 0);
-    *text = (struct bytes){text->data + taken, text->length - taken};
-    return part;
-}
-
 /* A long name is cut short, and is then no setting's. */
 static struct bytes name_of(struct bytes content, char room[static NAME_BYTES_MAX])
 {
@@ -52,10 +42,10 @@ static void write_line(const struct editor *editor, const struct setting *settin
     if (setting->flags & SETTING_DIRECTIVE && value.length) {
         buffer_append(out, value);
     } else if (setting->flags & SETTING_WORDS) {
-        syntax_write_word(out, take_until(&value, BYTES(" ")));
+        syntax_write_word(out, bytes_take_before(&value, BYTES(" ")));
         while (value.length) {
             buffer_append(out, BYTES(" "));
-            syntax_write_word(out, take_until(&value, BYTES(" ")));
+            syntax_write_word(out, bytes_take_before(&value, BYTES(" ")));
         }
     } else {
         syntax_write_word(out, value);
@@ -80,7 +70,7 @@ static void write_setting(const struct editor *editor, const struct edit *edit)
         return;
     }
     do
-        write_line(editor, setting, take_until(&value, bytes_of(separator)));
+        write_line(editor, setting, bytes_take_before(&value, bytes_of(separator)));
     while (value.length);
 }
 

@@ -2,21 +2,14 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <unistd.h>
 
 #include "core/base/words.h"
-
-enum { READ_BYTES = 16 * KIB };
-
-static bool starts_with(struct bytes text, struct bytes start)
-{
-    return bytes_equal((struct bytes){text.data, MIN(text.length, start.length)}, start);
-}
+#include "core/storage/file.h"
 
 struct bytes syntax_order_mark(struct bytes text)
 {
     struct bytes mark = BYTES("\xef\xbb\xbf");
-    return starts_with(text, mark) ? mark : BYTES("");
+    return bytes_start_with(text, mark) ? mark : BYTES("");
 }
 
 /* Any line may have a byte-order mark, as files are joined with cat. */
@@ -29,7 +22,8 @@ struct config_line syntax_take_line(struct bytes *text)
         start++;
     if (start < end && text->data[start] == '#')
         start = end;
-    bool is_pair = starts_with((struct bytes){text->data + end, text->length - end}, BYTES("\r\n"));
+    bool is_pair =
+        bytes_start_with((struct bytes){text->data + end, text->length - end}, BYTES("\r\n"));
     size_t taken = MIN(end + 1 + is_pair, text->length);
     struct config_line line = {{text->data, taken}, {text->data + start, end - start}, taken > end};
     *text = (struct bytes){text->data + taken, text->length - taken};
@@ -41,7 +35,7 @@ const char *syntax_find_typography(struct bytes word)
     static const char *const quotes[] = {"\u2018", "\u2019", "\u201c", "\u201d", "\u201e"};
     static const char *const spaces[] = {"\u00a0", "\u200b", "\u202f", "\u3000", "\ufeff"};
     for (size_t i = 0; i < ARRAY_COUNT(quotes); i++)
-        if (starts_with(word, bytes_of(quotes[i])))
+        if (bytes_start_with(word, bytes_of(quotes[i])))
             return "the line has curly quotes; use straight ones";
     for (size_t i = 0; i < ARRAY_COUNT(spaces); i++)
         if (memmem(word.data, word.length, spaces[i], strlen(spaces[i])))
@@ -59,13 +53,7 @@ void syntax_write_word(struct buffer *out, struct bytes word)
 
 const char *syntax_read_file(int descriptor, struct buffer *text)
 {
-    while (text->length <= CONFIG_FILE_BYTES_MAX) {
-        if (!buffer_reserve(text, READ_BYTES))
-            return "out of memory";
-        ssize_t count = read(descriptor, text->data + text->length, READ_BYTES);
-        if (count <= 0)
-            return count ? strerrordesc_np(errno) : NULL;
-        text->length += (size_t)count;
-    }
-    return "a config file can have 4 MiB at most";
+    if (file_read_all(descriptor, CONFIG_FILE_BYTES_MAX, text))
+        return NULL;
+    return errno == EFBIG ? CONFIG_SIZE_FAULT : strerrordesc_np(errno);
 }

@@ -4,6 +4,7 @@
 #include "core/base/buffer.h"
 
 enum { CONFIG_FILE_BYTES_MAX = 4 * MIB };
+#define CONFIG_SIZE_FAULT "a config file can have 4 MiB at most"
 
 struct config_line {
     struct bytes whole;   /* with its end, if it has one */

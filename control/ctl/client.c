@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -19,25 +20,37 @@ enum { TIMEOUT_S = 30, PROGRESS_INTERVAL_MS = 100 };
 
 bool client_is_quiet;
 static const char *socket_path;
-static bool is_default_socket;
+static bool is_default_socket, is_suspect;
 static pid_t server_pid;
 static struct buffer refusal;
 static volatile sig_atomic_t is_interrupted;
 
+/* In a folder such as /tmp, anybody can plant a socket, and would be told the passwords. */
+static bool is_planted(const struct stat *found)
+{
+    struct stat folder;
+    return found->st_uid != 0 && found->st_uid != geteuid() &&
+           (stat(".", &folder) != 0 || folder.st_uid != found->st_uid);
+}
+
 void client_choose_socket(const char *path)
 {
+    struct stat found;
     socket_path = path ? path : getenv(ADMIN_SOCKET_VARIABLE);
     is_default_socket = !socket_path;
-    if (is_default_socket)
-        socket_path = access(ADMIN_SOCKET_DEFAULT, F_OK) == 0 ? ADMIN_SOCKET_DEFAULT
-                                                              : ADMIN_SOCKET_OF_SERVICE;
+    if (!is_default_socket)
+        return;
+    bool is_here = lstat(ADMIN_SOCKET_DEFAULT, &found) == 0;
+    socket_path = is_here ? ADMIN_SOCKET_DEFAULT : ADMIN_SOCKET_OF_SERVICE;
+    is_suspect = is_here && is_planted(&found);
 }
 
 static FILE *open_connection(void)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    if (strlen(socket_path) >= sizeof address.sun_path) {
-        errno = ENAMETOOLONG;
+    /* An empty path is an abstract address, which anybody may take. */
+    if (!socket_path[0] || strlen(socket_path) >= sizeof address.sun_path) {
+        errno = socket_path[0] ? ENAMETOOLONG : ENOENT;
         return NULL;
     }
     memcpy(address.sun_path, socket_path, strlen(socket_path));
@@ -162,6 +175,11 @@ enum exit_code client_follow(json_t *request, struct follower *follower, json_t 
 {
     *result = NULL;
     buffer_free(&refusal);
+    if (is_suspect) {
+        display_error("./%s is another user's; if you trust it, name it with --socket",
+                      socket_path);
+        return EXIT_UNREACHABLE;
+    }
     char *text = json_dumps(request, JSON_COMPACT);
     if (!text) {
         display_error("an argument is not UTF-8");

@@ -11,6 +11,7 @@
 enum {
     COLUMNS_MAX = 32,
     BAR_WIDTH = 30,
+    INVISIBLE_BYTES = 3,
     JSON_STYLE = JSON_ENSURE_ASCII | JSON_ENCODE_ANY | JSON_REAL_PRECISION(12)
 };
 
@@ -31,12 +32,6 @@ static bool is_table(const json_t *value)
     return json_is_object(json_array_get(value, 0));
 }
 
-static bool ends_with(const char *name, const char *ending)
-{
-    return strlen(name) > strlen(ending) &&
-           strcmp(name + strlen(name) - strlen(ending), ending) == 0;
-}
-
 static void append_size(struct buffer *text, double bytes)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
@@ -46,13 +41,34 @@ static void append_size(struct buffer *text, double bytes)
     buffer_printf(text, "%.*f %s", unit > 0, bytes, units[unit]);
 }
 
+/* The C library calls these printable, but a terminal hides them, or turns the line around. */
+static bool starts_invisibly(const char *text)
+{
+    static const char *const ranges[][2] = {{"\xe2\x80\x8b", "\xe2\x80\x8f"},
+                                            {"\xe2\x80\xaa", "\xe2\x80\xae"},
+                                            {"\xe2\x81\xa0", "\xe2\x81\xa9"}};
+    for (size_t i = 0; i < ARRAY_COUNT(ranges); i++)
+        if (strncmp(text, ranges[i][0], INVISIBLE_BYTES) >= 0 &&
+            strncmp(text, ranges[i][1], INVISIBLE_BYTES) <= 0)
+            return strnlen(text, INVISIBLE_BYTES) == INVISIBLE_BYTES;
+    return false;
+}
+
+static void append_string(struct buffer *text, const char *string)
+{
+    for (struct bytes letter; *string; string += letter.length) {
+        letter = (struct bytes){string, starts_invisibly(string) ? INVISIBLE_BYTES : 1};
+        (letter.length > 1 ? buffer_append_escaped : buffer_append)(text, letter);
+    }
+}
+
 static void append_value(struct buffer *text, const char *name, const json_t *value)
 {
     if (json_is_string(value)) {
-        buffer_append(text, (struct bytes){json_string_value(value), json_string_length(value)});
-    } else if (json_is_number(value) && ends_with(name, "_bytes")) {
+        append_string(text, json_string_value(value));
+    } else if (json_is_number(value) && bytes_end_with(bytes_of(name), BYTES("_bytes"))) {
         append_size(text, json_number_value(value));
-    } else if (json_is_number(value) && ends_with(name, "_percent")) {
+    } else if (json_is_number(value) && bytes_end_with(bytes_of(name), BYTES("_percent"))) {
         buffer_printf(text, "%.*f%%", json_is_real(value), json_number_value(value));
     } else if (json_is_integer(value)) {
         buffer_printf(text, "%lld", json_integer_value(value));
@@ -85,8 +101,10 @@ static size_t set_cell(struct libscols_line *line, size_t column, const char *na
 /* Without a unit that the values show. */
 static void append_label(struct buffer *text, const char *name, bool capitals)
 {
-    const char *end = ends_with(name, "_bytes") || ends_with(name, "_percent") ? strrchr(name, '_')
-                                                                               : strchr(name, '\0');
+    const char *end = bytes_end_with(bytes_of(name), BYTES("_bytes")) ||
+                              bytes_end_with(bytes_of(name), BYTES("_percent"))
+                          ? strrchr(name, '_')
+                          : strchr(name, '\0');
     for (; name < end; name++)
         buffer_printf(text, "%c", *name == '_' ? ' ' : capitals ? toupper(*name) : *name);
 }

@@ -14,11 +14,6 @@ static const struct unit {
     {"_time", "_timestamp_seconds", 1}, {"", "", 1},
 };
 
-static bool ends_with(const char *text, const char *end)
-{
-    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
-}
-
 static void append_escaped(struct buffer *out, const char *text, const char *special)
 {
     for (; *text; text++) {
@@ -34,7 +29,7 @@ struct family family_begin(struct buffer *out, const char *name, const char *typ
     if (is_counter && strncmp(name, "total_", strlen("total_")) == 0)
         name += strlen("total_");
     const struct unit *unit = units;
-    while (!ends_with(name, unit->declared))
+    while (!bytes_end_with(bytes_of(name), bytes_of(unit->declared)))
         unit++;
     struct family family = {out, .divisor = unit->divisor};
     (void)snprintf(family.name, sizeof family.name, "mayfly_%.*s%s%s",

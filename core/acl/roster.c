@@ -106,7 +106,7 @@ static void split(struct bytes line, struct buffer *words)
 {
     struct bytes order_mark = BYTES("\xef\xbb\xbf");
     const char *at = line.data, *end = at + line.length;
-    if (bytes_equal((struct bytes){at, MIN(line.length, order_mark.length)}, order_mark))
+    if (bytes_start_with(line, order_mark))
         at += order_mark.length;
     for (words->length = 0; at < end; at++) {
         struct bytes word = {at};

@@ -105,7 +105,7 @@ static const char *add_channel_pattern(struct acl_selector *selector, struct byt
 /* Whether `name` is `whole`, or a subcommand or first argument of it. */
 static bool is_within(struct bytes name, struct bytes whole)
 {
-    return name.length >= whole.length && memcmp(name.data, whole.data, whole.length) == 0 &&
+    return bytes_start_with(name, whole) &&
            (name.length == whole.length || name.data[whole.length] == '|');
 }
 

@@ -26,6 +26,17 @@ static inline bool bytes_equal(struct bytes a, struct bytes b)
     return a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
 }
 
+static inline bool bytes_start_with(struct bytes text, struct bytes start)
+{
+    return text.length >= start.length && memcmp(text.data, start.data, start.length) == 0;
+}
+
+static inline bool bytes_end_with(struct bytes text, struct bytes end)
+{
+    return text.length >= end.length &&
+           memcmp(text.data + text.length - end.length, end.data, end.length) == 0;
+}
+
 /* Orders as memcmp does, a prefix first. */
 static inline int bytes_compare(struct bytes a, struct bytes b)
 {
@@ -53,6 +64,16 @@ static inline struct bytes bytes_take_until(struct bytes *text, const char *sepa
     while (front.length < text->length && !strchr(separators, text->data[front.length]))
         front.length++;
     size_t taken = MIN(front.length + 1, text->length);
+    *text = (struct bytes){text->data + taken, text->length - taken};
+    return front;
+}
+
+/* The same for a delimiter of several bytes. */
+static inline struct bytes bytes_take_before(struct bytes *text, struct bytes delimiter)
+{
+    const char *found = memmem(text->data, text->length, delimiter.data, delimiter.length);
+    struct bytes front = {text->data, found ? (size_t)(found - text->data) : text->length};
+    size_t taken = front.length + (found ? delimiter.length : 0);
     *text = (struct bytes){text->data + taken, text->length - taken};
     return front;
 }

@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,6 +14,7 @@
 enum {
     STEP_BYTES = 4 * MIB,
     BACKGROUND_STEP_BYTES = 128 * KIB,
+    READ_BYTES = 16 * KIB,
     PAUSE_US = 1,
     NAME_BYTES_MAX = 200
 };
@@ -36,6 +39,18 @@ bool file_write_some(int descriptor, struct bytes *data)
     if (written > 0)
         *data = (struct bytes){data->data + written, data->length - (size_t)written};
     return written >= 0;
+}
+
+bool file_read_all(int descriptor, size_t bytes_max, struct buffer *text)
+{
+    while (text->length <= bytes_max && buffer_reserve(text, READ_BYTES)) {
+        ssize_t count = TEMP_FAILURE_RETRY(read(descriptor, text->data + text->length, READ_BYTES));
+        if (count <= 0)
+            return count == 0;
+        text->length += (size_t)count;
+    }
+    errno = text->failed ? ENOMEM : EFBIG;
+    return false;
 }
 
 /* Another server may share the directory, and have renamed the draft before letting go of it. */
@@ -108,4 +123,32 @@ bool draft_end(struct draft *draft, bool is_whole)
         close(draft->old_descriptor);
     return is_in_place &&
            (fsync(directory) == 0 || file_fail(draft->error, "sync the folder of", draft->name));
+}
+
+/* Only root may give a file away; for others it becomes their own, as with any editor. If the group
+ * cannot be kept either, its rights do not pass to another. */
+static bool liken(const struct draft *draft, const struct stat *like)
+{
+    bool has_group = fchown(draft->descriptor, like->st_uid, like->st_gid) == 0 ||
+                     fchown(draft->descriptor, (uid_t)-1, like->st_gid) == 0;
+    return fchmod(draft->descriptor, like->st_mode & ~(mode_t)(has_group ? 0 : S_IRWXG)) == 0 ||
+           file_fail(draft->error, "set the mode of", draft->name);
+}
+
+bool file_replace(const char *path, struct bytes text, const struct stat *like,
+                  struct buffer *error)
+{
+    char target[PATH_MAX], folder[PATH_MAX];
+    if (!realpath(path, target))
+        (void)snprintf(target, sizeof target, "%s", path);
+    memcpy(folder, target, strlen(target) + 1);
+    int directory = open(dirname(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0)
+        return file_fail(error, "open the folder of", path);
+    struct draft draft;
+    bool is_replaced =
+        draft_begin(&draft, directory, basename(target), error) &&
+        draft_end(&draft, draft_write(&draft, text) && (!like || liken(&draft, like)));
+    close(directory);
+    return is_replaced;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <limits.h>
+#include <sys/stat.h>
 
 #include "core/base/buffer.h"
 
@@ -14,6 +15,9 @@ bool file_fail(struct buffer *error, const char *verb, const char *name);
 const char *file_check_name(struct bytes name);
 /* Writes some of `data`, and takes that off it. False, with errno, if it could not. */
 MUST_CHECK bool file_write_some(int descriptor, struct bytes *data);
+
+/* Appends the rest of the file. False, with errno, if it cannot or if `text` exceeds that size. */
+MUST_CHECK bool file_read_all(int descriptor, size_t bytes_max, struct buffer *text);
 
 /* It is written as "temp-NAME", which a crash leaves behind only until the next draft. */
 struct draft {
@@ -30,3 +34,8 @@ MUST_CHECK bool draft_write(struct draft *draft, struct bytes data);
 /* Puts a draft that `is_whole` in the file's place, durably, or else removes it. Returns whether it
  * is in place. */
 MUST_CHECK bool draft_end(struct draft *draft, bool is_whole);
+
+/* A whole draft, in the place of the file that `path` names or links to. It gets the owner and mode
+ * of `like`, or is private if that is NULL. */
+MUST_CHECK bool file_replace(const char *path, struct bytes text, const struct stat *like,
+                             struct buffer *error);

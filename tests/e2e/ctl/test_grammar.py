@@ -89,6 +89,16 @@ def test_the_socket_is_found_in_the_environment_or_the_directory(server, tmp_pat
     assert str(server.pid) in run("status", cwd=server.dir, env=plain).stdout
 
 
+def test_neither_a_planted_socket_nor_an_empty_path_is_tried(server, tmp_path):
+    planted = tmp_path / "mayfly.sock"
+    planted.symlink_to(server.admin_socket)
+    os.chown(planted, 65534, 65534, follow_symlinks=False)
+    done = HERE.run(PROGRAM, "status", cwd=tmp_path, env={}, check=False)
+    assert done.returncode == 3 and "another user's" in done.stderr
+    assert str(server.pid) in run("status", "--socket", planted).stdout
+    assert "No such file" in HERE.run(PROGRAM, "status", "--socket", "", check=False).stderr
+
+
 def test_output_that_cannot_be_written_is_a_failure(server):
     done = HERE.run("sh", "-c", '"$0" -s "$1" status >/dev/full', PROGRAM, server.admin_socket,
                     check=False)
