@@ -7,13 +7,27 @@
 #include "core/command/statistics.h"
 #include "core/expiry/expiry.h"
 #include "core/expiry/reclaim.h"
+#include "core/heap/blocks.h"
+#include "core/heap/heap.h"
 #include "core/server/server.h"
 #include "core/worker/core.h"
 
 enum { INTERVAL_MIN_MS = 10, INTERVAL_MAX_MS = 3600000 };
 
 /* Those before CLIENTS only rise. */
-enum figure { COMMANDS, BUSY_NS, HITS, MISSES, EXPIRED, EVICTED, CLIENTS, KEYS, BACKLOG, FIGURES };
+enum figure {
+    COMMANDS,
+    BUSY_NS,
+    HITS,
+    MISSES,
+    EXPIRED,
+    EVICTED,
+    CLIENTS,
+    KEYS,
+    HEAP_BYTES,
+    BACKLOG,
+    FIGURES
+};
 static const char *const metric_names[] = {
     [COMMANDS] = "total_commands_processed",
     [BUSY_NS] = "core_busy_ns",
@@ -49,6 +63,7 @@ static void take_sample(struct sample *sample, unsigned core)
     for (size_t i = 0; i < ARRAY_COUNT(metric_names); i++)
         sample->figures[i] = metric_named_on_core(metric_names[i], core);
     sample->figures[KEYS] = (int64_t)server_keys_on_core(core);
+    sample->figures[HEAP_BYTES] = heap_bytes_on_core(core) + blocks_bytes_on_core(core);
     sample->figures[BACKLOG] = expiry_backlog_on_core(core);
     histogram_merge(&sample->times_ns, statistics_command_times_ns(core));
     histogram_merge(&sample->lags_us, reclaim_lags_us(core));
@@ -97,15 +112,16 @@ static json_t *describe(json_t *core, const struct sample *change, int64_t elaps
                         unsigned cores)
 {
     const int64_t *figures = change->figures;
-    return json_pack("{s:o, s:I, s:o, s:o, s:o, s:o, s:o, s:I, s:I, s:I, s:I, s:o}", "core", core,
-                     "ops_per_s", rate(figures[COMMANDS], elapsed_ns), "busy_percent",
+    return json_pack("{s:o, s:I, s:o, s:o, s:o, s:o, s:o, s:I, s:I, s:I, s:I, s:I, s:o}", "core",
+                     core, "ops_per_s", rate(figures[COMMANDS], elapsed_ns), "busy_percent",
                      value_percent(figures[BUSY_NS], elapsed_ns * cores), "hit_percent",
                      value_percent(figures[HITS], figures[HITS] + figures[MISSES]), "p50_us",
                      quantile(&change->times_ns, 0.5), "p99_us", quantile(&change->times_ns, 0.99),
                      "p999_us", quantile(&change->times_ns, 0.999), "clients",
-                     (json_int_t)figures[CLIENTS], "keys", (json_int_t)figures[KEYS],
-                     "expired_per_s", rate(figures[EXPIRED], elapsed_ns), "backlog",
-                     (json_int_t)figures[BACKLOG], "lag_ms", quantile(&change->lags_us, 0.99));
+                     (json_int_t)figures[CLIENTS], "keys", (json_int_t)figures[KEYS], "heap_bytes",
+                     (json_int_t)figures[HEAP_BYTES], "expired_per_s",
+                     rate(figures[EXPIRED], elapsed_ns), "backlog", (json_int_t)figures[BACKLOG],
+                     "lag_ms", quantile(&change->lags_us, 0.99));
 }
 
 static json_t *make_frame(struct top *top, int64_t elapsed_ns)

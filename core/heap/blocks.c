@@ -132,6 +132,11 @@ void blocks_close(void)
     memory_set_data_source((struct memory_source){0});
 }
 
+int64_t blocks_bytes_on_core(unsigned core)
+{
+    return pool_used_bytes(&pools[core].pool);
+}
+
 int64_t blocks_hole_bytes(void)
 {
     int64_t total = 0;

@@ -56,6 +56,11 @@ void heap_free(void *slot)
     pool_free(&heaps[page_of(slot)->owner].pool, slot);
 }
 
+int64_t heap_bytes_on_core(unsigned core)
+{
+    return pool_used_bytes(&heaps[core].pool);
+}
+
 int64_t heap_hole_bytes(void)
 {
     int64_t total = 0;

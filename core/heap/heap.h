@@ -25,6 +25,8 @@ void heap_prefetch_free(const void *slot);
 int64_t heap_hole_bytes(void);
 /* And the ends of those pages that are too short for a slot. */
 int64_t heap_tail_bytes(void);
+/* The slots in use in one core's pages. */
+int64_t heap_bytes_on_core(unsigned core);
 
 /* Picks this core's emptiest page among sizes with enough holes, or with any page to gain if
  * `thorough`. Nothing more is allocated from it, so it goes back to the arena when its last slot is

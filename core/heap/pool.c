@@ -50,6 +50,7 @@ static void count_empty_page(struct pool *pool, const struct page *page, int sig
 {
     int64_t tail_bytes = ARENA_PAGE_BYTES - page->slot_count * page->slot_size;
     STORE_RELAXED(pool->tail_bytes, pool->tail_bytes + sign * tail_bytes);
+    STORE_RELAXED(pool->slot_bytes, pool->slot_bytes + sign * (ARENA_PAGE_BYTES - tail_bytes));
     count_holes(pool, page, sign * page->slot_count);
 }
 

@@ -37,8 +37,8 @@ struct size_class {
 };
 
 struct pool {
-    /* Any thread may read these two. A tail is the end of a page, too short for a slot. */
-    int64_t hole_bytes, tail_bytes;
+    /* Any thread may read these. A tail is the end of a page, too short for a slot. */
+    int64_t slot_bytes, hole_bytes, tail_bytes;
     unsigned owner;
     void (*holes_opened)(void);
     struct cds_list_head draining;
@@ -48,6 +48,13 @@ struct pool {
 extern uint16_t pool_class_sizes[POOL_CLASSES_MAX];
 extern uint8_t pool_class_by_size[POOL_SLOT_MAX / HEAP_ALIGNMENT + 1];
 extern unsigned pool_class_count;
+
+/* From any thread, which may see a page come or go. */
+static inline int64_t pool_used_bytes(const struct pool *pool)
+{
+    int64_t bytes = LOAD_RELAXED(pool->slot_bytes) - LOAD_RELAXED(pool->hole_bytes);
+    return MAX(bytes, 0);
+}
 
 static inline unsigned pool_class_of(size_t size)
 {

@@ -9,6 +9,7 @@ import pytest
 
 from ctl import Terminal, ask, begin
 from rig import wait_until
+from rig.servers import FOUR_CORES
 
 pytestmark = pytest.mark.servers("xdp4")
 ENTRY, WAY_BACK = b"\x1b[?1049h", b"\x1b[?1049l"
@@ -41,6 +42,19 @@ def test_a_frame_tells_of_its_own_interval(server, client, spawn):
     client("DEBUG", "SET-ACTIVE-EXPIRE", 1)
     wait_until(lambda: totals()["lag_ms"])
     wait_until(lambda: totals()["keys"] == 0)
+
+
+def test_memory_shows_on_the_core_that_wrote_it(start_mayfly):
+    def heaps():
+        return sorted(row["heap_bytes"] for row in ask(server, "top", "-n", 1, "-i", 0.01)["cores"])
+
+    server = start_mayfly(cores=FOUR_CORES)
+    client = server.connect()
+    client.pipeline(("SET", key, "v" * 1000) for key in range(2000))
+    *others, writer, everything = heaps()
+    assert sum(others) + writer == everything and 2 * 10**6 < writer <= everything < 3 * 10**6
+    client("FLUSHALL")
+    wait_until(lambda: heaps()[-1] < 10**6)
 
 
 def test_an_idle_core_is_not_busy(server):
