@@ -50,7 +50,7 @@ static const struct foreign_setting settings[] = {
     {"commandlog-reply-larger-than"}, {"commandlog-request-larger-than"}, {"crash-log-enabled"},
     {"crash-memcheck-enabled"}, {"disable-thp"}, {"dual-channel-replication-enabled"},
     {"dynamic-hz"}, {"enable-module-command"}, {"extended-redis-compatibility"}, {"gopher-enabled"},
-    {"hash-seed"}, {"hide-user-data-from-log"}, {"ignore-warnings"}, {"io-threads"},
+    {"hash-seed"}, {"ignore-warnings"}, {"io-threads"},
     {"io-threads-do-reads"}, {"jemalloc-bg-thread"}, {"key-memory-histograms"},
     {"latency-tracking-info-percentiles"}, {"lazyfree-lazy-eviction"}, {"lazyfree-lazy-expire"},
     {"lazyfree-lazy-server-del"}, {"lazyfree-lazy-user-del"}, {"lazyfree-lazy-user-flush"},

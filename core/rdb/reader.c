@@ -1,6 +1,16 @@
 #include "core/rdb/reader.h"
 
+#include "core/settings/setting.h"
+
 enum { KEY_BYTES_SHOWN = 128, TEXT_SCORE_SPECIAL = 253 };
+
+static int64_t hides_keys;
+
+static const struct setting settings[] = {
+    {"hide-user-data-from-log", SETTING_BOOLEAN, .number = &hides_keys, .initial = "no",
+     .help = "Whether an error about a damaged file leaves out the key's name."},
+};
+REGISTER_SETTINGS(settings)
 
 /* What follows a code: `head`, and then, if there is an `element`, a count and so many elements.
  * s is a string, l a length, a digit so many bytes, t a score as text, and m a module's value. */
@@ -125,6 +135,8 @@ static enum rdb_record_kind read_header(struct rdb_reader *reader, struct bytes 
 
 void rdb_name_key(struct bytes operands, struct buffer *error)
 {
+    if (LOAD_RELAXED(hides_keys))
+        return;
     struct rdb_input input = rdb_input_of(operands);
     struct rdb_scratch scratch = {0};
     struct bytes name = rdb_take_string(&input, &scratch);

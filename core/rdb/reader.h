@@ -36,5 +36,5 @@ enum rdb_record_kind rdb_read_record(struct rdb_reader *reader, struct bytes inp
 
 /* False unless those are the operands of the auxiliary field that holds soft times. */
 bool rdb_read_soft_times(struct bytes operands, struct item_times *times);
-/* Adds `key "name": ` for a key's operands, or nothing if the name cannot be read. */
+/* Adds `key "name": ` for a key's operands, or nothing if the name cannot be read or shown. */
 void rdb_name_key(struct bytes operands, struct buffer *error);

@@ -80,3 +80,12 @@ def test_renamed_commands_are_hidden_from_clients_but_not_from_the_log(start_may
     client = server.start().connect()
     wait_until(lambda: client.info()["loading"] == 0, "the load")
     assert sorted(client("KEYS", "*")) == [b"b", b"c"] and "unknown" in client.error("FLUSHALL")
+
+
+def test_a_keys_name_can_be_kept_from_the_log(own, start_redis):
+    redis = start_redis()
+    redis.connect().pipeline([("XADD", "customer:ann", "*", "a", 1), ("SAVE",)])
+    server = own(Mayfly("kernel", dir=redis.dir))
+    assert "customer:ann" in server.fail_to_start()
+    said = server.fail_to_start(hide_user_data_from_log="yes")
+    assert "a stream" in said and "customer:ann" not in said
