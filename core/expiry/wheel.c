@@ -274,5 +274,8 @@ void wheel_clear(struct wheel *wheel)
         wheel->heap->due_ms = wheel->chunk_count;
         garbage_add(free_chunks, wheel->heap);
     }
-    *wheel = (struct wheel){0};
+    STORE_RELAXED(wheel->last_chunk, NULL); /* wheel_claim_end takes no lock */
+    memset(wheel->open, 0, sizeof wheel->open);
+    wheel->heap = NULL;
+    wheel->hint_count = wheel->chunk_count = wheel->heap_capacity = 0;
 }
