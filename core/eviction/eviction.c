@@ -20,7 +20,11 @@ enum {
     BYTES_PER_FURTHER_STEP = 1024,
 };
 
+#define CEILING_SLACK_BYTES (MIB / 2)
+
 static int64_t limit_bytes;
+/* While keys use more than the limit: the least that they have used since. Otherwise 0. */
+static int64_t ceiling_bytes CACHE_ALIGNED;
 
 static uint64_t evict_excess(void);
 TASK(evictor, evict_excess)
@@ -28,6 +32,7 @@ TASK(evictor, evict_excess)
 static void limit_changed(void)
 {
     slack_note_new_limit();
+    STORE_RELAXED(ceiling_bytes, 0);
     task_wake_everywhere(&evictor);
 }
 
@@ -55,11 +60,6 @@ static bool fits(int64_t bytes)
     return !limit || memory_used(MEMORY_DATA) + bytes <= limit - slack_withheld_bytes();
 }
 
-bool eviction_is_over_limit(void)
-{
-    return !fits(0) && !(slack_give_up_reserve() && fits(0));
-}
-
 bool eviction_could_fit(size_t bytes)
 {
     if (fits((int64_t)bytes))
@@ -82,7 +82,19 @@ static uint64_t evict_excess(void)
     while (!fits(0) && free_something() == ROOM_COMING)
         if (slice_is_over())
             return TASK_AGAIN;
+    STORE_RELAXED(ceiling_bytes, 0);
     return NEVER_NS;
+}
+
+/* A short request can allocate far more than it has freed. One such holds nobody up; but if the
+ * excess then grows, writers wait until it is back to what it was. */
+static bool excess_has_grown(int64_t used)
+{
+    int64_t ceiling = LOAD_RELAXED(ceiling_bytes);
+    used = MAX(used, eviction_limit_bytes());
+    if (!ceiling || used < ceiling)
+        STORE_RELAXED(ceiling_bytes, ceiling = used);
+    return used > ceiling + CEILING_SLACK_BYTES;
 }
 
 /* A write that has freed as much as it needs goes ahead, so a lowered limit stalls nobody. A large
@@ -104,7 +116,8 @@ OUT_OF_LINE static enum room free_enough(int64_t bytes, int64_t *freed_bytes)
     int64_t used_after = memory_used(MEMORY_DATA);
     *freed_bytes += MAX(used_before - used_after, 0);
     bool has_paid = *freed_bytes >= 2 * bytes + MEMORY_SLACK / 8;
-    return policy_now() != POLICY_NONE && has_paid ? ROOM_MADE : ROOM_COMING;
+    bool may_go = !excess_has_grown(used_after) && has_paid && policy_now() != POLICY_NONE;
+    return may_go ? ROOM_MADE : ROOM_COMING;
 }
 
 enum room eviction_make_room(size_t bytes, int64_t *freed_bytes)

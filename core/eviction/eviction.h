@@ -20,7 +20,6 @@ enum room eviction_pace_removal(void);
 
 /* Whether that much more fits, at once or after evicting. Locks may be held. */
 bool eviction_could_fit(size_t bytes);
-bool eviction_is_over_limit(void);
 
 /* 0 for none. */
 int64_t eviction_limit_bytes(void);

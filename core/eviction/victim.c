@@ -2,21 +2,21 @@
 
 #include "core/eviction/heat.h"
 #include "core/keyspace/database.h"
+#include "core/keyspace/keymap_sweep.h"
 #include "core/keyspace/lockset.h"
 #include "core/keyspace/value_type.h"
 #include "core/worker/core.h"
 
 enum {
     KEYS_PER_SWEEP = 8,
-    BUCKETS_PER_SWEEP_MAX = 8,
     TTL_SAMPLES = 8,
     TTL_RIVALS = 3,
     RARE_SHARE = 4, /* with fewer volatile keys than one in so many, the wheel finds them faster */
     STEPS_PER_CENSUS = 256,
 };
 
-/* The hand's angle, in hashes; it only rises. Every table's own hand follows it, so a key in any
- * shard or database is looked at as often as any other. */
+/* The hand's angle (core/keyspace/keymap_sweep.h). Every table's own hand follows it, so a key in
+ * any shard or database is looked at as often as any other. */
 static uint64_t hand CACHE_ALIGNED;
 
 static _Thread_local struct {
@@ -62,9 +62,8 @@ static void evict(const struct place *place, struct item *item)
 }
 
 /* The hand ends a probation too, in case the core whose queue has the key no longer writes. */
-static void cool_or_evict(struct item *item, void *context)
+static void cool_or_evict(const struct place *place, struct item *item)
 {
-    const struct place *place = context;
     unsigned heat = policy_uses_heat(place->policy) ? heat_of(item) : 0;
     if (!is_candidate(place, item))
         return;
@@ -142,15 +141,16 @@ static void sweep(struct place *place, struct partition *partition, uint64_t ang
         partition->volatile_count < partition->table.count / RARE_SHARE) {
         struct item *item = sample_volatile(partition);
         if (item)
-            cool_or_evict(item, place);
+            cool_or_evict(place, item);
         return;
     }
     uint64_t *own = &partition->eviction_hand;
-    if ((int64_t)(angle - *own) > (int64_t)KEYMAP_END)
-        *own = angle - KEYMAP_END;
-    for (int i = 0; i < BUCKETS_PER_SWEEP_MAX && (int64_t)(angle - *own) > 0; i++)
-        *own += keymap_scan(&partition->table, *own % KEYMAP_END, cool_or_evict, place) -
-                *own % KEYMAP_END;
+    if ((int64_t)(angle - *own) > (int64_t)KEYMAP_LAP)
+        *own = angle - KEYMAP_LAP;
+    struct item *items[KEYMAP_SWEEP_ITEMS_MAX];
+    size_t count = keymap_sweep(&partition->table, own, angle, items);
+    for (size_t i = 0; i < count; i++)
+        cool_or_evict(place, items[i]);
 }
 
 static void sweep_next_shard(enum policy policy)
@@ -158,7 +158,7 @@ static void sweep_next_shard(enum policy policy)
     static _Thread_local unsigned turn;
     struct place place = {&shards[++turn % shard_count], 0, policy};
     uint64_t stride =
-        KEYMAP_END * KEYS_PER_SWEEP / MAX(census.keys, (uint64_t)shard_count * KEYS_PER_SWEEP);
+        KEYMAP_LAP * KEYS_PER_SWEEP / MAX(census.keys, (uint64_t)shard_count * KEYS_PER_SWEEP);
     uint64_t angle = __atomic_add_fetch(&hand, stride + 1, __ATOMIC_RELAXED);
     if (!shard_try_lock(place.shard))
         return;

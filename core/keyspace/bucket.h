@@ -86,15 +86,21 @@ static inline uint16_t tag_of(uint32_t hash)
     return tag ? tag : 1 << PLACE_HIGH_BITS;
 }
 
-/* A bit for each slot with that tag. A racing reader may get stale bits: its guard tells. */
-__attribute__((no_sanitize_thread)) static inline unsigned bucket_match(const struct bucket *bucket,
-                                                                        uint16_t tag)
+/* A bit for each slot whose tag, within `bits`, is that one. A racing reader may get stale bits:
+ * its guard tells. */
+__attribute__((no_sanitize_thread)) static inline unsigned
+bucket_match_bits(const struct bucket *bucket, uint16_t tag, uint16_t bits)
 {
     const __m128i *words = (const void *)bucket;
-    __m128i wanted = _mm_set1_epi16((short)tag), mask = _mm_set1_epi16(~PLACE_HIGH_MASK);
+    __m128i wanted = _mm_set1_epi16((short)tag), mask = _mm_set1_epi16((short)bits);
     __m128i low = _mm_cmpeq_epi16(_mm_and_si128(_mm_load_si128(words), mask), wanted);
     __m128i high = _mm_cmpeq_epi16(_mm_and_si128(_mm_load_si128(words + 1), mask), wanted);
     return (unsigned)_mm_movemask_epi8(_mm_packs_epi16(low, high)) & ALL_SLOTS;
+}
+
+static inline unsigned bucket_match(const struct bucket *bucket, uint16_t tag)
+{
+    return bucket_match_bits(bucket, tag, (uint16_t)~PLACE_HIGH_MASK);
 }
 
 static inline unsigned bucket_occupied(const struct bucket *bucket)

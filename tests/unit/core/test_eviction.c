@@ -3,6 +3,8 @@
 
 #include "core/eviction/policy.h"
 #include "core/heap/arena.h"
+#include "core/keyspace/bucket.h"
+#include "core/keyspace/shard.h"
 #include "tests/unit/core/rig.h"
 
 enum { LIMIT = 2 * MIB, FITTING = 4000, OVERSHOOT = 64 * KIB };
@@ -178,6 +180,57 @@ static void a_large_write_is_not_starved_by_small_ones(void **state)
     peer_close(&small);
 }
 
+static void short_requests_for_much_memory_do_not_outrun_eviction(void **state)
+{
+    (void)state;
+    enum { LARGE = 500000, LARGER_LIMIT = 8 * MIB };
+    const char *policies[] = {"allkeys-random", "allkeys-lru"};
+    for (size_t i = 0; i < ARRAY_COUNT(policies); i++) {
+        begin(policies[i]);
+        rig_set("maxmemory", "8mb");
+        for (int number = 0; number < LARGER_LIMIT / 100; number++)
+            ask("SET old%d %0100d", number, 0);
+        rig_set_tick_ns(5 * NS_PER_US);
+        for (int number = 0; number < 100; number++) {
+            assert_int_equal(ask("SETBIT new%d %d 1", number, 8 * LARGE)[0], ':');
+            assert_in_range(rig_metric("used_memory"), 0, LARGER_LIMIT + 2 * LARGE + MIB);
+        }
+    }
+}
+
+/* How many buckets the search for an absent key reads, on average and rounded down. */
+static size_t buckets_per_miss(void)
+{
+    enum { SEARCHES = 5000 };
+    size_t count = 0;
+    for (int i = 0; i < SEARCHES; i++) {
+        uint64_t hash = random_next(&rig_random);
+        struct probe home =
+            probe_home(shard_partition(shard_of(hash), 0)->table.directory, (uint32_t)hash);
+        unsigned distance = 0;
+        while (distance < home.mask && probe_bucket(home, distance)->passed)
+            distance++;
+        count += distance + 1;
+    }
+    return count / SEARCHES;
+}
+
+static void eviction_crowds_no_part_of_a_table(void **state)
+{
+    (void)state;
+    enum { KEYS = 60000 }; /* about as many as fit */
+    const char *policies[] = {"allkeys-random", "allkeys-lru"};
+    for (size_t i = 0; i < ARRAY_COUNT(policies); i++) {
+        begin(policies[i]);
+        for (int number = 1; number <= 4 * KEYS; number++) {
+            ask("SET k%07d 12345678", (int)random_below(&rig_random, 3 * (uint64_t)KEYS));
+            if (number % (KEYS / 4) == 0)
+                assert_in_range(buckets_per_miss(), 1, 4);
+        }
+        assert_true(rig_metric("evicted_keys") > KEYS);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -188,6 +241,8 @@ int main(void)
         RIG_TEST(keys_in_use_outlast_a_flood_even_in_another_database),
         RIG_TEST(a_lowered_limit_is_reached_in_slices),
         RIG_TEST(a_large_write_is_not_starved_by_small_ones),
+        RIG_TEST(short_requests_for_much_memory_do_not_outrun_eviction),
+        RIG_TEST(eviction_crowds_no_part_of_a_table),
         RIG_TEST(a_shift_in_sizes_strands_no_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
