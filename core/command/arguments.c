@@ -1,5 +1,6 @@
 #include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "core/base/glob.h"
@@ -95,6 +96,15 @@ bool call_double(struct call *call, size_t argument, double *value)
 {
     return parse_double(call->argv[argument], value) ||
            call_error(call, "ERR value is not a valid float");
+}
+
+bool call_format_sum(struct call *call, long double sum, char scratch[static LONG_DOUBLE_TEXT_MAX],
+                     struct bytes *text)
+{
+    if (!isfinite(sum))
+        return call_error(call, "ERR increment would produce NaN or Infinity");
+    *text = format_long_double(scratch, sum);
+    return true;
 }
 
 bool call_database(struct call *call, size_t argument, unsigned *db)

@@ -5,6 +5,7 @@
  * anything, so that an error leaves the keyspace as it was. */
 #pragma once
 
+#include "core/base/number.h"
 #include "core/command/command.h"
 #include "core/keyspace/change.h"
 #include "core/keyspace/key.h"
@@ -121,6 +122,9 @@ MUST_CHECK bool call_integer(struct call *call, size_t argument, int64_t *value)
 MUST_CHECK bool call_integer_within(struct call *call, size_t argument, int64_t min, int64_t max,
                                     const char *error, int64_t *value);
 MUST_CHECK bool call_double(struct call *call, size_t argument, double *value);
+/* The text of an increment's result, which must be finite. */
+MUST_CHECK bool call_format_sum(struct call *call, long double sum,
+                                char scratch[static LONG_DOUBLE_TEXT_MAX], struct bytes *text);
 MUST_CHECK bool call_database(struct call *call, size_t argument, unsigned *db);
 /* A pattern is matched against many names, so it may not be long. */
 MUST_CHECK bool call_check_pattern(struct call *call, size_t argument);

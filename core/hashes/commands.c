@@ -99,13 +99,10 @@ static void run_hincrbyfloat(struct call *call)
         call_error(call, "ERR hash value is not a float");
         return;
     }
-    if (!isfinite(value + amount)) {
-        call_error(call, "ERR increment would produce NaN or Infinity");
-        return;
-    }
     char text[LONG_DOUBLE_TEXT_MAX];
-    struct bytes sum = format_long_double(text, value + amount);
-    if (!put_one(call, &key, sum, "hincrbyfloat"))
+    struct bytes sum;
+    if (!call_format_sum(call, value + amount, text, &sum) ||
+        !put_one(call, &key, sum, "hincrbyfloat"))
         return;
     if (exists && field.deadline_ms)
         CALL_LOG(call, BYTES("HSETEX"), call->argv[1], BYTES("KEEPTTL"), BYTES("FIELDS"),

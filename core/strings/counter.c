@@ -1,6 +1,4 @@
 /* Strings as numbers. */
-#include <math.h>
-
 #include "core/base/number.h"
 #include "core/strings/string.h"
 
@@ -60,13 +58,9 @@ static void run_incrbyfloat(struct call *call)
         call_error(call, "ERR value is not a valid float");
         return;
     }
-    if (!isfinite(value + amount)) {
-        call_error(call, "ERR increment would produce NaN or Infinity");
-        return;
-    }
     char text[LONG_DOUBLE_TEXT_MAX];
-    struct bytes sum = format_long_double(text, value + amount);
-    if (string_update(call, &key, sum)) {
+    struct bytes sum;
+    if (call_format_sum(call, value + amount, text, &sum) && string_update(call, &key, sum)) {
         call_changed(call, &key, EVENT_STRING, "incrbyfloat");
         CALL_LOG(call, BYTES("SET"), key.name, sum, BYTES("KEEPTTL"));
         reply_bulk(call->reply, sum);

@@ -89,23 +89,30 @@ static void a_request_waits_for_a_lock_and_keeps_its_place(void **state)
     peer_close(&peer);
 }
 
+static struct lockset blocker, rival;
+
+/* The blocker holds a shard that the request needs, so it gathers others: the rival's too. */
+static void starve_a_request(struct peer *peer)
+{
+    peer_connect(peer);
+    lockset_add(&blocker, &shards[3]);
+    lockset_add(&rival, &shards[5]);
+    assert_true(lockset_try(&blocker));
+    peer_send(peer, BYTES("DBSIZE\r\n"));
+    for (int turn = 0; turn < 100; turn++)
+        rig_turn();
+}
+
 static void a_starved_request_gathers_shards_and_gives_them_up(void **state)
 {
     (void)state;
-    static struct lockset first, second;
     struct peer peer;
-    peer_connect(&peer);
-    lockset_add(&first, &shards[3]);
-    lockset_add(&second, &shards[5]);
-    assert_true(lockset_try(&first));
-    peer_send(&peer, BYTES("DBSIZE\r\n"));
-    for (int turn = 0; turn < 100; turn++)
-        rig_turn();
-    assert_false(lockset_try(&second));
+    starve_a_request(&peer);
+    assert_false(lockset_try(&rival));
     peer_close(&peer);
-    assert_true(lockset_try(&second));
-    lockset_release(&first);
-    lockset_release(&second);
+    assert_true(lockset_try(&rival));
+    lockset_release(&blocker);
+    lockset_release(&rival);
     assert_string_equal(ask("DBSIZE"), ":0\r\n");
 }
 
@@ -207,21 +214,14 @@ static void a_key_whose_hint_could_not_be_filed_still_expires(void **state)
 static void a_client_that_is_held_back_keeps_no_shards(void **state)
 {
     (void)state;
-    static struct lockset first, second;
     struct peer peer;
-    peer_connect(&peer);
-    lockset_add(&first, &shards[3]);
-    lockset_add(&second, &shards[5]);
-    assert_true(lockset_try(&first));
-    peer_send(&peer, BYTES("DBSIZE\r\n"));
-    for (int turn = 0; turn < 100; turn++)
-        rig_turn();
+    starve_a_request(&peer);
     peer.stream.queued_bytes = 20 * MIB; /* messages that it does not read */
     rig_turn();
-    lockset_release(&first);
+    lockset_release(&blocker);
     rig_settle();
-    assert_true(lockset_try(&second));
-    lockset_release(&second);
+    assert_true(lockset_try(&rival));
+    lockset_release(&rival);
 
     peer.stream.queued_bytes = 0;
     peer.stream.handler->on_drain(&peer.stream);
