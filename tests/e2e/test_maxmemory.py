@@ -23,6 +23,15 @@ def base_bytes(cores):
     return (16 + 12 * len(cores.split(","))) * MIB
 
 
+def delete_all(client, pattern):
+    """A few keys at a time, as the bound leaves little for the clients' buffers."""
+    cursor = 0
+    while cursor != b"0":
+        cursor, keys = client("SCAN", cursor, "MATCH", pattern, "COUNT", 500)
+        if keys:
+            client("DEL", *keys)
+
+
 def tour(start_mayfly, cores, policy, limit):
     server = start_mayfly(device="kernel", cores=cores, maxmemory=limit, maxmemory_policy=policy)
     client, writer = server.connect(), shapes.Writer(server)
@@ -52,7 +61,6 @@ def test_what_is_deleted_at_random_serves_any_other_value(start_mayfly, cores, l
     for client, shape in tour(start_mayfly, cores, "noeviction", limit):
         # What is left of the shape before has pinned its pages for long enough.
         for pattern in earlier:
-            keys = client("KEYS", pattern)
-            client.pipeline(("DEL", *keys[at:at + 1000]) for at in range(0, len(keys), 1000))
+            delete_all(client, pattern)
         earlier = [shape.name + "*"]
         assert client.info()["evicted_keys"] == 0
