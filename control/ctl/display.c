@@ -27,6 +27,13 @@ bool display_as_json;
 static struct sheet pages;
 static time_t progress_start_s; /* 0 while none is shown */
 
+static void end_progress(void)
+{
+    if (progress_start_s)
+        (void)fputs("\r\033[K", stderr);
+    progress_start_s = 0;
+}
+
 static bool is_table(const json_t *value)
 {
     return json_is_object(json_array_get(value, 0));
@@ -197,7 +204,7 @@ static void show_object(struct sheet *sheet, json_t *object, const char *title)
 
 static void show(FILE *out, json_t *result, size_t json_style)
 {
-    display_end_progress();
+    end_progress();
     struct sheet sheet = {out};
     if (!display_as_json && json_is_object(result)) {
         show_object(&sheet, result, NULL);
@@ -223,7 +230,7 @@ void display_frame(FILE *out, json_t *frame)
 
 void display_page(json_t *rows)
 {
-    display_end_progress();
+    end_progress();
     pages.out = stdout;
     for (size_t i = 0; display_as_json && i < json_array_size(rows); i++) {
         printf(pages.continues || i ? ",\n  " : "[\n  ");
@@ -236,7 +243,7 @@ void display_page(json_t *rows)
 
 void display_end_pages(void)
 {
-    display_end_progress();
+    end_progress();
     if (display_as_json)
         puts(pages.continues ? "\n]" : "[]");
     else if (!pages.continues)
@@ -271,13 +278,6 @@ void display_progress(int percent)
                       percent);
 }
 
-void display_end_progress(void)
-{
-    if (progress_start_s)
-        (void)fputs("\r\033[K", stderr);
-    progress_start_s = 0;
-}
-
 void display_error(const char *format, ...)
 {
     struct buffer raw = {0}, plain = {0};
@@ -290,7 +290,7 @@ void display_error(const char *format, ...)
         (raw.data[i] == '"' || raw.data[i] == '\\' ? buffer_append : buffer_append_escaped)(&plain,
                                                                                             byte);
     }
-    display_end_progress();
+    end_progress();
     screen_close();
     (void)fprintf(stderr, "mayflyctl: %s\n", buffer_string(&plain));
     buffer_free(&raw);

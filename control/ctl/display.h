@@ -22,7 +22,6 @@ void display_end_pages(void);
 /* On standard error, if that is a terminal. A negative number is for work of unknown length. */
 void display_progress(int percent);
 PRINTF_LIKE(1, 2) void display_tally(const char *format, ...);
-void display_end_progress(void);
 
 /* On standard error; for remarks too. */
 PRINTF_LIKE(1, 2) void display_error(const char *format, ...);

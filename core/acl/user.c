@@ -98,14 +98,18 @@ static struct acl_selector fresh_selector(void)
     return (struct acl_selector){.has_all_channels = LOAD_RELAXED(acl_channels_start_open)};
 }
 
+/* The array doubles when the count reaches a power of two. */
 static struct acl_selector *add_selector(struct acl_user *user)
 {
-    struct acl_selector *selectors = memory_realloc(MEMORY_BUFFERS, user->selectors,
-                                                    (user->selector_count + 1) * sizeof *selectors);
+    size_t count = user->selector_count;
+    struct acl_selector *selectors = user->selectors;
+    if (powerof2(count))
+        selectors =
+            memory_realloc(MEMORY_BUFFERS, selectors, MAX(2 * count, 1) * sizeof *selectors);
     if (!selectors)
         return NULL;
     user->selectors = selectors;
-    selectors[user->selector_count] = fresh_selector();
+    selectors[count] = fresh_selector();
     return &selectors[user->selector_count++];
 }
 
