@@ -49,7 +49,7 @@ struct stack_config {
     uint16_t offloads; /* the frame_flags that the device takes on sending */
     /* The longest frame that the device will cut up, filling in TCP's checksum; 0 if none. */
     uint32_t segmentation_max;
-    uint32_t segmentation_min; /* less data than this is not worth its while */
+    uint32_t segmentation_min; /* it is not used unless so much waits to be sent */
     uint32_t connections_max;
     bool speaks_for_host; /* true on one core: it alone answers ARP and ping, and announces */
     uint8_t secret[STACK_SECRET_LENGTH];

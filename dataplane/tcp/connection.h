@@ -64,9 +64,10 @@ struct CACHE_ALIGNED connection {
     uint32_t timestamp_offset;
     uint32_t arp_epoch; /* 0 makes the next flush look the MAC up */
     uint8_t mac[MAC_LENGTH];
-    uint8_t backoff;    /* doublings of the timeout */
-    uint8_t unanswered; /* timeouts and probes since the peer last responded */
-    bool orphan;        /* its user has closed it, and it is in tcp->orphans */
+    uint8_t backoff;     /* doublings of the timeout */
+    uint8_t unanswered;  /* timeouts and probes since the peer last responded */
+    bool orphan;         /* its user has closed it, and it is in tcp->orphans */
+    uint8_t prompt_acks; /* left to send, since the peer's data last had a gap */
     struct reassembly *reassembly;
     uint64_t heard_ns;
     uint64_t timeout_ns; /* to retransmit or, with nothing in flight, to probe the window */

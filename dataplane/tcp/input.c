@@ -277,11 +277,22 @@ static void hold_out_of_order(struct connection *connection, const struct segmen
     bool lengthens = (connection->options & OPTION_SACK_PERMITTED) &&
                      reassembly_holds(connection->reassembly,
                                       (struct sequence_range){range.start - 1, range.start});
+    connection->prompt_acks = UINT8_MAX;
     reassembly_add(&connection->reassembly, &connection->tcp->reassembly, segment);
     if (lengthens && !repeats)
         connection_schedule(connection, DUE_ACK);
     else
         output_ack_now(connection, repeats ? &range : NULL);
+}
+
+/* One acknowledgment a turn is enough on a sound path. On a lossy one the peer's window is so small
+ * that it would be the only one, and its loss would stall the peer (RFC 5681 4.2). */
+SLOW_PATH static void acknowledge_promptly(struct connection *connection)
+{
+    if (connection->receive_next - connection->acknowledged < 2U * connection->segment_size)
+        return;
+    connection->prompt_acks--;
+    output_ack_now(connection, NULL);
 }
 
 /* Seventh. */
@@ -298,6 +309,8 @@ static void take_text(struct connection *connection, const struct segment *segme
                (unlikely(connection->reassembly) && deliver_held(connection));
     if (unlikely(fin) && connection->state != STATE_CLOSED)
         take_fin(connection);
+    else if (unlikely(connection->prompt_acks) && connection->state != STATE_CLOSED)
+        acknowledge_promptly(connection);
 }
 
 static void take_segment(struct connection *connection, const struct packet *packet,

@@ -192,7 +192,7 @@ static inline uint32_t frame_length(const struct connection *connection, size_t 
     if (likely(wanted <= size))
         return wanted <= room ? (uint32_t)wanted : 0;
     uint32_t limit = MIN(room, frame_capacity(connection));
-    if (MIN(wanted, limit) < connection->tcp->interface->config.segmentation_min)
+    if (wanted < connection->tcp->interface->config.segmentation_min)
         limit = MIN(limit, size);
     if (wanted <= limit)
         return (uint32_t)wanted;

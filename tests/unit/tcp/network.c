@@ -140,7 +140,6 @@ static void cut_up(struct host *host, const struct frame *frame)
     struct layers whole = layers_of(frame->data, frame->length);
     size_t headers = frame->link_header_length + sizeof *whole.ip + frame->tcp_header_length;
     assert_in_range(frame->length, 0, host->config.segmentation_max);
-    assert_true(whole.payload_length + frame->segment_size >= host->config.segmentation_min);
     assert_ptr_equal(frame->data + headers, whole.payload);
     for (size_t done = 0; done < whole.payload_length; done += frame->segment_size) {
         size_t length = MIN(frame->segment_size, whole.payload_length - done);
