@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { PATIENCE_S = 20, REQUEST_OVERHEAD = 256, INPUT_BYTES = 65536, NUMBER_BYTES = 24 };
+enum { PATIENCE_S = 20, REQUEST_OVERHEAD = 512, INPUT_BYTES = 65536, NUMBER_BYTES = 24 };
 
 int64_t hits, misses;
 
@@ -26,13 +26,16 @@ static uint64_t scramble(uint64_t number)
     return random_next(&(struct random){number});
 }
 
+/* A prefix that all share, and twelve letters. */
 static char *write_key(char *at, int64_t key)
 {
     uint64_t bits = scramble((uint64_t)key);
+    if (unlikely(options.key_size > KEY_SIZE_MIN))
+        at = (char *)memset(at, 'p', (size_t)options.key_size) + options.key_size - KEY_SIZE_MIN;
     memcpy(at, "key:", 4);
-    for (int i = 4; i < KEY_SIZE; i++, bits >>= 5)
+    for (int i = 4; i < KEY_SIZE_MIN; i++, bits >>= 5)
         at[i] = "0123456789abcdefghijklmnopqrstuv"[bits & 31];
-    return at + KEY_SIZE;
+    return at + KEY_SIZE_MIN;
 }
 
 /* Writes whole words, so up to 7 bytes too many. */
@@ -83,7 +86,7 @@ static char *write_number_word(char *at, int64_t number)
 
 static char *write_key_word(char *at, int64_t key)
 {
-    return stpcpy(write_key(stpcpy(at, "$16\r\n"), key), "\r\n");
+    return stpcpy(write_key(write_header(at, '$', options.key_size), key), "\r\n");
 }
 
 static char *write_value_word(char *at, int64_t key)
@@ -160,6 +163,11 @@ void put_template(struct client *client, const char *template, int64_t key)
         size_t size = strcspn(word, " ");
         if (size > REQUEST_OVERHEAD / 2)
             fail("a word of --command is too long");
+        if (!strncmp(word, "{next}", 6)) {
+            key = (int64_t)(scramble((uint64_t)(key + client->sent)) % (uint64_t)options.keys);
+            extend_to(write_key_word(make_room(), key));
+            continue;
+        }
         char *at = make_room();
         extend_to(!strncmp(word, "{key}", 5)      ? write_key_word(at, key)
                   : !strncmp(word, "{value}", 7)  ? write_value_word(at, key)

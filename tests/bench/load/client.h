@@ -6,7 +6,7 @@
 
 #include "tests/bench/load/load.h"
 
-enum { KEY_SIZE = 16, DEPTH_MAX = 1024 };
+enum { KEY_SIZE_MIN = 16, KEY_SIZE_MAX = 128, DEPTH_MAX = 1024 };
 
 /* What a reply must be. A number from 0 up stands for that key's value, or nil. */
 enum { EXPECT_OK = -1, EXPECT_ONE = -2, EXPECT_NUMBER = -3, EXPECT_NO_ERROR = -4 };

@@ -3,15 +3,19 @@
 #include "core/base/random.h"
 #include "tests/bench/load/fill.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
+enum { DRAWS = 1 << 22 };
+
 static struct {
     struct random random;
     struct expiry expiry;
     uint64_t keys;
+    int32_t *draws; /* for a skew: made beforehand, as a power would slow the client */
 } mix = {{UINT64_MAX / 3}};
 
 static void send_batch(const struct crowd *crowd, struct client *client)
@@ -65,11 +69,21 @@ void mix_choose(int64_t keys, int64_t ttl_s)
 {
     mix.keys = (uint64_t)keys;
     mix.expiry = expiry_of("EX", ttl_s);
+    if (!options.skew_percent || mix.draws)
+        return;
+    mix.draws = allocate(DRAWS * sizeof *mix.draws);
+    double rest = 1 - (double)options.skew_percent / 100, area = pow((double)keys + 1, rest) - 1;
+    for (size_t i = 0; i < DRAWS; i++) {
+        double share = (double)random_below(&mix.random, 1ULL << 52) / (double)(1ULL << 52);
+        mix.draws[i] = (int32_t)MIN(pow(1 + share * area, 1 / rest) - 1, (double)keys - 1);
+    }
 }
 
 void mix_put(struct client *client)
 {
-    int64_t key = (int64_t)random_below(&mix.random, mix.keys);
+    static size_t drawn;
+    int64_t key =
+        mix.draws ? mix.draws[drawn++ % DRAWS] : (int64_t)random_below(&mix.random, mix.keys);
     if (options.command_count)
         put_template(client, options.commands[client->sent % options.command_count], key);
     else if ((int64_t)random_below(&mix.random, 100) < options.set_percent)

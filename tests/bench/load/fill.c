@@ -6,7 +6,10 @@ enum { BATCH_KEYS = 512 };
 
 void fill_one(struct client *client, int64_t key, const struct expiry *expiry)
 {
-    put_set(client, key, expiry);
+    if (options.command_count)
+        put_template(client, options.commands[0], key);
+    else
+        put_set(client, key, expiry);
     int64_t waiting = client->sent - client->received;
     if (waiting == BATCH_KEYS || waiting * options.value_size > 4 * MIB)
         client_exchange(client);
@@ -35,5 +38,5 @@ void run_memory(void)
     sleep_ns(SECOND_NS);
     double per_key = (server_memory() - empty) / (double)options.keys;
     printf("bytes_per_key=%.1f overhead_per_key=%.1f empty_mib=%.0f", per_key,
-           per_key - KEY_SIZE - (double)options.value_size, empty / MIB);
+           per_key - (double)options.key_size - (double)options.value_size, empty / MIB);
 }

@@ -1,1 +1,2 @@
 PACKAGES += libssl libcrypto
+LIBS += -lm

@@ -14,7 +14,7 @@ struct options {
     const char *commands[COMMANDS_MAX];
     int64_t command_count;
     int64_t port, pid, connections, depth, set_percent, seconds, value_size, ttl_s;
-    int64_t keys, live_keys, operations;
+    int64_t keys, key_size, skew_percent, live_keys, operations;
     int64_t lead_s, spread_s, settle_s, linger_s, mixed, saturate, tls;
 };
 

@@ -87,7 +87,7 @@ void run_storm(void)
     if (options.settle_s)
         watch_return(empty, full, deadline_ns);
     /* Memory counts as reclaimed only if keys of another size can live in it. */
-    options.value_size = 2 * options.value_size + KEY_SIZE;
+    options.value_size = 2 * options.value_size + options.key_size;
     fill(options.live_keys + options.keys, options.keys / 2, expiry_of("EX", DAY_S));
     printf("refill_growth=%.2f lost_live_keys=%ld empty_mib=%.0f",
            (server_memory() - empty) / (full - empty), misses, empty / MIB);

@@ -60,6 +60,8 @@ def request_rate(server, seconds):
 
 
 def cycle_rate(server, cycles):
+    # The client would otherwise run out of ports.
+    HERE.run("sysctl", "net.ipv4.tcp_max_tw_buckets=1000")
     output = server.run_tool("redis-benchmark", "-k", 0, "-t", "ping_mbulk", "-n", cycles, "--csv",
                              timeout=3600)
     return float(next(csv.reader(output.splitlines()[-1:]))[1])
@@ -102,8 +104,6 @@ def measure_syns(bench, server):
 
 
 def run(bench):
-    # The client would otherwise run out of ports.
-    HERE.run("sysctl", "net.ipv4.tcp_max_tw_buckets=1000")
     held, cycles = bench.scaled(100_000), bench.scaled(1_000_000)
     cycle_figure = Figure("cycles", "connect-request-close cycles a second", max)
     # A peer's connections lie mostly in the kernel, and it may not have that many descriptors.

@@ -5,10 +5,13 @@ from driver import Figure
 ORDER = 60
 FIGURES = [Figure("ops_per_s", "operations a second", max)]
 SMALL = {"keys": 1000}
+LARGE = {"keys": 4, "value": 1_000_000, "conns": 8}
 WORKLOADS = {
     "1% loss, pipeline 1": (1, SMALL),
     "1% loss, pipeline 16": (1, {**SMALL, "depth": 16}),
-    "1% loss, 1 MB values": (1, {"keys": 4, "value": 1_000_000, "conns": 8}),
+    "1% loss, GET of 1 MB": (1, {**LARGE, "sets": 0}),
+    "1% loss, SET of 1 MB": (1, {**LARGE, "sets": 100}),
+    "1% loss, 1 MB values": (1, LARGE),
     "5% loss, pipeline 1": (5, SMALL),
     "10% loss, pipeline 1": (10, SMALL),
 }

@@ -1,0 +1,57 @@
+"""One workload for each family of commands: 50 connections at pipeline 16, on 200,000 keys.
+
+Other scenarios go deeper into the collections, scripts and pub/sub. Each command counts as an
+operation, and those of a workload go in turn. A client that is never idle is itself the limit.
+"""
+
+from driver import Figure
+
+ORDER = 15
+KEYS, DEPTH = 200_000, 16
+SPEED = [Figure("ops_per_s", "operations a second", max),
+         Figure("server_cpu_ns_per_op", "server's CPU time each, ns"),
+         Figure("client_idle_percent", "client idle, %")]
+LIMITER = ("local n = redis.call('incr', KEYS[1]) "
+           "if n == 1 then redis.call('pexpire', KEYS[1], ARGV[1]) end return n")
+FIELDS = " ".join(f"field:{number} {{value}}" for number in range(10))
+MEMBERS = " ".join(f"member:{number}" for number in range(10))
+SCORED = " ".join(f"{number} member:{number}" for number in range(10))
+STRINGS = "SET {key} {value}"
+# What each key is filled with, if anything, and the commands.
+WORKLOADS = {
+    "MGET of 10": (STRINGS, "MGET {key}" + " {next}" * 9),
+    "MSET of 10": (STRINGS, "MSET {key} {value}" + " {next} {value}" * 9),
+    "INCR": (None, "INCR {key}"),
+    "EXPIRE": (STRINGS, "EXPIRE {key} 3600"),
+    "HGET, HSET": (f"HSET {{key}} {FIELDS}", "HGET {key} field:5", "HSET {key} field:7 {value}"),
+    "LPUSH, RPOP": (f"RPUSH {{key}} {MEMBERS}", "LPUSH {key} {value}", "RPOP {key}"),
+    "SADD, SISMEMBER": (f"SADD {{key}} {MEMBERS}", "SADD {key} {number}",
+                        "SISMEMBER {key} member:5"),
+    "ZINCRBY, ZSCORE": (f"ZADD {{key}} {SCORED}", "ZINCRBY {key} 1 member:5",
+                        "ZSCORE {key} member:7"),
+    "MULTI, INCR, EXPIRE, EXEC": (None, "MULTI", "INCR {key}", "EXPIRE {key} 3600", "EXEC"),
+    "EVALSHA, a rate limiter": (None, "EVALSHA {sha} 1 {key} 60000"),
+    "SCAN of 100": (STRINGS, "SCAN {number} COUNT 100"),
+}
+
+
+def measure(server, workloads, keys, seconds):
+    sha, figures = server.connect()("SCRIPT", "LOAD", LIMITER).decode(), {}
+    for name, (fill, *commands) in workloads.items():
+        server.connect()("FLUSHALL", "SYNC")
+        if fill:
+            server.load("fill", "--command", fill, keys=keys)
+        words = [word for each in commands for word in ("--command", each.replace("{sha}", sha))]
+        result = server.load("load", *words, keys=keys, depth=DEPTH, seconds=seconds)
+        figures.update({f"{name} {figure.name}": result[figure.name] for figure in SPEED})
+    return figures
+
+
+def run(bench):
+    workloads = {name: workload for name, workload in WORKLOADS.items() if bench.wants(name)}
+    if not workloads:
+        return
+    results = bench.measure(
+        lambda server: measure(server, workloads, bench.scaled(KEYS), bench.options.seconds))
+    for name in workloads:
+        bench.add(name, [figure._replace(name=f"{name} {figure.name}") for figure in SPEED], results)
