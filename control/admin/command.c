@@ -10,6 +10,7 @@
 #include "core/client/client.h"
 #include "core/command/dispatch.h"
 #include "core/keyspace/lockset.h"
+#include "core/snapshot/walk.h"
 #include "core/worker/core.h"
 
 #define RETRY_NS NS_PER_MS
@@ -122,6 +123,12 @@ static void release(struct job *job)
     memory_free(MEMORY_BUFFERS, operation->argv);
 }
 
+static int percent_of_snapshot(const struct job *job)
+{
+    (void)job;
+    return walk_percent();
+}
+
 /* The commands that mayflyctl uses. Others may need a stream, or reply with aggregates. */
 static bool is_offered(size_t argc, const struct bytes *argv)
 {
@@ -158,6 +165,8 @@ static json_t *start(json_t *words, json_t *(*convert)(struct bytes text), struc
         return NULL;
     }
     operation->job.stops_server = bytes_is(operation->argv[0], "shutdown");
+    if (operation->job.stops_server || bytes_is(operation->argv[0], "save"))
+        operation->job.percent = percent_of_snapshot;
     operation->errand = (struct errand){try_command, leave};
     return job_start_errand(&operation->job, &operation->errand);
 }

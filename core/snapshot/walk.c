@@ -210,6 +210,12 @@ static uint64_t walk_own_shards(void)
     return NEVER_NS;
 }
 
+int walk_percent(void)
+{
+    unsigned left = LOAD_RELAXED(legs_left);
+    return left ? (int)(100 * (shard_count - left) / shard_count) : -1;
+}
+
 void walk_resume(void)
 {
     task_wake_everywhere(&walker);
@@ -240,7 +246,7 @@ bool walk_begin(void)
     }
     change_epoch ^= 1;
     change_listen(&walk_listener, true);
-    legs_left = shard_count;
+    STORE_RELAXED(legs_left, shard_count);
     for (unsigned core = 0; core < core_count; core++)
         STORE_RELEASE(walkers[core].legs_left, SHARDS_PER_CORE);
     walk_resume();

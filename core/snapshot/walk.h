@@ -20,6 +20,8 @@ struct chunk {
 MUST_CHECK bool walk_begin(void);
 /* From any thread: the walk has room again, or only has items left to mark. */
 void walk_resume(void);
+/* From any thread: how far the walk is, or -1 if there is none. */
+int walk_percent(void);
 
 /* What the walk asks of the stream; from any core. */
 enum walk_pace { WALK_WRITES, WALK_PAUSES, WALK_DISCARDS };
