@@ -12,6 +12,7 @@
 #include "control/admin/values.h"
 #include "control/config/config.h"
 #include "control/config/syntax.h"
+#include "core/acl/file.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/settings/staged.h"
@@ -101,7 +102,8 @@ int config_check_main(int count, char **arguments)
         alarm(CHECKER_SECONDS_MAX);
     log_set_sink(drop_line);
     bool is_valid = config_load(count - as_json, arguments + as_json, &error) &&
-                    loop_settings_check(&error) && staged_check(&error);
+                    loop_settings_check(&error) && staged_check(&error) &&
+                    acl_check_first_users(&error);
     if (!is_valid)
         (void)fprintf(stderr, "%s\n", buffer_string(&error));
     else if (as_json)

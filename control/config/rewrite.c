@@ -5,7 +5,6 @@
  * for a snapshot. Requests that come while it writes are served by one more rewrite. */
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -56,24 +55,21 @@ static bool read_file(struct buffer *text, struct stat *status, struct buffer *e
     return !cause;
 }
 
-/* Only root may give a file away; for others it becomes their own, as with any editor. */
+static bool has_secret(const struct edit *edits, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (edits[i].setting->flags & SETTING_SECRET && edits[i].value.length)
+            return true;
+    return false;
+}
+
+/* No file is written that a start would refuse. */
 static bool replace_file(struct bytes text, const struct stat *status, struct buffer *error)
 {
-    char path[PATH_MAX];
-    (void)snprintf(path, sizeof path, "%s", config_file_path());
-    int directory = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (directory < 0)
-        return file_fail(error, "open the folder of", config_file_path());
-    struct draft draft;
-    bool is_replaced = draft_begin(&draft, directory, strrchr(config_file_path(), '/') + 1, error);
-    if (is_replaced) {
-        (void)!fchown(draft.descriptor, status->st_uid, status->st_gid);
-        is_replaced = draft_end(&draft, draft_write(&draft, text) &&
-                                            (fchmod(draft.descriptor, status->st_mode) == 0 ||
-                                             file_fail(error, "set the mode of", draft.name)));
-    }
-    close(directory);
-    return is_replaced;
+    if (text.length <= CONFIG_FILE_BYTES_MAX)
+        return file_replace(config_file_path(), text, status, error);
+    buffer_printf(error, CONFIG_SIZE_FAULT "; keep users in an aclfile");
+    return false;
 }
 
 static bool rewrite(struct buffer *error)
@@ -84,6 +80,8 @@ static bool rewrite(struct buffer *error)
     config_lock();
     size_t count = collect_edits(edits);
     bool is_rewritten = read_file(&before, &status, error);
+    if (has_secret(edits, count))
+        status.st_mode &= ~(mode_t)S_IRWXO;
     if (is_rewritten) {
         config_edit(buffer_bytes(&before), edits, count, &after);
         is_rewritten = !after.failed && replace_file(buffer_bytes(&after), &status, error);

@@ -2,11 +2,7 @@
  * away of a right waits for a snapshot. What it has read is put in force by the core that asked. */
 #include "core/acl/file.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "core/acl/access.h"
@@ -22,7 +18,7 @@
 #include "core/worker/core.h"
 #include "core/worker/module.h"
 
-enum { READ_BYTES = 16 * KIB, FILE_BYTES_MAX = 256 * MIB };
+enum { FILE_BYTES_MAX = 256 * MIB };
 
 struct file_request {
     struct cds_list_head in_queue;
@@ -51,35 +47,14 @@ bool acl_file_is_set(void)
 static bool read_users(struct acl_roster *roster, struct buffer *error)
 {
     struct buffer text = {0};
-    FILE *file = fopen(path, "re");
-    while (file && !feof(file) && !ferror(file) && text.length <= FILE_BYTES_MAX &&
-           buffer_reserve(&text, READ_BYTES))
-        text.length += fread(text.data + text.length, 1, READ_BYTES, file);
-    if (text.length > FILE_BYTES_MAX)
-        errno = EFBIG;
-    bool is_read = file && feof(file) ? acl_roster_read(roster, buffer_bytes(&text), path, error)
-                                      : file_fail(error, "read", path);
-    if (file)
-        (void)fclose(file);
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    bool is_read = descriptor >= 0 && file_read_all(descriptor, FILE_BYTES_MAX, &text)
+                       ? acl_roster_read(roster, buffer_bytes(&text), path, error)
+                       : file_fail(error, "read", path);
+    if (descriptor >= 0)
+        close(descriptor);
     buffer_free(&text);
     return is_read;
-}
-
-/* A link is followed, so that the file which it names is the one replaced. */
-static bool replace_file(struct bytes text, struct buffer *error)
-{
-    char target[PATH_MAX], folder[PATH_MAX];
-    if (!realpath(path, target))
-        (void)snprintf(target, sizeof target, "%s", path);
-    memcpy(folder, target, strlen(target) + 1);
-    int directory = open(dirname(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (directory < 0)
-        return file_fail(error, "open the folder of", path);
-    struct draft draft;
-    bool is_replaced = draft_begin(&draft, directory, basename(target), error) &&
-                       draft_end(&draft, draft_write(&draft, text));
-    close(directory);
-    return is_replaced;
 }
 
 static bool write_users(struct acl_roster *roster, struct buffer *error)
@@ -89,7 +64,8 @@ static bool write_users(struct acl_roster *roster, struct buffer *error)
     acl_roster_write(&text, roster);
     if (!is_copied || text.failed)
         buffer_printf(error, ACL_MEMORY_FAULT);
-    bool is_written = is_copied && !text.failed && replace_file(buffer_bytes(&text), error);
+    bool is_written =
+        is_copied && !text.failed && file_replace(path, buffer_bytes(&text), NULL, error);
     buffer_free(&text);
     return is_written;
 }
@@ -198,6 +174,14 @@ static bool read_first_users(struct acl_roster *roster, struct buffer *error)
         return read_users(roster, error);
     buffer_printf(error, "both aclfile and user are set: keep the users in one place");
     return false;
+}
+
+bool acl_check_first_users(struct buffer *error)
+{
+    struct acl_roster roster = {0};
+    bool are_sound = read_first_users(&roster, error);
+    acl_roster_free(&roster);
+    return are_sound;
 }
 
 static bool start(struct buffer *error)

@@ -3,6 +3,7 @@
 import pytest
 
 from acl.conftest import PASSWORD
+from config import complaint_about
 from rig import Mayfly
 from rig.servers import FOUR_CORES
 
@@ -140,6 +141,25 @@ def test_a_rewrite_keeps_neither_the_last_deleted_user_nor_an_old_password(start
         ("CONFIG", "REWRITE")]) == ["OK", 1, "OK", "OK"]
     assert server.restart().connect().pipeline([("AUTH", "new"), ("ACL", "USERS")]) == [
         "OK", [b"default"]]
+
+
+def test_a_rewrite_closes_the_file_to_others_once_it_gets_a_password(start_mayfly, tmp_path):
+    file = tmp_path / "mayfly.conf"
+    file.touch()
+    file.chmod(0o644)
+    client = start_mayfly("kernel", file=file).connect()
+    for name, mode in [("timeout", 0o644), ("masterauth", 0o640)]:
+        assert client.pipeline([("CONFIG", "SET", name, 7), ("CONFIG", "REWRITE")]) == ["OK", "OK"]
+        assert file.stat().st_mode & 0o777 == mode
+    before = file.read_bytes()
+    client.pipeline(("ACL", "SETUSER", n, "~" + "k" * 4000) for n in range(1100))
+    assert "4 MiB at most" in client.error("CONFIG", "REWRITE") and file.read_bytes() == before
+
+
+def test_a_check_reads_the_users_as_a_start_would(acl_file):
+    assert "both aclfile and user" in complaint_about("--aclfile", acl_file, "--user", "a", "on")
+    acl_file.write_text(f"{USERS}user x +nosuch\n")
+    assert f"{acl_file}:3: " in complaint_about("--aclfile", acl_file)
 
 
 def test_the_fullest_user_reads_back_and_endless_rules_are_refused(start_mayfly, acl_file):
