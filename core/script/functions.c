@@ -138,7 +138,7 @@ static bool index_functions(struct catalog *next, struct buffer *error)
     size_t total = 0, count;
     for (size_t i = 0; i < next->library_count; i++, total += count)
         library_functions(next->libraries[i], &count);
-    if (!(next->functions = memory_alloc(MEMORY_DATA, (total + 1) * sizeof *next->functions)))
+    if (!(next->functions = memory_alloc(MEMORY_PINNED, (total + 1) * sizeof *next->functions)))
         return out_of_memory(error);
     for (size_t i = 0; i < next->library_count; i++)
         for (struct function *each = library_functions(next->libraries[i], &count); count--;)
@@ -184,7 +184,7 @@ static bool merge(struct catalog *next, const struct catalog *loaded, enum funct
                   struct buffer *error)
 {
     size_t most = catalog.library_count + loaded->library_count + 1;
-    if (!(next->libraries = memory_alloc(MEMORY_DATA, most * sizeof *next->libraries)))
+    if (!(next->libraries = memory_alloc(MEMORY_PINNED, most * sizeof *next->libraries)))
         return out_of_memory(error);
     for (size_t i = 0; i < catalog.library_count; i++)
         if (stays(catalog.libraries[i], loaded, policy))
@@ -196,8 +196,8 @@ static bool merge(struct catalog *next, const struct catalog *loaded, enum funct
 
 static void free_arrays(const struct catalog *arrays)
 {
-    memory_free(MEMORY_DATA, arrays->libraries);
-    memory_free(MEMORY_DATA, arrays->functions);
+    memory_free(MEMORY_PINNED, arrays->libraries);
+    memory_free(MEMORY_PINNED, arrays->functions);
 }
 
 static void replace_catalog(struct catalog next, const struct catalog *loaded,
@@ -225,7 +225,7 @@ bool functions_install(const struct bytes *sources, size_t count, enum functions
             flush();
         return true;
     }
-    struct catalog loaded = {memory_alloc(MEMORY_DATA, count * sizeof *loaded.libraries)};
+    struct catalog loaded = {memory_alloc(MEMORY_PINNED, count * sizeof *loaded.libraries)};
     struct catalog next = {0};
     bool is_sound = (loaded.libraries || out_of_memory(error)) &&
                     load_all(&loaded, sources, count, policy, error) &&

@@ -157,7 +157,7 @@ static char *copy_text(lua_State *lua, int index)
         return NULL;
     struct bytes text = sandbox_to_bytes(lua, index);
     sandbox_spend(sandbox_of(lua), text.length);
-    char *copy = memory_alloc(MEMORY_DATA, text.length + 1);
+    char *copy = memory_alloc(MEMORY_PINNED, text.length + 1);
     if (!copy)
         sandbox_fail(lua, "not enough memory");
     return memcpy(copy, text.data, text.length + 1);
@@ -271,7 +271,7 @@ static bool start(struct library *library, struct buffer *error)
 
 struct library *library_load(struct bytes source, struct buffer *error)
 {
-    struct library *library = memory_alloc(MEMORY_DATA, sizeof *library + source.length);
+    struct library *library = memory_alloc(MEMORY_PINNED, sizeof *library + source.length);
     if (!library) {
         refuse(error, "OOM not enough memory for the library");
         return NULL;
@@ -300,10 +300,10 @@ void library_free(struct library *library)
     size_t count;
     struct function *functions = library_functions(library, &count);
     for (size_t i = 0; i < count; i++) {
-        memory_free(MEMORY_DATA, functions[i].name);
-        memory_free(MEMORY_DATA, functions[i].description);
+        memory_free(MEMORY_PINNED, functions[i].name);
+        memory_free(MEMORY_PINNED, functions[i].description);
     }
     buffer_free(&library->functions);
     sandbox_close(library->sandbox);
-    memory_free(MEMORY_DATA, library);
+    memory_free(MEMORY_PINNED, library);
 }
