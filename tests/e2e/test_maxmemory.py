@@ -64,3 +64,12 @@ def test_what_is_deleted_at_random_serves_any_other_value(start_mayfly, cores, l
             delete_all(client, pattern)
         earlier = [shape.name + "*"]
         assert client.info()["evicted_keys"] == 0
+
+
+def test_the_default_is_a_share_of_the_control_groups_limit(start_mayfly):
+    """The server sees a mock of both versions' files, in a mount namespace of its own."""
+    mock = ("mount -t tmpfs none /sys/fs/cgroup && mkdir /sys/fs/cgroup/memory && "
+            f"echo {1000 * MIB} | tee /sys/fs/cgroup/memory.max "
+            '> /sys/fs/cgroup/memory/memory.limit_in_bytes && exec "$@"')
+    server = start_mayfly(device="kernel", wrapper=["unshare", "--mount", "sh", "-c", mock, "sh"])
+    assert server.connect().info()["maxmemory"] == 700 * MIB

@@ -133,6 +133,26 @@ static void a_storm_goes_in_slices_and_is_reported(void **state)
     assert_int_equal(rig_metric("expiry_lag_max_us"), 3000);
 }
 
+static int64_t keys_reclaimed_while_saturated(const char *effort)
+{
+    rig_set("active-expire-effort", effort);
+    int64_t before = rig_metric("expired_keys");
+    for (int turn = 0; turn < 200; turn++)
+        ask("PING");
+    return rig_metric("expired_keys") - before;
+}
+
+static void effort_is_the_share_of_a_saturated_core(void **state)
+{
+    (void)state;
+    fill("dead", 200000, "PX 5000");
+    rig_set_tick_ns(5 * NS_PER_US);
+    rig_pass_ms(5003);
+    int64_t at_least_effort = keys_reclaimed_while_saturated("1");
+    assert_true(at_least_effort > 0);
+    assert_true(keys_reclaimed_while_saturated("10") > 2 * at_least_effort);
+}
+
 static void memory_comes_back_when_a_random_half_dies(void **state)
 {
     (void)state;
@@ -251,6 +271,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(keys_go_at_their_deadline_whatever_the_clock_does),
         RIG_TEST(a_storm_goes_in_slices_and_is_reported),
+        RIG_TEST(effort_is_the_share_of_a_saturated_core),
         RIG_TEST(memory_comes_back_when_a_random_half_dies),
         RIG_TEST(collections_are_repacked_when_most_of_them_die),
         RIG_TEST(churn_leaves_memory_flat),
