@@ -10,10 +10,7 @@ const char *malloc_conf = "background_thread:true,max_background_threads:1,dirty
                           "muzzy_decay_ms:0";
 
 enum {
-    /* jemalloc fits these sizes in three pages of their own, where a source would take four. */
-    SNUG_ABOVE = 10920,
-    SNUG_MAX = 12 * 1024,
-    /* From this size on it takes a page more than it says, to vary where a block starts. */
+    /* From this size on jemalloc takes a page more than it says, to vary where a block starts. */
     PADDED_MIN = 16 * 1024,
     PAD_BYTES = 4096,
 };
@@ -104,8 +101,7 @@ size_t memory_size(const void *block)
 
 static bool suits_source(enum memory_kind kind, size_t size)
 {
-    return kind == MEMORY_DATA && MAX(size, 1) <= source.size_max &&
-           (size <= SNUG_ABOVE || size > SNUG_MAX);
+    return kind == MEMORY_DATA && MAX(size, 1) <= source.size_max;
 }
 
 static int64_t cost_of(enum memory_kind kind, size_t size)

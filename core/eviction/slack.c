@@ -56,8 +56,7 @@ int64_t slack_withheld_bytes(void)
 
 static int64_t charged_record_bytes(int64_t limit)
 {
-    int64_t bytes =
-        arena_note_bytes() + heap_tail_bytes() + blocks_tail_bytes() + allocator_record_bytes();
+    int64_t bytes = arena_note_bytes() + heap_tail_bytes() + allocator_record_bytes();
     return MIN(MAX(bytes - RECORD_BYTES, 0), limit / RECORDS_SHARE_MAX);
 }
 

@@ -1,6 +1,7 @@
 /* The arena is a row of extents, each the size of a huge page. A page is in use, spare (free but
  * resident) or clean (free and not resident). The lowest spare page is taken first and the
- * highest released first, which keeps what is in use together.
+ * highest released first, which keeps what is in use together. A run is the lowest that lies within
+ * one extent, whether its pages are spare or clean.
  *
  * The row is cut into equal regions, one for each NUMA node that has a core, so that a page which
  * is freed stays on its node. A core turns to another region only when its own is full. */
@@ -41,6 +42,7 @@ struct region {
     pthread_mutex_t lock;
     struct page_set spare, clean;
     size_t first_extent, extents_begun, extents_resident, used_pages;
+    size_t no_run_below[ARENA_RUN_PAGES_MAX + 1]; /* an extent, by the run's length */
     uint64_t period_end_ns;
     size_t fewest_spare;     /* during this period */
     size_t pages_to_release; /* as many as stayed spare throughout the last */
@@ -94,6 +96,8 @@ bool arena_open(size_t bytes)
     for (size_t i = 0; i < region_count; i++) {
         regions[i] = (struct region){
             PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, {spare_bits}, {clean_bits}, i * region_extents};
+        for (size_t count = 0; count <= ARENA_RUN_PAGES_MAX; count++)
+            regions[i].no_run_below[count] = regions[i].first_extent;
         if (region_count > 1)
             node_prefer(page_address(i * region_extents, 0), region_extents * EXTENT_BYTES,
                         nodes[i]);
@@ -171,6 +175,22 @@ static size_t set_highest(struct page_set *set)
     return set->beyond - 1;
 }
 
+/* The lowest run of that many free pages, or none. */
+static uint64_t free_run(size_t extent, unsigned count)
+{
+    uint64_t starts = spare_bits[extent] | clean_bits[extent];
+    for (unsigned i = 1; starts && i < count; i++)
+        starts &= starts >> 1;
+    return (starts & -starts) * ((1ULL << count) - 1);
+}
+
+static void add_free(struct region *region, struct page_set *set, size_t extent, uint64_t pages)
+{
+    set_add(set, extent, pages);
+    for (unsigned count = 2; count <= ARENA_RUN_PAGES_MAX && free_run(extent, count); count++)
+        region->no_run_below[count] = MIN(region->no_run_below[count], extent);
+}
+
 /* Backs a clean extent with a huge page, where the system has one. The advice is withdrawn at
  * once, or the kernel would later fill in whatever we release of it. */
 static void populate(size_t extent)
@@ -182,59 +202,99 @@ static void populate(size_t extent)
     madvise(start, EXTENT_BYTES, MADV_NOHUGEPAGE);
 }
 
-/* Makes some pages spare, with the lock dropped while the kernel works. */
-static bool refill(struct region *region)
+static size_t next_new_extent(const struct region *region)
 {
-    size_t extent;
+    return region->first_extent + region->extents_begun;
+}
+
+/* Makes the extent's clean pages spare, with the lock dropped while the kernel works. */
+static bool refill(struct region *region, size_t extent)
+{
     uint64_t pages = UINT64_MAX;
-    if (region->clean.count) {
-        extent = set_lowest(&region->clean);
+    if (extent < next_new_extent(region))
         pages = set_take(&region->clean, extent, UINT64_MAX);
-    } else if (region->extents_begun < region_extents) {
-        extent = region->first_extent + region->extents_begun++;
-    } else {
+    else if (region->extents_begun < region_extents)
+        region->extents_begun++;
+    else
         return false;
-    }
     if (pages == UINT64_MAX) {
         STORE_RELAXED(region->extents_resident, region->extents_resident + 1);
         pthread_mutex_unlock(&region->lock);
         populate(extent);
         pthread_mutex_lock(&region->lock);
     }
-    set_add(&region->spare, extent, pages);
+    add_free(region, &region->spare, extent, pages);
     return true;
 }
 
-static void *take_from(struct region *region)
+/* Both find an extent that has what is wanted, and return false if the region is full. */
+static bool find_page(struct region *region, size_t *extent)
 {
-    char *page = NULL;
-    pthread_mutex_lock(&region->lock);
-    if (region->spare.count || refill(region)) {
-        size_t extent = set_lowest(&region->spare);
-        int index = __builtin_ctzll(region->spare.extents[extent]);
-        set_take(&region->spare, extent, 1ULL << index);
-        region->fewest_spare = MIN(region->fewest_spare, region->spare.count);
-        STORE_RELAXED(region->used_pages, region->used_pages + 1);
-        page = page_address(extent, index);
-        ASAN_UNPOISON_MEMORY_REGION(page, ARENA_PAGE_BYTES);
-    }
+    if (!region->spare.count &&
+        !refill(region, region->clean.count ? set_lowest(&region->clean) : next_new_extent(region)))
+        return false;
+    *extent = set_lowest(&region->spare);
+    return true;
+}
+
+static bool find_run(struct region *region, unsigned count, size_t *extent)
+{
+    size_t *lowest = &region->no_run_below[count];
+    while (*lowest < next_new_extent(region) && !free_run(*lowest, count))
+        ++*lowest;
+    *extent = *lowest;
+    return (*extent < next_new_extent(region) && clean_bits[*extent] != UINT64_MAX) ||
+           refill(region, *extent);
+}
+
+/* Taking runs can leave a surplus too: the ends of extents. */
+static void unlock_and_see_to_surplus(struct region *region)
+{
+    bool first_surplus = region->spare.count > SPARE_PAGES_KEPT && !region->has_releaser;
+    region->has_releaser |= first_surplus;
     pthread_mutex_unlock(&region->lock);
-    return page;
+    if (first_surplus)
+        task_wake(&releaser, this_core.index);
+}
+
+static void *take_from(struct region *region, unsigned count)
+{
+    char *start = NULL;
+    size_t extent;
+    pthread_mutex_lock(&region->lock);
+    if (count == 1 ? find_page(region, &extent) : find_run(region, count, &extent)) {
+        uint64_t spare = spare_bits[extent];
+        uint64_t pages = count == 1 ? spare & -spare : free_run(extent, count);
+        set_take(&region->spare, extent, pages);
+        set_take(&region->clean, extent, pages);
+        region->fewest_spare = MIN(region->fewest_spare, region->spare.count);
+        STORE_RELAXED(region->used_pages, region->used_pages + count);
+        start = page_address(extent, __builtin_ctzll(pages));
+        ASAN_UNPOISON_MEMORY_REGION(start, (size_t)count * ARENA_PAGE_BYTES);
+    }
+    unlock_and_see_to_surplus(region);
+    return start;
+}
+
+static void *take_near(unsigned core, unsigned count)
+{
+    if (memory_should_fail())
+        return NULL;
+    void *start = NULL;
+    for (size_t i = 0; !start && i < region_count; i++)
+        start = take_from(&regions[(region_of_core[core] + i) % region_count], count);
+    return start;
 }
 
 void *arena_take_page_near(unsigned core)
 {
-    if (memory_should_fail())
-        return NULL;
-    void *page = NULL;
-    for (size_t i = 0; !page && i < region_count; i++)
-        page = take_from(&regions[(region_of_core[core] + i) % region_count]);
-    return page;
+    return take_near(core, 1);
 }
 
-void *arena_take_page(void)
+void *arena_take_run(unsigned count)
 {
-    return arena_take_page_near(this_core.index);
+    assert(count > 0 && count <= ARENA_RUN_PAGES_MAX);
+    return take_near(this_core.index, count);
 }
 
 OUT_OF_LINE void arena_give_page(void *page)
@@ -243,13 +303,9 @@ OUT_OF_LINE void arena_give_page(void *page)
     struct region *region = &regions[index / EXTENT_PAGES / region_extents];
     ASAN_POISON_MEMORY_REGION(page, ARENA_PAGE_BYTES);
     pthread_mutex_lock(&region->lock);
-    set_add(&region->spare, index / EXTENT_PAGES, 1ULL << index % EXTENT_PAGES);
+    add_free(region, &region->spare, index / EXTENT_PAGES, 1ULL << index % EXTENT_PAGES);
     STORE_RELAXED(region->used_pages, region->used_pages - 1);
-    bool first_surplus = region->spare.count > SPARE_PAGES_KEPT && !region->has_releaser;
-    region->has_releaser |= first_surplus;
-    pthread_mutex_unlock(&region->lock);
-    if (first_surplus)
-        task_wake(&releaser, this_core.index);
+    unlock_and_see_to_surplus(region);
 }
 
 OUT_OF_LINE void arena_release_soon(void)
@@ -282,7 +338,7 @@ static void release_run(struct region *region)
         madvise((char *)arena_notes + extent * EXTENT_NOTE_BYTES, EXTENT_NOTE_BYTES, MADV_DONTNEED);
         pthread_mutex_lock(&region->lock);
     }
-    set_add(&region->clean, extent, run);
+    add_free(region, &region->clean, extent, run);
 }
 
 void arena_release_some(void)

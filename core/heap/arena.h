@@ -6,7 +6,7 @@
 
 #include "core/base/base.h"
 
-enum { ARENA_PAGE_BYTES = 32 * 1024, ARENA_NOTE_BYTES = 320 };
+enum { ARENA_PAGE_BYTES = 32 * 1024, ARENA_NOTE_BYTES = 320, ARENA_RUN_PAGES_MAX = 7 };
 #define ARENA_BYTES_MAX (512 * GIB)
 
 extern char *arena_base;
@@ -18,9 +18,10 @@ MUST_CHECK bool arena_open(size_t bytes);
 void arena_close(void);
 size_t arena_page_count(void);
 
-/* Not zeroed, and from the NUMA node of the calling core, or of that one. */
-MUST_CHECK void *arena_take_page(void);
+/* Not zeroed, and from that core's NUMA node. */
 MUST_CHECK void *arena_take_page_near(unsigned core);
+/* The same of that many pages in a row, for the calling core. They are given back one by one. */
+MUST_CHECK void *arena_take_run(unsigned count);
 void arena_give_page(void *page);
 
 int64_t arena_used_bytes(void);

@@ -11,7 +11,7 @@
 enum {
     SPINS_PER_YIELD = 256,
     CACHED_BLOCKS_MAX = 32,
-    CACHED_BYTES_MAX = POOL_SLOT_MAX, /* of each size */
+    CACHED_BYTES_MAX = CLASS_SIZE_MAX, /* of each size */
     PAGES_PER_STEP = 32,
 };
 
@@ -32,13 +32,19 @@ static struct guarded_pool {
 static _Thread_local struct cache {
     void *first;
     int room;
-} caches[POOL_CLASSES_MAX];
+} caches[CLASSES_MAX];
 
 /* How far the first or last stage of a round is. */
 static struct {
     unsigned core, size_class;
     size_t pages_left;
 } stage;
+
+static struct page *run_of(const void *block)
+{
+    struct page *page = page_of(block);
+    return page - page->place_in_run;
+}
 
 /* It is held for nanoseconds, unless the system has taken its holder off the CPU. */
 static struct pool *lock(unsigned core)
@@ -64,8 +70,9 @@ static void *take(unsigned core, unsigned size_class)
 
 static void give(void *block)
 {
-    struct pool *pool = lock(page_of(block)->owner);
-    pool_free(pool, block);
+    struct page *page = run_of(block);
+    struct pool *pool = lock(page->owner);
+    pool_free(pool, page, page_slot_index(page, block));
     unlock(pool);
 }
 
@@ -79,16 +86,16 @@ static void *take_cached(struct cache *cache)
 
 static struct sized_block allocate(size_t size)
 {
-    unsigned size_class = pool_class_of(size);
+    unsigned size_class = class_of_block(size);
     struct cache *cache = &caches[size_class];
     return (struct sized_block){cache->first ? take_cached(cache)
                                              : take(this_core.index, size_class),
-                                pool_class_sizes[size_class]};
+                                class_sizes[size_class]};
 }
 
 static size_t release(void *block)
 {
-    const struct page *page = page_of(block);
+    const struct page *page = run_of(block);
     struct cache *cache = &caches[page->size_class];
     size_t size = page->slot_size;
     if (cache->room && !LOAD_RELAXED(page->draining)) {
@@ -103,15 +110,15 @@ static size_t release(void *block)
 
 static size_t size_of(const void *block)
 {
-    return page_of(block)->slot_size;
+    return run_of(block)->slot_size;
 }
 
 void blocks_reset_cache(bool keeps_some)
 {
-    for (unsigned i = 0; i < pool_class_count; i++) {
+    for (unsigned i = 0; i < class_count; i++) {
         while (caches[i].first)
             give(take_cached(&caches[i]));
-        int room = MIN(CACHED_BYTES_MAX / pool_class_sizes[i], CACHED_BLOCKS_MAX);
+        int room = MIN(CACHED_BYTES_MAX / class_sizes[i], CACHED_BLOCKS_MAX);
         caches[i].room = keeps_some ? room : 0;
     }
 }
@@ -124,7 +131,7 @@ void blocks_open(void (*holes_opened)(void))
     if (!IS_SANITIZED)
         memory_set_data_source((struct memory_source){arena_base,
                                                       arena_page_count() * ARENA_PAGE_BYTES,
-                                                      POOL_SLOT_MAX, allocate, release, size_of});
+                                                      CLASS_SIZE_MAX, allocate, release, size_of});
 }
 
 void blocks_close(void)
@@ -145,26 +152,18 @@ int64_t blocks_hole_bytes(void)
     return total;
 }
 
-int64_t blocks_tail_bytes(void)
-{
-    int64_t total = 0;
-    for (unsigned core = 0; core < core_count; core++)
-        total += LOAD_RELAXED(pools[core].pool.tail_bytes);
-    return total;
-}
-
 /* ---- Rounds */
 
 int64_t blocks_bytes_to_gain(void)
 {
-    size_t pages = 0;
+    size_t bytes = 0;
     for (unsigned core = 0; core < core_count; core++) {
         struct pool *pool = lock(core);
-        for (unsigned i = 0; i < pool_class_count; i++)
-            pages += pool_pages_to_gain(pool, i);
+        for (unsigned i = 0; i < class_count; i++)
+            bytes += pool_pages_to_gain(pool, i) * class_run_bytes(i);
         unlock(pool);
     }
-    return (int64_t)pages * ARENA_PAGE_BYTES;
+    return (int64_t)bytes;
 }
 
 static bool turn_to_next_core(void)
@@ -176,7 +175,7 @@ static bool turn_to_next_core(void)
 bool blocks_drain_some(size_t *count)
 {
     struct pool *pool = lock(stage.core);
-    for (int i = 0; i < PAGES_PER_STEP && stage.size_class < pool_class_count; i++) {
+    for (int i = 0; i < PAGES_PER_STEP && stage.size_class < class_count; i++) {
         if (!stage.pages_left)
             stage.pages_left = pool_pages_to_gain(pool, stage.size_class);
         struct page *page = stage.pages_left ? pool_emptiest_page(pool, stage.size_class) : NULL;
@@ -188,7 +187,7 @@ bool blocks_drain_some(size_t *count)
         stage.size_class += !stage.pages_left;
     }
     unlock(pool);
-    return stage.size_class == pool_class_count && turn_to_next_core();
+    return stage.size_class == class_count && turn_to_next_core();
 }
 
 bool blocks_restore_some(size_t *count)
@@ -204,8 +203,8 @@ bool blocks_restore_some(size_t *count)
 bool blocks_is_draining(const void *block)
 {
     if (IS_SANITIZED)
-        return block && memory_size(block) <= POOL_SLOT_MAX;
-    return memory_is_from_source(block) && LOAD_RELAXED(page_of(block)->draining);
+        return block && memory_size(block) <= CLASS_SIZE_MAX;
+    return memory_is_from_source(block) && LOAD_RELAXED(run_of(block)->draining);
 }
 
 /* It comes from the block's own pool, whose holes the round has reckoned with. */
@@ -215,7 +214,7 @@ void *blocks_successor(const void *block)
         return NULL;
     size_t size = memory_size(block);
     void *successor = IS_SANITIZED ? memory_alloc(MEMORY_DATA, size)
-                                   : take(page_of(block)->owner, page_of(block)->size_class);
+                                   : take(run_of(block)->owner, run_of(block)->size_class);
     if (successor && !IS_SANITIZED)
         memory_count(MEMORY_DATA, (int64_t)size);
     return successor ? memcpy(successor, block, size) : NULL;

@@ -23,7 +23,6 @@ void blocks_reset_cache(bool keeps_some);
 /* From any thread. */
 int64_t blocks_bytes_on_core(unsigned core);
 int64_t blocks_hole_bytes(void);
-int64_t blocks_tail_bytes(void);
 /* Of the pages that a round would free. */
 int64_t blocks_bytes_to_gain(void);
 

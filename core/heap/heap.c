@@ -27,7 +27,7 @@ void heap_close(void)
 
 size_t heap_slot_size(size_t size)
 {
-    return pool_class_sizes[pool_class_of(size)];
+    return class_sizes[class_of_item(size)];
 }
 
 unsigned heap_owner(const void *slot)
@@ -39,7 +39,7 @@ void *heap_alloc(size_t size)
 {
     if (memory_should_fail())
         return NULL;
-    void *slot = pool_alloc(&heaps[this_core.index].pool, pool_class_of(size));
+    void *slot = pool_alloc(&heaps[this_core.index].pool, class_of_item(size));
     if (slot)
         ASAN_UNPOISON_MEMORY_REGION(slot, size);
     return slot;
@@ -53,7 +53,8 @@ void heap_prefetch_free(const void *slot)
 
 void heap_free(void *slot)
 {
-    pool_free(&heaps[page_of(slot)->owner].pool, slot);
+    struct page *page = page_of(slot);
+    pool_free(&heaps[page->owner].pool, page, page_slot_index(page, slot));
 }
 
 int64_t heap_bytes_on_core(unsigned core)
@@ -69,19 +70,11 @@ int64_t heap_hole_bytes(void)
     return total;
 }
 
-int64_t heap_tail_bytes(void)
-{
-    int64_t total = 0;
-    for (unsigned core = 0; core < core_count; core++)
-        total += LOAD_RELAXED(heaps[core].pool.tail_bytes);
-    return total;
-}
-
 /* With two pages' worth of holes, the other pages have room for all that the emptiest holds. */
 static struct page *page_to_drain(struct pool *pool, bool thorough)
 {
     struct page *best = NULL;
-    for (unsigned i = 0; i < pool_class_count; i++) {
+    for (unsigned i = 0; i < class_count; i++) {
         const struct size_class *kind = &pool->classes[i];
         if (kind->hole_count <= (thorough ? 0 : kind->slot_count / HOLES_TOLERATED) ||
             pool_pages_to_gain(pool, i) < 2)

@@ -23,7 +23,7 @@ void heap_prefetch_free(const void *slot);
 
 /* From any thread: the free slots within pages that are in use. */
 int64_t heap_hole_bytes(void);
-/* And the ends of those pages that are too short for a slot. */
+/* The ends of pages, of blocks too, that are too short for a slot. */
 int64_t heap_tail_bytes(void);
 /* The slots in use in one core's pages. */
 int64_t heap_bytes_on_core(unsigned core);

@@ -5,38 +5,16 @@
 #include "core/base/prefetch.h"
 #include "core/worker/core.h"
 
-enum {
-    SLOT_MIN = ARENA_PAGE_BYTES / HEAP_PAGE_SLOTS_MAX,
-    CLAIMED_HOLES_MAX = 12,
-    CLASS_GROWTH = 16, /* a class is a sixteenth larger than the one before */
-};
-
-uint16_t pool_class_sizes[POOL_CLASSES_MAX];
-uint8_t pool_class_by_size[POOL_SLOT_MAX / HEAP_ALIGNMENT + 1];
-unsigned pool_class_count;
+enum { CLAIMED_HOLES_MAX = 12 };
 
 static uint8_t owners[ARENA_BYTES_MAX / ARENA_PAGE_BYTES];
-
-/* Each size is the largest that fits as many times in a page. */
-AT_LOAD(choose_sizes)
-{
-    size_t units = 0;
-    for (size_t size = SLOT_MIN; units < ARRAY_COUNT(pool_class_by_size); pool_class_count++) {
-        size = ARENA_PAGE_BYTES / (ARENA_PAGE_BYTES / MIN(size, POOL_SLOT_MAX));
-        size -= size % HEAP_ALIGNMENT;
-        assert(pool_class_count < POOL_CLASSES_MAX);
-        pool_class_sizes[pool_class_count] = (uint16_t)size;
-        while (units * HEAP_ALIGNMENT <= size)
-            pool_class_by_size[units++] = (uint8_t)pool_class_count;
-        size += MAX(HEAP_ALIGNMENT, size / CLASS_GROWTH);
-    }
-}
+static int64_t tail_bytes CACHE_ALIGNED;
 
 void pool_start(struct pool *pool, unsigned owner, void (*holes_opened)(void))
 {
     *pool = (struct pool){.owner = owner, .holes_opened = holes_opened};
     CDS_INIT_LIST_HEAD(&pool->draining);
-    for (unsigned kind = 0; kind < pool_class_count; kind++)
+    for (unsigned kind = 0; kind < class_count; kind++)
         for (unsigned bin = 0; bin < POOL_BINS; bin++)
             CDS_INIT_LIST_HEAD(&pool->classes[kind].bins[bin]);
 }
@@ -48,10 +26,16 @@ static void count_holes(struct pool *pool, const struct page *page, int change)
 
 static void count_empty_page(struct pool *pool, const struct page *page, int sign)
 {
-    int64_t tail_bytes = ARENA_PAGE_BYTES - page->slot_count * page->slot_size;
-    STORE_RELAXED(pool->tail_bytes, pool->tail_bytes + sign * tail_bytes);
-    STORE_RELAXED(pool->slot_bytes, pool->slot_bytes + sign * (ARENA_PAGE_BYTES - tail_bytes));
+    int64_t bytes = (int64_t)page->slot_count * page->slot_size;
+    __atomic_fetch_add(&tail_bytes, sign * ((int64_t)class_run_bytes(page->size_class) - bytes),
+                       __ATOMIC_RELAXED);
+    STORE_RELAXED(pool->slot_bytes, pool->slot_bytes + sign * bytes);
     count_holes(pool, page, sign * page->slot_count);
+}
+
+int64_t heap_tail_bytes(void)
+{
+    return LOAD_RELAXED(tail_bytes);
 }
 
 static void enlist(struct pool *pool, const struct page *page)
@@ -81,18 +65,20 @@ unsigned pool_owner_of(const void *slot)
 
 static struct page *new_page(struct pool *pool, unsigned kind)
 {
-    void *memory = arena_take_page();
+    void *memory = arena_take_run(class_pages[kind]);
     if (!memory)
         return NULL;
-    ASAN_POISON_MEMORY_REGION(memory, ARENA_PAGE_BYTES);
+    ASAN_POISON_MEMORY_REGION(memory, class_run_bytes(kind));
     struct page *page = page_of(memory);
-    uint16_t size = pool_class_sizes[kind], count = (uint16_t)(ARENA_PAGE_BYTES / size);
+    uint16_t size = class_sizes[kind], count = (uint16_t)(class_run_bytes(kind) / size);
     *page = (struct page){.slot_reciprocal = UINT32_MAX / size + 1,
                           .slot_size = size,
                           .slot_count = count,
                           .hole_count = count,
                           .owner = (uint8_t)pool->owner,
                           .size_class = (uint8_t)kind};
+    for (uint8_t i = 1; i < class_pages[kind]; i++)
+        page[i].place_in_run = i;
     *owner_of(memory) = page->owner;
     CDS_INIT_LIST_HEAD(&page->node);
     for (unsigned word = 0; word * 64 < count; word++) {
@@ -186,15 +172,14 @@ OUT_OF_LINE static void find_new_place(struct pool *pool, struct page *page)
         withdraw(pool, page);
     cds_list_del(&page->node);
     count_empty_page(pool, page, -1);
-    arena_give_page(page_slot(page, 0));
+    for (size_t i = class_pages[page->size_class]; i-- > 0;)
+        arena_give_page(page_slot(page, 0) + i * ARENA_PAGE_BYTES);
 }
 
-void pool_free(struct pool *pool, void *slot)
+void pool_free(struct pool *pool, struct page *page, unsigned index)
 {
-    struct page *page = page_of(slot);
-    unsigned index = page_slot_index(page, slot);
     assert(!page_has_hole_at(page, index));
-    ASAN_POISON_MEMORY_REGION(slot, page->slot_size);
+    ASAN_POISON_MEMORY_REGION(page_slot(page, index), page->slot_size);
     page->holes[index / 64] |= 1ULL << index % 64;
     page->words_with_holes |= 1U << index / 64;
     pool->classes[page->size_class].hole_count += !page->draining;
@@ -205,7 +190,8 @@ void pool_free(struct pool *pool, void *slot)
 
 size_t pool_pages_to_gain(const struct pool *pool, unsigned size_class)
 {
-    return pool->classes[size_class].hole_count / (ARENA_PAGE_BYTES / pool_class_sizes[size_class]);
+    return pool->classes[size_class].hole_count /
+           (class_run_bytes(size_class) / class_sizes[size_class]);
 }
 
 struct page *pool_emptiest_page(struct pool *pool, unsigned size_class)

@@ -4,19 +4,16 @@
  *
  * Which slots are free is kept beside the page, so freeing does not touch the slot. A sparse page
  * can be drained: nothing more is allocated from it, and it goes back to the arena with its last
- * slot. That is how memory freed at random comes back as whole pages. */
+ * slot. That is how memory freed at random comes back as whole pages.
+ *
+ * A run of pages (core/heap/classes.h) counts here as one page, which has the note of its first. */
 #pragma once
 
 #include <urcu/list.h>
 
-#include "core/heap/arena.h"
-#include "core/heap/heap.h"
+#include "core/heap/classes.h"
 
-enum {
-    POOL_SLOT_MAX = ARENA_PAGE_BYTES / 2,
-    POOL_CLASSES_MAX = 74,
-    POOL_BINS = 8,
-};
+enum { POOL_BINS = 8 };
 
 struct page {
     struct cds_list_head node; /* in a bin or among the draining, unless full or current */
@@ -25,6 +22,7 @@ struct page {
     uint16_t slot_size, slot_count, hole_count;
     uint16_t next_bin_at; /* the hole count at which a free must look at the page's place */
     uint8_t owner, size_class;
+    uint8_t place_in_run; /* unless it is 0, the note holds nothing else */
     bool draining;
     uint64_t holes[HEAP_PAGE_SLOTS_MAX / 64];
 } CACHE_ALIGNED;
@@ -37,28 +35,18 @@ struct size_class {
 };
 
 struct pool {
-    /* Any thread may read these. A tail is the end of a page, too short for a slot. */
-    int64_t slot_bytes, hole_bytes, tail_bytes;
+    int64_t slot_bytes, hole_bytes; /* any thread may read these */
     unsigned owner;
     void (*holes_opened)(void);
     struct cds_list_head draining;
-    struct size_class classes[POOL_CLASSES_MAX];
+    struct size_class classes[CLASSES_MAX];
 };
-
-extern uint16_t pool_class_sizes[POOL_CLASSES_MAX];
-extern uint8_t pool_class_by_size[POOL_SLOT_MAX / HEAP_ALIGNMENT + 1];
-extern unsigned pool_class_count;
 
 /* From any thread, which may see a page come or go. */
 static inline int64_t pool_used_bytes(const struct pool *pool)
 {
     int64_t bytes = LOAD_RELAXED(pool->slot_bytes) - LOAD_RELAXED(pool->hole_bytes);
     return MAX(bytes, 0);
-}
-
-static inline unsigned pool_class_of(size_t size)
-{
-    return pool_class_by_size[(size + HEAP_ALIGNMENT - 1) / HEAP_ALIGNMENT];
 }
 
 static inline struct page *page_of(const void *slot)
@@ -75,7 +63,9 @@ static inline char *page_slot(const struct page *page, unsigned index)
 
 static inline unsigned page_slot_index(const struct page *page, const void *slot)
 {
-    return (unsigned)((uintptr_t)slot % ARENA_PAGE_BYTES * page->slot_reciprocal >> 32);
+    size_t offset =
+        (uintptr_t)slot % ARENA_PAGE_BYTES + (size_t)(page_of(slot) - page) * ARENA_PAGE_BYTES;
+    return (unsigned)(offset * page->slot_reciprocal >> 32);
 }
 
 static inline bool page_has_hole_at(const struct page *page, unsigned index)
@@ -87,7 +77,7 @@ static inline bool page_has_hole_at(const struct page *page, unsigned index)
 void pool_start(struct pool *pool, unsigned owner, void (*holes_opened)(void));
 
 MUST_CHECK void *pool_alloc(struct pool *pool, unsigned size_class);
-void pool_free(struct pool *pool, void *slot);
+void pool_free(struct pool *pool, struct page *page, unsigned index);
 /* For any core. It keeps off the page's note, which the owner is always changing. */
 unsigned pool_owner_of(const void *slot);
 

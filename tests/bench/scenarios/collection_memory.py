@@ -1,8 +1,8 @@
 """Resident bytes for each hash, set and sorted set by shape, and for each element of large ones.
 
-A collection is written whole by one command. One server of each kind takes all the shapes of a
-type in turn and keeps them, so a figure is the growth from one shape. Mayfly takes memory
-2 MiB at a time, and what it has yet to use of that is left out.
+A collection is written whole by one command, and has no TTL, which would cost the peers more and
+Mayfly 4 bytes. Each shape has a fresh server, and its figure is the growth after a first few
+megabytes. Mayfly takes memory 2 MiB at a time, and what it has yet to use of that is left out.
 """
 
 import itertools
@@ -14,6 +14,8 @@ from rig import encode, shapes
 
 ORDER = 12
 BYTES_PER_SHAPE = 24 << 20
+BATCH_BYTES = 65536
+WARMING_BATCHES = 32
 SETTLE_S = 0.1
 COUNTS = (1, 4, 16, 50, 100, 128)
 MEMBERS = {"integer": lambda number: 1000 + 7 * number,
@@ -33,48 +35,40 @@ LARGE = {"hash": lambda name: ("HSET", "large hash", name, "v" * 32),
 
 
 def held_bytes(server):
+    server.connect()("MEMORY", "PURGE")
+    time.sleep(SETTLE_S)
     return server.resident_bytes() - server.connect().info().get("mem_heap_spare", 0)
 
 
-def growth(server, writer, batch, batches):
-    before = held_bytes(server)
-    writer.send(batch, range(batches))
-    time.sleep(SETTLE_S)
-    return held_bytes(server) - before
-
-
-def small_ones(bench, kind, has_ttl):
-    command, words_for = KINDS[kind]
-
+def growth_for_each(batch, batches, count):
     def job(server):
-        writer, figures = shapes.Writer(server), {}
-        for shape, (name, count) in enumerate(itertools.product(MEMBERS, COUNTS)):
-            words = [word for number in range(count) for word in words_for(MEMBERS[name], number)]
-            size = 40 + sum(len(str(word)) for word in words)
-            keys = [f"{shape:02}:{shapes.MARK}:{number:04}" for number in range(65536 // size)]
-            batch = b"".join(encode(command, key, *words) + encode("EXPIRE", key, 3600) * has_ttl
-                             for key in keys)
-            batches = bench.scaled(BYTES_PER_SHAPE // 65536)
-            grown = growth(server, writer, batch, batches)
-            figures[f"{count} {name}"] = grown / batches / len(keys)
-        return figures
+        writer = shapes.Writer(server)
+        writer.send(batch, range(WARMING_BATCHES))
+        before = held_bytes(server)
+        writer.send(batch, range(WARMING_BATCHES, WARMING_BATCHES + batches))
+        return {"bytes": (held_bytes(server) - before) / batches / count}
     return job
+
+
+def small_ones(bench, kind, member, count):
+    command, words_for = KINDS[kind]
+    words = [word for number in range(count) for word in words_for(member, number)]
+    size = 40 + sum(len(str(word)) for word in words)
+    keys = [f"key{shapes.MARK}:{number:04}" for number in range(BATCH_BYTES // size)]
+    batch = b"".join(encode(command, key, *words) for key in keys)
+    return growth_for_each(batch, bench.scaled(BYTES_PER_SHAPE // BATCH_BYTES), len(keys))
 
 
 def large_one(bench, kind):
-    def job(server):
-        batch = b"".join(encode(*LARGE[kind](f"m{shapes.MARK}:00{number:04}"))
-                         for number in range(1000))
-        writer, batches = shapes.Writer(server), bench.scaled(1500)
-        return {"element": growth(server, writer, batch, batches) / batches / 1000}
-    return job
+    batch = b"".join(encode(*LARGE[kind](f"m{shapes.MARK}:00{number:04}"))
+                     for number in range(1000))
+    return growth_for_each(batch, bench.scaled(1500), 1000)
 
 
 def run(bench):
-    figures = [Figure(f"{count} {name}", f"{count} {name} members, bytes", min)
-               for name, count in itertools.product(MEMBERS, COUNTS)]
-    for kind, has_ttl in itertools.product(KINDS, (False, True)):
-        bench.compare(kind + ", with a TTL" * has_ttl, figures, small_ones(bench, kind, has_ttl))
+    for kind, name, count in itertools.product(KINDS, MEMBERS, COUNTS):
+        bench.compare(f"{kind}, {count} {name} members", [Figure("bytes", "bytes", min)],
+                      small_ones(bench, kind, MEMBERS[name], count))
     for kind in LARGE:
-        bench.compare(f"one large {kind}", [Figure("element", "bytes an element", min)],
+        bench.compare(f"one large {kind}", [Figure("bytes", "bytes an element", min)],
                       large_one(bench, kind))

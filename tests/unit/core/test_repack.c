@@ -19,7 +19,7 @@ static void write_element(int i)
     if (i % SMALL_SPACING == 0) {
         ask("HSET small%d a %060d b %060d", i, i, i);
         ask("HPEXPIREAT small%d %ld FIELDS 1 a", i, FAR_MS);
-        ask("SET text%d %04000d", i, i);
+        ask("SET text%d %0*d", i, 4000 + i / SMALL_SPACING % 3 * 1000, i);
     }
     if (i % LONG_NAME_SPACING == 0)
         ask("SET n%0600d %d", i, i);
@@ -132,7 +132,9 @@ static void collections_may_change_during_a_round(void **state)
         ask("ZPOPMAX zset");
         ask("RPOP list");
     }
-    assert_true(rig_metric("repack_rounds") > 1);
+    assert_true(rig_metric("repack_rounds") > 0);
+    rig_run_for_ms(10000); /* a later round sees to what was renamed out of the way */
+    assert_true(rig_metric("mem_allocator_holes") < 4 * MIB);
     check_what_is_left();
 }
 
