@@ -176,6 +176,7 @@ static bool rewrite(bool is_urgent)
     STORE_RELAXED(state.last_length_s, (int64_t)((state.end_ns - state.start_ns) / NS_PER_S));
     STORE_RELAXED(state.rewrite_count, state.rewrite_count + is_written);
     STORE_RELAXED(state.has_failed, has_failed);
+    info_note_outcome();
     STORE_RELEASE(state.is_rewriting, false);
     return is_written;
 }

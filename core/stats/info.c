@@ -30,6 +30,7 @@ static const struct section {
 
 static const struct info_writer *writers[WRITERS_MAX];
 static size_t writer_count;
+static uint64_t outcome_count;
 
 void info_register(const struct info_writer *writer)
 {
@@ -70,9 +71,22 @@ static void write_section(struct buffer *out, const struct section *section)
 
 void info_write(struct buffer *out, const struct bytes *names, size_t name_count)
 {
-    for (size_t i = 0; i < ARRAY_COUNT(sections); i++)
-        if (is_wanted(&sections[i], names, name_count))
+    for (size_t i = 0; i < ARRAY_COUNT(sections); i++) {
+        if (!is_wanted(&sections[i], names, name_count))
+            continue;
+        size_t start = out->length;
+        uint64_t outcomes;
+        do {
+            outcomes = LOAD_ACQUIRE(outcome_count);
+            out->length = start;
             write_section(out, &sections[i]);
+        } while (LOAD_ACQUIRE(outcome_count) != outcomes);
+    }
+}
+
+void info_note_outcome(void)
+{
+    __atomic_fetch_add(&outcome_count, 1, __ATOMIC_RELEASE);
 }
 
 void info_reset(void)

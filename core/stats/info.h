@@ -52,3 +52,7 @@ void info_reset_histograms(struct histogram *per_core);
         info_reset_histograms(per_core);                                                           \
     }                                                                                              \
     INFO_WRITER(name##_writer, section, NULL, reset_##name)
+
+/* For a job in the background, between storing its outcome and saying that it has ended. No INFO
+ * then shows its end beside the outcome of the job before. */
+void info_note_outcome(void);

@@ -188,6 +188,7 @@ static void save_in_background(void)
     save_or_note_failure();
     STORE_RELAXED(state.last_length_s,
                   (int64_t)((host.monotonic_ns() - state.start_ns) / NS_PER_S));
+    info_note_outcome();
     STORE_RELEASE(state.is_running, false);
 }
 
