@@ -41,7 +41,8 @@ static int64_t read_maxclients(void)
     return LOAD_RELAXED(clients_max);
 }
 
-METRIC(connected_clients, "clients", METRIC_GAUGE, "Clients that are connected.")
+METRIC(connected_clients, "clients", METRIC_GAUGE,
+       "Clients that are connected, other than replicas.")
 METRIC(maxclients, "clients", METRIC_GAUGE, "The limit on them.", read_maxclients)
 METRIC(total_connections_received, "stats", METRIC_COUNTER, "Clients that were accepted.")
 METRIC(rejected_connections, "stats", METRIC_COUNTER,
@@ -258,9 +259,15 @@ void client_finish_closing(struct client *client)
         cds_list_del_init(&client->in_registry);
         pthread_mutex_unlock(&registry->lock);
         __atomic_fetch_sub(&client_count, 1, __ATOMIC_RELAXED);
-        metric_add(&connected_clients, -1);
+        metric_add(&connected_clients, client->flags & CLIENT_REPLICA ? 0 : -1);
     }
     client_release(client);
+}
+
+void client_become_replica(struct client *client)
+{
+    metric_add(&connected_clients, client->flags & CLIENT_REPLICA ? 0 : -1);
+    client_set_flags(client, CLIENT_REPLICA | CLIENT_REPLIES_OFF, true);
 }
 
 void client_hold(struct client *client)

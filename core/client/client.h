@@ -107,6 +107,9 @@ static inline void client_set_flags(struct client *client, uint32_t flags, bool 
     STORE_RELAXED(client->flags, on ? client->flags | flags : client->flags & ~flags);
 }
 
+/* On its core. It gets no more replies, and no longer counts among the clients. */
+void client_become_replica(struct client *client);
+
 /* On the calling core, and the stream's user from now on. `stream` may be NULL for a client that is
  * driven by call_dispatch alone. NULL if memory has run out. */
 MUST_CHECK struct client *client_new(struct stream *stream);

@@ -81,7 +81,7 @@ struct replica *replica_of(struct client *client)
 
 void replica_enrol(struct replica *replica, enum replica_state state)
 {
-    client_set_flags(replica->client, CLIENT_REPLICA | CLIENT_REPLIES_OFF, true);
+    client_become_replica(replica->client);
     gate_switch(GATE_REPLICATION, replica->client, true);
     replica->state = state;
     replica->acked_ns = this_core.now_ns;

@@ -54,6 +54,15 @@ def test_deadlines_arrive_with_jitter_and_rules_applied(pair):
     assert min(deadlines[:3]) > 0 and reader.pipeline(asked) == deadlines
 
 
+def test_a_replica_is_not_counted_among_the_clients(pair):
+    primary, replica = pair
+    client = primary.connect()
+    assert client.info("clients")["connected_clients"] == 1
+    replica.stop()
+    wait_until(lambda: client.info("replication")["connected_slaves"] == 0)
+    assert client.info("clients")["connected_clients"] == 1
+
+
 def test_roles_refusals_and_wait(pair):
     primary, replica = pair
     writer, reader = primary.connect(), replica.connect()
