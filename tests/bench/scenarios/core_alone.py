@@ -10,7 +10,18 @@ from rig.network import HERE
 from rig.servers import CPUS
 
 ORDER = 10
-WORKLOADS = [("GET", 1_000_000, 0), ("GET of one key", 1, 0), ("SET", 1_000_000, 100)]
+STRING = "SET {key} {value} EX 3600"
+# How many keys, what each is filled with, and the command.
+WORKLOADS = {
+    "GET": (1_000_000, STRING, "GET {key}"),
+    "GET of one key": (1, STRING, "GET {key}"),
+    "SET": (1_000_000, STRING, STRING),
+    "INCR": (1_000_000, "SET {key} 0", "INCR {key}"),
+    "HSET": (1_000_000, "HSET {key} a {value} b {value}", "HSET {key} b {value}"),
+}
+SPEED = Figure("ops_per_s", "operations a second")
+FILL = Figure("new_keys_per_s", "new keys a second, while filling")
+LINE = Figure("line_ns", "a cache line's trip between the CPUs, ns")
 SLICES = [Figure("cpu_ns_per_key", "CPU time for each key, ns"), Figure("slices", "slices"),
           Figure("slice_p99_us", "p99 of a slice's CPU time, µs"),
           Figure("slice_max_us", "longest, µs")]
@@ -24,11 +35,11 @@ def measure(bench, *words):
 
 
 def run(bench):
-    for name, keys, sets in WORKLOADS:
+    for name, (keys, *commands) in WORKLOADS.items():
         for cores in 1, 2:
             if bench.wants(workload := f"{name}, {cores} core{'s' * (cores - 1)}"):
-                bench.add(workload, [Figure("ops_per_s", "operations a second")],
-                          measure(bench, "requests", bench.scaled(keys), bench.scaled(5_000_000),
-                                  sets, 16, cores))
+                bench.add(workload, [SPEED] + [FILL] * (name == "SET") + [LINE] * (cores == 2),
+                          measure(bench, "commands", bench.scaled(keys), bench.scaled(5_000_000),
+                                  16, cores, *commands))
     if bench.wants("storm"):
         bench.add("storm", SLICES, measure(bench, "storm", bench.scaled(storms.KEYS)))
