@@ -200,11 +200,15 @@ bool blocks_restore_some(size_t *count)
     return is_done && turn_to_next_core();
 }
 
+bool blocks_may_move(const void *block)
+{
+    return IS_SANITIZED ? block && memory_size(block) <= CLASS_SIZE_MAX
+                        : memory_is_from_source(block);
+}
+
 bool blocks_is_draining(const void *block)
 {
-    if (IS_SANITIZED)
-        return block && memory_size(block) <= CLASS_SIZE_MAX;
-    return memory_is_from_source(block) && LOAD_RELAXED(run_of(block)->draining);
+    return blocks_may_move(block) && (IS_SANITIZED || LOAD_RELAXED(run_of(block)->draining));
 }
 
 /* It comes from the block's own pool, whose holes the round has reckoned with. */

@@ -31,6 +31,9 @@ int64_t blocks_bytes_to_gain(void);
 bool blocks_drain_some(size_t *count);
 bool blocks_restore_some(size_t *count);
 
+/* Whether a round may ever move this MEMORY_DATA block. Keys do not share such a one. */
+bool blocks_may_move(const void *block);
+
 /* During a round, for any MEMORY_DATA block or NULL. None reads a block that is to stay. */
 bool blocks_is_draining(const void *block);
 /* A copy that is to take the block's place, after which the caller frees that. NULL if it stays. */

@@ -52,22 +52,13 @@ TASK(repacker, repack)
 
 /* ---- Under a shard's lock */
 
-static void *move_string(struct blob *blob)
-{
-    if (LOAD_ACQUIRE(blob->holders) == 1)
-        return blocks_move(blob);
-    struct blob *copy = blob_copy(blob_bytes(blob));
-    if (copy)
-        blob_release(blob);
-    return copy ? copy : blob;
-}
-
 static void move_value(struct item *item)
 {
     void *object = item_object(item);
     enum item_type type = item_type(item);
-    if (blocks_is_draining(object)) {
-        void *moved = type == TYPE_STRING ? move_string(object) : blocks_move(object);
+    if (blocks_is_draining(object) &&
+        (type != TYPE_STRING || LOAD_ACQUIRE(((struct blob *)object)->holders) == 1)) {
+        void *moved = blocks_move(object);
         change_note_moved(walk.shard, object, moved);
         item_set_object(item, object = moved);
     }

@@ -1,6 +1,7 @@
 #include "core/strings/string.h"
 
 #include "core/client/input.h"
+#include "core/heap/blocks.h"
 #include "core/keyspace/value_type.h"
 
 static bool release_blob(void *object, size_t budget)
@@ -10,8 +11,10 @@ static bool release_blob(void *object, size_t budget)
     return true;
 }
 
-static void *share_blob(void *object)
+static void *copy_or_share_blob(void *object)
 {
+    if (blocks_may_move(object))
+        return blob_copy(blob_bytes(object));
     blob_hold(object);
     return object;
 }
@@ -22,7 +25,7 @@ static const char *blob_encoding(const void *object)
     return "raw";
 }
 
-VALUE_TYPE(TYPE_STRING, release_blob, share_blob, blob_encoding, memory_size)
+VALUE_TYPE(TYPE_STRING, release_blob, copy_or_share_blob, blob_encoding, memory_size)
 
 struct bytes string_read(struct call *call, const struct item *item)
 {

@@ -138,6 +138,25 @@ static void collections_may_change_during_a_round(void **state)
     check_what_is_left();
 }
 
+static void copies_of_a_string_grow_no_larger_in_a_round(void **state)
+{
+    (void)state;
+    enum { STRINGS = 400, COPIES = 10 };
+    for (int i = 0; i < STRINGS; i++)
+        ask("SET text%d %04000d", i, i);
+    for (int i = 0; i < STRINGS; i++) {
+        for (int copy = 0; i % SPACING == 0 && copy < COPIES; copy++)
+            ask("COPY text%d copy%d:%d", i, i, copy);
+        ask("DEL text%d", i);
+    }
+    int64_t used = rig_metric("used_memory");
+    ask("MEMORY PURGE");
+    rig_settle();
+    assert_int_equal(rig_metric("repack_rounds"), 1);
+    assert_in_range(rig_metric("used_memory"), 0, used);
+    assert_holds(ask("GET copy%d:0", SPACING), SPACING);
+}
+
 static void a_large_limit_keeps_a_reserve_only_while_sizes_shift(void **state)
 {
     (void)state;
@@ -168,6 +187,7 @@ int main(void)
         RIG_TEST(every_kind_of_part_is_moved),
         RIG_TEST(a_snapshot_follows_what_is_moved),
         RIG_TEST(collections_may_change_during_a_round),
+        RIG_TEST(copies_of_a_string_grow_no_larger_in_a_round),
         RIG_TEST(a_large_limit_keeps_a_reserve_only_while_sizes_shift),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
