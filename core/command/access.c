@@ -139,6 +139,24 @@ void call_delete(struct call *call, struct key *key)
     call_changed(call, key, EVENT_GENERIC, "del");
 }
 
+void call_store(struct call *call, struct key *key, enum item_type type, void *object, size_t count,
+                const char *event)
+{
+    static const enum event_class classes[TYPE_COUNT] = {
+        [TYPE_LIST] = EVENT_LIST, [TYPE_SET] = EVENT_SET, [TYPE_ZSET] = EVENT_ZSET};
+    bool is_stored = count > 0 && key_put_object(key, type, object, NULL);
+    if (is_stored)
+        call_changed(call, key, classes[type], event);
+    else
+        garbage_add(value_types[type]->free_step, object);
+    if (count == 0 && key->item)
+        call_delete(call, key);
+    if (is_stored || count == 0)
+        reply_integer(call->reply, (int64_t)count);
+    else
+        call_out_of_memory(call);
+}
+
 void call_log(struct call *call, size_t argc, const struct bytes *argv)
 {
     call->is_logged = true;

@@ -88,6 +88,10 @@ bool call_is_past(const struct call *call, int64_t deadline_ms);
 void call_changed(struct call *call, struct key *key, enum event_class class, const char *event);
 /* Removes the key and announces "del". */
 void call_delete(struct call *call, struct key *key);
+/* For the commands that store a result: takes over a collection of `count` elements, puts it in the
+ * key's place or deletes the key if it is empty, and replies with the count. */
+void call_store(struct call *call, struct key *key, enum item_type type, void *object, size_t count,
+                const char *event);
 void call_log(struct call *call, size_t argc, const struct bytes *argv);
 
 #define CALL_LOG(call, ...)                                                                        \

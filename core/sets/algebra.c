@@ -169,29 +169,15 @@ static void reply_with(struct call *call, enum operation operation)
     end_job(&job);
 }
 
-static void store_result(struct call *call, struct job *job)
-{
-    struct key key;
-    size_t count = set_count(job->result);
-    call_find(call, &key, 1, FOR_WRITING);
-    if (count > 0) {
-        if (!key_put_object(&key, TYPE_SET, job->result, NULL)) {
-            call_out_of_memory(call);
-            return;
-        }
-        job->result = NULL;
-        call_changed(call, &key, EVENT_SET, call->command->name);
-    } else if (key.item) {
-        call_delete(call, &key);
-    }
-    reply_integer(call->reply, (int64_t)count);
-}
-
 static void store(struct call *call, enum operation operation)
 {
     struct job job = {operation};
-    if (find_operands(call, &job, 2, call->argc - 2) && compute(call, &job, true))
-        store_result(call, &job);
+    if (find_operands(call, &job, 2, call->argc - 2) && compute(call, &job, true)) {
+        struct key key;
+        call_find(call, &key, 1, FOR_WRITING);
+        call_store(call, &key, TYPE_SET, job.result, set_count(job.result), call->command->name);
+        job.result = NULL;
+    }
     end_job(&job);
 }
 

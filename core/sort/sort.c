@@ -246,21 +246,11 @@ static void store(struct job *job)
 {
     struct call *call = job->call;
     struct key key;
-    size_t count = list_count(job->result);
     call_find(call, &key, job->destination, FOR_WRITING);
-    if (count > 0) {
-        if (!key_put_object(&key, TYPE_LIST, job->result, NULL)) {
-            call_out_of_memory(call);
-            return;
-        }
-        job->result = NULL;
-        call_changed(call, &key, EVENT_LIST, "sortstore");
-    } else if (key.item) {
-        call_delete(call, &key);
-    }
+    call_store(call, &key, TYPE_LIST, job->result, list_count(job->result), "sortstore");
+    job->result = NULL;
     if (call->has_changed && change_is_logged() && sort_option_beyond_keys(call->argc, call->argv))
         log_result(call, &key);
-    reply_integer(call->reply, (int64_t)count);
 }
 
 static bool is_within_limits(struct job *job, struct span window)

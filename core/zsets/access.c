@@ -76,18 +76,8 @@ void zset_store(struct call *call, struct zset *result, const char *event)
 {
     struct key key;
     call_find(call, &key, 1, FOR_WRITING);
-    size_t count = result ? zset_count(result) : 0;
-    if (!result || (count > 0 && !key_put_object(&key, TYPE_ZSET, result, NULL))) {
-        zset_free(result);
+    if (result)
+        call_store(call, &key, TYPE_ZSET, result, zset_count(result), event);
+    else
         call_out_of_memory(call);
-        return;
-    }
-    if (count > 0) {
-        call_changed(call, &key, EVENT_ZSET, event);
-    } else {
-        zset_free(result);
-        if (key.item)
-            call_delete(call, &key);
-    }
-    reply_integer(call->reply, (int64_t)count);
 }
