@@ -54,4 +54,5 @@ def run(bench):
     results = bench.measure(
         lambda server: measure(server, workloads, bench.scaled(KEYS), bench.options.seconds))
     for name in workloads:
-        bench.add(name, [figure._replace(name=f"{name} {figure.name}") for figure in SPEED], results)
+        figures = [figure._replace(name=f"{name} {figure.name}") for figure in SPEED]
+        bench.add(name, figures, results)
