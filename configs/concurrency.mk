@@ -12,7 +12,7 @@ THREAD_TESTS := $(addprefix tests/e2e/,test_everything_at_once.py linearizabilit
 	test_scripts.py::test_other_shards_and_pings_are_served_beside_a_long_script \
 	persistence/test_snapshots.py::test_snapshots_under_writes_hold_whole_transactions)
 ifeq ($(SANITIZE),thread)
-test-threads: all $(BUILD)/mayflyd-jostled $(BUILD)/bench/in_process | test-packages
+test-threads: all $(BUILD)/mayflyd-jostled $(BUILD)/bench/in_process $(BUILD)/bench/load | test-packages
 	$(BUILD)/bench/in_process requests 100 100000 50 16 2 > /dev/null
 	$(RIG) MAYFLY_HISTORIES=8 $(PYTHON) -m pytest $(THREAD_TESTS) --numprocesses=2 --servers=xdp4 \
 		-k 'not broken_locking and not mayflyd-e' $(ARGS)

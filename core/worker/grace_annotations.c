@@ -60,7 +60,7 @@ void wrapped_urcu_qsbr_barrier(void)
 const char *__tsan_default_suppressions(void);
 const char *__tsan_default_suppressions(void)
 {
-    return "race:^urcu_qsbr_barrier$\n";
+    return "called_from_lib:liburcu-qsbr.so\n";
 }
 
 static void run_deferred(struct rcu_head *own_head)
