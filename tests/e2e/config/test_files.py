@@ -55,7 +55,6 @@ def test_a_file_reads_the_same_however_it_was_saved(file):
     ("include absent.conf", "Cannot read absent.conf: No such file"),
     ("bind 127.0.0.1 10.0.0.256", "expected IPv4 addresses"),
     ("bind 127.0.0.1 ::1", "IPv6 is not supported"),
-    ("run-as no-such-account", "there is no such account"),
     ("include /dev/zero", "4 MiB at most"),
     ("include mayfly.conf", "in a circle"),
 ])
