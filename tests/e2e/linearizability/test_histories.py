@@ -7,6 +7,7 @@ import collections
 import contextlib
 import itertools
 import os
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -131,4 +132,6 @@ def test_a_free_without_a_grace_period_trips_the_sanitizer():
             return server.process.poll() is not None
 
         wait_until(race, "the server to be stopped")
-    assert ("use-after-poison" if BUILD.name == "address" else "data race") in server.log()
+    # ASan names a fault after it has happened, when another core may have taken the slot again.
+    report = {"address": "use-after-poison|unknown-crash", "thread": "data race"}[BUILD.name]
+    assert re.search(f"Sanitizer: ({report})", server.log())
