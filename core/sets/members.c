@@ -7,7 +7,7 @@
 enum {
     BUCKETS_PER_COUNT = 10, /* so that a scan comes back from a sparse table too */
     WALK_RATIO = 8,         /* a sample of more than one in so many is taken on a walk */
-    DRAWS_MAX = 1 << 24,    /* for a negative count, which the collection's size does not bound */
+    DRAWS_MAX = 1 << 20,    /* for a negative count, unless the collection is larger */
 };
 
 struct output {
@@ -168,7 +168,7 @@ void members_reply_sample(struct call *call, const struct members *members, int6
         .wanted = count < 0 && members->count ? (size_t)-count : MIN((size_t)count, members->count),
         .unvisited = members->count,
     };
-    if (count < 0 && sample.wanted > DRAWS_MAX) {
+    if (sample.wanted > MAX(members->count, (size_t)DRAWS_MAX)) {
         call_error(call, "ERR value is out of range");
         return;
     }

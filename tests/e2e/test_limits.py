@@ -56,7 +56,7 @@ def test_a_short_request_cannot_ask_for_unbounded_work(capped):
     client("SET", "text", "x" * 15_000)
     client("RPUSH", "list", *["text"] * 10_000)
     for request, error in [
-        (("SRANDMEMBER", "set", -10**7), "the reply is too large"),
+        (("SRANDMEMBER", "set", -10**6), "the reply is too large"),
         (("MGET", *["text"] * 100_000), "the reply is too large"),
         (("SORT", "list", "BY", "nosort", "GET", "*"), "the reply is too large"),
         (("LCS", "text", "text"), "transient memory for LCS exceeds"),

@@ -107,7 +107,8 @@ static void samples_and_sorts_are_bounded(void **state)
 {
     (void)state;
     ask("SADD set a");
-    assert_refused(ask("SRANDMEMBER set -%d", (1 << 24) + 1), "out of range");
+    assert_served(ask("SRANDMEMBER set -%d", 1 << 20));
+    assert_refused(ask("SRANDMEMBER set -%d", (1 << 20) + 1), "out of range");
     ask("RPUSH list%s", repeated(" 1", 17000));
     assert_refused(ask("SORT list%s", repeated(" GET #", 1000)), "use LIMIT");
     assert_served(ask("SORT list LIMIT 0 9%s", repeated(" GET #", 1000)));
