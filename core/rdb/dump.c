@@ -3,6 +3,7 @@
 #include "core/rdb/libraries.h"
 #include "core/rdb/payload.h"
 #include "core/rdb/value.h"
+#include "core/script/job.h"
 
 #define BAD_PAYLOAD_ERROR "ERR DUMP payload version or checksum are wrong"
 
@@ -138,23 +139,30 @@ static bool parse_policy(struct call *call, enum functions_policy *policy)
     return true;
 }
 
-static void run_function_restore(struct call *call)
+static void restore_functions_in_job(struct call *call)
 {
     enum functions_policy policy = FUNCTIONS_APPEND;
     struct buffer error = {0};
     struct bytes content;
     unsigned version;
-    if (!parse_policy(call, &policy))
+    if (!parse_policy(call, &policy) || (!job_keep_arguments(call) && !call_out_of_memory(call)))
         return;
-    if (!payload_open(call->argv[2], &content, &version))
+    if (!payload_open(call->argv[2], &content, &version)) {
         call_error(call, BAD_PAYLOAD_ERROR);
-    else if ((call->has_changed = rdb_install_libraries(content, policy, &error)))
+    } else if (rdb_install_libraries(call, content, policy, &error)) {
+        functions_note_change(call);
         reply_ok(call->reply);
-    else if (error.failed)
+    } else if (error.failed) {
         call_out_of_memory(call);
-    else
+    } else {
         call_error(call, "%s", buffer_string(&error));
+    }
     buffer_free(&error);
+}
+
+static void run_function_restore(struct call *call)
+{
+    job_run(call, restore_functions_in_job);
 }
 
 enum { STORES = CMD_WRITE | CMD_DENY_OOM, ON_LIBRARIES = CMD_NO_SCRIPT | CMD_ALL_SHARDS };
@@ -170,7 +178,8 @@ static const struct command commands[] = {
     {"function|dump", run_function_dump, 2, ON_LIBRARIES, ACL_SCRIPTING, NO_KEYS,
      "", "Returns all libraries in Redis's binary format."},
     {"function|restore", run_function_restore, -3, STORES | ON_LIBRARIES, ACL_SCRIPTING, NO_KEYS,
-     "payload [FLUSH|APPEND|REPLACE]", "Loads the libraries that FUNCTION DUMP has returned."},
+     "payload [FLUSH|APPEND|REPLACE]", "Loads the libraries that FUNCTION DUMP has returned.",
+     .more_locks = job_want_locks},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

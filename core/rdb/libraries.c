@@ -38,7 +38,8 @@ static const char *expand(struct bytes records, struct buffer *texts, struct buf
     return fault;
 }
 
-bool rdb_install_libraries(struct bytes records, enum functions_policy policy, struct buffer *error)
+bool rdb_install_libraries(struct call *call, struct bytes records, enum functions_policy policy,
+                           struct buffer *error)
 {
     struct buffer texts = {0}, list = {0};
     const char *fault = expand(records, &texts, &list), *at = buffer_bytes(&texts).data;
@@ -48,7 +49,7 @@ bool rdb_install_libraries(struct bytes records, enum functions_policy policy, s
         sources[i].data = at;
     if (fault)
         buffer_printf(error, "%s", fault);
-    bool is_installed = !fault && functions_install(sources, count, policy, error);
+    bool is_installed = !fault && functions_install(call, sources, count, policy, error);
     buffer_free(&texts);
     buffer_free(&list);
     return is_installed;

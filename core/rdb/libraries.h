@@ -4,6 +4,6 @@
 #include "core/script/functions.h"
 
 void rdb_put_libraries(struct buffer *out);
-/* `records` holds nothing else. On failure nothing has changed, and `error` is a reply's text. */
-MUST_CHECK bool rdb_install_libraries(struct bytes records, enum functions_policy policy,
-                                      struct buffer *error);
+/* As functions_install. `records` holds nothing else. */
+MUST_CHECK bool rdb_install_libraries(struct call *call, struct bytes records,
+                                      enum functions_policy policy, struct buffer *error);

@@ -31,6 +31,19 @@ static void reply_buffered_error(struct call *call, struct buffer *error)
     buffer_free(error);
 }
 
+/* If this is false, it has replied. */
+static bool revive(struct library *library, struct invocation *invocation)
+{
+    struct buffer error = {0};
+    if (!job_keep_arguments(invocation->call))
+        return call_out_of_memory(invocation->call);
+    if (library_revive(library, invocation, &error))
+        return true;
+    busy_note_end(invocation);
+    reply_buffered_error(invocation->call, &error);
+    return false;
+}
+
 static void fcall_in_job(struct call *call)
 {
     const struct function *function = functions_find(call->argv[1]);
@@ -44,11 +57,8 @@ static void fcall_in_job(struct call *call)
                                &run.invocation.key_count) ||
         !invocation_may_start(call, function->flags))
         return;
-    struct buffer error = {0};
-    if (likely(function->library->sandbox) || library_revive(function->library, &error))
+    if (likely(function->library->sandbox) || revive(function->library, &run.invocation))
         invocation_run(&run.invocation, &function->library->sandbox);
-    else
-        reply_buffered_error(call, &error);
 }
 
 static void run_fcall(struct call *call)
@@ -65,15 +75,12 @@ static void want_locks(struct call *call)
         job_make_room(call);
 }
 
-static void log_as_it_came(struct call *call)
+static void load_in_job(struct call *call)
 {
-    call->has_changed = true;
-    change_count_one();
-    call_log(call, call->argc, call->argv);
-}
-
-static void run_load(struct call *call)
-{
+    if (!job_keep_arguments(call)) {
+        call_out_of_memory(call);
+        return;
+    }
     for (size_t i = 2; i + 1 < call->argc; i++) {
         if (!call_option_is(call, i, "replace")) {
             call_error(call, "ERR Unknown option given: %.*s",
@@ -86,12 +93,18 @@ static void run_load(struct call *call)
     if (library_read_name(source, &name, &error) && call->argc == 3 &&
         functions_library_named(name))
         buffer_printf(&error, "ERR Library '%.*s' already exists", BYTES_SHOWN(name, SHOWN_MAX));
-    if (error.length || error.failed || !functions_install(&source, 1, FUNCTIONS_REPLACE, &error)) {
+    if (error.length || error.failed ||
+        !functions_install(call, &source, 1, FUNCTIONS_REPLACE, &error)) {
         reply_buffered_error(call, &error);
         return;
     }
-    log_as_it_came(call);
+    functions_note_change(call);
     reply_bulk(call->reply, name);
+}
+
+static void run_load(struct call *call)
+{
+    job_run(call, load_in_job);
 }
 
 static void run_delete(struct call *call)
@@ -102,7 +115,7 @@ static void run_delete(struct call *call)
         return;
     }
     functions_delete(library);
-    log_as_it_came(call);
+    functions_note_change(call);
     reply_ok(call->reply);
 }
 
@@ -113,8 +126,9 @@ static void run_flush(struct call *call)
     } else if (call->argc == 3 && !call_option_is(call, 2, "sync") &&
                !call_option_is(call, 2, "async")) {
         call_error(call, "ERR FUNCTION FLUSH only supports SYNC|ASYNC option");
-    } else if (functions_install(NULL, 0, FUNCTIONS_FLUSH, NULL)) {
-        log_as_it_came(call);
+    } else {
+        functions_flush();
+        functions_note_change(call);
         reply_ok(call->reply);
     }
 }
@@ -221,7 +235,7 @@ static const struct command commands[] = {
      "function numkeys [key ...] [argument ...]", "Runs a function that has the no-writes flag.",
      .more_locks = want_locks},
     {"function|load", run_load, -3, CHANGES | CMD_DENY_OOM, ACL_SCRIPTING, NO_KEYS,
-     "[REPLACE] source", "Installs a library of functions."},
+     "[REPLACE] source", "Installs a library of functions.", .more_locks = job_want_locks},
     {"function|delete", run_delete, 3, CHANGES, ACL_SCRIPTING, NO_KEYS,
      "library", "Removes a library."},
     {"function|flush", run_flush, -2, CHANGES, ACL_SCRIPTING, NO_KEYS,

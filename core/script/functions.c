@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "core/base/memory.h"
+#include "core/script/busy.h"
 #include "core/script/flags.h"
 #include "core/script/library.h"
 #include "core/stats/metric.h"
@@ -153,24 +154,33 @@ static bool index_functions(struct catalog *next, struct buffer *error)
     return true;
 }
 
-/* Adds to `loaded` as far as it gets. */
-static bool load_all(struct catalog *loaded, const struct bytes *sources, size_t count,
+static bool load_one(struct catalog *loaded, struct invocation *invocation, struct bytes source,
                      enum functions_policy policy, struct buffer *error)
 {
-    for (size_t i = 0; i < count; i++) {
-        struct bytes name;
-        if (!library_read_name(sources[i], &name, error))
-            return false;
-        if ((policy == FUNCTIONS_APPEND && functions_library_named(name)) ||
-            find_library(loaded->libraries, i, name)) {
-            buffer_printf(error, "ERR Library %.*s already exists", BYTES_SHOWN(name, KIB));
-            return false;
-        }
-        if (!(loaded->libraries[i] = library_load(sources[i], error)))
-            return false;
-        loaded->library_count++;
+    struct bytes name;
+    if (!library_read_name(source, &name, error))
+        return false;
+    if ((policy == FUNCTIONS_APPEND && functions_library_named(name)) ||
+        find_library(loaded->libraries, loaded->library_count, name)) {
+        buffer_printf(error, "ERR Library %.*s already exists", BYTES_SHOWN(name, KIB));
+        return false;
     }
-    return true;
+    struct library *library = library_load(source, invocation, error);
+    if (library)
+        loaded->libraries[loaded->library_count++] = library;
+    return library;
+}
+
+/* Adds to `loaded` as far as it gets. To other clients a long load looks like a long function. */
+static bool load_all(struct catalog *loaded, struct call *call, const struct bytes *sources,
+                     size_t count, enum functions_policy policy, struct buffer *error)
+{
+    bool is_for_client = call && !(call->flags & CALL_REPLAYS), is_sound = true;
+    struct invocation loader = {call, call ? call->command->name : NULL, .is_function = true};
+    for (size_t i = 0; i < count && is_sound; i++)
+        is_sound = load_one(loaded, is_for_client ? &loader : NULL, sources[i], policy, error);
+    busy_note_end(&loader);
+    return is_sound;
 }
 
 static bool stays(const struct library *library, const struct catalog *loaded,
@@ -211,24 +221,31 @@ static void replace_catalog(struct catalog next, const struct catalog *loaded,
     free_arrays(&old);
 }
 
-static void flush(void)
+void functions_flush(void)
 {
     replace_catalog((struct catalog){0}, NULL, FUNCTIONS_FLUSH);
 }
-MODULE(libraries, .stop = flush)
+MODULE(libraries, .stop = functions_flush)
 
-bool functions_install(const struct bytes *sources, size_t count, enum functions_policy policy,
-                       struct buffer *error)
+void functions_note_change(struct call *call)
+{
+    call->has_changed = true;
+    change_count_one();
+    call_log(call, call->argc, call->argv);
+}
+
+bool functions_install(struct call *call, const struct bytes *sources, size_t count,
+                       enum functions_policy policy, struct buffer *error)
 {
     if (count == 0) {
         if (policy == FUNCTIONS_FLUSH)
-            flush();
+            functions_flush();
         return true;
     }
     struct catalog loaded = {memory_alloc(MEMORY_PINNED, count * sizeof *loaded.libraries)};
     struct catalog next = {0};
     bool is_sound = (loaded.libraries || out_of_memory(error)) &&
-                    load_all(&loaded, sources, count, policy, error) &&
+                    load_all(&loaded, call, sources, count, policy, error) &&
                     merge(&next, &loaded, policy, error);
     if (is_sound) {
         replace_catalog(next, &loaded, policy);

@@ -129,13 +129,17 @@ struct bytes invocation_call(struct sandbox *sandbox, struct call *call)
 
 /* ---- Running */
 
-static bool goes_on(struct sandbox *sandbox)
+bool invocation_goes_on(struct invocation *invocation)
 {
-    struct invocation *invocation = sandbox->invocation;
     if (!job_slice_is_over())
         return true;
     busy_note_pause(invocation);
     return job_pause() && !busy_was_killed(invocation);
+}
+
+static bool goes_on(struct sandbox *sandbox)
+{
+    return invocation_goes_on(sandbox->invocation);
 }
 
 static void push_list(lua_State *lua, const struct bytes *texts, size_t count)
@@ -156,34 +160,21 @@ static void set_global(lua_State *lua, enum sandbox_slot name, int value)
     lua_pop(lua, 1);
 }
 
-static struct bytes *copy_arguments(lua_State *lua, const struct bytes *texts, size_t count)
-{
-    size_t size = count * sizeof *texts;
-    for (size_t i = 0; i < count; i++)
-        size += texts[i].length;
-    sandbox_need_room(lua, size);
-    struct bytes *copies = memory_alloc(MEMORY_BUFFERS, size);
-    if (!copies)
-        sandbox_fail(lua, "not enough memory");
-    char *at = (char *)(copies + count);
-    for (size_t i = 0; i < count; at += texts[i++].length)
-        copies[i] = (struct bytes){memcpy(at, texts[i].data, texts[i].length), texts[i].length};
-    return copies;
-}
-
 /* A pause takes the request's arguments away, so a few become Lua's without one. Many could take
  * any time, as Lua hashes only a sample of a string's bytes: they are copied, and may pause. */
 static void run_in_lua(lua_State *lua)
 {
     struct sandbox *sandbox = sandbox_of(lua);
     struct invocation *invocation = sandbox->invocation;
-    const struct call *call = invocation->call;
-    const struct bytes *texts = call->argv + FIRST_KEY_AT;
+    struct call *call = invocation->call;
     size_t count = call->argc - FIRST_KEY_AT;
     if (unlikely(count > FEW_ARGUMENTS)) {
-        texts = invocation->copies = copy_arguments(lua, texts, count);
+        sandbox_need_room(lua, count * sizeof *call->argv);
+        if (!job_keep_arguments(call))
+            sandbox_fail(lua, "not enough memory");
         sandbox->goes_on = goes_on;
     }
+    const struct bytes *texts = call->argv + FIRST_KEY_AT;
     push_list(lua, texts, invocation->key_count);
     push_list(lua, texts + invocation->key_count, count - invocation->key_count);
     sandbox->goes_on = goes_on;
@@ -221,14 +212,12 @@ void invocation_run(struct invocation *invocation, struct sandbox **sandbox)
     (*sandbox)->random.state = random_next(&this_core.random);
     enum sandbox_result result = sandbox_run(*sandbox, run_in_lua);
     busy_note_end(invocation);
-    memory_free(MEMORY_BUFFERS, invocation->copies);
     if (unlikely(result != SANDBOX_DONE))
         reply_rollback(call->reply, mark);
     if (unlikely(result == SANDBOX_FAILED)) {
         reply_failure(invocation, *sandbox);
     } else if (unlikely(result == SANDBOX_ABANDONED)) {
-        call_error(call, "ERR Script killed by user with SCRIPT KILL... script: %s.",
-                   invocation->name);
+        call_error(call, KILLED_ERROR, invocation->name);
         sandbox_close(*sandbox);
         *sandbox = NULL;
     }

@@ -5,6 +5,8 @@
 #include "core/command/call.h"
 #include "core/script/sandbox.h"
 
+#define KILLED_ERROR "ERR Script killed by user with SCRIPT KILL... script: %s."
+
 /* See core/script/busy.h. */
 struct listing {
     bool is_listed, is_busy, is_killed;
@@ -27,7 +29,6 @@ struct invocation {
     uint8_t protocol;
     bool has_written, hides_effects;
     struct listing listing;
-    struct bytes *copies; /* of its keys and arguments, if they are many */
 };
 
 /* Reads the count of keys in argv[2]. If that is not a number, `error` is the reply, or the usual
@@ -38,6 +39,8 @@ MUST_CHECK bool invocation_may_start(struct call *call, uint32_t flags);
 
 /* Runs it and replies. If the sandbox has to be abandoned, it is closed and set to NULL. */
 void invocation_run(struct invocation *invocation, struct sandbox **sandbox);
+/* Pauses if the job's slice is over. False if it has been killed. */
+MUST_CHECK bool invocation_goes_on(struct invocation *invocation);
 /* For redis.call: returns the nested call's reply, which lasts until the next. */
 struct bytes invocation_call(struct sandbox *sandbox, struct call *call);
 

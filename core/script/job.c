@@ -28,6 +28,7 @@ static _Thread_local struct {
     struct call call;
     struct call *nested; /* the script that an EXEC is running */
     struct bytes command_name;
+    struct bytes *arguments; /* if they are kept */
     struct reply reply;
     struct lockset locks;
     struct result *result; /* once it is detached */
@@ -43,6 +44,10 @@ METRIC(detached_scripts, "stats", METRIC_COUNTER,
 static void run_body(void)
 {
     job.body(&job.call);
+    if (unlikely(job.arguments)) {
+        memory_free(MEMORY_BUFFERS, job.arguments);
+        job.arguments = NULL;
+    }
     job.is_running = false;
 }
 
@@ -83,9 +88,11 @@ static void detach(struct call *call)
 {
     metric_add(&detached_scripts, 1);
     job.unix_us = this_core.unix_us;
-    job.command_name = bytes_of(call->command->name);
-    job.call.argv = &job.command_name;
-    job.call.argc = 1;
+    if (!job.arguments) {
+        job.command_name = bytes_of(call->command->name);
+        job.call.argv = &job.command_name;
+        job.call.argc = 1;
+    }
     job.call.hashes = NULL;
     lockset_move(&job.locks, call->locks);
     job.call.locks = &job.locks;
@@ -150,11 +157,34 @@ bool job_has_the_locks(struct call *call)
     return true;
 }
 
+void job_want_locks(struct call *call)
+{
+    job_has_the_locks(call);
+}
+
 void job_make_room(struct call *call)
 {
     job.room = call->flags & CALL_REPLAYS
                    ? ROOM_MADE
                    : eviction_make_room(call->request_bytes, &call->client->freed_bytes);
+}
+
+/* A nested call's are in its transaction's queue. */
+bool job_keep_arguments(struct call *call)
+{
+    if (call->parent || job.arguments)
+        return true;
+    const struct bytes *argv = call->argv;
+    size_t size = call->argc * sizeof *argv;
+    for (size_t i = 0; i < call->argc; i++)
+        size += argv[i].length;
+    if (!(job.arguments = memory_alloc(MEMORY_BUFFERS, size)))
+        return false;
+    char *at = (char *)(job.arguments + call->argc);
+    for (size_t i = 0; i < call->argc; at += argv[i++].length)
+        job.arguments[i] = (struct bytes){memcpy(at, argv[i].data, argv[i].length), argv[i].length};
+    call->argv = job.arguments;
+    return true;
 }
 
 bool job_slice_is_over(void)

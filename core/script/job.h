@@ -1,4 +1,4 @@
-/* A job: an outermost call that runs Lua, be it EVAL, FCALL or an EXEC that holds one.
+/* A job: an outermost call that runs Lua, be it EVAL, FCALL, FUNCTION LOAD or an EXEC with one.
  *
  * It runs on its core's fiber, with a call and a reply of its own. Nearly every job ends
  * within its first slice, and its handler returns as any other does. One that does not is detached:
@@ -15,10 +15,15 @@ void job_run(struct call *call, void (*body)(struct call *call));
 /* For `more_locks`. True, having cleared call->locks, if the call only comes for the reply of its
  * detached job. */
 bool job_has_the_locks(struct call *call);
+/* As `more_locks`, for a command whose flags name all the locks that its job needs. */
+void job_want_locks(struct call *call);
 /* Makes room under maxmemory for a job that is about to start, with no lock held. The job then has
  * CALL_LACKS_ROOM if there is none, and waits if it is coming. */
 void job_make_room(struct call *call);
 
+/* Within a job that has not paused: copies the call's arguments, so that they last to its end.
+ * False if memory has run out. */
+MUST_CHECK bool job_keep_arguments(struct call *call);
 /* Within a job; reads the clock. */
 bool job_slice_is_over(void);
 /* Lets the core take a turn. False if the server is stopping, and the job must end at once. */

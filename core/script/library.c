@@ -9,11 +9,12 @@
 #include "core/server/host.h"
 #include "core/stats/metric.h"
 
-/* Loading is bounded by work, not time, so a library that loads once loads anywhere. This is about
- * 20 million instructions. But one instruction can scan a huge string, so there is a limit on time
- * too, far beyond what that work usually takes. */
-#define LOADING_NS_MAX (3 * NS_PER_S)
-enum { LOADING_CHECKPOINTS_MAX = 20000, SHOWN_MAX = 128 };
+/* A new library gets about 20 million instructions. But one of those can scan a huge string, so its
+ * running time has a limit too, far beyond what that work usually takes. One that has loaded before
+ * must do so again, on a slower machine too: its only limit is for a file that lies. */
+#define NEW_LOADING_NS_MAX (3 * NS_PER_S)
+#define PROVEN_LOADING_NS_MAX (60 * NS_PER_S)
+enum { NEW_CHECKPOINTS_MAX = 20000, SHOWN_MAX = 128 };
 
 #define BAD_NAME_ERROR                                                                             \
     "ERR Library names can only contain letters, numbers, or underscores(_) and must be at least " \
@@ -31,9 +32,10 @@ METRIC(used_memory_vm_functions, "memory", METRIC_GAUGE, "Bytes in the libraries
 
 struct loading {
     struct library *library;
-    uint64_t start_ns, checkpoint_ns, longest_gap_ns;
+    struct invocation *invocation; /* may be NULL */
+    bool is_new, has_compiled, is_killed;
+    uint64_t resumed_ns, running_ns, longest_run_ns;
     unsigned checkpoints;
-    bool has_compiled;
 };
 
 static bool is_valid_name(struct bytes name)
@@ -213,15 +215,25 @@ static void switch_globals(lua_State *lua)
     lua_pop(lua, 1);
 }
 
-/* The longest gap does not count: the process may have been stopped. */
+static bool survives_pause(struct loading *loading)
+{
+    loading->is_killed = loading->invocation && !invocation_goes_on(loading->invocation);
+    loading->resumed_ns = host.monotonic_ns();
+    return !loading->is_killed;
+}
+
+/* The longest run between checkpoints does not count: the process may have been stopped. */
 static bool goes_on(struct sandbox *sandbox)
 {
     struct loading *loading = sandbox->context;
-    uint64_t now_ns = host.monotonic_ns();
-    loading->longest_gap_ns = MAX(loading->longest_gap_ns, now_ns - loading->checkpoint_ns);
-    loading->checkpoint_ns = now_ns;
-    return ++loading->checkpoints < LOADING_CHECKPOINTS_MAX &&
-           now_ns - loading->start_ns - loading->longest_gap_ns < LOADING_NS_MAX;
+    uint64_t run_ns = host.monotonic_ns() - loading->resumed_ns;
+    loading->running_ns += run_ns;
+    loading->longest_run_ns = MAX(loading->longest_run_ns, run_ns);
+    uint64_t spent_ns = loading->running_ns - loading->longest_run_ns;
+    bool is_within_limits = loading->is_new ? ++loading->checkpoints < NEW_CHECKPOINTS_MAX &&
+                                                  spent_ns < NEW_LOADING_NS_MAX
+                                            : spent_ns < PROVEN_LOADING_NS_MAX;
+    return is_within_limits && survives_pause(loading);
 }
 
 /* While it loads, a library sees only a `redis` that can register and log. */
@@ -246,30 +258,34 @@ static void run_source(lua_State *lua)
     switch_globals(lua);
 }
 
-static bool start(struct library *library, struct buffer *error)
+static bool start(struct loading *loading, struct buffer *error)
 {
+    struct library *library = loading->library;
     struct sandbox *sandbox = library->sandbox = sandbox_open(&pool);
     if (!sandbox)
         return refuse(error, "OOM not enough memory for the library (lua-memory-limit)");
-    uint64_t now_ns = host.monotonic_ns();
-    struct loading loading = {library, now_ns, now_ns};
-    sandbox->context = &loading;
+    sandbox->context = loading;
     sandbox->goes_on = goes_on;
-    enum sandbox_result result = sandbox_run(sandbox, run_source);
+    /* A payload may hold thousands of libraries, each too small to meet a checkpoint. */
+    enum sandbox_result result =
+        survives_pause(loading) ? sandbox_run(sandbox, run_source) : SANDBOX_ABANDONED;
     sandbox->context = NULL;
+    if (loading->is_killed)
+        return refuse(error, KILLED_ERROR, loading->invocation->name);
     if (result == SANDBOX_ABANDONED)
         return refuse(error, "ERR Error registering functions: ERR FUNCTION LOAD timeout");
     if (result == SANDBOX_DONE)
         return library->functions.length || refuse(error, "ERR No functions registered");
     struct bytes cause = buffer_bytes(&sandbox->error);
-    if (!loading.has_compiled)
+    if (!loading->has_compiled)
         shebang_take_prefix(&cause, "err ");
     return refuse(error, "ERR Error %s: %.*s",
-                  loading.has_compiled ? "registering functions" : "compiling function",
+                  loading->has_compiled ? "registering functions" : "compiling function",
                   BYTES_SHOWN(cause, KIB));
 }
 
-struct library *library_load(struct bytes source, struct buffer *error)
+static struct library *load(struct bytes source, struct invocation *invocation, bool is_new,
+                            struct buffer *error)
 {
     struct library *library = memory_alloc(MEMORY_PINNED, sizeof *library + source.length);
     if (!library) {
@@ -277,16 +293,23 @@ struct library *library_load(struct bytes source, struct buffer *error)
         return NULL;
     }
     *library = (struct library){{memcpy(library + 1, source.data, source.length), source.length}};
-    if (library_read_name(library->source, &library->name, error) && start(library, error))
+    if (library_read_name(library->source, &library->name, error) &&
+        start(&(struct loading){library, invocation, is_new}, error))
         return library;
     library_free(library);
     return NULL;
 }
 
-/* Loading has nothing to depend on but the source, so the functions get the same places again. */
-bool library_revive(struct library *library, struct buffer *error)
+struct library *library_load(struct bytes source, struct invocation *invocation,
+                             struct buffer *error)
 {
-    struct library *twin = library_load(library->source, error);
+    return load(source, invocation, invocation != NULL, error);
+}
+
+/* Loading has nothing to depend on but the source, so the functions get the same places again. */
+bool library_revive(struct library *library, struct invocation *invocation, struct buffer *error)
+{
+    struct library *twin = load(library->source, invocation, false, error);
     if (!twin)
         return false;
     library->sandbox = twin->sandbox;

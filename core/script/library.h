@@ -4,7 +4,7 @@
  * a library keeps in its variables is the same wherever it is called. */
 #pragma once
 
-#include "core/script/sandbox.h"
+#include "core/script/invocation.h"
 
 struct function {
     char *name, *description; /* the second may be NULL */
@@ -27,9 +27,13 @@ static inline struct function *library_functions(const struct library *library, 
 
 /* On failure `error` holds the reply's text. */
 MUST_CHECK bool library_read_name(struct bytes source, struct bytes *name, struct buffer *error);
-MUST_CHECK struct library *library_load(struct bytes source, struct buffer *error);
-/* Gives it a new sandbox. */
-MUST_CHECK bool library_revive(struct library *library, struct buffer *error);
+/* A client's load runs as part of an invocation, and so pauses and can be killed; the caller owes
+ * busy_note_end. With NULL the library comes from a file or a primary, and loads in one go. */
+MUST_CHECK struct library *library_load(struct bytes source, struct invocation *invocation,
+                                        struct buffer *error);
+/* Gives it a new sandbox, in the same way. */
+MUST_CHECK bool library_revive(struct library *library, struct invocation *invocation,
+                               struct buffer *error);
 void library_free(struct library *library);
 
 /* The installed libraries (core/script/functions.c). These need all shards locked. */

@@ -169,7 +169,7 @@ static uint64_t install_libraries(struct errand *errand)
     (void)errand;
     struct buffer error = {0};
     buffer_printf(&error, "a function library cannot be loaded: ");
-    if (!rdb_install_libraries(buffer_bytes(&feeder.libraries), FUNCTIONS_REPLACE, &error))
+    if (!rdb_install_libraries(NULL, buffer_bytes(&feeder.libraries), FUNCTIONS_REPLACE, &error))
         loader_fail_at(feeder.offset, buffer_string(&error));
     buffer_free(&error);
     finish_work(0, 0);

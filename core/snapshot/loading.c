@@ -40,10 +40,8 @@ bool loading_begin(uint64_t bytes)
 
 void loading_empty_keyspace(void)
 {
-    struct buffer error = {0};
     database_flush(-1, NULL);
-    (void)!functions_install(NULL, 0, FUNCTIONS_FLUSH, &error);
-    buffer_free(&error);
+    functions_flush();
 }
 
 static void end_loading(bool is_new_data, bool leaves_void)
