@@ -144,8 +144,10 @@ static bool goes_on(struct sandbox *sandbox)
 
 static void push_list(lua_State *lua, const struct bytes *texts, size_t count)
 {
+    struct sandbox *sandbox = sandbox_of(lua);
     lua_createtable(lua, (int)count, 0);
     for (size_t i = 0; i < count; i++) {
+        sandbox_spend(sandbox, 4);
         sandbox_push_bytes(lua, texts[i]);
         lua_rawseti(lua, -2, (int)i + 1);
     }
@@ -212,12 +214,14 @@ void invocation_run(struct invocation *invocation, struct sandbox **sandbox)
     (*sandbox)->random.state = random_next(&this_core.random);
     enum sandbox_result result = sandbox_run(*sandbox, run_in_lua);
     busy_note_end(invocation);
-    if (unlikely(result != SANDBOX_DONE))
+    if (unlikely(result != SANDBOX_DONE)) {
         reply_rollback(call->reply, mark);
-    if (unlikely(result == SANDBOX_FAILED)) {
-        reply_failure(invocation, *sandbox);
-    } else if (unlikely(result == SANDBOX_ABANDONED)) {
-        call_error(call, KILLED_ERROR, invocation->name);
+        if (result == SANDBOX_ABANDONED)
+            call_error(call, KILLED_ERROR, invocation->name);
+        else
+            reply_failure(invocation, *sandbox);
+    }
+    if (unlikely(result >= SANDBOX_PANICKED)) {
         sandbox_close(*sandbox);
         *sandbox = NULL;
     }

@@ -4,6 +4,8 @@
 #include "core/script/lua/libraries.h"
 #include "core/settings/setting.h"
 
+#define NO_MEMORY_ERROR "not enough memory for the script (lua-memory-limit)"
+
 enum {
     CHECKPOINT_WORK = 2000,
     HOOK_PERIOD = 1000,
@@ -39,20 +41,29 @@ size_t sandbox_limit_bytes(void)
 
 void sandbox_abandon(struct sandbox *sandbox)
 {
-    _longjmp(sandbox->escape, 1);
+    _longjmp(sandbox->escape, SANDBOX_ABANDONED);
+}
+
+/* Lua allocates unprotected in a few places, such as for the arguments of a coroutine that is about
+ * to be resumed. If that fails and this returned, Lua would end the process. */
+static int on_panic(lua_State *lua)
+{
+    _longjmp(sandbox_of(lua)->escape, SANDBOX_PANICKED);
 }
 
 void sandbox_checkpoint(struct sandbox *sandbox)
 {
     sandbox->fuel = CHECKPOINT_WORK;
-    if (!sandbox->goes_on || sandbox->is_exempt || sandbox->is_doomed)
+    if (!sandbox->goes_on || sandbox->is_doomed)
         return;
     if (sandbox->used_bytes > SMALL_HEAP_BYTES)
         lua_gc(sandbox->lua, LUA_GCSETPAUSE,
                sandbox->pool->used_bytes > sandbox_limit_bytes() / 4 ? TIGHT_PAUSE : USUAL_PAUSE);
     sandbox->is_doomed = !sandbox->goes_on(sandbox);
-    if (sandbox->is_doomed && !sandbox->is_compiling)
+    if (sandbox->is_doomed && !sandbox->is_shielded)
         sandbox_abandon(sandbox);
+    if (sandbox->is_doomed && sandbox->shielded_input.length)
+        memset((char *)sandbox->shielded_input.data, 0, sandbox->shielded_input.length);
 }
 
 static void on_count(lua_State *lua, lua_Debug *event)
@@ -134,6 +145,19 @@ char *sandbox_extend_scratch(lua_State *lua, size_t bytes)
     return scratch->data + scratch->length - bytes;
 }
 
+/* With no error handler, so that no script runs behind the shield. */
+bool sandbox_call_shielded(lua_State *lua, int argument_count, struct bytes input)
+{
+    struct sandbox *sandbox = sandbox_of(lua);
+    sandbox->is_shielded = true;
+    sandbox->shielded_input = input;
+    int status = lua_pcall(lua, argument_count, 1, 0);
+    sandbox->is_shielded = false;
+    if (sandbox->is_doomed)
+        sandbox_abandon(sandbox);
+    return status == 0;
+}
+
 /* Some texts take the compiler quadratic time, so it is fed in pieces. */
 static const char *read_piece(lua_State *lua, void *context, size_t *size)
 {
@@ -143,6 +167,12 @@ static const char *read_piece(lua_State *lua, void *context, size_t *size)
     *size = sandbox->is_doomed ? 0 : MIN(rest->length, (size_t)SOURCE_PIECE_BYTES);
     *rest = (struct bytes){rest->data + *size, rest->length - *size};
     return rest->data - *size;
+}
+
+static int load_source(lua_State *lua)
+{
+    return lua_load(lua, read_piece, lua_touserdata(lua, 1), lua_tostring(lua, 2)) ? lua_error(lua)
+                                                                                   : 1;
 }
 
 bool sandbox_compile(lua_State *lua, struct bytes source, const char *chunk_name)
@@ -155,16 +185,11 @@ bool sandbox_compile(lua_State *lua, struct bytes source, const char *chunk_name
         lua_pushliteral(lua, "precompiled code is not accepted");
         return false;
     }
+    lua_pushcfunction(lua, load_source);
+    lua_pushlightuserdata(lua, &source);
     /* The parser does not keep the name from the collector (CVE-2025-49844). */
     lua_pushstring(lua, chunk_name);
-    struct sandbox *sandbox = sandbox_of(lua);
-    sandbox->is_compiling = true;
-    bool compiled = lua_load(lua, read_piece, &source, chunk_name) == 0;
-    sandbox->is_compiling = false;
-    if (sandbox->is_doomed)
-        sandbox_abandon(sandbox);
-    lua_remove(lua, -2);
-    return compiled;
+    return sandbox_call_shielded(lua, 2, BYTES(""));
 }
 
 /* Runs where the error was raised, so the stack still tells the place. */
@@ -246,21 +271,31 @@ static void tidy(struct sandbox *sandbox, bool ran_out_of_memory)
     }
 }
 
+static void note_placeless_error(struct sandbox *sandbox, const char *error)
+{
+    sandbox->error.length = sandbox->place.length = 0;
+    buffer_printf(&sandbox->error, "ERR %s", error);
+}
+
 enum sandbox_result sandbox_run(struct sandbox *sandbox, void (*action)(lua_State *lua))
 {
     if (unlikely(sandbox->error.data)) {
         buffer_free(&sandbox->error);
         buffer_free(&sandbox->place);
     }
-    if (_setjmp(sandbox->escape))
+    switch (_setjmp(sandbox->escape)) {
+    case SANDBOX_PANICKED:
+        note_placeless_error(sandbox, NO_MEMORY_ERROR);
+        return SANDBOX_PANICKED;
+    case SANDBOX_ABANDONED:
         return SANDBOX_ABANDONED;
-    int status = call_protected(sandbox, action, ERROR_HANDLER_INDEX);
-    if (unlikely(status == LUA_ERRMEM || status == LUA_ERRERR)) {
-        sandbox->error.length = sandbox->place.length = 0;
-        buffer_printf(&sandbox->error, "ERR %s",
-                      status == LUA_ERRMEM ? "not enough memory for the script (lua-memory-limit)"
-                                           : "error in error handling");
+    default:
+        break;
     }
+    int status = call_protected(sandbox, action, ERROR_HANDLER_INDEX);
+    if (unlikely(status == LUA_ERRMEM || status == LUA_ERRERR))
+        note_placeless_error(sandbox,
+                             status == LUA_ERRMEM ? NO_MEMORY_ERROR : "error in error handling");
     tidy(sandbox, status == LUA_ERRMEM);
     return status ? SANDBOX_FAILED : SANDBOX_DONE;
 }
@@ -296,6 +331,7 @@ struct sandbox *sandbox_open(struct sandbox_pool *pool)
         sandbox_close(sandbox);
         return NULL;
     }
+    lua_atpanic(sandbox->lua, on_panic);
     lua_rawgeti(sandbox->lua, LUA_REGISTRYINDEX, SLOT_END);
     lua_rawgeti(sandbox->lua, LUA_REGISTRYINDEX, SLOT_END + 1);
     lua_gc(sandbox->lua, LUA_GCSETPAUSE, SMALL_HEAP_PAUSE);
@@ -308,6 +344,7 @@ void sandbox_close(struct sandbox *sandbox)
     if (!sandbox)
         return;
     sandbox->is_exempt = true;
+    sandbox->goes_on = NULL;
     if (sandbox->lua)
         lua_close(sandbox->lua);
     buffer_free(&sandbox->scratch);

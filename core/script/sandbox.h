@@ -55,10 +55,9 @@ struct sandbox {
     size_t used_bytes, settled_bytes; /* now, and after the last full collection */
     int64_t fuel;                     /* work until the next checkpoint, in about instructions */
     int hook_period;
-    bool is_exempt; /* from the memory limit and from checkpoints */
-    /* Only lua_load frees the compiler's buffer, so a doomed compile has its source cut short, and
-     * is abandoned when it returns. */
-    bool is_compiling, is_doomed;
+    bool is_exempt;              /* from the memory limit */
+    bool is_shielded, is_doomed; /* see sandbox_call_shielded */
+    struct bytes shielded_input;
     struct random random;
     struct json_settings json;
     struct buffer scratch;
@@ -74,12 +73,18 @@ struct sandbox {
     jmp_buf escape;
 };
 
-enum sandbox_result { SANDBOX_DONE, SANDBOX_FAILED, SANDBOX_ABANDONED };
+/* After the last two, a sandbox can only be closed. */
+enum sandbox_result {
+    SANDBOX_DONE,
+    SANDBOX_FAILED,
+    SANDBOX_PANICKED,  /* it has failed where Lua could not recover */
+    SANDBOX_ABANDONED, /* at its owner's word */
+};
 
 /* With all the libraries. NULL if memory has run out. */
 MUST_CHECK struct sandbox *sandbox_open(struct sandbox_pool *pool);
 void sandbox_close(struct sandbox *sandbox);
-/* Runs the action protected, on an empty stack. An abandoned sandbox can only be closed. */
+/* Runs the action protected, on an empty stack. */
 enum sandbox_result sandbox_run(struct sandbox *sandbox, void (*action)(lua_State *lua));
 size_t sandbox_limit_bytes(void);
 
@@ -108,6 +113,10 @@ void sandbox_need_room(lua_State *lua, size_t bytes);
 /* Appends that many bytes to the scratch buffer, and returns them. */
 char *sandbox_extend_scratch(lua_State *lua, size_t bytes);
 
+/* lua_pcall of one result, for a C function that holds memory outside Lua's state while it reads a
+ * text. It may pause, but is not abandoned until it returns. To hasten that, the function must heed
+ * `is_doomed`, or stop at a zero in `input`: a Lua string, which is then overwritten. */
+MUST_CHECK bool sandbox_call_shielded(lua_State *lua, int argument_count, struct bytes input);
 /* Pushes the function, or else the reason. Text only; the source must stay where it is. */
 MUST_CHECK bool sandbox_compile(lua_State *lua, struct bytes source, const char *chunk_name);
 

@@ -40,7 +40,9 @@ static const char *push_aggregate(lua_State *lua, char kind, int count, const ch
     luaL_checkstack(lua, 8, "the reply nests too deeply");
     bool is_list = kind != AS_MAP && kind != AS_SET;
     lua_createtable(lua, is_list ? count : 0, 0);
+    struct sandbox *sandbox = sandbox_of(lua);
     for (int i = 1; i <= count; i++) {
+        sandbox_spend(sandbox, 4); /* a string that Lua has already is found, not allocated */
         at = push_value(lua, at);
         if (is_list) {
             lua_rawseti(lua, -2, i);

@@ -99,7 +99,8 @@ static size_t decoded_bytes_max(struct bytes text)
     return bytes;
 }
 
-/* The decoder would leak its buffer if it were stopped, so it is either refused or let finish. */
+/* The decoder would leak its buffer at any error but its own. So it is either refused, or given all
+ * the memory that it asks for. */
 static int guard_decode(lua_State *lua)
 {
     struct sandbox *sandbox = sandbox_of(lua);
@@ -112,9 +113,9 @@ static int guard_decode(lua_State *lua)
     lua_pushvalue(lua, LIBRARY_ORIGINAL);
     lua_insert(lua, 1);
     sandbox->is_exempt = true;
-    int status = lua_pcall(lua, 1, 1, 0);
+    bool is_decoded = sandbox_call_shielded(lua, 1, text);
     sandbox->is_exempt = false;
-    if (status)
+    if (!is_decoded)
         sandbox_fail(lua, "%s", lua_tostring(lua, -1));
     return 1;
 }

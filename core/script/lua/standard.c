@@ -74,13 +74,17 @@ static int guard_collectgarbage(lua_State *lua)
     return library_call_original(lua);
 }
 
-static int compile(lua_State *lua, struct bytes source, const char *chunk_name)
+/* Returns nil, and the reason that is on top of the stack. */
+static int refuse_loading(lua_State *lua)
 {
-    if (sandbox_compile(lua, source, chunk_name))
-        return 1;
     lua_pushnil(lua);
     lua_insert(lua, -2);
     return 2;
+}
+
+static int compile(lua_State *lua, struct bytes source, const char *chunk_name)
+{
+    return sandbox_compile(lua, source, chunk_name) ? 1 : refuse_loading(lua);
 }
 
 static int load_string(lua_State *lua)
@@ -99,9 +103,12 @@ static int load_pieces(lua_State *lua)
     for (;;) {
         sandbox_spend(sandbox_of(lua), 10);
         lua_pushvalue(lua, 1);
-        lua_call(lua, 0, 1);
-        if (!lua_isnil(lua, -1) && !lua_isstring(lua, -1))
-            sandbox_fail(lua, "reader function must return a string");
+        if (lua_pcall(lua, 0, 1, 0) != 0)
+            return refuse_loading(lua);
+        if (!lua_isnil(lua, -1) && !lua_isstring(lua, -1)) {
+            lua_pushliteral(lua, "reader function must return a string");
+            return refuse_loading(lua);
+        }
         if (lua_objlen(lua, -1) == 0)
             break;
         luaL_addvalue(&source);

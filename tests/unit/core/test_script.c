@@ -61,12 +61,11 @@ static void a_shutdown_kills_only_what_has_not_written(void **state)
     peer_close(&peer);
 }
 
-static void kill_while_compiling(void)
+static void kill_after_a_while(const char *request)
 {
     struct peer peer;
     peer_connect(&peer);
-    peer_send(&peer, BYTES("EVAL \"local s = string.rep('a = b ', 1e5) "
-                           "while true do loadstring(s) end\" 0\r\n"));
+    peer_send(&peer, bytes_of(request));
     for (int turn = 0; turn < 100; turn++)
         rig_turn();
     assert_true(scripts_make_way());
@@ -76,17 +75,70 @@ static void kill_while_compiling(void)
     rig_settle();
 }
 
-/* The compiler holds a buffer of which the Lua state knows nothing. */
-static void a_script_that_is_killed_while_it_compiles_leaves_nothing(void **state)
+/* The compiler and cjson's decoder each hold a buffer of which the Lua state knows nothing. The
+ * second is malloc's, so it takes the sanitizer to miss it. */
+static void a_script_that_is_killed_while_it_parses_leaves_nothing(void **state)
 {
     (void)state;
+    const char *const requests[] = {
+        "EVAL \"local s = string.rep('a = b ', 1e5) while true do loadstring(s) end\" 0\r\n",
+        "EVAL \"return #cjson.decode('[' .. string.rep('{},', 2e5) .. '1]')\" 0\r\n"};
     rig_set("busy-reply-threshold", "1");
     rig_set("slowlog-log-slower-than", "-1");
     rig_set_tick_ns(NS_PER_MS);
-    kill_while_compiling();
-    int64_t used = memory_used(MEMORY_BUFFERS);
-    kill_while_compiling();
-    assert_int_equal(memory_used(MEMORY_BUFFERS), used);
+    for (size_t i = 0; i < ARRAY_COUNT(requests); i++) {
+        kill_after_a_while(requests[i]);
+        int64_t used = memory_used(MEMORY_BUFFERS);
+        kill_after_a_while(requests[i]);
+        assert_int_equal(memory_used(MEMORY_BUFFERS), used);
+    }
+}
+
+/* Lua raises a few of the compiler's errors through the handler, where a kill would not reach. */
+static void no_error_handler_runs_within_the_compiler(void **state)
+{
+    (void)state;
+    assert_string_equal(ask("EVAL \"local t, ran = {}, 0 for i = 1, 2^18 + 1 do t[i] = i end "
+                            "local _, _, why = xpcall(function() return loadstring('return {' .. "
+                            "table.concat(t, ',') .. '}') end, function(e) ran = 1 return e end) "
+                            "return {ran, why}\" 0"),
+                        "*2\r\n:0\r\n$23\r\nconstant table overflow\r\n");
+}
+
+/* Lua has the string already, so nothing is allocated for it. With many like it, finding it is
+ * slow.
+ */
+static void a_long_list_of_one_string_reaches_lua_in_slices(void **state)
+{
+    (void)state;
+    struct buffer words = {0};
+    for (int i = 0; i < 30000; i++)
+        buffer_append(&words, BYTES(" x"));
+    ask("RPUSH list%s", buffer_string(&words));
+    rig_set_tick_ns(NS_PER_MS);
+    const char *const starts[] = {"EVAL \"redis.call('lrange', 'list', 0, -1)\" 0",
+                                  "EVAL return 0"};
+    for (size_t i = 0; i < ARRAY_COUNT(starts); i++) {
+        struct peer peer;
+        struct buffer request = {0};
+        buffer_printf(&request, "%s%s\r\n", starts[i], i ? buffer_string(&words) : "");
+        peer_connect(&peer);
+        peer_send(&peer, buffer_bytes(&request));
+        assert_true(rig_settle() > 30);
+        assert_string_equal(buffer_string(&peer.received), "$-1\r\n");
+        peer_close(&peer);
+        buffer_free(&request);
+    }
+    buffer_free(&words);
+}
+
+static void load_returns_the_error_of_its_reader(void **state)
+{
+    (void)state;
+    assert_string_equal(ask("EVAL \"return select(2, load(function() error('x', 0) end))\" 0"),
+                        "$1\r\nx\r\n");
+    assert_string_equal(ask("EVAL \"return select(2, load(function() return {} end))\" 0"),
+                        "$36\r\nreader function must return a string\r\n");
 }
 
 /* Fails each allocation of the request in turn, from a state that `reset` restores. */
@@ -123,6 +175,10 @@ static void every_allocation_may_fail(void **state)
                          "EVAL \"redis.call('set', KEYS[1], cmsgpack.pack(cjson.decode(ARGV[1]))) "
                          "return cmsgpack.unpack(redis.call('get', KEYS[1]))\" 1 k [7]",
                          "*1\r\n:7\r\n");
+    fail_each_allocation("SCRIPT FLUSH",
+                         "EVAL \"return coroutine.wrap(function(...) return select('#', ...) end)"
+                         "(unpack({}, 1, 100))\" 0",
+                         ":100\r\n");
     fail_each_allocation(
         "FUNCTION FLUSH",
         "FUNCTION LOAD \"#!lua name=a\\nredis.register_function{function_name='f', "
@@ -135,7 +191,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(effects_are_one_record),
         RIG_TEST(a_shutdown_kills_only_what_has_not_written),
-        RIG_TEST(a_script_that_is_killed_while_it_compiles_leaves_nothing),
+        RIG_TEST(a_script_that_is_killed_while_it_parses_leaves_nothing),
+        RIG_TEST(no_error_handler_runs_within_the_compiler),
+        RIG_TEST(a_long_list_of_one_string_reaches_lua_in_slices),
+        RIG_TEST(load_returns_the_error_of_its_reader),
         RIG_TEST(every_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
