@@ -46,22 +46,13 @@ static struct {
     uint64_t flushes, followed_flushes;
 } state = {.last_length_s = -1};
 
-static bool take_number(struct bytes *text, int64_t *number)
-{
-    const char *space = memchr(text->data, ' ', text->length);
-    struct bytes word = {text->data, space ? (size_t)(space - text->data) : text->length};
-    size_t taken = word.length + (space != NULL);
-    *text = (struct bytes){text->data + taken, text->length - taken};
-    return parse_integer(word, number);
-}
-
 static const char *parse_points(struct bytes text)
 {
     struct points parsed = {0};
     for (size_t i = 0; text.length; parsed.count = ++i)
-        if (i == POINTS_MAX || !take_number(&text, &parsed.seconds[i]) ||
-            !take_number(&text, &parsed.changes[i]) || parsed.seconds[i] < 1 ||
-            parsed.changes[i] < 0)
+        if (i == POINTS_MAX || !parse_integer(bytes_take_until(&text, " "), &parsed.seconds[i]) ||
+            !parse_integer(bytes_take_until(&text, " "), &parsed.changes[i]) ||
+            parsed.seconds[i] < 1 || parsed.changes[i] < 0)
             return "Invalid save parameters";
     points = parsed;
     return NULL;

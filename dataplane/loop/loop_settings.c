@@ -1,7 +1,6 @@
 #include "dataplane/loop/loop_settings.h"
 
 #include <arpa/inet.h>
-#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -9,6 +8,7 @@
 #include "core/base/number.h"
 #include "core/settings/setting.h"
 #include "core/worker/node.h"
+#include "dataplane/socket/bind.h"
 
 enum {
     ADDRESS_BITS = 32,
@@ -114,30 +114,12 @@ static void format_cores(struct buffer *out)
 
 enum { FIXED = SETTING_AT_START | SETTING_PROTECTED };
 
-/* What can be told without the network. A name is looked up only when the port is opened. */
-static const char *check_bind(struct bytes value)
-{
-    for (size_t at = 0, length; at < value.length; at += length + 1) {
-        const char *space = memchr(value.data + at, ' ', value.length - at);
-        length = space ? (size_t)(space - value.data) - at : value.length - at;
-        char word[NI_MAXHOST];
-        (void)snprintf(word, sizeof word, "%.*s", (int)MIN(length, sizeof word), value.data + at);
-        if (word[0] == '-' || !word[0])
-            continue;
-        if (strchr(word, ':'))
-            return "IPv6 is not supported, and a port has its own setting";
-        if (!word[strspn(word, "0123456789.,/")] && !inet_aton(word, &(struct in_addr){0}))
-            return "expected IPv4 addresses, parted by spaces";
-    }
-    return NULL;
-}
-
 static const struct setting settings[] = {
     {"port", SETTING_INTEGER, FIXED, .number = &loop_settings.port, .initial = "6379",
      .max = UINT16_MAX,
      .help = "The TCP port, on the dataplane address and on each address of `bind`; 0 for none."},
     {"bind", SETTING_TEXT, FIXED | SETTING_WORDS, .text = &loop_settings.bind,
-     .initial = "127.0.0.1", .parse = check_bind,
+     .initial = "127.0.0.1", .parse = bind_check,
      .help = "IPv4 addresses to serve through kernel sockets; * for all, \"\" for none. One that "
              "starts with - is skipped if the machine lacks it."},
     {"tcp-backlog", SETTING_INTEGER, FIXED, .number = &loop_settings.backlog, .initial = "511",

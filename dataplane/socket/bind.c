@@ -8,6 +8,39 @@
 
 #include "core/base/log.h"
 
+struct listed_address {
+    char name[NI_MAXHOST];
+    bool is_optional;
+};
+
+/* False at the end of the list. */
+static bool take_address(struct bytes *list, struct listed_address *address)
+{
+    struct bytes word = {0};
+    while (list->length && !word.length)
+        word = bytes_take_until(list, " \t");
+    if (!word.length)
+        return false;
+    address->is_optional = word.data[0] == '-';
+    word = (struct bytes){word.data + address->is_optional, word.length - address->is_optional};
+    (void)snprintf(address->name, sizeof address->name, "%.*s", BYTES_SHOWN(word, NI_MAXHOST - 1));
+    return true;
+}
+
+const char *bind_check(struct bytes addresses)
+{
+    for (struct listed_address address; take_address(&addresses, &address);) {
+        const char *name = address.name;
+        if (address.is_optional)
+            continue;
+        if (strchr(name, ':'))
+            return "IPv6 is not supported, and a port has its own setting";
+        if (!name[strspn(name, "0123456789.,/")] && !inet_aton(name, &(struct in_addr){0}))
+            return "expected IPv4 addresses, parted by spaces";
+    }
+    return NULL;
+}
+
 /* Returns NULL or the cause. `absent` says that the address is none of this machine's. */
 static const char *open_one(const char *name, const struct binding *binding, bool *absent)
 {
@@ -46,13 +79,12 @@ static const char *open_one(const char *name, const struct binding *binding, boo
 
 bool bind_all(const char *addresses, const struct binding *binding, struct buffer *error)
 {
-    for (const char *at = addresses; *(at += strspn(at, " \t")); at += strcspn(at, " \t")) {
-        bool optional = *at == '-', absent;
-        char name[NI_MAXHOST];
-        (void)snprintf(name, sizeof name, "%.*s", (int)strcspn(at + optional, " \t"),
-                       at + optional);
+    struct bytes list = bytes_of(addresses);
+    for (struct listed_address address; take_address(&list, &address);) {
+        const char *name = address.name;
+        bool absent;
         const char *cause = open_one(name, binding, &absent);
-        if (cause && optional && absent) {
+        if (cause && address.is_optional && absent) {
             log_line(LOG_LEVEL_NOTICE, "Not listening on %s: %s", name, cause);
         } else if (cause) {
             buffer_printf(error, "Cannot listen on %s:%u: %s", name, binding->port, cause);
