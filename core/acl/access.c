@@ -6,8 +6,7 @@
 #include "core/command/gate.h"
 #include "core/pubsub/subscribe.h"
 #include "core/sort/pattern.h"
-#include "core/worker/core.h"
-#include "core/worker/task.h"
+#include "core/worker/roll_call.h"
 
 static void end_login(struct client *client, void *user)
 {
@@ -131,7 +130,7 @@ GATE(GATE_ACCESS, .admit = acl_admit)
 
 /* ---- Subscribers. Only its own core can look at a client's subscriptions. */
 
-static uint64_t reviews_asked, reviews_done[CORES_MAX];
+static struct roll reviews;
 
 static bool may_listen(struct client *client, struct bytes name, bool is_pattern)
 {
@@ -139,29 +138,26 @@ static bool may_listen(struct client *client, struct bytes name, bool is_pattern
     return user && acl_may_use_channel(user, name, is_pattern);
 }
 
+static void close_losers(void)
+{
+    subscribers_close_unless(may_listen);
+}
+
 static uint64_t review(void)
 {
-    uint64_t asked = LOAD_ACQUIRE(reviews_asked);
-    if (asked != reviews_done[this_core.index]) {
-        subscribers_close_unless(may_listen);
-        STORE_RELEASE(reviews_done[this_core.index], asked);
-    }
+    roll_answer(&reviews, close_losers);
     return NEVER_NS;
 }
 TASK(reviewer, review)
 
 uint64_t acl_review_subscribers(void)
 {
-    uint64_t number = __atomic_add_fetch(&reviews_asked, 1, __ATOMIC_ACQ_REL);
-    task_wake_everywhere(&reviewer);
+    uint64_t number = roll_begin(&reviews, &reviewer);
     review();
     return number;
 }
 
 bool acl_review_is_over(uint64_t number)
 {
-    for (unsigned core = 0; core < core_count; core++)
-        if (LOAD_ACQUIRE(reviews_done[core]) < number)
-            return false;
-    return true;
+    return roll_is_answered(&reviews, number);
 }
