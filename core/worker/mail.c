@@ -2,11 +2,10 @@
 
 #include "core/worker/core.h"
 
-enum { MAILBOX_BYTES_MAX = 4 * MIB, DELIVERIES_MAX = 1024 };
+enum { DELIVERIES_MAX = 1024 };
 
 static struct mailbox {
     struct mail *newest;
-    size_t weight_bytes;
 } CACHE_ALIGNED mailboxes[CORES_MAX];
 
 static _Thread_local struct mail *oldest; /* taken from the mailbox, and not yet delivered */
@@ -14,8 +13,6 @@ static _Thread_local struct mail *oldest; /* taken from the mailbox, and not yet
 void mail_post(unsigned core, struct mail *mail)
 {
     struct mailbox *box = &mailboxes[core];
-    if (mail->weight_bytes)
-        __atomic_fetch_add(&box->weight_bytes, mail->weight_bytes, __ATOMIC_RELAXED);
     struct mail *newest = LOAD_RELAXED(box->newest);
     do
         mail->next = newest;
@@ -23,11 +20,6 @@ void mail_post(unsigned core, struct mail *mail)
                                         __ATOMIC_RELAXED));
     if (!newest)
         core_wake(core);
-}
-
-bool mailbox_is_full(unsigned core)
-{
-    return LOAD_RELAXED(mailboxes[core].weight_bytes) > MAILBOX_BYTES_MAX;
 }
 
 bool mail_is_waiting(void)
@@ -48,17 +40,13 @@ static void take_mail(struct mailbox *box)
 void mail_deliver_some(void)
 {
     struct mailbox *box = &mailboxes[this_core.index];
-    size_t delivered_bytes = 0;
     if (!oldest)
         take_mail(box); /* just once, or a steady sender could keep the core from all else */
     for (int i = 0; i < DELIVERIES_MAX && oldest; i++) {
         struct mail *mail = oldest;
         oldest = mail->next;
-        delivered_bytes += mail->weight_bytes;
         mail->deliver(mail);
     }
-    if (delivered_bytes)
-        __atomic_fetch_sub(&box->weight_bytes, delivered_bytes, __ATOMIC_RELAXED);
 }
 
 void mail_deliver_all(void)

@@ -8,13 +8,10 @@
 struct mail {
     struct mail *next;
     void (*deliver)(struct mail *mail);
-    size_t weight_bytes; /* the memory that it holds until then */
 };
 
-/* Never fails, and wakes the core. A sender whose mail has no other bound asks mailbox_is_full
- * first, and yields. */
+/* Never fails, and wakes the core. It is for the sender to bound what it has in the mail. */
 void mail_post(unsigned core, struct mail *mail);
-bool mailbox_is_full(unsigned core);
 
 /* For the worker. Delivers a bounded amount, or all that is there. */
 void mail_deliver_some(void);

@@ -37,7 +37,8 @@ static pthread_mutex_t creating = PTHREAD_MUTEX_INITIALIZER;
 static pthread_barrier_t opened_all;
 static bool a_core_failed;
 
-void loop_add_service(uint16_t port, void (*accept)(struct stream *stream))
+/* Serves `port`, on both transports. */
+static void add_service(uint16_t port, void (*accept)(struct stream *stream))
 {
     assert(service_count < SERVICES_MAX);
     service_ports[service_count] = port;
@@ -194,9 +195,9 @@ bool loop_start(void (*shut_down)(void), struct buffer *error)
         return false;
     }
     if (tls_port())
-        loop_add_service(tls_port(), tls_accept);
+        add_service(tls_port(), tls_accept);
     if (loop_settings.port)
-        loop_add_service((uint16_t)loop_settings.port, server_accept);
+        add_service((uint16_t)loop_settings.port, server_accept);
     if (!service_count && !unix_listener_is_wanted()) {
         buffer_printf(error, "With port 0 and no tls-port there is nothing to serve");
         return false;

@@ -5,9 +5,6 @@
 #include "core/base/buffer.h"
 #include "core/server/stream.h"
 
-/* Before loop_start: also serves `port`, on both transports. `accept` is as server_accept. */
-void loop_add_service(uint16_t port, void (*accept)(struct stream *stream));
-
 /* Returns once every core is serving. `shut_down` is the host's. It moves every other thread off
  * the cores' CPUs, if the process has others. On failure nothing is left running. */
 MUST_CHECK bool loop_start(void (*shut_down)(void), struct buffer *error);
