@@ -1,4 +1,4 @@
-"""The sequential model: strings, lists, deadlines, leases and watches, under one clock.
+"""The sequential model: strings, collections, deadlines, leases and watches, under one clock.
 
 A method of Keyspace is the command of its name. It returns the reply, and takes the reply that was
 seen only for what the server is free to choose: a token, an early refresh.
@@ -19,6 +19,18 @@ DISTANT = float("inf")
 
 class Refusal(Exception):
     """An error reply, of which the model knows the first word."""
+
+
+class Hash(frozenset):
+    """Of fields with their values."""
+
+
+class Set(frozenset):
+    pass
+
+
+class SortedSet(frozenset):
+    """Of members with their scores, which are whole."""
 
 
 def breakpoints(deadline_ms):
@@ -77,11 +89,11 @@ class Keyspace:
         self.leases.pop(key, None)
 
     def _put(self, key, item):
-        """None, or an empty list, deletes."""
+        """None, or an empty collection, deletes."""
         self._void(key)
         self._touch(key)
         self.items.pop(key, None)
-        if item and item.value != ():
+        if item and (item.value or isinstance(item.value, bytes)):
             self.items[key] = item
 
     def _value(self, key, kind):
@@ -92,6 +104,15 @@ class Keyspace:
 
     def _update(self, key, value):
         self._put(key, self.items.get(key, Item(None))._replace(value=value))
+
+    def _pairs(self, key, kind):
+        return dict(self._value(key, kind) or ())
+
+    def _store(self, key, collection):
+        self.has_written = True  # a little later, the same 0 may have deleted the key
+        if collection or key in self.items:
+            self._put(key, Item(collection))
+        return len(collection)
 
     # Strings
 
@@ -163,6 +184,81 @@ class Keyspace:
 
     def lrange(self, _, key, *_whole):
         return list(self._value(key, tuple) or ())
+
+    # Hashes
+
+    def hset(self, _, key, *pairs):
+        old = self._pairs(key, Hash)
+        self._update(key, Hash({**old, **dict(zip(pairs[::2], pairs[1::2]))}.items()))
+        return len(self.items[key].value) - len(old)
+
+    def hmget(self, _, key, *fields):
+        return list(map(self._pairs(key, Hash).get, fields))
+
+    def hincrby(self, _, key, field, amount):
+        total = int(self._pairs(key, Hash).get(field, 0)) + amount
+        self.hset(None, key, field, b"%d" % total)
+        return total
+
+    def hdelete(self, _, key, field):
+        fields = self._pairs(key, Hash)
+        if fields.pop(field, None) is None:
+            return 0
+        self._update(key, Hash(fields.items()))
+        return 1
+
+    # Sets
+
+    def _members(self, key):
+        return self._value(key, Set) or Set()
+
+    def sadd(self, _, key, member):
+        if member in self._members(key):
+            return 0
+        self._update(key, Set(self._members(key) | {member}))
+        return 1
+
+    def srem(self, _, key, member):
+        if member not in self._members(key):
+            return 0
+        self._update(key, Set(self._members(key) - {member}))
+        return 1
+
+    def smismember(self, _, key, *members):
+        return [int(member in self._members(key)) for member in members]
+
+    def smove(self, _, source, target, member):
+        if self._members(source):
+            self._members(target)
+        if is_moved := self.srem(None, source, member):
+            self.sadd(None, target, member)
+        return is_moved
+
+    def sunionstore(self, _, target, *sources):
+        return self._store(target, Set(Set().union(*map(self._members, sources))))
+
+    # Sorted sets
+
+    def _ranked(self, key):
+        return sorted(self._value(key, SortedSet) or (), key=lambda pair: pair[::-1])
+
+    def zincrby(self, _, key, amount, member):
+        scores = self._pairs(key, SortedSet)
+        scores[member] = scores.get(member, 0) + amount
+        self._update(key, SortedSet(scores.items()))
+        return b"%d" % scores[member]
+
+    def zrange(self, _, key, *_whole_with_scores):
+        return [part for member, score in self._ranked(key) for part in (member, b"%d" % score)]
+
+    def zpopmin(self, _, key):
+        if lowest := self.zrange(None, key)[:2]:
+            self._update(key, SortedSet(self._ranked(key)[1:]))
+        return lowest
+
+    def zdiffstore(self, _, target, _two, source, other):
+        ranked, others = self._ranked(source), self._pairs(other, SortedSet)
+        return self._store(target, SortedSet(pair for pair in ranked if pair[0] not in others))
 
     # Keys and deadlines
 

@@ -28,7 +28,13 @@ EVERYTHING = {
 }
 LEASES = {"FETCH": 12, "FILL": 6, "RELEASE": 2, "SOFTEXPIRE": 2, "DEL": 1, "PEXPIREAT": 1, "GET": 2}
 DEADLINES = {"MSETEX": 1, "MGET": 8, "EXISTS": 2, "PEXPIREAT": 1, "INCR": 1}
-MIXES = [EVERYTHING, LEASES, EVERYTHING, DEADLINES]
+# A type has histories of its own, or most replies would be WRONGTYPE.
+ANY_TYPE = {"DEL": 1, "RENAME": 1, "COPY": 1, "PEXPIREAT": 1, "EXISTS": 1}
+HASHES = {"HSET": 5, "HINCRBY": 5, "HDEL": 3, "HMGET": 8, **ANY_TYPE}
+SETS = {"SADD": 7, "SREM": 2, "SMOVE": 5, "SUNIONSTORE": 2, "SMISMEMBER": 8, **ANY_TYPE}
+SORTED_SETS = {"ZINCRBY": 9, "ZPOPMIN": 3, "ZDIFFSTORE": 2, "ZRANGE": 8, **ANY_TYPE}
+MIXES = [EVERYTHING, LEASES, HASHES, DEADLINES, SETS, EVERYTHING, SORTED_SETS]
+MEMBERS = [b"a", b"b", b"c"]
 
 
 class Key(str):
@@ -99,6 +105,7 @@ class Recorder:
         key, value = keys[0], self._value()
         token = self.tokens.get(key, b"none")
         pairs = [word for each in keys for word in (each, self._value())]
+        member, other_member = draw.sample(MEMBERS, 2)
         return [name, *{
             "MGET": keys, "EXISTS": keys, "DEL": keys[:2], "RENAME": keys[:2],
             "SET": [key, value, *shape.choice([["GET"], ["GET"], ["NX"], ["XX", "GET"], []]),
@@ -106,6 +113,12 @@ class Recorder:
             "MSET": pairs, "MSETNX": pairs, "MSETEX": [len(keys), *pairs, "PXAT", deadline],
             "APPEND": [key, b"x"], "COPY": [*keys[:2], "REPLACE"], "PEXPIREAT": [key, deadline],
             "RPUSH": [key, value], "LRANGE": [key, 0, -1], "LMOVE": [*keys[:2], "LEFT", "RIGHT"],
+            "HSET": [key, member, value.rstrip(), other_member, value.rstrip()],
+            "HINCRBY": [key, member, 1], "HDEL": [key, member], "HMGET": [key, *MEMBERS],
+            "SADD": [key, member], "SREM": [key, member], "SMOVE": [*keys[:2], member],
+            "SUNIONSTORE": keys, "SMISMEMBER": [key, *MEMBERS],
+            "ZINCRBY": [key, draw.randint(1, 99), member], "ZRANGE": [key, 0, -1, "WITHSCORES"],
+            "ZDIFFSTORE": [keys[-1], 2, *keys[:2]],
             "FETCH": [key, "LEASE", LEASE_MS, "WAIT", draw.choice([0, 0, 2])],
             "FILL": [key, token, value, "PX", model.FAR_MS], "RELEASE": [key, token],
             "SOFTEXPIRE": [key, 0],
