@@ -46,6 +46,28 @@ static bool in_range(int class)
     return class != FP_NAN && !(errno == ERANGE && (class == FP_INFINITE || class == FP_ZERO));
 }
 
+/* For digits around a point. Dividing two exact doubles rounds correctly, as strtod does. */
+static bool parse_short_decimal(struct bytes text, double *value)
+{
+    bool is_negative = text.length > 0 && text.data[0] == '-', has_point = false;
+    if (text.length - is_negative < 2 || text.length - is_negative > DBL_DIG + 1)
+        return false;
+    int64_t digits = 0, scale = 1;
+    for (size_t i = is_negative; i < text.length; i++) {
+        unsigned digit = (unsigned)(text.data[i] - '0');
+        if (digit <= 9) {
+            digits = digits * 10 + digit;
+            scale *= has_point ? 10 : 1;
+        } else if (text.data[i] != '.' || has_point) {
+            return false;
+        } else {
+            has_point = true;
+        }
+    }
+    *value = (double)digits / (double)(is_negative ? -scale : scale);
+    return has_point;
+}
+
 bool parse_double(struct bytes text, double *value)
 {
     int64_t integer;
@@ -53,6 +75,8 @@ bool parse_double(struct bytes text, double *value)
         *value = (double)integer;
         return true;
     }
+    if (parse_short_decimal(text, value))
+        return true;
     char string[LONG_DOUBLE_TEXT_MAX], *end;
     if (!terminate(text, string))
         return false;
@@ -102,25 +126,37 @@ struct bytes format_integer(char out[static INTEGER_TEXT_MAX], int64_t value)
     return (struct bytes){out, length};
 }
 
-/* Scores are mostly short decimals. Dividing two exact doubles rounds correctly, as strtod does,
- * so if digits / 10^places gives the value back, that text does too. */
-static bool find_short_decimal(double magnitude, int64_t *digits, int *exponent)
+/* Takes decimal places one by one, in exact arithmetic, until the rest is less than half the way to
+ * a neighbouring double (Steele and White). False for a value too large or small for 128 bits. */
+static bool find_decimal_exactly(double magnitude, int64_t *digits, int *exponent)
 {
-    double scale = 1;
-    for (int places = 0; places <= DBL_DIG && magnitude * scale < 1e15; places++) {
-        *digits = (int64_t)(magnitude * scale + 0.5);
-        *exponent = -places;
-        if ((double)*digits / scale == magnitude)
-            return true;
-        scale *= 10;
+    enum { FRACTION_BITS = DBL_MANT_DIG - 1, BIAS = DBL_MAX_EXP - 1, POINT = 124 };
+    uint64_t bits;
+    memcpy(&bits, &magnitude, sizeof bits);
+    int binary_places = BIAS + FRACTION_BITS - (int)(bits >> FRACTION_BITS);
+    if (binary_places < 1 || binary_places > POINT - 2)
+        return false;
+    const __uint128_t one = (__uint128_t)1 << POINT;
+    uint64_t lead = (uint64_t)1 << FRACTION_BITS, significand = lead | bits % lead;
+    __uint128_t rest = ((__uint128_t)significand << (POINT - binary_places)) % one;
+    __uint128_t room_above = one >> (binary_places + 1);
+    __uint128_t room_below = significand == lead ? room_above / 2 : room_above;
+    *digits = (int64_t)magnitude;
+    for (*exponent = 0; rest >= room_below && one - rest >= room_above; --*exponent) {
+        *digits = *digits * 10 + (int64_t)(rest * 10 / one);
+        rest = rest * 10 % one;
+        room_above *= 10;
+        room_below *= 10;
     }
-    return false;
+    bool is_nearer_above = 2 * rest > one || (2 * rest == one && *digits % 2);
+    *digits += rest >= room_below || (one - rest < room_above && is_nearer_above);
+    return true;
 }
 
 /* Finds the fewest digits for which digits * 10^exponent reads back as `magnitude`. */
 static void find_decimal(double magnitude, int64_t *digits, int *exponent)
 {
-    if (!find_short_decimal(magnitude, digits, exponent)) {
+    if (!find_decimal_exactly(magnitude, digits, exponent)) {
         char text[DOUBLE_TEXT_MAX], *at;
         int precision = magnitude < DBL_MIN ? 0 : DBL_DIG - 1;
         do
@@ -145,7 +181,7 @@ static char *put(char *out, const char *from, int count)
 struct bytes format_double(char out[static DOUBLE_TEXT_MAX], double value)
 {
     static const char zeros[] = "0000000";
-    if (!isfinite(value) || value == 0) {
+    if (!isfinite(value) || (value == 0 && signbit(value))) {
         int length = snprintf(out, DOUBLE_TEXT_MAX, "%g", isnan(value) ? NAN : value);
         return (struct bytes){out, (size_t)length};
     }

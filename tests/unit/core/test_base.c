@@ -1,6 +1,7 @@
 /* Numbers, patterns, words, histograms and the dict. */
 #include <fnmatch.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/base/dict.h"
@@ -45,6 +46,24 @@ static void integers_are_canonical(void **state)
         assert_false(parse_integer(bytes_of(bad[i]), &value));
 }
 
+/* Its text reads the same through strtod, and has the fewest digits that printf needs, or fewer. */
+static void assert_as_the_c_library_has_it(double value)
+{
+    char text[DOUBLE_TEXT_MAX + 1] = "", theirs[LONG_DOUBLE_TEXT_MAX];
+    struct bytes ours = format_double(text, value);
+    text[ours.length] = '\0';
+    assert_true(strtod(text, NULL) == value);
+    if (value == floor(value))
+        return;
+    int digits = 0;
+    for (const char *at = text + strspn(text, "-0."); *at && *at != 'e'; at++)
+        digits += *at != '.';
+    (void)snprintf(theirs, sizeof theirs, "%.*g", digits - 1, value);
+    assert_true(digits == 1 || strtod(theirs, NULL) != value);
+    (void)snprintf(theirs, sizeof theirs, "%.*g", digits, value);
+    assert_true(strtod(theirs, NULL) != value || strtold(theirs, NULL) == strtold(text, NULL));
+}
+
 static void doubles_are_short_and_read_back(void **state)
 {
     (void)state;
@@ -76,7 +95,13 @@ static void doubles_are_short_and_read_back(void **state)
             value = (double)(bits >> (i % 64)) / pow(10, i % 23);
         assert_true(parse_double(format_double(text, value), &again));
         assert_true(again == value);
+        assert_as_the_c_library_has_it(value);
     }
+    for (int power = -80; power < 0; power++)
+        assert_as_the_c_library_has_it(ldexp(1, power));
+    assert_true(parse_double(BYTES("-0.0"), &value) && value == 0 && signbit(value));
+    assert_false(parse_double(BYTES("1.2.3"), &value));
+    assert_false(parse_double(BYTES("-."), &value));
     assert_false(parse_double(BYTES("nan"), &value));
     assert_false(parse_double(BYTES("1e999"), &value));
     assert_false(parse_double(BYTES(" 1"), &value));
