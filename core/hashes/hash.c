@@ -1,6 +1,7 @@
 /* The two small forms of a hash, and the choice among all three. */
 #include "core/hashes/hash.h"
 
+#include "core/base/memory.h"
 #include "core/hashes/table.h"
 #include "core/heap/blocks.h"
 #include "core/pack/pack.h"
@@ -245,7 +246,8 @@ const char *hash_encoding(const struct hash *hash)
 
 size_t hash_memory(const struct hash *hash)
 {
-    return memory_size(hash) + (as_table(hash)   ? records_memory(&as_table(hash)->records)
+    const struct field_table *table = as_table(hash);
+    return memory_size(hash) + (table ? table->records.bytes + table->deadlines.node_bytes
                                 : as_timed(hash) ? pack_memory(pack_of(hash))
                                                  : 0);
 }
@@ -264,7 +266,7 @@ bool hash_is_table(const struct hash *hash)
 
 size_t hash_count(const struct hash *hash)
 {
-    return as_table(hash)   ? as_table(hash)->records.dict.count
+    return as_table(hash)   ? as_table(hash)->records.count
            : as_timed(hash) ? pack_count(pack_of(hash)) / TIMED_STRIDE
                             : pack_count(pack_of(hash)) / BARE_STRIDE;
 }
@@ -286,7 +288,7 @@ size_t hash_dead_count(const struct hash *hash, int64_t now_ms)
     if (likely(!has_dead(hash, now_ms)))
         return 0;
     if (as_table(hash))
-        return deadlines_count_before(as_table(hash)->deadlines, now_ms);
+        return field_table_dead_count(as_table(hash), now_ms);
     size_t count = 0;
     for (size_t at = PACK_FIRST; at < pack_end(pack_of(hash));) {
         int64_t deadline_ms = read_deadline(as_timed(hash), &at);
@@ -301,9 +303,8 @@ bool hash_is_all_dead(const struct hash *hash, int64_t now_ms)
         return false;
     if (as_timed(hash))
         return as_timed(hash)->timed_count == hash_count(hash) && as_timed(hash)->last_ms < now_ms;
-    struct deadline_node *deadlines = as_table(hash)->deadlines;
-    return deadlines_count(deadlines) == hash_count(hash) &&
-           deadlines_last(deadlines)->deadline_ms < now_ms;
+    return as_table(hash)->deadlines.count == hash_count(hash) &&
+           field_table_dead_count(as_table(hash), now_ms) == hash_count(hash);
 }
 
 /* ---- Fields */
@@ -391,10 +392,11 @@ size_t hash_remove_dead(struct hash **hash, int64_t now_ms, size_t limit, hash_v
     return count;
 }
 
-uint32_t hash_scan(const struct hash *hash, uint32_t cursor, hash_visitor *visit, void *context)
+static inline uint32_t scan(const struct hash *hash, uint32_t cursor, size_t wanted,
+                            hash_visitor *visit, void *context)
 {
     if (as_table(hash))
-        return field_table_scan(as_table(hash), cursor, visit, context);
+        return field_table_scan(as_table(hash), cursor, wanted, visit, context);
     pack_prefetch(pack_of(hash));
     for (size_t at = PACK_FIRST, end = pack_end(pack_of(hash)); at < end;) {
         struct hash_field field;
@@ -404,11 +406,16 @@ uint32_t hash_scan(const struct hash *hash, uint32_t cursor, hash_visitor *visit
     return 0;
 }
 
+uint32_t hash_scan(const struct hash *hash, uint32_t cursor, hash_visitor *visit, void *context)
+{
+    return scan(hash, cursor, RECORDS_FEW, visit, context);
+}
+
 void hash_visit(const struct hash *hash, hash_visitor *visit, void *context)
 {
     uint32_t cursor = 0;
     do
-        cursor = hash_scan(hash, cursor, visit, context);
+        cursor = scan(hash, cursor, SIZE_MAX, visit, context);
     while (cursor != 0);
 }
 

@@ -65,7 +65,7 @@ bool hash_remove(struct hash **hash, struct bytes name);
 typedef void hash_visitor(const struct hash_field *field, void *context);
 
 /* A walk starts at cursor 0 and is over when this returns 0. Each call visits a few fields, or all
- * of a small hash. The guarantees are dict_scan's. */
+ * of a small hash. The guarantees are records_scan's. */
 uint32_t hash_scan(const struct hash *hash, uint32_t cursor, hash_visitor *visit, void *context);
 /* A whole walk. */
 void hash_visit(const struct hash *hash, hash_visitor *visit, void *context);

@@ -1,177 +1,179 @@
 #include "core/hashes/table.h"
 
+#include "core/base/memory.h"
 #include "core/heap/blocks.h"
 
-enum { MARK_BITS = 7, MARK_GOES_ON = 1 << MARK_BITS, MARK_BYTES_MAX = 5 };
+static_assert(HASH_DEADLINE_MAX_MS < (int64_t)1 << 53, "a score holds it exactly");
 
-struct record {
-    struct dict_node node;
-};
-static_assert(sizeof(struct record) == 16 && sizeof(struct deadline_node) == 32, "see table.h");
-
-static const uint8_t *mark_of(const struct record *record)
+/* Returns where the value starts. */
+static inline const char *read_mark(const struct record *record, size_t *mark)
 {
-    return (const uint8_t *)(record + 1) + record->node.key_length;
+    struct bytes name = record_name(record);
+    return record_read_length(name.data + name.length, mark);
 }
 
-/* Which is in the tree unless its deadline is 0. */
-static bool has_timer(const struct record *record)
+static inline struct bytes value_of(const struct record *record)
 {
-    return *mark_of(record) & 1;
+    size_t mark;
+    const char *value = read_mark(record, &mark);
+    return (struct bytes){value, mark / 2};
 }
 
-static struct record *record_of(struct dict_node *node)
+/* Or NULL. It is in the tree unless its score is 0. */
+static inline struct zset_member *timer_of(struct record *record)
 {
-    return node ? CONTAINER_OF(node, struct record, node) : NULL;
+    size_t mark;
+    read_mark(record, &mark);
+    return mark & 1 ? zset_member_of(record) : NULL;
 }
 
-static struct deadline_node *timer_of(struct record *record)
+static void *block_of(struct record *record)
 {
-    return (struct deadline_node *)(void *)record - 1;
+    return timer_of(record) ? (void *)timer_of(record) : record;
 }
 
-static void *block_of(struct dict_node *node)
+static inline int64_t deadline_of(struct record *record)
 {
-    struct record *record = record_of(node);
-    return has_timer(record) ? (void *)timer_of(record) : record;
+    return timer_of(record) ? (int64_t)timer_of(record)->score : 0;
 }
 
-static struct bytes value_of(const struct record *record)
+static inline void describe(struct record *record, struct hash_field *field)
 {
-    const uint8_t *at = mark_of(record);
-    size_t mark = *at % MARK_GOES_ON;
-    for (unsigned shift = MARK_BITS; *at++ & MARK_GOES_ON; shift += MARK_BITS)
-        mark |= (size_t)(*at % MARK_GOES_ON) << shift;
-    return (struct bytes){(const char *)at, mark / 2};
-}
-
-static int64_t deadline_of(struct record *record)
-{
-    return has_timer(record) ? timer_of(record)->deadline_ms : 0;
-}
-
-static void describe(struct record *record, struct hash_field *field)
-{
-    field->name = dict_key(&record->node);
+    field->name = record_name(record);
     field->value = value_of(record);
     field->deadline_ms = deadline_of(record);
 }
 
-static void visit_record(struct record *record, hash_visitor *visit, void *context)
+struct visit {
+    hash_visitor *visit;
+    void *context;
+};
+
+static inline void visit_record(struct record *record, void *context)
 {
+    const struct visit *visit = context;
     struct hash_field field;
     describe(record, &field);
-    visit(&field, context);
+    visit->visit(&field, visit->context);
 }
 
-static struct record *find(const struct field_table *table, struct bytes name)
+/* Fails only for a deadline above 0, for which the record has a timer. */
+static bool retime(struct field_table *table, struct record *record, int64_t deadline_ms)
 {
-    return record_of(dict_find(&table->records.dict, name));
+    int64_t old_ms = deadline_of(record);
+    if (likely(old_ms == deadline_ms))
+        return true;
+    struct zset_member *timer = zset_member_of(record);
+    struct zset_tree *tree = &table->deadlines;
+    if (!deadline_ms)
+        zset_tree_remove(tree, timer);
+    else if (!(old_ms ? zset_tree_rescore : zset_tree_add)(tree, timer, (double)deadline_ms))
+        return false;
+    timer->score = (double)deadline_ms;
+    table->first_deadline_ms = (int64_t)zset_tree_lowest_score(tree);
+    return true;
 }
 
-static struct record *record_new(struct field_table *table, struct bytes name, struct bytes value,
-                                 bool is_timed)
-{
-    uint8_t mark[MARK_BYTES_MAX];
-    size_t mark_length = 0, rest = 2 * value.length + is_timed;
-    for (; rest >= MARK_GOES_ON; rest >>= MARK_BITS)
-        mark[mark_length++] = (uint8_t)(rest | MARK_GOES_ON);
-    mark[mark_length++] = (uint8_t)rest;
-    size_t before = is_timed ? sizeof(struct deadline_node) : 0;
-    char *block = memory_alloc(MEMORY_DATA, before + sizeof(struct record) + name.length +
-                                                mark_length + value.length);
-    if (!block)
-        return NULL;
-    table->records.bytes += memory_size(block);
-    struct record *record = (void *)(block + before);
-    *record = (struct record){{.key_length = (uint32_t)name.length}};
-    if (is_timed)
-        timer_of(record)->deadline_ms = 0;
-    memcpy(mempcpy(mempcpy(record + 1, name.data, name.length), mark, mark_length), value.data,
-           value.length);
-    return record;
-}
-
-/* The record is in the dict, and has a timer unless the deadline is 0. */
-static void retime(struct field_table *table, struct record *record, int64_t deadline_ms)
-{
-    if (likely(deadline_of(record) == deadline_ms))
-        return;
-    struct deadline_node *timer = timer_of(record);
-    bool was_first = timer->deadline_ms == table->first_deadline_ms;
-    if (timer->deadline_ms)
-        deadlines_remove(&table->deadlines, timer);
-    timer->deadline_ms = deadline_ms;
-    timer->priority = record->node.hash;
-    if (deadline_ms)
-        deadlines_add(&table->deadlines, timer);
-    if (was_first || deadline_ms < table->first_deadline_ms)
-        table->first_deadline_ms =
-            table->deadlines ? deadlines_first(table->deadlines)->deadline_ms : 0;
-}
-
-static void record_free(struct field_table *table, struct record *record)
+static void free_field(struct field_table *table, struct record *record)
 {
     retime(table, record, 0);
-    table->records.bytes -= memory_size(block_of(&record->node));
-    memory_free(MEMORY_DATA, block_of(&record->node));
+    record_free(&table->records, block_of(record));
+}
+
+/* It is in the tree if it has a deadline, but not yet among the records. */
+static struct record *new_field(struct field_table *table, struct bytes name, struct bytes value,
+                                int64_t deadline_ms)
+{
+    size_t mark = 2 * value.length + (deadline_ms != 0);
+    struct record *record =
+        record_new(&table->records, deadline_ms ? sizeof(struct zset_member) : 0, name,
+                   record_length_size(mark) + value.length);
+    if (!record)
+        return NULL;
+    memcpy(record_write_length((char *)record_name(record).data + name.length, mark), value.data,
+           value.length);
+    if (deadline_ms)
+        zset_member_of(record)->score = 0;
+    if (retime(table, record, deadline_ms))
+        return record;
+    free_field(table, record);
+    return NULL;
 }
 
 /* `value` may be the record's own. */
 static bool update(struct field_table *table, struct record *record, struct bytes value,
                    int64_t deadline_ms)
 {
-    if (value.length != value_of(record).length || (deadline_ms && !has_timer(record))) {
-        struct record *old = record;
-        record = record_new(table, dict_key(&old->node), value, deadline_ms != 0);
-        if (!record)
-            return false;
-        dict_replace(&table->records.dict, &old->node, &record->node);
-        record_free(table, old);
-    } else if (value.data != value_of(record).data) {
-        memcpy((char *)value_of(record).data, value.data, value.length);
+    struct bytes old = value_of(record);
+    if (value.length == old.length && (!deadline_ms || timer_of(record))) {
+        bool is_retimed = retime(table, record, deadline_ms);
+        if (is_retimed && value.data != old.data)
+            memcpy((char *)old.data, value.data, value.length);
+        return is_retimed;
     }
-    retime(table, record, deadline_ms);
+    struct record *successor = new_field(table, record_name(record), value, deadline_ms);
+    if (!successor)
+        return false;
+    records_replace(&table->records, record, successor);
+    free_field(table, record);
     return true;
 }
 
 struct field_table *field_table_new(void)
 {
-    return memory_zalloc(MEMORY_DATA, sizeof(struct field_table));
+    struct field_table *table = memory_zalloc(MEMORY_DATA, sizeof *table);
+    if (table)
+        table->deadlines.ties_go_by_address = true;
+    return table;
 }
 
 bool field_table_free_step(struct field_table *table, size_t budget)
 {
-    if (!records_free_step(&table->records, budget, block_of))
+    if (!zset_tree_free_step(&table->deadlines, budget) ||
+        !records_free_step(&table->records, budget, block_of))
         return false;
     memory_free(MEMORY_DATA, table);
     return true;
 }
 
-/* The tree breaks ties by address, so the timer leaves it and enters anew. */
-static void move_record(struct dict_node *node, void *context)
+/* The tree breaks ties by address, so the timer enters it anew. */
+static void move_field(struct record *old, void *context)
 {
     struct field_table *table = context;
-    char *block = block_of(node), *successor = blocks_successor(block);
+    char *block = block_of(old), *successor = blocks_successor(block);
     if (!successor)
         return;
-    struct record *old = record_of(node), *record = (void *)(successor + ((char *)old - block));
-    dict_replace(&table->records.dict, node, &record->node);
+    struct record *record = (void *)(successor + ((char *)old - block));
     if (deadline_of(old)) {
-        deadlines_remove(&table->deadlines, timer_of(old));
-        deadlines_add(&table->deadlines, timer_of(record));
+        if (!zset_tree_add(&table->deadlines, zset_member_of(record), zset_member_of(old)->score)) {
+            memory_free(MEMORY_DATA, successor);
+            return;
+        }
+        zset_tree_remove(&table->deadlines, zset_member_of(old));
     }
+    records_replace(&table->records, old, record);
     memory_free(MEMORY_DATA, block);
 }
 
+/* The tree's nodes keep pace: each step takes the same share of the ranks as of the hashes. */
 uint32_t field_table_move_parts(struct field_table *table, uint32_t cursor)
 {
-    return records_move_some(&table->records, cursor, move_record, table);
+    uint32_t next = records_move_some(&table->records, cursor, move_field, table);
+    uint64_t count = table->deadlines.count, first = cursor * count >> 32;
+    for (uint32_t end = (uint32_t)(next ? next * count >> 32 : count); end > first;)
+        end = zset_tree_move_some(&table->deadlines, NULL, end);
+    return next;
+}
+
+size_t field_table_dead_count(const struct field_table *table, int64_t now_ms)
+{
+    return zset_tree_rank(&table->deadlines,
+                          &(struct zset_cut){(double)now_ms, .by = CUT_BY_SCORE});
 }
 
 bool field_table_find(const struct field_table *table, struct bytes name, struct hash_field *field)
 {
-    struct record *record = find(table, name);
+    struct record *record = records_find(&table->records, name);
     if (record)
         describe(record, field);
     return record != NULL;
@@ -180,67 +182,73 @@ bool field_table_find(const struct field_table *table, struct bytes name, struct
 enum hash_outcome field_table_put(struct field_table *table, struct bytes name, struct bytes value,
                                   int64_t deadline_ms)
 {
-    struct record *record = find(table, name);
+    struct record *record = records_find(&table->records, name);
     if (deadline_ms == HASH_KEEP_DEADLINE)
         deadline_ms = record ? deadline_of(record) : 0;
     if (record)
         return update(table, record, value, deadline_ms) ? HASH_REPLACED : HASH_FAILED;
-    record = record_new(table, name, value, deadline_ms != 0);
+    record = new_field(table, name, value, deadline_ms);
     if (!record)
         return HASH_FAILED;
-    if (!dict_add(&table->records.dict, &record->node)) {
-        record_free(table, record);
-        return HASH_FAILED;
-    }
-    retime(table, record, deadline_ms);
-    return HASH_ADDED;
+    if (records_add(&table->records, record))
+        return HASH_ADDED;
+    free_field(table, record);
+    return HASH_FAILED;
 }
 
 bool field_table_set_deadline(struct field_table *table, struct bytes name, int64_t deadline_ms)
 {
-    struct record *record = find(table, name);
+    struct record *record = records_find(&table->records, name);
     assert(record);
     return update(table, record, value_of(record), deadline_ms);
 }
 
-static void remove_record(struct field_table *table, struct record *record)
+static void remove_field(struct field_table *table, struct record *record)
 {
-    dict_remove(&table->records.dict, &record->node);
-    record_free(table, record);
+    records_remove(&table->records, record);
+    free_field(table, record);
 }
 
 bool field_table_remove(struct field_table *table, struct bytes name)
 {
-    struct record *record = find(table, name);
+    struct record *record = records_find(&table->records, name);
     if (record)
-        remove_record(table, record);
+        remove_field(table, record);
     return record != NULL;
+}
+
+struct burial {
+    struct field_table *table;
+    struct visit visit;
+};
+
+static void bury(struct zset_member *timer, void *context)
+{
+    struct burial *burial = context;
+    visit_record(zset_member_record(timer), &burial->visit);
+    timer->score = 0; /* the tree is removing it */
+    remove_field(burial->table, zset_member_record(timer));
 }
 
 size_t field_table_remove_dead(struct field_table *table, int64_t now_ms, size_t limit,
                                hash_visitor *visit, void *context)
 {
-    size_t count = 0;
-    for (; count < limit && table->deadlines && table->first_deadline_ms < now_ms; count++) {
-        struct record *record = (void *)(deadlines_first(table->deadlines) + 1);
-        visit_record(record, visit, context);
-        remove_record(table, record);
-    }
+    size_t dead_count = field_table_dead_count(table, now_ms), count = MIN(limit, dead_count);
+    zset_tree_remove_ranks(&table->deadlines, 0, count, bury,
+                           &(struct burial){table, {visit, context}});
+    table->first_deadline_ms = (int64_t)zset_tree_lowest_score(&table->deadlines);
     return count;
 }
 
-uint32_t field_table_scan(const struct field_table *table, uint32_t cursor, hash_visitor *visit,
-                          void *context)
+uint32_t field_table_scan(const struct field_table *table, uint32_t cursor, size_t wanted,
+                          hash_visitor *visit, void *context)
 {
-    struct dict_node *node;
-    cursor = dict_scan(&table->records.dict, cursor, &node);
-    for (; node; node = node->next)
-        visit_record(record_of(node), visit, context);
-    return cursor;
+    return records_scan(&table->records, cursor, wanted, visit_record,
+                        &(struct visit){visit, context});
 }
 
 void field_table_pick(const struct field_table *table, struct random *random, hash_visitor *visit,
                       void *context)
 {
-    visit_record(record_of(dict_random(&table->records.dict, random)), visit, context);
+    visit_record(records_random(&table->records, random), &(struct visit){visit, context});
 }

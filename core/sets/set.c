@@ -1,5 +1,6 @@
 #include "core/sets/set.h"
 
+#include "core/base/memory.h"
 #include "core/heap/blocks.h"
 #include "core/pack/pack.h"
 #include "core/pack/records.h"
@@ -9,7 +10,7 @@
 enum form { FORM_TABLE, FORM_INTEGERS, FORM_PACK };
 enum { PACKED_MEMBERS_MAX = 60000, INTEGERS_MAX = 1 << 24 };
 
-/* A record is a dict node and the member's bytes. */
+/* A record is the member's name alone. */
 struct member_table {
     uint32_t zero;
     struct records records;
@@ -54,13 +55,11 @@ static inline struct records *records_of(const struct set *set)
 
 static bool add_record(struct records *records, struct bytes member)
 {
-    struct dict_node *node = dict_record_new(MEMORY_DATA, sizeof *node, member);
-    if (!node || !dict_add(&records->dict, node)) {
-        memory_free(MEMORY_DATA, node);
-        return false;
-    }
-    records->bytes += memory_size(node);
-    return true;
+    struct record *record = record_new(records, 0, member, 0);
+    if (record && records_add(records, record))
+        return true;
+    record_free(records, record);
+    return false;
 }
 
 static bool add_text(struct set **set, struct bytes member)
@@ -126,9 +125,9 @@ struct set *set_new(void)
     return (void *)integer_set_new();
 }
 
-static void *block_of(struct dict_node *node)
+static void *block_of(struct record *record)
 {
-    return node;
+    return record;
 }
 
 bool set_free_step(void *set, size_t budget)
@@ -179,37 +178,37 @@ const char *set_encoding(const struct set *set)
 
 size_t set_memory(const struct set *set)
 {
-    return memory_size(set) + (form_of(set) == FORM_TABLE ? records_memory(records_of(set)) : 0);
+    return memory_size(set) + (form_of(set) == FORM_TABLE ? records_of(set)->bytes : 0);
 }
 
-static void move_record(struct dict_node *node, void *dict)
+static void move_record(struct record *record, void *records)
 {
-    struct dict_node *successor = blocks_successor(node);
+    struct record *successor = blocks_successor(record);
     if (successor) {
-        dict_replace(dict, node, successor);
-        memory_free(MEMORY_DATA, node);
+        records_replace(records, record, successor);
+        memory_free(MEMORY_DATA, record);
     }
 }
 
 uint32_t set_move_parts(void *set, uint32_t cursor)
 {
     return form_of(set) == FORM_TABLE
-               ? records_move_some(records_of(set), cursor, move_record, &records_of(set)->dict)
+               ? records_move_some(records_of(set), cursor, move_record, records_of(set))
                : 0;
 }
 
 size_t set_count(const struct set *set)
 {
-    return form_of(set) == FORM_TABLE  ? records_of(set)->dict.count
+    return form_of(set) == FORM_TABLE  ? records_of(set)->count
            : form_of(set) == FORM_PACK ? pack_count(as_pack(set))
                                        : as_integers(set)->count;
 }
 
 /* ---- Members */
 
-/* Where a member is: its node, its offset or its index, as the form has it. */
+/* Where a member is: its record, its offset or its index, as the form has it. */
 struct place {
-    struct dict_node *node;
+    struct record *record;
     size_t at;
 };
 
@@ -223,16 +222,15 @@ static inline bool locate(const struct set *set, struct bytes member, struct pla
     if (form_of(set) == FORM_PACK)
         place->at = pack_find(as_pack(set), PACK_FIRST, member, 1);
     else
-        place->node = dict_find(&records_of(set)->dict, member);
-    return place->at || place->node;
+        place->record = records_find(records_of(set), member);
+    return place->at || place->record;
 }
 
 static void remove_at(struct set **set, struct place place)
 {
-    if (place.node) {
-        dict_remove(&records_of(*set)->dict, place.node);
-        records_of(*set)->bytes -= memory_size(place.node);
-        memory_free(MEMORY_DATA, place.node);
+    if (place.record) {
+        records_remove(records_of(*set), place.record);
+        record_free(records_of(*set), place.record);
     } else if (form_of(*set) == FORM_PACK) {
         struct pack *pack = as_pack(*set);
         pack_delete(&pack, place.at, 1);
@@ -282,26 +280,39 @@ static inline size_t visit_at(const struct set *set, size_t at, set_visitor *vis
     return at;
 }
 
-uint32_t set_scan(const struct set *set, uint32_t cursor, set_visitor *visit, void *context)
+struct visit {
+    set_visitor *visit;
+    void *context;
+};
+
+static inline void visit_record(struct record *record, void *context)
 {
-    if (form_of(set) == FORM_TABLE) {
-        struct dict_node *node;
-        cursor = dict_scan(&records_of(set)->dict, cursor, &node);
-        for (; node; node = node->next)
-            visit(dict_key(node), context);
-        return cursor;
-    }
+    const struct visit *visit = context;
+    visit->visit(record_name(record), visit->context);
+}
+
+static inline uint32_t scan(const struct set *set, uint32_t cursor, size_t wanted,
+                            set_visitor *visit, void *context)
+{
+    if (form_of(set) == FORM_TABLE)
+        return records_scan(records_of(set), cursor, wanted, visit_record,
+                            &(struct visit){visit, context});
     size_t at = form_of(set) == FORM_PACK ? PACK_FIRST : 0;
     for (size_t left = set_count(set); left > 0; left--)
         at = visit_at(set, at, visit, context);
     return 0;
 }
 
+uint32_t set_scan(const struct set *set, uint32_t cursor, set_visitor *visit, void *context)
+{
+    return scan(set, cursor, RECORDS_FEW, visit, context);
+}
+
 void set_visit(const struct set *set, set_visitor *visit, void *context)
 {
     uint32_t cursor = 0;
     do
-        cursor = set_scan(set, cursor, visit, context);
+        cursor = scan(set, cursor, SIZE_MAX, visit, context);
     while (cursor != 0);
 }
 
@@ -310,8 +321,8 @@ static struct place pick(const struct set *set, struct random *random, set_visit
 {
     struct place place = {0};
     if (form_of(set) == FORM_TABLE) {
-        place.node = dict_random(&records_of(set)->dict, random);
-        visit(dict_key(place.node), context);
+        place.record = records_random(records_of(set), random);
+        visit(record_name(place.record), context);
         return place;
     }
     place.at = random_below(random, set_count(set));

@@ -4,7 +4,7 @@
  *
  *     a sorted array of 2-, 4- or 8-byte integers    while it is small and holds nothing else
  *     a pack                                         while it is small
- *     a dict
+ *     a table (core/pack/records.h)
  *
  * A change may move the object, even if it fails, so it takes a `struct set **`; the owner of an
  * item then calls item_set_object. */
@@ -46,7 +46,7 @@ bool set_remove(struct set **set, struct bytes member);
 typedef void set_visitor(struct bytes member, void *context);
 
 /* A walk starts at cursor 0 and is over when this returns 0. Each call visits a few members, or all
- * of a small set. The guarantees are dict_scan's. */
+ * of a small set. The guarantees are records_scan's. */
 uint32_t set_scan(const struct set *set, uint32_t cursor, set_visitor *visit, void *context);
 /* A whole walk. */
 void set_visit(const struct set *set, set_visitor *visit, void *context);

@@ -1,13 +1,14 @@
 /* A node is a row of entries, with the scores side by side so that a search reads a member only to
  * break a tie. A branch's entry is a copy of the lowest entry below it, with that child and its
  * count. No node is empty, and one that falls below a quarter merges with or borrows from its
- * neighbour. A node at either edge of the tree splits unevenly when it grows outwards, so that
- * scores that only rise or fall leave full nodes behind. */
+ * neighbour. A full leaf spills into a neighbour before it splits, and a node at either edge of the
+ * tree splits unevenly when it grows outwards, so that most nodes are nearly full. */
 #include "core/zsets/tree.h"
 
+#include "core/base/memory.h"
 #include "core/heap/blocks.h"
 
-enum { WIDTH = 31, WIDTH_MIN = WIDTH / 4, HEIGHT_MAX = 16 };
+enum { WIDTH = 31, WIDTH_MIN = WIDTH / 4, SPILL_ROOM_MIN = 4, HEIGHT_MAX = 16 };
 
 struct zset_node {
     unsigned count, height;
@@ -50,18 +51,51 @@ static void free_node(struct zset_tree *tree, struct zset_node *node)
 
 /* ---- Searching */
 
-static unsigned count_below(const struct zset_node *node, const struct zset_cut *cut)
+static inline struct bytes name_of(const struct zset_member *member)
+{
+    return record_name(zset_member_record(member));
+}
+
+/* A cut by address has the member itself for its name. */
+static struct zset_cut cut_at(const struct zset_tree *tree, const struct zset_member *member,
+                              double score, bool is_above)
+{
+    return (struct zset_cut){
+        score, tree->ties_go_by_address ? (struct bytes){(const char *)member} : name_of(member),
+        .is_above = is_above};
+}
+
+static inline bool tie_is_below(const struct zset_tree *tree, const struct zset_member *member,
+                                const struct zset_cut *cut)
+{
+    if (cut->by == CUT_BY_SCORE)
+        return cut->is_above;
+    return tree->ties_go_by_address
+               ? (uintptr_t)member < (uintptr_t)cut->member.data + cut->is_above
+               : zset_tie_is_below(name_of(member), cut);
+}
+
+/* It halves without a branch, as none would be predictable. */
+static inline unsigned count_lower_scores(const struct zset_node *node, double score)
+{
+    unsigned low = 0;
+    for (unsigned left = node->count; left > 1; left -= left / 2)
+        low += (node->scores[low + left / 2 - 1] < score) * (left / 2);
+    return low + (low < node->count && node->scores[low] < score);
+}
+
+static unsigned count_below(const struct zset_tree *tree, const struct zset_node *node,
+                            const struct zset_cut *cut)
 {
     unsigned low = 0, high = node->count;
     if (cut->by != CUT_BY_MEMBER) {
-        for (unsigned i = 0; i < node->count; i++)
-            low += node->scores[i] < cut->score;
-        for (high = low; high < node->count && node->scores[high] == cut->score;)
+        high = low = count_lower_scores(node, cut->score);
+        while (high < node->count && node->scores[high] == cut->score)
             high++;
     }
     while (low < high) {
         unsigned middle = (low + high) / 2;
-        if (zset_tie_is_below(dict_key(&node->members[middle]->node), cut))
+        if (tie_is_below(tree, node->members[middle], cut))
             low = middle + 1;
         else
             high = middle;
@@ -81,21 +115,21 @@ static void seek_cut(const struct zset_tree *tree, const struct zset_cut *cut, s
 {
     struct zset_node *node = tree->root;
     for (unsigned height = tree->height; height > 0; height--) {
-        unsigned below = count_below(node, cut);
+        unsigned below = count_below(tree, node, cut);
         path->nodes[height] = node;
         path->at[height] = below - (below > 0);
         node = node->children[path->at[height]];
         prefetch_node(node, height - 1);
     }
     path->nodes[0] = node;
-    path->at[0] = count_below(node, cut);
+    path->at[0] = count_below(tree, node, cut);
 }
 
 static void seek_member(const struct zset_tree *tree, const struct zset_member *member,
                         struct path *path)
 {
-    seek_cut(tree, &(struct zset_cut){member->score, dict_key(&member->node), .is_above = true},
-             path);
+    struct zset_cut cut = cut_at(tree, member, member->score, true);
+    seek_cut(tree, &cut, path);
     path->at[0]--;
     assert(path->nodes[0]->members[path->at[0]] == member);
 }
@@ -114,6 +148,11 @@ static void seek_rank(const struct zset_tree *tree, size_t rank, struct path *pa
     }
     path->nodes[0] = node;
     path->at[0] = (unsigned)rank;
+}
+
+double zset_tree_lowest_score(const struct zset_tree *tree)
+{
+    return tree->root ? tree->root->scores[0] : 0;
 }
 
 size_t zset_tree_rank(const struct zset_tree *tree, const struct zset_cut *cut)
@@ -141,9 +180,9 @@ bool zset_tree_visit(const struct zset_tree *tree, size_t rank, size_t count,
         ptrdiff_t part =
             (ptrdiff_t)MIN(count, step > 0 ? leaf->count - path.at[0] : path.at[0] + 1);
         for (ptrdiff_t i = 0; i < part; i++)
-            __builtin_prefetch(&leaf->members[at + i * step]->node.key_length);
+            __builtin_prefetch(zset_member_record(leaf->members[at + i * step]));
         for (ptrdiff_t i = 0; i < part; i++, at += step)
-            if (!visit(dict_key(&leaf->members[at]->node), leaf->scores[at], context))
+            if (!visit(name_of(leaf->members[at]), leaf->scores[at], context))
                 return false;
         rank += (size_t)(part * step);
         count -= (size_t)part;
@@ -265,15 +304,36 @@ static bool take_spares(struct zset_tree *tree, const struct path *path,
     return true;
 }
 
+/* Evens out the path's leaf with a neighbour that has room. False if there is none. */
+static bool spill(const struct path *path)
+{
+    struct zset_node *parent = path->nodes[1];
+    for (unsigned at = path->at[1] - (path->at[1] > 0); at <= path->at[1]; at++) {
+        if (at + 1 == parent->count ||
+            parent->totals[at] + parent->totals[at + 1] > 2 * WIDTH - SPILL_ROOM_MIN)
+            continue;
+        struct zset_node *left = parent->children[at], *right = parent->children[at + 1];
+        share(left, right, (left->count + right->count) / 2);
+        note_child(parent, at, left);
+        note_child(parent, at + 1, right);
+        return true;
+    }
+    return false;
+}
+
 bool zset_tree_add(struct zset_tree *tree, struct zset_member *member, double score)
 {
     if (!tree->root && !(tree->root = new_node(tree, 0)))
         return false;
     struct path path;
     struct zset_node *spares[HEIGHT_MAX + 1];
-    seek_cut(tree, &(struct zset_cut){score, dict_key(&member->node)}, &path);
+    struct zset_cut cut = cut_at(tree, member, score, false);
+    seek_cut(tree, &cut, &path);
+    if (tree->height > 0 && path.nodes[0]->count == WIDTH && spill(&path))
+        seek_cut(tree, &cut, &path);
     if (!take_spares(tree, &path, spares))
         return false;
+    tree->count++;
     unsigned at, height = 0;
     struct zset_node *node = make_gap(tree, &path, 0, spares[0], &at);
     node->scores[at] = score;
@@ -322,6 +382,7 @@ static void rebalance(struct zset_tree *tree, struct zset_node *parent, unsigned
 static void remove_from_leaf(struct zset_tree *tree, const struct path *path, unsigned count)
 {
     close_gap(path->nodes[0], path->at[0], count);
+    tree->count -= count;
     unsigned height = 0;
     for (; height < tree->height && path->nodes[height]->count < WIDTH_MIN; height++)
         rebalance(tree, path->nodes[height + 1], path->at[height + 1]);
@@ -350,13 +411,19 @@ void zset_tree_remove_ranks(struct zset_tree *tree, size_t rank, size_t count,
         seek_rank(tree, rank, &path);
         unsigned part = (unsigned)MIN(count, path.nodes[0]->count - path.at[0]);
         struct zset_member **members = path.nodes[0]->members + path.at[0];
-        for (unsigned i = 0; i < part; i++)
+        for (unsigned i = 0; release && i < part; i++)
             __builtin_prefetch(members[i]);
-        for (unsigned i = 0; i < part; i++)
+        for (unsigned i = 0; release && i < part; i++)
             release(members[i], context);
         remove_from_leaf(tree, &path, part);
         count -= part;
     }
+}
+
+bool zset_tree_free_step(struct zset_tree *tree, size_t budget)
+{
+    zset_tree_remove_ranks(tree, 0, MIN(budget, tree->count), NULL, NULL);
+    return tree->count == 0;
 }
 
 /* The new entry is added before the old one goes, since only that can fail. */
@@ -378,15 +445,13 @@ bool zset_tree_rescore(struct zset_tree *tree, struct zset_member *member, doubl
     return true;
 }
 
-/* Downwards, so that removals do not shift entries out of the walk. The cursor is how many are
- * left.
- */
-uint32_t zset_tree_move_some(struct zset_tree *tree, struct dict *members, uint32_t cursor)
+/* Downwards, so that removals do not shift entries out of the walk. */
+uint32_t zset_tree_move_some(struct zset_tree *tree, struct records *records, uint32_t cursor)
 {
     if (!tree->root)
         return 0;
     struct path path;
-    uint32_t rank = (cursor ? MIN(cursor, members->count) : members->count) - 1;
+    uint32_t rank = (cursor ? MIN(cursor, tree->count) : tree->count) - 1;
     seek_rank(tree, rank, &path);
     struct zset_node **link = &tree->root;
     for (unsigned height = tree->height; height > 0; height--) {
@@ -394,13 +459,13 @@ uint32_t zset_tree_move_some(struct zset_tree *tree, struct dict *members, uint3
         link = &path.nodes[height]->children[path.at[height]];
     }
     struct zset_node *leaf = *link = blocks_move(*link);
-    for (unsigned i = 0; i < leaf->count; i++)
+    for (unsigned i = 0; records && i < leaf->count; i++)
         if (blocks_is_draining(leaf->members[i]))
             __builtin_prefetch(leaf->members[i]);
-    for (unsigned i = 0; i < leaf->count; i++) {
+    for (unsigned i = 0; records && i < leaf->count; i++) {
         struct zset_member *member = leaf->members[i], *successor = blocks_successor(member);
         if (successor) {
-            dict_replace(members, &member->node, &successor->node);
+            records_replace(records, zset_member_record(member), zset_member_record(successor));
             leaf->members[i] = successor;
             memory_free(MEMORY_DATA, member);
         }

@@ -1,11 +1,11 @@
-/* A sorted set is a bare pack while it is small (small.h). Once it has outgrown that, it is a dict
+/* A sorted set is a bare pack while it is small (small.h). Once it has outgrown that, it is a table
  * of its members with a tree for their order (tree.h), and stays so. */
 #include "core/zsets/zset.h"
 
 #include <math.h>
 
+#include "core/base/memory.h"
 #include "core/keyspace/value_type.h"
-#include "core/pack/records.h"
 #include "core/settings/setting.h"
 #include "core/zsets/small.h"
 #include "core/zsets/tree.h"
@@ -14,10 +14,8 @@ enum { SMALL_BYTES_MAX = PACK_SIZE_MAX / 2 };
 
 struct large {
     uint32_t not_a_pack; /* 0, where a pack has its size */
-    uint32_t left_to_free;
-    struct dict members;
+    struct records members;
     struct zset_tree order;
-    size_t member_bytes;
 };
 
 static int64_t small_count_max, small_member_max;
@@ -49,55 +47,46 @@ static struct pack *pack_of(const struct zset *zset)
 
 static struct zset_member *find_member(const struct large *large, struct bytes name)
 {
-    struct dict_node *node = dict_find(&large->members, name);
-    return node ? CONTAINER_OF(node, struct zset_member, node) : NULL;
-}
-
-static void free_member(struct zset_member *member, void *context)
-{
-    (void)context;
-    memory_free(MEMORY_DATA, member);
+    struct record *record = records_find(&large->members, name);
+    return record ? zset_member_of(record) : NULL;
 }
 
 static void drop_member(struct zset_member *member, void *context)
 {
     struct large *large = context;
-    dict_remove(&large->members, &member->node);
-    large->member_bytes -= sizeof *member + member->node.key_length;
-    free_member(member, NULL);
+    records_remove(&large->members, zset_member_record(member));
+    record_free(&large->members, member);
 }
 
 static bool add_member(struct bytes name, double score, void *context)
 {
     struct large *large = context;
-    struct zset_member *member = dict_record_new(MEMORY_DATA, sizeof *member, name);
-    if (!member || !dict_add(&large->members, &member->node)) {
-        free_member(member, NULL);
+    struct record *record = record_new(&large->members, sizeof(struct zset_member), name, 0);
+    if (!record)
         return false;
-    }
+    struct zset_member *member = zset_member_of(record);
     member->score = score;
-    large->member_bytes += sizeof *member + name.length;
-    if (zset_tree_add(&large->order, member, score))
+    if (!records_add(&large->members, record))
+        record_free(&large->members, member);
+    else if (!zset_tree_add(&large->order, member, score))
+        drop_member(member, large);
+    else
         return true;
-    drop_member(member, large);
     return false;
+}
+
+static void *block_of(struct record *record)
+{
+    return zset_member_of(record);
 }
 
 static bool free_step(void *zset, size_t budget)
 {
     struct large *large = large_of(zset);
-    if (!large) {
-        pack_free(zset);
-        return true;
-    }
-    large->left_to_free += large->members.count;
-    dict_clear(&large->members);
-    uint32_t count = (uint32_t)MIN(budget, large->left_to_free);
-    large->left_to_free -= count;
-    zset_tree_remove_ranks(&large->order, 0, count, free_member, NULL);
-    if (large->left_to_free > 0)
+    if (large && !(zset_tree_free_step(&large->order, budget) &&
+                   records_free_step(&large->members, budget, block_of)))
         return false;
-    memory_free(MEMORY_DATA, large);
+    memory_free(MEMORY_DATA, zset);
     return true;
 }
 
@@ -297,6 +286,19 @@ bool zset_visit(const struct zset *zset, size_t rank, size_t count, enum zset_di
                  : zset_small_visit(pack_of(zset), rank, count, direction, visit, context);
 }
 
+struct visit {
+    zset_visitor *visit;
+    void *context;
+    bool goes_on;
+};
+
+static void visit_record(struct record *record, void *context)
+{
+    struct visit *visit = context;
+    visit->goes_on = visit->goes_on && visit->visit(record_name(record),
+                                                    zset_member_of(record)->score, visit->context);
+}
+
 uint32_t zset_scan(const struct zset *zset, uint32_t cursor, zset_visitor *visit, void *context)
 {
     const struct large *large = large_of(zset);
@@ -304,12 +306,8 @@ uint32_t zset_scan(const struct zset *zset, uint32_t cursor, zset_visitor *visit
         zset_visit(zset, 0, SIZE_MAX, ZSET_UPWARDS, visit, context);
         return 0;
     }
-    struct dict_node *node;
-    cursor = dict_scan(&large->members, cursor, &node);
-    while (node &&
-           visit(dict_key(node), CONTAINER_OF(node, struct zset_member, node)->score, context))
-        node = node->next;
-    return cursor;
+    return records_scan(&large->members, cursor, RECORDS_FEW, visit_record,
+                        &(struct visit){visit, context, true});
 }
 
 static void *copy(void *zset)
@@ -324,21 +322,21 @@ static const char *encoding(const void *zset)
 
 static size_t memory(const void *zset)
 {
-    enum { ROUNDING_BYTES = 4 }; /* what the allocator adds to a member, on average */
     const struct large *large = large_of(zset);
-    if (!large)
-        return pack_memory(zset);
-    return memory_size(large) + dict_memory(&large->members) + large->order.node_bytes +
-           large->member_bytes + (size_t)ROUNDING_BYTES * large->members.count;
+    return memory_size(zset) + (large ? large->members.bytes + large->order.node_bytes : 0);
 }
 
+/* The table's parts keep pace: each step takes the same share of the hashes as of the ranks. */
 static uint32_t move_parts(void *zset, uint32_t cursor)
 {
     struct large *large = large_of(zset);
-    if (!large)
+    if (!large || !large->order.count)
         return 0;
-    records_move_buckets(&large->members);
-    return zset_tree_move_some(&large->order, &large->members, cursor);
+    uint64_t count = large->order.count, end = cursor ? MIN(cursor, count) : count;
+    uint64_t next = zset_tree_move_some(&large->order, &large->members, cursor);
+    records_move_parts(&large->members, (uint32_t)((next << 32) / count),
+                       (uint32_t)(((end << 32) - 1) / count));
+    return (uint32_t)next;
 }
 
 VALUE_TYPE(TYPE_ZSET, free_step, copy, encoding, memory, move_parts)

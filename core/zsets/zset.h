@@ -61,5 +61,5 @@ void zset_remove_ranks(struct zset **zset, struct span ranks);
 bool zset_visit(const struct zset *zset, size_t rank, size_t count, enum zset_direction direction,
                 zset_visitor *visit, void *context);
 /* A walk in no order, which starts at cursor 0 and is over when this returns 0. Each call visits a
- * few members, or all of a small set. The guarantees are dict_scan's. */
+ * few members, or all of a small set. The guarantees are records_scan's. */
 uint32_t zset_scan(const struct zset *zset, uint32_t cursor, zset_visitor *visit, void *context);

@@ -225,6 +225,7 @@ static int64_t memory_with_scores_by(double step)
     for (unsigned name = 0; name < NAMES_MAX; name++)
         put(name, step != 0 ? step * name : (double)below(NAMES_MAX));
     check_part(zset, model_count - 1, SIZE_MAX, -1);
+    rig_settle(); /* frees what the failed attempts had made */
     int64_t bytes = memory_used(MEMORY_DATA) - before;
     zset_free(zset);
     assert_true(garbage_count() == 1 && memory_used(MEMORY_DATA) - before > bytes / 2);
