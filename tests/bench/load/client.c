@@ -102,10 +102,10 @@ struct expiry expiry_of(const char *option, int64_t amount)
     return expiry;
 }
 
-/* The batch's end, with room for one value and a little more. */
-static char *make_room(void)
+/* The batch's end, with room for so many bytes, one value and a little more. */
+static char *make_room_after(size_t size)
 {
-    size_t needed = batch.size + (size_t)options.value_size + REQUEST_OVERHEAD;
+    size_t needed = batch.size + size + (size_t)options.value_size + REQUEST_OVERHEAD;
     if (unlikely(needed > batch.capacity)) {
         char *grown = realloc(batch.start, batch.capacity = 2 * needed);
         if (!grown)
@@ -113,6 +113,11 @@ static char *make_room(void)
         batch.start = grown;
     }
     return batch.start + batch.size;
+}
+
+static char *make_room(void)
+{
+    return make_room_after(0);
 }
 
 static void extend_to(const char *end)
@@ -148,33 +153,27 @@ void put_del(struct client *client, int64_t key)
     finish(client, write_key_word(stpcpy(make_room(), "*2\r\n$3\r\nDEL\r\n"), key), EXPECT_ONE);
 }
 
-void put_dbsize(struct client *client)
+void put_word(struct client *client, const char *word, int64_t expected)
 {
-    finish(client, stpcpy(make_room(), "*1\r\n$6\r\nDBSIZE\r\n"), EXPECT_NUMBER);
+    finish(client, write_word(stpcpy(make_room(), "*1\r\n"), word, strlen(word)), expected);
 }
 
-void put_template(struct client *client, const char *template, int64_t key)
+void put_template(struct client *client, const struct piece *piece, int64_t key, int64_t member)
 {
-    int64_t count = 1;
-    for (const char *at = template; *at; at++)
-        count += *at == ' ';
-    extend_to(write_header(make_room(), '*', count));
-    for (const char *word = template; count--; word += strcspn(word, " ") + 1) {
-        size_t size = strcspn(word, " ");
-        if (size > REQUEST_OVERHEAD / 2)
-            fail("a word of --command is too long");
-        if (!strncmp(word, "{next}", 6)) {
-            key = (int64_t)(scramble((uint64_t)(key + client->sent)) % (uint64_t)options.keys);
-            extend_to(write_key_word(make_room(), key));
-            continue;
+    for (;; piece++) {
+        char *at = mempcpy(make_room_after(piece->size), piece->text, piece->size);
+        if (piece->blank == BLANK_NONE) {
+            finish(client, at, EXPECT_NO_ERROR);
+            return;
         }
-        char *at = make_room();
-        extend_to(!strncmp(word, "{key}", 5)      ? write_key_word(at, key)
-                  : !strncmp(word, "{value}", 7)  ? write_value_word(at, key)
-                  : !strncmp(word, "{number}", 8) ? write_number_word(at, key)
-                                                  : write_word(at, word, size));
+        if (piece->blank == BLANK_NEXT)
+            key = (int64_t)(scramble((uint64_t)(key + client->sent)) % (uint64_t)options.keys);
+        extend_to(piece->blank == BLANK_VALUE    ? write_value_word(at, key)
+                  : piece->blank == BLANK_NUMBER ? write_number_word(at, key)
+                  : piece->blank == BLANK_INDEX  ? write_number_word(at, member)
+                  : piece->blank == BLANK_MEMBER ? write_key_word(at, member)
+                                                 : write_key_word(at, key));
     }
-    finish(client, batch.start + batch.size, EXPECT_NO_ERROR);
 }
 
 int client_dial(void)
@@ -236,12 +235,13 @@ static int64_t number_in(const char *reply)
 static const char *end_of_reply(const char *at, const char *end)
 {
     for (int64_t parts = 1; parts; parts--) {
-        const char *line = at, *line_end = memchr(at, '\n', (size_t)(end - at));
-        if (!line_end)
+        const char *line = at;
+        while (at < end && *at != '\n') /* lines are too short to be worth a call */
+            at++;
+        if (at++ == end)
             return NULL;
-        at = line_end + 1;
         if (*line == '-')
-            fail("the server answered %.*s", (int)(line_end - line - 1), line);
+            fail("the server answered %.*s", (int)(at - line - 2), line);
         int64_t count = *line == '$' || *line == '*' ? number_in(line) : -1;
         if (count < 0)
             continue;
@@ -331,7 +331,7 @@ void client_exchange(struct client *client)
 
 int64_t client_dbsize(struct client *client)
 {
-    put_dbsize(client);
+    put_word(client, "DBSIZE", EXPECT_NUMBER);
     client_exchange(client);
     return client->number;
 }

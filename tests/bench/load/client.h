@@ -4,7 +4,7 @@
  * one batch, shared by all clients, which client_send then sends. */
 #pragma once
 
-#include "tests/bench/load/load.h"
+#include "tests/bench/load/template.h"
 
 enum { KEY_SIZE_MIN = 16, KEY_SIZE_MAX = 128, DEPTH_MAX = 1024 };
 
@@ -42,9 +42,9 @@ void put_get(struct client *client, int64_t key);
 void put_set(struct client *client, int64_t key, const struct expiry *expiry);
 void put_pexpireat(struct client *client, int64_t key, int64_t deadline_ms);
 void put_del(struct client *client, int64_t key);
-void put_dbsize(struct client *client);
-/* Words, of which {key} becomes that key, and {value} and {number} its value and number. */
-void put_template(struct client *client, const char *template, int64_t key);
+/* A command without arguments. */
+void put_word(struct client *client, const char *word, int64_t expected);
+void put_template(struct client *client, const struct piece *piece, int64_t key, int64_t member);
 void client_send(struct client *client);
 
 bool client_readable(const struct client *client);

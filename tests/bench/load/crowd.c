@@ -85,7 +85,8 @@ void mix_put(struct client *client)
     int64_t key =
         mix.draws ? mix.draws[drawn++ % DRAWS] : (int64_t)random_below(&mix.random, mix.keys);
     if (options.command_count)
-        put_template(client, options.commands[client->sent % options.command_count], key);
+        put_template(client, options.commands[client->sent % options.command_count], key,
+                     (int64_t)random_below(&mix.random, (uint64_t)options.members));
     else if ((int64_t)random_below(&mix.random, 100) < options.set_percent)
         put_set(client, key, &mix.expiry);
     else

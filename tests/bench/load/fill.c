@@ -6,13 +6,15 @@ enum { BATCH_KEYS = 512 };
 
 void fill_one(struct client *client, int64_t key, const struct expiry *expiry)
 {
-    if (options.command_count)
-        put_template(client, options.commands[0], key);
-    else
-        put_set(client, key, expiry);
-    int64_t waiting = client->sent - client->received;
-    if (waiting == BATCH_KEYS || waiting * options.value_size > 4 * MIB)
-        client_exchange(client);
+    for (int64_t member = 0; member < options.members; member++) {
+        if (options.command_count)
+            put_template(client, options.commands[0], key, member);
+        else
+            put_set(client, key, expiry);
+        int64_t waiting = client->sent - client->received;
+        if (waiting == BATCH_KEYS || waiting * options.value_size > 4 * MIB)
+            client_exchange(client);
+    }
 }
 
 void fill(int64_t first_key, int64_t count, struct expiry expiry)

@@ -11,10 +11,10 @@ enum { COMMANDS_MAX = 16 };
 
 struct options {
     const char *host, *pattern, *trace, *timeline;
-    const char *commands[COMMANDS_MAX];
+    const struct piece *commands[COMMANDS_MAX];
     int64_t command_count;
     int64_t port, pid, connections, depth, set_percent, seconds, value_size, ttl_s;
-    int64_t keys, key_size, skew_percent, live_keys, operations;
+    int64_t keys, members, key_size, skew_percent, live_keys, operations;
     int64_t lead_s, spread_s, settle_s, linger_s, mixed, saturate, tls;
 };
 

@@ -16,6 +16,7 @@ struct options options = {
     .seconds = 5,
     .value_size = 32,
     .keys = 1000000,
+    .members = 1,
     .key_size = KEY_SIZE_MIN,
     .live_keys = 100000,
     .operations = 100000000,
@@ -50,6 +51,7 @@ static const struct flag {
     {"conns", "connections", NULL, &options.connections, 1, 100000},
     {"depth", "requests in flight on each", NULL, &options.depth, 1, DEPTH_MAX},
     {"keys", "how many", NULL, &options.keys, 1, INT32_MAX},
+    {"members", "in each key, for {member} and {index}", NULL, &options.members, 1, INT32_MAX},
     {"name", "bytes in a key's name", NULL, &options.key_size, KEY_SIZE_MIN, KEY_SIZE_MAX},
     {"skew", "load: Zipf's exponent, in hundredths", NULL, &options.skew_percent, 0, 99},
     {"value", "bytes in a value", NULL, &options.value_size, 0, 512 * MIB},
@@ -108,7 +110,7 @@ static void take(const struct flag *flag, const char *argument)
     } else if (!flag->number) {
         if (options.command_count == COMMANDS_MAX)
             fail("at most %d commands", COMMANDS_MAX);
-        options.commands[options.command_count++] = argument;
+        options.commands[options.command_count++] = template_of(argument);
     } else if (flag->most == 1) {
         *flag->number = 1;
     } else {

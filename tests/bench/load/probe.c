@@ -29,7 +29,7 @@ static void watch_turn(struct watch *watch)
     int64_t elapsed_ns = clock_ns(CLOCK_REALTIME) - watch->deadline_ns;
     if (client->sent == client->received) {
         if (elapsed_ns >= watch->ask_ns) {
-            put_dbsize(client);
+            put_word(client, "DBSIZE", EXPECT_NUMBER);
             client_send(client);
             watch->ask_ns = elapsed_ns;
         }

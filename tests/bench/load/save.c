@@ -8,12 +8,6 @@
 
 enum { GAP_NS = 20000, WATCH_GAP_MS = 10, DAY_S = 86400 };
 
-static void ask_last_save(struct client *client)
-{
-    put_template(client, "LASTSAVE", 0);
-    client->expected[(client->sent - 1) % DEPTH_MAX] = EXPECT_NUMBER;
-}
-
 static int compare(const void *left, const void *right)
 {
     int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
@@ -34,11 +28,11 @@ void run_save(void)
     struct random random = {3};
     int64_t most = options.seconds * SECOND_NS / GAP_NS, watch_ns = 0, saved_ns = 0;
     int64_t *latencies_ns = allocate((size_t)most * sizeof *latencies_ns);
-    ask_last_save(watcher);
+    put_word(watcher, "LASTSAVE", EXPECT_NUMBER);
     client_exchange(watcher);
     int64_t last_save = watcher->number, start_ns = now_ns();
     double before = server_memory(), peak = before;
-    put_template(watcher, "BGSAVE", 0);
+    put_word(watcher, "BGSAVE", EXPECT_NO_ERROR);
     client_send(watcher);
     while (!saved_ns || writer->received < writer->sent) {
         int64_t elapsed_ns = now_ns() - start_ns, sent = writer->sent;
@@ -61,7 +55,7 @@ void run_save(void)
             watch_ns = elapsed_ns + WATCH_GAP_MS * MILLISECOND_NS;
             double memory = server_memory();
             peak = MAX(peak, memory);
-            ask_last_save(watcher);
+            put_word(watcher, "LASTSAVE", EXPECT_NUMBER);
             client_send(watcher);
         }
     }

@@ -17,7 +17,7 @@ BYTES_PER_SHAPE = 24 << 20
 BATCH_BYTES = 65536
 WARMING_BATCHES = 32
 SETTLE_S = 0.1
-COUNTS = (1, 4, 16, 50, 100, 128)
+COUNTS = (1, 4, 16, 50, 100, 128, 200, 500)
 MEMBERS = {"integer": lambda number: 1000 + 7 * number,
            "short": lambda number: f"item:{number:03}",
            "60-byte": lambda number: f"item:{number}".ljust(60, "x")}

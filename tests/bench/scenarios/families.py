@@ -4,15 +4,15 @@ Other scenarios go deeper into the collections, scripts and pub/sub. Each comman
 operation, and those of a workload go in turn. A client that is never idle is itself the limit.
 """
 
-from driver import Figure
+import hashlib
+
+from workloads import compare, workload
 
 ORDER = 15
-KEYS, DEPTH = 200_000, 16
-SPEED = [Figure("ops_per_s", "operations a second", max),
-         Figure("server_cpu_ns_per_op", "server's CPU time each, ns"),
-         Figure("client_idle_percent", "client idle, %")]
+KEYS = 200_000
 LIMITER = ("local n = redis.call('incr', KEYS[1]) "
            "if n == 1 then redis.call('pexpire', KEYS[1], ARGV[1]) end return n")
+LIMITER_SHA = hashlib.sha1(LIMITER.encode()).hexdigest()
 FIELDS = " ".join(f"field:{number} {{value}}" for number in range(10))
 MEMBERS = " ".join(f"member:{number}" for number in range(10))
 SCORED = " ".join(f"{number} member:{number}" for number in range(10))
@@ -30,29 +30,12 @@ WORKLOADS = {
     "ZINCRBY, ZSCORE": (f"ZADD {{key}} {SCORED}", "ZINCRBY {key} 1 member:5",
                         "ZSCORE {key} member:7"),
     "MULTI, INCR, EXPIRE, EXEC": (None, "MULTI", "INCR {key}", "EXPIRE {key} 3600", "EXEC"),
-    "EVALSHA, a rate limiter": (None, "EVALSHA {sha} 1 {key} 60000"),
+    "EVALSHA, a rate limiter": (None, f"EVALSHA {LIMITER_SHA} 1 {{key}} 60000"),
     "SCAN of 100": (STRINGS, "SCAN {number} COUNT 100"),
 }
 
 
-def measure(server, workloads, keys, seconds):
-    sha, figures = server.connect()("SCRIPT", "LOAD", LIMITER).decode(), {}
-    for name, (fill, *commands) in workloads.items():
-        server.connect()("FLUSHALL", "SYNC")
-        if fill:
-            server.load("fill", "--command", fill, keys=keys)
-        words = [word for each in commands for word in ("--command", each.replace("{sha}", sha))]
-        result = server.load("load", *words, keys=keys, depth=DEPTH, seconds=seconds)
-        figures.update({f"{name} {figure.name}": result[figure.name] for figure in SPEED})
-    return figures
-
-
 def run(bench):
-    workloads = {name: workload for name, workload in WORKLOADS.items() if bench.wants(name)}
-    if not workloads:
-        return
-    results = bench.measure(
-        lambda server: measure(server, workloads, bench.scaled(KEYS), bench.options.seconds))
-    for name in workloads:
-        figures = [figure._replace(name=f"{name} {figure.name}") for figure in SPEED]
-        bench.add(name, figures, results)
+    compare(bench, {name: workload(*commands, keys=bench.scaled(KEYS))
+                    for name, commands in WORKLOADS.items()},
+            lambda server: server.connect()("SCRIPT", "LOAD", LIMITER))
