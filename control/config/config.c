@@ -158,7 +158,8 @@ bool config_load(int count, char **arguments, struct buffer *error)
         first_directory[0] = '\0';
     if (has_file && !realpath(arguments[0], file_path))
         file_path[0] = '\0'; /* it may be a pipe; if it is missing, include_file says so */
-    bool loaded = (!has_file || include_file(&loader, arguments[0])) && load_options(&loader);
+    bool loaded = (!has_file || include_file(&loader, arguments[0])) && load_options(&loader) &&
+                  loader_finish(&loader);
     buffer_append(&ignored, buffer_bytes(&loader.ignored));
     loader_free(&loader);
     for (size_t i = 0; loaded && setting_at(i); i++) {

@@ -158,7 +158,13 @@ static bool set(struct loader *loader, struct directive *directive)
     bool is_set = setting_set(directive->setting, buffer_bytes(value), &cause) ||
                   refuse_value(loader, directive, buffer_string(&cause));
     buffer_free(&cause);
-    return is_set;
+    if (!has_flag(directive, SETTING_LAST_COUNTS))
+        return is_set;
+    struct buffer *objection = &loader->objections[setting_index(directive->setting)];
+    objection->length = 0;
+    if (!is_set)
+        buffer_append(objection, buffer_bytes(loader->error));
+    return is_set || objection->length;
 }
 
 static bool ignore(struct loader *loader, const struct directive *directive)
@@ -289,9 +295,22 @@ bool loader_read_option(struct loader *loader, const char *name, size_t word_cou
     return is_read;
 }
 
+bool loader_finish(struct loader *loader)
+{
+    for (size_t i = 0; i < SETTINGS_MAX; i++) {
+        if (loader->objections[i].length) {
+            buffer_append(loader->error, buffer_bytes(&loader->objections[i]));
+            return false;
+        }
+    }
+    return true;
+}
+
 void loader_free(struct loader *loader)
 {
     buffer_free(&loader->ignored);
-    for (size_t i = 0; i < SETTINGS_MAX; i++)
+    for (size_t i = 0; i < SETTINGS_MAX; i++) {
         buffer_free(&loader->sums[i].value);
+        buffer_free(&loader->objections[i]);
+    }
 }

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <linux/capability.h>
 #include <pwd.h>
+#include <stdio.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -23,8 +24,16 @@ static bool is_prepared;
 static uid_t user;
 static gid_t group;
 
+static const char *check_name(struct bytes value)
+{
+    char text[LOGIN_NAME_MAX];
+    (void)snprintf(text, sizeof text, "%.*s", BYTES_SHOWN(value, sizeof text));
+    return !value.length || getpwnam(text) ? NULL : "there is no such account";
+}
+
 static const struct setting settings[] = {
-    {"run-as", SETTING_TEXT, SETTING_AT_START | SETTING_PROTECTED, .text = &name, .initial = "",
+    {"run-as", SETTING_TEXT, SETTING_AT_START | SETTING_PROTECTED | SETTING_LAST_COUNTS,
+     .text = &name, .initial = "", .parse = check_name,
      .help = "The account that the daemon becomes once the device is open; \"\" to stay as it is."},
 };
 REGISTER_SETTINGS(settings)

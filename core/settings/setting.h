@@ -34,6 +34,8 @@ enum setting_flag {
      * a lone "" forgets the lines so far. `format` gives lines without the name, each ended. */
     SETTING_DIRECTIVE = 1 << 6,
     SETTING_IRREVERSIBLE = 1 << 7, /* setting the old value again does not undo it: it goes last */
+    /* A bad value in the file is forgiven if a later line or an argument replaces it. */
+    SETTING_LAST_COUNTS = 1 << 8,
 };
 
 enum { SETTINGS_MAX = 512 };

@@ -10,6 +10,7 @@ import stat
 
 import pytest
 
+from config import complaint_about, values_of
 from rig import wait_until
 from rig.servers import FOUR_CORES, Mayfly
 
@@ -71,7 +72,7 @@ def test_the_log_is_never_written_with_the_rights_of_root(own):
 
 
 @pytest.mark.parametrize("settings, complaint", [
-    ({"run_as": "no-such-account"}, "there is no such account"),
+    ({"run_as": "no-such-account"}, "--run-as: there is no such account"),
     ({"wrapper": ["setpriv", "--bounding-set", "-setgid"]}, "only root can change its account"),
     ({"wrapper": ["setpriv", "--securebits", "+no_setuid_fixup"]}, "would keep its capabilities"),
     ({"dir": "/", "admin_socket": "", "save": "60 1"}, "cannot write to /, which is `dir`"),
@@ -79,6 +80,17 @@ def test_the_log_is_never_written_with_the_rights_of_root(own):
 ])
 def test_it_refuses_to_start_rather_than_run_otherwise(own, settings, complaint):
     assert complaint in own(as_nobody(**settings)).fail_to_start()
+
+
+def test_only_the_account_that_is_named_last_must_exist(tmp_path):
+    file = tmp_path / "mayfly.conf"
+    file.write_text("run-as nobody\nrun-as no-such-account\nport 7000\n")
+    assert complaint_about(file) == f"{file}:2: run-as: there is no such account\n"
+    assert complaint_about(file, "--run-as", "nor-this").startswith("--run-as: there is no such")
+    assert values_of(file, "--run-as", "daemon")["run-as"] == "daemon"
+    assert values_of(file, "--run-as", "")["run-as"] == '""'
+    file.write_text("run-as no-such-account\nrun-as nobody\n")
+    assert values_of(file)["run-as"] == "nobody"
 
 
 def test_a_cache_that_saves_nothing_needs_no_folder(own):
