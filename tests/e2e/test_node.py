@@ -22,6 +22,7 @@ class Machine:
 
     def __init__(self, root):
         self.root, self.host = root, Host.create()
+        self.preparation = "true"  # runs before each command, in its mount namespace
         self.host.ip("link add data type veth peer name far", "link set data up", "link set far up")
         self.write({"devices/system/cpu/online": "0-7", "devices/system/cpu/isolated": "6-7",
                     "devices/system/node/node0/cpulist": "0-3",
@@ -64,8 +65,8 @@ class Machine:
 
     def ctl(self, *words, status=0):
         done = self.host.run("unshare", "--mount", "sh", "-c",
-                             'mount --bind "$0" /sys && exec "$@"', self.root,
-                             BUILD / "mayflyctl", *words, check=False)
+                             f'mount --bind "$0" /sys && {self.preparation} && exec "$@"',
+                             self.root, BUILD / "mayflyctl", *words, check=False)
         assert done.returncode == status and "Sanitizer" not in done.stderr, done
         return done
 
@@ -208,6 +209,31 @@ def test_gigabyte_pages_count_and_bridges_do_not(ready):
                  "devices/system/node/node1/hugepages/hugepages-1048576kB/free_hugepages": 1})
     ready.add_device(OTHER, "pcieport", group=7, kind="0x060400")
     assert ready.diagnose(status=0) == {}
+
+
+def test_a_nic_that_stays_with_the_kernel_needs_verbs_and_no_address(machine):
+    machine.set_driver("mlx5_core")
+    assert machine.diagnose(NIC, status=1)["driver"][2].endswith("ib_uverbs mlx5_ib")
+    (machine.device() / "infiniband_verbs/uverbs0").mkdir(parents=True)
+    assert machine.diagnose(NIC, status=0) == {}
+    machine.host.ip("address add 198.18.0.9/24 dev data")
+    state, finding, _ = machine.diagnose(NIC, status=0)["driver"]
+    assert state == "warning" and "data carries the address" in finding
+
+
+@pytest.mark.parametrize("driver, folder, file", [
+    ("vfio-pci", "vfio-dev/vfio0", "vfio/7"),
+    ("uio_pci_generic", "uio/uio93", "uio93"),
+    ("mlx5_core", "infiniband_verbs/uverbs93", "infiniband/uverbs93"),
+])
+def test_a_nic_that_a_process_has_open_is_not_taken(machine, driver, folder, file):
+    machine.set_driver(driver)
+    (machine.device() / folder).mkdir(parents=True)
+    machine.preparation = (f"mount -t tmpfs mock /dev && mkdir /dev/vfio /dev/infiniband && "
+                           f"exec 7> /dev/{file}")
+    before = machine.contents()
+    assert "open; stop it first" in machine.ctl("nic", "unbind", NIC, "--force", status=1).stderr
+    assert machine.contents() == before
 
 
 def test_the_nic_that_the_system_needs_is_never_proposed(machine):

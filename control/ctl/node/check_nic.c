@@ -4,6 +4,25 @@
 
 enum { CLASS_SHIFT = 8, CLASS_PCI_BRIDGE = 0x0604 };
 
+/* DPDK reaches it through the kernel's verbs, and takes all frames for its MAC address. */
+static void check_bifurcated(struct checkup *checkup, struct buffer *use)
+{
+    const struct nic *nic = checkup->nic;
+    if (!sysfs_exists(PCI_DEVICES "/%s/infiniband_verbs", nic->address)) {
+        checkup_note(checkup, "driver", VERDICT_FAULT, "%s is bound to %s, but has no verbs device",
+                     nic->address, nic->driver);
+        checkup_prescribe(checkup, "sudo modprobe --all ib_uverbs %.*s_ib",
+                          (int)strcspn(nic->driver, "_"), nic->driver);
+    } else if (usage_by_kernel(nic, use)) {
+        checkup_note(checkup, "driver", VERDICT_WARNING,
+                     "Mayfly would take the kernel's frames on %s, and %s", nic->address,
+                     buffer_string(use));
+        checkup_prescribe(checkup, "mayflyctl nic list # then free it, or choose another");
+    } else {
+        checkup_note(checkup, "driver", VERDICT_OK, "%s is bound to %s", nic->address, nic->driver);
+    }
+}
+
 void check_driver(struct checkup *checkup)
 {
     const struct nic *nic = checkup->nic;
@@ -12,7 +31,9 @@ void check_driver(struct checkup *checkup)
         checkup_note(checkup, "driver", VERDICT_FAULT,
                      "no NIC is bound to DPDK, and the kernel has none to spare");
         checkup_prescribe(checkup, "mayflyctl nic list # then free one, or add one");
-    } else if (nic_is_for_dpdk(nic) || nic_is_bifurcated(nic)) {
+    } else if (nic_is_bifurcated(nic)) {
+        check_bifurcated(checkup, &use);
+    } else if (nic_is_for_dpdk(nic)) {
         checkup_note(checkup, "driver", VERDICT_OK, "%s is bound to %s", nic->address, nic->driver);
     } else {
         const char *driver = nic_suits_vfio(nic) ? "vfio-pci" : "uio_pci_generic";

@@ -114,14 +114,21 @@ bool usage_by_kernel(const struct nic *nic, struct buffer *reason)
     return reason->length || reason->failed;
 }
 
-/* vfio gives a process the device's group; uio, a device file of its own. */
+/* vfio gives a process the device's group; uio and verbs, a device file of its own. */
+static glob_t find_device_file(const struct nic *nic)
+{
+    glob_t own = sysfs_find(PCI_DEVICES "/%s/{uio,infiniband_verbs}/*", nic->address);
+    glob_t files = own.gl_pathc ? sysfs_find("/dev/{,infiniband/}%s", basename(own.gl_pathv[0]))
+                                : sysfs_find("/dev/vfio/{,noiommu-}%s", nic->iommu_group);
+    globfree(&own);
+    return files;
+}
+
 int usage_by_process(const struct nic *nic)
 {
-    if (!nic_is_for_dpdk(nic))
+    if (!nic_is_for_dpdk(nic) && !nic_is_bifurcated(nic))
         return 0;
-    glob_t uio = sysfs_find(PCI_DEVICES "/%s/uio/uio*", nic->address);
-    glob_t files = uio.gl_pathc ? sysfs_find("/dev/%s", basename(uio.gl_pathv[0]))
-                                : sysfs_find("/dev/vfio/{,noiommu-}%s", nic->iommu_group);
+    glob_t files = find_device_file(nic);
     glob_t descriptors = sysfs_find("/proc/[0-9]*/fd/*");
     int process = 0;
     for (size_t i = 0; files.gl_pathc && !process && i < descriptors.gl_pathc; i++) {
@@ -132,6 +139,5 @@ int usage_by_process(const struct nic *nic)
     }
     globfree(&descriptors);
     globfree(&files);
-    globfree(&uio);
     return process;
 }

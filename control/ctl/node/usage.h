@@ -8,5 +8,5 @@
  * link-local address does not count, as every interface that is up has one. */
 bool usage_by_kernel(const struct nic *nic, struct buffer *reason);
 
-/* A process that has it open through vfio or uio, or 0. Only root sees those of others. */
+/* A process that has it open through vfio, uio or verbs, or 0. Only root sees those of others. */
 int usage_by_process(const struct nic *nic);
