@@ -50,6 +50,9 @@ struct device {
     unsigned inbox_frames;
     unsigned queue_count;
     struct queue queues[QUEUES_MAX];
+    /* The queues' descriptors count interrupts, and are for us to read. Others are the driver's:
+     * mlx5 raises no further interrupt unless it has read the last one itself. */
+    bool counts_interrupts;
     bool link_up;         /* changes */
     unsigned link_ups;    /* changes: how often the link has come up */
     unsigned pause_epoch; /* changes: while it is odd, no lane calls the driver */

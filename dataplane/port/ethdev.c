@@ -23,8 +23,14 @@ bool ethdev_set_up_queue(struct queue *queue, uint16_t receive_slots, uint16_t s
 {
     if (!queue->pool)
         return device_fail(error, "there is no memory for packet buffers");
-    int result = rte_eth_rx_queue_setup(queue->port_id, queue->number, receive_slots,
-                                        (unsigned)node, NULL, queue->pool);
+    struct rte_eth_dev_info info;
+    int result = rte_eth_dev_info_get(queue->port_id, &info);
+    /* Otherwise some NICs (ixgbe, igb) hold up all their queues while one is full. */
+    if (device.queue_count > 1)
+        info.default_rxconf.rx_drop_en = true;
+    if (result == 0)
+        result = rte_eth_rx_queue_setup(queue->port_id, queue->number, receive_slots,
+                                        (unsigned)node, &info.default_rxconf, queue->pool);
     if (result == 0)
         result =
             rte_eth_tx_queue_setup(queue->port_id, queue->number, send_slots, (unsigned)node, NULL);

@@ -1,4 +1,6 @@
 /* Opening and closing the lanes, keeping them out of the driver, and their naps. */
+#include <pthread.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "core/base/memory.h"
@@ -88,6 +90,18 @@ void lane_close(struct lane *lane)
     memory_free(MEMORY_BUFFERS, lane);
 }
 
+/* Some drivers (ixgbe) keep one mask for all queues, and would lose one of two changes to it. */
+void lane_switch_interrupts(struct lane *lane, bool on)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    const struct queue *queue = &device.queues[lane->core];
+    pthread_mutex_lock(&lock);
+    lane->interrupts_on = on && rte_eth_dev_rx_intr_enable(queue->port_id, queue->number) == 0;
+    if (!on)
+        rte_eth_dev_rx_intr_disable(queue->port_id, queue->number);
+    pthread_mutex_unlock(&lock);
+}
+
 enum lane_nap lane_begin_nap(struct lane *lane, struct pollfd *watched, unsigned *count)
 {
     *count = 0;
@@ -98,9 +112,9 @@ enum lane_nap lane_begin_nap(struct lane *lane, struct pollfd *watched, unsigned
     }
     if (!*count || !device.kind->has_interrupts || lane->interrupts_on)
         return LANE_NAP_WATCHED;
-    const struct queue *queue = &device.queues[lane->core];
-    (void)!read(queue->descriptor, (char[CACHE_LINE]){0}, CACHE_LINE); /* an earlier interrupt */
-    lane->interrupts_on = rte_eth_dev_rx_intr_enable(queue->port_id, queue->number) == 0;
+    if (device.counts_interrupts)
+        eventfd_read(device.queues[lane->core].descriptor, &(eventfd_t){0}); /* earlier ones */
+    lane_switch_interrupts(lane, true);
     return lane->interrupts_on ? LANE_NAP_NOT_YET : LANE_NAP_BLIND;
 }
 

@@ -44,13 +44,12 @@ static inline void lane_free_buffers(struct rte_mbuf **buffers, unsigned count)
 }
 
 /* A device with interrupts has at most one queue for each core. */
+void lane_switch_interrupts(struct lane *lane, bool on);
+
 static inline void lane_turn_interrupts_off(struct lane *lane)
 {
-    if (likely(!lane->interrupts_on))
-        return;
-    rte_eth_dev_rx_intr_disable(device.queues[lane->core].port_id,
-                                device.queues[lane->core].number);
-    lane->interrupts_on = false;
+    if (unlikely(lane->interrupts_on))
+        lane_switch_interrupts(lane, false);
 }
 
 static inline void lane_obey_pause(struct lane *lane)

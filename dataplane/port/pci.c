@@ -74,28 +74,68 @@ static void create_pools(unsigned receive_slots, unsigned send_slots)
     }
 }
 
+/* Not every driver leaves room for a tag by itself. */
+static uint16_t mtu_to_request(const struct rte_eth_dev_info *info)
+{
+    unsigned mtu = (unsigned)device.config.mtu + (device.config.tagged ? VLAN_TAG_LENGTH : 0);
+    return (uint16_t)MIN(mtu, info->max_mtu);
+}
+
+/* Some devices refuse to be given a key. */
+static bool configure_queues(unsigned count, struct rte_eth_conf configuration,
+                             struct buffer *error)
+{
+    if (ethdev_configure(port_id, count, &configuration, error))
+        return true;
+    configuration.rx_adv_conf.rss_conf.rss_key = NULL;
+    configuration.rx_adv_conf.rss_conf.rss_key_len = 0;
+    return count > 1 && ethdev_configure(port_id, count, &configuration, error);
+}
+
 static bool configure(struct rte_eth_dev_info *info, struct buffer *error)
 {
     if (rte_eth_dev_info_get(port_id, info) != 0)
         return device_fail(error, "it does not describe itself");
     if (device.config.mtu > info->max_mtu)
         return device_fail(error, "it carries an MTU of %u at most", info->max_mtu);
-    /* Not every driver leaves room for a tag by itself. */
-    uint32_t mtu = (uint32_t)device.config.mtu + (device.config.tagged ? VLAN_TAG_LENGTH : 0);
-    struct rte_eth_conf configuration = {.rxmode.mtu = MIN(mtu, info->max_mtu),
+    struct rte_eth_conf configuration = {.rxmode.mtu = mtu_to_request(info),
                                          .intr_conf.rxq = interrupts_wanted};
     choose_offloads(info, &configuration);
-    unsigned queue_count = rss_request(info, &configuration);
-    if (device.queue_count && queue_count != device.queue_count)
-        return device_fail(error, "its number of queues has changed");
-    if (!ethdev_configure(port_id, queue_count, &configuration, error)) {
-        /* Some devices refuse to be given a key. */
-        configuration.rx_adv_conf.rss_conf.rss_key = NULL;
-        configuration.rx_adv_conf.rss_conf.rss_key_len = 0;
-        if (queue_count == 1 || !ethdev_configure(port_id, queue_count, &configuration, error))
-            return false;
-    }
+    unsigned count = rss_request(info, &configuration);
+    if (count < device.queue_count)
+        return device_fail(error, "it has fewer queues than before");
+    /* Some devices (vmxnet3) take only a power of two. */
+    unsigned fewer = device.queue_count ? device.queue_count : rte_align32prevpow2(count);
+    bool takes_all =
+        count > fewer && !device.queue_count && configure_queues(count, configuration, error);
+    if (!takes_all && !configure_queues(fewer, configuration, error))
+        return false;
     return rte_eth_dev_info_get(port_id, info) == 0; /* the RSS table's size may have changed */
+}
+
+/* Some drivers (ENA, gve, mlx4) do not pass the configuration's MTU on to the device. */
+static bool set_mtu(const struct rte_eth_dev_info *info, struct buffer *error)
+{
+    int result = rte_eth_dev_set_mtu(port_id, mtu_to_request(info));
+    return result == 0 || result == -ENOTSUP ||
+           device_fail(error, "it refuses an MTU of %u: %s", mtu_to_request(info),
+                       rte_strerror(-result));
+}
+
+/* Drivers that have none may give 0. One that queues share (ixgbe's virtual functions) is of no use
+ * either, as a core would take another's interrupt. */
+static bool find_interrupt_descriptors(void)
+{
+    for (unsigned i = 0; i < device.queue_count; i++) {
+        int descriptor = rte_eth_dev_rx_intr_ctl_q_get_fd(port_id, (uint16_t)i);
+        if (descriptor <= 0 || fcntl(descriptor, F_SETFL, O_NONBLOCK) != 0)
+            return false;
+        for (unsigned earlier = 0; earlier < i; earlier++)
+            if (device.queues[earlier].descriptor == descriptor)
+                return false;
+        device.queues[i].descriptor = descriptor;
+    }
+    return true;
 }
 
 static bool start(bool first_time, struct buffer *error)
@@ -113,16 +153,12 @@ static bool start(bool first_time, struct buffer *error)
                                  error))
             return false;
     }
-    if (!ethdev_start(port_id, error))
+    if (!set_mtu(&info, error) || !ethdev_start(port_id, error))
         return false;
     device.status.rss = rss_settle(port_id, &info, first_time);
-    for (unsigned i = 0; i < device.queue_count; i++) {
-        int descriptor =
-            interrupts_wanted ? rte_eth_dev_rx_intr_ctl_q_get_fd(port_id, (uint16_t)i) : -1;
-        /* Drivers that have none may give 0. */
-        bool usable = descriptor > 0 && fcntl(descriptor, F_SETFL, O_NONBLOCK) == 0;
-        device.queues[i].descriptor = usable ? descriptor : -1;
-    }
+    if (!interrupts_wanted || !find_interrupt_descriptors())
+        for (unsigned i = 0; i < device.queue_count; i++)
+            device.queues[i].descriptor = -1;
     return true;
 }
 
@@ -184,6 +220,7 @@ static bool open_pci(const char *name, struct buffer *error)
     /* Interrupts only serve to end naps. uio has none for single queues, and a driver that lacks
      * them says so by failing. */
     interrupts_wanted = !strstr(driver, "uio");
+    device.counts_interrupts = strstr(driver, "vfio");
     if (start(true, error))
         return true;
     if (!interrupts_wanted)
