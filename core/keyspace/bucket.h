@@ -128,17 +128,22 @@ static inline void bucket_set(struct bucket *bucket, unsigned slot, uint16_t tag
     STORE_RELEASE(bucket->tags[slot], (uint16_t)(tag | place >> 32));
 }
 
-static inline void bucket_prefetch_items(const struct bucket *bucket)
+static inline void bucket_prefetch_slots(const struct bucket *bucket, unsigned slots)
 {
-    for (unsigned slots = bucket_occupied(bucket); slots; slots &= slots - 1) {
+    for (; slots; slots &= slots - 1) {
         const char *item = (const char *)bucket_item(bucket, first_slot(slots));
         __builtin_prefetch(item);
         __builtin_prefetch(item + CACHE_LINE / 2);
     }
 }
 
+static inline void bucket_prefetch_items(const struct bucket *bucket)
+{
+    bucket_prefetch_slots(bucket, bucket_occupied(bucket));
+}
+
 /* The segment has a free slot. */
-static inline void probe_place(struct probe probe, uint32_t hash, const struct item *item)
+static inline void probe_place(struct probe probe, uint16_t tag, const struct item *item)
 {
     for (unsigned distance = 0;; distance++) {
         struct bucket *bucket = probe_bucket(probe, distance);
@@ -146,7 +151,7 @@ static inline void probe_place(struct probe probe, uint32_t hash, const struct i
         if (empty) {
             if (distance)
                 bucket->displaced |= (uint16_t)(1U << first_slot(empty));
-            bucket_set(bucket, first_slot(empty), tag_of(hash), item);
+            bucket_set(bucket, first_slot(empty), tag, item);
             return;
         }
         STORE_RELAXED(bucket->passed, bucket->passed + 1);

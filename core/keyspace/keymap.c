@@ -161,7 +161,7 @@ bool keymap_insert(struct keymap *table, uint32_t hash, struct item *item)
 {
     if (!keymap_reserve(table, hash) && !has_room(table, hash, 100))
         return false;
-    probe_place(probe_home(table->directory, hash), hash, item);
+    probe_place(probe_home(table->directory, hash), tag_of(hash), item);
     segment_of(table->directory, hash)->count++;
     STORE_RELAXED(table->count, table->count + 1);
     return true;

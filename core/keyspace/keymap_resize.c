@@ -11,6 +11,7 @@ enum {
     PARTS = 8,
     UNCROWDABLE_BITS = 3, /* so short a segment is searched quickly in any case */
     REHASH_PREFETCH_BUCKETS = 4,
+    FOLD_PREFETCH_BUCKETS = 16,
 };
 
 static struct bucket *segment_new(const struct keymap *table, unsigned bucket_bits)
@@ -45,10 +46,34 @@ HOT_PATH static void rehash(const struct segment *from, unsigned from_bits, stru
             const struct item *item = bucket_item(&from->buckets[i], first_slot(slots));
             uint32_t hash = keymap_hash_of(item);
             struct segment *target = &into[top_bits(hash, into->depth) & choice_mask];
-            probe_place(probe_in(target->buckets, target->depth, into_bits, hash), hash, item);
+            probe_place(probe_in(target->buckets, target->depth, into_bits, hash), tag_of(hash),
+                        item);
             target->count++;
         }
     }
+}
+
+/* Files the items of `from` in fewer buckets of `into`, from `first` on: 2^`shift` become one. An
+ * item's bucket tells where it goes, so only those that are away from home are read. */
+static void fold(const struct segment *from, unsigned from_bits, struct segment *into,
+                 unsigned into_bits, unsigned first, unsigned shift)
+{
+    unsigned bucket_count = from->count ? 1U << from_bits : 0;
+    for (unsigned i = 0; i < bucket_count; i++) {
+        const struct bucket *bucket = &from->buckets[i];
+        if (i + FOLD_PREFETCH_BUCKETS < bucket_count)
+            bucket_prefetch_slots(bucket + FOLD_PREFETCH_BUCKETS,
+                                  bucket[FOLD_PREFETCH_BUCKETS].displaced);
+        for (unsigned slots = bucket_occupied(bucket); slots; slots &= slots - 1) {
+            unsigned slot = first_slot(slots);
+            const struct item *item = bucket_item(bucket, slot);
+            struct probe home = {into->buckets, first + (i >> shift), (1U << into_bits) - 1};
+            if (bucket->displaced >> slot & 1)
+                home = probe_in(into->buckets, into->depth, into_bits, keymap_hash_of(item));
+            probe_place(home, bucket->tags[slot] & (uint16_t)~PLACE_HIGH_MASK, item);
+        }
+    }
+    into->count += from->count;
 }
 
 static struct directory *directory_new(unsigned depth, unsigned bucket_bits)
@@ -111,8 +136,11 @@ static bool set_segment_size(struct keymap *table, unsigned bucket_bits)
         memory_free(MEMORY_PINNED, directory);
         return false;
     }
-    if (old)
+    if (old && old->bucket_bits < bucket_bits)
         rehash(old->segments, old->bucket_bits, &segment, 0, bucket_bits);
+    else if (old)
+        fold(old->segments, old->bucket_bits, &segment, bucket_bits, 0,
+             old->bucket_bits - bucket_bits);
     publish_segment(directory, directory->segments, segment);
     struct bucket *old_buckets = old ? old->segments[0].buckets : NULL;
     unsigned old_bits = old ? old->bucket_bits : 0;
@@ -182,8 +210,8 @@ static bool merge(const struct keymap *table, struct segment *left, const struct
     if (!merged.buckets)
         return false;
     struct bucket *old[2] = {left->buckets, right->buckets};
-    rehash(left, SEGMENT_BITS, &merged, 0, SEGMENT_BITS);
-    rehash(right, SEGMENT_BITS, &merged, 0, SEGMENT_BITS);
+    fold(left, SEGMENT_BITS, &merged, SEGMENT_BITS, 0, 1);
+    fold(right, SEGMENT_BITS, &merged, SEGMENT_BITS, 1U << (SEGMENT_BITS - 1), 1);
     publish_segment(table->directory, left, merged);
     segment_retire(old[0], SEGMENT_BITS);
     segment_retire(old[1], SEGMENT_BITS);
