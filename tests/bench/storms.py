@@ -23,7 +23,7 @@ def storm(**options):
     """A job for Bench.measure: the load tool's storm, with these options."""
     def job(server):
         keys = options["keys"] + options.get("live", 0)
-        lead_s = 4 + keys // (1_000_000 if server.name == MAYFLY else 500_000)
+        lead_s = 4 + keys // (1_000_000 if server.name == MAYFLY else 300_000)
         figures = server.load("storm", seconds=LIMIT_S, lead=lead_s, **options)
         info = server.connect().info()
         never = {name: math.inf for name in ("drain_s", "return_s") if figures.get(name) == -1}

@@ -1,8 +1,9 @@
 """GET and SET: 50 connections, 32-byte values, SETs with a TTL.
 
-A client that is never idle is itself the limit.
+A client that is never idle is itself the limit. The plot is docs/images/throughput.svg.
 """
 
+import plots
 from driver import Figure
 
 ORDER = 0
@@ -14,8 +15,13 @@ WORKLOADS = [(1_000_000, 1, 10), (1_000_000, 16, 10), (1_000_000, 64, 10), (1_00
 
 
 def run(bench):
+    rates = {}
     for full_size, depth, sets in WORKLOADS:
         keys = bench.scaled(full_size)
-        bench.compare(f"{keys:,} keys, {sets}% SETs, pipeline {depth}", FIGURES,
-                      lambda server: server.load("load", keys=keys, depth=depth, sets=sets,
-                                                 ttl=3600, seconds=bench.options.seconds))
+        if bench.wants(workload := f"{keys:,} keys, {sets}% SETs, pipeline {depth}"):
+            results = bench.measure(lambda server: server.load(
+                "load", keys=keys, depth=depth, sets=sets, ttl=3600, seconds=bench.options.seconds))
+            bench.add(workload, FIGURES, results)
+            rates[workload] = {name: figures["ops_per_s"] for name, figures in results.items()}
+    if rates:
+        plots.draw_rates(bench, "throughput", rates)
