@@ -52,7 +52,7 @@ void congestion_grow(struct congestion *congestion, uint32_t acknowledged, uint3
                      uint64_t rtt_ns, uint64_t now_ns)
 {
     if (!congestion_limits(congestion) || congestion->window >= WINDOW_MAX) {
-        congestion->epoch_ns = 0; /* time in which the window is not used does not count */
+        congestion_end_epoch(congestion);
         return;
     }
     if (congestion->window < congestion->threshold) {
@@ -74,14 +74,22 @@ void congestion_reduce(struct congestion *congestion, uint32_t segment_size)
         window < congestion->plateau ? (uint32_t)(window * (1 + CUBIC_BETA) / 2) : window;
     congestion->threshold = MAX((uint32_t)(window * CUBIC_BETA), 2 * segment_size);
     congestion->window = congestion->threshold;
-    congestion->epoch_ns = 0;
+    congestion_end_epoch(congestion);
+}
+
+/* RFC 9438 4.8. */
+void congestion_collapse(struct congestion *congestion, uint32_t segment_size)
+{
+    congestion->window = segment_size;
+    congestion->plateau = 0;
+    congestion_end_epoch(congestion);
 }
 
 void congestion_undo(struct congestion *congestion)
 {
     congestion->window = MAX(congestion->window, congestion->prior_window);
     congestion->threshold = MAX(congestion->threshold, congestion->prior_threshold);
-    congestion->epoch_ns = 0;
+    congestion_end_epoch(congestion);
 }
 
 void congestion_restart(struct congestion *congestion, uint32_t segment_size, uint64_t timeouts)
@@ -89,5 +97,5 @@ void congestion_restart(struct congestion *congestion, uint32_t segment_size, ui
     uint32_t floor = MIN(initial_window(segment_size), congestion->window);
     congestion->threshold = MAX(congestion->threshold, congestion->window / 4 * 3);
     congestion->window = MAX(congestion->window >> MIN(timeouts, 31), floor);
-    congestion->epoch_ns = 0;
+    congestion_end_epoch(congestion);
 }

@@ -23,8 +23,16 @@ static inline bool congestion_limits(const struct congestion *congestion)
     return congestion->used > congestion->window / 2;
 }
 
+/* The curve starts afresh. Time in which the window is not used must not count (RFC 9438 5.8). */
+static inline void congestion_end_epoch(struct congestion *congestion)
+{
+    congestion->epoch_ns = 0;
+}
+
 /* A loss was seen. */
 void congestion_reduce(struct congestion *congestion, uint32_t segment_size);
+/* The retransmission timer has run out. */
+void congestion_collapse(struct congestion *congestion, uint32_t segment_size);
 /* It was no loss after all (RFC 4015). */
 void congestion_undo(struct congestion *congestion);
 /* Nothing was sent for that many retransmission timeouts (RFC 7661 4.4, RFC 5681 4.1). */

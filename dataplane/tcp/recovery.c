@@ -16,7 +16,7 @@ METRIC(tcp_spurious_recoveries, "dataplane", METRIC_COUNTER,
  * waits longer gets one needless copy. */
 #define PROBE_MARGIN_ALONE_NS (50 * NS_PER_MS)
 
-enum { DUPLICATE_THRESHOLD = 3, REORDERING_MEMORY = 16, BACKOFF_MAX = 10 };
+enum { DUPLICATE_THRESHOLD = 3, REORDERING_MEMORY = 16, BACKOFF_MAX = 10, PROBES_MAX = 2 };
 
 /* What one acknowledgment shows. */
 struct delivery {
@@ -66,20 +66,22 @@ uint32_t recovery_in_flight(const struct connection *connection)
 }
 
 /* RFC 8985 7.2. As in QUIC, a probe also guards the tail of a fast recovery, where a lost
- * retransmission would otherwise cost a timeout. */
+ * retransmission would otherwise cost a timeout; and a flight of several segments gets a second,
+ * in case the first or its answer is lost. */
 static void schedule_probe(struct connection *connection)
 {
     struct recovery *recovery = &connection->recovery;
     if (!recovery->early_is_probe && recovery->early_ns != NEVER_NS)
         return;
     recovery->early_ns = NEVER_NS;
-    if (recovery->probed || recovery->phase == PHASE_AFTER_TIMEOUT || !recovery->rtt_ns ||
-        !(connection->options & OPTION_SACK_PERMITTED))
-        return;
     bool alone = scoreboard_outstanding(&connection->sent) <= connection->segment_size;
+    if (recovery->probes >= (alone ? 1 : PROBES_MAX) || recovery->phase == PHASE_AFTER_TIMEOUT ||
+        !recovery->rtt_ns || !(connection->options & OPTION_SACK_PERMITTED))
+        return;
+    uint64_t wait_ns =
+        2 * (uint64_t)recovery->rtt_ns + (alone ? PROBE_MARGIN_ALONE_NS : PROBE_MARGIN_NS);
     recovery->early_is_probe = true;
-    recovery->early_ns = connection->tcp->now_ns + 2 * (uint64_t)recovery->rtt_ns +
-                         (alone ? PROBE_MARGIN_ALONE_NS : PROBE_MARGIN_NS);
+    recovery->early_ns = connection->tcp->now_ns + (wait_ns << recovery->probes);
 }
 
 /* RFC 6298 5.1. */
@@ -325,16 +327,16 @@ SLOW_PATH static void take_any_ack(struct connection *connection, const struct s
                                 .sampled_sent_ns = NEVER_NS};
     if (acknowledged)
         take_cumulative(connection, segment, &delivery);
+    if (has_sack && reports_duplicate(segment))
+        widen_reordering_window(recovery);
     if (unlikely(segment->sack_count) && has_sack && board->count) {
-        if (reports_duplicate(segment))
-            widen_reordering_window(recovery);
         for (unsigned i = 0; i < segment->sack_count; i++)
             take_sack(connection, segment->sacks[i], &delivery);
         scoreboard_compact(board);
     }
     if (delivery.any) {
         measure(connection, &delivery);
-        recovery->probed = false;
+        recovery->probes = 0;
         recovery->early_ns = NEVER_NS;
     }
     if (acknowledged) {
@@ -364,7 +366,7 @@ void recovery_on_ack(struct connection *connection, const struct segment *segmen
     struct scoreboard *board = &connection->sent;
     const struct flight *flight = &board->flights[0];
     if (unlikely(segment->acknowledgment != board->end || board->count != 1 || flight->resent ||
-                 recovery->phase != PHASE_OPEN || recovery->probed || recovery->probe_in_doubt ||
+                 recovery->phase != PHASE_OPEN || recovery->probes || recovery->probe_in_doubt ||
                  recovery->duplicates || congestion_limits(&connection->congestion))) {
         take_any_ack(connection, segment, duplicate);
         return;
@@ -374,13 +376,14 @@ void recovery_on_ack(struct connection *connection, const struct segment *segmen
     recovery->furthest_end = board->end;
     recovery->early_ns = connection->timeout_ns = NEVER_NS;
     connection->backoff = 0;
+    congestion_end_epoch(&connection->congestion);
     scoreboard_clear(board);
 }
 
 void recovery_on_probe_resent(struct connection *connection)
 {
     struct recovery *recovery = &connection->recovery;
-    if (recovery->phase != PHASE_OPEN)
+    if (recovery->phase != PHASE_OPEN || (recovery->probe_in_doubt && recovery->probes > 1))
         return;
     recovery->probe_in_doubt = true;
     recovery->episode_end = connection->sent.end;
@@ -398,7 +401,7 @@ void recovery_on_early_timer(struct connection *connection)
         return;
     }
     metric_add(&tcp_loss_probes, 1);
-    recovery->probed = true;
+    recovery->probes++;
     connection->timeout_ns = connection->tcp->now_ns + recovery_timeout_ns(connection);
     connection_schedule(connection, DUE_LOSS_PROBE);
 }
@@ -409,8 +412,7 @@ void recovery_on_timeout(struct connection *connection)
     struct recovery *recovery = &connection->recovery;
     metric_add(&tcp_timeouts, 1);
     begin_episode(connection, PHASE_AFTER_TIMEOUT);
-    connection->congestion.window = connection->segment_size;
-    connection->congestion.plateau = 0; /* RFC 9438 4.8 */
+    congestion_collapse(&connection->congestion, connection->segment_size);
     scoreboard_lose_all(&connection->sent);
     recovery->duplicates = 0;
     recovery->early_ns = NEVER_NS;

@@ -23,7 +23,7 @@ struct recovery {
 
     uint8_t phase;
     bool early_is_probe;
-    bool probed;         /* and nothing has been delivered since */
+    uint8_t probes;      /* since anything was last delivered */
     bool probe_in_doubt; /* a probe resent data, and may thereby have hidden a loss */
     bool may_undo;
     bool reordering_seen, reordering_widened;

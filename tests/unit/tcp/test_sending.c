@@ -176,6 +176,57 @@ static void test_after_a_loss_the_window_follows_the_cubic_curve_or_reno(void **
     assert_in_range(run_rounds(&congestion, 50, MS / 10), 147, 150);
 }
 
+/* Returns how many segments have been sent in all. */
+static uint32_t send_whole_windows(uint32_t sent, unsigned rounds)
+{
+    for (; rounds; rounds--) {
+        uint32_t count = report().congestion_window / FULL;
+        user_write(count * FULL);
+        pass_time(10 * MS);
+        SHOOT(TCP_ACK, 1, at(sent += count));
+        take_all_segments();
+    }
+    return sent;
+}
+
+static void lose_the_first_of_ten(void)
+{
+    send_ten_segments();
+    SHOOT(TCP_ACK, 1, at(0), .sacks = {{at(1), at(10)}});
+    EXPECT(TCP_ACK, at(0), 1, FULL);
+    pass_time(10 * MS);
+}
+
+static void test_time_spent_on_small_replies_does_not_grow_the_window(void **state)
+{
+    (void)state;
+    lose_the_first_of_ten();
+    SHOOT(TCP_ACK, 1, at(10));
+    uint32_t sent = send_whole_windows(10, 2);
+    for (int i = 0; i < 200; i++) {
+        user_write(FULL);
+        pass_time(10 * MS);
+        SHOOT(TCP_ACK, 1, at(++sent));
+        pass_time(90 * MS);
+        take_all_segments();
+    }
+    uint32_t before = report().congestion_window;
+    send_whole_windows(sent, 3);
+    assert_in_range(report().congestion_window, before + 1, before + 3 * FULL);
+}
+
+static void test_a_needless_copy_of_a_whole_reply_widens_the_wait_for_reordering(void **state)
+{
+    (void)state;
+    lose_the_first_of_ten();
+    SHOOT(TCP_ACK, 1, at(10), .sacks = {{at(0), at(1)}});
+    user_write(2 * FULL);
+    take_all_segments();
+    pass_time(10 * MS);
+    SHOOT(TCP_ACK, 1, at(10), .sacks = {{at(11), at(12)}});
+    assert_int_equal(wait_for_segment_ms(), 5);
+}
+
 static void test_a_lost_tail_is_found_by_a_probe(void **state)
 {
     (void)state;
@@ -187,6 +238,19 @@ static void test_a_lost_tail_is_found_by_a_probe(void **state)
     SHOOT(TCP_ACK, 1, at(7), .sacks = {{at(9), at(10)}});
     EXPECT(TCP_ACK, at(7), 1, FULL);
     EXPECT(TCP_ACK, at(8), 1, FULL);
+}
+
+static void test_a_lost_probe_is_sent_once_more_before_the_timeout(void **state)
+{
+    (void)state;
+    send_ten_segments();
+    SHOOT(TCP_ACK, 1, at(7));
+    for (unsigned wait_ms = 22; wait_ms <= 44; wait_ms *= 2) {
+        assert_int_equal(wait_for_segment_ms(), wait_ms);
+        EXPECT(TCP_ACK, at(9), 1, FULL);
+    }
+    assert_int_equal(wait_for_segment_ms(), 210);
+    EXPECT(TCP_ACK, at(7), 1, FULL);
 }
 
 static void test_a_probe_costs_window_only_if_it_repaired_a_loss(void **state)
@@ -402,7 +466,10 @@ int main(void)
         SCRIPT_TEST(test_a_lost_retransmission_is_found_without_a_timeout),
         SCRIPT_TEST(test_what_waited_behind_a_hole_gives_no_rtt_sample),
         SCRIPT_TEST(test_after_a_loss_the_window_follows_the_cubic_curve_or_reno),
+        SCRIPT_TEST(test_time_spent_on_small_replies_does_not_grow_the_window),
+        SCRIPT_TEST(test_a_needless_copy_of_a_whole_reply_widens_the_wait_for_reordering),
         SCRIPT_TEST(test_a_lost_tail_is_found_by_a_probe),
+        SCRIPT_TEST(test_a_lost_probe_is_sent_once_more_before_the_timeout),
         SCRIPT_TEST(test_a_probe_costs_window_only_if_it_repaired_a_loss),
         SCRIPT_TEST(test_slight_reordering_is_waited_out),
         SCRIPT_TEST(test_without_sack_duplicates_and_partial_acks_repair),
