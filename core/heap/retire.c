@@ -12,7 +12,7 @@
 enum {
     BATCH_ENTRIES = 1016,
     BATCH_BYTES = 256 * 1024,
-    FREE_AHEAD = 8,
+    FREE_AHEAD = 64, /* a free takes a few nanoseconds, and neighbours often share a page */
     BATCHES_FREED_PER_TURN = 4,
     /* An entry is a pointer, with its kind in the low bits and the core to free it on top. */
     KIND_MASK = 3,
@@ -69,9 +69,10 @@ HOT_PATH static void free_own_entries(struct batch *batch, unsigned count)
         own_count += is_own;
         kept += !is_own;
     }
-    for (unsigned i = 0; i < own_count; i++) {
-        if (i + FREE_AHEAD < own_count && (own[i + FREE_AHEAD] & KIND_MASK) == RETIRED_SLOT)
-            heap_prefetch_free(pointer_of(own[i + FREE_AHEAD]));
+    for (unsigned i = 0, asked = 0; i < own_count; i++) {
+        for (; asked < MIN(i + FREE_AHEAD, own_count); asked++)
+            if ((own[asked] & KIND_MASK) == RETIRED_SLOT)
+                heap_prefetch_free(pointer_of(own[asked]));
         free_entry(own[i]);
     }
     batch->count = kept;
