@@ -2,6 +2,7 @@
 
 #include "core/base/hash.h"
 #include "core/base/prefetch.h"
+#include "core/pack/guess.h"
 
 void lookahead_clear(struct lookahead *ahead)
 {
@@ -11,10 +12,19 @@ void lookahead_clear(struct lookahead *ahead)
 struct hinting {
     struct lookahead *ahead;
     const struct command *command;
+    size_t argc;
     const struct bytes *argv;
     uint64_t *hashes;
     unsigned db;
 };
+
+/* The arity may not fit. */
+static inline const struct bytes *member_of(const struct hinting *hinting)
+{
+    int at = hinting->command->member_at;
+    size_t index = (size_t)at + (at < 0 ? hinting->argc : 0);
+    return unlikely(at) && index < hinting->argc ? &hinting->argv[index] : NULL;
+}
 
 static inline void hint_key(size_t index, enum key_use use, void *context)
 {
@@ -32,14 +42,14 @@ static inline void hint_key(size_t index, enum key_use use, void *context)
                             ? keymap_claim_bucket(&partition->table, (uint32_t)hash)
                             : keymap_prefetch_bucket(&partition->table, (uint32_t)hash);
     if (home.buckets)
-        ahead->hints[ahead->count++] =
-            (struct hint){home, shard, partition, hinting->command, (uint32_t)hash};
+        ahead->hints[ahead->count++] = (struct hint){
+            home, shard, partition, hinting->command, member_of(hinting), (uint32_t)hash};
 }
 
 void lookahead_add(struct lookahead *ahead, const struct command *command, size_t argc,
                    const struct bytes *argv, uint64_t *hashes, unsigned db)
 {
-    struct hinting hinting = {ahead, command, argv, hashes, db};
+    struct hinting hinting = {ahead, command, argc, argv, hashes, db};
     if (likely(command && command->only_key_at && command->only_key_at < argc))
         hint_key(command->only_key_at, KEY_PEEK, &hinting);
     else if (command_is_runnable(command, argc))
@@ -48,7 +58,7 @@ void lookahead_add(struct lookahead *ahead, const struct command *command, size_
 
 HOT_PATH void lookahead_fetch_items(struct lookahead *ahead)
 {
-    const struct item *collections[LOOKAHEAD_HINTS_MAX];
+    struct guess collections[LOOKAHEAD_HINTS_MAX];
     size_t collection_count = 0;
     for (struct hint *hint = ahead->hints; hint < ahead->hints + ahead->count; hint++) {
         const struct item *item = keymap_prefetch_item(hint->home, hint->hash);
@@ -56,10 +66,13 @@ HOT_PATH void lookahead_fetch_items(struct lookahead *ahead)
             continue;
         __builtin_prefetch((const char *)item + CACHE_LINE - 1);
         if (unlikely(hint->command->categories & ACL_COLLECTIONS))
-            collections[collection_count++] = item;
+            collections[collection_count++] =
+                (struct guess){item, hint->member ? *hint->member : (struct bytes){0}};
     }
     for (size_t i = 0; i < collection_count; i++)
-        item_prefetch_object(collections[i]);
+        collections[i].next = item_prefetch_object(collections[i].next);
+    if (collection_count > 0)
+        guesses_prefetch(collections, collection_count);
 }
 
 static inline void claim_shard(const struct hint *hint)

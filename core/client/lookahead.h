@@ -1,10 +1,10 @@
 /* Brings what a batch of requests will touch into the cache before they run. It is all hints: a
  * command looks its key up again.
  *
- * Buckets and items are asked for with the whole batch, so that their misses overlap. A shard's own
- * lines (its lock, its counts, the end of its wheel) are in the cache of whichever core wrote to it
- * last. Asked for so early, they would be taken away again, so that is done a few requests ahead.
- */
+ * Buckets, items and the parts of collections are asked for with the whole batch, so that their
+ * misses overlap. A shard's own lines (its lock, its counts, the end of its wheel) are in the cache
+ * of whichever core wrote to it last. Asked for so early, they would be taken away again, so that
+ * is done a few requests ahead. */
 #pragma once
 
 #include "core/command/command.h"
@@ -17,6 +17,7 @@ struct hint {
     const struct shard *shard;
     const struct partition *partition;
     const struct command *command;
+    const struct bytes *member; /* of a collection, or NULL */
     uint32_t hash;
     bool is_new; /* the table has no such key */
 };

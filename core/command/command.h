@@ -120,6 +120,9 @@ struct command {
     /* Optional: adds to call->locks whatever it needs beyond the shards of its keys. It may be
      * asked on behalf of a transaction, and more than once. */
     void (*more_locks)(struct call *call);
+    /* Optional, for prefetching: the argument that names a member of its key's collection. A
+     * negative one counts from the end. */
+    int member_at;
 
     /* Filled in by registration. */
     unsigned id;            /* below COMMANDS_MAX */

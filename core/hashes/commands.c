@@ -194,7 +194,8 @@ static void list_field(const struct hash_field *field, void *context)
         reply_bulk(listing->reply, field->value);
 }
 
-static void list_all(struct call *call, bool with_names, bool with_values)
+/* Flattened, so that no field costs a call. */
+__attribute__((flatten)) static void list_all(struct call *call, bool with_names, bool with_values)
 {
     struct hash_key key;
     if (!hash_key_open(call, &key, FOR_READING))
@@ -287,25 +288,26 @@ enum {
 // clang-format off
 static const struct command commands[] = {
     {"hset", run_hset, -4, PUTS, ACL_HASH, {KEY(1, KEY_UPDATE)},
-     "key field value [field value ...]", "Sets fields, clears their TTLs, and counts the new ones."},
+     "key field value [field value ...]", "Sets fields, clears their TTLs, and counts the new ones.",
+     .member_at = 2},
     {"hmset", run_hmset, -4, PUTS, ACL_HASH, {KEY(1, KEY_UPDATE)},
-     "key field value [field value ...]", "The same as HSET, but answers OK."},
+     "key field value [field value ...]", "The same as HSET, but answers OK.", .member_at = 2},
     {"hsetnx", run_hsetnx, 4, PUTS, ACL_HASH, {KEY(1, KEY_INSERT)},
-     "key field value", "Sets a field unless it exists."},
+     "key field value", "Sets a field unless it exists.", .member_at = 2},
     {"hincrby", run_hincrby, 4, PUTS, ACL_HASH, {KEY(1, COUNTER)},
-     "key field amount", "Adds to an integer in a field."},
+     "key field amount", "Adds to an integer in a field.", .member_at = 2},
     {"hincrbyfloat", run_hincrbyfloat, 4, PUTS, ACL_HASH, {KEY(1, COUNTER)},
-     "key field amount", "Adds to a decimal number in a field."},
+     "key field amount", "Adds to a decimal number in a field.", .member_at = 2},
     {"hdel", run_hdel, -3, CMD_WRITE | CMD_FAST, ACL_HASH, {KEY(1, KEY_DELETE)},
-     "key field [field ...]", "Removes fields, and the key with the last."},
+     "key field [field ...]", "Removes fields, and the key with the last.", .member_at = 2},
     {"hget", run_hget, 3, TELLS, ACL_HASH, {KEY(1, KEY_ACCESS)},
-     "key field", "Returns the value of a field."},
+     "key field", "Returns the value of a field.", .member_at = 2},
     {"hmget", run_hmget, -3, TELLS, ACL_HASH, {KEY(1, KEY_ACCESS)},
-     "key field [field ...]", "Returns the values of several fields."},
+     "key field [field ...]", "Returns the values of several fields.", .member_at = 2},
     {"hexists", run_hexists, 3, TELLS, ACL_HASH, {KEY(1, KEY_PEEK)},
-     "key field", "Tells whether a field exists."},
+     "key field", "Tells whether a field exists.", .member_at = 2},
     {"hstrlen", run_hstrlen, 3, TELLS, ACL_HASH, {KEY(1, KEY_PEEK)},
-     "key field", "Returns the length of a field's value."},
+     "key field", "Returns the length of a field's value.", .member_at = 2},
     {"hlen", run_hlen, 2, TELLS, ACL_HASH, {KEY(1, KEY_PEEK)},
      "key", "Counts the fields of a hash."},
     {"hgetall", run_hgetall, 2, CMD_READONLY, ACL_HASH, {KEY(1, KEY_ACCESS)},

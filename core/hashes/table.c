@@ -2,7 +2,9 @@
 
 #include "core/base/memory.h"
 #include "core/heap/blocks.h"
+#include "core/pack/guess.h"
 
+static_assert(offsetof(struct field_table, records) == GUESS_RECORDS_AT, "for prefetching");
 static_assert(HASH_DEADLINE_MAX_MS < (int64_t)1 << 53, "a score holds it exactly");
 
 /* Returns where the value starts. */

@@ -84,15 +84,21 @@ void *item_object(const struct item *item)
     return pointer_at(item, layout_of(item).value_at);
 }
 
-/* The guess lies within the arena, and so does all that a header without `lengths` can lead to. */
-__attribute__((no_sanitize("address", "thread"))) void item_prefetch_object(const struct item *item)
+/* The guess lies within the arena, and so does all that any header can lead to. */
+__attribute__((no_sanitize("address", "thread"))) const void *
+item_prefetch_object(const struct item *item)
 {
     uint64_t header = item->header;
     size_t key_length = header >> ITEM_KEY_LENGTH_SHIFT & ITEM_KEY_LENGTH_MASK;
+    bool has_lengths = key_length == ITEM_KEY_LENGTH_MASK;
+    if (unlikely(has_lengths))
+        key_length = ((const struct item_lengths *)(const void *)(item + 1))->key;
+    struct layout layout = lay_out(key_length, 0, has_lengths, header >> ITEM_HAS_TIMES_SHIFT & 1);
     const char *object;
-    __builtin_memcpy(&object, (const char *)(item + 1) + key_length, sizeof object);
+    __builtin_memcpy(&object, (const char *)item + layout.value_at, sizeof object);
     __builtin_prefetch(object);
     __builtin_prefetch((const void *)((uintptr_t)object + CACHE_LINE)); // NOLINT: may be no pointer
+    return object;
 }
 
 void item_set_object(struct item *item, void *object)

@@ -91,8 +91,9 @@ struct bytes item_string(const struct item *item);
 
 /* A collection, or the `struct blob` of a string that is not inline. */
 void *item_object(const struct item *item);
-/* A hint, for an item that keymap_prefetch_item has guessed: it may be no item at all. */
-void item_prefetch_object(const struct item *item);
+/* A hint, for an item that keymap_prefetch_item has guessed: it may be no item at all. Returns
+ * what would be its object. */
+const void *item_prefetch_object(const struct item *item);
 /* For when the object has been reallocated, or (NULL) now belongs to another item. */
 void item_set_object(struct item *item, void *object);
 

@@ -61,10 +61,16 @@ size_t pack_entry_size(struct bytes value);
 /* ---- Reading. `at` is an entry, unless the end is mentioned. */
 
 /* For a walk, whose every step would else wait for the one before: asks for the start at once. */
+static inline void pack_prefetch_bytes(const void *pack, size_t size)
+{
+    uintptr_t end = (uintptr_t)pack + MIN(size, (size_t)16 * CACHE_LINE);
+    for (uintptr_t at = ((uintptr_t)pack | (CACHE_LINE - 1)) + 1; at < end; at += CACHE_LINE)
+        __builtin_prefetch((const void *)at); // NOLINT: it may lie past a guess
+}
+
 static inline void pack_prefetch(const struct pack *pack)
 {
-    for (size_t at = CACHE_LINE; at < MIN(pack->size, 16U * CACHE_LINE); at += CACHE_LINE)
-        __builtin_prefetch((const char *)pack + at);
+    pack_prefetch_bytes(pack, pack->size);
 }
 
 size_t pack_next(const struct pack *pack, size_t at);

@@ -3,11 +3,9 @@
 #include "core/base/hash.h"
 #include "core/base/memory.h"
 #include "core/heap/blocks.h"
+#include "core/pack/slots.h"
 
 enum {
-    ALIGNMENT_BITS = 3,
-    ADDRESS_BITS = 47 - ALIGNMENT_BITS,
-    TAG_BITS = 64 - ADDRESS_BITS,
     /* What a part holds on average. One that is not yet halved has up to twice as many. */
     PART_COUNT_MAX = 512,
     PART_COUNT_MIN = PART_COUNT_MAX / 4,
@@ -21,8 +19,6 @@ enum {
     SLOTS_AHEAD = 16,
     MOVES_PER_STEP = 32,
 };
-#define FREE_SLOT UINT64_MAX /* above all others, so it ends a search */
-#define ADDRESS_MASK (UINT64_MAX >> TAG_BITS)
 
 struct record *record_new(struct records *records, size_t before, struct bytes name, size_t after)
 {
@@ -43,44 +39,25 @@ void record_free(struct records *records, void *block)
 
 /* ---- Slots */
 
-static inline struct record *record_in(uint64_t slot)
-{
-    return (struct record *)((slot & ADDRESS_MASK) << ALIGNMENT_BITS); // NOLINT: it is an address
-}
-
 static inline uint64_t slot_for(uint64_t tag, const struct record *record)
 {
-    assert(record_in((uintptr_t)record >> ALIGNMENT_BITS) == record);
-    return tag | (uintptr_t)record >> ALIGNMENT_BITS;
-}
-
-/* A tag is kept where a slot has it. */
-static inline uint64_t tag_in(uint64_t bits)
-{
-    return bits & ~ADDRESS_MASK;
-}
-
-static inline size_t home_of(uint64_t slot, size_t homes)
-{
-    return (slot >> ADDRESS_BITS) * homes >> TAG_BITS;
+    assert(record_in((uintptr_t)record >> SLOT_ALIGNMENT_BITS) == record);
+    return tag | (uintptr_t)record >> SLOT_ALIGNMENT_BITS;
 }
 
 /* An address that is not mapped would cost a walk of the page tables. */
 static inline void prefetch_record(const uint64_t *slot)
 {
-    __builtin_prefetch(*slot == FREE_SLOT ? (const void *)slot : record_in(*slot));
+    record_prefetch(*slot == FREE_SLOT ? (const void *)slot : record_in(*slot));
 }
 
 /* ---- Parts */
 
-static inline struct record_part *parts_of(const struct records *records)
+static inline struct record_part *part_at(const struct records *records, size_t index)
 {
-    return records->bits ? records->parts : (struct record_part *)&records->only;
-}
-
-static inline size_t first_whole_index(const struct records *records)
-{
-    return ((size_t)1 << records->bits) - 2 * (size_t)records->whole_count;
+    return records->bits > SHELF_BITS ? &records->shelves[index / SHELF_PARTS][index % SHELF_PARTS]
+           : records->bits            ? &records->parts[index]
+                                      : (struct record_part *)&records->only;
 }
 
 static inline size_t part_count(const struct records *records)
@@ -97,9 +74,9 @@ struct spot {
 
 static inline struct spot spot_of(const struct records *records, uint64_t hash)
 {
-    size_t index = hash >> 32 << records->bits >> 32;
-    unsigned is_whole = index >= first_whole_index(records), bits = records->bits - is_whole;
-    return (struct spot){&parts_of(records)[index & ~(size_t)is_whole], bits, tag_in(hash << bits)};
+    unsigned bits;
+    size_t index = part_index_of(records, hash, &bits);
+    return (struct spot){part_at(records, index), bits, tag_in(hash << bits)};
 }
 
 /* The first slot whose tag is not lower, or a free one. The part is not empty. */
@@ -168,27 +145,56 @@ OUT_OF_LINE static bool resize(struct records *records, struct record_part *part
 
 /* ---- Halving and joining. Without the memory, the table goes on as it is. */
 
-/* Doubles or halves the row of parts, all of which are or become whole. */
+static void *new_zeroed(struct records *records, size_t size)
+{
+    void *block = memory_zalloc(MEMORY_DATA, size);
+    records->bytes += block ? memory_size(block) : 0;
+    return block;
+}
+
+/* 0 while one would do, as that needs no row to point at it. */
+static size_t shelf_count(const struct records *records)
+{
+    return records->bits > SHELF_BITS ? (size_t)1 << (records->bits - SHELF_BITS) : 0;
+}
+
+static void free_shelves(struct records *records)
+{
+    for (size_t i = 0; records->shelves && i < shelf_count(records); i++)
+        record_free(records, records->shelves[i]);
+    record_free(records, records->bits ? records->parts : NULL);
+}
+
+static bool make_shelves(struct records *records)
+{
+    size_t count = shelf_count(records);
+    if (!records->bits)
+        return true;
+    if (!count)
+        return (records->parts = new_zeroed(records, sizeof(struct record_part) << records->bits));
+    bool are_made = (records->shelves = new_zeroed(records, count * sizeof(void *)));
+    for (size_t i = 0; are_made && i < count; i++)
+        are_made =
+            (records->shelves[i] = new_zeroed(records, sizeof(struct record_part) * SHELF_PARTS));
+    if (!are_made)
+        free_shelves(records);
+    return are_made;
+}
+
+/* Doubles or halves the places for parts, all of which are or become whole. */
 static bool change_bits(struct records *records, unsigned bits)
 {
-    const struct record_part *old = parts_of(records);
-    struct record_part *parts = bits ? memory_zalloc(MEMORY_DATA, sizeof *parts << bits) : NULL;
-    if (bits && !parts)
-        return false;
-    void *old_block = records->bits ? records->parts : NULL;
     bool grows = bits > records->bits;
-    size_t count = part_count(records);
-    if (bits) {
-        for (size_t i = 0; i < count; i++)
-            parts[i << grows] = old[i << !grows];
-        records->bytes += memory_size(parts);
-        records->parts = parts;
-    } else {
-        records->only = *old;
-    }
-    record_free(records, old_block);
-    records->whole_count = grows ? (uint32_t)count : 0;
-    records->bits = (uint8_t)bits;
+    uint32_t count = (uint32_t)part_count(records);
+    struct records changed = {
+        .count = records->count, .whole_count = grows ? count : 0, .bits = (uint8_t)bits};
+    if (!make_shelves(&changed))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        *part_at(&changed, i << grows) = *part_at(records, i << !grows);
+    free_shelves(records);
+    changed.bytes += records->bytes;
+    *records = changed;
     return true;
 }
 
@@ -215,7 +221,7 @@ OUT_OF_LINE static void halve_next(struct records *records)
 {
     if (!records->whole_count && !change_bits(records, records->bits + 1U))
         return;
-    struct record_part *pair = &records->parts[first_whole_index(records)], halves[2] = {0};
+    struct record_part *pair = part_at(records, first_whole_index(records)), halves[2] = {0};
     uint64_t *slots = new_scratch(pair->count);
     if (!slots)
         return;
@@ -235,7 +241,7 @@ OUT_OF_LINE static void join_last(struct records *records)
 {
     if (first_whole_index(records) == 0 && !change_bits(records, records->bits - 1U))
         return;
-    struct record_part *pair = &records->parts[first_whole_index(records) - 2], whole;
+    struct record_part *pair = part_at(records, first_whole_index(records) - 2), whole;
     uint64_t *slots = new_scratch((size_t)pair[0].count + pair[1].count);
     if (!slots)
         return;
@@ -378,11 +384,15 @@ struct record *records_random(const struct records *records, struct random *rand
 
 void records_move_parts(struct records *records, uint32_t first, uint32_t last)
 {
+    unsigned bits;
+    size_t last_index = part_index_of(records, (uint64_t)last << 32, &bits);
     if (records->bits)
         records->parts = blocks_move(records->parts);
-    struct record_part *part = spot_of(records, (uint64_t)first << 32).part;
-    for (; part <= spot_of(records, (uint64_t)last << 32).part; part++)
-        part->slots = blocks_move(part->slots);
+    for (size_t i = part_index_of(records, (uint64_t)first << 32, &bits); i <= last_index; i++) {
+        if (shelf_count(records))
+            records->shelves[i / SHELF_PARTS] = blocks_move(records->shelves[i / SHELF_PARTS]);
+        part_at(records, i)->slots = blocks_move(part_at(records, i)->slots);
+    }
 }
 
 uint32_t records_move_some(struct records *records, uint32_t cursor, record_visitor *move,
@@ -397,7 +407,7 @@ bool records_free_step(struct records *records, size_t budget,
                        void *(*block_of)(struct record *record))
 {
     for (; records->freed_count < (size_t)1 << records->bits; records->freed_count++) {
-        struct record_part *part = &parts_of(records)[records->freed_count];
+        struct record_part *part = part_at(records, records->freed_count);
         for (; part->length > 0; part->length--) {
             const uint64_t *slot = &part->slots[part->length - 1];
             prefetch_record(slot - MIN(SLOTS_AHEAD, part->length - 1));
@@ -409,7 +419,7 @@ bool records_free_step(struct records *records, size_t budget,
         }
         memory_free(MEMORY_DATA, part->slots);
     }
-    memory_free(MEMORY_DATA, records->bits ? records->parts : NULL);
+    free_shelves(records);
     *records = (struct records){0};
     return true;
 }

@@ -28,9 +28,11 @@ struct record_part {
 };
 
 struct records {
+    /* 1 << bits places for parts. One that is not yet halved has the even one of its two. */
     union {
-        struct record_part only;   /* while `bits` is 0 */
-        struct record_part *parts; /* 1 << bits; one that is not yet halved is at an even index */
+        struct record_part only;
+        struct record_part *parts;    /* up to a thousand */
+        struct record_part **shelves; /* of so many each */
     };
     size_t bytes; /* of the parts and of the records' blocks */
     uint32_t count;
@@ -71,6 +73,13 @@ static inline struct bytes record_name(const struct record *record)
     struct bytes name;
     name.data = record_read_length((const char *)record, &name.length);
     return name;
+}
+
+/* Most records lie within two cache lines. */
+static inline void record_prefetch(const struct record *record)
+{
+    __builtin_prefetch(record);
+    __builtin_prefetch((const void *)((uintptr_t)record + CACHE_LINE - 1)); // NOLINT: past its end
 }
 
 /* Leaves so many bytes before and after it for the owner. NULL if memory has run out. */

@@ -155,7 +155,8 @@ static void write_member(struct bytes member, void *reply)
     reply_bulk(reply, member);
 }
 
-static void reply_whole(struct call *call, const struct key *key)
+/* Flattened, so that no member costs a call. */
+__attribute__((flatten)) static void reply_whole(struct call *call, const struct key *key)
 {
     reply_aggregate(call->reply, AS_SET, count_of(key));
     if (key->item)
@@ -282,17 +283,18 @@ enum { TELLS = CMD_READONLY | CMD_FAST, CHANGES = CMD_WRITE | CMD_FAST };
 // clang-format off
 static const struct command commands[] = {
     {"sadd", run_sadd, -3, CHANGES | CMD_DENY_OOM, ACL_SET, {KEY(1, KEY_INSERT)},
-     "key member [member ...]", "Adds members to a set, and counts the new ones."},
+     "key member [member ...]", "Adds members to a set, and counts the new ones.", .member_at = 2},
     {"srem", run_srem, -3, CHANGES, ACL_SET, {KEY(1, KEY_DELETE)},
-     "key member [member ...]", "Removes members from a set, and the key with the last."},
+     "key member [member ...]", "Removes members from a set, and the key with the last.",
+     .member_at = 2},
     {"smove", run_smove, 4, CHANGES, ACL_SET, {KEY(1, KEY_ACCESS | KEY_DELETE), KEY(2, KEY_INSERT)},
-     "source destination member", "Moves a member from one set to another."},
+     "source destination member", "Moves a member from one set to another.", .member_at = 3},
     {"spop", run_spop, -2, CHANGES, ACL_SET, {KEY(1, KEY_ACCESS | KEY_DELETE)},
      "key [count]", "Removes and returns members at random."},
     {"sismember", run_sismember, 3, TELLS, ACL_SET, {KEY(1, KEY_PEEK)},
-     "key member", "Tells whether a set holds a member."},
+     "key member", "Tells whether a set holds a member.", .member_at = 2},
     {"smismember", run_smismember, -3, TELLS, ACL_SET, {KEY(1, KEY_ACCESS)},
-     "key member [member ...]", "Tells which of these members a set holds."},
+     "key member [member ...]", "Tells which of these members a set holds.", .member_at = 2},
     {"scard", run_scard, 2, TELLS, ACL_SET, {KEY(1, KEY_PEEK)},
      "key", "Counts the members of a set."},
     {"smembers", run_smembers, 2, CMD_READONLY, ACL_SET, {KEY(1, KEY_ACCESS)},

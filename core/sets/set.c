@@ -2,8 +2,8 @@
 
 #include "core/base/memory.h"
 #include "core/heap/blocks.h"
+#include "core/pack/guess.h"
 #include "core/pack/pack.h"
-#include "core/pack/records.h"
 #include "core/sets/integers.h"
 #include "core/settings/setting.h"
 
@@ -15,6 +15,7 @@ struct member_table {
     uint32_t zero;
     struct records records;
 };
+static_assert(offsetof(struct member_table, records) == GUESS_RECORDS_AT, "for prefetching");
 
 static int64_t integers_max, packed_members_max, packed_length_max;
 

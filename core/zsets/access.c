@@ -43,8 +43,10 @@ void zset_reply_header(struct reply *reply, size_t count, enum zset_layout layou
     reply_array(reply, layout == LAYOUT_FLAT ? 2 * count : count);
 }
 
-void zset_reply_entries(struct reply *reply, const struct zset *zset, struct span ranks,
-                        enum zset_direction direction, enum zset_layout layout)
+/* Flattened, so that no member costs a call. */
+__attribute__((flatten)) void zset_reply_entries(struct reply *reply, const struct zset *zset,
+                                                 struct span ranks, enum zset_direction direction,
+                                                 enum zset_layout layout)
 {
     if (ranks.count > 0)
         zset_visit(zset, direction == ZSET_UPWARDS ? ranks.first : ranks.first + ranks.count - 1,

@@ -65,37 +65,38 @@ static struct zset_cut cut_at(const struct zset_tree *tree, const struct zset_me
         .is_above = is_above};
 }
 
-static inline bool tie_is_below(const struct zset_tree *tree, const struct zset_member *member,
-                                const struct zset_cut *cut)
+static inline bool is_lower(const struct zset_node *node, unsigned at, double score,
+                            uintptr_t address)
 {
-    if (cut->by == CUT_BY_SCORE)
-        return cut->is_above;
-    return tree->ties_go_by_address
-               ? (uintptr_t)member < (uintptr_t)cut->member.data + cut->is_above
-               : zset_tie_is_below(name_of(member), cut);
+    return (node->scores[at] < score) |
+           ((node->scores[at] == score) & ((uintptr_t)node->members[at] < address));
 }
 
-/* It halves without a branch, as none would be predictable. */
-static inline unsigned count_lower_scores(const struct zset_node *node, double score)
+/* By score and then by address. It halves without a branch, as none would be predictable. */
+static inline unsigned count_lower(const struct zset_node *node, double score, uintptr_t address)
 {
     unsigned low = 0;
     for (unsigned left = node->count; left > 1; left -= left / 2)
-        low += (node->scores[low + left / 2 - 1] < score) * (left / 2);
-    return low + (low < node->count && node->scores[low] < score);
+        low += -(unsigned)is_lower(node, low + left / 2 - 1, score, address) & left / 2;
+    return low + (low < node->count && is_lower(node, low, score, address));
 }
 
 static unsigned count_below(const struct zset_tree *tree, const struct zset_node *node,
                             const struct zset_cut *cut)
 {
+    if (cut->by == CUT_BY_SCORE)
+        return count_lower(node, cut->score, cut->is_above ? UINTPTR_MAX : 0);
+    if (tree->ties_go_by_address)
+        return count_lower(node, cut->score, (uintptr_t)cut->member.data + cut->is_above);
     unsigned low = 0, high = node->count;
-    if (cut->by != CUT_BY_MEMBER) {
-        high = low = count_lower_scores(node, cut->score);
+    if (cut->by == CUT_BY_BOTH) {
+        high = low = count_lower(node, cut->score, 0);
         while (high < node->count && node->scores[high] == cut->score)
             high++;
     }
     while (low < high) {
         unsigned middle = (low + high) / 2;
-        if (tie_is_below(tree, node->members[middle], cut))
+        if (zset_tie_is_below(name_of(node->members[middle]), cut))
             low = middle + 1;
         else
             high = middle;
@@ -180,7 +181,7 @@ bool zset_tree_visit(const struct zset_tree *tree, size_t rank, size_t count,
         ptrdiff_t part =
             (ptrdiff_t)MIN(count, step > 0 ? leaf->count - path.at[0] : path.at[0] + 1);
         for (ptrdiff_t i = 0; i < part; i++)
-            __builtin_prefetch(zset_member_record(leaf->members[at + i * step]));
+            record_prefetch(zset_member_record(leaf->members[at + i * step]));
         for (ptrdiff_t i = 0; i < part; i++, at += step)
             if (!visit(name_of(leaf->members[at]), leaf->scores[at], context))
                 return false;
@@ -321,37 +322,44 @@ static bool spill(const struct path *path)
     return false;
 }
 
-bool zset_tree_add(struct zset_tree *tree, struct zset_member *member, double score)
+/* `path` is where the member belongs. */
+static bool add_at(struct zset_tree *tree, struct path *path, struct zset_member *member,
+                   const struct zset_cut *cut)
 {
-    if (!tree->root && !(tree->root = new_node(tree, 0)))
-        return false;
-    struct path path;
     struct zset_node *spares[HEIGHT_MAX + 1];
-    struct zset_cut cut = cut_at(tree, member, score, false);
-    seek_cut(tree, &cut, &path);
-    if (tree->height > 0 && path.nodes[0]->count == WIDTH && spill(&path))
-        seek_cut(tree, &cut, &path);
-    if (!take_spares(tree, &path, spares))
+    if (tree->height > 0 && path->nodes[0]->count == WIDTH && spill(path))
+        seek_cut(tree, cut, path);
+    if (!take_spares(tree, path, spares))
         return false;
     tree->count++;
     unsigned at, height = 0;
-    struct zset_node *node = make_gap(tree, &path, 0, spares[0], &at);
-    node->scores[at] = score;
+    struct zset_node *node = make_gap(tree, path, 0, spares[0], &at);
+    node->scores[at] = cut->score;
     node->members[at] = member;
     for (; spares[height]; height++) {
         if (height == tree->height) {
             tree->root = spares[++tree->height];
             tree->root->count = 2;
-            note_child(tree->root, 0, path.nodes[height]);
+            note_child(tree->root, 0, path->nodes[height]);
             note_child(tree->root, 1, spares[height]);
             return true;
         }
-        note_child(path.nodes[height + 1], path.at[height + 1], path.nodes[height]);
-        node = make_gap(tree, &path, height + 1, spares[height + 1], &at);
+        note_child(path->nodes[height + 1], path->at[height + 1], path->nodes[height]);
+        node = make_gap(tree, path, height + 1, spares[height + 1], &at);
         note_child(node, at, spares[height]);
     }
-    note_upwards(tree, &path, height + 1, 1);
+    note_upwards(tree, path, height + 1, 1);
     return true;
+}
+
+bool zset_tree_add(struct zset_tree *tree, struct zset_member *member, double score)
+{
+    if (!tree->root && !(tree->root = new_node(tree, 0)))
+        return false;
+    struct path path;
+    struct zset_cut cut = cut_at(tree, member, score, false);
+    seek_cut(tree, &cut, &path);
+    return add_at(tree, &path, member, &cut);
 }
 
 /* The child at `at` has become small, perhaps empty. */
@@ -439,9 +447,15 @@ bool zset_tree_rescore(struct zset_tree *tree, struct zset_member *member, doubl
         note_upwards(tree, &path, 1, 0);
         return true;
     }
-    if (!zset_tree_add(tree, member, score))
+    struct path new_path;
+    struct zset_cut cut = cut_at(tree, member, score, false);
+    seek_cut(tree, &cut, &new_path);
+    bool shifts_old = new_path.nodes[0] == leaf || new_path.nodes[0]->count == WIDTH;
+    if (!add_at(tree, &new_path, member, &cut))
         return false;
-    zset_tree_remove(tree, member);
+    if (shifts_old)
+        seek_member(tree, member, &path);
+    remove_from_leaf(tree, &path, 1);
     return true;
 }
 

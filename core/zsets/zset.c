@@ -6,6 +6,7 @@
 
 #include "core/base/memory.h"
 #include "core/keyspace/value_type.h"
+#include "core/pack/guess.h"
 #include "core/settings/setting.h"
 #include "core/zsets/small.h"
 #include "core/zsets/tree.h"
@@ -17,6 +18,7 @@ struct large {
     struct records members;
     struct zset_tree order;
 };
+static_assert(offsetof(struct large, members) == GUESS_RECORDS_AT, "for prefetching");
 
 static int64_t small_count_max, small_member_max;
 

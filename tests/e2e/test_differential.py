@@ -31,6 +31,14 @@ def test_all_families_on_one_core(protocol, server, oracle):
     compare("mixed", protocol, server, oracle)
 
 
+@pytest.mark.servers("xdp4")
+@pytest.mark.parametrize("family", ["hashes", "sets", "zsets"])
+def test_large_forms(family, server, client, oracle):
+    for kind in "hash-max-listpack", "set-max-listpack", "set-max-intset", "zset-max-listpack":
+        assert client("CONFIG", "SET", f"{kind}-entries", 0) == "OK"
+    compare(family, 2, server, oracle)
+
+
 def test_a_difference_is_found(start_redis, oracle):
     reports = Comparison("databases", 2, SEED, start_redis(databases=2), oracle).run(500)
     assert "DB index is out of range" in "".join(reports)

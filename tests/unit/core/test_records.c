@@ -1,6 +1,7 @@
 /* The table of large collections, against an array of what it should hold. */
 #include "core/base/memory.h"
-#include "core/pack/records.h"
+#include "core/pack/guess.h"
+#include "core/pack/slots.h"
 #include "tests/unit/core/rig.h"
 
 enum { NAMES = 20000, STAYING = 300, LONG_NAME = 200 };
@@ -147,11 +148,68 @@ static void a_record_costs_under_fourteen_bytes_at_any_count(void **state)
     free_all(used_before);
 }
 
+static void count_all(struct record *record, void *count)
+{
+    (void)record;
+    ++*(unsigned *)count;
+}
+
+static void it_outgrows_one_shelf_and_returns_to_it(void **state)
+{
+    (void)state;
+    enum { MANY = 540000, FAILING_EVERY = 3 };
+    int64_t used_before = memory_used(MEMORY_DATA);
+    for (unsigned number = 0; number < MANY; number++) {
+        struct record *record = record_new(&table, 0, name_of(number), 0);
+        memory_fail_at(number % (FAILING_EVERY + 1));
+        bool is_added = records_add(&table, record);
+        memory_fail_at(0);
+        assert_true(is_added || records_add(&table, record));
+    }
+    assert_true(table.bits > SHELF_BITS);
+    unsigned count = 0;
+    for (uint32_t cursor = 0; (cursor = records_move_some(&table, cursor, count_all, &count));)
+        continue;
+    assert_int_equal(count, MANY);
+    for (unsigned number = STAYING; number < MANY; number++) {
+        struct record *record = records_find(&table, name_of(number));
+        assert_non_null(record);
+        records_remove(&table, record);
+        record_free(&table, record);
+    }
+    assert_true(table.bits <= 2 && table.count == STAYING);
+    free_all(used_before);
+}
+
+/* It follows a jumble of small numbers, true addresses and wild ones. A wrong read would crash. */
+static void any_guess_is_harmless(void **state)
+{
+    (void)state;
+    enum { WORDS = 512 };
+    struct random random = {1};
+    int64_t used_before = memory_used(MEMORY_DATA);
+    uint64_t *words = memory_alloc(MEMORY_DATA, WORDS * sizeof *words);
+    for (int round = 0; round < 200; round++) {
+        struct guess guesses[WORDS];
+        for (size_t i = 0; i < WORDS; i++) {
+            uint64_t kinds[] = {0, random_below(&random, 40), random_next(&random),
+                                (uintptr_t)&words[random_below(&random, WORDS)]};
+            words[i] = kinds[random_below(&random, ARRAY_COUNT(kinds))];
+            guesses[i] = (struct guess){&words[i], name_of((unsigned)i)};
+        }
+        guesses_prefetch(guesses, WORDS);
+    }
+    memory_free(MEMORY_DATA, words);
+    assert_int_equal(memory_used(MEMORY_DATA), used_before);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(it_grows_and_shrinks_while_allocations_fail),
         RIG_TEST(a_walk_survives_halving_and_joining),
+        RIG_TEST(it_outgrows_one_shelf_and_returns_to_it),
+        RIG_TEST(any_guess_is_harmless),
         RIG_TEST(picks_are_even),
         RIG_TEST(a_record_costs_under_fourteen_bytes_at_any_count),
     };
