@@ -29,6 +29,8 @@ WORKLOADS = {
                         "SISMEMBER {key} member:5"),
     "ZINCRBY, ZSCORE": (f"ZADD {{key}} {SCORED}", "ZINCRBY {key} 1 member:5",
                         "ZSCORE {key} member:7"),
+    "SRANDMEMBER of 3": (f"SADD {{key}} {MEMBERS}", "SRANDMEMBER {key} 3"),
+    "SINTER, SUNION": (f"SADD {{key}} {MEMBERS}", "SINTER {key} {next}", "SUNION {key} {next}"),
     "MULTI, INCR, EXPIRE, EXEC": (None, "MULTI", "INCR {key}", "EXPIRE {key} 3600", "EXEC"),
     "EVALSHA, a rate limiter": (None, f"EVALSHA {LIMITER_SHA} 1 {{key}} 60000"),
     "SCAN of 100": (STRINGS, "SCAN {number} COUNT 100"),

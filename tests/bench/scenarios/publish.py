@@ -7,10 +7,9 @@ import selectors
 import socket
 import threading
 
-from driver import Figure
+from workloads import SPEED
 
 ORDER = 20
-FIGURES = [Figure("ops_per_s", "messages published a second", max)]
 WORKLOADS = {
     "no subscriber": (0, "SUBSCRIBE", "news"),
     "1 subscriber": (1, "SUBSCRIBE", "news"),
@@ -49,5 +48,5 @@ def publish(server, seconds, count, *subscription):
 
 def run(bench):
     for workload, audience in WORKLOADS.items():
-        bench.compare(workload, FIGURES,
+        bench.compare(workload, SPEED,
                       lambda server: publish(server, bench.options.seconds, *audience))
