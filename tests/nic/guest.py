@@ -23,12 +23,13 @@ from rig.servers import READY
 KERNEL = ROOT / "build/nic-guest"
 CTL = shlex.quote(str(BUILD / "mayflyctl"))
 MODULES = ["virtio_pci", "9pnet_virtio", "9p", "uio_pci_generic", "vfio_iommu_type1", "vfio-pci",
-           "virtio_net", "e1000"]
+           "virtio_net", "e1000", "overlay"]
 PCI_ADDRESS = "0000:00:05.0"
 ADDRESS, NEAR_ADDRESS, TAP = "198.18.0.1", "198.18.0.2", "tap0"
 # On a busy host the emulated timer is too late for the check.
 BOOT_OPTIONS = "console=ttyS0 loglevel=1 panic=-1 hugepages=128 intel_iommu=on no_timer_check"
 PATIENCE_S = 180
+EMULATOR_WARNING = re.compile(rb"\[vmxnet3\]\[WR\].*\n")  # qemu prints it amid the serial line
 OLDEST_CPU = "Nehalem"  # no AVX: the binary must choose wider instructions at run time
 VIRTIO = "disable-legacy=on,iommu_platform=on"
 TWO_NODES = [word for node in (0, 1) for word in (
@@ -39,6 +40,7 @@ TWO_NODES = [word for node in (0, 1) for word in (
 NICS = {
     "virtio": (f"virtio-net-pci,{VIRTIO},mq=on,rss=on,hash=on,vectors=6", 2),
     "e1000": ("e1000", 1),
+    "vmxnet3": ("vmxnet3", 1),
 }
 
 INIT = """#!/busybox sh
@@ -102,11 +104,11 @@ class Guest:
 
     def _read_outcome(self):
         output = b""
-        while not (ending := re.search(rb"status (\d+) end", output)):
+        while not (ending := re.search(rb"status (\d+) end\r?\n", output)):
             assert select.select([self.process.stdout], [], [], PATIENCE_S)[0], output
             more = self.process.stdout.read(1 << 16)
             assert more, f"the guest has ended:\n{output.decode(errors='replace')}"
-            output += more
+            output = EMULATOR_WARNING.sub(b"", output + more)
         return int(ending[1]), output[:ending.start()].decode(errors="replace")
 
     def run(self, command, status=0):

@@ -1,0 +1,115 @@
+"""The package's service under a real systemd, on a PCI device within the unit's confinement."""
+
+import contextlib
+import json
+
+import pytest
+
+from guest import ADDRESS, KERNEL, PATIENCE_S, PCI_ADDRESS, Guest
+from rig import BUILD, ROOT, wait_until
+from rig.network import HERE
+
+CONFIG = "/etc/mayfly/mayfly.conf"
+SETTINGS = [f"dataplane-device {PCI_ADDRESS}", f"dataplane-address {ADDRESS}/24", "cores 0,1",
+            "protected-mode no", "unixsocket /run/mayfly/clients.sock", "unixsocketgroup adm"]
+
+# systemd gets a writable copy of the root, and none of the host's units. The shell joins it.
+BOOT = [
+    "mkdir /run/upper /run/work /run/root && root=/run/root",
+    "mount -t overlay -o lowerdir=/,upperdir=/run/upper,workdir=/run/work copy $root",
+    "for folder in sys dev; do mount --rbind /$folder $root/$folder; done",
+    "mount --bind /dev/null $root/dev/console",
+    "for folder in run tmp etc/systemd/system; do mount -t tmpfs empty $root/$folder; done",
+    "for name in sysinit.target.wants basic.target.wants sockets.target.wants; do "
+    "mount -t tmpfs empty $root/lib/systemd/system/$name || :; done",
+    "rm -f $root/etc/fstab $root/usr/sbin/policy-rc.d",
+    "container=other unshare --pid --fork --mount-proc --root=$root /lib/systemd/systemd "
+    "--unit=systemd-journald.service < /dev/null > /dev/null 2>&1 & unshare=$!",
+    "until [ -S $root/run/systemd/private ]; do sleep 0.2; done",
+    "nsenter --target $(cat /proc/$unshare/task/*/children) --pid --mount --root --wd /bin/sh",
+]
+
+
+@pytest.fixture(scope="module")
+def package():
+    path = KERNEL / "mayfly.deb"  # the guest does not see the tests' temporary files
+    HERE.run("env", "--unset=MAKEFLAGS", "make", "-C", ROOT, "--assume-old=all", f"BUILD={BUILD}",
+             "deb", f"DEB={path}", timeout=300)
+    return path
+
+
+@pytest.fixture(scope="module")
+def system(package):
+    with contextlib.closing(Guest("virtio", "vfio-pci")) as guest:
+        guest.bind(guest.driver)
+        for command in BOOT:
+            guest.run(command)
+        guest.run(f"dpkg --install --no-triggers {package}")
+        guest.run("systemctl is-active mayfly", status=3)
+        for line in SETTINGS:
+            guest.run(f"echo {line} >> {CONFIG}")
+        yield guest
+
+
+@pytest.fixture
+def guest(system):
+    system.run("systemctl start mayfly || { journalctl --unit mayfly --no-pager; false; }")
+    return system
+
+
+def show(guest, name):
+    return guest.run(f"systemctl show mayfly --value --property {name} --no-pager").strip()
+
+
+def test_it_serves_confined_and_can_be_looked_into(guest):
+    client = guest.connect()
+    assert guest.run(f"stat --format=%U /proc/{show(guest, 'MainPID')}/task").split() == ["mayfly"]
+    assert guest.run("stat --format=%G /run/mayfly/clients.sock").split() == ["adm"]
+    guest.run("mayflyctl port reset")
+    wait_until(lambda: client.info("dataplane")["device_resets"], "the reset", PATIENCE_S)
+
+    guest.run("mayflyctl --json capture /run/c.pcap -n 8 port 6379 > /run/report 2> /run/said &")
+    wait_until(lambda: client("ECHO", "captured") and guest.run("cat /run/report"), "the capture",
+               PATIENCE_S)
+    guest.run("wait $!")
+    assert json.loads(guest.run("cat /run/report"))["frames"] == 8
+    guest.run("grep --quiet captured /run/c.pcap")
+
+
+def test_reload_applies_a_good_file_and_fails_on_a_bad_one(guest):
+    client = guest.connect()
+    guest.run(f"echo timeout 777 >> {CONFIG} && systemctl reload mayfly")
+    assert client("CONFIG", "GET", "timeout")[1] == b"777"
+    guest.run(f"echo timeuot 1 >> {CONFIG} && systemctl reload mayfly", status=1)
+    wait_until(lambda: "did you mean timeout" in guest.run("journalctl --no-pager"), "the cause",
+               PATIENCE_S)
+    assert client("PING") == "PONG"
+    guest.run(f"sed --in-place /timeuot/d {CONFIG}")
+    assert client("CONFIG", "SET", "timeout", 888) == client("CONFIG", "REWRITE") == "OK"
+    guest.run(f"grep 'timeout 888' {CONFIG}")
+
+
+@pytest.mark.parametrize("command", [
+    "systemctl restart mayfly",
+    "systemctl stop mayfly && ! systemctl is-failed mayfly && systemctl start mayfly",
+    "dpkg --install --no-triggers {package}",
+], ids=["restart", "stop", "upgrade"])
+def test_keys_outlast_the_process(guest, package, command):
+    before = show(guest, "MainPID")
+    assert guest.connect()("SET", "key", command) == "OK"
+    guest.run(command.format(package=package))
+    assert show(guest, "MainPID") not in (before, "0")
+    assert guest.connect()("GET", "key") == command.encode()
+
+
+def test_a_killed_daemon_is_started_again(guest):
+    guest.run(f"kill -9 {show(guest, 'MainPID')}")
+    wait_until(lambda: show(guest, "NRestarts") == "1" and show(guest, "SubState") == "running",
+               "the restart", PATIENCE_S)
+    assert guest.connect()("PING") == "PONG"
+
+
+def test_removing_the_package_stops_it(guest):
+    process = show(guest, "MainPID")
+    guest.run("dpkg --remove --no-triggers mayfly")
+    guest.run(f"test ! -e /proc/{process} -a -s /var/lib/mayfly/dump.rdb")
