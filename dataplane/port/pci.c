@@ -143,9 +143,11 @@ static bool start(bool first_time, struct buffer *error)
     struct rte_eth_dev_info info;
     if (!configure(&info, error))
         return false;
-    uint16_t receive_slots = RECEIVE_SLOTS, send_slots = SEND_SLOTS;
+    /* vmxnet3 fills two rings of the size that it is given. */
+    unsigned rings = strcmp(info.driver_name, "net_vmxnet3") == 0 ? 2 : 1;
+    uint16_t receive_slots = (uint16_t)(RECEIVE_SLOTS / rings), send_slots = SEND_SLOTS;
     rte_eth_dev_adjust_nb_rx_tx_desc(port_id, &receive_slots, &send_slots);
-    create_pools(receive_slots, send_slots);
+    create_pools(rings * receive_slots, send_slots);
     for (unsigned i = 0; i < device.queue_count; i++) {
         if (!device.queues[i].pool)
             return device_fail(error, "there are too few free hugepages for its packet buffers");

@@ -43,7 +43,8 @@ int rte_eth_dev_socket_id(uint16_t port_id)
 int rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *dev_info)
 {
     (void)port_id;
-    *dev_info = (struct rte_eth_dev_info){.max_rx_queues = MOCK_QUEUES,
+    *dev_info = (struct rte_eth_dev_info){.driver_name = "net_mock",
+                                          .max_rx_queues = MOCK_QUEUES,
                                           .max_tx_queues = MOCK_QUEUES,
                                           .max_mtu = 9216,
                                           .flow_type_rss_offloads = RTE_ETH_RSS_NONFRAG_IPV4_TCP};
