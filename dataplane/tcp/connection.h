@@ -32,6 +32,7 @@ enum connection_due {
     DUE_LOSS_PROBE = 1 << 4,   /* RFC 8985 7.3 */
     DUE_SMALL_WINDOW = 1 << 5, /* data, however little the window takes; or a probe of it */
     DUE_KEEPALIVE = 1 << 6,
+    DUE_NO_PROMPT_ACK = 1 << 7, /* this turn has had its own */
 };
 
 enum { RECEIVE_WINDOW_SHIFT = 5, SEGMENT_SIZE_MIN = 128, SEGMENT_SIZE_DEFAULT = 536 };

@@ -286,11 +286,14 @@ static void hold_out_of_order(struct connection *connection, const struct segmen
 }
 
 /* One acknowledgment a turn is enough on a sound path. On a lossy one the peer's window is so small
- * that it would be the only one, and its loss would stall the peer (RFC 5681 4.2). */
+ * that it would be the only one, and its loss would stall the peer (RFC 5681 4.2). So there are
+ * two. */
 SLOW_PATH static void acknowledge_promptly(struct connection *connection)
 {
-    if (connection->receive_next - connection->acknowledged < 2U * connection->segment_size)
+    if ((connection->due & DUE_NO_PROMPT_ACK) ||
+        connection->receive_next - connection->acknowledged < 2U * connection->segment_size)
         return;
+    connection->due |= DUE_NO_PROMPT_ACK;
     connection->prompt_acks--;
     output_ack_now(connection, NULL);
 }

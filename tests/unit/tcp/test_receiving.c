@@ -94,7 +94,7 @@ static size_t acks_for_a_burst(uint32_t *sequence)
     return take_all_segments();
 }
 
-static void test_every_second_segment_is_acknowledged_for_a_while_after_a_gap(void **state)
+static void test_a_burst_is_acknowledged_twice_for_a_while_after_a_gap(void **state)
 {
     (void)state;
     establish();
@@ -104,8 +104,8 @@ static void test_every_second_segment_is_acknowledged_for_a_while_after_a_gap(vo
     SHOOT(TCP_ACK, sequence, 1, 10);
     sequence += 20;
     take_all_segments();
-    assert_int_equal(acks_for_a_burst(&sequence), 5);
-    for (int i = 0; i < 60; i++)
+    assert_int_equal(acks_for_a_burst(&sequence), 2);
+    for (int i = 0; i < UINT8_MAX; i++)
         acks_for_a_burst(&sequence);
     assert_int_equal(acks_for_a_burst(&sequence), 1);
 }
@@ -229,7 +229,7 @@ int main(void)
         SCRIPT_TEST(test_requests_and_replies_allocate_nothing),
         SCRIPT_TEST(test_gaps_are_reported_latest_first_and_filled),
         SCRIPT_TEST(test_a_burst_past_a_gap_is_acknowledged_segment_by_segment_only_without_sack),
-        SCRIPT_TEST(test_every_second_segment_is_acknowledged_for_a_while_after_a_gap),
+        SCRIPT_TEST(test_a_burst_is_acknowledged_twice_for_a_while_after_a_gap),
         SCRIPT_TEST(test_data_that_comes_twice_is_reported),
         SCRIPT_TEST(test_a_peer_that_contradicts_its_fin_gets_no_byte_invented),
         SCRIPT_TEST(test_one_byte_segments_pin_no_buffer_each),
