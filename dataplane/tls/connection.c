@@ -13,8 +13,10 @@
 
 enum {
     RECORD_BYTES = SSL3_RT_MAX_PLAIN_LENGTH,
-    RECORDS_PER_FLUSH = 16, /* of one connection */
-    WINDOW_BYTES = MIB,     /* encrypted, and not yet delivered */
+    FLUSH_RECORDS_MIN = 4, /* of one connection */
+    FLUSH_RECORDS_MAX = 16,
+    FLUSHES_PER_BACKLOG = 16,
+    WINDOW_BYTES = MIB, /* encrypted, and not yet delivered */
     SCARCE_WINDOW_BYTES = 64 * KIB,
     CLOSING_BYTES_MAX = 256 * MIB, /* on a core, besides the newest; then the oldest is reset */
     SESSION_BYTES = 16 * KIB,      /* about what OpenSSL holds for each */
@@ -207,11 +209,20 @@ static void go_on_closing(struct tls_connection *connection)
     tls_connection_end(connection, connection->session.transport->ops->close, NULL);
 }
 
+/* A few records leave whole in the turn that seals them, from the CPU's cache; more would wait in
+ * the transport's queue. A long backlog gets more, so that a subscriber or replica catches up. */
+static size_t records_for_flush(const struct tls_connection *connection)
+{
+    size_t share = connection->queue.length / RECORD_BYTES / FLUSHES_PER_BACKLOG;
+    return MIN(MAX(share, (size_t)FLUSH_RECORDS_MIN), (size_t)FLUSH_RECORDS_MAX);
+}
+
 static void send_some(struct tls_connection *connection)
 {
     struct stream *transport = connection->session.transport;
-    for (unsigned count = 0; connection->queue.length && has_room(transport); count++) {
-        if (count == RECORDS_PER_FLUSH) {
+    size_t records_max = records_for_flush(connection);
+    for (size_t count = 0; connection->queue.length && has_room(transport); count++) {
+        if (count == records_max) {
             tls_connection_mark_due(connection);
             break;
         }
