@@ -2,6 +2,7 @@
  *
  *   in_process requests KEYS REQUESTS SET_PERCENT DEPTH CORES    time for each GET or SET
  *   in_process commands KEYS REQUESTS DEPTH CORES FILL COMMAND...   the same for any, in turn
+ *   in_process journal KEYS REQUESTS DEPTH CORES FILL COMMAND...    and logged, as for a replica
  *   in_process storm KEYS                                        CPU time of each reclaim slice
  *
  * FILL runs once for each key. In it and the commands, the word {key} is a random key, {other} a
@@ -16,6 +17,7 @@
 #include <time.h>
 
 #include "core/base/random.h"
+#include "core/journal/journal.h"
 #include "core/server/server.h"
 #include "core/settings/setting.h"
 #include "core/stats/histogram.h"
@@ -36,7 +38,7 @@ struct driver {
 } CACHE_ALIGNED;
 
 static struct {
-    bool is_storm, has_two_cpus;
+    bool is_storm, is_logged, has_two_cpus;
     uint64_t keys, requests, set_percent, depth, cores;
     struct template fill, commands[COMMANDS_MAX]; /* with no count, a GET and a SET */
     size_t command_count;
@@ -227,7 +229,8 @@ static bool read_commands(char **texts, size_t count)
 static bool read_job(int argc, char **argv)
 {
     const char *mode = argc > 1 ? argv[1] : "";
-    bool has_commands = strcmp(mode, "commands") == 0 && argc > 7;
+    job.is_logged = strcmp(mode, "journal") == 0;
+    bool has_commands = (job.is_logged || strcmp(mode, "commands") == 0) && argc > 7;
     job.is_storm = strcmp(mode, "storm") == 0 && argc == 3;
     if (!has_commands && !job.is_storm && (strcmp(mode, "requests") != 0 || argc != 7))
         return false;
@@ -249,10 +252,10 @@ int main(int argc, char **argv)
     static struct driver drivers[CORES_MAX];
     struct buffer error = {0};
     if (!read_job(argc, argv)) {
-        (void)fprintf(stderr,
-                      "usage: in_process requests KEYS REQUESTS SET_PERCENT DEPTH CORES\n"
-                      "       in_process commands KEYS REQUESTS DEPTH CORES FILL COMMAND...\n"
-                      "       in_process storm KEYS\n");
+        (void)fprintf(
+            stderr, "usage: in_process requests KEYS REQUESTS SET_PERCENT DEPTH CORES\n"
+                    "       in_process commands|journal KEYS REQUESTS DEPTH CORES FILL COMMAND...\n"
+                    "       in_process storm KEYS\n");
         return 2;
     }
     cpu_set_t allowed;
@@ -266,6 +269,7 @@ int main(int argc, char **argv)
         (void)fprintf(stderr, "%s\n", buffer_string(&error));
         return 1;
     }
+    journal_follow_changes(replica_journal, job.is_logged);
     pthread_barrier_init(&filled, NULL, (unsigned)job.cores);
     for (unsigned core = 0; core < job.cores; core++) {
         drivers[core] = (struct driver){.core = core, .random = {core}};

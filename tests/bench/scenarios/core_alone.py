@@ -11,11 +11,13 @@ from rig.servers import CPUS
 
 ORDER = 10
 STRING = "SET {key} {value} EX 3600"
+LOGGED = "SET with the journal on"  # as for a replica, though nothing reads it
 # How many keys, what each is filled with, and the command.
 WORKLOADS = {
     "GET": (1_000_000, STRING, "GET {key}"),
     "GET of one key": (1, STRING, "GET {key}"),
     "SET": (1_000_000, STRING, STRING),
+    LOGGED: (1_000_000, STRING, STRING),
     "INCR": (1_000_000, "SET {key} 0", "INCR {key}"),
     "HSET": (1_000_000, "HSET {key} a {value} b {value}", "HSET {key} b {value}"),
 }
@@ -36,10 +38,11 @@ def measure(bench, *words):
 
 def run(bench):
     for name, (keys, *commands) in WORKLOADS.items():
+        mode = "journal" if name == LOGGED else "commands"
         for cores in 1, 2:
             if bench.wants(workload := f"{name}, {cores} core{'s' * (cores - 1)}"):
                 bench.add(workload, [SPEED] + [FILL] * (name == "SET") + [LINE] * (cores == 2),
-                          measure(bench, "commands", bench.scaled(keys), bench.scaled(5_000_000),
+                          measure(bench, mode, bench.scaled(keys), bench.scaled(5_000_000),
                                   16, cores, *commands))
     if bench.wants("storm"):
         bench.add("storm", SLICES, measure(bench, "storm", bench.scaled(storms.KEYS)))
