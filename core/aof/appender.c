@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include "core/aof/aof.h"
+#include "core/base/bell.h"
 #include "core/base/log.h"
 #include "core/journal/journal.h"
 #include "core/server/host.h"
 #include "core/settings/setting.h"
 #include "core/stats/metric.h"
-#include "core/storage/bell.h"
 #include "core/storage/file.h"
 #include "core/storage/gate.h"
 #include "core/storage/held.h"

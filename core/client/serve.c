@@ -25,6 +25,7 @@ enum {
     REPLY_BYTES_KEPT = 256 * 1024,
     SPINNING_LOCK_FAILURES = 2000, /* then the holder is a script: look only now and then */
 };
+#define NEWCOMER_NS (100 * NS_PER_MS)
 
 struct parsed {
     const struct command *command;
@@ -47,6 +48,7 @@ struct batch {
     struct cds_list_head ready, closing;
     struct reply reply;
     struct lockset locks;
+    uint64_t regular_served_ns;
     unsigned run_count, request_count;
     size_t argument_count, text_used;
     void *extra_room; /* for a request that outgrows the arrays below; it ends the batch */
@@ -92,6 +94,11 @@ void client_make_ready(struct client *client)
 bool serve_has_work(void)
 {
     return !cds_list_empty(&batch->ready) || !cds_list_empty(&batch->closing);
+}
+
+uint64_t serve_last_regular_ns(void)
+{
+    return batch->regular_served_ns;
 }
 
 OUT_OF_LINE static enum parse_result
@@ -299,6 +306,8 @@ HOT_PATH static unsigned execute_run(const struct run *run)
     client_send(client, &batch->reply);
     output_limit_check(client);
     STORE_RELAXED(client->active_ns, this_core.now_ns);
+    if (likely(this_core.now_ns - client->created_ns > NEWCOMER_NS))
+        batch->regular_served_ns = this_core.now_ns;
     if (likely(!(client->flags & CLIENT_CLOSING)))
         input_settle(client);
     return next - run->first;

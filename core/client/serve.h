@@ -12,3 +12,5 @@ void serve_close(void);
 /* Returns how many requests it finished. */
 unsigned serve_ready_clients(void);
 bool serve_has_work(void);
+/* When this core last served a regular: a client that had been connected for 100 ms or more. */
+uint64_t serve_last_regular_ns(void);

@@ -2,8 +2,8 @@
  * Its owner keeps the requests. Start and stop it with the owner's module. */
 #pragma once
 
+#include "core/base/bell.h"
 #include "core/base/buffer.h"
-#include "core/storage/bell.h"
 
 struct clerk {
     const char *name; /* of the thread */

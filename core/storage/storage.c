@@ -1,10 +1,10 @@
 #include "core/storage/storage.h"
 
 #include "core/aof/aof.h"
+#include "core/base/bell.h"
 #include "core/base/log.h"
 #include "core/script/script.h"
 #include "core/snapshot/errand.h"
-#include "core/storage/bell.h"
 #include "core/storage/gate.h"
 #include "core/storage/load.h"
 #include "core/storage/save.h"

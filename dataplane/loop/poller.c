@@ -1,5 +1,6 @@
 #include "dataplane/loop/poller.h"
 
+#include "core/client/serve.h"
 #include "core/server/server.h"
 #include "core/stats/metric.h"
 #include "dataplane/loop/clock.h"
@@ -17,7 +18,14 @@
 #define BLIND_NAP_MIN_NS (20 * NS_PER_US)
 #define BLIND_NAP_MAX_NS (2 * NS_PER_MS)
 enum { SILENCE_PER_BLIND_NAP = 32 };
+/* Each packet and each finished step would wake a core that shares its CPU with a handshaker, and
+ * that adds half to the cost of a handshake. So while no regular client is active, it lends the CPU
+ * for a spell, and then takes all that has come in one turn. */
+#define LOAN_MAX_NS NS_PER_MS
+#define REGULARS_ACTIVE_NS (20 * NS_PER_MS)
 
+METRIC(core_loans, "dataplane", METRIC_COUNTER,
+       "Times that a core left its CPU to TLS handshakes, for a millisecond at most.")
 METRIC(core_busy_ns, "dataplane", METRIC_COUNTER,
        "Nanoseconds in turns that did work; the rest is empty polling and naps.")
 
@@ -149,6 +157,21 @@ static void take_nap(struct poller *poller, uint64_t duration_ns, uint64_t silen
         poller->sockets_due_ns = 0;
 }
 
+static bool may_lend_cpu(uint64_t now_ns)
+{
+    return tls_has_steps_away() && now_ns - serve_last_regular_ns() > REGULARS_ACTIVE_NS &&
+           tls_wants_cpu();
+}
+
+static void lend_cpu(uint64_t duration_ns)
+{
+    if (!worker_nap_begin())
+        return;
+    tls_await_steps(MIN(duration_ns, LOAN_MAX_NS));
+    worker_nap_end();
+    metric_add(&core_loans, 1);
+}
+
 /* After a turn without packets or requests. True if it gave up the CPU. */
 static bool rest(struct poller *poller, uint64_t wait_ns, uint64_t now_ns)
 {
@@ -156,7 +179,10 @@ static bool rest(struct poller *poller, uint64_t wait_ns, uint64_t now_ns)
     if (wait_ns && (silence_ns >= nap_patience_ns(&poller->nap, now_ns) || tls_wants_cpu())) {
         wait_ns = MIN(wait_ns, time_to_deadline_ns(poller, now_ns));
         if (wait_ns) {
-            take_nap(poller, wait_ns, silence_ns);
+            if (may_lend_cpu(now_ns))
+                lend_cpu(wait_ns);
+            else
+                take_nap(poller, wait_ns, silence_ns);
             return true;
         }
     }

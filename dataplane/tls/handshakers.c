@@ -3,19 +3,20 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
+#include "core/base/bell.h"
 #include "core/base/memory.h"
 #include "core/worker/core.h"
 #include "core/worker/module.h"
 #include "dataplane/tls/tls.h"
 
-enum { THREADS_MAX = 16, NICENESS = 5, WAIT_US = 100 };
+enum { THREADS_MAX = 16, NICENESS = 5 };
 
 static pthread_t threads[THREADS_MAX];
 static int thread_count;
 static cpu_set_t cpus; /* fixed once there are threads */
 static unsigned away_counts[CORES_MAX], away_total;
+static struct bell all_back[CORES_MAX]; /* rung when that core's count falls to zero */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CDS_LIST_HEAD(begun);
@@ -36,8 +37,18 @@ void tls_handshakers_post(struct tls_step *step)
 
 void tls_handshakers_wait(void)
 {
-    while (LOAD_ACQUIRE(away_counts[this_core.index]))
-        usleep(WAIT_US);
+    while (tls_has_steps_away())
+        tls_await_steps(NS_PER_S);
+}
+
+bool tls_has_steps_away(void)
+{
+    return LOAD_ACQUIRE(away_counts[this_core.index]);
+}
+
+void tls_await_steps(uint64_t at_most_ns)
+{
+    bell_wait(&all_back[this_core.index], at_most_ns);
 }
 
 bool tls_wants_cpu(void)
@@ -65,6 +76,8 @@ static void *run(void *unused)
     pthread_setname_np(pthread_self(), "tls-handshakes");
     /* On Linux this concerns the calling thread alone. */
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
+    /* So that a step does not take the CPU from the core that posts it, in mid-turn. */
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
     memory_count_lazily();
     for (struct tls_step *step; (step = take_step());) {
         if (!LOAD_RELAXED(step->is_abandoned))
@@ -73,7 +86,8 @@ static void *run(void *unused)
         unsigned core = step->core;
         __atomic_fetch_sub(&away_total, 1, __ATOMIC_RELAXED);
         mail_post(core, &step->done);
-        __atomic_fetch_sub(&away_counts[core], 1, __ATOMIC_RELEASE);
+        if (__atomic_sub_fetch(&away_counts[core], 1, __ATOMIC_RELEASE) == 0)
+            bell_ring(&all_back[core]);
     }
     return unused;
 }
@@ -81,6 +95,8 @@ static void *run(void *unused)
 AT_LOAD(open_queue)
 {
     sem_init(&posted, false, 0);
+    for (unsigned core = 0; core < CORES_MAX; core++)
+        all_back[core] = (struct bell)BELL_INITIALIZER;
 }
 
 bool tls_handshakers_start(struct buffer *error)

@@ -34,3 +34,7 @@ void tls_flush(void);
 bool tls_has_work(void);
 /* Whether handshakes wait for the calling core's CPU, so that it should not poll in vain. */
 bool tls_wants_cpu(void);
+/* Whether the handshakers have steps of the calling core's. */
+bool tls_has_steps_away(void);
+/* Sleeps until they have mailed all of those back. It may return early. */
+void tls_await_steps(uint64_t at_most_ns);

@@ -17,7 +17,7 @@ from rig import Mayfly, ReplyError, encode, in_parallel, wait_until
 from rig.certificates import RSA, make_identity
 from rig.network import HERE
 from rig.resp import Connection
-from rig.servers import FOUR_CORES
+from rig.servers import FOUR_CORES, ONE_CORE
 from rig.waiting import PATIENCE_S
 
 PORT = 6380
@@ -353,6 +353,17 @@ def test_peers_may_leave_and_the_server_stop_at_any_step(start_mayfly, pki, dial
     for waiting in [dial(server, number % 2) for number in range(200)]:
         waiting.sendall(hello)
     server.stop()
+
+
+def test_a_core_lends_its_only_cpu_to_handshakes(start_mayfly, pki, connect):
+    server = start_mayfly(wrapper=["taskset", "--cpu-list", ONE_CORE], **pki.settings)
+
+    def loans_after_a_handshake():
+        newcomer = connect(server)
+        with contextlib.closing(newcomer):
+            return newcomer.info("dataplane")["core_loans"]
+
+    wait_until(loans_after_a_handshake, "the core to lend its CPU")
 
 
 @pytest.mark.parametrize("version, tickets", [(OLDER, False), (OLDER, True), (NEWER, True)])

@@ -1,4 +1,4 @@
-#include "core/storage/bell.h"
+#include "core/base/bell.h"
 
 #include <time.h>
 

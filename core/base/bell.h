@@ -1,4 +1,4 @@
-/* What a thread of the disk sleeps on. A ring is remembered until the next wait. */
+/* What a thread sleeps on, for a limited time. A ring is remembered until the next wait. */
 #pragma once
 
 #include <pthread.h>
