@@ -24,7 +24,7 @@
 #include "core/stats/metric.h"
 #include "tests/bench/in_process/template.h"
 
-enum { PEERS = 16, FILL_DEPTH = 64, TTL_MS = 3600000, COMMANDS_MAX = 8 };
+enum { PEERS = 16, FILL_DEPTH = 64, TTL_MS = 3600000, COMMANDS_MAX = 8, AFTERMATH_S = 4 };
 
 #define SET "SET {key} {value} EX 3600"
 
@@ -141,28 +141,40 @@ static void send_requests(struct driver *driver)
 }
 
 /* A turn's CPU time is that of its slice and of the frees after it. */
+/* A thread's CPU time includes the interrupts that it takes, and in a virtual machine the timer's
+ * can outlast a slice. The coarse clock moves with that interrupt, and so tells which slices had
+ * none: those are `undisturbed_us`. */
+static uint64_t time_a_slice(struct histogram *undisturbed_us)
+{
+    uint64_t tick_ns = read_ns(CLOCK_MONOTONIC_COARSE), start_ns = read_ns(CLOCK_THREAD_CPUTIME_ID);
+    worker_tend(true);
+    uint64_t spent_ns = read_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
+    if (read_ns(CLOCK_MONOTONIC_COARSE) == tick_ns)
+        histogram_add(undisturbed_us, spent_ns / NS_PER_US, 1);
+    return spent_ns;
+}
+
 static void weather_storm(void)
 {
-    static struct histogram turns_us;
+    static struct histogram all_us, undisturbed_us, afterwards_us;
     const struct metric *expired = metric_find("expired_keys");
     frozen_unix_us += (TTL_MS + 1) * (int64_t)1000;
-    uint64_t drain_ns = 0, over_200_us = 0, turns = 0;
+    uint64_t drain_ns = 0, slices = 0;
     while ((uint64_t)metric_total(expired) < job.keys) {
         int64_t before = metric_total(expired);
-        uint64_t start_ns = read_ns(CLOCK_THREAD_CPUTIME_ID);
-        worker_tend(true);
-        uint64_t spent_ns = read_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
+        uint64_t spent_ns = time_a_slice(&undisturbed_us);
         if (metric_total(expired) == before)
             continue;
-        histogram_add(&turns_us, spent_ns / NS_PER_US, 1);
+        histogram_add(&all_us, spent_ns / NS_PER_US, 1);
         drain_ns += spent_ns;
-        over_200_us += spent_ns > 200 * NS_PER_US;
-        turns++;
+        slices++;
     }
-    printf("cpu_ns_per_key=%.1f slices=%" PRIu64 " slices_over_200_us=%" PRIu64
-           " slice_p50_us=%" PRIu64 " slice_p99_us=%" PRIu64 " slice_max_us=%" PRIu64 "\n",
-           (double)drain_ns / (double)job.keys, turns, over_200_us,
-           histogram_quantile(&turns_us, 0.5), histogram_quantile(&turns_us, 0.99), turns_us.max);
+    for (uint64_t end_ns = monotonic_ns() + AFTERMATH_S * NS_PER_S; monotonic_ns() < end_ns;)
+        time_a_slice(&afterwards_us);
+    printf("cpu_ns_per_key=%.1f slices=%" PRIu64 " slice_p99_us=%" PRIu64 " slice_max_us=%" PRIu64
+           " undisturbed_max_us=%" PRIu64 " afterwards_max_us=%" PRIu64 "\n",
+           (double)drain_ns / (double)job.keys, slices, histogram_quantile(&all_us, 0.99),
+           all_us.max, undisturbed_us.max, afterwards_us.max);
 }
 
 static void pin_to_allowed_cpu(unsigned rank)

@@ -26,7 +26,9 @@ FILL = Figure("new_keys_per_s", "new keys a second, while filling")
 LINE = Figure("line_ns", "a cache line's trip between the CPUs, ns")
 SLICES = [Figure("cpu_ns_per_key", "CPU time for each key, ns"), Figure("slices", "slices"),
           Figure("slice_p99_us", "p99 of a slice's CPU time, µs"),
-          Figure("slice_max_us", "longest, µs")]
+          Figure("slice_max_us", "longest, µs"),
+          Figure("undisturbed_max_us", "longest without a timer interrupt, µs"),
+          Figure("afterwards_max_us", "the same, while tables shrink and memory returns, µs")]
 
 
 def measure(bench, *words):
