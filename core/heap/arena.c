@@ -21,9 +21,11 @@ enum {
     EXTENT_BYTES = EXTENT_PAGES * ARENA_PAGE_BYTES,
     EXTENTS_MAX = ARENA_BYTES_MAX / EXTENT_BYTES,
     EXTENT_NOTE_BYTES = EXTENT_PAGES * ARENA_NOTE_BYTES,
+    EXTENT_ANNEX_BYTES = EXTENT_PAGES * ARENA_ANNEX_BYTES,
     SPARE_PAGES_KEPT = EXTENT_PAGES,
 };
-static_assert(EXTENT_NOTE_BYTES % 4096 == 0, "an extent's notes are released with it");
+static_assert(EXTENT_NOTE_BYTES % 4096 == 0 && EXTENT_ANNEX_BYTES % 4096 == 0,
+              "they are released with their extent");
 #define SPARE_PERIOD_NS NS_PER_S
 
 /* Free pages of one kind: a bit for each, and bounds on the extents that have any. */
@@ -34,7 +36,7 @@ struct page_set {
 };
 
 char *arena_base;
-void *arena_notes;
+void *arena_notes, *arena_annexes;
 
 static uint64_t spare_bits[EXTENTS_MAX], clean_bits[EXTENTS_MAX];
 
@@ -64,7 +66,8 @@ static char *page_address(size_t extent, int page)
 
 static size_t mapping_bytes(void)
 {
-    return region_count * region_extents * (EXTENT_BYTES + EXTENT_NOTE_BYTES) + EXTENT_BYTES;
+    return region_count * region_extents * (EXTENT_BYTES + EXTENT_NOTE_BYTES + EXTENT_ANNEX_BYTES) +
+           EXTENT_BYTES;
 }
 
 /* Fills `nodes` with those of the regions. */
@@ -93,6 +96,7 @@ bool arena_open(size_t bytes)
         return false;
     arena_base = mapping + (EXTENT_BYTES - (uintptr_t)mapping % EXTENT_BYTES);
     arena_notes = page_address(region_count * region_extents, 0);
+    arena_annexes = (char *)arena_notes + region_count * region_extents * EXTENT_NOTE_BYTES;
     for (size_t i = 0; i < region_count; i++) {
         regions[i] = (struct region){
             PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, {spare_bits}, {clean_bits}, i * region_extents};
@@ -134,7 +138,7 @@ int64_t arena_note_bytes(void)
     size_t count = 0;
     for (struct region *region = regions; region < regions + region_count; region++)
         count += LOAD_RELAXED(region->extents_resident);
-    return (int64_t)count * EXTENT_NOTE_BYTES;
+    return (int64_t)count * (EXTENT_NOTE_BYTES + EXTENT_ANNEX_BYTES);
 }
 
 int64_t arena_spare_bytes(void)
@@ -336,6 +340,8 @@ static void release_run(struct region *region)
         STORE_RELAXED(region->extents_resident, region->extents_resident - 1);
         pthread_mutex_unlock(&region->lock);
         madvise((char *)arena_notes + extent * EXTENT_NOTE_BYTES, EXTENT_NOTE_BYTES, MADV_DONTNEED);
+        madvise((char *)arena_annexes + extent * EXTENT_ANNEX_BYTES, EXTENT_ANNEX_BYTES,
+                MADV_DONTNEED);
         pthread_mutex_lock(&region->lock);
     }
     add_free(region, &region->clean, extent, run);

@@ -6,12 +6,14 @@
 
 #include "core/base/base.h"
 
-enum { ARENA_PAGE_BYTES = 32 * 1024, ARENA_NOTE_BYTES = 320, ARENA_RUN_PAGES_MAX = 7 };
+enum { ARENA_PAGE_BYTES = 32 * 1024, ARENA_RUN_PAGES_MAX = 7 };
+enum { ARENA_NOTE_BYTES = 64, ARENA_ANNEX_BYTES = 256 };
 #define ARENA_BYTES_MAX (512 * GIB)
 
 extern char *arena_base;
-/* A row of notes, one for each page. A note is its page's holder's, and lasts as long. */
-extern void *arena_notes;
+/* A row of notes and one of annexes, each with one for every page. They are the page's holder's,
+ * and last as long. Annexes lie apart so that they take no memory where they are not needed. */
+extern void *arena_notes, *arena_annexes;
 
 /* Reserves addresses only. On failure errno says why. */
 MUST_CHECK bool arena_open(size_t bytes);
@@ -25,6 +27,7 @@ MUST_CHECK void *arena_take_run(unsigned count);
 void arena_give_page(void *page);
 
 int64_t arena_used_bytes(void);
+/* With all annexes. */
 int64_t arena_note_bytes(void);
 /* Free pages that the system does not have back yet. */
 int64_t arena_spare_bytes(void);

@@ -48,7 +48,7 @@ void *heap_alloc(size_t size)
 void heap_prefetch_free(const void *slot)
 {
     __builtin_prefetch(page_of(slot));
-    __builtin_prefetch(page_of(slot)->holes);
+    __builtin_prefetch(page_annex(page_of(slot)));
 }
 
 void heap_free(void *slot)

@@ -82,7 +82,7 @@ static struct page *new_page(struct pool *pool, unsigned kind)
     *owner_of(memory) = page->owner;
     CDS_INIT_LIST_HEAD(&page->node);
     for (unsigned word = 0; word * 64 < count; word++) {
-        page->holes[word] = UINT64_MAX >> (64 - MIN(count - word * 64, 64));
+        page_holes(page)[word] = UINT64_MAX >> (64 - MIN(count - word * 64, 64));
         page->words_with_holes |= 1U << word;
     }
     enlist(pool, page);
@@ -102,7 +102,7 @@ static struct page *fullest_page(struct size_class *kind)
 /* Slots that have been used before are in the cache of whichever core read them last. */
 static void claim_holes(const struct page *page, unsigned word)
 {
-    uint64_t holes = page->holes[word];
+    uint64_t holes = page_holes(page)[word];
     for (int left = CLAIMED_HOLES_MAX; holes && left > 0; left--, holes &= holes - 1) {
         const char *slot = page_slot(page, word * 64 + (unsigned)__builtin_ctzll(holes));
         prefetch_to_write(slot);
@@ -141,9 +141,9 @@ void *pool_alloc(struct pool *pool, unsigned size_class)
         return NULL;
     struct page *page = kind->current;
     unsigned word = (unsigned)__builtin_ctz(page->words_with_holes);
-    unsigned index = word * 64 + (unsigned)__builtin_ctzll(page->holes[word]);
-    if (!(page->holes[word] &= page->holes[word] - 1) &&
-        (page->words_with_holes &= ~(1U << word)) && core_count > 1)
+    uint64_t *holes = &page_holes(page)[word];
+    unsigned index = word * 64 + (unsigned)__builtin_ctzll(*holes);
+    if (!(*holes &= *holes - 1) && (page->words_with_holes &= ~(1U << word)) && core_count > 1)
         claim_ahead(kind);
     if (--page->hole_count == 0) {
         page->next_bin_at = 1;
@@ -180,7 +180,7 @@ void pool_free(struct pool *pool, struct page *page, unsigned index)
 {
     assert(!page_has_hole_at(page, index));
     ASAN_POISON_MEMORY_REGION(page_slot(page, index), page->slot_size);
-    page->holes[index / 64] |= 1ULL << index % 64;
+    page_holes(page)[index / 64] |= 1ULL << index % 64;
     page->words_with_holes |= 1U << index / 64;
     pool->classes[page->size_class].hole_count += !page->draining;
     count_holes(pool, page, 1);

@@ -13,7 +13,7 @@
 
 #include "core/heap/classes.h"
 
-enum { POOL_BINS = 8 };
+enum { POOL_BINS = 8, NOTE_HOLE_WORDS = 3 };
 
 struct page {
     struct cds_list_head node; /* in a bin or among the draining, unless full or current */
@@ -24,9 +24,10 @@ struct page {
     uint8_t owner, size_class;
     uint8_t place_in_run; /* unless it is 0, the note holds nothing else */
     bool draining;
-    uint64_t holes[HEAP_PAGE_SLOTS_MAX / 64];
+    uint64_t few_holes[NOTE_HOLE_WORDS]; /* see page_holes */
 } CACHE_ALIGNED;
 static_assert(sizeof(struct page) == ARENA_NOTE_BYTES, "it is the page's note");
+static_assert(HEAP_PAGE_SLOTS_MAX / 8 == ARENA_ANNEX_BYTES, "see page_holes");
 
 struct size_class {
     struct page *current;
@@ -55,6 +56,18 @@ static inline struct page *page_of(const void *slot)
            (size_t)((const char *)slot - arena_base) / ARENA_PAGE_BYTES;
 }
 
+static inline uint64_t *page_annex(const struct page *page)
+{
+    return (uint64_t *)arena_annexes +
+           (size_t)(page - (struct page *)arena_notes) * (ARENA_ANNEX_BYTES / sizeof(uint64_t));
+}
+
+/* A bit for each slot. Large slots, being few, leave the annex untouched. */
+static inline uint64_t *page_holes(const struct page *page)
+{
+    return page->slot_count > 64 * NOTE_HOLE_WORDS ? page_annex(page) : (uint64_t *)page->few_holes;
+}
+
 static inline char *page_slot(const struct page *page, unsigned index)
 {
     return arena_base + (size_t)(page - (struct page *)arena_notes) * ARENA_PAGE_BYTES +
@@ -70,7 +83,7 @@ static inline unsigned page_slot_index(const struct page *page, const void *slot
 
 static inline bool page_has_hole_at(const struct page *page, unsigned index)
 {
-    return page->holes[index / 64] >> index % 64 & 1;
+    return page_holes(page)[index / 64] >> index % 64 & 1;
 }
 
 /* `holes_opened` is called whenever a page has become noticeably emptier. */
