@@ -208,18 +208,58 @@ void client_close(struct client *client)
     free(client);
 }
 
-void client_send(struct client *client)
+/* Returns how much has left: all of it, unless the flags say not to wait. TLS always waits. */
+static size_t transmit(struct client *client, const char *data, size_t size, int flags)
 {
-    for (size_t done = 0; done < batch.size;) {
-        const char *rest = batch.start + done;
-        size_t size = batch.size - done;
-        ssize_t count = client->tls ? SSL_write(client->tls, rest, (int)MIN(size, (size_t)INT_MAX))
-                                    : send(client->socket, rest, size, MSG_NOSIGNAL);
+    size_t done = 0;
+    while (done < size) {
+        size_t left = size - done;
+        ssize_t count = client->tls
+                            ? SSL_write(client->tls, data + done, (int)MIN(left, (size_t)INT_MAX))
+                            : send(client->socket, data + done, left, MSG_NOSIGNAL | flags);
+        if (count < 0 && errno == EAGAIN && flags && !client->tls)
+            break;
         if (count <= 0)
             fail("cannot send: %s", strerror(errno));
         done += (size_t)count;
     }
+    return done;
+}
+
+static bool transmit_kept(struct client *client, int flags)
+{
+    client->kept_done += transmit(client, client->kept + client->kept_done,
+                                  client->kept_size - client->kept_done, flags);
+    if (client->kept_done < client->kept_size)
+        return false;
+    free(client->kept);
+    client->kept = NULL;
+    return true;
+}
+
+void client_send(struct client *client)
+{
+    if (client->kept)
+        transmit_kept(client, 0);
+    transmit(client, batch.start, batch.size, 0);
     batch.size = 0;
+}
+
+bool client_offer(struct client *client)
+{
+    size_t done = transmit(client, batch.start, batch.size, MSG_DONTWAIT), size = batch.size - done;
+    batch.size = 0;
+    if (size) {
+        client->kept = memcpy(allocate(size), batch.start + done, size);
+        client->kept_size = size;
+        client->kept_done = 0;
+    }
+    return !size;
+}
+
+bool client_offer_kept(struct client *client)
+{
+    return transmit_kept(client, MSG_DONTWAIT);
 }
 
 /* The number on a reply's first line, or -1 if it is negative. */

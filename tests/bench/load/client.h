@@ -20,6 +20,8 @@ struct client {
     int64_t number; /* the last reply to an EXPECT_NUMBER */
     char *input;
     size_t input_size, input_capacity;
+    char *kept; /* what client_offer could not send, or NULL */
+    size_t kept_size, kept_done;
     int64_t expected[DEPTH_MAX];
 };
 
@@ -46,6 +48,10 @@ void put_del(struct client *client, int64_t key);
 void put_word(struct client *client, const char *word, int64_t expected);
 void put_template(struct client *client, const struct piece *piece, int64_t key, int64_t member);
 void client_send(struct client *client);
+/* Sends as much of the batch as the socket takes at once, and keeps the rest for client_offer_kept.
+ * Both return true once all has left. */
+bool client_offer(struct client *client);
+bool client_offer_kept(struct client *client);
 
 bool client_readable(const struct client *client);
 /* Reads once, waiting if it must. True when every request has been answered. */

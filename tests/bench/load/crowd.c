@@ -18,11 +18,20 @@ static struct {
     int32_t *draws; /* for a skew: made beforehand, as a power would slow the client */
 } mix = {{UINT64_MAX / 3}};
 
+static void watch(const struct crowd *crowd, struct client *client, int operation, uint32_t events)
+{
+    if (epoll_ctl(crowd->poller, operation, client->socket,
+                  &(struct epoll_event){events, {.ptr = client}}))
+        fail("cannot poll a connection");
+}
+
+/* A connection whose socket is full does not hold up the others. */
 static void send_batch(const struct crowd *crowd, struct client *client)
 {
     for (int64_t i = 0; i < options.depth; i++)
         crowd->put_request(client);
-    client_send(client);
+    if (!client_offer(client))
+        watch(crowd, client, EPOLL_CTL_MOD, EPOLLIN | EPOLLOUT);
 }
 
 void crowd_start(struct crowd *crowd, void (*put_request)(struct client *client))
@@ -31,9 +40,7 @@ void crowd_start(struct crowd *crowd, void (*put_request)(struct client *client)
     crowd->clients = allocate((size_t)options.connections * sizeof *crowd->clients);
     for (int64_t i = 0; i < options.connections; i++) {
         struct client *client = crowd->clients[i] = client_open();
-        struct epoll_event wanted = {EPOLLIN, {.ptr = client}};
-        if (epoll_ctl(crowd->poller, EPOLL_CTL_ADD, client->socket, &wanted))
-            fail("cannot poll a connection");
+        watch(crowd, client, EPOLL_CTL_ADD, EPOLLIN);
         send_batch(crowd, client);
     }
 }
@@ -47,9 +54,12 @@ int64_t crowd_turn(struct crowd *crowd)
     int ready = epoll_wait(crowd->poller, events, ARRAY_COUNT(events), 0);
     crowd->was_idle = ready <= 0;
     for (int i = 0; i < ready; i++) {
-        if (client_receive(events[i].data.ptr)) {
+        struct client *client = events[i].data.ptr;
+        if ((events[i].events & EPOLLOUT) && client_offer_kept(client))
+            watch(crowd, client, EPOLL_CTL_MOD, EPOLLIN);
+        if (events[i].events != EPOLLOUT && client_receive(client)) {
             crowd->operations += options.depth;
-            send_batch(crowd, events[i].data.ptr);
+            send_batch(crowd, client);
         }
     }
     return turn_ns;
