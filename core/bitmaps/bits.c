@@ -74,6 +74,24 @@ __attribute__((target("avx2"))) static uint64_t count_in_vectors(const char **at
     return (uint64_t)(totals[0] + totals[1] + totals[2] + totals[3]);
 }
 
+/* The same with one instruction for a whole cache line. */
+__attribute__((target("avx512vpopcntdq"))) static uint64_t count_in_lines(const char **at,
+                                                                          const char *stop)
+{
+    enum { LINES = 16, STRIDE_BYTES = LINES * sizeof(__m512i) };
+    __m512i totals[2] = {0};
+    const char *next = *at;
+    for (; stop - next >= STRIDE_BYTES; next += STRIDE_BYTES)
+#pragma GCC unroll 16
+        for (int i = 0; i < LINES; i++)
+            totals[i % 2] += _mm512_popcnt_epi64(_mm512_loadu_si512((const __m512i_u *)next + i));
+    *at = next;
+    uint64_t count = 0;
+    for (size_t i = 0; i < sizeof(__m512i) / sizeof count; i++)
+        count += (uint64_t)(totals[0][i] + totals[1][i]);
+    return count;
+}
+
 uint64_t bits_count(struct bytes string, uint64_t first, uint64_t end)
 {
     if (first >= end)
@@ -81,7 +99,8 @@ uint64_t bits_count(struct bytes string, uint64_t first, uint64_t end)
     const char *at = string.data + first / 8, *stop = string.data + (end + 7) / 8;
     uint64_t outside = ones_in((uint8_t)*at >> (8 - first % 8)) +
                        ones_in((uint8_t)stop[-1] & ((1U << -end % 8) - 1));
-    uint64_t count = __builtin_cpu_supports("avx2") ? count_in_vectors(&at, stop) : 0;
+    uint64_t count = __builtin_cpu_supports("avx512vpopcntdq") ? count_in_lines(&at, stop) : 0;
+    count += __builtin_cpu_supports("avx2") ? count_in_vectors(&at, stop) : 0;
     for (; stop - at >= BLOCK_BYTES; at += BLOCK_BYTES)
         count += (ones_in(word_at(at)) + ones_in(word_at(at + 8))) +
                  (ones_in(word_at(at + 16)) + ones_in(word_at(at + 24)));

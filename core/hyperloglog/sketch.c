@@ -1,5 +1,7 @@
 #include "core/hyperloglog/sketch.h"
 
+#include <immintrin.h>
+
 enum { ENCODING_AT = 4, COUNT_AT = 8, STALE_AT = 15, STALE_BIT = 0x80 };
 enum { ENCODING_DENSE, ENCODING_SPARSE };
 enum {
@@ -12,8 +14,6 @@ enum {
 };
 
 #define EACH_BYTE(byte) ((uint64_t)0x0101010101010101 * (byte))
-
-typedef uint8_t lanes __attribute__((vector_size(16), aligned(1), may_alias));
 
 /* ---- The header */
 
@@ -75,23 +75,22 @@ void sketch_raise_dense(char *sketch, struct observation seen)
     }
 }
 
-/* Eight registers, a byte each. The load ends with them, so that it never passes the sketch's. */
-static inline uint64_t spread_ranks(const char *sketch, unsigned index)
+/* Sixteen registers, a byte each. The load ends with them, so that it never passes the sketch's. */
+static inline __m128i spread_ranks(const char *sketch, unsigned index)
 {
-    uint64_t bits;
-    memcpy(&bits, sketch + group_at(index) - 2, sizeof bits);
-    bits = (bits >> 16 & 0xffffff) | (bits >> 40) << 32;
-    bits = (bits & 0x00000fff00000fff) | (bits & 0x00fff00000fff000) << 4;
-    return (bits & 0x003f003f003f003f) | (bits & 0x0fc00fc00fc00fc0) << 2;
+    typedef uint32_t groups __attribute__((vector_size(16)));
+    groups bits = (groups)_mm_shuffle_epi8(
+        _mm_loadu_si128((const __m128i_u *)(sketch + group_at(index) - 4)),
+        _mm_setr_epi8(4, 5, 6, -1, 7, 8, 9, -1, 10, 11, 12, -1, 13, 14, 15, -1));
+    bits = (bits & 0x00000fff) | (bits & 0x00fff000) << 4;
+    return (__m128i)((bits & 0x003f003f) | (bits & 0x0fc00fc0) << 2);
 }
 
 static void merge_dense(struct registers *registers, const char *sketch)
 {
-    typedef uint64_t words __attribute__((vector_size(16)));
-    for (unsigned index = 0; index < SKETCH_REGISTERS; index += sizeof(lanes)) {
-        lanes theirs = (lanes)(words){spread_ranks(sketch, index), spread_ranks(sketch, index + 8)};
-        lanes *ours = (lanes *)(registers->ranks + index), is_higher = (lanes)(theirs > *ours);
-        *ours = (theirs & is_higher) | (*ours & ~is_higher);
+    for (unsigned index = 0; index < SKETCH_REGISTERS; index += sizeof(__m128i)) {
+        __m128i_u *ours = (__m128i_u *)(registers->ranks + index);
+        _mm_storeu_si128(ours, _mm_max_epu8(_mm_loadu_si128(ours), spread_ranks(sketch, index)));
     }
 }
 
