@@ -1,12 +1,10 @@
 /* From elements to ranks, and from ranks to a count. Both must agree with Redis to the last bit, or
  * a sketch that moves between the two would count its elements twice. */
-#include <immintrin.h>
 #include <math.h>
 
 #include "core/hyperloglog/sketch.h"
 
 enum { INDEX_BITS = 14, RANK_BITS = 64 - INDEX_BITS, RANKS = 64, HASH_SEED = 0xadc83b19 };
-enum { RANKS_AT_ONCE = 4, FEW_REGISTERS = 128 };
 
 /* Austin Appleby's MurmurHash64A. */
 static uint64_t murmur_hash(struct bytes text)
@@ -66,47 +64,24 @@ static double tau(double share)
     return sum / 3;
 }
 
-/* Counts a few ranks from `first` up, sixteen registers at a time. */
-static void count_some_ranks(const struct registers *registers, unsigned first, unsigned *counts)
-{
-    enum { STRETCH = 128 * sizeof(__m128i) }; /* too short for a tally of one byte to overflow */
-    for (const uint8_t *at = registers->ranks; at < registers->ranks + SKETCH_REGISTERS;) {
-        __m128i tallies[RANKS_AT_ONCE] = {0};
-        for (const uint8_t *end = at + STRETCH; at < end; at += sizeof(__m128i)) {
-            __m128i ranks = _mm_loadu_si128((const __m128i_u *)at);
-#pragma GCC unroll 8
-            for (unsigned i = 0; i < RANKS_AT_ONCE; i++)
-                tallies[i] = _mm_sub_epi8(tallies[i],
-                                          _mm_cmpeq_epi8(ranks, _mm_set1_epi8((char)(first + i))));
-        }
-#pragma GCC unroll 8
-        for (unsigned i = 0; i < RANKS_AT_ONCE; i++) {
-            __m128i sums = _mm_sad_epu8(tallies[i], _mm_setzero_si128());
-            counts[first + i] += (unsigned)(sums[0] + sums[1]);
-        }
-    }
-}
-
-static void count_ranks_from(const struct registers *registers, unsigned first, unsigned *counts)
-{
-    for (size_t at = 0; at < SKETCH_REGISTERS; at += sizeof(__m128i)) {
-        __m128i ranks = _mm_loadu_si128((const __m128i_u *)(registers->ranks + at));
-        int higher = _mm_movemask_epi8(_mm_cmpgt_epi8(ranks, _mm_set1_epi8((char)(first - 1))));
-        for (; higher; higher &= higher - 1)
-            counts[registers->ranks[at + (size_t)__builtin_ctz((unsigned)higher)] % RANKS]++;
-    }
-}
-
-/* Nearly all registers have one of a dozen ranks. The few above those are counted one by one. */
+/* Neighbours are often equal, so they count in separate tables, and need not wait for each other.
+ */
 static void count_ranks(const struct registers *registers, unsigned counts[static RANKS])
 {
-    unsigned rank = 0;
-    for (unsigned left = SKETCH_REGISTERS; left > FEW_REGISTERS;) {
-        count_some_ranks(registers, rank, counts);
-        for (unsigned end = rank + RANKS_AT_ONCE; rank < end; rank++)
-            left -= counts[rank];
+    uint16_t partial[8][RANKS] = {0};
+    for (size_t at = 0; at < SKETCH_REGISTERS; at += 8) {
+        uint64_t ranks;
+        memcpy(&ranks, registers->ranks + at, sizeof ranks);
+        counts[0] += ranks ? 0 : 8;
+        if (!ranks)
+            continue;
+#pragma GCC unroll 8
+        for (unsigned i = 0; i < 8; i++)
+            partial[i][(ranks >> 8 * i) % RANKS]++;
     }
-    count_ranks_from(registers, rank, counts);
+    for (unsigned i = 0; i < 8; i++)
+        for (unsigned rank = 0; rank < RANKS; rank++)
+            counts[rank] += partial[i][rank];
 }
 
 uint64_t registers_estimate(const struct registers *registers)
