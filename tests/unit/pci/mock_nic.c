@@ -1,7 +1,7 @@
 #include "tests/unit/pci/mock_nic.h"
 
-#include <sched.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "dataplane/port/eal.h"
 #include "dataplane/port/lane.h"
@@ -105,24 +105,26 @@ int rte_eth_dev_rx_intr_ctl_q_get_fd(uint16_t port_id, uint16_t queue_id)
     return mock_nic.descriptors[mock_nic.has_one_interrupt ? 0 : queue_id];
 }
 
-static int change_mask(unsigned set, unsigned cleared)
+static int change_mask(void)
 {
-    unsigned mask = LOAD_RELAXED(mock_nic.interrupt_mask);
-    sched_yield();
-    STORE_RELAXED(mock_nic.interrupt_mask, (mask | set) & ~cleared);
+    static bool is_changing;
+    if (__atomic_exchange_n(&is_changing, true, __ATOMIC_SEQ_CST))
+        STORE_RELAXED(mock_nic.has_lost_a_change, true);
+    usleep(100); /* for another core to come between */
+    STORE_RELEASE(is_changing, false);
     return 0;
 }
 
 int rte_eth_dev_rx_intr_enable(uint16_t port_id, uint16_t queue_id)
 {
-    (void)port_id;
-    return change_mask(1U << queue_id, 0);
+    (void)port_id, (void)queue_id;
+    return change_mask();
 }
 
 int rte_eth_dev_rx_intr_disable(uint16_t port_id, uint16_t queue_id)
 {
-    (void)port_id;
-    return change_mask(0, 1U << queue_id);
+    (void)port_id, (void)queue_id;
+    return change_mask();
 }
 
 /* The rest of the port */

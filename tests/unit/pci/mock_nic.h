@@ -14,7 +14,7 @@ struct mock_nic {
     /* What it has been told: */
     uint16_t queue_count, mtu;
     bool drops_when_full[MOCK_QUEUES];
-    unsigned interrupt_mask;
+    bool has_lost_a_change; /* to the interrupt mask of all its queues */
 };
 
 extern struct mock_nic mock_nic;

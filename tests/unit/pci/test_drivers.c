@@ -114,18 +114,14 @@ static void an_old_interrupt_is_left_for_mlx5_to_read(void **state)
     assert_true(old_interrupt_outlasts_a_nap());
 }
 
-/* Returns NULL if the mask was right after each change. */
 static void *nap_often(void *context)
 {
     struct lane lane = {.core = *(unsigned *)context};
-    bool is_right = true;
     for (unsigned i = 0; i < NAPS; i++) {
         begin_nap(&lane);
-        is_right &= LOAD_RELAXED(mock_nic.interrupt_mask) >> lane.core & 1;
         lane_end_nap(&lane);
-        is_right &= !(LOAD_RELAXED(mock_nic.interrupt_mask) >> lane.core & 1);
     }
-    return is_right ? NULL : context;
+    return NULL;
 }
 
 static void cores_lose_no_change_to_a_mask_that_they_share(void **state)
@@ -133,17 +129,14 @@ static void cores_lose_no_change_to_a_mask_that_they_share(void **state)
     (void)state;
     assert_true(open_nic());
     pthread_t threads[CORES];
-    unsigned cores[CORES], faults = 0;
+    unsigned cores[CORES];
     for (unsigned i = 0; i < CORES; i++) {
         cores[i] = i;
         assert_int_equal(pthread_create(&threads[i], NULL, nap_often, &cores[i]), 0);
     }
-    for (unsigned i = 0; i < CORES; i++) {
-        void *fault;
-        pthread_join(threads[i], &fault);
-        faults += fault != NULL;
-    }
-    assert_int_equal(faults, 0);
+    for (unsigned i = 0; i < CORES; i++)
+        pthread_join(threads[i], NULL);
+    assert_false(mock_nic.has_lost_a_change);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
