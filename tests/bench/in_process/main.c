@@ -6,9 +6,9 @@
  *   in_process storm KEYS                                        CPU time of each reclaim slice
  *
  * FILL runs once for each key. In it and the commands, the word {key} is a random key, {other} a
- * second one, {number} the first's number, and {value} 32 bytes. Keys are 16 bytes. Under
- * callgrind, --toggle-collect='measured_turn*' counts the instructions of the request path alone.
- */
+ * second one, {number} the first's number, and {value} 32 bytes. Keys are 16 bytes.
+ *
+ * scenarios/instructions.py tells callgrind what to count by the names of two functions here. */
 #include <inttypes.h>
 #include <pthread.h>
 #include <sched.h>
@@ -93,7 +93,7 @@ static void ignore(struct stream *stream)
 
 static const struct stream_ops operations = {"bench", take_reply, .close = ignore, .abort = ignore};
 
-static inline void turn(struct driver *driver, uint64_t request_count)
+static void turn(struct driver *driver, uint64_t request_count)
 {
     for (size_t i = 0; i < PEERS; i++) {
         driver->streams[i].handler->on_data(&driver->streams[i], buffer_bytes(&driver->packets[i]));
@@ -101,11 +101,6 @@ static inline void turn(struct driver *driver, uint64_t request_count)
     }
     for (uint64_t served = 0; served < request_count; worker_tend(false))
         served += worker_serve();
-}
-
-__attribute__((noinline)) static void measured_turn(struct driver *driver)
-{
-    turn(driver, PEERS * job.depth);
 }
 
 static void fill(struct driver *driver)
@@ -129,13 +124,18 @@ static void add_request(struct driver *driver, struct buffer *packet, uint64_t p
                  random_below(random, job.keys));
 }
 
+OUT_OF_LINE static void prepare_requests(struct driver *driver, uint64_t sent)
+{
+    for (uint64_t i = 0; i < PEERS * job.depth; i++)
+        add_request(driver, &driver->packets[i % PEERS], (sent + i) / PEERS);
+}
+
 static void send_requests(struct driver *driver)
 {
     for (uint64_t sent = 0; sent < job.requests; sent += PEERS * job.depth) {
-        for (uint64_t i = 0; i < PEERS * job.depth; i++)
-            add_request(driver, &driver->packets[i % PEERS], (sent + i) / PEERS);
+        prepare_requests(driver, sent);
         uint64_t start_ns = monotonic_ns();
-        measured_turn(driver);
+        turn(driver, PEERS * job.depth);
         driver->spent_ns += monotonic_ns() - start_ns;
     }
 }
@@ -205,6 +205,13 @@ static void time_cache_line(struct driver *driver)
     driver->line_ns = (monotonic_ns() - start_ns) / PASSES;
 }
 
+OUT_OF_LINE static void leave_core(struct driver *driver)
+{
+    for (size_t i = 0; i < PEERS; i++)
+        buffer_free(&driver->packets[i]);
+    worker_detach();
+}
+
 static void *drive(void *argument)
 {
     struct driver *driver = argument;
@@ -223,9 +230,7 @@ static void *drive(void *argument)
         send_requests(driver);
     if (job.cores == 2 && job.has_two_cpus)
         time_cache_line(driver);
-    for (size_t i = 0; i < PEERS; i++)
-        buffer_free(&driver->packets[i]);
-    worker_detach();
+    leave_core(driver);
     return NULL;
 }
 

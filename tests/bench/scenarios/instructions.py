@@ -4,6 +4,7 @@ The count needs no clock and no quiet machine: it moves by under 1% from run to 
 secret, so a larger change is the code's. It says nothing of cache misses.
 """
 
+import pathlib
 import re
 import tempfile
 
@@ -13,6 +14,10 @@ from rig.network import HERE
 
 ORDER = 11
 KEYS, REQUESTS, DEPTH = 10_000, 51_200, 16
+# All after the fill, but for the client's own work. Counting within one function would end where a
+# script's fiber changes stacks, which callgrind takes for a return.
+WHAT_COUNTS = ["--zero-before=pthread_barrier_wait*", "--toggle-collect=prepare_requests*",
+               "--collect-atstart=yes", "--dump-before=leave_core*"]
 FIGURES = [Figure("instructions", "instructions a request")]
 STRING = "SET {key} {value} EX 3600"
 TEN = " ".join(f"field:{number} {{value}}" for number in range(10))
@@ -29,16 +34,19 @@ WORKLOADS = [
     (f"RPUSH {{key}} {TEN}", "LPUSH {key} {value}", "RPOP {key}"),
     (f"SADD {{key}} {TEN}", "SISMEMBER {key} field:5"),
     (f"ZADD {{key}} {SCORED}", "ZINCRBY {key} 1 member:5"),
+    (f"RPUSH {{key}} {TEN}", "LRANGE {key} 0 9"), (f"HSET {{key}} {TEN}", "HGETALL {key}"),
+    (f"ZADD {{key}} {SCORED}", "ZRANGE {key} 0 9 WITHSCORES"),
     (STRING, "PUBLISH news {value}"),
 ]
 
 
 def count(fill, commands):
-    with tempfile.NamedTemporaryFile() as profile:
-        report = HERE.run("valgrind", "--tool=callgrind", "--toggle-collect=measured_turn*",
-                          f"--callgrind-out-file={profile.name}", BUILD / "bench" / "in_process",
-                          "commands", KEYS, REQUESTS, DEPTH, 1, fill, *commands, timeout=600).stderr
-    return int(re.search(r"Collected : (\d+)", report)[1]) / REQUESTS
+    with tempfile.TemporaryDirectory() as folder:
+        HERE.run("valgrind", "--tool=callgrind", *WHAT_COUNTS, f"--callgrind-out-file={folder}/out",
+                 BUILD / "bench" / "in_process", "commands", KEYS, REQUESTS, DEPTH, 1, fill,
+                 *commands, timeout=600)
+        profile = pathlib.Path(folder, "out.1").read_text(errors="replace")
+    return int(re.search(r"^totals: (\d+)", profile, re.MULTILINE)[1]) / REQUESTS
 
 
 def run(bench):
