@@ -9,6 +9,8 @@ enum {
     /* What a part holds on average. One that is not yet halved has up to twice as many. */
     PART_COUNT_MAX = 512,
     PART_COUNT_MIN = PART_COUNT_MAX / 4,
+    /* Names that come or go in a walk's order lie close together, so the average says little. */
+    PART_COUNT_CROWDED = 3 * PART_COUNT_MAX,
     /* The share of a part's slots that are taken. */
     LOAD_MAX_PERCENT = 87,
     LOAD_NEW_PERCENT = 74,
@@ -242,7 +244,8 @@ OUT_OF_LINE static void join_last(struct records *records)
     if (first_whole_index(records) == 0 && !change_bits(records, records->bits - 1U))
         return;
     struct record_part *pair = part_at(records, first_whole_index(records) - 2), whole;
-    uint64_t *slots = new_scratch((size_t)pair[0].count + pair[1].count);
+    size_t pair_count = (size_t)pair[0].count + pair[1].count;
+    uint64_t *slots = pair_count <= PART_COUNT_CROWDED / 2 ? new_scratch(pair_count) : NULL;
     if (!slots)
         return;
     size_t lower_count = gather(slots, &pair[0]);
@@ -297,7 +300,8 @@ bool records_add(struct records *records, struct record *record)
     if (records->count == UINT32_MAX ||
         !(insert(spot, record) || (resize(records, spot.part) && insert(spot, record))))
         return false;
-    if (++records->count > part_count(records) * PART_COUNT_MAX)
+    if (++records->count > part_count(records) * PART_COUNT_MAX ||
+        spot.part->count > PART_COUNT_CROWDED)
         halve_next(records);
     return true;
 }

@@ -181,6 +181,46 @@ static void it_outgrows_one_shelf_and_returns_to_it(void **state)
     free_all(used_before);
 }
 
+static void append(struct record *record, void *end)
+{
+    *(*(struct record ***)end)++ = record;
+}
+
+static void assert_no_part_is_crowded(void)
+{
+    uint32_t cursor = 0;
+    do {
+        unsigned count = 0;
+        cursor = records_scan(&table, cursor, SIZE_MAX, count_all, &count);
+        assert_in_range(count, 0, 2500);
+    } while (cursor);
+}
+
+/* As a copy is made, and as a client empties a large set. A part cannot pass 48,000 records. */
+static void a_walks_order_crowds_no_part(void **state)
+{
+    (void)state;
+    enum { MANY = 200000, CHECK_EVERY = 3000 };
+    static struct record *walked[MANY];
+    struct record **end = walked;
+    int64_t used_before = memory_used(MEMORY_DATA);
+    for (unsigned number = 0; number < MANY; number++)
+        assert_true(records_add(&table, record_new(&table, 0, name_of(number), 0)));
+    for (uint32_t cursor = 0; (cursor = records_scan(&table, cursor, SIZE_MAX, append, &end));)
+        continue;
+    for (unsigned i = 0; i < 2 * MANY; i++) {
+        if (i < MANY)
+            records_remove(&table, walked[i]);
+        else
+            assert_true(records_add(&table, walked[i - MANY]));
+        if (i % CHECK_EVERY == 0)
+            assert_no_part_is_crowded();
+    }
+    for (unsigned number = 0; number < MANY; number++)
+        assert_non_null(records_find(&table, name_of(number)));
+    free_all(used_before);
+}
+
 /* It follows a jumble of small numbers, true addresses and wild ones. A wrong read would crash. */
 static void any_guess_is_harmless(void **state)
 {
@@ -209,6 +249,7 @@ int main(void)
         RIG_TEST(it_grows_and_shrinks_while_allocations_fail),
         RIG_TEST(a_walk_survives_halving_and_joining),
         RIG_TEST(it_outgrows_one_shelf_and_returns_to_it),
+        RIG_TEST(a_walks_order_crowds_no_part),
         RIG_TEST(any_guess_is_harmless),
         RIG_TEST(picks_are_even),
         RIG_TEST(a_record_costs_under_fourteen_bytes_at_any_count),
