@@ -7,7 +7,6 @@ enum {
     BITS_MAX = 31,
     MOVES_PER_CHANGE = 16, /* enough to finish a shrink before the next is due */
     SPARSE_RATIO = 8,
-    RANDOM_CHAIN = 4, /* a node is picked as if every chain were this long */
 };
 
 static uint32_t index_of(uint32_t hash, unsigned bits)
@@ -106,27 +105,16 @@ bool dict_add(struct dict *dict, struct dict_node *node)
     return true;
 }
 
-static struct dict_node **link_to(const struct dict *dict, const struct dict_node *node)
+void dict_remove(struct dict *dict, struct dict_node *node)
 {
     struct dict_node **link = bucket_of(dict, node->hash);
     while (*link != node)
         link = &(*link)->next;
-    return link;
-}
-
-void dict_remove(struct dict *dict, struct dict_node *node)
-{
-    *link_to(dict, node) = node->next;
+    *link = node->next;
     if (--dict->count == 0)
         dict_clear(dict);
     else
         keep_in_shape(dict);
-}
-
-void dict_replace(struct dict *dict, struct dict_node *node, struct dict_node *replacement)
-{
-    *replacement = *node;
-    *link_to(dict, node) = replacement;
 }
 
 uint32_t dict_scan(const struct dict *dict, uint32_t cursor, struct dict_node **chain)
@@ -138,31 +126,9 @@ uint32_t dict_scan(const struct dict *dict, uint32_t cursor, struct dict_node **
     return (cursor | UINT32_MAX >> bits) + 1;
 }
 
-struct dict_node *dict_random(const struct dict *dict, struct random *random)
-{
-    assert(dict->count > 0);
-    for (;;) {
-        struct dict_node *chain = *bucket_of(dict, (uint32_t)random_next(random));
-        uint64_t length = 0;
-        for (const struct dict_node *node = chain; node; node = node->next)
-            length++;
-        uint64_t place = random_below(random, MAX(length, RANDOM_CHAIN));
-        for (; chain && place > 0; place--)
-            chain = chain->next;
-        if (chain)
-            return chain;
-    }
-}
-
 void dict_clear(struct dict *dict)
 {
     memory_free(dict->kind, dict->buckets);
     memory_free(dict->kind, dict->old_buckets);
     *dict = (struct dict){.kind = dict->kind};
-}
-
-size_t dict_memory(const struct dict *dict)
-{
-    return (dict->buckets ? sizeof(void *) << dict->bits : 0) +
-           (dict->old_buckets ? sizeof(void *) << dict->old_bits : 0);
 }

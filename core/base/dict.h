@@ -8,7 +8,6 @@
 
 #include "core/base/bytes.h"
 #include "core/base/memory.h"
-#include "core/base/random.h"
 
 struct dict_node {
     struct dict_node *next;
@@ -38,18 +37,11 @@ struct dict_node *dict_find(const struct dict *dict, struct bytes key);
 /* The node's key is set and not yet present. Fails only if the dict is empty or holds 2^32 - 1. */
 MUST_CHECK bool dict_add(struct dict *dict, struct dict_node *node);
 void dict_remove(struct dict *dict, struct dict_node *node);
-/* Puts a node with the same key in the other's place. */
-void dict_replace(struct dict *dict, struct dict_node *node, struct dict_node *replacement);
 
 /* A walk starts at cursor 0 and is over when this returns 0. Each call gives one bucket, whose
  * nodes are linked by `next` until the dict next changes. Every node that is there throughout is
  * given at least once, and exactly once if the dict does not change. */
 uint32_t dict_scan(const struct dict *dict, uint32_t cursor, struct dict_node **chain);
 
-/* Nearly uniform. The dict is not empty. */
-struct dict_node *dict_random(const struct dict *dict, struct random *random);
-
 /* Forgets the nodes without touching them. */
 void dict_clear(struct dict *dict);
-/* Of the buckets. */
-size_t dict_memory(const struct dict *dict);

@@ -7,6 +7,7 @@
 #include "core/base/dict.h"
 #include "core/base/glob.h"
 #include "core/base/number.h"
+#include "core/base/random.h"
 #include "core/base/words.h"
 #include "core/stats/histogram.h"
 #include "tests/unit/core/rig.h"
@@ -207,7 +208,7 @@ static void a_dict_walk_survives_resizing(void **state)
         assert_true(number >= STAYING || records[number]->visits > 0);
         toggle(&dict, records, number, false);
     }
-    assert_int_equal(dict_memory(&dict), 0);
+    assert_true(!dict.buckets && !dict.old_buckets);
 }
 
 int main(void)
