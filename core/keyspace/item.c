@@ -84,10 +84,13 @@ void *item_object(const struct item *item)
     return pointer_at(item, layout_of(item).value_at);
 }
 
-/* The guess lies within the arena, and so does all that any header can lead to. */
+/* A slot that was read during a change may name a place beyond the arena. From within it, no header
+ * leads further than the notes that follow. */
 __attribute__((no_sanitize("address", "thread"))) const void *
 item_prefetch_object(const struct item *item)
 {
+    if (unlikely(!memory_is_from_source(item)))
+        return NULL;
     uint64_t header = item->header;
     size_t key_length = header >> ITEM_KEY_LENGTH_SHIFT & ITEM_KEY_LENGTH_MASK;
     bool has_lengths = key_length == ITEM_KEY_LENGTH_MASK;

@@ -3,6 +3,7 @@
 
 #include "core/base/hash.h"
 #include "core/base/memory.h"
+#include "core/heap/arena.h"
 #include "core/keyspace/keymap.h"
 #include "tests/unit/core/rig.h"
 
@@ -159,6 +160,14 @@ static void items_keep_every_length_and_time(void **state)
     item_free(usual);
 }
 
+/* A racing reader may join the halves of two items' places. */
+static void a_guess_beyond_the_arena_is_not_read(void **state)
+{
+    (void)state;
+    for (size_t at = arena_page_count() * ARENA_PAGE_BYTES; at < ARENA_BYTES_MAX; at += GIB)
+        assert_null(item_prefetch_object((const void *)(arena_base + at)));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -166,6 +175,7 @@ int main(void)
         RIG_TEST(a_table_that_cannot_resize_stays_whole),
         RIG_TEST(a_random_pick_can_be_any_item),
         RIG_TEST(a_changed_guard_stops_a_lookup),
+        RIG_TEST(a_guess_beyond_the_arena_is_not_read),
         RIG_TEST(items_keep_every_length_and_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
