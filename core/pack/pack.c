@@ -22,6 +22,7 @@ enum {
     COUNT_UNKNOWN = UINT16_MAX,
     HEAD_MAX = 9,
     BACK_LENGTH_MAX = 5,
+    UNPREFETCHED_STEPS = 8,
     SMALL_SLACK = 16, /* a block is not shrunk for less than this */
 };
 
@@ -267,10 +268,24 @@ size_t pack_skip(const struct pack *pack, size_t at, size_t count)
     return at;
 }
 
+/* Each step of a walk waits for the one before, so the stretch that so many entries are likely to
+ * take is asked for at once. */
+static void prefetch_entries(const struct pack *pack, size_t count, bool from_end)
+{
+    if (count <= UNPREFETCHED_STEPS || count > pack->count)
+        return;
+    size_t length = pack_end(pack) * count / pack->count;
+    for (size_t done = 0; done < length; done += CACHE_LINE)
+        __builtin_prefetch(byte_at(pack, from_end ? pack_end(pack) - done : done));
+}
+
 size_t pack_seek(const struct pack *pack, size_t index)
 {
-    if (pack->count == COUNT_UNKNOWN || index <= pack->count / 2U)
+    if (pack->count == COUNT_UNKNOWN || index <= pack->count / 2U) {
+        prefetch_entries(pack, index, false);
         return pack_skip(pack, PACK_FIRST, index);
+    }
+    prefetch_entries(pack, pack->count - index, true);
     size_t at = pack_end(pack);
     for (size_t here = pack->count; here > index; here--)
         at = pack_previous(pack, at);
