@@ -16,6 +16,7 @@ struct directive {
     const struct foreign_setting *foreign; /* or NULL */
     struct buffer value;                   /* its words, joined by spaces */
     unsigned word_count;
+    bool has_equals_sign; /* unquoted, after its name */
     bool is_objectionable;
 };
 
@@ -195,7 +196,7 @@ static bool apply(struct loader *loader, struct directive *directive)
     const char *value = buffer_string(&directive->value);
     if (directive->value.failed)
         return refuse(loader, directive, "out of memory");
-    if (strncmp(value, "= ", 2) == 0 && directive->word_count > 1)
+    if (directive->has_equals_sign && directive->word_count > 1)
         return refuse(loader, directive, "put a space between a name and its value, no = or :");
     if (!is_include && directive->setting->type == SETTING_BYTES &&
         spell_out_size(&directive->value))
@@ -238,6 +239,8 @@ static bool read_line(struct loader *loader, struct bytes line, char *room)
     struct bytes word = {0};
     const char *fault = take_word(&line, room, &word);
     struct directive directive = directive_named(word);
+    directive.has_equals_sign =
+        line.length > 1 && line.data[0] == '=' && isspace((unsigned char)line.data[1]);
     while (!fault && line.length && !is_comment(&directive, line) &&
            !(fault = take_word(&line, room + directive.name.length, &word)))
         add_word(&directive, word);

@@ -45,8 +45,8 @@ const char *syntax_find_typography(struct bytes word)
 
 void syntax_write_word(struct buffer *out, struct bytes word)
 {
-    if (bytes_equal(word, BYTES("#")))
-        buffer_append(out, BYTES("\"#\""));
+    if (bytes_equal(word, BYTES("#")) || bytes_equal(word, BYTES("=")))
+        buffer_printf(out, "\"%c\"", word.data[0]);
     else
         words_append_quoted(out, word);
 }
