@@ -3,6 +3,8 @@
 #include "core/base/random.h"
 #include "tests/bench/load/crowd.h"
 
+#include <poll.h>
+#include <sched.h>
 #include <stdlib.h>
 
 enum { GAP_NS = 100000, WATCH_GAP_MS = 5, WINDOW_GETS = 500, PATIENCE_S = 20 };
@@ -84,6 +86,20 @@ static void write_timeline(const struct phase *phase, int64_t start_ns, int64_t 
     }
 }
 
+/* Were the client to spin, the machine's background threads would have to take a CPU from it or from
+ * the server, for milliseconds at a time. So it sleeps between requests, and takes its CPU back at
+ * once by real-time priority, if it may have that. */
+static void set_urgency(bool is_urgent)
+{
+    sched_setscheduler(0, is_urgent ? SCHED_FIFO : SCHED_OTHER, &(struct sched_param){is_urgent});
+}
+
+static bool await_reply(const struct client *client, int64_t span_ns)
+{
+    struct timespec limit = {0, MIN(MAX(span_ns, 0), GAP_NS)};
+    return ppoll(&(struct pollfd){client->socket, POLLIN}, 1, &limit, NULL) > 0;
+}
+
 double probe_latency(const struct phase *phase)
 {
     static struct random random = {1};
@@ -92,6 +108,7 @@ double probe_latency(const struct phase *phase)
     double *memory = allocate((most / WINDOW_GETS + 1) * sizeof *memory);
     struct client *client = client_open();
     struct watch watch = watch_start(phase);
+    set_urgency(true);
     int64_t start_ns = now_ns(), wall_start_ns = clock_ns(CLOCK_REALTIME);
     for (;;) {
         int64_t elapsed_ns = now_ns() - start_ns, due_ns = client->sent * GAP_NS;
@@ -100,19 +117,21 @@ double probe_latency(const struct phase *phase)
             break;
         if (elapsed_ns > phase->most_ns + PATIENCE_S * SECOND_NS)
             fail("the server stopped answering");
-        if (more && elapsed_ns >= due_ns && client->sent - client->received < DEPTH_MAX) {
+        bool may_send = more && client->sent - client->received < DEPTH_MAX;
+        if (may_send && elapsed_ns >= due_ns) {
             if (phase->timeline && client->sent % WINDOW_GETS == 0)
                 memory[client->sent / WINDOW_GETS] = server_memory();
             put_get(client, (int64_t)random_below(&random, (uint64_t)options.live_keys));
             client_send(client);
         }
-        if (client_readable(client)) {
+        if (await_reply(client, may_send ? start_ns + client->sent * GAP_NS - now_ns() : GAP_NS)) {
             int64_t answered = client->received;
             for (client_receive(client); answered < client->received; answered++)
                 latencies_ns[answered] = now_ns() - start_ns - answered * GAP_NS;
         }
         watch_turn(&watch);
     }
+    set_urgency(false);
     int64_t count = client->sent;
     if (phase->timeline)
         write_timeline(phase, wall_start_ns, latencies_ns, count, memory);
