@@ -409,8 +409,12 @@ def test_dh_parameters_are_used(secure, pki, tmp_path):
     HERE.run("openssl", "genpkey", "-genparam", "-algorithm", "DH", "-pkeyopt", "group:ffdhe3072",
              "-out", tmp_path / "dh.pem")
     secure.admin("CONFIG", "SET", "tls-dh-params-file", tmp_path / "dh.pem",
-                 "tls-auth-clients", "no", "tls-ciphers", "kDHE",
+                 "tls-auth-clients", "no",
                  "tls-cert-file", pki.renewed.cert, "tls-key-file", pki.renewed.key)
+    if "Kx=DH " not in HERE.run("openssl", "ciphers", "-v", "ALL").stdout:
+        assert "names no cipher" in secure.admin.error("CONFIG", "SET", "tls-ciphers", "kDHE")
+        pytest.skip("this system's OpenSSL offers no DHE cipher")
+    secure.admin("CONFIG", "SET", "tls-ciphers", "kDHE")
     assert "DH, 3072 bits" in HERE.run("openssl", "s_client", "-tls1_2", "-cipher", "kDHE",
                                        "-connect", f"{secure.address}:{PORT}", input="").stdout
 
