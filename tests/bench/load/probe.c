@@ -86,9 +86,9 @@ static void write_timeline(const struct phase *phase, int64_t start_ns, int64_t 
     }
 }
 
-/* Were the client to spin, the machine's background threads would have to take a CPU from it or from
- * the server, for milliseconds at a time. So it sleeps between requests, and takes its CPU back at
- * once by real-time priority, if it may have that. */
+/* Were the client to spin, the machine's background threads would have to take a CPU from it or
+ * from the server, for milliseconds at a time. So it sleeps between requests, and takes its CPU
+ * back at once by real-time priority, if it may have that. */
 static void set_urgency(bool is_urgent)
 {
     sched_setscheduler(0, is_urgent ? SCHED_FIFO : SCHED_OTHER, &(struct sched_param){is_urgent});
