@@ -114,15 +114,23 @@ bool parse_byte_size(struct bytes text, int64_t *value)
 
 struct bytes format_integer(char out[static INTEGER_TEXT_MAX], int64_t value)
 {
+    static const char pairs[] = "0001020304050607080910111213141516171819"
+                                "2021222324252627282930313233343536373839"
+                                "4041424344454647484950515253545556575859"
+                                "6061626364656667686970717273747576777879"
+                                "8081828384858687888990919293949596979899";
     uint64_t magnitude = value < 0 ? 0 - (uint64_t)value : (uint64_t)value;
     size_t length = 1 + (value < 0);
     for (uint64_t bound = 10; magnitude >= bound; bound *= 10)
         length++;
     out[0] = '-';
     char *at = out + length;
-    do
-        *--at = (char)('0' + magnitude % 10);
-    while (magnitude /= 10);
+    for (; magnitude >= 100; magnitude /= 100)
+        at = memcpy(at - 2, pairs + magnitude % 100 * 2, 2);
+    if (magnitude >= 10)
+        memcpy(at - 2, pairs + magnitude * 2, 2);
+    else
+        at[-1] = (char)('0' + magnitude);
     return (struct bytes){out, length};
 }
 

@@ -1,5 +1,6 @@
 /* Numbers, patterns, words, histograms and the dict. */
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,6 +46,13 @@ static void integers_are_canonical(void **state)
     }
     for (size_t i = 0; i < ARRAY_COUNT(bad); i++)
         assert_false(parse_integer(bytes_of(bad[i]), &value));
+    struct random random = {1};
+    for (int i = 0; i < 100000; i++) {
+        char expected[INTEGER_TEXT_MAX + 1];
+        value = (int64_t)random_next(&random) >> i % 64;
+        (void)snprintf(expected, sizeof expected, "%" PRId64, value);
+        assert_text(format_integer(text, value), expected);
+    }
 }
 
 /* Its text reads the same through strtod, and has the fewest digits that printf needs, or fewer. */
