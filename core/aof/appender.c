@@ -15,7 +15,7 @@
 #include "core/storage/held.h"
 #include "core/storage/storage.h"
 
-enum { PACE_BYTES = 8 * MIB, UNWRITTEN_BYTES_MAX = 64 * MIB };
+enum { PACE_BYTES = 8 * MIB, UNWRITTEN_BYTES_MAX = 64 * MIB, UNCHECKED_BYTES = 256 * KIB };
 enum policy { SYNC_EVERY_SECOND, SYNC_ALWAYS, SYNC_NEVER };
 #define GATHER_NS NS_PER_MS /* under load the thread polls, so that no core has to wake it */
 #define RETRY_NS (100 * NS_PER_MS)
@@ -105,16 +105,13 @@ static int64_t read_unwritten(void)
 METRIC(aof_buffer_length, "persistence", METRIC_GAUGE,
        "Bytes that have yet to be written to the append-only file.", read_unwritten)
 
-/* Each writer would take the journal's cache line from the others if it looked every time. */
+/* The journal's end is too dear to ask for at each write. */
 bool appender_has_room(void)
 {
     static _Thread_local uint64_t fine_until;
-    if (journal_end_of_own_writes(disk_journal) < fine_until)
-        return true;
-    int64_t unwritten = read_unwritten();
-    if (unwritten < UNWRITTEN_BYTES_MAX)
-        fine_until = journal_end(disk_journal) + (uint64_t)(UNWRITTEN_BYTES_MAX - unwritten);
-    return unwritten < UNWRITTEN_BYTES_MAX;
+    if (journal_own_bytes() >= fine_until && read_unwritten() < UNWRITTEN_BYTES_MAX)
+        fine_until = journal_own_bytes() + UNCHECKED_BYTES;
+    return journal_own_bytes() < fine_until;
 }
 
 uint64_t appender_bytes_since_cut(void)

@@ -4,11 +4,12 @@
 
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/keyspace/change.h"
+#include "core/journal/stages.h"
 #include "core/resp/encode.h"
 #include "core/worker/core.h"
+#include "core/worker/module.h"
 
-enum { BLOCK_BYTES = 64 * 1024, NO_DATABASE = -1, JOURNAL_COUNT = 2 };
+enum { BLOCK_BYTES = 64 * 1024, NO_DATABASE = -1, NO_WRITER = -1, JOURNAL_COUNT = 2 };
 #define STALLED_AFTER_NS (2 * NS_PER_S)
 
 /* The last block's `length` rises as records come. Once `next` is set, it is final. */
@@ -21,33 +22,40 @@ struct journal_block {
 };
 
 struct journal {
-    pthread_mutex_t lock;
-    struct journal_block *last;
-    uint64_t end;
+    struct journal_block *first, *last;
+    uint64_t end, backlog_bytes;
     int db;
-    unsigned sleepers;
-    /* Colder. */
-    CACHE_ALIGNED bool follows_changes;
-    struct journal_block *first;
-    uint64_t backlog_bytes;
     struct cds_list_head readers;
+    uint64_t writers_ends[CORES_MAX];
+    /* Each write reads these. */
+    CACHE_ALIGNED bool follows_changes;
+    bool has_sleepers;
 } CACHE_ALIGNED;
 
+/* What is to be appended. */
+struct entry {
+    struct bytes text;
+    int first_db, last_db, writer;
+    bool is_whole, is_transaction;
+    struct journal_block *copy; /* of a long text */
+};
+
+/* One for both journals, as they share the stages. */
+static CACHE_ALIGNED pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 static struct journal journals[JOURNAL_COUNT];
 struct journal *const replica_journal = &journals[0], *const disk_journal = &journals[1];
 
-static _Thread_local uint64_t own_ends[JOURNAL_COUNT];
+static _Thread_local uint64_t own_bytes;
 
 AT_LOAD(open_journals)
 {
     for (struct journal *journal = journals; journal < journals + JOURNAL_COUNT; journal++) {
-        *journal =
-            (struct journal){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .db = NO_DATABASE};
+        journal->db = NO_DATABASE;
         CDS_INIT_LIST_HEAD(&journal->readers);
     }
 }
 
-static struct journal_block *block_new(size_t capacity)
+OUT_OF_LINE static struct journal_block *block_new(size_t capacity)
 {
     struct journal_block *block = memory_alloc(MEMORY_BUFFERS, sizeof *block + capacity);
     if (block)
@@ -65,7 +73,7 @@ static void trim(struct journal *journal)
     }
 }
 
-static void link_block(struct journal *journal, struct journal_block *block)
+OUT_OF_LINE static void link_block(struct journal *journal, struct journal_block *block)
 {
     block->offset = journal->end;
     if (journal->last)
@@ -76,7 +84,7 @@ static void link_block(struct journal *journal, struct journal_block *block)
     trim(journal);
 }
 
-static void wake_sleepers(struct journal *journal)
+OUT_OF_LINE static void wake_sleepers(struct journal *journal)
 {
     struct journal_reader *reader;
     cds_list_for_each_entry (reader, &journal->readers, in_journal) {
@@ -85,7 +93,7 @@ static void wake_sleepers(struct journal *journal)
             reader->wake(reader);
         }
     }
-    journal->sleepers = 0;
+    STORE_RELAXED(journal->has_sleepers, false);
 }
 
 /* A block that a lost reader may still be looking at is left for its close to free. */
@@ -105,33 +113,36 @@ static void restart(struct journal *journal, uint64_t offset)
     STORE_RELEASE(journal->end, offset);
 }
 
-static void leave_gap(struct journal *journal)
+OUT_OF_LINE static void leave_gap(struct journal *journal)
 {
     if (journal->last)
         log_line(LOG_LEVEL_WARNING, "There was no memory to log a change; the log starts anew");
     restart(journal, journal->end + 1);
 }
 
-static void copy_parts(struct journal_block *block, const struct bytes *parts, size_t count)
+#define MULTI BYTES("*1\r\n$5\r\nMULTI\r\n")
+#define EXEC BYTES("*1\r\n$4\r\nEXEC\r\n")
+
+static size_t length_of(struct bytes text, bool is_transaction)
+{
+    return text.length + (is_transaction ? MULTI.length + EXEC.length : 0);
+}
+
+static void copy_text(struct journal_block *block, struct bytes text, bool is_transaction)
 {
     char *at = block->data + block->length;
-    for (size_t i = 0; i < count; i++)
-        if (parts[i].length)
-            at = mempcpy(at, parts[i].data, parts[i].length);
+    if (is_transaction)
+        at = mempcpy(at, MULTI.data, MULTI.length);
+    if (text.length)
+        at = mempcpy(at, text.data, text.length);
+    if (is_transaction)
+        at = mempcpy(at, EXEC.data, EXEC.length);
     STORE_RELEASE(block->length, (size_t)(at - block->data));
 }
 
-static size_t length_of(const struct bytes *parts, size_t count)
+static bool put_text(struct journal *journal, struct bytes text, bool is_transaction)
 {
-    size_t length = 0;
-    for (size_t i = 0; i < count; i++)
-        length += parts[i].length;
-    return length;
-}
-
-static bool put_parts(struct journal *journal, const struct bytes *parts, size_t count)
-{
-    size_t length = length_of(parts, count);
+    size_t length = length_of(text, is_transaction);
     struct journal_block *block = journal->last;
     if (unlikely(!block || block->capacity - block->length < length)) {
         if (!(block = block_new(MAX(length, BLOCK_BYTES - sizeof *block))))
@@ -139,67 +150,115 @@ static bool put_parts(struct journal *journal, const struct bytes *parts, size_t
         link_block(journal, block);
     }
     STORE_RELEASE(journal->end, journal->end + length);
-    copy_parts(block, parts, count);
+    copy_text(block, text, is_transaction);
     return true;
 }
 
-static bool put_select(struct journal *journal, unsigned db)
+OUT_OF_LINE static bool put_select(struct journal *journal, unsigned db)
 {
-    char number[INTEGER_TEXT_MAX], text[2 * ENCODED_HEADER_MAX];
-    char *end = encode_bulk(text, format_integer(number, db));
-    struct bytes parts[] = {BYTES("*2\r\n$6\r\nSELECT\r\n"), {text, (size_t)(end - text)}};
-    return put_parts(journal, parts, ARRAY_COUNT(parts));
+    char number[INTEGER_TEXT_MAX], text[3 * ENCODED_HEADER_MAX];
+    char *end = encode_bulk(encode_header(text, '*', 2), BYTES("SELECT"));
+    end = encode_bulk(end, format_integer(number, db));
+    return put_text(journal, (struct bytes){text, (size_t)(end - text)}, false);
 }
 
-/* A long text is copied before the lock is taken. Returns the offset where it ends. */
-static uint64_t append(struct journal *journal, const struct bytes *parts, size_t count,
-                       int first_db, int last_db, bool is_whole)
+static void put(struct journal *journal, struct entry *entry)
 {
-    size_t length = length_of(parts, count);
-    struct journal_block *own = NULL;
-    if (unlikely(length > BLOCK_BYTES / 4) && (is_whole &= (own = block_new(length)) != NULL))
-        copy_parts(own, parts, count);
-
-    pthread_mutex_lock(&journal->lock);
-    if (is_whole && first_db != NO_DATABASE && unlikely(first_db != journal->db))
-        is_whole = put_select(journal, (unsigned)first_db);
-    if (is_whole && own) {
-        uint64_t start = journal->end;
-        link_block(journal, own);
-        STORE_RELEASE(journal->end, start + length);
-        own = NULL;
+    bool is_whole = entry->is_whole;
+    if (is_whole && entry->first_db != NO_DATABASE && unlikely(entry->first_db != journal->db))
+        is_whole = put_select(journal, (unsigned)entry->first_db);
+    if (is_whole && entry->copy) {
+        link_block(journal, entry->copy);
+        STORE_RELEASE(journal->end, journal->end + entry->copy->length);
+        entry->copy = NULL;
     } else if (is_whole) {
-        is_whole = put_parts(journal, parts, count);
+        is_whole = put_text(journal, entry->text, entry->is_transaction);
     }
-    journal->db = last_db;
+    journal->db = entry->last_db;
     if (unlikely(!is_whole))
         leave_gap(journal);
-    if (journal->sleepers)
+    if (entry->writer != NO_WRITER)
+        STORE_RELAXED(journal->writers_ends[entry->writer], journal->end);
+    if (journal->has_sleepers)
         wake_sleepers(journal);
-    uint64_t end = journal->end;
-    pthread_mutex_unlock(&journal->lock);
-    if (unlikely(own))
-        memory_free(MEMORY_BUFFERS, own);
-    return end;
+}
+
+static struct entry entry_of(const struct log_record *record, unsigned core)
+{
+    return (struct entry){.text = buffer_bytes(&record->text),
+                          .first_db = (int)record->first_db,
+                          .last_db = (int)record->last_db,
+                          .writer = record->is_divisible ? NO_WRITER : (int)core,
+                          .is_whole = !record->text.failed,
+                          .is_transaction = record->command_count > 1 && !record->is_divisible};
+}
+
+HOT_PATH static void put_staged(const struct log_record *record, unsigned core)
+{
+    struct entry entry = entry_of(record, core);
+    for (struct journal *journal = journals; journal < journals + JOURNAL_COUNT; journal++)
+        if (journal->follows_changes)
+            put(journal, &entry);
+}
+
+/* For whoever must see the true end, or add to it. */
+static void lock_drained(void)
+{
+    pthread_mutex_lock(&lock);
+    stages_drain(put_staged);
+}
+
+static void drain(void)
+{
+    if (stages_are_drained())
+        return;
+    lock_drained();
+    pthread_mutex_unlock(&lock);
+}
+
+/* A long text is copied before the lock is taken. */
+static void append(struct journal *journal, struct entry entry)
+{
+    size_t length = length_of(entry.text, entry.is_transaction);
+    if (unlikely(length > BLOCK_BYTES / 4) &&
+        (entry.is_whole &= (entry.copy = block_new(length)) != NULL))
+        copy_text(entry.copy, entry.text, entry.is_transaction);
+    lock_drained();
+    put(journal, &entry);
+    pthread_mutex_unlock(&lock);
+    if (unlikely(entry.copy))
+        memory_free(MEMORY_BUFFERS, entry.copy);
 }
 
 void journal_append(struct journal *journal, struct bytes encoded)
 {
-    append(journal, &encoded, 1, NO_DATABASE, NO_DATABASE, true);
+    append(journal, (struct entry){encoded, NO_DATABASE, NO_DATABASE, NO_WRITER, true});
 }
 
-static void commit(const struct log_record *record)
+HOT_PATH static void commit(const struct log_record *record)
 {
-    struct bytes parts[] = {BYTES("*1\r\n$5\r\nMULTI\r\n"), buffer_bytes(&record->text),
-                            BYTES("*1\r\n$4\r\nEXEC\r\n")};
-    bool is_wrapped = record->command_count > 1 && !record->is_divisible;
-    for (unsigned i = 0; i < JOURNAL_COUNT; i++) {
-        if (!LOAD_RELAXED(journals[i].follows_changes))
-            continue;
-        uint64_t end = append(&journals[i], parts + !is_wrapped, is_wrapped ? 3 : 1,
-                              (int)record->first_db, (int)record->last_db, !record->text.failed);
-        if (!record->is_divisible)
-            own_ends[i] = end;
+    own_bytes += record->text.length;
+    if (stage_add(record))
+        return;
+    for (struct journal *journal = journals; journal < journals + JOURNAL_COUNT; journal++)
+        if (LOAD_RELAXED(journal->follows_changes))
+            append(journal, entry_of(record, this_core.index));
+}
+
+static bool has_sleepers(const struct journal *journal)
+{
+    return LOAD_RELAXED(journal->follows_changes) &&
+           __atomic_load_n(&journal->has_sleepers, __ATOMIC_SEQ_CST);
+}
+
+/* A reader that is awake drains the stages itself when it has read the rest. */
+static void committed(void)
+{
+    if (has_sleepers(replica_journal) || has_sleepers(disk_journal)) {
+        drain();
+    } else if (stage_is_half_full() && pthread_mutex_trylock(&lock) == 0) {
+        stages_drain(put_staged);
+        pthread_mutex_unlock(&lock);
     }
 }
 
@@ -223,64 +282,71 @@ static bool has_room(void)
         if (!LOAD_RELAXED(journal->follows_changes))
             continue;
         struct journal_reader *reader;
-        pthread_mutex_lock(&journal->lock);
+        pthread_mutex_lock(&lock);
         cds_list_for_each_entry (reader, &journal->readers, in_journal)
             is_held |= is_holding_back(reader);
-        pthread_mutex_unlock(&journal->lock);
+        pthread_mutex_unlock(&lock);
     }
     return !is_held;
 }
 
-CHANGE_LISTENER(journal_listener, .commit = commit, .has_room = has_room)
+CHANGE_LISTENER(journal_listener, .commit = commit, .committed = committed, .has_room = has_room)
+MODULE(journal_module, .attach = stage_attach, .detach = drain)
 
 void journal_follow_changes(struct journal *journal, bool on)
 {
-    static pthread_mutex_t switching = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&switching);
+    lock_drained();
     STORE_RELAXED(journal->follows_changes, on);
     change_listen(&journal_listener, journals[0].follows_changes || journals[1].follows_changes);
-    pthread_mutex_unlock(&switching);
+    pthread_mutex_unlock(&lock);
 }
 
 uint64_t journal_end(const struct journal *journal)
 {
+    drain();
     return LOAD_ACQUIRE(journal->end);
 }
 
 uint64_t journal_start(struct journal *journal)
 {
-    pthread_mutex_lock(&journal->lock);
+    pthread_mutex_lock(&lock);
     uint64_t start = journal->first ? journal->first->offset : journal->end;
-    pthread_mutex_unlock(&journal->lock);
+    pthread_mutex_unlock(&lock);
     return start;
 }
 
 uint64_t journal_end_of_own_writes(const struct journal *journal)
 {
-    return own_ends[journal - journals];
+    drain();
+    return LOAD_RELAXED(journal->writers_ends[this_core.index]);
+}
+
+uint64_t journal_own_bytes(void)
+{
+    return own_bytes;
 }
 
 void journal_set_backlog(struct journal *journal, uint64_t bytes)
 {
-    pthread_mutex_lock(&journal->lock);
+    pthread_mutex_lock(&lock);
     journal->backlog_bytes = bytes;
     trim(journal);
-    pthread_mutex_unlock(&journal->lock);
+    pthread_mutex_unlock(&lock);
 }
 
 void journal_restart(struct journal *journal, uint64_t offset)
 {
-    pthread_mutex_lock(&journal->lock);
+    lock_drained();
     restart(journal, offset);
-    pthread_mutex_unlock(&journal->lock);
+    pthread_mutex_unlock(&lock);
 }
 
 uint64_t journal_mark(struct journal *journal)
 {
-    pthread_mutex_lock(&journal->lock);
+    lock_drained();
     journal->db = NO_DATABASE;
     uint64_t end = journal->end;
-    pthread_mutex_unlock(&journal->lock);
+    pthread_mutex_unlock(&lock);
     return end;
 }
 
@@ -302,7 +368,7 @@ static struct journal_block *block_at(struct journal *journal, uint64_t offset)
 
 bool journal_open(struct journal *journal, struct journal_reader *reader, uint64_t offset)
 {
-    pthread_mutex_lock(&journal->lock);
+    pthread_mutex_lock(&lock);
     struct journal_block *block = block_at(journal, offset);
     if (block) {
         block->readers++;
@@ -310,7 +376,7 @@ bool journal_open(struct journal *journal, struct journal_reader *reader, uint64
                                           block,        .seen_offset = UINT64_MAX};
         cds_list_add_tail(&reader->in_journal, &journal->readers);
     }
-    pthread_mutex_unlock(&journal->lock);
+    pthread_mutex_unlock(&lock);
     return block;
 }
 
@@ -319,18 +385,18 @@ void journal_close(struct journal_reader *reader)
     struct journal *journal = reader->journal;
     if (!journal)
         return;
-    pthread_mutex_lock(&journal->lock);
+    pthread_mutex_lock(&lock);
     cds_list_del(&reader->in_journal);
     if (--reader->block->readers == 0 && reader->is_lost)
         memory_free(MEMORY_BUFFERS, reader->block);
     trim(journal);
     reader->journal = NULL;
-    pthread_mutex_unlock(&journal->lock);
+    pthread_mutex_unlock(&lock);
 }
 
 static bool move_to_next_block(struct journal_reader *reader)
 {
-    pthread_mutex_lock(&reader->journal->lock);
+    pthread_mutex_lock(&lock);
     struct journal_block *block = reader->block;
     bool is_lost = reader->is_lost;
     if (!is_lost && reader->offset == block->offset + block->length) {
@@ -339,7 +405,7 @@ static bool move_to_next_block(struct journal_reader *reader)
         reader->block->readers++;
         trim(reader->journal);
     }
-    pthread_mutex_unlock(&reader->journal->lock);
+    pthread_mutex_unlock(&lock);
     return !is_lost;
 }
 
@@ -363,17 +429,27 @@ void journal_advance(struct journal_reader *reader, size_t length)
 
 uint64_t journal_lag(const struct journal_reader *reader)
 {
-    uint64_t offset = LOAD_RELAXED(reader->offset), end = journal_end(reader->journal);
+    uint64_t offset = LOAD_RELAXED(reader->offset), end = LOAD_ACQUIRE(reader->journal->end);
     return end > offset ? end - offset : 0;
 }
 
+static bool has_read_all(const struct journal_reader *reader)
+{
+    stages_drain(put_staged);
+    return !reader->is_lost && reader->offset == reader->journal->end;
+}
+
+/* A writer stages and then looks for sleepers; a reader says that it sleeps and then looks again.
+ */
 bool journal_sleep(struct journal_reader *reader)
 {
-    struct journal *journal = reader->journal;
-    pthread_mutex_lock(&journal->lock);
-    bool sleeps = !reader->is_lost && reader->offset == journal->end;
+    pthread_mutex_lock(&lock);
+    bool sleeps = has_read_all(reader);
+    if (sleeps) {
+        __atomic_store_n(&reader->journal->has_sleepers, true, __ATOMIC_SEQ_CST);
+        sleeps = has_read_all(reader);
+    }
     reader->is_asleep |= sleeps;
-    journal->sleepers += sleeps;
-    pthread_mutex_unlock(&journal->lock);
+    pthread_mutex_unlock(&lock);
     return sleeps;
 }

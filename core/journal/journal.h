@@ -1,10 +1,10 @@
 /* A journal: the log records of all cores as one stream of RESP commands, in an order that
  * reproduces the keyspace, with SELECT and MULTI/EXEC added. A place in it is a byte offset.
  *
- * A record is appended while its shards are still locked, under a mutex that is held for one short
- * copy. So with all shards locked, journal_end is the exact place of the keyspace's state. Readers
- * go at their own pace and take no lock within a block; a block is freed once every reader has
- * passed it and it is older than the backlog.
+ * While its shards are still locked, a record is appended, or staged (core/journal/stages.h) for
+ * whoever next asks for the end. So with all shards locked, journal_end is the exact place of the
+ * keyspace's state. Readers go at their own pace and take no lock within a block; a block is freed
+ * once every reader has passed it and it is older than the backlog.
  *
  * Replicas and the append-only file have a journal each, since the first also carries heartbeats,
  * and on a replica is a copy of the primary's. Any thread may call anything here, but a reader is
@@ -26,8 +26,10 @@ void journal_append(struct journal *journal, struct bytes encoded);
 uint64_t journal_end(const struct journal *journal);
 /* The oldest offset that is still held. */
 uint64_t journal_start(struct journal *journal);
-/* Where the last record that a command committed on this thread ends; 0 if there is none. */
+/* Where the last record that a command committed on this core ends; 0 if there is none. */
 uint64_t journal_end_of_own_writes(const struct journal *journal);
+/* How much this thread has logged. Unlike the offsets above, it is cheap enough for each write. */
+uint64_t journal_own_bytes(void);
 
 /* How much to keep for readers yet to come; at first, nothing. */
 void journal_set_backlog(struct journal *journal, uint64_t bytes);
@@ -62,11 +64,12 @@ MUST_CHECK bool journal_open(struct journal *journal, struct journal_reader *rea
 /* Takes a reader that is not open, too. There is no `wake` afterwards. */
 void journal_close(struct journal_reader *reader);
 
-/* Some of what is unread, which may end within a command; empty if nothing is. It is valid until
- * the reader's next peek, or its close. */
+/* Some of what is unread, which may end within a command; empty if the rest is only staged, or
+ * there is none. It is valid until the reader's next peek, or its close. */
 struct bytes journal_peek(struct journal_reader *reader);
 /* At most as much as was last peeked. */
 void journal_advance(struct journal_reader *reader, size_t length);
+/* Without what is staged. */
 uint64_t journal_lag(const struct journal_reader *reader);
 
 /* Asks for one `wake` when there is more to read, or the reader is lost. False if it is so now. */

@@ -134,13 +134,20 @@ void change_log_on(const struct key *key, size_t argc, const struct bytes *argv)
     change_log(&key->shard->holder->record, key->db, argc, argv);
 }
 
-OUT_OF_LINE void log_record_commit(struct log_record *record)
+void log_record_commit(struct log_record *record)
 {
     for (uint32_t bits = active_among(with_commit); bits; bits &= bits - 1)
         first_of(bits)->commit(record);
     if (record->text.failed || record->text.capacity > RECORD_BYTES_KEPT)
         buffer_free(&record->text);
     record->text.length = record->command_count = 0;
+}
+
+void change_note_committed(void)
+{
+    for (uint32_t bits = active_among(with_commit); bits; bits &= bits - 1)
+        if (first_of(bits)->committed)
+            first_of(bits)->committed();
 }
 
 bool change_listeners_have_room(void)

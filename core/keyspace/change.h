@@ -40,6 +40,9 @@ struct change {
 /* Commands in RESP that reproduce what was done under one set of locks. */
 struct log_record {
     struct buffer text; /* if `failed`, the record is incomplete */
+    /* Above that of each earlier record of its thread or its shards, and no less than the time when
+     * its turn began. So a write that was answered has a lower stamp than one sent afterwards. */
+    uint64_t stamp;
     uint32_t command_count;
     unsigned first_db, last_db; /* a SELECT within the text leads from one to the other */
     bool is_divisible;          /* upkeep's: its commands need not be applied together */
@@ -58,6 +61,8 @@ struct change_listener {
     void (*swapped)(void);
     /* Just before the locks go, so records that touch the same key come in order. */
     void (*commit)(const struct log_record *record);
+    /* Just after they have gone, for work that should hold up no other core. */
+    void (*committed)(void);
     /* False while it cannot keep up; active expiry then waits. */
     bool (*has_room)(void);
     unsigned index;
@@ -97,5 +102,6 @@ void change_log(struct log_record *record, unsigned db, size_t argc, const struc
 /* The same, to the record of whoever holds the key's shard. */
 void change_log_on(const struct key *key, size_t argc, const struct bytes *argv);
 void log_record_commit(struct log_record *record);
+void change_note_committed(void);
 
 bool change_listeners_have_room(void);

@@ -123,12 +123,29 @@ bool lockset_try(struct lockset *set)
     return true;
 }
 
+OUT_OF_LINE static void commit(struct lockset *set)
+{
+    static _Thread_local uint64_t stamp;
+    stamp = MAX(stamp + 1, this_core.now_ns);
+    struct walk walk = walk_of(set);
+    for (struct shard *shard; (shard = walk_next(&walk));)
+        stamp = MAX(stamp, shard->log_stamp + 1);
+    walk = walk_of(set);
+    for (struct shard *shard; (shard = walk_next(&walk));)
+        shard->log_stamp = stamp;
+    set->record.stamp = stamp;
+    log_record_commit(&set->record);
+}
+
 void lockset_release(struct lockset *set)
 {
-    if (unlikely(set->record.command_count))
-        log_record_commit(&set->record);
+    bool is_logged = set->record.command_count;
+    if (unlikely(is_logged))
+        commit(set);
     unlock_before(set, NULL);
     lockset_clear(set);
+    if (unlikely(is_logged))
+        change_note_committed();
 }
 
 void lockset_move(struct lockset *into, struct lockset *from)

@@ -31,6 +31,7 @@ struct shard {
     /* Odd while the shard is locked; a reader that sees it unchanged has seen no change. */
     uint64_t sequence;
     struct lockset *holder;
+    uint64_t log_stamp;  /* of the last record that was made under its lock */
     struct dict watched; /* see core/keyspace/watcher.h */
     /* What the owner polls. They change under the lock. */
     CACHE_ALIGNED int64_t due_ms; /* no partition has hints to take until the time is past this */
