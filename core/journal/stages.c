@@ -103,17 +103,26 @@ bool stages_are_drained(void)
     return !LOAD_ACQUIRE(summary.is_draining);
 }
 
-/* Locks stages until a whole pass finds no other with records, then turns them all over. */
+static bool choose_more(bool is_chosen[static CORES_MAX])
+{
+    bool has_more = false;
+    for (unsigned core = 0; core < core_count; core++)
+        if (!is_chosen[core] && has_records(core))
+            has_more = is_chosen[core] = true;
+    return has_more;
+}
+
+/* Locks stages, always in ascending order, until no other has records. Then turns them all over. */
 static unsigned take_runs(struct run *runs)
 {
-    bool is_held[CORES_MAX] = {0};
+    bool is_chosen[CORES_MAX] = {0};
     unsigned count = 0;
-    for (unsigned before = UINT32_MAX; before != count;) {
-        before = count;
+    while (choose_more(is_chosen)) {
+        while (count)
+            pthread_mutex_unlock(&stages[runs[--count].core].lock);
         for (unsigned core = 0; core < core_count; core++) {
-            if (!is_held[core] && has_records(core)) {
+            if (is_chosen[core]) {
                 pthread_mutex_lock(&stages[core].lock);
-                is_held[core] = true;
                 runs[count++].core = core;
             }
         }

@@ -134,7 +134,7 @@ void change_log_on(const struct key *key, size_t argc, const struct bytes *argv)
     change_log(&key->shard->holder->record, key->db, argc, argv);
 }
 
-void log_record_commit(struct log_record *record)
+OUT_OF_LINE void log_record_commit(struct log_record *record)
 {
     for (uint32_t bits = active_among(with_commit); bits; bits &= bits - 1)
         first_of(bits)->commit(record);
@@ -143,7 +143,7 @@ void log_record_commit(struct log_record *record)
     record->text.length = record->command_count = 0;
 }
 
-void change_note_committed(void)
+OUT_OF_LINE void change_note_committed(void)
 {
     for (uint32_t bits = active_among(with_commit); bits; bits &= bits - 1)
         if (first_of(bits)->committed)

@@ -40,8 +40,9 @@ struct change {
 /* Commands in RESP that reproduce what was done under one set of locks. */
 struct log_record {
     struct buffer text; /* if `failed`, the record is incomplete */
-    /* Above that of each earlier record of its thread or its shards, and no less than the time when
-     * its turn began. So a write that was answered has a lower stamp than one sent afterwards. */
+    /* With several cores: the time just before its locks go, so it follows every write that its
+     * client can have seen. However coarse the clock, it is above that of each earlier record of
+     * its thread or its shards. */
     uint64_t stamp;
     uint32_t command_count;
     unsigned first_db, last_db; /* a SELECT within the text leads from one to the other */

@@ -2,6 +2,7 @@
 
 #include <emmintrin.h>
 
+#include "core/server/host.h"
 #include "core/worker/core.h"
 
 enum { SPINS_MAX = 256 }; /* a few microseconds: longer than a command or a step of upkeep */
@@ -123,10 +124,11 @@ bool lockset_try(struct lockset *set)
     return true;
 }
 
-OUT_OF_LINE static void commit(struct lockset *set)
+OUT_OF_LINE static void stamp_record(struct lockset *set)
 {
     static _Thread_local uint64_t stamp;
-    stamp = MAX(stamp + 1, this_core.now_ns);
+    uint64_t now_ns = host.monotonic_ns();
+    stamp = MAX(stamp + 1, now_ns);
     struct walk walk = walk_of(set);
     for (struct shard *shard; (shard = walk_next(&walk));)
         stamp = MAX(stamp, shard->log_stamp + 1);
@@ -134,14 +136,16 @@ OUT_OF_LINE static void commit(struct lockset *set)
     for (struct shard *shard; (shard = walk_next(&walk));)
         shard->log_stamp = stamp;
     set->record.stamp = stamp;
-    log_record_commit(&set->record);
 }
 
 void lockset_release(struct lockset *set)
 {
     bool is_logged = set->record.command_count;
-    if (unlikely(is_logged))
-        commit(set);
+    if (unlikely(is_logged)) {
+        if (core_count > 1)
+            stamp_record(set);
+        log_record_commit(&set->record);
+    }
     unlock_before(set, NULL);
     lockset_clear(set);
     if (unlikely(is_logged))

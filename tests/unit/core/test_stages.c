@@ -18,6 +18,12 @@ static struct journal_reader reader;
 static sem_t wakes;
 static struct buffer unread;
 static char padding[STAGE_BYTES];
+static _Thread_local uint64_t clock_ns;
+
+static uint64_t read_clock_ns(void)
+{
+    return clock_ns;
+}
 
 static void post_wake(struct journal_reader *woken)
 {
@@ -28,6 +34,7 @@ static void post_wake(struct journal_reader *woken)
 static int start(void **state)
 {
     (void)state;
+    host.monotonic_ns = read_clock_ns;
     core_count = CORES;
     database_count = 1;
     sem_init(&wakes, 0, 0);
@@ -50,14 +57,15 @@ static int stop(void **state)
 
 struct write {
     unsigned core, shard;
-    uint64_t turn_ns;
+    uint64_t clock_ns;
     int64_t number;
     size_t padding_length;
 };
 
 static void become(const struct write *write)
 {
-    this_core = (struct core){.index = write->core, .now_ns = write->turn_ns};
+    this_core.index = write->core;
+    clock_ns = write->clock_ns;
     stage_attach();
 }
 
@@ -125,16 +133,16 @@ static void assert_numbered_in_order(size_t count)
 static void test_a_shard_orders_its_writes_whatever_the_clocks_say(void **state)
 {
     (void)state;
-    write_on_a_core((struct write){.core = 2, .turn_ns = 9000, .number = 1});
-    write_on_a_core((struct write){.core = 1, .turn_ns = 9000, .number = 2});
-    write_on_a_core((struct write){.core = 0, .turn_ns = 1000, .number = 3});
-    write_on_a_core((struct write){.core = 2, .turn_ns = 1000, .number = 4});
+    write_on_a_core((struct write){.core = 2, .clock_ns = 9000, .number = 1});
+    write_on_a_core((struct write){.core = 1, .clock_ns = 9000, .number = 2});
+    write_on_a_core((struct write){.core = 0, .clock_ns = 1000, .number = 3});
+    write_on_a_core((struct write){.core = 2, .clock_ns = 1000, .number = 4});
     assert_numbered_in_order(0);
     assert_false(journal_sleep(&reader));
     assert_numbered_in_order(4);
 }
 
-static void test_a_later_turn_follows_on_any_shard(void **state)
+static void test_a_later_write_follows_on_any_shard(void **state)
 {
     (void)state;
     for (unsigned i = 1; i <= 9; i++)
@@ -209,7 +217,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         STAGED_TEST(test_a_shard_orders_its_writes_whatever_the_clocks_say),
-        STAGED_TEST(test_a_later_turn_follows_on_any_shard),
+        STAGED_TEST(test_a_later_write_follows_on_any_shard),
         STAGED_TEST(test_a_record_too_long_to_stage_keeps_its_place),
         STAGED_TEST(test_a_sleeping_reader_gets_a_write_at_once),
         STAGED_TEST(test_racing_cores_reach_a_napping_reader_whole_and_in_order),
