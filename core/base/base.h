@@ -20,6 +20,12 @@
 #define HOT_PATH __attribute__((flatten))
 /* For what those reach only rarely, or is long anyway. */
 #define OUT_OF_LINE __attribute__((noinline))
+/* Compiled once more for wider vectors. The choice between them runs before TSan is ready. */
+#ifdef __SANITIZE_THREAD__
+#define FOR_EACH_CPU
+#else
+#define FOR_EACH_CPU __attribute__((target_clones("avx2", "default")))
+#endif
 #define CACHE_ALIGNED __attribute__((aligned(CACHE_LINE)))
 
 /* Runs before main. A module uses it to register its commands, settings and metrics, so that

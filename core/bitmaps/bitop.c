@@ -7,43 +7,39 @@
 enum logic { LOGIC_AND, LOGIC_OR, LOGIC_XOR, LOGIC_NOT, LOGIC_COUNT };
 enum { FIRST_SOURCE = 3, STRIPE_BYTES = 16 * 1024 };
 
-typedef uint8_t lanes __attribute__((vector_size(16), aligned(1), may_alias));
+typedef uint8_t lanes __attribute__((vector_size(32), aligned(1), may_alias));
 
-static inline lanes combined(enum logic logic, lanes result, lanes source)
-{
-    if (logic == LOGIC_AND)
-        return result & source;
-    if (logic == LOGIC_OR)
-        return result | source;
-    if (logic == LOGIC_XOR)
-        return result ^ source;
-    return ~source;
-}
+/* For lanes and bytes alike. */
+#define COMBINED(logic, a, b)                                                                      \
+    ((logic) == LOGIC_AND   ? (a) & (b)                                                            \
+     : (logic) == LOGIC_OR  ? (a) | (b)                                                            \
+     : (logic) == LOGIC_XOR ? (a) ^ (b)                                                            \
+                            : (a) ^ 0xff)
 
-/* Inlined with each kind of logic, so that no loop has to ask. */
+/* Inlined with each kind of logic, so that no loop has to ask. `result` may be `first`. */
 __attribute__((always_inline)) static inline void combine_as(enum logic logic, char *result,
-                                                             struct bytes source)
+                                                             const char *first, struct bytes second)
 {
     size_t at = 0;
 #pragma GCC unroll 4
-    for (; at + sizeof(lanes) <= source.length; at += sizeof(lanes))
+    for (; at + sizeof(lanes) <= second.length; at += sizeof(lanes))
         *(lanes *)(result + at) =
-            combined(logic, *(lanes *)(result + at), *(const lanes *)(source.data + at));
-    for (; at < source.length; at++)
-        result[at] = (char)combined(logic, (lanes){(uint8_t)result[at]},
-                                    (lanes){(uint8_t)source.data[at]})[0];
+            COMBINED(logic, *(lanes *)(first + at), *(lanes *)(second.data + at));
+    for (; at < second.length; at++)
+        result[at] = (char)COMBINED(logic, first[at], second.data[at]);
 }
 
-static void combine(enum logic logic, char *result, struct bytes source)
+FOR_EACH_CPU static void combine(enum logic logic, char *result, const char *first,
+                                 struct bytes second)
 {
     if (logic == LOGIC_AND)
-        combine_as(LOGIC_AND, result, source);
+        combine_as(LOGIC_AND, result, first, second);
     else if (logic == LOGIC_OR)
-        combine_as(LOGIC_OR, result, source);
+        combine_as(LOGIC_OR, result, first, second);
     else if (logic == LOGIC_XOR)
-        combine_as(LOGIC_XOR, result, source);
+        combine_as(LOGIC_XOR, result, first, second);
     else
-        combine_as(LOGIC_NOT, result, source);
+        combine_as(LOGIC_NOT, result, first, second);
 }
 
 static int longest_first(const void *first, const void *second)
@@ -76,10 +72,16 @@ static void compute(enum logic logic, char *result, const struct bytes *sources,
     memset(result + length, 0, sources[0].length - length);
     for (size_t start = 0; start < length; start += STRIPE_BYTES) {
         size_t end = MIN(start + STRIPE_BYTES, length);
-        memcpy(result + start, sources[0].data + start, end - start);
-        for (size_t i = logic != LOGIC_NOT; i < count && sources[i].length > start; i++)
-            combine(logic, result + start,
-                    (struct bytes){sources[i].data + start, MIN(end, sources[i].length) - start});
+        const char *so_far = sources[0].data + start;
+        size_t reached = start;
+        for (size_t i = logic != LOGIC_NOT; i < count && sources[i].length > start; i++) {
+            size_t stop = MIN(end, sources[i].length);
+            combine(logic, result + start, so_far,
+                    (struct bytes){sources[i].data + start, stop - start});
+            so_far = result + start;
+            reached = MAX(reached, stop);
+        }
+        memcpy(result + reached, sources[0].data + reached, end - reached);
     }
 }
 

@@ -64,24 +64,27 @@ static double tau(double share)
     return sum / 3;
 }
 
-/* Neighbours are often equal, so they count in separate tables, and need not wait for each other.
- */
+/* A tally for each column of a square, which the compiler keeps in vector registers. */
+FOR_EACH_CPU static unsigned count_rank(const struct registers *registers, uint8_t rank)
+{
+    enum { SIDE = 128 };
+    static_assert(SIDE * SIDE == SKETCH_REGISTERS && SIDE <= UINT8_MAX, "a tally fits a byte");
+    uint8_t tallies[SIDE] = {0};
+    for (size_t row = 0; row < SKETCH_REGISTERS; row += SIDE)
+#pragma GCC unroll 8
+        for (size_t column = 0; column < SIDE; column++)
+            tallies[column] = (uint8_t)(tallies[column] + (registers->ranks[row + column] == rank));
+    unsigned count = 0;
+    for (size_t column = 0; column < SIDE; column++)
+        count += tallies[column];
+    return count;
+}
+
+/* The ranks in use are few and low, so a pass of vectors for each beats one pass of bytes. */
 static void count_ranks(const struct registers *registers, unsigned counts[static RANKS])
 {
-    uint16_t partial[8][RANKS] = {0};
-    for (size_t at = 0; at < SKETCH_REGISTERS; at += 8) {
-        uint64_t ranks;
-        memcpy(&ranks, registers->ranks + at, sizeof ranks);
-        counts[0] += ranks ? 0 : 8;
-        if (!ranks)
-            continue;
-#pragma GCC unroll 8
-        for (unsigned i = 0; i < 8; i++)
-            partial[i][(ranks >> 8 * i) % RANKS]++;
-    }
-    for (unsigned i = 0; i < 8; i++)
-        for (unsigned rank = 0; rank < RANKS; rank++)
-            counts[rank] += partial[i][rank];
+    for (unsigned rank = 0, left = SKETCH_REGISTERS; left && rank < RANKS; rank++)
+        left -= counts[rank] = count_rank(registers, (uint8_t)rank);
 }
 
 uint64_t registers_estimate(const struct registers *registers)

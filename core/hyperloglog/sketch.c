@@ -78,16 +78,18 @@ void sketch_raise_dense(char *sketch, struct observation seen)
 /* Sixteen registers, a byte each. The load ends with them, so that it never passes the sketch's. */
 static inline __m128i spread_ranks(const char *sketch, unsigned index)
 {
-    typedef uint32_t groups __attribute__((vector_size(16)));
-    groups bits = (groups)_mm_shuffle_epi8(
+    typedef uint16_t pairs __attribute__((vector_size(16)));
+    pairs bits = (pairs)_mm_shuffle_epi8(
         _mm_loadu_si128((const __m128i_u *)(sketch + group_at(index) - 4)),
-        _mm_setr_epi8(4, 5, 6, -1, 7, 8, 9, -1, 10, 11, 12, -1, 13, 14, 15, -1));
-    bits = (bits & 0x00000fff) | (bits & 0x00fff000) << 4;
-    return (__m128i)((bits & 0x003f003f) | (bits & 0x0fc00fc0) << 2);
+        _mm_setr_epi8(4, 5, 5, 6, 7, 8, 8, 9, 10, 11, 11, 12, 13, 14, 14, 15));
+    /* Now each pair of ranks is in the upper twelve bits of its lane. */
+    bits = (pairs)_mm_mullo_epi16((__m128i)bits, _mm_set1_epi32(1 << 16 | 16));
+    return (__m128i)((bits >> 4 & 0x003f) | (bits >> 2 & 0x3f00));
 }
 
-static void merge_dense(struct registers *registers, const char *sketch)
+FOR_EACH_CPU static void merge_dense(struct registers *registers, const char *sketch)
 {
+#pragma GCC unroll 4
     for (unsigned index = 0; index < SKETCH_REGISTERS; index += sizeof(__m128i)) {
         __m128i_u *ours = (__m128i_u *)(registers->ranks + index);
         _mm_storeu_si128(ours, _mm_max_epu8(_mm_loadu_si128(ours), spread_ranks(sketch, index)));

@@ -1,12 +1,5 @@
 #include "dataplane/net/checksum.h"
 
-/* The code that picks a clone runs before ThreadSanitizer is ready for it. */
-#ifdef __SANITIZE_THREAD__
-#define FOR_EACH_CPU
-#else
-#define FOR_EACH_CPU __attribute__((target_clones("avx2", "default")))
-#endif
-
 typedef uint64_t lanes __attribute__((vector_size(32)));
 
 /* `all` wraps, but what it loses is carried out of the upper halves, which are also summed alone.

@@ -49,7 +49,8 @@ def bitfield(draw):
 
 COMMANDS = {
     "SET": stretches,
-    "long string": lambda draw: Script([["SET", draw.key(), draw.randbytes(40_000)]]),
+    "long string": lambda draw: Script([["SET", draw.key(),
+                                         draw.randbytes(draw.randint(10_000, 60_000))]]),
     "GET": lambda draw: [draw.key()],
     "SETBIT": lambda draw: [draw.key(), offset(draw), bit(draw)],
     "GETBIT": lambda draw: [draw.key(), offset(draw)],
