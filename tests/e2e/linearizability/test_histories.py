@@ -127,6 +127,8 @@ def test_a_free_without_a_grace_period_trips_the_sanitizer():
             with contextlib.suppress(OSError):
                 for client in clients:
                     client.send_raw(requests)
+                # Only now, so that the cores have their requests at the same time.
+                for client in clients:
                     client.socket.settimeout(0.01)
                     client.socket.recv(1 << 16)
             return server.process.poll() is not None
