@@ -3,6 +3,7 @@
 #include "core/base/hash.h"
 #include "core/base/prefetch.h"
 #include "core/pack/guess.h"
+#include "core/worker/core.h"
 
 void lookahead_clear(struct lookahead *ahead)
 {
@@ -42,8 +43,14 @@ static inline void hint_key(size_t index, enum key_use use, void *context)
                             ? keymap_claim_bucket(&partition->table, (uint32_t)hash)
                             : keymap_prefetch_bucket(&partition->table, (uint32_t)hash);
     if (home.buckets)
-        ahead->hints[ahead->count++] = (struct hint){
-            home, shard, partition, hinting->command, member_of(hinting), (uint32_t)hash};
+        ahead->hints[ahead->count++] = (struct hint){home,
+                                                     shard,
+                                                     partition,
+                                                     hinting->command,
+                                                     member_of(hinting),
+                                                     LOAD_RELAXED(partition->table.directory),
+                                                     NULL,
+                                                     (uint32_t)hash};
 }
 
 void lookahead_add(struct lookahead *ahead, const struct command *command, size_t argc,
@@ -56,18 +63,29 @@ void lookahead_add(struct lookahead *ahead, const struct command *command, size_
         command_visit_keys(command, argc, argv, hint_key, &hinting);
 }
 
+/* In a well-filled table, one key in ten lies beyond its home bucket. Those take further rounds. */
 HOT_PATH void lookahead_fetch_items(struct lookahead *ahead)
 {
+    enum { ROUNDS_MAX = 4 };
     struct guess collections[LOOKAHEAD_HINTS_MAX];
+    struct hint *overflowed[LOOKAHEAD_HINTS_MAX];
     size_t collection_count = 0;
-    for (struct hint *hint = ahead->hints; hint < ahead->hints + ahead->count; hint++) {
-        const struct item *item = keymap_prefetch_item(hint->home, hint->hash);
-        if ((hint->is_new = !item))
-            continue;
-        __builtin_prefetch((const char *)item + CACHE_LINE - 1);
-        if (unlikely(hint->command->categories & ACL_COLLECTIONS))
-            collections[collection_count++] =
-                (struct guess){item, hint->member ? *hint->member : (struct bytes){0}};
+    for (unsigned round = 0, count = ahead->count; count && round < ROUNDS_MAX; round++) {
+        unsigned left = 0;
+        for (unsigned i = 0; i < count; i++) {
+            struct hint *hint = round ? overflowed[i] : &ahead->hints[i];
+            const struct item *item = hint->item = keymap_prefetch_item(&hint->probe, hint->hash);
+            if (!item) {
+                overflowed[left] = hint;
+                left += hint->probe.buckets != NULL;
+                continue;
+            }
+            __builtin_prefetch((const char *)item + CACHE_LINE - 1);
+            if (unlikely(hint->command->categories & ACL_COLLECTIONS))
+                collections[collection_count++] =
+                    (struct guess){item, hint->member ? *hint->member : (struct bytes){0}};
+        }
+        count = left;
     }
     for (size_t i = 0; i < collection_count; i++)
         collections[i].next = item_prefetch_object(collections[i].next);
@@ -75,28 +93,40 @@ HOT_PATH void lookahead_fetch_items(struct lookahead *ahead)
         guesses_prefetch(collections, collection_count);
 }
 
+static inline void fetch_again(const struct hint *hint)
+{
+    __builtin_prefetch(&hint->shard->sequence);
+    __builtin_prefetch(&hint->partition->table.directory);
+    __builtin_prefetch(hint->directory);
+    if (!hint->item)
+        return;
+    keymap_prefetch_probe(hint->probe);
+    __builtin_prefetch(hint->item);
+    __builtin_prefetch((const char *)hint->item + CACHE_LINE - 1);
+}
+
 static inline void claim_shard(const struct hint *hint)
 {
     const struct command *command = hint->command;
-    if (command->flags & CMD_LOCK_FREE) {
-        __builtin_prefetch(&hint->shard->sequence);
+    if (core_count == 1 || command->flags & CMD_LOCK_FREE)
         return;
-    }
     prefetch_to_write(&hint->shard->sequence);
     if (command->flags & CMD_READONLY)
         return;
     prefetch_to_write(&hint->partition->table.count);
-    if (hint->is_new || command->keys[0].use & KEY_DELETE)
+    if (!hint->item || command->keys[0].use & KEY_DELETE)
         keymap_claim_segment(&hint->partition->table, hint->hash);
 }
 
-void lookahead_claim_shards(struct lookahead *ahead, unsigned near, unsigned next)
+void lookahead_approach(struct lookahead *ahead, unsigned near, unsigned next)
 {
-    for (; ahead->near_count < near; ahead->near_count++)
+    for (; ahead->near_count < near; ahead->near_count++) {
         claim_shard(&ahead->hints[ahead->near_count]);
-    for (; ahead->next_count < next; ahead->next_count++) {
+        fetch_again(&ahead->hints[ahead->near_count]);
+    }
+    for (; core_count > 1 && ahead->next_count < next; ahead->next_count++) {
         const struct hint *hint = &ahead->hints[ahead->next_count];
-        if (hint->is_new && hint->command->flags & CMD_WRITE)
+        if (!hint->item && hint->command->flags & CMD_WRITE)
             wheel_claim_end(&hint->partition->wheel);
     }
 }

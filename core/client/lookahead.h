@@ -4,7 +4,8 @@
  * Buckets, items and the parts of collections are asked for with the whole batch, so that their
  * misses overlap. A shard's own lines (its lock, its counts, the end of its wheel) are in the cache
  * of whichever core wrote to it last. Asked for so early, they would be taken away again, so that
- * is done a few requests ahead. */
+ * is done a few requests ahead. Buckets and items are then asked for once more, since a CPU may
+ * drop some of a batch's many prefetches. */
 #pragma once
 
 #include "core/command/command.h"
@@ -13,13 +14,14 @@
 enum { LOOKAHEAD_HINTS_MAX = 512 };
 
 struct hint {
-    struct probe home;
+    struct probe probe;
     const struct shard *shard;
     const struct partition *partition;
     const struct command *command;
     const struct bytes *member; /* of a collection, or NULL */
+    const struct directory *directory;
+    const struct item *item; /* a guess; NULL if the table seems to have no such key */
     uint32_t hash;
-    bool is_new; /* the table has no such key */
 };
 
 struct lookahead {
@@ -34,7 +36,7 @@ void lookahead_add(struct lookahead *ahead, const struct command *command, size_
 /* Once the batch is complete. */
 void lookahead_fetch_items(struct lookahead *ahead);
 
-/* With several cores, before each request. `near` and `next` are what `count` was after the request
+/* Before each request. `near` and `next` are what `count` was after the request
  * that comes so many later. */
 enum { LOOKAHEAD_NEAR = 2, LOOKAHEAD_NEXT = 1 };
-void lookahead_claim_shards(struct lookahead *ahead, unsigned near, unsigned next);
+void lookahead_approach(struct lookahead *ahead, unsigned near, unsigned next);

@@ -174,14 +174,12 @@ HOT_PATH static void add_client(struct client *client)
         memcpy(run->error, request.error, sizeof run->error);
 }
 
-static inline void claim_shards(unsigned next)
+static inline void approach(unsigned next)
 {
-    if (core_count == 1)
-        return;
     const struct parsed *requests = batch->requests;
     unsigned last = batch->request_count - 1;
-    lookahead_claim_shards(&batch->ahead, requests[MIN(next + LOOKAHEAD_NEAR, last)].hints_end,
-                           requests[MIN(next + LOOKAHEAD_NEXT, last)].hints_end);
+    lookahead_approach(&batch->ahead, requests[MIN(next + LOOKAHEAD_NEAR, last)].hints_end,
+                       requests[MIN(next + LOOKAHEAD_NEXT, last)].hints_end);
 }
 
 /* A browser can be made to post to any port; such a request must not reach its body. */
@@ -294,7 +292,7 @@ HOT_PATH static unsigned execute_run(const struct run *run)
     unsigned next = run->first;
     for (; next < run->end && likely(!(client->flags & CLIENT_CLOSING)); next++) {
         const struct parsed *request = &batch->requests[next];
-        claim_shards(next);
+        approach(next);
         if ((!client->kept && input_stall_for_output(client, reply_size(&batch->reply))) ||
             (likely(request->argc) && !execute(client, request)))
             break;

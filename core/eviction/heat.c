@@ -96,7 +96,7 @@ static void prefetch_ahead(unsigned distance, bool item_too)
     struct probe home =
         partition ? keymap_prefetch_bucket(&partition->table, next.hash) : (struct probe){0};
     if (home.buckets && item_too)
-        keymap_prefetch_item(home, next.hash);
+        keymap_prefetch_item(&home, next.hash);
 }
 
 bool heat_take_probationer(struct probationer *oldest)

@@ -96,18 +96,26 @@ void keymap_claim_segment(const struct keymap *table, uint32_t hash)
         prefetch_to_write(&directory->segments[top_bits(hash, directory->depth)]);
 }
 
-const struct item *keymap_prefetch_item(struct probe home, uint32_t hash)
+const struct item *keymap_prefetch_item(struct probe *probe, uint32_t hash)
 {
-    const struct bucket *bucket = &home.buckets[home.index];
+    const struct bucket *bucket = probe_bucket(*probe, 0);
     unsigned slots = bucket_match(bucket, tag_of(hash));
     if (!slots) {
+        probe->index++;
         if (LOAD_RELAXED(bucket->passed))
-            __builtin_prefetch(probe_bucket(home, 1));
+            __builtin_prefetch(probe_bucket(*probe, 0));
+        else
+            probe->buckets = NULL;
         return NULL;
     }
     const struct item *item = bucket_item(bucket, first_slot(slots));
     __builtin_prefetch(item);
     return item;
+}
+
+void keymap_prefetch_probe(struct probe probe)
+{
+    __builtin_prefetch(probe_bucket(probe, 0));
 }
 
 void keymap_prefetch_overflow(struct probe home)

@@ -69,9 +69,12 @@ size_t keymap_matches(const struct keymap *table, uint32_t hash,
 
 /* Two hints, to be given some hundred nanoseconds apart. The first returns what the second takes,
  * with no buckets if the table has none. The second returns the likely item, which only keymap_find
- * can vouch for. */
+ * can vouch for. If that may have overflowed, the probe moves on for another such call; if it is not
+ * there at all, the probe loses its buckets. */
 struct probe keymap_prefetch_bucket(const struct keymap *table, uint32_t hash);
-const struct item *keymap_prefetch_item(struct probe home, uint32_t hash);
+const struct item *keymap_prefetch_item(struct probe *probe, uint32_t hash);
+/* The bucket that a probe has come to, once more. */
+void keymap_prefetch_probe(struct probe probe);
 /* The first hint, for a writer. */
 struct probe keymap_claim_bucket(const struct keymap *table, uint32_t hash);
 /* A hint, for a writer who will insert or remove. */
