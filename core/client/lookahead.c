@@ -42,15 +42,11 @@ static inline void hint_key(size_t index, enum key_use use, void *context)
     struct probe home = hinting->command->flags & CMD_WRITE
                             ? keymap_claim_bucket(&partition->table, (uint32_t)hash)
                             : keymap_prefetch_bucket(&partition->table, (uint32_t)hash);
+    const struct directory *directory = LOAD_RELAXED(partition->table.directory);
     if (home.buckets)
-        ahead->hints[ahead->count++] = (struct hint){home,
-                                                     shard,
-                                                     partition,
-                                                     hinting->command,
-                                                     member_of(hinting),
-                                                     LOAD_RELAXED(partition->table.directory),
-                                                     NULL,
-                                                     (uint32_t)hash};
+        ahead->hints[ahead->count++] =
+            (struct hint){home,      shard, partition,     hinting->command, member_of(hinting),
+                          directory, NULL,  (uint32_t)hash};
 }
 
 void lookahead_add(struct lookahead *ahead, const struct command *command, size_t argc,
@@ -63,7 +59,7 @@ void lookahead_add(struct lookahead *ahead, const struct command *command, size_
         command_visit_keys(command, argc, argv, hint_key, &hinting);
 }
 
-/* In a well-filled table, one key in ten lies beyond its home bucket. Those take further rounds. */
+/* Keys that lie beyond their home bucket take further rounds. */
 HOT_PATH void lookahead_fetch_items(struct lookahead *ahead)
 {
     enum { ROUNDS_MAX = 4 };
@@ -100,7 +96,7 @@ static inline void fetch_again(const struct hint *hint)
     __builtin_prefetch(hint->directory);
     if (!hint->item)
         return;
-    keymap_prefetch_probe(hint->probe);
+    keymap_prefetch_probe(hint->probe, 0);
     __builtin_prefetch(hint->item);
     __builtin_prefetch((const char *)hint->item + CACHE_LINE - 1);
 }

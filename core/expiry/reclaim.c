@@ -116,7 +116,7 @@ HOT_PATH static size_t follow_hints(struct place *place)
         size_t second = first - PREFETCH_DISTANCE, third = second - PREFETCH_DISTANCE;
         if (first < count) {
             leads[first].home = keymap_prefetch_bucket(table, hashes[first]);
-            keymap_prefetch_overflow(leads[first].home);
+            keymap_prefetch_probe(leads[first].home, 1); /* where a full bucket overflows */
         }
         if (second < count)
             leads[second].item = keymap_prefetch_sole_match(table, leads[second].home,

@@ -113,14 +113,9 @@ const struct item *keymap_prefetch_item(struct probe *probe, uint32_t hash)
     return item;
 }
 
-void keymap_prefetch_probe(struct probe probe)
+void keymap_prefetch_probe(struct probe probe, unsigned distance)
 {
-    __builtin_prefetch(probe_bucket(probe, 0));
-}
-
-void keymap_prefetch_overflow(struct probe home)
-{
-    __builtin_prefetch(probe_bucket(home, 1));
+    __builtin_prefetch(probe_bucket(probe, distance));
 }
 
 struct item *keymap_prefetch_sole_match(const struct keymap *table, struct probe home,

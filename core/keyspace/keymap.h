@@ -69,19 +69,16 @@ size_t keymap_matches(const struct keymap *table, uint32_t hash,
 
 /* Two hints, to be given some hundred nanoseconds apart. The first returns what the second takes,
  * with no buckets if the table has none. The second returns the likely item, which only keymap_find
- * can vouch for. If that may have overflowed, the probe moves on for another such call; if it is not
- * there at all, the probe loses its buckets. */
+ * can vouch for. If that may have overflowed, the probe moves on for another such call; if it is
+ * not there at all, the probe loses its buckets. */
 struct probe keymap_prefetch_bucket(const struct keymap *table, uint32_t hash);
 const struct item *keymap_prefetch_item(struct probe *probe, uint32_t hash);
-/* The bucket that a probe has come to, once more. */
-void keymap_prefetch_probe(struct probe probe);
+/* The bucket that lies so far beyond the one that a probe has come to. */
+void keymap_prefetch_probe(struct probe probe, unsigned distance);
 /* The first hint, for a writer. */
 struct probe keymap_claim_bucket(const struct keymap *table, uint32_t hash);
 /* A hint, for a writer who will insert or remove. */
 void keymap_claim_segment(const struct keymap *table, uint32_t hash);
-
-/* For a search that will look at every match: the bucket that a full one overflows into. */
-void keymap_prefetch_overflow(struct probe home);
 /* The second hint, under the lock. Returns the only match; or NULL, if there are none or several.
  */
 struct item *keymap_prefetch_sole_match(const struct keymap *table, struct probe home,
