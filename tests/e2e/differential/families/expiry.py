@@ -1,7 +1,11 @@
 """Setting, reading and clearing TTLs, and what other commands do to them."""
 
+import time
+
 from differential import About, Script
 from differential.draw import FAR_FUTURE_S, TTL_STEP_S
+
+DAY_S = 86_400
 
 
 def expire(time_of, per_second):
@@ -18,9 +22,15 @@ def already_over(draw):
                    ["EXISTS", key]])
 
 
-def moved_by_the_clock(per_second, below=float("inf")):
+def counts_from_now(deadline_s):
+    """A garbled command may take a far deadline, in seconds or milliseconds, for a TTL."""
+    return deadline_s < FAR_FUTURE_S or any(
+        abs(deadline_s - time.time() - FAR_FUTURE_S * factor) < DAY_S for factor in (1, 1000))
+
+
+def moved_by_the_clock(per_second, where=lambda seconds: True):
     return lambda reply, words: (About(reply, TTL_STEP_S * per_second // 4)
-                                 if 0 < reply < below * per_second else reply)
+                                 if reply > 0 and where(reply // per_second) else reply)
 
 
 COMMANDS = {
@@ -40,6 +50,6 @@ WEIGHTS = {"SET": 4, "EXPIRE": 2, "PEXPIRE": 2, "EXPIREAT": 2, "PEXPIREAT": 2, "
 NORMALISERS = {
     "TTL": moved_by_the_clock(1),
     "PTTL": moved_by_the_clock(1000),
-    "EXPIRETIME": moved_by_the_clock(1, below=FAR_FUTURE_S),
-    "PEXPIRETIME": moved_by_the_clock(1000, below=FAR_FUTURE_S),
+    "EXPIRETIME": moved_by_the_clock(1, where=counts_from_now),
+    "PEXPIRETIME": moved_by_the_clock(1000, where=counts_from_now),
 }
