@@ -39,7 +39,8 @@ METRIC(mem_clients_normal, "memory", METRIC_GAUGE,
 METRIC(mem_heap_holes, "memory", METRIC_GAUGE, "Free bytes within pages that hold items.",
        heap_hole_bytes)
 METRIC(mem_allocator_holes, "memory", METRIC_GAUGE,
-       "Free bytes within pages that hold collections and longer strings.", blocks_hole_bytes)
+       "Free bytes within pages that hold collections, longer strings and expires tables.",
+       blocks_hole_bytes)
 METRIC(mem_heap_spare, "memory", METRIC_GAUGE, "Free pages, soon to go back to the system.",
        arena_spare_bytes)
 METRIC(mem_retired, "memory", METRIC_GAUGE, "Freed bytes that await an RCU grace period.",

@@ -41,7 +41,7 @@ static _Thread_local struct {
     int64_t waste_at_round; /* when this core first saw it */
     bool is_waiting;
     uint64_t since_ns;
-    unsigned first_round, shards_left; /* of this wait */
+    unsigned first_round, walks_left; /* of this wait */
     int64_t least_waste;
 } own;
 
@@ -98,9 +98,9 @@ static bool must_wait_for_compaction(int64_t waste, int64_t reserve)
         own.round = progress.round;
         own.waste_at_round = MIN(waste + MIB, allowance);
     }
-    if (waste <= allowance - (allowance - own.waste_at_round) * progress.shards_left / shard_count)
+    if (waste <= allowance - (allowance - own.waste_at_round) * progress.walks_left / shard_count)
         return false;
-    if (progress.shards_left && policy_now() != POLICY_NONE)
+    if (progress.walks_left && policy_now() != POLICY_NONE)
         STORE_RELAXED(reserve_until_ns, this_core.now_ns + RESERVE_NS);
     repack_help();
     if (waste > allowance || heap_hole_bytes() > half / 2)
@@ -136,11 +136,11 @@ static bool has_patience(int64_t waste)
         own.least_waste = INT64_MAX;
     }
     if (waste < own.least_waste ||
-        (progress.shards_left != own.shards_left && progress.round - own.first_round <= 1))
+        (progress.walks_left != own.walks_left && progress.round - own.first_round <= 1))
         own.since_ns = this_core.now_ns;
     own.is_waiting = true;
     own.least_waste = MIN(own.least_waste, waste);
-    own.shards_left = progress.shards_left;
+    own.walks_left = progress.walks_left;
     return this_core.now_ns < own.since_ns + PATIENCE_NS;
 }
 

@@ -7,7 +7,7 @@
 
 enum {
     HINTS_PER_STEP = 256,
-    PREFETCH_DISTANCE = 12,
+    GROUP_HINTS = KEY_EXPIRE_MAX,
     HINTS_PER_COSTLY_STEP = 16, /* once a step has met a collection, or a large string */
     BUCKETS_PER_STEP = 16,
     RETRY_MS = 100, /* after memory has run out */
@@ -24,27 +24,27 @@ struct place {
     struct partition *partition;
     unsigned db;
     bool out_of_memory;
-    /* The latest keys to be reclaimed, which share a deadline. */
-    int64_t run_deadline_ms;
-    uint64_t run_length;
 };
 
 /* Whether this core's last step freed anything beyond slots. */
 static _Thread_local bool is_costly;
 
-static void end_run(struct place *place)
+static void count_lag(int64_t deadline_ms, size_t count)
 {
-    if (place->run_length)
-        histogram_add(&lags_us[this_core.index],
-                      (uint64_t)(this_core.unix_us - place->run_deadline_ms * 1000),
-                      place->run_length);
-    place->run_length = 0;
+    if (count)
+        histogram_add(&lags_us[this_core.index], (uint64_t)(this_core.unix_us - deadline_ms * 1000),
+                      count);
+}
+
+static bool is_past(int64_t deadline_ms, int64_t now_ms)
+{
+    return deadline_ms && deadline_ms < now_ms;
 }
 
 OUT_OF_LINE static int64_t look_at_parts(const struct place *place, struct item *item)
 {
     int64_t first_ms = item_first_deadline_ms(item);
-    if (!first_ms || first_ms >= this_core.unix_ms)
+    if (!is_past(first_ms, this_core.unix_ms))
         return first_ms;
     struct key key;
     key_of_item(&key, place->shard, place->db, item);
@@ -54,19 +54,14 @@ OUT_OF_LINE static int64_t look_at_parts(const struct place *place, struct item 
 }
 
 /* Removes what is dead of the key. Returns when to look at it again; 0 for never. */
-static int64_t look_at(struct place *place, struct item *item, uint32_t hash,
-                       struct keymap_spot spot)
+static int64_t look_at(struct place *place, struct item *item, uint32_t hash)
 {
     int64_t deadline_ms = item_deadline_ms(item);
-    if (!deadline_ms || deadline_ms >= this_core.unix_ms)
+    if (!is_past(deadline_ms, this_core.unix_ms))
         return item_type(item) == TYPE_STRING ? deadline_ms : look_at_parts(place, item);
-    if (unlikely(deadline_ms != place->run_deadline_ms))
-        end_run(place);
-    place->run_deadline_ms = deadline_ms;
-    place->run_length++;
-    if (unlikely(!item_is_inline(item)))
-        is_costly = true;
-    key_expire(&(struct key){item_key(item), item, place->shard, hash, place->db, spot});
+    count_lag(deadline_ms, 1);
+    is_costly |= !item_is_inline(item);
+    key_expire(&(struct key){item_key(item), item, place->shard, hash, place->db});
     return 0;
 }
 
@@ -78,12 +73,11 @@ OUT_OF_LINE static void file(struct place *place, uint32_t hash, int64_t deadlin
 
 /* A hint is filed again at most once, for the keys that truly have its hash, so hints never
  * multiply. */
-static void follow_to(struct place *place, uint32_t hash, struct item **items, size_t count,
-                      struct keymap_spot spot)
+static void follow_to(struct place *place, uint32_t hash, struct item **items, size_t count)
 {
     int64_t again_ms = 0;
     for (size_t i = 0; i < count; i++) {
-        int64_t next_ms = look_at(place, items[i], hash, spot);
+        int64_t next_ms = look_at(place, items[i], hash);
         if (next_ms && (!again_ms || next_ms < again_ms) && keymap_hash_of(items[i]) == hash)
             again_ms = next_ms;
     }
@@ -91,44 +85,69 @@ static void follow_to(struct place *place, uint32_t hash, struct item **items, s
         file(place, hash, again_ms);
 }
 
-OUT_OF_LINE static void follow_to_all_matches(struct place *place, uint32_t hash)
+OUT_OF_LINE static void follow_singly(struct place *place, const struct keymap_lead *lead)
 {
     struct item *items[KEYMAP_MATCHES_MAX];
-    size_t count = keymap_matches(&place->partition->table, hash, items);
-    follow_to(place, hash, items, count, (struct keymap_spot){0});
+    items[0] = lead->item;
+    size_t count =
+        keymap_lead_holds(lead) ? 1 : keymap_matches(&place->partition->table, lead->hash, items);
+    follow_to(place, lead->hash, items, count);
 }
 
-/* Each hint costs two cache misses, the bucket and the item. They are asked for some hints ahead,
- * and arrive while earlier keys are being removed. */
-HOT_PATH static size_t follow_hints(struct place *place)
+static void expire_together(const struct place *place, struct keymap_lead *leads, size_t count)
+{
+    count = key_expire_all(place->shard, place->db, leads, count);
+    for (size_t first = 0, end; first < count; first = end) {
+        int64_t deadline_ms = item_deadline_ms(leads[first].item);
+        for (end = first + 1; end < count && item_deadline_ms(leads[end].item) == deadline_ms;)
+            end++;
+        count_lag(deadline_ms, end - first);
+    }
+}
+
+/* Most hints lead straight to a dead key, and those keys go together. */
+static void settle_group(struct place *place, struct keymap_lead *leads, size_t count)
+{
+    int64_t now_ms = this_core.unix_ms;
+    size_t dead_count = count;
+    for (size_t i = 0; i < dead_count;) {
+        const struct item *item = leads[i].item;
+        if (likely(item && is_past(item_deadline_ms(item), now_ms))) {
+            if (unlikely(!item_is_inline(item)))
+                is_costly = true;
+            i++;
+        } else {
+            struct keymap_lead other = leads[i];
+            leads[i] = leads[--dead_count];
+            leads[dead_count] = other;
+        }
+    }
+    if (dead_count)
+        expire_together(place, leads, dead_count);
+    for (size_t i = dead_count; i < count; i++)
+        follow_singly(place, &leads[i]);
+}
+
+/* Each hint costs two cache misses, the bucket and the item. They are asked for a group ahead, and
+ * arrive while earlier keys are being removed. */
+OUT_OF_LINE HOT_PATH static size_t follow_hints(struct place *place)
 {
     const struct keymap *table = &place->partition->table;
     uint32_t hashes[HINTS_PER_STEP];
-    struct {
-        struct probe home;
-        struct keymap_spot spot;
-        struct item *item;
-    } leads[HINTS_PER_STEP];
+    struct keymap_lead leads[HINTS_PER_STEP];
     size_t count = wheel_take(&place->partition->wheel, this_core.unix_ms, hashes,
                               is_costly ? HINTS_PER_COSTLY_STEP : HINTS_PER_STEP);
     is_costly = false;
-    for (size_t first = 0; table->count && first < count + 2 * (size_t)PREFETCH_DISTANCE; first++) {
-        size_t second = first - PREFETCH_DISTANCE, third = second - PREFETCH_DISTANCE;
-        if (first < count) {
-            leads[first].home = keymap_prefetch_bucket(table, hashes[first]);
-            keymap_prefetch_probe(leads[first].home, 1); /* where a full bucket overflows */
-        }
+    for (size_t first = 0; table->count && first < count + 2 * (size_t)GROUP_HINTS;
+         first += GROUP_HINTS) {
+        size_t second = first - GROUP_HINTS, third = second - GROUP_HINTS;
+        if (first < count)
+            keymap_aim(table, hashes + first, MIN(count - first, GROUP_HINTS), leads + first);
         if (second < count)
-            leads[second].item = keymap_prefetch_sole_match(table, leads[second].home,
-                                                            hashes[second], &leads[second].spot);
-        if (third >= count)
-            continue;
-        if (likely(leads[third].item && keymap_spot_is_taken(leads[third].spot)))
-            follow_to(place, hashes[third], &leads[third].item, 1, leads[third].spot);
-        else
-            follow_to_all_matches(place, hashes[third]);
+            keymap_follow(table, leads + second, MIN(count - second, GROUP_HINTS));
+        if (third < count)
+            settle_group(place, leads + third, MIN(count - third, GROUP_HINTS));
     }
-    end_run(place);
     return count;
 }
 

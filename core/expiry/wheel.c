@@ -4,6 +4,7 @@
 
 #include "core/base/memory.h"
 #include "core/base/prefetch.h"
+#include "core/heap/blocks.h"
 #include "core/heap/garbage.h"
 
 enum {
@@ -14,6 +15,7 @@ enum {
     CHUNK_BYTES_MIN = 64,
     CHUNK_BYTES_MAX = 1024,
     HEAP_CAPACITY_MIN = 8,
+    MOVES_PER_STEP = 16,
 };
 static_assert(SLOT_BITS + (WHEEL_LEVELS - 1) * LEVEL_BITS >= 63, "every deadline has a level");
 
@@ -107,7 +109,7 @@ OUT_OF_LINE static struct wheel_chunk *new_chunk(struct wheel *wheel, size_t byt
     if (wheel->chunk_count == wheel->heap_capacity &&
         !heap_resize(wheel, MAX(2 * wheel->heap_capacity, HEAP_CAPACITY_MIN)))
         return NULL;
-    struct wheel_chunk *chunk = memory_alloc(MEMORY_PINNED, bytes);
+    struct wheel_chunk *chunk = memory_alloc(MEMORY_DATA, bytes);
     if (!chunk)
         return NULL;
     *chunk = (struct wheel_chunk){deadline_ms, deadline_ms, .capacity = capacity_of(bytes),
@@ -119,7 +121,7 @@ OUT_OF_LINE static struct wheel_chunk *new_chunk(struct wheel *wheel, size_t byt
 OUT_OF_LINE static struct wheel_chunk *enlarge(struct wheel *wheel, struct wheel_chunk *chunk)
 {
     size_t bytes = 2 * (CHUNK_HEADER_BYTES + chunk->capacity * sizeof(uint32_t));
-    chunk = memory_realloc(MEMORY_PINNED, chunk, bytes);
+    chunk = memory_realloc(MEMORY_DATA, chunk, bytes);
     if (chunk) {
         chunk->capacity = capacity_of(bytes);
         wheel->heap[chunk->position].chunk = chunk;
@@ -194,7 +196,7 @@ static void remove_first_chunk(struct wheel *wheel)
 {
     struct wheel_chunk *chunk = wheel->heap[0].chunk;
     heap_remove_first(wheel);
-    memory_free(MEMORY_PINNED, chunk);
+    memory_free(MEMORY_DATA, chunk);
     if (wheel->chunk_count == 0)
         wheel_clear(wheel);
 }
@@ -254,12 +256,25 @@ void wheel_drop(struct wheel *wheel, struct wheel_sample sample)
     }
 }
 
+uint32_t wheel_move_chunks(struct wheel *wheel, uint32_t cursor)
+{
+    for (uint32_t end = cursor + MOVES_PER_STEP; cursor < MIN(end, wheel->chunk_count); cursor++) {
+        if (!blocks_is_draining(wheel->heap[cursor].chunk))
+            continue;
+        struct wheel_chunk *chunk = blocks_move(wheel->heap[cursor].chunk);
+        wheel->heap[cursor].chunk = chunk;
+        if (chunk->level != CLOSED)
+            *open_slot(wheel, chunk->earliest_ms, chunk->level) = chunk;
+    }
+    return cursor < wheel->chunk_count ? cursor : 0;
+}
+
 /* The first node of a discarded heap counts the chunks that are left. */
 static bool free_chunks(void *object, size_t budget)
 {
     struct wheel_node *heap = object;
     for (; heap->due_ms > 0 && budget > 0; budget--)
-        memory_free(MEMORY_PINNED, heap[--heap->due_ms].chunk);
+        memory_free(MEMORY_DATA, heap[--heap->due_ms].chunk);
     if (heap->due_ms > 0)
         return false;
     memory_free(MEMORY_PINNED, heap);

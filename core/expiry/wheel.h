@@ -12,6 +12,9 @@
  * little early, by a part of the spread that differs from chunk to chunk, so that a huge slot moves
  * down a level gradually and ahead of time.
  *
+ * Chunks are blocks of the arena, so that they are compacted, and go back to the system in the
+ * cores' own slices and as huge pages.
+ *
  * Everything here needs the shard's lock. All zero is an empty wheel, which holds no memory. */
 #pragma once
 
@@ -52,6 +55,10 @@ struct wheel_sample {
 
 struct wheel_sample wheel_sample(const struct wheel *wheel, struct random *random);
 void wheel_drop(struct wheel *wheel, struct wheel_sample sample);
+
+/* For a round of core/heap/blocks.h: moves a few chunks out of draining pages. `cursor` starts at
+ * 0, and so does the one returned when all have been seen. */
+uint32_t wheel_move_chunks(struct wheel *wheel, uint32_t cursor);
 
 /* Empties the wheel at once, and frees its memory in slices. */
 void wheel_clear(struct wheel *wheel);

@@ -72,7 +72,7 @@ static void give(void *block)
 {
     struct page *page = run_of(block);
     struct pool *pool = lock(page->owner);
-    pool_free(pool, page, page_slot_index(page, block));
+    pool_free(pool, page, &block, 1);
     unlock(pool);
 }
 
@@ -198,6 +198,14 @@ bool blocks_restore_some(size_t *count)
     bool is_done = cds_list_empty(&pool->draining);
     unlock(pool);
     return is_done && turn_to_next_core();
+}
+
+size_t blocks_pages_draining(void)
+{
+    size_t count = 0;
+    for (unsigned core = 0; core < core_count; core++)
+        count += LOAD_RELAXED(pools[core].pool.draining_count);
+    return count;
 }
 
 bool blocks_may_move(const void *block)

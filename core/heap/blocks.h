@@ -1,5 +1,5 @@
 /* The block heap: where memory_alloc puts MEMORY_DATA of up to half a page. That is the parts
- * of collections, and the shorter of the strings that are not inline.
+ * of collections, the shorter of the strings that are not inline, and the wheels' chunks.
  *
  * It shares the arena with the items, so a page that either frees serves the other. Any thread may
  * allocate and free: each core's pool has a lock, and a core keeps a few blocks of each size at
@@ -30,6 +30,9 @@ int64_t blocks_bytes_to_gain(void);
  * microseconds of it, adds the pages that it has dealt with to `*count`, and is true at the end. */
 bool blocks_drain_some(size_t *count);
 bool blocks_restore_some(size_t *count);
+
+/* From any thread: how many of the round's pages have yet to empty. */
+size_t blocks_pages_draining(void);
 
 /* Whether a round may ever move this MEMORY_DATA block. Keys do not share such a one. */
 bool blocks_may_move(const void *block);

@@ -6,7 +6,10 @@
 #include "core/heap/pool.h"
 #include "core/worker/core.h"
 
-enum { HOLES_TOLERATED = 64 }; /* one slot in so many */
+enum {
+    HOLES_TOLERATED = 64, /* one slot in so many */
+    FREE_AHEAD = 32,
+};
 
 static struct heap {
     struct pool pool;
@@ -45,16 +48,22 @@ void *heap_alloc(size_t size)
     return slot;
 }
 
-void heap_prefetch_free(const void *slot)
+static void prefetch_free(const void *slot)
 {
     __builtin_prefetch(page_of(slot));
     __builtin_prefetch(page_annex(page_of(slot)));
 }
 
-void heap_free(void *slot)
+OUT_OF_LINE HOT_PATH void heap_free_all(void *const *slots, size_t count)
 {
-    struct page *page = page_of(slot);
-    pool_free(&heaps[page->owner].pool, page, page_slot_index(page, slot));
+    struct pool *pool = &heaps[this_core.index].pool;
+    for (size_t i = 0; i < MIN(count, FREE_AHEAD); i++)
+        prefetch_free(slots[i]);
+    for (size_t i = 0; i < count;) {
+        if (i + FREE_AHEAD < count)
+            prefetch_free(slots[i + FREE_AHEAD]);
+        i += pool_free(pool, page_of(slots[i]), slots + i, count - i);
+    }
 }
 
 int64_t heap_bytes_on_core(unsigned core)
@@ -106,5 +115,5 @@ bool heap_is_still_draining(const void *slot)
     const struct heap *heap = &heaps[this_core.index];
     const struct page *page = heap->last_drained;
     return page && heap->pool.draining.next == &page->node &&
-           !page_has_hole_at(page, page_slot_index(page, slot));
+           !page_has_hole_at(page, page_index_at(page, (uintptr_t)slot % ARENA_PAGE_BYTES));
 }

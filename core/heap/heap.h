@@ -17,9 +17,8 @@ void heap_close(void);
 size_t heap_slot_size(size_t size);
 MUST_CHECK void *heap_alloc(size_t size);
 unsigned heap_owner(const void *slot);
-void heap_free(void *slot);
-/* A hint, some frees ahead. */
-void heap_prefetch_free(const void *slot);
+/* Slots of this core's pages. Neighbours that share a page cost least. */
+void heap_free_all(void *const *slots, size_t count);
 
 /* From any thread: the free slots within pages that are in use. */
 int64_t heap_hole_bytes(void);

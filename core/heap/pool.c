@@ -168,7 +168,9 @@ OUT_OF_LINE static void find_new_place(struct pool *pool, struct page *page)
         pool->holes_opened();
         return;
     }
-    if (!page->draining)
+    if (page->draining)
+        STORE_RELAXED(pool->draining_count, pool->draining_count - 1);
+    else
         withdraw(pool, page);
     cds_list_del(&page->node);
     count_empty_page(pool, page, -1);
@@ -176,16 +178,25 @@ OUT_OF_LINE static void find_new_place(struct pool *pool, struct page *page)
         arena_give_page(page_slot(page, 0) + i * ARENA_PAGE_BYTES);
 }
 
-void pool_free(struct pool *pool, struct page *page, unsigned index)
+size_t pool_free(struct pool *pool, struct page *page, void *const *slots, size_t count)
 {
-    assert(!page_has_hole_at(page, index));
-    ASAN_POISON_MEMORY_REGION(page_slot(page, index), page->slot_size);
-    page_holes(page)[index / 64] |= 1ULL << index % 64;
-    page->words_with_holes |= 1U << index / 64;
-    pool->classes[page->size_class].hole_count += !page->draining;
-    count_holes(pool, page, 1);
-    if (++page->hole_count >= page->next_bin_at)
+    uint64_t *holes = page_holes(page);
+    uintptr_t start = (uintptr_t)page_slot(page, 0), first = (uintptr_t)slots[0];
+    uint32_t words = page->words_with_holes;
+    size_t freed = 0;
+    do {
+        unsigned index = page_index_at(page, (uintptr_t)slots[freed] - start);
+        assert(!(holes[index / 64] >> index % 64 & 1));
+        ASAN_POISON_MEMORY_REGION(slots[freed], page->slot_size);
+        holes[index / 64] |= 1ULL << index % 64;
+        words |= 1U << index / 64;
+    } while (++freed < count && ((uintptr_t)slots[freed] ^ first) < ARENA_PAGE_BYTES);
+    page->words_with_holes = words;
+    pool->classes[page->size_class].hole_count += page->draining ? 0 : freed;
+    count_holes(pool, page, (int)freed);
+    if ((page->hole_count += (uint16_t)freed) >= page->next_bin_at)
         find_new_place(pool, page);
+    return freed;
 }
 
 size_t pool_pages_to_gain(const struct pool *pool, unsigned size_class)
@@ -209,12 +220,14 @@ void pool_drain(struct pool *pool, struct page *page)
     withdraw(pool, page);
     cds_list_move(&page->node, &pool->draining);
     STORE_RELAXED(page->draining, true);
+    STORE_RELAXED(pool->draining_count, pool->draining_count + 1);
     page->next_bin_at = page->slot_count;
 }
 
 void pool_restore(struct pool *pool, struct page *page)
 {
     STORE_RELAXED(page->draining, false);
+    STORE_RELAXED(pool->draining_count, pool->draining_count - 1);
     enlist(pool, page);
     put_in_bin(pool, page);
 }

@@ -37,6 +37,7 @@ struct size_class {
 
 struct pool {
     int64_t slot_bytes, hole_bytes; /* any thread may read these */
+    size_t draining_count;          /* and this */
     unsigned owner;
     void (*holes_opened)(void);
     struct cds_list_head draining;
@@ -74,10 +75,8 @@ static inline char *page_slot(const struct page *page, unsigned index)
            (size_t)index * page->slot_size;
 }
 
-static inline unsigned page_slot_index(const struct page *page, const void *slot)
+static inline unsigned page_index_at(const struct page *page, size_t offset)
 {
-    size_t offset =
-        (uintptr_t)slot % ARENA_PAGE_BYTES + (size_t)(page_of(slot) - page) * ARENA_PAGE_BYTES;
     return (unsigned)(offset * page->slot_reciprocal >> 32);
 }
 
@@ -90,7 +89,9 @@ static inline bool page_has_hole_at(const struct page *page, unsigned index)
 void pool_start(struct pool *pool, unsigned owner, void (*holes_opened)(void));
 
 MUST_CHECK void *pool_alloc(struct pool *pool, unsigned size_class);
-void pool_free(struct pool *pool, struct page *page, unsigned index);
+/* Frees the first slot, which is that page's, and those after it as long as they lie beside it in
+ * one of the arena's pages. Returns how many. */
+size_t pool_free(struct pool *pool, struct page *page, void *const *slots, size_t count);
 /* For any core. It keeps off the page's note, which the owner is always changing. */
 unsigned pool_owner_of(const void *slot);
 

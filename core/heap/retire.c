@@ -12,7 +12,6 @@
 enum {
     BATCH_ENTRIES = 1016,
     BATCH_BYTES = 256 * 1024,
-    FREE_AHEAD = 64, /* a free takes a few nanoseconds, and neighbours often share a page */
     BATCHES_FREED_PER_TURN = 4,
     /* An entry is a pointer, with its kind in the low bits and the core to free it on top. */
     KIND_MASK = 3,
@@ -45,12 +44,10 @@ static void *pointer_of(uint64_t entry)
     return (void *)(entry & ((1ULL << OWNER_SHIFT) - 1) & ~(uint64_t)KIND_MASK); // NOLINT
 }
 
-static void free_entry(uint64_t entry)
+OUT_OF_LINE static void free_page_or_block(uint64_t entry)
 {
     void *pointer = pointer_of(entry);
-    if ((entry & KIND_MASK) == RETIRED_SLOT) {
-        heap_free(pointer);
-    } else if ((entry & KIND_MASK) == RETIRED_PAGE) {
+    if ((entry & KIND_MASK) == RETIRED_PAGE) {
         arena_give_page(pointer);
     } else {
         memory_count(MEMORY_DATA, (int64_t)memory_size(pointer));
@@ -59,23 +56,26 @@ static void free_entry(uint64_t entry)
 }
 
 /* Frees those of the first `count` entries that are this core's to free, and keeps the others. */
-HOT_PATH static void free_own_entries(struct batch *batch, unsigned count)
+static void free_own_entries(struct batch *batch, unsigned count)
 {
-    uint64_t own[BATCH_ENTRIES];
-    unsigned kept = 0, own_count = 0;
-    for (unsigned i = 0; i < batch->count; i++) { /* a branch here would be a toss of a coin */
-        uint64_t entry = own[own_count] = batch->entries[kept] = batch->entries[i];
-        bool is_own = (i < count) & (entry >> OWNER_SHIFT == this_core.index);
-        own_count += is_own;
-        kept += !is_own;
+    void *slots[BATCH_ENTRIES];
+    uint64_t own_mark = (uint64_t)this_core.index << OWNER_SHIFT;
+    size_t kept = 0, slot_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t entry = batch->entries[kept] = batch->entries[i];
+        size_t is_own = (entry ^ own_mark) >> OWNER_SHIFT == 0;
+        kept += !is_own; /* a branch here would be a toss of a coin */
+        if (likely((entry & KIND_MASK) == RETIRED_SLOT)) {
+            slots[slot_count] = (void *)(entry ^ own_mark); // NOLINT
+            slot_count += is_own;
+        } else if (is_own) {
+            free_page_or_block(entry);
+        }
     }
-    for (unsigned i = 0, asked = 0; i < own_count; i++) {
-        for (; asked < MIN(i + FREE_AHEAD, own_count); asked++)
-            if ((own[asked] & KIND_MASK) == RETIRED_SLOT)
-                heap_prefetch_free(pointer_of(own[asked]));
-        free_entry(own[i]);
-    }
-    batch->count = kept;
+    memmove(batch->entries + kept, batch->entries + count,
+            (batch->count - count) * sizeof *batch->entries);
+    batch->count -= count - (unsigned)kept;
+    heap_free_all(slots, slot_count);
 }
 
 static void pass_on(struct batch *batch)
@@ -139,13 +139,25 @@ OUT_OF_LINE static void make_room(void)
         gathered.count--;
 }
 
-static void add(void *pointer, enum retired_kind kind, unsigned owner, size_t size)
+static uint64_t entry_of(void *pointer, enum retired_kind kind, unsigned owner)
+{
+    return (uintptr_t)pointer | kind | (uint64_t)owner << OWNER_SHIFT;
+}
+
+/* For entries that have been written beyond the last. */
+static void count_added(size_t count, size_t bytes)
 {
     if (gathered.count == 0)
         gathered_since_ns = this_core.now_ns;
-    gathered.entries[gathered.count++] = (uintptr_t)pointer | kind | (uint64_t)owner << OWNER_SHIFT;
-    gathered.bytes += (int64_t)size;
-    memory_count(MEMORY_DATA, -(int64_t)size);
+    gathered.count += (unsigned)count;
+    gathered.bytes += (int64_t)bytes;
+    memory_count(MEMORY_DATA, -(int64_t)bytes);
+}
+
+static void add(void *pointer, enum retired_kind kind, unsigned owner, size_t size)
+{
+    gathered.entries[gathered.count] = entry_of(pointer, kind, owner);
+    count_added(1, size);
 }
 
 static void reserve(unsigned count)
@@ -154,13 +166,32 @@ static void reserve(unsigned count)
         make_room();
 }
 
+static unsigned owner_of(const void *slot)
+{
+    return core_count > 1 ? heap_owner(slot) : 0;
+}
+
 void retire_slot(void *slot, size_t size, void *companion)
 {
-    unsigned owner = core_count > 1 ? heap_owner(slot) : 0;
+    unsigned owner = owner_of(slot);
     reserve(2);
     add(slot, RETIRED_SLOT, owner, heap_slot_size(size));
     if (unlikely(companion))
         add(companion, RETIRED_BLOCK, owner, memory_size(companion));
+}
+
+void retire_slots(void *const *slots, size_t count, size_t bytes)
+{
+    while (count) {
+        reserve(1);
+        size_t part = MIN(count, BATCH_ENTRIES - gathered.count);
+        uint64_t *entries = gathered.entries + gathered.count;
+        for (size_t i = 0; i < part; i++)
+            entries[i] = entry_of(slots[i], RETIRED_SLOT, owner_of(slots[i]));
+        slots += part;
+        count -= part;
+        count_added(part, count ? 0 : bytes);
+    }
 }
 
 void retire_page(void *page)

@@ -13,6 +13,8 @@
 /* A heap slot of `size` bytes. `companion` is NULL, or a MEMORY_DATA block that must last as long
  * as the slot does. */
 void retire_slot(void *slot, size_t size, void *companion);
+/* Slots without companions, whose heap_slot_size comes to `bytes`. */
+void retire_slots(void *const *slots, size_t count, size_t bytes);
 void retire_page(void *page);
 /* A MEMORY_DATA block. */
 void retire_block(void *block);

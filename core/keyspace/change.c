@@ -61,9 +61,14 @@ static const struct change_listener *first_of(uint32_t bits)
     return listeners[__builtin_ctz(bits)];
 }
 
+bool change_is_prepared(const struct item *item)
+{
+    return item_field(item, ITEM_EPOCH_SHIFT, 1) == change_epoch;
+}
+
 void change_prepare(const struct key *key)
 {
-    if (likely(item_field(key->item, ITEM_EPOCH_SHIFT, 1) == change_epoch))
+    if (likely(change_is_prepared(key->item)))
         return;
     for (uint32_t bits = active_among(with_preserve); bits; bits &= bits - 1)
         first_of(bits)->preserve(key);
@@ -77,15 +82,20 @@ void change_note_moved(const struct shard *shard, const void *from, const void *
             first_of(bits)->moved(shard, from, to);
 }
 
-void change_count_one(void)
+bool change_has_audience(const struct shard *shard)
 {
-    metric_add(&total_changes, 1);
+    return shard->watched.count || active_among(with_changed | with_commit);
+}
+
+void change_count(size_t count)
+{
+    metric_add(&total_changes, (int64_t)count);
 }
 
 void change_announce(const struct change *change)
 {
     if (change->class < EVENT_NEW) {
-        change_count_one();
+        change_count(1);
         if (unlikely(change->key->shard->watched.count))
             watchers_notify(change);
     }
@@ -95,14 +105,14 @@ void change_announce(const struct change *change)
 
 void change_announce_flush(int db, struct client *client)
 {
-    change_count_one();
+    change_count(1);
     for (uint32_t bits = active_among(with_flushed); bits; bits &= bits - 1)
         first_of(bits)->flushed(db, client);
 }
 
 void change_announce_swap(void)
 {
-    change_count_one();
+    change_count(1);
     for (uint32_t bits = LOAD_ACQUIRE(active); bits; bits &= bits - 1)
         if (first_of(bits)->swapped)
             first_of(bits)->swapped();

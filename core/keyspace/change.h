@@ -12,6 +12,7 @@
 #include "core/base/buffer.h"
 
 struct client;
+struct item;
 struct key;
 struct shard;
 
@@ -89,11 +90,14 @@ bool change_wants_misses(void);
  * again: change_prepare sets the bit. */
 extern unsigned change_epoch;
 
+bool change_is_prepared(const struct item *item);
 void change_prepare(const struct key *key);
 void change_announce(const struct change *change);
 void change_note_moved(const struct shard *shard, const void *from, const void *to);
-/* For a change to something that is saved but is no key, so that it counts towards a save point. */
-void change_count_one(void);
+/* If not, nobody would hear of a change to that shard's keys, and it need only be counted. */
+bool change_has_audience(const struct shard *shard);
+/* Counts changes that are not announced towards a save point. */
+void change_count(size_t count);
 void change_announce_flush(int db, struct client *client);
 void change_announce_swap(void);
 

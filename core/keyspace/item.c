@@ -221,6 +221,11 @@ void item_free(struct item *item)
     item_free_shell(item);
 }
 
+bool item_is_whole(const struct item *item)
+{
+    return item_is_inline(item) && layout_of(item).key_length <= ITEM_INLINE_KEY_MAX;
+}
+
 size_t item_memory(const struct item *item)
 {
     struct layout layout = layout_of(item);

@@ -116,5 +116,7 @@ void item_set_field(struct item *item, unsigned shift, unsigned mask, unsigned v
 void item_free(struct item *item);
 /* The same for an item whose object belongs to someone else. */
 void item_free_shell(struct item *item);
+/* Whether its slot is all that there is to free. */
+bool item_is_whole(const struct item *item);
 /* Without the object. */
 size_t item_memory(const struct item *item);

@@ -3,6 +3,7 @@
 #include "core/base/hash.h"
 #include "core/eviction/heat.h"
 #include "core/expiry/expiry.h"
+#include "core/heap/retire.h"
 #include "core/keyspace/change.h"
 #include "core/keyspace/upkeep.h"
 #include "core/keyspace/value_type.h"
@@ -40,13 +41,21 @@ void key_of_item(struct key *key, struct shard *shard, unsigned db, struct item 
     *key = (struct key){item_key(item), item, shard, keymap_hash_of(item), db};
 }
 
+static uint64_t seconds_of(int64_t deadline_ms)
+{
+    return (uint64_t)MIN(deadline_ms, ITEM_FAR_DEADLINE) / 1000;
+}
+
+static void count_deadlines(struct partition *partition, uint64_t count, uint64_t sum_s, int sign)
+{
+    STORE_RELAXED(partition->volatile_count, partition->volatile_count + (uint64_t)sign * count);
+    STORE_RELAXED(partition->deadline_sum_s, partition->deadline_sum_s + (uint64_t)sign * sum_s);
+}
+
 static void count_deadline(struct partition *partition, int64_t deadline_ms, int sign)
 {
-    if (!deadline_ms)
-        return;
-    uint64_t seconds = (uint64_t)MIN(deadline_ms, ITEM_FAR_DEADLINE) / 1000;
-    STORE_RELAXED(partition->volatile_count, partition->volatile_count + (uint64_t)sign);
-    STORE_RELAXED(partition->deadline_sum_s, partition->deadline_sum_s + (uint64_t)sign * seconds);
+    if (deadline_ms)
+        count_deadlines(partition, 1, seconds_of(deadline_ms), sign);
 }
 
 static inline bool is_timed_hash(const struct item *item)
@@ -131,6 +140,13 @@ bool key_reserve(const struct key *key)
     return key->item || (partition && keymap_reserve(&partition->table, key->hash));
 }
 
+static void tidy_after_removal(struct shard *shard, struct partition *partition)
+{
+    expiry_note_orphan(shard, partition);
+    if (unlikely(partition->table.is_sparse && !shard->is_sparse))
+        upkeep_note_sparse(shard);
+}
+
 static inline void take_out(struct key *key, void (*free_item)(struct item *item))
 {
     struct partition *partition = shard_partition(key->shard, key->db);
@@ -142,9 +158,7 @@ static inline void take_out(struct key *key, void (*free_item)(struct item *item
     free_item(key->item);
     key->item = NULL;
     key->spot = (struct keymap_spot){0};
-    expiry_note_orphan(key->shard, partition);
-    if (unlikely(partition->table.is_sparse && !key->shard->is_sparse))
-        upkeep_note_sparse(key->shard);
+    tidy_after_removal(key->shard, partition);
 }
 
 void key_remove(struct key *key)
@@ -198,9 +212,8 @@ void key_schedule(const struct key *key, int64_t deadline_ms)
     expiry_file(key->shard, shard_partition(key->shard, key->db), key->hash, deadline_ms);
 }
 
-static inline void remove_unasked(struct key *key, enum event_class class, const char *event)
+static inline void announce_unasked(struct key *key, enum event_class class, const char *event)
 {
-    key_remove(key);
     change_announce(&(struct change){key, class, event});
     if (change_is_logged())
         change_log_on(key, 2, (struct bytes[]){BYTES("DEL"), key->name});
@@ -223,11 +236,70 @@ void key_expire(struct key *key)
         return;
     }
     metric_add(&expired_keys, 1);
-    remove_unasked(key, EVENT_EXPIRED, "expired");
+    key_remove(key);
+    announce_unasked(key, EVENT_EXPIRED, "expired");
 }
 
 void key_evict(struct key *key)
 {
     metric_add(&evicted_keys, 1);
-    remove_unasked(key, EVENT_EVICTED, "evicted");
+    key_remove(key);
+    announce_unasked(key, EVENT_EVICTED, "evicted");
+}
+
+OUT_OF_LINE static void prepare_item(struct shard *shard, unsigned db, struct item *item)
+{
+    struct key key;
+    key_of_item(&key, shard, db, item);
+    change_prepare(&key);
+}
+
+OUT_OF_LINE static void announce_expired(struct shard *shard, unsigned db,
+                                         const struct keymap_lead *leads, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch((const char *)leads[i].item + CACHE_LINE / 2); /* the rest of its name */
+    for (size_t i = 0; i < count; i++) {
+        struct key key = {item_key(leads[i].item), NULL, shard, leads[i].hash, db};
+        announce_unasked(&key, EVENT_EXPIRED, "expired");
+    }
+}
+
+OUT_OF_LINE static void free_with_parts(struct partition *partition, struct item *item)
+{
+    partition->timed_hash_count -= is_timed_hash(item);
+    item_free(item);
+}
+
+/* Each short loop does one thing to all the keys, and what they share is counted once. */
+size_t key_expire_all(struct shard *shard, unsigned db, struct keymap_lead *leads, size_t count)
+{
+    struct partition *partition = shard_partition(shard, db);
+    for (size_t i = 0; i < count; i++)
+        if (unlikely(!change_is_prepared(leads[i].item)))
+            prepare_item(shard, db, leads[i].item);
+    count = keymap_remove_all(&partition->table, leads, count);
+
+    void *slots[KEY_EXPIRE_MAX];
+    size_t slot_count = 0, slot_bytes = 0;
+    uint64_t sum_s = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct item *item = leads[i].item;
+        sum_s += seconds_of(item_deadline_ms(item));
+        if (likely(item_is_whole(item))) {
+            slots[slot_count++] = item;
+            slot_bytes += item_memory(item);
+        } else {
+            free_with_parts(partition, item);
+        }
+    }
+    retire_slots(slots, slot_count, slot_bytes);
+    count_deadlines(partition, count, sum_s, -1);
+    tidy_after_removal(shard, partition);
+    metric_add(&expired_keys, (int64_t)count);
+    if (change_has_audience(shard))
+        announce_expired(shard, db, leads, count);
+    else
+        change_count(count);
+    return count;
 }

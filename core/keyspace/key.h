@@ -59,3 +59,7 @@ void key_note_timed_hash(const struct key *key, bool is_timed);
 /* The server's own removals: they count, announce and log themselves. */
 void key_expire(struct key *key);
 void key_evict(struct key *key);
+/* key_expire for keys that are past their own deadlines. It treats the leads as keymap_remove_all
+ * does, and their items stay readable until the step ends. */
+enum { KEY_EXPIRE_MAX = 16 };
+size_t key_expire_all(struct shard *shard, unsigned db, struct keymap_lead *leads, size_t count);

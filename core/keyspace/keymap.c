@@ -118,31 +118,63 @@ void keymap_prefetch_probe(struct probe probe, unsigned distance)
     __builtin_prefetch(probe_bucket(probe, distance));
 }
 
-struct item *keymap_prefetch_sole_match(const struct keymap *table, struct probe home,
-                                        uint32_t hash, struct keymap_spot *spot)
+void keymap_aim(const struct keymap *table, const uint32_t *hashes, size_t count,
+                struct keymap_lead *leads)
 {
-    struct item *item = NULL;
-    for (unsigned distance = 0; distance <= home.mask; distance++) {
-        struct bucket *bucket = probe_bucket(home, distance);
-        unsigned slots = slots_from_home(bucket, bucket_match(bucket, tag_of(hash)), distance);
-        if (slots) {
-            if (unlikely(item || slots & (slots - 1)))
-                return NULL;
-            *spot = (struct keymap_spot){bucket, first_slot(slots), table->resize_count};
-            item = bucket_item(bucket, spot->slot);
-            __builtin_prefetch(item, 0, 0); /* it is read once, and should displace nothing */
-            if (distance)                   /* its key will be hashed */
-                __builtin_prefetch((const char *)item + CACHE_LINE / 2);
-        }
-        if (bucket->passed == 0)
-            break;
+    struct directory *directory = table->directory;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t hash = leads[i].hash = hashes[i];
+        struct probe home = probe_home(directory, hash);
+        leads[i].bucket = &home.buckets[home.index];
+        leads[i].segment_count = &segment_of(directory, hash)->count;
+        __builtin_prefetch(leads[i].bucket);
     }
-    return item;
 }
 
-bool keymap_spot_is_taken(struct keymap_spot spot)
+static void lead_to(struct keymap_lead *lead, struct bucket *bucket, unsigned slot)
 {
-    return spot.bucket->tags[spot.slot] != 0;
+    lead->item = bucket_item(bucket, slot);
+    lead->bucket = bucket;
+    lead->slot = slot;
+    __builtin_prefetch(lead->item);
+}
+
+OUT_OF_LINE static void follow_far(const struct keymap *table, struct keymap_lead *lead)
+{
+    struct probe home = probe_home(table->directory, lead->hash);
+    lead->item = NULL;
+    for (unsigned distance = 0; distance <= home.mask; distance++) {
+        struct bucket *bucket = probe_bucket(home, distance);
+        unsigned slots =
+            slots_from_home(bucket, bucket_match(bucket, tag_of(lead->hash)), distance);
+        if (slots && (lead->item || slots & (slots - 1))) {
+            lead->item = NULL;
+            return;
+        }
+        if (slots)
+            lead_to(lead, bucket, first_slot(slots));
+        if (slots && distance) /* its key will be hashed */
+            __builtin_prefetch((const char *)lead->item + CACHE_LINE / 2);
+        if (bucket->passed == 0)
+            return;
+    }
+}
+
+void keymap_follow(const struct keymap *table, struct keymap_lead *leads, size_t count)
+{
+    for (struct keymap_lead *lead = leads; lead < leads + count; lead++) {
+        struct bucket *bucket = lead->bucket;
+        unsigned slots = slots_from_home(bucket, bucket_match(bucket, tag_of(lead->hash)), 0);
+        if (likely(__builtin_popcount(slots) == 1 && !bucket->passed))
+            lead_to(lead, bucket, first_slot(slots));
+        else
+            follow_far(table, lead);
+    }
+}
+
+bool keymap_lead_holds(const struct keymap_lead *lead)
+{
+    return lead->item && lead->bucket->tags[lead->slot];
 }
 
 static bool has_room(struct keymap *table, uint32_t hash, unsigned percent)
@@ -197,26 +229,57 @@ void keymap_replace(struct keymap *table, uint32_t hash, const struct item *item
     bucket_set(spot.bucket, spot.slot, tag_of(hash), replacement);
 }
 
-OUT_OF_LINE static void forget_displaced(const struct keymap *table, const struct item *item,
-                                         struct keymap_spot spot)
+OUT_OF_LINE static void forget_displaced(const struct directory *directory, const struct item *item,
+                                         struct bucket *bucket, unsigned slot)
 {
-    spot.bucket->displaced &= (uint16_t) ~(1U << spot.slot);
-    struct probe probe = probe_home(table->directory, keymap_hash_of(item));
-    for (struct bucket *passed; (passed = probe_bucket(probe, 0)) != spot.bucket; probe.index++)
+    bucket->displaced &= (uint16_t) ~(1U << slot);
+    struct probe probe = probe_home(directory, keymap_hash_of(item));
+    for (struct bucket *passed; (passed = probe_bucket(probe, 0)) != bucket; probe.index++)
         STORE_RELAXED(passed->passed, passed->passed - 1);
+}
+
+/* Returns how many items are left in its segment. */
+static uint32_t vacate(struct directory *directory, const struct keymap_lead *lead)
+{
+    STORE_RELAXED(lead->bucket->tags[lead->slot], 0);
+    if (unlikely(lead->bucket->displaced >> lead->slot & 1))
+        forget_displaced(directory, lead->item, lead->bucket, lead->slot);
+    return --*lead->segment_count;
+}
+
+static void count_removed(struct keymap *table, size_t count, uint32_t fewest_left)
+{
+    STORE_RELAXED(table->count, table->count - count);
+    if (!table->is_sparse &&
+        (uint64_t)fewest_left * 100 < segment_capacity(table->directory) * SPARSE_PERCENT)
+        table->is_sparse = table->directory->bucket_bits > 0;
 }
 
 void keymap_remove(struct keymap *table, uint32_t hash, const struct item *item,
                    struct keymap_spot spot)
 {
     spot = locate(table, hash, item, spot);
-    STORE_RELAXED(spot.bucket->tags[spot.slot], 0);
-    if (spot.bucket->displaced >> spot.slot & 1)
-        forget_displaced(table, item, spot);
-    STORE_RELAXED(table->count, table->count - 1);
-    uint32_t left = --segment_of(table->directory, hash)->count;
-    if (!table->is_sparse && left * 100 < segment_capacity(table->directory) * SPARSE_PERCENT)
-        table->is_sparse = table->directory->bucket_bits > 0;
+    struct keymap_lead lead = {(struct item *)item, spot.bucket,
+                               &segment_of(table->directory, hash)->count, spot.slot, hash};
+    count_removed(table, 1, vacate(table->directory, &lead));
+}
+
+size_t keymap_remove_all(struct keymap *table, struct keymap_lead *leads, size_t count)
+{
+    struct directory *directory = table->directory;
+    uint32_t fewest_left = UINT32_MAX;
+    for (size_t i = 0; i < count;) {
+        struct keymap_lead lead = leads[i];
+        if (unlikely(!lead.bucket->tags[lead.slot])) {
+            leads[i] = leads[--count];
+            continue;
+        }
+        uint32_t left = vacate(directory, &lead);
+        fewest_left = MIN(fewest_left, left);
+        i++;
+    }
+    count_removed(table, count, fewest_left);
+    return count;
 }
 
 uint64_t keymap_scan(const struct keymap *table, uint64_t cursor, keymap_visitor *visit,

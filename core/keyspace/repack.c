@@ -14,6 +14,7 @@ enum {
     BUCKETS_PER_STEP = 4,
     ITEMS_PER_STEP_MAX = 128, /* any more in those buckets wait for another round */
     HOLES_TOLERATED = 32,     /* one part in so many of the data, if that is more than below */
+    LEAST_YIELD = 8,          /* one part in so many of what the round set out to gain */
     REST_PER_FAILURE = 8,     /* after a round that freed little: so many times its length */
 };
 #define HOLE_BYTES_TOLERATED (2 * MIB)
@@ -28,7 +29,7 @@ enum outcome { WORK_DONE, WORK_BLOCKED, WORK_NONE };
 
 static struct {
     enum stage stage;
-    unsigned number, shards_unclaimed, shards_left;
+    unsigned number, walks_unclaimed, walks_left; /* two for each shard: all wheels, then tables */
     uint64_t rest_until_ns;
     bool has_news;
     bool is_steered; /* a lock: for the rest, and for any stage but the walk */
@@ -38,6 +39,7 @@ static struct {
 
 static _Thread_local struct {
     struct shard *shard; /* NULL if this core has none in hand */
+    bool is_in_wheels;
     unsigned db, round_number;
     uint64_t cursor, look_ns;
     /* Collections that take more than a step. One that has gone meanwhile is passed over. */
@@ -121,38 +123,60 @@ static void go_on_with_collection(const struct keymap *table)
 
 /* ---- A round */
 
-static bool claim_shard(void)
+static bool claim_walk(void)
 {
-    unsigned count = LOAD_RELAXED(rounds.shards_unclaimed);
-    while (count && !__atomic_compare_exchange_n(&rounds.shards_unclaimed, &count, count - 1, true,
+    unsigned count = LOAD_RELAXED(rounds.walks_unclaimed);
+    while (count && !__atomic_compare_exchange_n(&rounds.walks_unclaimed, &count, count - 1, true,
                                                  __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) {
     }
-    walk.shard = count ? &shards[count - 1] : NULL;
+    walk.shard = count ? &shards[(count - 1) % shard_count] : NULL;
+    walk.is_in_wheels = count > shard_count;
     return count;
 }
 
-static enum outcome walk_on(void)
+static enum outcome end_walk(void)
+{
+    walk.db = 0;
+    walk.shard = NULL;
+    if (__atomic_sub_fetch(&rounds.walks_left, 1, __ATOMIC_ACQ_REL) == 0)
+        STORE_RELEASE(rounds.stage, STAGE_RESTORING);
+    return WORK_DONE;
+}
+
+/* True at the end of the walk's database. */
+static bool walk_in(struct partition *partition)
 {
     static const struct keymap no_keys;
-    if (!shard_try_lock(walk.shard))
-        return WORK_BLOCKED;
-    const struct partition *partition = shard_partition(walk.shard, walk.db);
     const struct keymap *table = partition ? &partition->table : &no_keys;
+    if (walk.is_in_wheels) {
+        walk.cursor = partition ? wheel_move_chunks(&partition->wheel, (uint32_t)walk.cursor) : 0;
+        return walk.cursor == 0;
+    }
     if (walk.unfinished_count)
         go_on_with_collection(table);
     else
         visit_buckets(table);
+    return !walk.unfinished_count && walk.cursor == KEYMAP_END;
+}
+
+static enum outcome walk_on(void)
+{
+    if (!shard_try_lock(walk.shard))
+        return WORK_BLOCKED;
+    bool is_through = walk_in(shard_partition(walk.shard, walk.db));
     shard_unlock(walk.shard);
-    if (walk.unfinished_count || walk.cursor < KEYMAP_END)
+    if (!is_through)
         return WORK_DONE;
     walk.cursor = 0;
-    if (++walk.db < LOAD_RELAXED(databases_used))
-        return WORK_DONE;
-    walk.db = 0;
-    walk.shard = NULL;
-    if (__atomic_sub_fetch(&rounds.shards_left, 1, __ATOMIC_ACQ_REL) == 0)
-        STORE_RELEASE(rounds.stage, STAGE_RESTORING);
-    return WORK_DONE;
+    return ++walk.db < LOAD_RELAXED(databases_used) ? WORK_DONE : end_walk();
+}
+
+/* Whether far fewer pages are left than the tables that are left would account for. So where the
+ * holes were among the wheels' chunks, no key is looked at. */
+static bool has_freed_enough(void)
+{
+    size_t tables_left = MIN(LOAD_RELAXED(rounds.walks_left), shard_count);
+    return blocks_pages_draining() * shard_count * LEAST_YIELD < rounds.pages_drained * tables_left;
 }
 
 static bool try_to_steer(void)
@@ -177,7 +201,7 @@ static enum outcome steer(void)
     enum stage stage = LOAD_ACQUIRE(rounds.stage);
     if (stage == STAGE_DRAINING && blocks_drain_some(&rounds.pages_drained)) {
         STORE_RELAXED(rounds.stage, STAGE_WALKING);
-        STORE_RELEASE(rounds.shards_unclaimed, shard_count);
+        STORE_RELEASE(rounds.walks_unclaimed, 2 * shard_count);
         task_wake_everywhere(&repacker);
     } else if (stage == STAGE_RESTORING && blocks_restore_some(&rounds.pages_restored)) {
         finish_round();
@@ -193,8 +217,10 @@ static enum outcome step(void)
         walk.round_number = LOAD_RELAXED(rounds.number);
         blocks_reset_cache(true);
     }
-    if (walk.shard || claim_shard())
+    if (walk.shard)
         return walk_on();
+    if (claim_walk())
+        return has_freed_enough() ? end_walk() : walk_on();
     return stage == STAGE_DRAINING || stage == STAGE_RESTORING ? steer() : WORK_NONE;
 }
 
@@ -207,7 +233,7 @@ void repack_start(int64_t least_gain_bytes)
         rounds.start_ns = this_core.now_ns;
         rounds.pages_drained = rounds.pages_restored = 0;
         STORE_RELAXED(rounds.number, rounds.number + 1);
-        STORE_RELAXED(rounds.shards_left, shard_count);
+        STORE_RELAXED(rounds.walks_left, 2 * shard_count);
         STORE_RELAXED(rounds.stage, STAGE_DRAINING);
         task_wake(&repacker, this_core.index);
     }
@@ -221,7 +247,7 @@ void repack_help(void)
 
 struct repack_progress repack_progress(void)
 {
-    return (struct repack_progress){LOAD_RELAXED(rounds.number), LOAD_RELAXED(rounds.shards_left)};
+    return (struct repack_progress){LOAD_RELAXED(rounds.number), LOAD_RELAXED(rounds.walks_left)};
 }
 
 /* The first core looks at the holes, a while after it has heard of new ones. */

@@ -1,14 +1,15 @@
-/* Compaction for what items point at: the rounds of core/heap/blocks.h.
+/* Compaction for the wheels and for what items point at: the rounds of core/heap/blocks.h.
  *
- * The cores share out the shards, and walk them a few keys or parts of a collection at a time. A
- * round starts by itself when it would free a 32nd of the data, since it looks at all of that. */
+ * The cores share out the shards. They walk the wheels, and then the tables, a few keys or parts of
+ * a collection at a time. A round starts by itself when it would free a 32nd of the data, since it
+ * may look at all of that. */
 #pragma once
 
 #include "core/base/base.h"
 
 struct repack_progress {
     unsigned round;
-    unsigned shards_left; /* 0 between rounds */
+    unsigned walks_left; /* 0 between rounds */
 };
 
 struct repack_progress repack_progress(void);

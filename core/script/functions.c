@@ -230,7 +230,7 @@ MODULE(libraries, .stop = functions_flush)
 void functions_note_change(struct call *call)
 {
     call->has_changed = true;
-    change_count_one();
+    change_count(1);
     call_log(call, call->argc, call->argv);
 }
 

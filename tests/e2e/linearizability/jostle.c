@@ -140,7 +140,7 @@ bool wrapped_lockset_gather(struct lockset *set, const void *seeker)
 void wrapped_retire_slot(void *slot, size_t size, void *companion)
 {
     if (frees_early && !companion && heap_owner(slot) == this_core.index)
-        heap_free(slot);
+        heap_free_all(&slot, 1);
     else
         real_retire_slot(slot, size, companion);
 }

@@ -3,6 +3,8 @@
 #include <stdio.h>
 
 #include "core/heap/arena.h"
+#include "core/heap/blocks.h"
+#include "core/keyspace/shard.h"
 #include "tests/unit/core/rig.h"
 
 #define YEAR_MS ((int64_t)365 * 86400 * 1000)
@@ -133,6 +135,53 @@ static void a_storm_goes_in_slices_and_is_reported(void **state)
     assert_int_equal(rig_metric("expiry_lag_max_us"), 3000);
 }
 
+static void write_any_kind(int i)
+{
+    static const struct {
+        const char *command, *arguments;
+    } kinds[] = {{"SET", "v"},
+                 {"SETRANGE", "200 v"},
+                 {"SETRANGE", "9000 v"},
+                 {"RPUSH", "a"},
+                 {"HSETEX", "EX 99 FIELDS 1 f v"}};
+    int width = i % 7 ? 1 : 600;
+    assert_true(*ask("%s k%0*d %s", kinds[i % 5].command, width, i, kinds[i % 5].arguments) != '-');
+    assert_int_equal(integer_in(ask("PEXPIRE k%0*d 50", width, i)), 1);
+}
+
+/* A key that is deleted and written again has two hints, side by side. */
+static void keys_that_go_together_are_each_counted_and_announced_once(void **state)
+{
+    (void)state;
+    enum { COUNT = 4000 };
+    struct peer subscriber;
+    peer_connect(&subscriber);
+    peer_send(&subscriber, BYTES("SUBSCRIBE __keyevent@0__:expired\r\n"));
+    for (int is_heard = 0; is_heard < 2; is_heard++) {
+        rig_set("notify-keyspace-events", is_heard ? "Ex" : "");
+        ask("CONFIG RESETSTAT");
+        ask("SET lasting v EX 1000");
+        for (int i = 0; i < COUNT; i++) {
+            write_any_kind(i);
+            if (i % 3 == 0 && integer_in(ask("DEL k%d", i)))
+                write_any_kind(i);
+        }
+        int64_t changes = rig_metric("total_changes");
+        rig_run_for_ms(1000);
+        assert_int_equal(rig_metric("expired_keys"), COUNT);
+        assert_int_equal(rig_metric("total_changes") - changes, COUNT);
+        assert_non_null(strstr(ask("INFO keyspace"), "keys=1,expires=1,avg_ttl=999000\r"));
+        for (unsigned i = 0; i < shard_count; i++)
+            assert_int_equal(shard_partition(&shards[i], 0)->timed_hash_count, 0);
+    }
+    buffer_append(&subscriber.received, (struct bytes){"", 1});
+    int events = 0;
+    for (char *at = subscriber.received.data; (at = strstr(at, "\r\nk")); at++)
+        events++;
+    assert_int_equal(events, COUNT);
+    peer_close(&subscriber);
+}
+
 static int64_t keys_reclaimed_while_saturated(const char *effort)
 {
     rig_set("active-expire-effort", effort);
@@ -173,7 +222,10 @@ static void memory_comes_back_when_a_random_half_dies(void **state)
     rig_jump_ms(YEAR_MS);
     rig_run_for_ms(4000);
     assert_true(rig_metric("used_memory") < 32 * KIB);
-    assert_true(arena_used_bytes() + arena_spare_bytes() <= 2 * MIB);
+    assert_true(arena_spare_bytes() <= 2 * MIB);
+    assert_true(arena_used_bytes() <= 2 * MIB); /* for the blocks that the core keeps at hand */
+    blocks_reset_cache(true);
+    assert_int_equal(arena_used_bytes(), 0);
 }
 
 static void collections_are_repacked_when_most_of_them_die(void **state)
@@ -271,6 +323,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(keys_go_at_their_deadline_whatever_the_clock_does),
         RIG_TEST(a_storm_goes_in_slices_and_is_reported),
+        RIG_TEST(keys_that_go_together_are_each_counted_and_announced_once),
         RIG_TEST(effort_is_the_share_of_a_saturated_core),
         RIG_TEST(memory_comes_back_when_a_random_half_dies),
         RIG_TEST(collections_are_repacked_when_most_of_them_die),

@@ -1,4 +1,5 @@
-/* Compaction of collections and long strings: it frees their holes, and changes nothing else. */
+/* Compaction of collections, long strings and wheels: it frees their holes, and changes nothing
+ * else. */
 #include <stdlib.h>
 
 #include "core/heap/arena.h"
@@ -157,6 +158,49 @@ static void copies_of_a_string_grow_no_larger_in_a_round(void **state)
     assert_holds(ask("GET copy%d:0", SPACING), SPACING);
 }
 
+static void wheels_are_compacted_without_a_look_at_the_keys(void **state)
+{
+    (void)state;
+    enum { KEYS = 400000, LATER_KEYS = 20000 };
+    for (int i = 0; i < KEYS; i++)
+        ask("SET k%d v PXAT %ld", i, RIG_START_MS + (i % 2 ? 10000 : 100000));
+    rig_run_for_ms(11000);
+    int64_t holes = rig_metric("mem_allocator_holes");
+    int steps = 0;
+    for (repack_start(0); !rig_metric("repack_rounds"); steps++)
+        repack_help();
+#ifndef __SANITIZE_ADDRESS__ /* whose own allocator has the chunks, and moves them all */
+    assert_true(rig_metric("mem_allocator_holes") < holes - 512 * KIB);
+    assert_in_range(steps, 1, 500);
+#endif
+    (void)holes;
+    for (int i = 0; i < LATER_KEYS; i++)
+        ask("SET later%d v PXAT %ld", i, RIG_START_MS + 100000);
+    rig_run_for_ms(RIG_START_MS + 100000 - rig_now_ms());
+    assert_int_equal(integer_in(ask("DBSIZE")), KEYS / 2 + LATER_KEYS);
+    rig_run_for_ms(2);
+    assert_int_equal(integer_in(ask("DBSIZE")), 0);
+}
+
+static void chunks_may_move_while_they_fill_and_come_due(void **state)
+{
+    (void)state;
+    enum { KEYS = 200000, PER_MS = 500, LIFE_MS = 100 };
+    int64_t deaths[KEYS / PER_MS + LIFE_MS + 2] = {0}, alive = 0;
+    for (int ms = 0; ms < KEYS / PER_MS; ms++) {
+        for (int i = 0; i < PER_MS; i++, alive++) {
+            int life_ms = 1 + (int)random_below(&rig_random, LIFE_MS);
+            ask("SET k%d:%d v PX %d", ms, i, life_ms);
+            deaths[ms + life_ms]++;
+        }
+        compact_a_little();
+        rig_pass_ms(1);
+        rig_settle();
+        assert_int_equal(integer_in(ask("DBSIZE")), alive -= deaths[ms]);
+    }
+    assert_true(rig_metric("repack_rounds") > 10);
+}
+
 static void a_large_limit_keeps_a_reserve_only_while_sizes_shift(void **state)
 {
     (void)state;
@@ -188,6 +232,8 @@ int main(void)
         RIG_TEST(a_snapshot_follows_what_is_moved),
         RIG_TEST(collections_may_change_during_a_round),
         RIG_TEST(copies_of_a_string_grow_no_larger_in_a_round),
+        RIG_TEST(wheels_are_compacted_without_a_look_at_the_keys),
+        RIG_TEST(chunks_may_move_while_they_fill_and_come_due),
         RIG_TEST(a_large_limit_keeps_a_reserve_only_while_sizes_shift),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

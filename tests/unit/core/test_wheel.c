@@ -138,7 +138,7 @@ static void a_failed_filing_leaves_the_wheel_sound(void **state)
     unsigned failures = 0;
     while (model.key_count < 3000) {
         int64_t deadline_ms = model.now_ms + any_length_ms(24);
-        memory_fail_at(1 + random_below(&rig_random, 2));
+        memory_fail_at(1 + random_below(&rig_random, 3));
         bool filed = wheel_add(&model.wheel, hash_of(model.key_count), deadline_ms, model.now_ms);
         memory_fail_at(0);
         failures += !filed;
