@@ -8,7 +8,7 @@
 
 enum {
     TASKS_MAX = 32,
-    IDLE_SLICE_NS = 20000,
+    IDLE_SLICE_NS = 5000, /* about one step: a request that comes meanwhile waits for it */
     SHORTEST_SLICE_NS = 10000,
     LONGEST_SLICE_NS = 100000,
     /* Upkeep's share of a saturated core at the lowest effort, and what each step adds. */
