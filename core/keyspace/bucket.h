@@ -113,6 +113,13 @@ static inline unsigned first_slot(unsigned slots)
     return (unsigned)__builtin_ctz(slots);
 }
 
+/* In the home bucket only items that are at home can be meant, and further on only others. */
+static inline unsigned slots_from_home(const struct bucket *bucket, unsigned slots,
+                                       unsigned distance)
+{
+    return slots & (distance ? bucket->displaced : ~(unsigned)bucket->displaced);
+}
+
 static inline struct item *bucket_item(const struct bucket *bucket, unsigned slot)
 {
     uint64_t high = LOAD_ACQUIRE(bucket->tags[slot]) & PLACE_HIGH_MASK;
@@ -157,6 +164,21 @@ static inline void probe_place(struct probe probe, uint16_t tag, const struct it
         STORE_RELAXED(bucket->passed, bucket->passed + 1);
     }
 }
+
+void bucket_forget_displaced(const struct directory *directory, const struct item *item,
+                             struct bucket *bucket, unsigned slot);
+
+/* The caller sees to the counts: the segment's, and then keymap_count_removed. */
+static inline void bucket_vacate(const struct directory *directory, const struct item *item,
+                                 struct bucket *bucket, unsigned slot)
+{
+    STORE_RELAXED(bucket->tags[slot], 0);
+    if (unlikely(bucket->displaced >> slot & 1))
+        bucket_forget_displaced(directory, item, bucket, slot);
+}
+
+/* `fewest_left` is the lowest count among the segments that the items were in. */
+void keymap_count_removed(struct keymap *table, size_t count, uint32_t fewest_left);
 
 /* Gives the segment of that hash more room, if there is memory for it. */
 void keymap_grow(struct keymap *table, uint32_t hash);

@@ -3,6 +3,7 @@
  * also deals with dead ones. */
 #pragma once
 
+#include "core/keyspace/keymap_leads.h"
 #include "core/keyspace/shard.h"
 
 struct key {

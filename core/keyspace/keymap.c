@@ -42,12 +42,6 @@ struct item *keymap_find(const struct keymap *table, uint32_t hash, struct bytes
     return NULL;
 }
 
-/* In the home bucket only items that are at home can be meant, and further on only others. */
-static unsigned slots_from_home(const struct bucket *bucket, unsigned slots, unsigned distance)
-{
-    return slots & (distance ? bucket->displaced : ~(unsigned)bucket->displaced);
-}
-
 size_t keymap_matches(const struct keymap *table, uint32_t hash,
                       struct item *items[static KEYMAP_MATCHES_MAX])
 {
@@ -118,65 +112,6 @@ void keymap_prefetch_probe(struct probe probe, unsigned distance)
     __builtin_prefetch(probe_bucket(probe, distance));
 }
 
-void keymap_aim(const struct keymap *table, const uint32_t *hashes, size_t count,
-                struct keymap_lead *leads)
-{
-    struct directory *directory = table->directory;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t hash = leads[i].hash = hashes[i];
-        struct probe home = probe_home(directory, hash);
-        leads[i].bucket = &home.buckets[home.index];
-        leads[i].segment_count = &segment_of(directory, hash)->count;
-        __builtin_prefetch(leads[i].bucket);
-    }
-}
-
-static void lead_to(struct keymap_lead *lead, struct bucket *bucket, unsigned slot)
-{
-    lead->item = bucket_item(bucket, slot);
-    lead->bucket = bucket;
-    lead->slot = slot;
-    __builtin_prefetch(lead->item);
-}
-
-OUT_OF_LINE static void follow_far(const struct keymap *table, struct keymap_lead *lead)
-{
-    struct probe home = probe_home(table->directory, lead->hash);
-    lead->item = NULL;
-    for (unsigned distance = 0; distance <= home.mask; distance++) {
-        struct bucket *bucket = probe_bucket(home, distance);
-        unsigned slots =
-            slots_from_home(bucket, bucket_match(bucket, tag_of(lead->hash)), distance);
-        if (slots && (lead->item || slots & (slots - 1))) {
-            lead->item = NULL;
-            return;
-        }
-        if (slots)
-            lead_to(lead, bucket, first_slot(slots));
-        if (slots && distance) /* its key will be hashed */
-            __builtin_prefetch((const char *)lead->item + CACHE_LINE / 2);
-        if (bucket->passed == 0)
-            return;
-    }
-}
-
-void keymap_follow(const struct keymap *table, struct keymap_lead *leads, size_t count)
-{
-    for (struct keymap_lead *lead = leads; lead < leads + count; lead++) {
-        struct bucket *bucket = lead->bucket;
-        unsigned slots = slots_from_home(bucket, bucket_match(bucket, tag_of(lead->hash)), 0);
-        if (likely(__builtin_popcount(slots) == 1 && !bucket->passed))
-            lead_to(lead, bucket, first_slot(slots));
-        else
-            follow_far(table, lead);
-    }
-}
-
-bool keymap_lead_holds(const struct keymap_lead *lead)
-{
-    return lead->item && lead->bucket->tags[lead->slot];
-}
-
 static bool has_room(struct keymap *table, uint32_t hash, unsigned percent)
 {
     return table->directory && segment_of(table->directory, hash)->count * 100 <
@@ -229,7 +164,7 @@ void keymap_replace(struct keymap *table, uint32_t hash, const struct item *item
     bucket_set(spot.bucket, spot.slot, tag_of(hash), replacement);
 }
 
-OUT_OF_LINE static void forget_displaced(const struct directory *directory, const struct item *item,
+OUT_OF_LINE void bucket_forget_displaced(const struct directory *directory, const struct item *item,
                                          struct bucket *bucket, unsigned slot)
 {
     bucket->displaced &= (uint16_t) ~(1U << slot);
@@ -238,16 +173,7 @@ OUT_OF_LINE static void forget_displaced(const struct directory *directory, cons
         STORE_RELAXED(passed->passed, passed->passed - 1);
 }
 
-/* Returns how many items are left in its segment. */
-static uint32_t vacate(struct directory *directory, const struct keymap_lead *lead)
-{
-    STORE_RELAXED(lead->bucket->tags[lead->slot], 0);
-    if (unlikely(lead->bucket->displaced >> lead->slot & 1))
-        forget_displaced(directory, lead->item, lead->bucket, lead->slot);
-    return --*lead->segment_count;
-}
-
-static void count_removed(struct keymap *table, size_t count, uint32_t fewest_left)
+void keymap_count_removed(struct keymap *table, size_t count, uint32_t fewest_left)
 {
     STORE_RELAXED(table->count, table->count - count);
     if (!table->is_sparse &&
@@ -259,27 +185,8 @@ void keymap_remove(struct keymap *table, uint32_t hash, const struct item *item,
                    struct keymap_spot spot)
 {
     spot = locate(table, hash, item, spot);
-    struct keymap_lead lead = {(struct item *)item, spot.bucket,
-                               &segment_of(table->directory, hash)->count, spot.slot, hash};
-    count_removed(table, 1, vacate(table->directory, &lead));
-}
-
-size_t keymap_remove_all(struct keymap *table, struct keymap_lead *leads, size_t count)
-{
-    struct directory *directory = table->directory;
-    uint32_t fewest_left = UINT32_MAX;
-    for (size_t i = 0; i < count;) {
-        struct keymap_lead lead = leads[i];
-        if (unlikely(!lead.bucket->tags[lead.slot])) {
-            leads[i] = leads[--count];
-            continue;
-        }
-        uint32_t left = vacate(directory, &lead);
-        fewest_left = MIN(fewest_left, left);
-        i++;
-    }
-    count_removed(table, count, fewest_left);
-    return count;
+    bucket_vacate(table->directory, item, spot.bucket, spot.slot);
+    keymap_count_removed(table, 1, --segment_of(table->directory, hash)->count);
 }
 
 uint64_t keymap_scan(const struct keymap *table, uint64_t cursor, keymap_visitor *visit,
