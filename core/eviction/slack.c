@@ -1,7 +1,7 @@
 /* Items are compacted a page at a time, but blocks only in rounds that walk all values. So a round
  * starts when half the allowance is gone, and writers get the other half in step with its progress.
  * A large keyspace would need a long round for every few megabytes. While its writers wait for
- * rounds, eviction therefore keeps a reserve below maxmemory, which widens the allowance. */
+ * such rounds, eviction therefore keeps a reserve below maxmemory, which widens the allowance. */
 #include "core/eviction/slack.h"
 
 #include "core/eviction/eviction.h"
@@ -98,9 +98,9 @@ static bool must_wait_for_compaction(int64_t waste, int64_t reserve)
         own.round = progress.round;
         own.waste_at_round = MIN(waste + MIB, allowance);
     }
-    if (waste <= allowance - (allowance - own.waste_at_round) * progress.walks_left / shard_count)
+    if (waste <= allowance - (allowance - own.waste_at_round) * progress.tables_left / shard_count)
         return false;
-    if (progress.walks_left && policy_now() != POLICY_NONE)
+    if (progress.is_long && policy_now() != POLICY_NONE)
         STORE_RELAXED(reserve_until_ns, this_core.now_ns + RESERVE_NS);
     repack_help();
     if (waste > allowance || heap_hole_bytes() > half / 2)

@@ -147,6 +147,7 @@ static void tidy_after_removal(struct shard *shard, struct partition *partition)
         upkeep_note_sparse(shard);
 }
 
+/* key_expire_all takes the same steps for many keys. */
 static inline void take_out(struct key *key, void (*free_item)(struct item *item))
 {
     struct partition *partition = shard_partition(key->shard, key->db);
@@ -260,7 +261,9 @@ OUT_OF_LINE static void announce_expired(struct shard *shard, unsigned db,
     for (size_t i = 0; i < count; i++)
         __builtin_prefetch((const char *)leads[i].item + CACHE_LINE / 2); /* the rest of its name */
     for (size_t i = 0; i < count; i++) {
-        struct key key = {item_key(leads[i].item), NULL, shard, leads[i].hash, db};
+        struct key key;
+        key_of_item(&key, shard, db, leads[i].item); /* the lead may have another key's hash */
+        key.item = NULL;
         announce_unasked(&key, EVENT_EXPIRED, "expired");
     }
 }
@@ -271,7 +274,7 @@ OUT_OF_LINE static void free_with_parts(struct partition *partition, struct item
     item_free(item);
 }
 
-/* Each short loop does one thing to all the keys, and what they share is counted once. */
+/* The steps of take_out, each as a short loop over the keys. What they share is counted once. */
 size_t key_expire_all(struct shard *shard, unsigned db, struct keymap_lead *leads, size_t count)
 {
     struct partition *partition = shard_partition(shard, db);

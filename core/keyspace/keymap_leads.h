@@ -5,7 +5,7 @@
 #include "core/keyspace/keymap.h"
 
 /* Where a hash has led: to its only match, or to no item if it has none or several. It is good
- * until the next insert or resize. */
+ * until the next insert, replacement or resize. */
 struct keymap_lead {
     struct item *item;
     struct bucket *bucket;

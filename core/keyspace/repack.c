@@ -32,6 +32,7 @@ static struct {
     unsigned number, walks_unclaimed, walks_left; /* two for each shard: all wheels, then tables */
     uint64_t rest_until_ns;
     bool has_news;
+    bool has_enough; /* the walks that are left are passed over */
     bool is_steered; /* a lock: for the rest, and for any stage but the walk */
     uint64_t start_ns;
     size_t pages_drained, pages_restored;
@@ -171,12 +172,19 @@ static enum outcome walk_on(void)
     return ++walk.db < LOAD_RELAXED(databases_used) ? WORK_DONE : end_walk();
 }
 
+static unsigned tables_left(void)
+{
+    unsigned walks_left = LOAD_RELAXED(rounds.walks_left);
+    return MIN(walks_left, shard_count);
+}
+
 /* Whether far fewer pages are left than the tables that are left would account for. So where the
  * holes were among the wheels' chunks, no key is looked at. */
 static bool has_freed_enough(void)
 {
-    size_t tables_left = MIN(LOAD_RELAXED(rounds.walks_left), shard_count);
-    return blocks_pages_draining() * shard_count * LEAST_YIELD < rounds.pages_drained * tables_left;
+    if (blocks_pages_draining() * shard_count * LEAST_YIELD < rounds.pages_drained * tables_left())
+        STORE_RELAXED(rounds.has_enough, true);
+    return LOAD_RELAXED(rounds.has_enough);
 }
 
 static bool try_to_steer(void)
@@ -232,6 +240,7 @@ void repack_start(int64_t least_gain_bytes)
     if (LOAD_RELAXED(rounds.stage) == STAGE_NONE && blocks_bytes_to_gain() >= least_gain_bytes) {
         rounds.start_ns = this_core.now_ns;
         rounds.pages_drained = rounds.pages_restored = 0;
+        STORE_RELAXED(rounds.has_enough, false);
         STORE_RELAXED(rounds.number, rounds.number + 1);
         STORE_RELAXED(rounds.walks_left, 2 * shard_count);
         STORE_RELAXED(rounds.stage, STAGE_DRAINING);
@@ -247,7 +256,11 @@ void repack_help(void)
 
 struct repack_progress repack_progress(void)
 {
-    return (struct repack_progress){LOAD_RELAXED(rounds.number), LOAD_RELAXED(rounds.walks_left)};
+    unsigned tables = tables_left();
+    /* A core may begin on a table while others are still in the last wheels. */
+    bool is_long = tables && tables + core_count <= shard_count && !LOAD_RELAXED(rounds.has_enough);
+    return (struct repack_progress){LOAD_RELAXED(rounds.number), LOAD_RELAXED(rounds.walks_left),
+                                    tables, is_long};
 }
 
 /* The first core looks at the holes, a while after it has heard of new ones. */

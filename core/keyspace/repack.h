@@ -9,7 +9,8 @@
 
 struct repack_progress {
     unsigned round;
-    unsigned walks_left; /* 0 between rounds */
+    unsigned walks_left, tables_left; /* 0 between rounds */
+    bool is_long;                     /* it has turned out to need a look at every key */
 };
 
 struct repack_progress repack_progress(void);

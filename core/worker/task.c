@@ -9,7 +9,7 @@
 enum {
     TASKS_MAX = 32,
     IDLE_SLICE_NS = 5000, /* about one step: a request that comes meanwhile waits for it */
-    SHORTEST_SLICE_NS = 10000,
+    SHORTEST_BUSY_SLICE_NS = 10000,
     LONGEST_SLICE_NS = 100000,
     /* Upkeep's share of a saturated core at the lowest effort, and what each step adds. */
     SHARE_PERCENT = 16,
@@ -136,7 +136,7 @@ uint64_t tasks_run(bool idle)
     earn_credit(this_core.now_ns);
     if (idle)
         run_slice(IDLE_SLICE_NS);
-    else if (schedule.credit_ns >= SHORTEST_SLICE_NS)
+    else if (schedule.credit_ns >= SHORTEST_BUSY_SLICE_NS)
         run_slice((uint64_t)schedule.credit_ns);
     return schedule.first_due_ns;
 }

@@ -1,6 +1,7 @@
 /* Expiry as clients see it, with the clock in the test's hands. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "core/heap/arena.h"
 #include "core/heap/blocks.h"
@@ -175,10 +176,11 @@ static void keys_that_go_together_are_each_counted_and_announced_once(void **sta
             assert_int_equal(shard_partition(&shards[i], 0)->timed_hash_count, 0);
     }
     buffer_append(&subscriber.received, (struct bytes){"", 1});
-    int events = 0;
+    uint8_t events[COUNT] = {0};
     for (char *at = subscriber.received.data; (at = strstr(at, "\r\nk")); at++)
-        events++;
-    assert_int_equal(events, COUNT);
+        events[strtol(at + 3, NULL, 10)]++;
+    for (int i = 0; i < COUNT; i++)
+        assert_int_equal(events[i], 1);
     peer_close(&subscriber);
 }
 

@@ -164,6 +164,8 @@ static void wheels_are_compacted_without_a_look_at_the_keys(void **state)
     enum { KEYS = 400000, LATER_KEYS = 20000 };
     for (int i = 0; i < KEYS; i++)
         ask("SET k%d v PXAT %ld", i, RIG_START_MS + (i % 2 ? 10000 : 100000));
+    for (int i = 0; i < 12; i++) /* two pages of these are left, and are not worth a walk */
+        ask("SET text%d %08000d %s", i, i, i % 4 ? "PX 10000" : "PX 100000");
     rig_run_for_ms(11000);
     int64_t holes = rig_metric("mem_allocator_holes");
     int steps = 0;
@@ -177,7 +179,7 @@ static void wheels_are_compacted_without_a_look_at_the_keys(void **state)
     for (int i = 0; i < LATER_KEYS; i++)
         ask("SET later%d v PXAT %ld", i, RIG_START_MS + 100000);
     rig_run_for_ms(RIG_START_MS + 100000 - rig_now_ms());
-    assert_int_equal(integer_in(ask("DBSIZE")), KEYS / 2 + LATER_KEYS);
+    assert_int_equal(integer_in(ask("DBSIZE")), KEYS / 2 + LATER_KEYS + 3);
     rig_run_for_ms(2);
     assert_int_equal(integer_in(ask("DBSIZE")), 0);
 }
@@ -225,6 +227,23 @@ static void a_large_limit_keeps_a_reserve_only_while_sizes_shift(void **state)
     assert_true(rig_metric("mem_withheld") < 2 * MIB);
 }
 
+static void rounds_for_the_wheels_alone_keep_no_reserve(void **state)
+{
+    (void)state;
+    enum { LIMIT = 512 * MIB, OLD = 400, NEW = 2000 };
+    rig_set("maxmemory", "512mb");
+    rig_set("maxmemory-policy", "allkeys-random");
+    rig_set_tick_ns(NS_PER_US);
+    for (int i = 0; i < LIMIT / OLD; i++)
+        ask("SET old%d %0*d EX 99999", i, OLD, 0);
+    int64_t for_records = rig_metric("mem_withheld");
+    for (int i = 0; i < LIMIT / 2 / NEW; i++) {
+        ask("SET new%d %0*d EX 99999", i, NEW, 0);
+        assert_true(i % 64 || rig_metric("mem_withheld") < for_records + MIB);
+    }
+    assert_true(rig_metric("repack_rounds") > 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -235,6 +254,7 @@ int main(void)
         RIG_TEST(wheels_are_compacted_without_a_look_at_the_keys),
         RIG_TEST(chunks_may_move_while_they_fill_and_come_due),
         RIG_TEST(a_large_limit_keeps_a_reserve_only_while_sizes_shift),
+        RIG_TEST(rounds_for_the_wheels_alone_keep_no_reserve),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
