@@ -20,7 +20,7 @@ static void lead_to(struct keymap_lead *lead, struct bucket *bucket, unsigned sl
     lead->item = bucket_item(bucket, slot);
     lead->bucket = bucket;
     lead->slot = slot;
-    __builtin_prefetch(lead->item);
+    __builtin_prefetch(lead->item, 0, 0); /* it is about to go, and should displace nothing */
 }
 
 OUT_OF_LINE static void follow_far(const struct keymap *table, struct keymap_lead *lead)
