@@ -21,7 +21,7 @@
 #include "core/base/buffer.h"
 #include "core/server/host.h"
 
-#define MAYFLY_VERSION "0.2.0"
+#define MAYFLY_VERSION "0.2.1"
 #define REDIS_VERSION "7.2.6" /* whose behaviour we follow: clients switch on it */
 
 /* On failure, `error` says why. liburcu's and jemalloc's helper threads start here, with the
