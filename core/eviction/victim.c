@@ -144,9 +144,10 @@ static void sweep(struct place *place, struct partition *partition, uint64_t ang
             cool_or_evict(place, item);
         return;
     }
-    uint64_t *own = &partition->eviction_hand;
-    if ((int64_t)(angle - *own) > (int64_t)KEYMAP_LAP)
-        *own = angle - KEYMAP_LAP;
+    /* A hand that is far behind skips whole laps only, or it might always skip the same keys. */
+    uint64_t *own = &partition->eviction_hand, lag = angle - *own;
+    if ((int64_t)lag > (int64_t)KEYMAP_LAP)
+        *own += (lag - 1) / KEYMAP_LAP * KEYMAP_LAP;
     struct item *items[KEYMAP_SWEEP_ITEMS_MAX];
     size_t count = keymap_sweep(&partition->table, own, angle, items);
     for (size_t i = 0; i < count; i++)

@@ -180,6 +180,25 @@ static void a_large_write_is_not_starved_by_small_ones(void **state)
     peer_close(&small);
 }
 
+/* With so few keys, the hand makes a whole lap between two visits to a shard. */
+static void every_one_of_a_few_large_keys_can_be_evicted(void **state)
+{
+    (void)state;
+    enum { LARGE = 200000, WRITES = 1000 };
+    const char *policies[] = {"allkeys-random", "volatile-random", "allkeys-lru", "volatile-lfu"};
+    for (size_t i = 0; i < ARRAY_COUNT(policies); i++) {
+        begin(policies[i]);
+        rig_set("maxmemory", "8mb");
+        for (int number = 0; number < WRITES; number++) {
+            assert_int_equal(ask("SETRANGE k%d %d x", number, LARGE)[0], ':');
+            ask("EXPIRE k%d 1000", number);
+        }
+        rig_set("maxmemory", "150kb");
+        rig_settle();
+        assert_int_equal(integer_in(ask("DBSIZE")), 0);
+    }
+}
+
 static void short_requests_for_much_memory_do_not_outrun_eviction(void **state)
 {
     (void)state;
@@ -241,6 +260,7 @@ int main(void)
         RIG_TEST(keys_in_use_outlast_a_flood_even_in_another_database),
         RIG_TEST(a_lowered_limit_is_reached_in_slices),
         RIG_TEST(a_large_write_is_not_starved_by_small_ones),
+        RIG_TEST(every_one_of_a_few_large_keys_can_be_evicted),
         RIG_TEST(short_requests_for_much_memory_do_not_outrun_eviction),
         RIG_TEST(eviction_crowds_no_part_of_a_table),
         RIG_TEST(a_shift_in_sizes_strands_no_memory),

@@ -241,7 +241,9 @@ static void rounds_for_the_wheels_alone_keep_no_reserve(void **state)
         ask("SET new%d %0*d EX 99999", i, NEW, 0);
         assert_true(i % 64 || rig_metric("mem_withheld") < for_records + MIB);
     }
+#ifndef __SANITIZE_ADDRESS__ /* whose own allocator has the chunks */
     assert_true(rig_metric("repack_rounds") > 0);
+#endif
 }
 
 int main(void)
