@@ -83,6 +83,8 @@ void aof_update_gate(void)
 
 static void set_listed(bool is_listed)
 {
+    if (is_listed)
+        appender_note_listed();
     STORE_RELEASE(state.is_listed, is_listed);
     aof_update_gate();
 }

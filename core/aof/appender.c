@@ -58,7 +58,10 @@ static struct {
     bool is_running, is_reading, is_broken, must_stop;
     int error;
     uint64_t cut_offset, written_offset, synced_offset, wanted_offset;
-} CACHE_ALIGNED state;
+    /* Beyond this, a file was given up with records missing. The next file's syncs do not make up
+     * for that until its base is on disk too. */
+    uint64_t whole_until;
+} CACHE_ALIGNED state = {.whole_until = UINT64_MAX};
 
 bool appender_syncs_always(void)
 {
@@ -79,12 +82,13 @@ void appender_set_failure(int error)
 {
     if (__atomic_exchange_n(&state.error, error, __ATOMIC_SEQ_CST) == error)
         return;
+    /* At once: a writer may already have been disconnected for it, and be trying again. */
+    storage_gate_set(STORAGE_LOG_HAS_FAILED, error);
     if (error)
         log_line(LOG_LEVEL_WARNING, "Cannot write the append-only file: %s; refusing writes",
                  strerrordesc_np(error));
     else
         log_line(LOG_LEVEL_WARNING, "The append-only file no longer refuses writes");
-    storage_gate_set(STORAGE_LOG_HAS_FAILED, error);
     held_wake();
     storage_wake();
 }
@@ -122,11 +126,21 @@ uint64_t appender_bytes_since_cut(void)
 
 enum durability appender_durability(uint64_t offset)
 {
-    if (offset <= LOAD_ACQUIRE(state.synced_offset) || !appender_syncs_always() || !aof_is_wanted())
+    if (!appender_syncs_always() || !aof_is_wanted())
+        return DURABLE;
+    bool is_synced = offset <= LOAD_ACQUIRE(state.synced_offset);
+    if (offset > LOAD_ACQUIRE(state.whole_until))
+        return NOT_DURABLE;
+    if (is_synced)
         return DURABLE;
     return LOAD_RELAXED(state.error) || appender_is_broken() || !LOAD_ACQUIRE(state.is_reading)
                ? NOT_DURABLE
                : DURABLE_SOON;
+}
+
+void appender_note_listed(void)
+{
+    STORE_RELEASE(state.whole_until, UINT64_MAX);
 }
 
 static bool break_down(int error)
@@ -296,6 +310,8 @@ bool appender_stop(void)
     STORE_RELEASE(state.must_stop, true);
     bell_ring(&bell);
     pthread_join(thread, NULL);
+    if (!is_flushed)
+        STORE_RELEASE(state.whole_until, MIN(state.whole_until, state.synced_offset));
     journal_close(&reader);
     journal_restart(disk_journal, journal_end(disk_journal) + 1);
     if (descriptor >= 0)

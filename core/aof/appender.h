@@ -17,6 +17,8 @@ void appender_cut(void);
 void appender_cancel(void);
 /* Returns once all so far is on disk, or false if it cannot be. */
 MUST_CHECK bool appender_flush(void);
+/* The manifest now leads to the file, and its base holds all that came before. */
+void appender_note_listed(void);
 /* After a last flush, whose outcome it returns. */
 bool appender_stop(void);
 bool appender_is_running(void);

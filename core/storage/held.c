@@ -236,12 +236,12 @@ static void release(struct filter *filter)
 static uint64_t release_replies(void)
 {
     struct filter *filter, *next;
-    uint64_t offset = journal_end_of_own_writes(disk_journal);
-    if (appender_durability(offset) == NOT_DURABLE)
-        abandoned_offset = offset;
     cds_list_for_each_entry_safe (filter, next, &waiting, in_waiting)
         if ((filter->is_closing || filter->client->stream) && !awaits_save(filter))
             release(filter);
+    uint64_t offset = journal_end_of_own_writes(disk_journal);
+    if (appender_durability(offset) == NOT_DURABLE)
+        abandoned_offset = offset;
     STORE_RELAXED(cores[this_core.index].is_waiting, !cds_list_empty(&waiting));
     return NEVER_NS;
 }

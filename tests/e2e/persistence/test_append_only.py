@@ -133,17 +133,17 @@ def test_always_answers_only_after_the_sync(start, disk):
     server = start(appendonly="yes", appendfsync="always", **disk.settings)
     writer, leaver, popper, reader = (server.connect() for _ in range(4))
     writer("SET", "key", 0)
+    assert [leaver("MULTI"), leaver("SET", "other", 1)] == ["OK", "QUEUED"]
     with disk.fault("stall-sync"):
         popper.send("BLPOP", "queue", 0)
         writer.send_raw(encode("INCR", "key") + encode("RPUSH", "queue", "job") + encode("PING"))
-        leaver.send_raw(encode("MULTI") + encode("SET", "other", 1) + encode("EXEC") +
-                        encode("QUIT"))
+        leaver.send_raw(encode("EXEC") + encode("QUIT"))
         wait_until(lambda: reader("MGET", "key", "other") == [b"1", b"1"] and
                    not reader("EXISTS", "queue"))
         assert writer.is_silent() and popper.is_silent() and leaver.is_silent()
     assert [writer.read() for _ in range(3)] == [1, 1, "PONG"]
     assert popper.read() == [b"queue", b"job"]
-    assert leaver.read_to_end() == b"+OK\r\n+QUEUED\r\n*1\r\n+OK\r\n+OK\r\n"
+    assert leaver.read_to_end() == b"*1\r\n+OK\r\n+OK\r\n"
 
     with disk.fault("fail-sync"):
         writer.send("INCR", "key")
@@ -152,6 +152,18 @@ def test_always_answers_only_after_the_sync(start, disk):
     wait_until(lambda: reader.pipeline([("SET", "mended", 1)]) == ["OK"], "a new file")
     server.kill()
     assert loaded(server.start().connect())("MGET", "key", "mended") == [b"2", b"1"]
+
+
+@pytest.mark.parametrize("connection", range(4))
+def test_a_new_file_without_its_base_vouches_for_no_lost_write(start, disk, connection):
+    """The writer's core sleeps while the failed file is given up and the next one is begun."""
+    server = start(device="kernel", appendonly="yes", appendfsync="always",
+                   enable_debug_command="yes", **disk.settings)
+    writer = [server.connect() for _ in range(4)][connection]
+    writer("SET", "key", 0)
+    with disk.fault("fail-sync"):
+        writer.send_raw(encode("INCR", "key") + encode("DEBUG", "SLEEP", 0.3) + encode("QUIT"))
+        assert writer.read_to_end() == b""
 
 
 def test_always_holds_a_write_that_another_core_has_made_needless(start, disk):
