@@ -96,7 +96,7 @@ static inline void fetch_again(const struct hint *hint)
     __builtin_prefetch(hint->directory);
     if (!hint->item)
         return;
-    keymap_prefetch_probe(hint->probe, 0);
+    keymap_prefetch_probe(hint->probe);
     __builtin_prefetch(hint->item);
     __builtin_prefetch((const char *)hint->item + CACHE_LINE - 1);
 }

@@ -31,9 +31,8 @@ static _Thread_local bool is_costly;
 
 static void count_lag(int64_t deadline_ms, size_t count)
 {
-    if (count)
-        histogram_add(&lags_us[this_core.index], (uint64_t)(this_core.unix_us - deadline_ms * 1000),
-                      count);
+    histogram_add(&lags_us[this_core.index], (uint64_t)(this_core.unix_us - deadline_ms * 1000),
+                  count);
 }
 
 static bool is_past(int64_t deadline_ms, int64_t now_ms)

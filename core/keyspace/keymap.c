@@ -107,9 +107,9 @@ const struct item *keymap_prefetch_item(struct probe *probe, uint32_t hash)
     return item;
 }
 
-void keymap_prefetch_probe(struct probe probe, unsigned distance)
+void keymap_prefetch_probe(struct probe probe)
 {
-    __builtin_prefetch(probe_bucket(probe, distance));
+    __builtin_prefetch(probe_bucket(probe, 0));
 }
 
 static bool has_room(struct keymap *table, uint32_t hash, unsigned percent)

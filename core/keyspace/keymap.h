@@ -73,8 +73,8 @@ size_t keymap_matches(const struct keymap *table, uint32_t hash,
  * not there at all, the probe loses its buckets. */
 struct probe keymap_prefetch_bucket(const struct keymap *table, uint32_t hash);
 const struct item *keymap_prefetch_item(struct probe *probe, uint32_t hash);
-/* The bucket that lies so far beyond the one that a probe has come to. */
-void keymap_prefetch_probe(struct probe probe, unsigned distance);
+/* The bucket that a probe has come to, once more. */
+void keymap_prefetch_probe(struct probe probe);
 /* The first hint, for a writer. */
 struct probe keymap_claim_bucket(const struct keymap *table, uint32_t hash);
 /* A hint, for a writer who will insert or remove. */
