@@ -38,7 +38,7 @@ CORE_PACKAGES += jemalloc
 else
 CFLAGS ?= -O1 -g
 VARIANT_FLAGS := $(or $($(SANITIZE)_FLAGS),$(error SANITIZE is address, thread or fuzzer)) \
-	-fno-omit-frame-pointer
+	-fno-omit-frame-pointer -DSANITIZED
 endif
 ifeq ($(SANITIZE),fuzzer)
 CC := clang
@@ -51,6 +51,8 @@ find = $(sort $(if $(wildcard $(1)),$(shell find $(wildcard $(1)) -name node_mod
 ROOTS := core dataplane control tests
 ALL_SOURCES := $(call find,$(ROOTS),*.c)
 sources_in = $(filter $(1) $(addsuffix /%,$(1)),$(ALL_SOURCES))
+
+NETWORK_STACK := dataplane/net dataplane/tcp
 
 define read_libs
 PACKAGES :=
@@ -97,7 +99,6 @@ $(BUILD)/%.o: %.c $(BUILD)/compile-flags $$(call libs_files_of,$$*.c)
 
 # Modules register themselves from constructors, so programs link objects, never archives.
 DAEMON_SOURCES := $(filter-out control/ctl/%,$(call sources_in,core dataplane control))
-NETWORK_STACK := dataplane/net dataplane/tcp dataplane/stream
 
 all: $(BUILD)/mayflyd $(BUILD)/mayflyctl
 core: $(call objects,core)
@@ -122,8 +123,7 @@ clean:
 # ---- Tests
 
 UNIT_TESTS := $(basename $(call find,tests/unit,test_*.c))
-unit_sources = core $(1).c $(filter-out $(dir $(1))test_%,$(wildcard $(dir $(1))*.c)) \
-	$(if $(filter tests/unit/tcp/%,$(1)),$(NETWORK_STACK))
+unit_sources = core $(1).c $(filter-out $(dir $(1))test_%,$(wildcard $(dir $(1))*.c))
 $(call objects,tests): | test-packages
 $(UNIT_TESTS:%=$(BUILD)/%): $(BUILD)/%: $$(call objects,$$(call unit_sources,$$*))
 	$(call link,,cmocka)
@@ -177,15 +177,15 @@ lint: FILES ?= $(ALL_SOURCES) $(foreach kind,h py js mjs cjs,$(call find,$(ROOTS
 lint:
 	@$(MAKE) --keep-going --output-sync lint-stamps FILES='$(FILES)'
 lint-stamps: $(FILES:%=build/lint/%.ok)
-	@:
+	$(call say,LINT,.ci/layers) $(PYTHON) .ci/check_layers.py
 
 stamp = mkdir -p $(@D) && touch $@
-check_c = clang-format --dry-run --Werror $< && .ci/check-includes $<
-build/lint/%.c.ok: %.c .clang-format .clang-tidy .ci/check-includes | lint-packages test-packages
+check_c = clang-format --dry-run --Werror $<
+build/lint/%.c.ok: %.c .clang-format .clang-tidy | lint-packages test-packages
 	$(call say,LINT,$<) $(check_c) && mkdir -p $(@D) && \
 		$(CC) $(call flags_of,$<) -MM -MP -MT $@ -MF $(@:.ok=.d) $< && \
 		clang-tidy --quiet $< -- $(call flags_of,$<) -fno-caret-diagnostics && $(stamp)
-build/lint/%.h.ok: %.h .clang-format .ci/check-includes | lint-packages
+build/lint/%.h.ok: %.h .clang-format | lint-packages
 	$(call say,LINT,$<) $(check_c) && $(stamp)
 build/lint/%.py.ok: %.py .flake8 | lint-packages
 	$(call say,LINT,$<) $(PYTHON) -m flake8 $< && $(stamp)

@@ -15,15 +15,19 @@
 #include "control/admin/protocol.h"
 #include "control/admin/values.h"
 #include "core/base/log.h"
-#include "core/settings/setting.h"
+#include "core/runtime/settings/setting.h"
 #include "dataplane/socket/unix_path.h"
 
 enum { REQUESTS_MAX = 128, SESSIONS_MAX = 64, PAUSE_MS = 1, LINE_MAX_BYTES = 1024 * 1024 };
 
 static char *socket_path;
 static const struct setting settings[] = {
-    {"admin-socket", SETTING_TEXT, SETTING_AT_START | SETTING_PROTECTED, .text = &socket_path,
-     .initial = ADMIN_SOCKET_DEFAULT, .help = "The Unix socket for mayflyctl; \"\" for none."},
+    {.name = "admin-socket",
+     .type = SETTING_TEXT,
+     .flags = SETTING_AT_START | SETTING_PROTECTED,
+     .text = &socket_path,
+     .initial = ADMIN_SOCKET_DEFAULT,
+     .help = "The Unix socket for mayflyctl; \"\" for none."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -111,7 +115,7 @@ static bool take_request(struct session *session, struct evbuffer *output)
     json_decref(request);
     free(line);
     session->job = job_take_new();
-    if (session->job && result == JOB_GOES_ON) {
+    if (session->job && result == JOB_PENDING) {
         session->job->output = output;
         run_in(session->timer, PAUSE_MS);
         return true;
@@ -125,7 +129,7 @@ static bool follow_job(struct session *session, struct evbuffer *output)
     struct buffer error = {0};
     session->job->is_asked_to_end = session->ended;
     json_t *result = job_poll(session->job, &error);
-    if (result == JOB_GOES_ON) {
+    if (result == JOB_PENDING) {
         run_in(session->timer, MAX(session->job->kind->pause_ms, PAUSE_MS));
         return true;
     }

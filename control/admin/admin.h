@@ -3,7 +3,7 @@
  * A client sends lines of JSON such as {"request": "status"}, and gets a line for each:
  * {"result": ...} or {"error": "why"}. A file adds its requests beside their code:
  *
- *     static const struct admin_request requests[] = {{"status", handle_status}};
+ *     static const struct admin_request requests[] = {{.name = "status", .handle = status}};
  *     REGISTER_ADMIN_REQUESTS(requests)
  */
 #pragma once

@@ -3,13 +3,13 @@
 
 #include "control/admin/job.h"
 #include "control/admin/values.h"
-#include "core/worker/core.h"
-#include "core/worker/task.h"
+#include "core/runtime/core.h"
+#include "core/runtime/task.h"
 #include "dataplane/loop/poller.h"
 
 struct arp_list {
     struct job job;
-    struct errand errand;
+    struct core_job core_job;
     size_t cursors[CORES_MAX];
     struct buffer reports[CORES_MAX];
 };
@@ -19,12 +19,12 @@ static void keep(void *reports, const struct neighbour_report *report)
     buffer_append(reports, (struct bytes){(const char *)report, sizeof *report});
 }
 
-static uint64_t list_own(struct errand *errand)
+static uint64_t list_own(struct core_job *core_job)
 {
-    struct arp_list *list = CONTAINER_OF(errand, struct arp_list, errand);
-    size_t *cursor = &list->cursors[this_core.index];
-    *cursor = stack_list_neighbours(poller_current()->stack, *cursor, keep,
-                                    &list->reports[this_core.index]);
+    struct arp_list *list = CONTAINER_OF(core_job, struct arp_list, core_job);
+    size_t *cursor = &list->cursors[core_index()];
+    *cursor =
+        stack_list_neighbours(poller_current()->stack, *cursor, keep, &list->reports[core_index()]);
     return *cursor ? TASK_AGAIN : NEVER_NS;
 }
 
@@ -76,13 +76,14 @@ static void release(struct job *job)
 static json_t *handle_arp(const json_t *request, struct buffer *error)
 {
     (void)request;
-    static const struct job_kind kind = {sizeof(struct arp_list), report_neighbours, release};
+    static const struct job_kind kind = {
+        .size = sizeof(struct arp_list), .poll = report_neighbours, .release = release};
     struct arp_list *list = require_device(error) ? job_new(&kind) : NULL;
     if (!list)
         return NULL;
-    list->errand.step = list_own;
-    return job_start_errand(&list->job, &list->errand);
+    list->core_job.step = list_own;
+    return job_start_on_cores(&list->job, &list->core_job);
 }
 
-static const struct admin_request requests[] = {{"arp", handle_arp}};
+static const struct admin_request requests[] = {{.name = "arp", .handle = handle_arp}};
 REGISTER_ADMIN_REQUESTS(requests)

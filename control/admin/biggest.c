@@ -4,9 +4,9 @@
 
 #include "control/admin/key_choice.h"
 #include "core/base/memory.h"
-#include "core/keys/object.h"
-#include "core/keyspace/value_type.h"
-#include "core/worker/core.h"
+#include "core/runtime/core.h"
+#include "core/services/keys/object.h"
+#include "core/store/keyspace/value_type.h"
 
 struct big_key {
     size_t bytes;   /* 0 for an empty place */
@@ -18,7 +18,7 @@ struct big_key {
 
 struct biggest {
     struct job job;
-    struct survey survey;
+    struct key_scan key_scan;
     struct key_choice choice;
     struct big_key *keys;       /* `limit` for each core */
     size_t smallest[CORES_MAX]; /* among each core's */
@@ -28,17 +28,19 @@ static void weigh(struct key *key, void *context)
 {
     struct biggest *biggest = context;
     size_t limit = (size_t)biggest->choice.limit, bytes = object_memory_usage(key->item);
-    size_t smallest = biggest->smallest[this_core.index];
-    struct big_key *keys = biggest->keys + this_core.index * limit;
+    size_t smallest = biggest->smallest[core_index()];
+    struct big_key *keys = biggest->keys + core_index() * limit;
     if (bytes <= keys[smallest].bytes || !key_is_chosen(&biggest->choice, key->db, key->name))
         return;
     int64_t deadline_ms = item_deadline_ms(key->item);
-    keys[smallest] = (struct big_key){bytes, deadline_ms ? deadline_ms - this_core.unix_ms : -1,
-                                      key->db, item_type(key->item)};
+    keys[smallest] = (struct big_key){.bytes = bytes,
+                                      .ttl_ms = deadline_ms ? deadline_ms - this_core.unix_ms : -1,
+                                      .db = key->db,
+                                      .type = item_type(key->item)};
     kept_name_set(&keys[smallest].name, key->name);
     for (size_t i = 0; i < limit; i++)
         smallest = keys[i].bytes < keys[smallest].bytes ? i : smallest;
-    biggest->smallest[this_core.index] = smallest;
+    biggest->smallest[core_index()] = smallest;
 }
 
 static int largest_first(const void *first, const void *second)
@@ -73,14 +75,15 @@ static void release(struct job *job)
 
 static json_t *handle_biggest(const json_t *request, struct buffer *error)
 {
-    static const struct job_kind kind = {sizeof(struct biggest), report, release};
+    static const struct job_kind kind = {
+        .size = sizeof(struct biggest), .poll = report, .release = release};
     struct biggest *biggest = job_new(&kind);
     if (!biggest || !key_choice_read(&biggest->choice, request, error))
         return NULL;
     biggest->keys = memory_zalloc(MEMORY_BUFFERS, core_count * (size_t)biggest->choice.limit *
                                                       sizeof *biggest->keys);
-    return biggest->keys ? job_start_survey(&biggest->job, &biggest->survey, weigh) : NULL;
+    return biggest->keys ? job_start_key_scan(&biggest->job, &biggest->key_scan, weigh) : NULL;
 }
 
-static const struct admin_request requests[] = {{"keys biggest", handle_biggest}};
+static const struct admin_request requests[] = {{.name = "keys biggest", .handle = handle_biggest}};
 REGISTER_ADMIN_REQUESTS(requests)

@@ -10,8 +10,8 @@
 #include "control/admin/values.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/server/host.h"
-#include "core/worker/core.h"
+#include "core/runtime/core.h"
+#include "core/runtime/host.h"
 #include "dataplane/loop/poller.h"
 #include "dataplane/port/tap.h"
 
@@ -34,7 +34,7 @@ struct ring {
 
 struct capture {
     struct job job;
-    struct errand errand;
+    struct core_job core_job;
     struct bpf_insn filter[INSTRUCTIONS_MAX];
     int64_t snap_bytes;
     bool takes_received, takes_sent, has_begun;
@@ -63,9 +63,11 @@ static void on_frame(void *context, struct bytes start, uint32_t length, bool is
     if (!(is_sent ? capture->takes_sent : capture->takes_received) ||
         !bpf_filter(capture->filter, (const u_char *)start.data, length, (u_int)start.length))
         return;
-    struct ring *ring = &capture->rings[this_core.index];
-    struct captured_frame header = {0, (uint32_t)MIN(start.length, (size_t)capture->snap_bytes),
-                                    length};
+    struct ring *ring = &capture->rings[core_index()];
+    struct captured_frame header = {.unix_us = 0,
+                                    .kept_length =
+                                        (uint32_t)MIN(start.length, (size_t)capture->snap_bytes),
+                                    .length = length};
     uint64_t end = ring->written + sizeof header + header.kept_length;
     if (end - LOAD_ACQUIRE(ring->read) > RING_BYTES) {
         STORE_RELAXED(ring->dropped, ring->dropped + 1);
@@ -78,18 +80,18 @@ static void on_frame(void *context, struct bytes start, uint32_t length, bool is
 }
 
 /* The errand lasts until it is cancelled. */
-static uint64_t begin_tapping(struct errand *errand)
+static uint64_t begin_tapping(struct core_job *core_job)
 {
-    struct capture *capture = CONTAINER_OF(errand, struct capture, errand);
-    struct ring *ring = &capture->rings[this_core.index];
-    ring->has_failed = !tap_open(poller_current()->stack, this_core.index, on_frame, capture);
+    struct capture *capture = CONTAINER_OF(core_job, struct capture, core_job);
+    struct ring *ring = &capture->rings[core_index()];
+    ring->has_failed = !tap_open(poller_current()->stack, core_index(), on_frame, capture);
     STORE_RELEASE(ring->is_tapped, true);
     return NEVER_NS - 1;
 }
 
-static void end_tapping(struct errand *errand)
+static void end_tapping(struct core_job *core_job)
 {
-    (void)errand;
+    (void)core_job;
     tap_close();
 }
 
@@ -139,11 +141,11 @@ static json_t *poll_capture(struct job *job, struct buffer *error)
 {
     struct capture *capture = (struct capture *)job;
     if (job->is_asked_to_end)
-        errand_cancel(&capture->errand);
-    bool is_over = errand_is_finished(&capture->errand);
+        core_job_cancel(&capture->core_job);
+    bool is_over = core_job_is_finished(&capture->core_job);
     for (unsigned core = 0; !capture->has_begun && !is_over && core < core_count; core++) {
         if (!LOAD_ACQUIRE(capture->rings[core].is_tapped))
-            return JOB_GOES_ON;
+            return JOB_PENDING;
         if (capture->rings[core].has_failed) {
             buffer_printf(error, "the device's receive queues cannot be tapped just now");
             return NULL;
@@ -156,7 +158,7 @@ static json_t *poll_capture(struct job *job, struct buffer *error)
                                                                       buffer_bytes(&frames)));
     capture->has_begun = true;
     buffer_free(&frames);
-    return !is_sound ? NULL : is_over && !has_news ? describe_drops(capture) : JOB_GOES_ON;
+    return !is_sound ? NULL : is_over && !has_news ? describe_drops(capture) : JOB_PENDING;
 }
 
 static void release(struct job *job)
@@ -190,8 +192,10 @@ static bool read_filter(struct capture *capture, json_t *program, struct buffer 
 
 static json_t *handle_capture(const json_t *request, struct buffer *error)
 {
-    static const struct job_kind kind = {sizeof(struct capture), poll_capture, release,
-                                         .polls_during_errand = true};
+    static const struct job_kind kind = {.size = sizeof(struct capture),
+                                         .poll = poll_capture,
+                                         .release = release,
+                                         .polls_while_cores_work = true};
     if (running)
         buffer_printf(error, "another capture is running");
     struct capture *capture = !running && require_device(error) ? job_new(&kind) : NULL;
@@ -205,11 +209,11 @@ static json_t *handle_capture(const json_t *request, struct buffer *error)
     struct bytes direction = request_text(request, "direction", "both");
     capture->takes_received = !bytes_is(direction, "out");
     capture->takes_sent = !bytes_is(direction, "in");
-    capture->errand = (struct errand){begin_tapping, end_tapping};
+    capture->core_job = (struct core_job){.step = begin_tapping, .leave = end_tapping};
     running = capture;
     log_line(LOG_LEVEL_NOTICE, "The operator is capturing packets");
-    return job_start_errand(&capture->job, &capture->errand);
+    return job_start_on_cores(&capture->job, &capture->core_job);
 }
 
-static const struct admin_request requests[] = {{"capture", handle_capture}};
+static const struct admin_request requests[] = {{.name = "capture", .handle = handle_capture}};
 REGISTER_ADMIN_REQUESTS(requests)

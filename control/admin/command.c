@@ -7,17 +7,17 @@
 #include "control/admin/job.h"
 #include "control/admin/values.h"
 #include "core/base/memory.h"
-#include "core/client/client.h"
-#include "core/command/dispatch.h"
-#include "core/keyspace/lockset.h"
-#include "core/snapshot/walk.h"
-#include "core/worker/core.h"
+#include "core/durability/snapshot/walk.h"
+#include "core/engine/client/client.h"
+#include "core/engine/command/dispatch.h"
+#include "core/runtime/core.h"
+#include "core/store/keyspace/lockset.h"
 
 #define RETRY_NS NS_PER_MS
 
 struct operation {
     struct job job;
-    struct errand errand;
+    struct core_job core_job;
     json_t *words; /* which hold argv's bytes */
     size_t argc;
     struct bytes *argv;
@@ -51,9 +51,9 @@ static enum call_outcome dispatch(struct operation *operation)
     return call_dispatch(&call);
 }
 
-static uint64_t try_command(struct errand *errand)
+static uint64_t try_command(struct core_job *core_job)
 {
-    struct operation *operation = CONTAINER_OF(errand, struct operation, errand);
+    struct operation *operation = CONTAINER_OF(core_job, struct operation, core_job);
     if (!is_mine(operation))
         return NEVER_NS;
     if (!operation->client && (operation->client = client_new(NULL))) {
@@ -68,9 +68,9 @@ static uint64_t try_command(struct errand *errand)
     return NEVER_NS;
 }
 
-static void leave(struct errand *errand)
+static void leave(struct core_job *core_job)
 {
-    struct operation *operation = CONTAINER_OF(errand, struct operation, errand);
+    struct operation *operation = CONTAINER_OF(core_job, struct operation, core_job);
     if (LOAD_RELAXED(operation->taker) != &this_core || !operation->client)
         return;
     client_close(operation->client);
@@ -103,7 +103,7 @@ static json_t *poll_reply(struct job *job, struct buffer *error)
 {
     struct operation *operation = (struct operation *)job;
     if (!LOAD_ACQUIRE(operation->is_done))
-        return JOB_GOES_ON;
+        return JOB_PENDING;
     struct bytes text = buffer_bytes(&operation->reply.text);
     if (reply_has_failed(&operation->reply))
         return NULL;
@@ -145,8 +145,10 @@ static bool is_offered(size_t argc, const struct bytes *argv)
 /* Takes over `words`. */
 static json_t *start(json_t *words, json_t *(*convert)(struct bytes text), struct buffer *error)
 {
-    static const struct job_kind kind = {sizeof(struct operation), poll_reply, release,
-                                         .polls_during_errand = true};
+    static const struct job_kind kind = {.size = sizeof(struct operation),
+                                         .poll = poll_reply,
+                                         .release = release,
+                                         .polls_while_cores_work = true};
     struct operation *operation = job_new(&kind);
     if (!operation) {
         json_decref(words);
@@ -167,8 +169,8 @@ static json_t *start(json_t *words, json_t *(*convert)(struct bytes text), struc
     operation->job.stops_server = bytes_is(operation->argv[0], "shutdown");
     if (operation->job.stops_server || bytes_is(operation->argv[0], "save"))
         operation->job.percent = percent_of_snapshot;
-    operation->errand = (struct errand){try_command, leave};
-    return job_start_errand(&operation->job, &operation->errand);
+    operation->core_job = (struct core_job){.step = try_command, .leave = leave};
+    return job_start_on_cores(&operation->job, &operation->core_job);
 }
 
 static json_t *handle_run(const json_t *request, struct buffer *error)
@@ -182,5 +184,6 @@ static json_t *handle_info(const json_t *request, struct buffer *error)
                  convert_fields, error);
 }
 
-static const struct admin_request requests[] = {{"run", handle_run}, {"info", handle_info}};
+static const struct admin_request requests[] = {{.name = "run", .handle = handle_run},
+                                                {.name = "info", .handle = handle_info}};
 REGISTER_ADMIN_REQUESTS(requests)

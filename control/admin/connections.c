@@ -7,9 +7,9 @@
 #include "control/admin/values.h"
 #include "core/base/log.h"
 #include "core/base/number.h"
-#include "core/client/client.h"
-#include "core/worker/core.h"
-#include "core/worker/task.h"
+#include "core/engine/client/client.h"
+#include "core/runtime/core.h"
+#include "core/runtime/task.h"
 #include "dataplane/loop/loop_settings.h"
 #include "dataplane/loop/poller.h"
 
@@ -37,7 +37,7 @@ struct share {
 
 struct conn_list {
     struct job job;
-    struct errand errand;
+    struct core_job core_job;
     struct endpoint peer; /* 0 matches any address, or any port */
     enum order order;
     bool kills;
@@ -62,7 +62,7 @@ static void note_connection(void *context, const struct connection_report *repor
 {
     struct share *share = context;
     if (is_wanted(share->list, report->peer))
-        keep(share, &(struct row){*report, .core = this_core.index});
+        keep(share, &(struct row){.tcp = *report, .core = core_index()});
 }
 
 /* By now, killing has closed all the clients of our own TCP. */
@@ -76,10 +76,12 @@ static void note_client(struct client *client, void *context)
         share->killed++;
         return;
     }
-    struct row row = {{client->local, client->peer, .queued_bytes = client->output_bytes,
-                       .idle_ms = (this_core.now_ns - client->active_ns) / NS_PER_MS},
-                      client->id,
-                      this_core.index};
+    struct row row = {.tcp = {.local = client->local,
+                              .peer = client->peer,
+                              .queued_bytes = client->output_bytes,
+                              .idle_ms = (this_core.now_ns - client->active_ns) / NS_PER_MS},
+                      .client_id = client->id,
+                      .core = core_index()};
     if (client->texts[TEXT_NAME])
         memcpy(row.name, client->texts[TEXT_NAME],
                strnlen(client->texts[TEXT_NAME], sizeof row.name));
@@ -99,9 +101,9 @@ static void step_through_tcp(struct share *share, struct stack *stack)
     share->rows.length = 0;
 }
 
-static uint64_t go_on(struct errand *errand)
+static uint64_t go_on(struct core_job *core_job)
 {
-    struct share *share = &CONTAINER_OF(errand, struct conn_list, errand)->shares[this_core.index];
+    struct share *share = &CONTAINER_OF(core_job, struct conn_list, core_job)->shares[core_index()];
     do {
         if (!share->has_listed_tcp)
             step_through_tcp(share, poller_current()->stack);
@@ -111,10 +113,10 @@ static uint64_t go_on(struct errand *errand)
     return TASK_AGAIN;
 }
 
-static void leave(struct errand *errand)
+static void leave(struct core_job *core_job)
 {
     client_walk_end(
-        &CONTAINER_OF(errand, struct conn_list, errand)->shares[this_core.index].clients);
+        &CONTAINER_OF(core_job, struct conn_list, core_job)->shares[core_index()].clients);
 }
 
 static uint64_t flow_of(const struct row *row)
@@ -204,7 +206,7 @@ static json_t *send_page(struct job *job, struct buffer *error)
     for (end = MIN(end, list->sent + PAGE_ROWS); list->sent < end; list->sent++)
         json_array_append_new(page,
                               describe(((struct row **)(void *)list->sorted.data)[list->sent]));
-    return job_send_part(job, page) ? JOB_GOES_ON : NULL;
+    return job_send_part(job, page) ? JOB_PENDING : NULL;
 }
 
 static json_t *report_kills(struct job *job, struct buffer *error)
@@ -244,8 +246,12 @@ static bool parse_peer(struct bytes text, struct endpoint *peer, struct buffer *
 
 static json_t *start(const json_t *request, bool kills, struct buffer *error)
 {
-    static const struct job_kind listing = {sizeof(struct conn_list), send_page, release},
-                                 killing = {sizeof(struct conn_list), report_kills, release};
+    static const struct job_kind listing = {.size = sizeof(struct conn_list),
+                                            .poll = send_page,
+                                            .release = release},
+                                 killing = {.size = sizeof(struct conn_list),
+                                            .poll = report_kills,
+                                            .release = release};
     struct conn_list *list = job_new(kills ? &killing : &listing);
     if (!list)
         return NULL;
@@ -260,8 +266,8 @@ static json_t *start(const json_t *request, bool kills, struct buffer *error)
         return NULL;
     for (unsigned core = 0; core < core_count; core++)
         list->shares[core].list = list;
-    list->errand = (struct errand){go_on, leave};
-    return job_start_errand(&list->job, &list->errand);
+    list->core_job = (struct core_job){.step = go_on, .leave = leave};
+    return job_start_on_cores(&list->job, &list->core_job);
 }
 
 static json_t *handle_list(const json_t *request, struct buffer *error)
@@ -274,6 +280,6 @@ static json_t *handle_kill(const json_t *request, struct buffer *error)
     return start(request, true, error);
 }
 
-static const struct admin_request requests[] = {{"conn list", handle_list},
-                                                {"conn kill", handle_kill}};
+static const struct admin_request requests[] = {{.name = "conn list", .handle = handle_list},
+                                                {.name = "conn kill", .handle = handle_kill}};
 REGISTER_ADMIN_REQUESTS(requests)

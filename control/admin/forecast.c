@@ -6,8 +6,8 @@
 #include "control/admin/job.h"
 #include "control/admin/values.h"
 #include "core/base/memory.h"
-#include "core/server/host.h"
-#include "core/worker/core.h"
+#include "core/runtime/core.h"
+#include "core/runtime/host.h"
 
 enum {
     HORIZON_MAX_S = 31 * 86400,
@@ -39,7 +39,7 @@ struct prefixes {
 
 struct forecast {
     struct job job;
-    struct survey survey;
+    struct key_scan key_scan;
     bool has_sought_herds;
     int64_t start_s, horizon_s, rate_min;
     uint32_t *counts; /* by core and second, the last for all later ones; in the end, core 0 sums */
@@ -67,7 +67,7 @@ static void count_deadline(struct key *key, void *context)
     struct forecast *forecast = context;
     int64_t second = second_of(forecast, key);
     if (second >= 0)
-        forecast->counts[this_core.index * (forecast->horizon_s + 1) + second]++;
+        forecast->counts[core_index() * (forecast->horizon_s + 1) + second]++;
 }
 
 /* Up to the last colon before any digit, as in "user:profile:" for "user:profile:17:name". */
@@ -97,7 +97,7 @@ static void count_prefix(struct key *key, void *context)
     for (size_t i = 0; i < forecast->herd_count; i++)
         if ((uint64_t)(second_of(forecast, key) - forecast->herds[i].first_s) <
             (uint64_t)forecast->herds[i].length_s)
-            add_to_prefix(&forecast->prefixes[(size_t)this_core.index * HERDS_MAX + i],
+            add_to_prefix(&forecast->prefixes[(size_t)core_index() * HERDS_MAX + i],
                           prefix_of(key->name), 1);
 }
 
@@ -140,8 +140,10 @@ static void find_herds(struct forecast *forecast)
             usual = usual_rate(forecast, second);
         int64_t count = second < forecast->horizon_s ? forecast->counts[second] : 0;
         if (count > TIMES_USUAL * usual && count >= forecast->rate_min) {
-            herd = (struct herd){second - herd.length_s, herd.length_s + 1, herd.keys + count,
-                                 MAX(herd.peak, count)};
+            herd = (struct herd){.first_s = second - herd.length_s,
+                                 .length_s = herd.length_s + 1,
+                                 .keys = herd.keys + count,
+                                 .peak = MAX(herd.peak, count)};
         } else if (herd.keys) {
             keep_herd(forecast, herd);
             herd = (struct herd){0};
@@ -226,7 +228,7 @@ static json_t *report(struct job *job, struct buffer *error)
                     forecast->counts[core * (forecast->horizon_s + 1) + second];
         find_herds(forecast);
         if (forecast->herd_count)
-            return job_start_survey(job, &forecast->survey, count_prefix);
+            return job_start_key_scan(job, &forecast->key_scan, count_prefix);
     }
     int64_t total = 0;
     json_t *chart = draw_chart(forecast, &total);
@@ -238,7 +240,8 @@ static json_t *report(struct job *job, struct buffer *error)
 
 static json_t *handle_forecast(const json_t *request, struct buffer *error)
 {
-    static const struct job_kind kind = {sizeof(struct forecast), report, release};
+    static const struct job_kind kind = {
+        .size = sizeof(struct forecast), .poll = report, .release = release};
     struct forecast *forecast = job_new(&kind);
     if (!forecast ||
         !request_number(request, "horizon", 1, HORIZON_MAX_S, &forecast->horizon_s, error) ||
@@ -251,8 +254,9 @@ static json_t *handle_forecast(const json_t *request, struct buffer *error)
         memory_zalloc(MEMORY_BUFFERS, (size_t)core_count * HERDS_MAX * sizeof(struct prefixes));
     if (!forecast->counts || !forecast->prefixes)
         return NULL;
-    return job_start_survey(&forecast->job, &forecast->survey, count_deadline);
+    return job_start_key_scan(&forecast->job, &forecast->key_scan, count_deadline);
 }
 
-static const struct admin_request requests[] = {{"expiry forecast", handle_forecast}};
+static const struct admin_request requests[] = {
+    {.name = "expiry forecast", .handle = handle_forecast}};
 REGISTER_ADMIN_REQUESTS(requests)

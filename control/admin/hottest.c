@@ -9,10 +9,10 @@
 #include "control/admin/key_choice.h"
 #include "control/admin/values.h"
 #include "core/base/memory.h"
-#include "core/client/client.h"
-#include "core/command/gate.h"
-#include "core/server/host.h"
-#include "core/worker/core.h"
+#include "core/engine/client/client.h"
+#include "core/engine/command/gate.h"
+#include "core/runtime/core.h"
+#include "core/runtime/host.h"
 
 enum { WAYS = 4, PLACES = 4096, SECONDS_MAX = 3600 };
 
@@ -34,7 +34,7 @@ struct table {
 
 struct hottest {
     struct job job;
-    struct errand errand;
+    struct core_job core_job;
     struct key_choice choice;
     uint64_t start_ns, length_ns;
     struct table *tables; /* by core */
@@ -49,7 +49,7 @@ static void count_use(size_t index, enum key_use use, void *context)
     const struct call *call = context;
     if (!key_is_chosen(&watcher->choice, call->db, call->argv[index]))
         return;
-    struct table *table = &watcher->tables[this_core.index];
+    struct table *table = &watcher->tables[core_index()];
     uint64_t identity = call_hash(call, index) + call->db;
     size_t first = identity % (PLACES / WAYS) * WAYS, place = first, weakest = first;
     for (; place < first + WAYS && table->places[place].identity != identity; place++)
@@ -61,7 +61,7 @@ static void count_use(size_t index, enum key_use use, void *context)
         place = weakest;
         table->places[place].identity = identity;
         table->places[place].votes = 0;
-        table->keys[place] = (struct hot_key){identity, .db = call->db};
+        table->keys[place] = (struct hot_key){.identity = identity, .db = call->db};
         kept_name_set(&table->keys[place].name, call->argv[index]);
     }
     table->places[place].votes++;
@@ -78,16 +78,16 @@ static bool observe(struct call *call)
 }
 GATE(GATE_HOT_KEYS, .admit = observe)
 
-static uint64_t watch(struct errand *errand)
+static uint64_t watch(struct core_job *core_job)
 {
-    watcher = CONTAINER_OF(errand, struct hottest, errand);
+    watcher = CONTAINER_OF(core_job, struct hottest, core_job);
     uint64_t end_ns = watcher->start_ns + watcher->length_ns;
     return this_core.now_ns < end_ns ? end_ns : NEVER_NS;
 }
 
-static void leave(struct errand *errand)
+static void leave(struct core_job *core_job)
 {
-    (void)errand;
+    (void)core_job;
     watcher = NULL;
 }
 
@@ -165,7 +165,8 @@ static void release(struct job *job)
 
 static json_t *handle_hottest(const json_t *request, struct buffer *error)
 {
-    static const struct job_kind kind = {sizeof(struct hottest), report, release, .pause_ms = 10};
+    static const struct job_kind kind = {
+        .size = sizeof(struct hottest), .poll = report, .release = release, .pause_ms = 10};
     if (running) {
         buffer_printf(error, "another `keys hottest` is watching; try again when it has finished");
         return NULL;
@@ -180,10 +181,10 @@ static json_t *handle_hottest(const json_t *request, struct buffer *error)
     hottest->start_ns = host.monotonic_ns();
     hottest->length_ns = (uint64_t)seconds * NS_PER_S;
     hottest->job.percent = percent;
-    hottest->errand = (struct errand){watch, leave};
+    hottest->core_job = (struct core_job){.step = watch, .leave = leave};
     gate_switch_for_all(GATE_HOT_KEYS, true);
-    return job_start_errand(&hottest->job, &hottest->errand);
+    return job_start_on_cores(&hottest->job, &hottest->core_job);
 }
 
-static const struct admin_request requests[] = {{"keys hottest", handle_hottest}};
+static const struct admin_request requests[] = {{.name = "keys hottest", .handle = handle_hottest}};
 REGISTER_ADMIN_REQUESTS(requests)

@@ -3,7 +3,7 @@
 #include <event2/buffer.h>
 
 #include "core/base/memory.h"
-#include "core/server/host.h"
+#include "core/runtime/host.h"
 
 #define PROGRESS_INTERVAL_NS (100 * NS_PER_MS)
 
@@ -28,7 +28,7 @@ void *job_new(const struct job_kind *kind)
 {
     newest = memory_zalloc(MEMORY_BUFFERS, kind->size);
     if (newest)
-        *newest = (struct job){kind, .spoke_ns = host.monotonic_ns()};
+        *newest = (struct job){.kind = kind, .spoke_ns = host.monotonic_ns()};
     return newest;
 }
 
@@ -39,23 +39,23 @@ struct job *job_take_new(void)
     return job;
 }
 
-json_t *job_start_errand(struct job *job, struct errand *errand)
+json_t *job_start_on_cores(struct job *job, struct core_job *core_job)
 {
-    errand_start(job->errand = errand);
-    return JOB_GOES_ON;
+    core_job_start(job->core_job = core_job);
+    return JOB_PENDING;
 }
 
-static int percent_of_survey(const struct job *job)
+static int percent_of_key_scan(const struct job *job)
 {
-    return survey_percent(CONTAINER_OF(job->errand, struct survey, errand));
+    return key_scan_percent(CONTAINER_OF(job->core_job, struct key_scan, core_job));
 }
 
-json_t *job_start_survey(struct job *job, struct survey *survey, survey_visitor *visit)
+json_t *job_start_key_scan(struct job *job, struct key_scan *key_scan, key_scan_visitor *visit)
 {
-    job->errand = &survey->errand;
-    job->percent = percent_of_survey;
-    survey_start(survey, visit, job);
-    return JOB_GOES_ON;
+    job->core_job = &key_scan->core_job;
+    job->percent = percent_of_key_scan;
+    key_scan_start(key_scan, visit, job);
+    return JOB_PENDING;
 }
 
 bool job_send_part(struct job *job, json_t *part)
@@ -72,29 +72,29 @@ bool job_send_raw_part(struct job *job, json_t *part, struct bytes raw)
 
 static bool is_with_cores(const struct job *job)
 {
-    return job->errand && !errand_is_finished(job->errand);
+    return job->core_job && !core_job_is_finished(job->core_job);
 }
 
 json_t *job_poll(struct job *job, struct buffer *error)
 {
-    json_t *result = is_with_cores(job) && !job->kind->polls_during_errand
-                         ? JOB_GOES_ON
+    json_t *result = is_with_cores(job) && !job->kind->polls_while_cores_work
+                         ? JOB_PENDING
                          : job->kind->poll(job, error);
     uint64_t now_ns = host.monotonic_ns();
-    if (result != JOB_GOES_ON || now_ns - job->spoke_ns < PROGRESS_INTERVAL_NS)
+    if (result != JOB_PENDING || now_ns - job->spoke_ns < PROGRESS_INTERVAL_NS)
         return result;
     job->spoke_ns = now_ns;
     int percent = job->percent ? job->percent(job) : -1;
     json_t *line =
         json_pack("{s:o}", "progress", percent < 0 ? json_null() : json_integer(percent));
-    return admin_write_line(job->output, line) ? JOB_GOES_ON : NULL;
+    return admin_write_line(job->output, line) ? JOB_PENDING : NULL;
 }
 
 void job_retire(struct job *job)
 {
     job->output = NULL;
-    if (job->errand)
-        errand_cancel(job->errand);
+    if (job->core_job)
+        core_job_cancel(job->core_job);
     cds_list_add(&job->in_retired, &retired);
 }
 

@@ -6,30 +6,30 @@
  *
  *     struct census *census = job_new(&kind);       in a request's handler
  *     ...
- *     job_start_errand(&census->job, &census->errand);
- *     return JOB_GOES_ON;
+ *     job_start_on_cores(&census->job, &census->errand);
+ *     return JOB_PENDING;
  *
  * Before its answer a job's client may get lines of {"progress": percent or null}, which also show
  * that the server lives, and of {"part": ...}. If the client leaves, the errand is cancelled. */
 #pragma once
 
 #include "control/admin/admin.h"
-#include "core/keyspace/survey.h"
+#include "core/store/keyspace/key_scan.h"
 
-#define JOB_GOES_ON json_null()
+#define JOB_PENDING json_null()
 
 struct job;
 struct evbuffer;
 
 struct job_kind {
     size_t size; /* of the record that starts with the job */
-    /* Answers as a handler does, or with JOB_GOES_ON. It is not called while the client has yet to
+    /* Answers as a handler does, or with JOB_PENDING. It is not called while the client has yet to
      * read earlier lines. */
     json_t *(*poll)(struct job *job, struct buffer *error);
     /* Optional: frees what the record holds, once no core uses it. */
     void (*release)(struct job *job);
-    bool polls_during_errand; /* otherwise `poll` waits for its end */
-    unsigned pause_ms;        /* between polls, if they can be rare */
+    bool polls_while_cores_work; /* otherwise `poll` waits for its end */
+    unsigned pause_ms;           /* between polls, if they can be rare */
 };
 
 struct job {
@@ -39,7 +39,7 @@ struct job {
     int (*percent)(const struct job *job); /* optional; negative if unknown */
 
     /* The rest belongs to job.c and admin.c. */
-    struct errand *errand;
+    struct core_job *core_job;
     struct evbuffer *output; /* NULL once the client is done with it */
     uint64_t spoke_ns;
     struct cds_list_head in_retired;
@@ -47,9 +47,9 @@ struct job {
 
 /* A zeroed record, which lasts until after the answer. NULL if memory has run out. */
 MUST_CHECK void *job_new(const struct job_kind *kind);
-/* Each returns JOB_GOES_ON. A job has one errand at a time; a survey's visitor gets the job. */
-json_t *job_start_errand(struct job *job, struct errand *errand);
-json_t *job_start_survey(struct job *job, struct survey *survey, survey_visitor *visit);
+/* Each returns JOB_PENDING. A job has one errand at a time; a survey's visitor gets the job. */
+json_t *job_start_on_cores(struct job *job, struct core_job *core_job);
+json_t *job_start_key_scan(struct job *job, struct key_scan *key_scan, key_scan_visitor *visit);
 
 /* Each releases `part`, and is false if memory has run out. `raw` follows the line as it is, which
  * gives its length as "raw_bytes". */

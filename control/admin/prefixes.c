@@ -6,8 +6,8 @@
 #include "control/admin/key_choice.h"
 #include "control/admin/values.h"
 #include "core/base/memory.h"
-#include "core/keys/object.h"
-#include "core/worker/core.h"
+#include "core/runtime/core.h"
+#include "core/services/keys/object.h"
 
 enum { PREFIXES_MAX = 16384, DEPTH_MAX = 16 };
 
@@ -29,7 +29,7 @@ struct share {
 
 struct census {
     struct job job;
-    struct survey survey;
+    struct key_scan key_scan;
     struct key_choice choice;
     int64_t depth;
     char delimiter;
@@ -39,8 +39,9 @@ struct census {
 
 static void add(struct tally *sum, struct tally more)
 {
-    *sum = (struct tally){sum->keys + more.keys, sum->bytes + more.bytes,
-                          sum->lasting_keys + more.lasting_keys};
+    *sum = (struct tally){.keys = sum->keys + more.keys,
+                          .bytes = sum->bytes + more.bytes,
+                          .lasting_keys = sum->lasting_keys + more.lasting_keys};
 }
 
 static struct prefix **prefixes_of(const struct share *share)
@@ -77,8 +78,10 @@ static void count_key(struct key *key, void *context)
             depth++;
         }
     }
-    add(tally_for(&census->shares[this_core.index], text, PREFIXES_MAX),
-        (struct tally){1, (int64_t)object_memory_usage(key->item), !item_deadline_ms(key->item)});
+    add(tally_for(&census->shares[core_index()], text, PREFIXES_MAX),
+        (struct tally){.keys = 1,
+                       .bytes = (int64_t)object_memory_usage(key->item),
+                       .lasting_keys = !item_deadline_ms(key->item)});
 }
 
 static int most_bytes_first(const void *first, const void *second)
@@ -134,7 +137,7 @@ static json_t *report(struct job *job, struct buffer *error)
         add(tally_for(total, dict_key(&prefixes_of(share)[i]->node), (size_t)2 * PREFIXES_MAX),
             prefixes_of(share)[i]->tally);
     add(&total->others, share->others);
-    return JOB_GOES_ON;
+    return JOB_PENDING;
 }
 
 static void release(struct job *job)
@@ -151,7 +154,8 @@ static void release(struct job *job)
 
 static json_t *handle_prefixes(const json_t *request, struct buffer *error)
 {
-    static const struct job_kind kind = {sizeof(struct census), report, release};
+    static const struct job_kind kind = {
+        .size = sizeof(struct census), .poll = report, .release = release};
     struct census *census = job_new(&kind);
     if (!census || !key_choice_read(&census->choice, request, error) ||
         !request_number(request, "depth", 1, DEPTH_MAX, &census->depth, error))
@@ -164,8 +168,9 @@ static json_t *handle_prefixes(const json_t *request, struct buffer *error)
     census->delimiter = delimiter.data[0];
     for (unsigned core = 0; core < core_count; core++)
         census->shares[core].by_text.kind = MEMORY_BUFFERS;
-    return job_start_survey(&census->job, &census->survey, count_key);
+    return job_start_key_scan(&census->job, &census->key_scan, count_key);
 }
 
-static const struct admin_request requests[] = {{"keys prefixes", handle_prefixes}};
+static const struct admin_request requests[] = {
+    {.name = "keys prefixes", .handle = handle_prefixes}};
 REGISTER_ADMIN_REQUESTS(requests)

@@ -3,8 +3,8 @@
 #include "control/admin/admin.h"
 #include "control/admin/values.h"
 #include "core/base/glob.h"
-#include "core/settings/setting.h"
-#include "core/stampede/rule.h"
+#include "core/runtime/settings/setting.h"
+#include "core/services/stampede/rule.h"
 
 static json_t *describe(const struct rule *rule, size_t index)
 {
@@ -49,11 +49,11 @@ static json_t *handle_list(const json_t *request, struct buffer *error)
 static void append_new_rule(struct buffer *text, const json_t *request)
 {
     const json_t *actions = json_object_get(request, "actions");
-    rule_format(text, &(struct rule){request_text(request, "pattern", "")});
+    rule_format(text, &(struct rule){.pattern = request_text(request, "pattern", "")});
     for (size_t i = 0; i < json_array_size(actions); i++) {
         buffer_append(text, BYTES(" "));
         /* As a pattern is, so that it stays one word of one rule. */
-        rule_format(text, &(struct rule){value_bytes(json_array_get(actions, i))});
+        rule_format(text, &(struct rule){.pattern = value_bytes(json_array_get(actions, i))});
     }
     buffer_append(text, BYTES(";"));
 }
@@ -109,9 +109,9 @@ static json_t *handle_remove(const json_t *request, struct buffer *error)
 }
 
 static const struct admin_request requests[] = {
-    {"rule list", handle_list},
-    {"rule match", handle_list},
-    {"rule set", handle_set},
-    {"rule remove", handle_remove},
+    {.name = "rule list", .handle = handle_list},
+    {.name = "rule match", .handle = handle_list},
+    {.name = "rule set", .handle = handle_set},
+    {.name = "rule remove", .handle = handle_remove},
 };
 REGISTER_ADMIN_REQUESTS(requests)

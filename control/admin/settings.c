@@ -3,7 +3,7 @@
 #include "control/admin/values.h"
 #include "core/base/glob.h"
 #include "core/base/nearest.h"
-#include "core/settings/setting.h"
+#include "core/runtime/settings/setting.h"
 
 static bool matches(const struct setting *setting, struct bytes pattern)
 {
@@ -73,5 +73,5 @@ static json_t *handle_get(const json_t *request, struct buffer *error)
     return rows;
 }
 
-static const struct admin_request requests[] = {{"config get", handle_get}};
+static const struct admin_request requests[] = {{.name = "config get", .handle = handle_get}};
 REGISTER_ADMIN_REQUESTS(requests)

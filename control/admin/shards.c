@@ -1,10 +1,10 @@
 /* `mayflyctl shard list`. Each core reports on its own shards, and waits only briefly for a lock,
  * since a script may hold one for ever. */
 #include "control/admin/job.h"
-#include "core/keyspace/database.h"
-#include "core/keyspace/lockset.h"
-#include "core/worker/core.h"
-#include "core/worker/task.h"
+#include "core/runtime/core.h"
+#include "core/runtime/task.h"
+#include "core/store/keyspace/database.h"
+#include "core/store/keyspace/lockset.h"
 
 enum { LOCK_TRIES = 20 };
 
@@ -16,7 +16,7 @@ struct shard_report {
 
 struct shard_list {
     struct job job;
-    struct errand errand;
+    struct core_job core_job;
     struct shard_report reports[SHARDS_MAX];
 };
 
@@ -29,7 +29,7 @@ static void read_shard(struct shard *shard, struct shard_report *report)
         report->volatile_keys += size.volatile_keys;
         const struct partition *partition = shard_partition(shard, db);
         if (report->is_read && partition) {
-            report->hints += partition->wheel.hint_count;
+            report->hints += partition->wheel.entry_count;
             report->table_bytes += keymap_memory(&partition->table);
         }
     }
@@ -37,11 +37,11 @@ static void read_shard(struct shard *shard, struct shard_report *report)
         shard_unlock(shard);
 }
 
-static uint64_t read_own_shards(struct errand *errand)
+static uint64_t read_own_shards(struct core_job *core_job)
 {
-    struct shard_list *list = CONTAINER_OF(errand, struct shard_list, errand);
+    struct shard_list *list = CONTAINER_OF(core_job, struct shard_list, core_job);
     uint64_t again_ns = NEVER_NS;
-    for (unsigned i = this_core.index * SHARDS_PER_CORE, end = i + SHARDS_PER_CORE; i < end; i++) {
+    for (unsigned i = core_index() * SHARDS_PER_CORE, end = i + SHARDS_PER_CORE; i < end; i++) {
         struct shard_report *report = &list->reports[i];
         if (report->is_read || report->tries == LOCK_TRIES)
             continue;
@@ -75,13 +75,13 @@ static json_t *report_shards(struct job *job, struct buffer *error)
 static json_t *handle_list(const json_t *request, struct buffer *error)
 {
     (void)request, (void)error;
-    static const struct job_kind kind = {sizeof(struct shard_list), report_shards};
+    static const struct job_kind kind = {.size = sizeof(struct shard_list), .poll = report_shards};
     struct shard_list *list = job_new(&kind);
     if (!list)
         return NULL;
-    list->errand.step = read_own_shards;
-    return job_start_errand(&list->job, &list->errand);
+    list->core_job.step = read_own_shards;
+    return job_start_on_cores(&list->job, &list->core_job);
 }
 
-static const struct admin_request requests[] = {{"shard list", handle_list}};
+static const struct admin_request requests[] = {{.name = "shard list", .handle = handle_list}};
 REGISTER_ADMIN_REQUESTS(requests)

@@ -4,9 +4,9 @@
 #include "control/admin/values.h"
 #include "core/base/glob.h"
 #include "core/base/memory.h"
-#include "core/expiry/expiry.h"
-#include "core/stampede/lifetime.h"
-#include "core/worker/core.h"
+#include "core/runtime/core.h"
+#include "core/services/stampede/lifetime.h"
+#include "core/store/expiry/expiry.h"
 
 enum { SECONDS = 1 << 17 }; /* deadlines are counted modulo this, a day and a half */
 
@@ -16,7 +16,7 @@ struct tally {
 
 struct spread {
     struct job job;
-    struct survey survey;
+    struct key_scan key_scan;
     struct buffer pattern;
     int64_t window_s, db;
     bool is_dry_run;
@@ -39,10 +39,10 @@ static void spread_key(struct key *key, void *context)
         return;
     int64_t room_ms = MIN(spread->window_s * 1000, deadline_ms - this_core.unix_ms);
     int64_t shift_ms = (int64_t)random_below(&this_core.random, (uint64_t)room_ms + 1);
-    if (!spread->is_dry_run && !lifetime_bring_forward(key, shift_ms))
+    if (!spread->is_dry_run && !lifetime_shorten(key, shift_ms))
         return;
-    spread->tallies[this_core.index].before[deadline_ms / 1000 % SECONDS]++;
-    spread->tallies[this_core.index].after[(deadline_ms - shift_ms) / 1000 % SECONDS]++;
+    spread->tallies[core_index()].before[deadline_ms / 1000 % SECONDS]++;
+    spread->tallies[core_index()].after[(deadline_ms - shift_ms) / 1000 % SECONDS]++;
 }
 
 static json_t *report(struct job *job, struct buffer *error)
@@ -66,7 +66,8 @@ static json_t *report(struct job *job, struct buffer *error)
 
 static json_t *handle_spread(const json_t *request, struct buffer *error)
 {
-    static const struct job_kind kind = {sizeof(struct spread), report, release};
+    static const struct job_kind kind = {
+        .size = sizeof(struct spread), .poll = report, .release = release};
     struct spread *spread = job_new(&kind);
     if (!spread || !request_number(request, "window", 1, INT32_MAX, &spread->window_s, error) ||
         !request_database(request, &spread->db, error))
@@ -80,8 +81,8 @@ static json_t *handle_spread(const json_t *request, struct buffer *error)
     buffer_append(&spread->pattern, request_text(request, "pattern", ""));
     if (!spread->tallies || spread->pattern.failed)
         return NULL;
-    return job_start_survey(&spread->job, &spread->survey, spread_key);
+    return job_start_key_scan(&spread->job, &spread->key_scan, spread_key);
 }
 
-static const struct admin_request requests[] = {{"expiry spread", handle_spread}};
+static const struct admin_request requests[] = {{.name = "expiry spread", .handle = handle_spread}};
 REGISTER_ADMIN_REQUESTS(requests)

@@ -4,9 +4,10 @@
 
 #include "control/admin/admin.h"
 #include "control/admin/values.h"
-#include "core/replication/role.h"
+#include "core/base/version.h"
+#include "core/durability/replication/role.h"
+#include "core/runtime/stats/metric.h"
 #include "core/server/server.h"
-#include "core/stats/metric.h"
 #include "dataplane/loop/loop_settings.h"
 #include "dataplane/port/counters.h"
 
@@ -124,7 +125,8 @@ static json_t *handle_port(const json_t *request, struct buffer *error)
 {
     if (!require_device(error))
         return NULL;
-    struct counter_list nic = {json_array(), json_is_true(json_object_get(request, "all"))};
+    struct counter_list nic = {.rows = json_array(),
+                               .shows_zeros = json_is_true(json_object_get(request, "all"))};
     port_visit_counters(add_nic_counter, &nic);
     return json_pack("{s:o, s:o, s:o, s:o}", "device", describe_device(), "queues",
                      describe_queues(), "nic_counters", nic.rows, "drops",
@@ -138,13 +140,13 @@ static json_t *handle_port_reset(const json_t *request, struct buffer *error)
         buffer_printf(error, "only a PCI device can be reset");
         return NULL;
     }
-    port_tend();
+    port_housekeeping();
     return describe_device();
 }
 
 static const struct admin_request requests[] = {
-    {"status", handle_status},
-    {"port", handle_port},
-    {"port reset", handle_port_reset},
+    {.name = "status", .handle = handle_status},
+    {.name = "port", .handle = handle_port},
+    {.name = "port reset", .handle = handle_port_reset},
 };
 REGISTER_ADMIN_REQUESTS(requests)

@@ -4,13 +4,13 @@
 #include "control/admin/job.h"
 #include "control/admin/values.h"
 #include "core/base/memory.h"
-#include "core/command/statistics.h"
-#include "core/expiry/expiry.h"
-#include "core/expiry/reclaim.h"
-#include "core/heap/blocks.h"
-#include "core/heap/heap.h"
+#include "core/engine/command/statistics.h"
+#include "core/runtime/core.h"
 #include "core/server/server.h"
-#include "core/worker/core.h"
+#include "core/store/expiry/expiry.h"
+#include "core/store/expiry/reclaim.h"
+#include "core/store/heap/blocks.h"
+#include "core/store/heap/heap.h"
 
 enum { INTERVAL_MIN_MS = 10, INTERVAL_MAX_MS = 3600000 };
 
@@ -45,15 +45,15 @@ struct sample {
 
 struct top {
     struct job job;
-    struct errand roll_call;
+    struct core_job barrier;
     int64_t interval_ms, frames_left;
     uint64_t sampled_ns;
     struct sample *samples; /* by core */
 };
 
-static uint64_t answer_roll_call(struct errand *errand)
+static uint64_t pass_barrier(struct core_job *core_job)
 {
-    (void)errand;
+    (void)core_job;
     return NEVER_NS;
 }
 
@@ -130,7 +130,7 @@ static json_t *make_frame(struct top *top, int64_t elapsed_ns)
     json_t *rows = json_array();
     for (unsigned core = 0; core < core_count; core++) {
         take_change(top, core, &change);
-        if (change.figures[BUSY_NS] > elapsed_ns || errand_is_pending_on(&top->roll_call, core))
+        if (change.figures[BUSY_NS] > elapsed_ns || core_job_is_pending_on(&top->barrier, core))
             change.figures[BUSY_NS] = elapsed_ns;
         json_array_append_new(rows, describe(json_integer(core), &change, elapsed_ns, 1));
         for (enum figure i = 0; i < FIGURES; i++)
@@ -155,13 +155,13 @@ static json_t *poll_top(struct job *job, struct buffer *error)
     if (job->is_asked_to_end || top->frames_left == 0)
         return json_object();
     if (elapsed_ns < (uint64_t)top->interval_ms * NS_PER_MS)
-        return JOB_GOES_ON;
+        return JOB_PENDING;
     top->sampled_ns += elapsed_ns;
     top->frames_left--;
     if (!job_send_part(job, make_frame(top, (int64_t)elapsed_ns)))
         return NULL;
-    return errand_is_finished(&top->roll_call) ? job_start_errand(job, &top->roll_call)
-                                               : JOB_GOES_ON;
+    return core_job_is_finished(&top->barrier) ? job_start_on_cores(job, &top->barrier)
+                                               : JOB_PENDING;
 }
 
 static void release(struct job *job)
@@ -171,8 +171,11 @@ static void release(struct job *job)
 
 static json_t *handle_top(const json_t *request, struct buffer *error)
 {
-    static const struct job_kind kind = {sizeof(struct top), poll_top, release,
-                                         .polls_during_errand = true, .pause_ms = INTERVAL_MIN_MS};
+    static const struct job_kind kind = {.size = sizeof(struct top),
+                                         .poll = poll_top,
+                                         .release = release,
+                                         .polls_while_cores_work = true,
+                                         .pause_ms = INTERVAL_MIN_MS};
     struct top *top = job_new(&kind);
     if (!top)
         return NULL;
@@ -185,9 +188,9 @@ static json_t *handle_top(const json_t *request, struct buffer *error)
     top->sampled_ns = host.monotonic_ns();
     for (unsigned core = 0; core < core_count; core++)
         take_sample(&top->samples[core], core);
-    top->roll_call.step = answer_roll_call;
-    return job_start_errand(&top->job, &top->roll_call);
+    top->barrier.step = pass_barrier;
+    return job_start_on_cores(&top->job, &top->barrier);
 }
 
-static const struct admin_request requests[] = {{"top", handle_top}};
+static const struct admin_request requests[] = {{.name = "top", .handle = handle_top}};
 REGISTER_ADMIN_REQUESTS(requests)

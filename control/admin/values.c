@@ -5,8 +5,8 @@
 #include <time.h>
 
 #include "core/base/number.h"
-#include "core/keyspace/shard.h"
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
+#include "core/store/keyspace/shard.h"
 #include "dataplane/loop/loop_settings.h"
 
 bool request_number(const json_t *request, const char *name, int64_t min, int64_t max,

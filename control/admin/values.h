@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "core/base/buffer.h"
-#include "core/server/stream.h"
+#include "core/runtime/stream.h"
 
 /* A request's number, as such or as text. `value` stays as it is if none is given. */
 MUST_CHECK bool request_number(const json_t *request, const char *name, int64_t min, int64_t max,

@@ -12,12 +12,12 @@
 #include "control/admin/values.h"
 #include "control/config/config.h"
 #include "control/config/syntax.h"
-#include "core/acl/file.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/settings/staged.h"
-#include "core/stampede/rule.h"
-#include "core/storage/file.h"
+#include "core/runtime/file.h"
+#include "core/runtime/settings/staged.h"
+#include "core/services/stampede/rule.h"
+#include "core/session/acl/file.h"
 #include "dataplane/loop/loop_settings.h"
 
 /* The daemon's main thread waits for the checker, which an include of a FIFO could hold up. */
@@ -208,5 +208,5 @@ static json_t *handle_check(const json_t *request, struct buffer *error)
     return report;
 }
 
-static const struct admin_request requests[] = {{"config check", handle_check}};
+static const struct admin_request requests[] = {{.name = "config check", .handle = handle_check}};
 REGISTER_ADMIN_REQUESTS(requests)

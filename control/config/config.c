@@ -9,7 +9,7 @@
 #include "control/config/include.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/stats/info.h"
+#include "core/runtime/stats/info.h"
 
 static char file_path[PATH_MAX], first_directory[PATH_MAX];
 static char **options;
@@ -38,7 +38,7 @@ static void write_info(struct buffer *out)
 {
     info_line(out, "config_file:%.*s", (int)strcspn(file_path, "\r\n"), file_path);
 }
-INFO_WRITER(config_writer, "server", write_info)
+INFO_WRITER(config_writer, "server", .write = write_info)
 
 char *const *config_options(void)
 {
@@ -147,7 +147,7 @@ static bool load_options(struct loader *loader)
 
 bool config_load(int count, char **arguments, struct buffer *error)
 {
-    struct loader loader = {error, include_pattern};
+    struct loader loader = {.error = error, .include = include_pattern};
     bool has_file = count > 0 && !is_option(arguments[0]);
     if (!(options = copy_words(arguments + has_file))) {
         buffer_printf(error, "out of memory");

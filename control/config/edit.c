@@ -93,7 +93,9 @@ static void find_last_lines(struct editor *editor, struct bytes text)
 
 void config_edit(struct bytes text, struct edit *edits, size_t count, struct buffer *out)
 {
-    struct editor editor = {edits, count, memchr(text.data, '\r', text.length) ? "\r\n" : "\n",
+    struct editor editor = {.edits = edits,
+                            .count = count,
+                            .line_end = memchr(text.data, '\r', text.length) ? "\r\n" : "\n",
                             .out = out};
     find_last_lines(&editor, text);
     while (text.length) {

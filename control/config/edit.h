@@ -1,7 +1,7 @@
 /* Puts new values into the text of a config file. Every other line stays as it is. */
 #pragma once
 
-#include "core/settings/setting.h"
+#include "core/runtime/settings/setting.h"
 
 struct edit {
     const struct setting *setting;

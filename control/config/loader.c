@@ -30,7 +30,8 @@ const struct setting *loader_find_setting(struct bytes name)
 static struct directive directive_named(struct bytes name)
 {
     const struct setting *setting = loader_find_setting(name);
-    return (struct directive){name, setting, setting ? NULL : foreign_find(name)};
+    return (struct directive){
+        .name = name, .setting = setting, .foreign = setting ? NULL : foreign_find(name)};
 }
 
 static bool has_flag(const struct directive *directive, unsigned flags)

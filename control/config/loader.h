@@ -3,7 +3,7 @@
  * might be a password. */
 #pragma once
 
-#include "core/settings/setting.h"
+#include "core/runtime/settings/setting.h"
 
 /* All zero but `error` and `include` to begin with. */
 struct loader {

@@ -7,7 +7,7 @@
 #include "control/config/config.h"
 #include "core/base/log.h"
 #include "core/base/words.h"
-#include "core/settings/staged.h"
+#include "core/runtime/settings/staged.h"
 
 enum { STAGING_POLLS_MAX = 20 * NS_PER_S / STAGED_POLL_NS };
 
@@ -109,7 +109,7 @@ static bool stage(struct staged_change *change, const struct plan *plan, struct 
     enum staged_status status;
     size_t blamed;
     for (unsigned polls = 0; (status = staged_poll(change, plan->word_count, plan->words, error,
-                                                   &blamed)) == STAGED_GOES_ON;
+                                                   &blamed)) == STAGED_PENDING;
          polls++) {
         if (polls == STAGING_POLLS_MAX) {
             buffer_printf(error, "reading the certificates takes too long");
@@ -219,7 +219,7 @@ static json_t *handle_reload(const json_t *request, struct buffer *error)
     return result;
 }
 
-static const struct admin_request requests[] = {{"config reload", handle_reload}};
+static const struct admin_request requests[] = {{.name = "config reload", .handle = handle_reload}};
 REGISTER_ADMIN_REQUESTS(requests)
 
 void config_reload(void)

@@ -14,11 +14,11 @@
 #include "control/config/syntax.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/command/call.h"
-#include "core/storage/clerk.h"
-#include "core/storage/file.h"
-#include "core/worker/core.h"
-#include "core/worker/module.h"
+#include "core/engine/command/call.h"
+#include "core/runtime/core.h"
+#include "core/runtime/file.h"
+#include "core/runtime/io_thread.h"
+#include "core/runtime/module.h"
 
 enum { FAILURE_BYTES_MAX = 512 };
 
@@ -31,7 +31,7 @@ static size_t collect_edits(struct edit *edits)
     size_t count = 0;
     settings_lock();
     for (size_t i = 0; setting_at(i); i++) {
-        struct edit edit = {setting_at(i)};
+        struct edit edit = {.setting = setting_at(i)};
         setting_format(edit.setting, &edit.value);
         if (config_has_argument(i) || !bytes_equal(buffer_bytes(&edit.value), config_given(i)))
             edits[count++] = edit;
@@ -111,20 +111,20 @@ static void serve_requests(uint64_t count)
     buffer_free(&error);
 }
 
-static bool serve_if_asked(void)
+static uint64_t serve_if_asked(void)
 {
     uint64_t count = LOAD_ACQUIRE(asked);
     if (count == done)
-        return false;
+        return NEVER_NS;
     serve_requests(count);
-    return true;
+    return 0;
 }
-CLERK(clerk, "config", serve_if_asked)
+IO_THREAD(io_thread, .name = "config", .serve = serve_if_asked)
 
 static uint64_t ask(void)
 {
     uint64_t number = __atomic_add_fetch(&asked, 1, __ATOMIC_ACQ_REL);
-    clerk_wake(&clerk);
+    io_thread_wake(&io_thread);
     return number;
 }
 
@@ -137,7 +137,7 @@ static void release_number(void *number)
 static void run_rewrite(struct call *call)
 {
     uint64_t *number = call_kept(call);
-    if (!clerk.is_running) {
+    if (!io_thread.is_running) {
         call_error(call, "ERR The server is running without a config file");
         return;
     }
@@ -166,19 +166,21 @@ static void run_rewrite(struct call *call)
 
 // clang-format off
 static const struct command commands[] = {
-    {"config|rewrite", run_rewrite, 2, CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE, 0,
-     NO_KEYS, "", "Writes the changed settings to the config file, and keeps its other lines."},
+    {.name = "config|rewrite", .run = run_rewrite, .arity = 2,
+     .flags = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE,
+     .syntax = "",
+     .summary = "Writes the changed settings to the config file, and keeps its other lines."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)
 
 static bool start(struct buffer *error)
 {
-    return !config_file_path()[0] || clerk_start(&clerk, error);
+    return !config_file_path()[0] || io_thread_start(&io_thread, error);
 }
 
 static void stop(void)
 {
-    clerk_stop(&clerk);
+    io_thread_stop(&io_thread);
 }
-MODULE(rewrite_module, .start = start, .stop = stop)
+MODULE(config_rewrite, .start = start, .stop = stop)

@@ -4,7 +4,7 @@
 #include <errno.h>
 
 #include "core/base/words.h"
-#include "core/storage/file.h"
+#include "core/runtime/file.h"
 
 struct bytes syntax_order_mark(struct bytes text)
 {
@@ -25,7 +25,9 @@ struct config_line syntax_take_line(struct bytes *text)
     bool is_pair =
         bytes_start_with((struct bytes){text->data + end, text->length - end}, BYTES("\r\n"));
     size_t taken = MIN(end + 1 + is_pair, text->length);
-    struct config_line line = {{text->data, taken}, {text->data + start, end - start}, taken > end};
+    struct config_line line = {.whole = {text->data, taken},
+                               .content = {text->data + start, end - start},
+                               .is_ended = taken > end};
     *text = (struct bytes){text->data + taken, text->length - taken};
     return line;
 }

@@ -164,8 +164,9 @@ static enum exit_code record(struct recorder *recorder, json_t *request, json_t 
 
 static enum exit_code run_capture(json_t *request, json_t **result)
 {
-    struct recorder recorder = {
-        {take_part, .is_endless = true}, request, ctl_text(request, "file")};
+    struct recorder recorder = {.follower = {.take = take_part, .is_endless = true},
+                                .request = request,
+                                .path = ctl_text(request, "file")};
     if (!parse_byte_size(bytes_of(ctl_text(request, "size")), &recorder.bytes_max) ||
         recorder.bytes_max < KIB) {
         display_error("--size takes at least 1kb, such as 500mb");
@@ -191,21 +192,47 @@ static enum exit_code run_capture(json_t *request, json_t **result)
 }
 
 static const struct ctl_command commands[] = {
-    {"capture", "Record the dataplane's frames in a pcap file",
-     "It ends at the first limit, or at Ctrl-C. Frames that come faster than they can be written "
-     "are left out and counted; traffic never waits. "
-     "The file holds passwords and values, so only its owner may read it.",
-     .arguments = {{"file", "FILE", "A new file, or - for standard output", CTL_PATH},
-                   {"filter", "FILTER", "Only these frames, as for tcpdump",
-                    CTL_OPTIONAL | CTL_REPEATED}},
-     .options = {{"count", "N", "End after so many frames", .min = 1, .max = INT64_MAX,
+    {.name = "capture",
+     .summary = "Record the dataplane's frames in a pcap file",
+     .details = "It ends at the first limit, or at Ctrl-C. Frames that come faster than they can "
+                "be written "
+                "are left out and counted; traffic never waits. "
+                "The file holds passwords and values, so only its owner may read it.",
+     .arguments = {{.name = "file",
+                    .value = "FILE",
+                    .help = "A new file, or - for standard output",
+                    .flags = CTL_PATH},
+                   {.name = "filter",
+                    .value = "FILTER",
+                    .help = "Only these frames, as for tcpdump",
+                    .flags = CTL_OPTIONAL | CTL_REPEATED}},
+     .options = {{.name = "count",
+                  .value = "N",
+                  .help = "End after so many frames",
+                  .min = 1,
+                  .max = INT64_MAX,
                   .letter = 'n'},
-                 {"seconds", "S", "End after so long", .min = 1, .max = INT32_MAX},
-                 {"size", "BYTES", "End before the file is larger", .initial = "1gb"},
-                 {"snap", "BYTES", "Keep so much of each frame", .min = 14, .max = 262144,
+                 {.name = "seconds",
+                  .value = "S",
+                  .help = "End after so long",
+                  .min = 1,
+                  .max = INT32_MAX},
+                 {.name = "size",
+                  .value = "BYTES",
+                  .help = "End before the file is larger",
+                  .initial = "1gb"},
+                 {.name = "snap",
+                  .value = "BYTES",
+                  .help = "Keep so much of each frame",
+                  .min = 14,
+                  .max = 262144,
                   .initial = "262144"},
-                 {"direction", "in|out|both", "Received frames, or sent ones", .initial = "both"},
-                 {"force", NULL, "Replace the file if it exists"}},
-     .run = run_capture, .example = "capture slow.pcap host 192.0.2.7 -n 1000"},
+                 {.name = "direction",
+                  .value = "in|out|both",
+                  .help = "Received frames, or sent ones",
+                  .initial = "both"},
+                 {.name = "force", .value = NULL, .help = "Replace the file if it exists"}},
+     .run = run_capture,
+     .example = "capture slow.pcap host 192.0.2.7 -n 1000"},
 };
 REGISTER_CTL_COMMANDS(commands)

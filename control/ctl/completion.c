@@ -13,7 +13,7 @@ static json_t *values_of(const struct ctl_parameter *parameter)
 enum exit_code completion_print(int count, char **words)
 {
     const char *typed = count > 1 ? words[--count] : "";
-    struct invocation invocation;
+    struct command_line invocation;
     bool is_sound = invocation_read(&invocation, count, words);
     client_choose_socket(ctl_text(invocation.common, "socket"));
     const struct ctl_parameter *parameter = invocation.unfinished;
@@ -56,8 +56,9 @@ static enum exit_code print_script(json_t *request, json_t **result)
 }
 
 static const struct ctl_command commands[] = {
-    {"completion bash", "Print the script that completes commands in bash",
-     "The package installs it. In a checkout: source <(mayflyctl completion bash)",
+    {.name = "completion bash",
+     .summary = "Print the script that completes commands in bash",
+     .details = "The package installs it. In a checkout: source <(mayflyctl completion bash)",
      .run = print_script},
 };
 REGISTER_CTL_COMMANDS(commands)

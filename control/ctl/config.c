@@ -40,13 +40,21 @@ static enum exit_code check(json_t *request, json_t **result)
 }
 
 static const struct ctl_command commands[] = {
-    {"config check", "Check a config file, and warn of settings that look unwise",
-     "With a file, no daemon need be running, and nothing is started. Without one, the daemon "
-     "checks its own file as it is now, with its command line, and its running rules.",
-     .arguments = {{"file", "FILE", "A config file", CTL_OPTIONAL | CTL_PATH}}, .run = check,
+    {.name = "config check",
+     .summary = "Check a config file, and warn of settings that look unwise",
+     .details =
+         "With a file, no daemon need be running, and nothing is started. Without one, the daemon "
+         "checks its own file as it is now, with its command line, and its running rules.",
+     .arguments = {{.name = "file",
+                    .value = "FILE",
+                    .help = "A config file",
+                    .flags = CTL_OPTIONAL | CTL_PATH}},
+     .run = check,
      .example = "config check /etc/mayfly/mayfly.conf"},
-    {"config reload", "Apply what has changed in the config file",
-     "All of the changes are made, or none. Those that need a restart are named, and TLS "
-     "certificates are read again. SIGHUP does the same."},
+    {.name = "config reload",
+     .summary = "Apply what has changed in the config file",
+     .details =
+         "All of the changes are made, or none. Those that need a restart are named, and TLS "
+         "certificates are read again. SIGHUP does the same."},
 };
 REGISTER_CTL_COMMANDS(commands)

@@ -205,7 +205,7 @@ static void show_object(struct sheet *sheet, json_t *object, const char *title)
 static void show(FILE *out, json_t *result, size_t json_style)
 {
     end_progress();
-    struct sheet sheet = {out};
+    struct sheet sheet = {.out = out};
     if (!display_as_json && json_is_object(result)) {
         show_object(&sheet, result, NULL);
     } else if (!display_as_json && is_table(result)) {

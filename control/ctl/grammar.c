@@ -9,13 +9,18 @@ static const struct ctl_command *commands[COMMANDS_MAX];
 static size_t command_count;
 
 const struct ctl_parameter ctl_common_options[CTL_OPTIONS_MAX] = {
-    {"socket", "PATH",
-     "mayflyd's admin socket. Without this: $" ADMIN_SOCKET_VARIABLE
-     ", else ./" ADMIN_SOCKET_DEFAULT " if it is there, else " ADMIN_SOCKET_OF_SERVICE,
-     CTL_PATH, .letter = 's'},
-    {"json", NULL, "Print JSON instead of tables", .letter = 'j'},
-    {"help", NULL, "Explain a command, or list a noun's commands", .letter = 'h'},
-    {"version", NULL, "Print the version", .letter = 'v'},
+    {.name = "socket",
+     .value = "PATH",
+     .help = "mayflyd's admin socket. Without this: $" ADMIN_SOCKET_VARIABLE
+             ", else ./" ADMIN_SOCKET_DEFAULT " if it is there, else " ADMIN_SOCKET_OF_SERVICE,
+     .flags = CTL_PATH,
+     .letter = 's'},
+    {.name = "json", .value = NULL, .help = "Print JSON instead of tables", .letter = 'j'},
+    {.name = "help",
+     .value = NULL,
+     .help = "Explain a command, or list a noun's commands",
+     .letter = 'h'},
+    {.name = "version", .value = NULL, .help = "Print the version", .letter = 'v'},
 };
 
 static struct bytes noun_of(const struct ctl_command *command)

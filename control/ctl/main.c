@@ -7,9 +7,9 @@
 #include "control/ctl/display.h"
 #include "control/ctl/help.h"
 #include "control/ctl/parse.h"
-#include "core/server/server.h"
+#include "core/base/version.h"
 
-static enum exit_code explain_misuse(struct invocation *invocation)
+static enum exit_code explain_misuse(struct command_line *invocation)
 {
     display_error("%s", buffer_string(&invocation->error));
     struct buffer usage = {0};
@@ -23,7 +23,7 @@ static enum exit_code explain_misuse(struct invocation *invocation)
     return EXIT_USAGE;
 }
 
-static enum exit_code run(struct invocation *invocation)
+static enum exit_code run(struct command_line *invocation)
 {
     const struct ctl_command *command = invocation->command;
     if (ctl_switch(invocation->common, "version")) {
@@ -52,7 +52,7 @@ int main(int count, char **words)
     (void)setlocale(LC_CTYPE, "");
     if (count > 1 && strcmp(words[1], COMPLETION_FLAG) == 0)
         return (int)completion_print(count - 1, words + 1);
-    struct invocation invocation;
+    struct command_line invocation;
     enum exit_code code =
         invocation_read(&invocation, count, words) ? run(&invocation) : explain_misuse(&invocation);
     invocation_free(&invocation);

@@ -1,7 +1,7 @@
 /* `mayflyctl manual`: the grammar as a man page. */
 #include "control/admin/protocol.h"
 #include "control/ctl/help.h"
-#include "core/server/server.h"
+#include "core/base/version.h"
 
 /* A line of text that roff takes literally. */
 static void print_line(const char *text)
@@ -77,6 +77,9 @@ static enum exit_code print_manual(json_t *request, json_t **result)
 }
 
 static const struct ctl_command commands[] = {
-    {"manual", "Print the man page", .run = print_manual, .example = "manual | man -l -"},
+    {.name = "manual",
+     .summary = "Print the man page",
+     .run = print_manual,
+     .example = "manual | man -l -"},
 };
 REGISTER_CTL_COMMANDS(commands)

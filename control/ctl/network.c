@@ -16,7 +16,7 @@ static enum exit_code list_connections(json_t *request, json_t **result)
 {
     (void)result;
     json_t *summary;
-    enum exit_code code = client_follow(request, &(struct follower){take_page}, &summary);
+    enum exit_code code = client_follow(request, &(struct follower){.take = take_page}, &summary);
     if (code == EXIT_DONE)
         display_end_pages();
     json_int_t limit = ctl_number(request, "limit"), count = ctl_number(summary, "connections");
@@ -27,21 +27,40 @@ static enum exit_code list_connections(json_t *request, json_t **result)
 }
 
 static const struct ctl_command commands[] = {
-    {"port", "Show the link, queues, offloads, and NIC and drop counters",
-     .options = {{"all", NULL, "Also the counters that are zero", .letter = 'a'}}},
-    {"port reset", "Reset the NIC; connections survive"},
-    {"arp", "Show the dataplane's neighbours"},
-    {"conn list", "Show connections, with TCP's state, RTT and windows",
-     "The windows, and what is queued for the peer, are in bytes. A client of a kernel socket is "
-     "listed without TCP's figures, which ss -ti has.",
-     .arguments = {{"peer", "ADDRESS[:PORT]", "Only this peer's", CTL_OPTIONAL}},
-     .options = {{"sort", "peer|rtt|retransmits|queued|idle",
-                  "By address, or with the highest first", .initial = "peer"},
-                 {"limit", "N", "Only the first so many", .min = 1, .max = INT32_MAX,
+    {.name = "port",
+     .summary = "Show the link, queues, offloads, and NIC and drop counters",
+     .options = {{.name = "all",
+                  .value = NULL,
+                  .help = "Also the counters that are zero",
+                  .letter = 'a'}}},
+    {.name = "port reset", .summary = "Reset the NIC; connections survive"},
+    {.name = "arp", .summary = "Show the dataplane's neighbours"},
+    {.name = "conn list",
+     .summary = "Show connections, with TCP's state, RTT and windows",
+     .details = "The windows, and what is queued for the peer, are in bytes. A client of a kernel "
+                "socket is "
+                "listed without TCP's figures, which ss -ti has.",
+     .arguments = {{.name = "peer",
+                    .value = "ADDRESS[:PORT]",
+                    .help = "Only this peer's",
+                    .flags = CTL_OPTIONAL}},
+     .options = {{.name = "sort",
+                  .value = "peer|rtt|retransmits|queued|idle",
+                  .help = "By address, or with the highest first",
+                  .initial = "peer"},
+                 {.name = "limit",
+                  .value = "N",
+                  .help = "Only the first so many",
+                  .min = 1,
+                  .max = INT32_MAX,
                   .letter = 'n'}},
-     .run = list_connections, .example = "conn list --sort retransmits -n 10"},
-    {"conn kill", "Reset a connection, or all those of an address",
-     .arguments = {{"peer", "ADDRESS[:PORT]", "The peer, as conn list shows it"}},
+     .run = list_connections,
+     .example = "conn list --sort retransmits -n 10"},
+    {.name = "conn kill",
+     .summary = "Reset a connection, or all those of an address",
+     .arguments = {{.name = "peer",
+                    .value = "ADDRESS[:PORT]",
+                    .help = "The peer, as conn list shows it"}},
      .example = "conn kill 192.0.2.7:41234"},
 };
 REGISTER_CTL_COMMANDS(commands)

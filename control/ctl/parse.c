@@ -48,7 +48,7 @@ static bool has_word(const json_t *words, struct bytes word)
     return false;
 }
 
-json_t *invocation_option_names(const struct invocation *invocation)
+json_t *invocation_option_names(const struct command_line *invocation)
 {
     struct option_table table = list_options(invocation->command);
     json_t *names = json_array();
@@ -57,7 +57,7 @@ json_t *invocation_option_names(const struct invocation *invocation)
     return names;
 }
 
-json_t *invocation_next_words(struct invocation *invocation)
+json_t *invocation_next_words(struct command_line *invocation)
 {
     json_t *words = json_array();
     const struct ctl_command *command;
@@ -86,7 +86,7 @@ json_t *parameter_choices(const struct ctl_parameter *parameter)
 }
 
 /* Ends an error with the likeliest of the names, which it releases. Returns false. */
-static bool suggest(struct invocation *invocation, struct bytes typed, json_t *names)
+static bool suggest(struct command_line *invocation, struct bytes typed, json_t *names)
 {
     struct nearest nearest = nearest_start(typed);
     for (size_t i = 0; i < json_array_size(names); i++)
@@ -98,7 +98,7 @@ static bool suggest(struct invocation *invocation, struct bytes typed, json_t *n
 }
 
 /* NULL, with the error set, if the parameter does not take that. */
-static json_t *read_value(struct invocation *invocation, const struct ctl_parameter *parameter,
+static json_t *read_value(struct command_line *invocation, const struct ctl_parameter *parameter,
                           bool is_option, const char *text)
 {
     if (!parameter->value)
@@ -124,7 +124,7 @@ static json_t *read_value(struct invocation *invocation, const struct ctl_parame
     return json_string_nocheck(text);
 }
 
-const struct ctl_parameter *invocation_next_argument(const struct invocation *invocation)
+const struct ctl_parameter *invocation_next_argument(const struct command_line *invocation)
 {
     size_t index = 0;
     if (invocation->command)
@@ -134,7 +134,7 @@ const struct ctl_parameter *invocation_next_argument(const struct invocation *in
     return NULL;
 }
 
-static bool take_argument(struct invocation *invocation, const struct ctl_parameter *argument,
+static bool take_argument(struct command_line *invocation, const struct ctl_parameter *argument,
                           const char *word)
 {
     invocation->argument_count++;
@@ -146,7 +146,7 @@ static bool take_argument(struct invocation *invocation, const struct ctl_parame
     return json_array_append_new(json_object_get(invocation->request, argument->name), value) == 0;
 }
 
-static bool take_word(struct invocation *invocation, const char *word)
+static bool take_word(struct command_line *invocation, const char *word)
 {
     struct buffer *name = &invocation->name;
     const char *space = name->length ? " " : "";
@@ -173,7 +173,7 @@ static bool take_word(struct invocation *invocation, const char *word)
 }
 
 /* `code` is getopt_long's, and `typed` the word that it looked at. */
-static bool take_option(struct invocation *invocation, const struct option_table *table, int code,
+static bool take_option(struct command_line *invocation, const struct option_table *table, int code,
                         const char *typed)
 {
     size_t index = 0;
@@ -198,9 +198,9 @@ static bool take_option(struct invocation *invocation, const struct option_table
                                option->name, read_value(invocation, option, true, optarg)) == 0;
 }
 
-bool invocation_read(struct invocation *invocation, int count, char **words)
+bool invocation_read(struct command_line *invocation, int count, char **words)
 {
-    *invocation = (struct invocation){.common = json_object(), .request = json_object()};
+    *invocation = (struct command_line){.common = json_object(), .request = json_object()};
     for (bool has_options = true; optind < count;) {
         const char *typed = words[optind];
         if (!has_options || typed[0] != '-' || !typed[1] || isdigit((unsigned char)typed[1])) {
@@ -219,7 +219,7 @@ bool invocation_read(struct invocation *invocation, int count, char **words)
     return true;
 }
 
-static bool fill_in(struct invocation *invocation, const struct ctl_parameter *parameter,
+static bool fill_in(struct command_line *invocation, const struct ctl_parameter *parameter,
                     bool is_option)
 {
     if (json_object_get(invocation->request, parameter->name))
@@ -238,7 +238,7 @@ static bool fill_in(struct invocation *invocation, const struct ctl_parameter *p
     return false;
 }
 
-bool invocation_finish(struct invocation *invocation)
+bool invocation_finish(struct command_line *invocation)
 {
     const struct ctl_command *command = invocation->command;
     FOR_EACH_PARAMETER (argument, command->arguments)
@@ -250,7 +250,7 @@ bool invocation_finish(struct invocation *invocation)
     return json_object_set_new(invocation->request, "request", json_string(command->name)) == 0;
 }
 
-void invocation_free(struct invocation *invocation)
+void invocation_free(struct command_line *invocation)
 {
     json_decref(invocation->common);
     json_decref(invocation->request);

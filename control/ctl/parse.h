@@ -4,7 +4,7 @@
 #include "control/ctl/grammar.h"
 #include "core/base/buffer.h"
 
-struct invocation {
+struct command_line {
     struct buffer name;                /* the words that lead to a command, so far */
     const struct ctl_command *command; /* NULL if they name none yet */
     json_t *common;                    /* the options that every command takes */
@@ -16,14 +16,14 @@ struct invocation {
 
 /* Takes the words after the program's name, at words[0]. False, with `error` set, at the first one
  * that is wrong. */
-MUST_CHECK bool invocation_read(struct invocation *invocation, int count, char **words);
+MUST_CHECK bool invocation_read(struct command_line *invocation, int count, char **words);
 /* Fills in defaults. False, with `error` set, if something is missing. */
-MUST_CHECK bool invocation_finish(struct invocation *invocation);
-void invocation_free(struct invocation *invocation);
+MUST_CHECK bool invocation_finish(struct command_line *invocation);
+void invocation_free(struct command_line *invocation);
 
 /* NULL if the command takes no more. */
-const struct ctl_parameter *invocation_next_argument(const struct invocation *invocation);
+const struct ctl_parameter *invocation_next_argument(const struct command_line *invocation);
 /* Each is a new array of strings. */
-json_t *invocation_next_words(struct invocation *invocation);
-json_t *invocation_option_names(const struct invocation *invocation);
+json_t *invocation_next_words(struct command_line *invocation);
+json_t *invocation_option_names(const struct command_line *invocation);
 json_t *parameter_choices(const struct ctl_parameter *parameter);

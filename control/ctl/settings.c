@@ -114,25 +114,40 @@ static enum exit_code log_level(json_t *request, json_t **result)
 }
 
 static const struct ctl_command commands[] = {
-    {"config get", "Show running settings",
-     .arguments = {{"patterns", "PATTERN", "Names, with wildcards; all without",
-                    CTL_OPTIONAL | CTL_REPEATED, .suggest = suggest_names}},
-     .options = {{"explain", NULL, "Also each one's default and meaning"},
-                 {"secrets", NULL, "Show passwords too"}},
+    {.name = "config get",
+     .summary = "Show running settings",
+     .arguments = {{.name = "patterns",
+                    .value = "PATTERN",
+                    .help = "Names, with wildcards; all without",
+                    .flags = CTL_OPTIONAL | CTL_REPEATED,
+                    .suggest = suggest_names}},
+     .options = {{.name = "explain", .value = NULL, .help = "Also each one's default and meaning"},
+                 {.name = "secrets", .value = NULL, .help = "Show passwords too"}},
      .example = "config get 'maxmemory*'"},
-    {"config set", "Change running settings: all of them, or none",
-     "It may change those that clients may not, such as dir. The config file stays as it is until "
-     "config rewrite.",
-     .arguments = {{"pairs", "NAME VALUE",
-                    "A VALUE of - is read from standard input, which keeps a password out of ps "
-                    "and the shell's history",
-                    CTL_REPEATED, .suggest = suggest_names}},
-     .run = set, .example = "config set maxmemory 4gb maxmemory-policy allkeys-lru"},
-    {"config rewrite", "Write the running settings to the config file",
-     "Its comments and other lines are kept.", .run = rewrite},
-    {"log-level", "Show or change how much the server logs",
-     .arguments = {{"level", "debug|verbose|notice|warning|nothing", "The new level",
-                    CTL_OPTIONAL}},
+    {.name = "config set",
+     .summary = "Change running settings: all of them, or none",
+     .details = "It may change those that clients may not, such as dir. The config file stays as "
+                "it is until "
+                "config rewrite.",
+     .arguments =
+         {{.name = "pairs",
+           .value = "NAME VALUE",
+           .help = "A VALUE of - is read from standard input, which keeps a password out of ps "
+                   "and the shell's history",
+           .flags = CTL_REPEATED,
+           .suggest = suggest_names}},
+     .run = set,
+     .example = "config set maxmemory 4gb maxmemory-policy allkeys-lru"},
+    {.name = "config rewrite",
+     .summary = "Write the running settings to the config file",
+     .details = "Its comments and other lines are kept.",
+     .run = rewrite},
+    {.name = "log-level",
+     .summary = "Show or change how much the server logs",
+     .arguments = {{.name = "level",
+                    .value = "debug|verbose|notice|warning|nothing",
+                    .help = "The new level",
+                    .flags = CTL_OPTIONAL}},
      .run = log_level},
 };
 REGISTER_CTL_COMMANDS(commands)

@@ -41,17 +41,25 @@ static enum exit_code kill_script(json_t *request, json_t **result)
 }
 
 static const struct ctl_command commands[] = {
-    {"status", "Show the server, its device, and each core's work"},
-    {"shard list", "Show each shard's keys, timers and table",
-     "A shard is held if its lock stayed taken for some 20 ms, as by a long script."},
-    {"script kill", "End the long scripts or function that have not written", .run = kill_script},
-    {"shutdown", "Stop the server, and wait until it has gone",
-     "As SHUTDOWN does, it lets replicas catch up, and saves a snapshot if there are save points. "
-     "If that fails, the server goes on.",
-     .options = {{"save", NULL, "Save a snapshot even without save points"},
-                 {"nosave", NULL, "Save none; this also gets past a script that cannot be killed"},
-                 {"now", NULL, "Do not wait for replicas"},
-                 {"force", NULL, "Stop even if the files cannot be written"}},
+    {.name = "status", .summary = "Show the server, its device, and each core's work"},
+    {.name = "shard list",
+     .summary = "Show each shard's keys, timers and table",
+     .details = "A shard is held if its lock stayed taken for some 20 ms, as by a long script."},
+    {.name = "script kill",
+     .summary = "End the long scripts or function that have not written",
+     .run = kill_script},
+    {.name = "shutdown",
+     .summary = "Stop the server, and wait until it has gone",
+     .details = "As SHUTDOWN does, it lets replicas catch up, and saves a snapshot if there are "
+                "save points. "
+                "If that fails, the server goes on.",
+     .options =
+         {{.name = "save", .value = NULL, .help = "Save a snapshot even without save points"},
+          {.name = "nosave",
+           .value = NULL,
+           .help = "Save none; this also gets past a script that cannot be killed"},
+          {.name = "now", .value = NULL, .help = "Do not wait for replicas"},
+          {.name = "force", .value = NULL, .help = "Stop even if the files cannot be written"}},
      .run = shut_down},
 };
 REGISTER_CTL_COMMANDS(commands)

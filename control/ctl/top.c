@@ -55,7 +55,7 @@ static enum exit_code run_top(json_t *request, json_t **result)
         return EXIT_USAGE;
     }
     json_object_set_new(request, "interval_ms", json_integer((json_int_t)(interval_s * MS_PER_S)));
-    struct viewer viewer = {{take_frame}};
+    struct viewer viewer = {.follower = {.take = take_frame}};
     viewer.is_live = !display_as_json && !json_object_get(request, "count") && screen_open();
     if (viewer.is_live)
         draw(NULL);
@@ -67,15 +67,27 @@ static enum exit_code run_top(json_t *request, json_t **result)
 }
 
 static const struct ctl_command commands[] = {
-    {"top", "Watch each core's load, latency and expiry, live",
-     "BUSY is the share of the time that did work, where the system sees a polling core as always "
-     "busy. "
-     "P50 to P999 are the times that commands take to run, from a sample. BACKLOG is the keys that "
-     "are due and not yet reclaimed, "
-     "and LAG the 99th percentile of the time from deadline to reclaiming. In a pipe or with a "
-     "count, frames follow one another; with --json, one a line.",
-     .options = {{"interval", "S", "Seconds between frames", .initial = "1", .letter = 'i'},
-                 {"count", "N", "End after so many frames", .min = 1, .max = INT32_MAX,
+    {.name = "top",
+     .summary = "Watch each core's load, latency and expiry, live",
+     .details =
+         "BUSY is the share of the time that did work, where the system sees a polling core as "
+         "always "
+         "busy. "
+         "P50 to P999 are the times that commands take to run, from a sample. BACKLOG is the keys "
+         "that "
+         "are due and not yet reclaimed, "
+         "and LAG the 99th percentile of the time from deadline to reclaiming. In a pipe or with a "
+         "count, frames follow one another; with --json, one a line.",
+     .options = {{.name = "interval",
+                  .value = "S",
+                  .help = "Seconds between frames",
+                  .initial = "1",
+                  .letter = 'i'},
+                 {.name = "count",
+                  .value = "N",
+                  .help = "End after so many frames",
+                  .min = 1,
+                  .max = INT32_MAX,
                   .letter = 'n'}},
      .run = run_top},
 };

@@ -13,11 +13,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "core/aof/aof.h"
 #include "core/base/log.h"
-#include "core/settings/setting.h"
-#include "core/storage/save.h"
-#include "core/worker/module.h"
+#include "core/durability/aof/aof.h"
+#include "core/durability/storage/save.h"
+#include "core/runtime/module.h"
+#include "core/runtime/settings/setting.h"
 
 static char *name;
 static bool is_prepared;
@@ -32,8 +32,12 @@ static const char *check_name(struct bytes value)
 }
 
 static const struct setting settings[] = {
-    {"run-as", SETTING_TEXT, SETTING_AT_START | SETTING_PROTECTED | SETTING_LAST_COUNTS,
-     .text = &name, .initial = "", .parse = check_name,
+    {.name = "run-as",
+     .type = SETTING_TEXT,
+     .flags = SETTING_AT_START | SETTING_PROTECTED | SETTING_LAST_COUNTS,
+     .text = &name,
+     .initial = "",
+     .parse = check_name,
      .help = "The account that the daemon becomes once the device is open; \"\" to stay as it is."},
 };
 REGISTER_SETTINGS(settings)
@@ -137,11 +141,4 @@ static bool assume(struct buffer *error)
     log_line(LOG_LEVEL_NOTICE, "Running as %s", name);
     return true;
 }
-
-/* Modules start once the device is open, in the order of their registration. The priority puts this
- * one before all others, so that none of them runs as root. */
-__attribute__((constructor(101))) static void register_first(void)
-{
-    static const struct module module = {.start = assume};
-    module_register(&module);
-}
+MODULE(run_as, .start = assume)

@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "core/settings/setting.h"
+#include "core/runtime/settings/setting.h"
 
 enum supervision { UNSUPERVISED, BY_SYSTEMD, BY_WHICHEVER };
 
@@ -15,9 +15,17 @@ static int to_parent = -1;
 
 static const char *const supervisors[] = {"no", "systemd", "auto", NULL};
 static const struct setting settings[] = {
-    {"daemonize", SETTING_BOOLEAN, SETTING_AT_START, .number = &daemonizes, .initial = "no",
+    {.name = "daemonize",
+     .type = SETTING_BOOLEAN,
+     .flags = SETTING_AT_START,
+     .number = &daemonizes,
+     .initial = "no",
      .help = "Whether to go into the background once ready. Set logfile too, or there is no log."},
-    {"supervised", SETTING_CHOICE, SETTING_AT_START, .number = &supervision, .choices = supervisors,
+    {.name = "supervised",
+     .type = SETTING_CHOICE,
+     .flags = SETTING_AT_START,
+     .number = &supervision,
+     .choices = supervisors,
      .initial = "no",
      .help = "With systemd, daemonize has no effect. A unit of Type=notify is recognised, and told "
              "of readiness, whatever this says."},

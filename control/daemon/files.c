@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "core/base/log.h"
-#include "core/settings/setting.h"
+#include "core/runtime/settings/setting.h"
 
 static char *pidfile;
 static bool pidfile_written;
@@ -30,10 +30,18 @@ static void format_directory(struct buffer *out)
 }
 
 static const struct setting settings[] = {
-    {"dir", SETTING_CUSTOM, SETTING_PROTECTED, .initial = ".", .parse = change_directory,
+    {.name = "dir",
+     .type = SETTING_CUSTOM,
+     .flags = SETTING_PROTECTED,
+     .initial = ".",
+     .parse = change_directory,
      .format = format_directory,
      .help = "The working directory, from which other relative paths start."},
-    {"pidfile", SETTING_TEXT, SETTING_AT_START | SETTING_PROTECTED, .text = &pidfile, .initial = "",
+    {.name = "pidfile",
+     .type = SETTING_TEXT,
+     .flags = SETTING_AT_START | SETTING_PROTECTED,
+     .text = &pidfile,
+     .initial = "",
      .help = "A file that holds the process's number while it runs."},
 };
 REGISTER_SETTINGS(settings)

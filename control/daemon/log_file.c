@@ -9,7 +9,7 @@
 #include "control/daemon/account.h"
 #include "control/daemon/system_log.h"
 #include "core/base/log.h"
-#include "core/settings/setting.h"
+#include "core/runtime/settings/setting.h"
 #include "dataplane/loop/clock.h"
 
 enum { PREFIX_MAX = 80, US_PER_MS = 1000, US_PER_S = 1000 * 1000, FILE_MODE = 0640 };
@@ -19,9 +19,17 @@ static bool was_lost; /* the last line could not go to the file */
 
 static const char *const levels[] = {"debug", "verbose", "notice", "warning", "nothing", NULL};
 static const struct setting settings[] = {
-    {"logfile", SETTING_TEXT, SETTING_AT_START | SETTING_PROTECTED, .text = &path, .initial = "",
+    {.name = "logfile",
+     .type = SETTING_TEXT,
+     .flags = SETTING_AT_START | SETTING_PROTECTED,
+     .text = &path,
+     .initial = "",
      .help = "The file that the log is appended to; \"\" for standard output."},
-    {"loglevel", SETTING_CHOICE, .number = &log_threshold, .choices = levels, .initial = "notice",
+    {.name = "loglevel",
+     .type = SETTING_CHOICE,
+     .number = &log_threshold,
+     .choices = levels,
+     .initial = "notice",
      .help = "The least important lines to log. DPDK's own come with `verbose`."},
 };
 REGISTER_SETTINGS(settings)

@@ -19,10 +19,10 @@
 #include "control/daemon/log_file.h"
 #include "control/daemon/notify.h"
 #include "control/metrics/endpoint.h"
-#include "core/admin/shutdown.h"
 #include "core/base/log.h"
-#include "core/server/server.h"
-#include "core/settings/setting.h"
+#include "core/base/version.h"
+#include "core/durability/storage/shutdown.h"
+#include "core/runtime/settings/setting.h"
 #include "dataplane/loop/loop.h"
 #include "dataplane/port/port.h"
 
@@ -68,14 +68,14 @@ static void on_signal(evutil_socket_t descriptor, short what, void *unused)
     }
     log_line(LOG_LEVEL_NOTICE, "Received SIG%s: shutting down",
              sigabbrev_np((int)received.ssi_signo));
-    server_request_shutdown();
+    shutdown_request();
 }
 
 static void on_tick(evutil_socket_t descriptor, short what, void *unused)
 {
     (void)descriptor, (void)what, (void)unused;
-    loop_tend();
-    notify_tend();
+    loop_housekeeping();
+    notify_housekeeping();
 }
 
 /* Before any other thread starts, so that all inherit the mask. */
@@ -100,7 +100,7 @@ static bool serve(struct buffer *error)
     if (clean) {
         pidfile_write();
         log_line(LOG_LEVEL_NOTICE, "Ready to accept connections");
-        notify_tend();
+        notify_housekeeping();
         background_report_ready();
         event_base_dispatch(events);
         notify_stopping();
@@ -137,7 +137,7 @@ static bool run(struct buffer *error)
     struct event *signals =
         event_new(events, signal_descriptor, EV_READ | EV_PERSIST, on_signal, NULL);
     struct event *tick = event_new(events, -1, EV_PERSIST, on_tick, NULL);
-    struct timeval interval = {.tv_usec = PORT_TEND_INTERVAL_MS * NS_PER_MS / NS_PER_US};
+    struct timeval interval = {.tv_usec = PORT_HOUSEKEEPING_INTERVAL_MS * NS_PER_MS / NS_PER_US};
     bool watching = stop && signals && tick && event_add(stop, NULL) == 0 &&
                     event_add(signals, NULL) == 0 && event_add(tick, &interval) == 0;
     if (!watching)

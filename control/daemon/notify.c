@@ -2,11 +2,11 @@
 
 #include <systemd/sd-daemon.h>
 
-#include "core/snapshot/loading.h"
+#include "core/durability/snapshot/loading.h"
 
 static enum { STARTING, LOADING, READY } state;
 
-void notify_tend(void)
+void notify_housekeeping(void)
 {
     if (state == READY)
         return;

@@ -2,5 +2,5 @@
 #pragma once
 
 /* Once the cores serve, and regularly from then on. The daemon is ready when its data is loaded. */
-void notify_tend(void);
+void notify_housekeeping(void);
 void notify_stopping(void);

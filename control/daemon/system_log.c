@@ -2,7 +2,7 @@
 
 #include <syslog.h>
 
-#include "core/settings/setting.h"
+#include "core/runtime/settings/setting.h"
 
 static int64_t is_enabled, facility;
 static char *identity;
@@ -14,12 +14,25 @@ static const int facilities[] = {LOG_USER,   LOG_DAEMON, LOG_LOCAL0, LOG_LOCAL1,
                                  LOG_LOCAL3, LOG_LOCAL4, LOG_LOCAL5, LOG_LOCAL6, LOG_LOCAL7};
 
 static const struct setting settings[] = {
-    {"syslog-enabled", SETTING_BOOLEAN, SETTING_AT_START, .number = &is_enabled, .initial = "no",
+    {.name = "syslog-enabled",
+     .type = SETTING_BOOLEAN,
+     .flags = SETTING_AT_START,
+     .number = &is_enabled,
+     .initial = "no",
      .help = "Whether the log also goes to the system's logger."},
-    {"syslog-ident", SETTING_TEXT, SETTING_AT_START, .text = &identity, .initial = "mayfly",
+    {.name = "syslog-ident",
+     .type = SETTING_TEXT,
+     .flags = SETTING_AT_START,
+     .text = &identity,
+     .initial = "mayfly",
      .help = "The name that its lines have there."},
-    {"syslog-facility", SETTING_CHOICE, SETTING_AT_START, .number = &facility,
-     .choices = facility_names, .initial = "local0", .help = "The facility that they have there."},
+    {.name = "syslog-facility",
+     .type = SETTING_CHOICE,
+     .flags = SETTING_AT_START,
+     .number = &facility,
+     .choices = facility_names,
+     .initial = "local0",
+     .help = "The facility that they have there."},
 };
 REGISTER_SETTINGS(settings)
 

@@ -5,9 +5,9 @@
 #include <event2/event.h>
 #include <event2/http.h>
 
-#include "control/metrics/outlook.h"
 #include "control/metrics/page.h"
-#include "core/settings/setting.h"
+#include "control/metrics/sampler.h"
+#include "core/runtime/settings/setting.h"
 #include "dataplane/loop/loop_settings.h"
 #include "dataplane/socket/bind.h"
 
@@ -15,7 +15,11 @@ enum { CONNECTIONS_MAX = 8, HEADER_BYTES_MAX = 8 * KIB, PATIENCE_S = 10, BACKLOG
 
 static int64_t port;
 static const struct setting settings[] = {
-    {"metrics-port", SETTING_INTEGER, SETTING_AT_START, .number = &port, .initial = "0",
+    {.name = "metrics-port",
+     .type = SETTING_INTEGER,
+     .flags = SETTING_AT_START,
+     .number = &port,
+     .initial = "0",
      .max = UINT16_MAX,
      .help = "The HTTP port for Prometheus, on each address of `bind`; 0 for none."},
 };
@@ -108,8 +112,11 @@ bool metrics_endpoint_start(struct event_base *events, struct buffer *error)
     evhttp_set_max_headers_size(http, HEADER_BYTES_MAX);
     evhttp_set_max_body_size(http, 0);
     evhttp_set_timeout(http, PATIENCE_S);
-    outlook_enable();
-    struct binding binding = {(uint16_t)port, BACKLOG, "for Prometheus", take_listener};
+    sampler_enable();
+    struct binding binding = {.port = (uint16_t)port,
+                              .backlog = BACKLOG,
+                              .purpose = "for Prometheus",
+                              .take = take_listener};
     return bind_all(loop_settings.bind, &binding, error);
 }
 

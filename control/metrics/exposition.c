@@ -31,7 +31,7 @@ struct family family_begin(struct buffer *out, const char *name, const char *typ
     const struct unit *unit = units;
     while (!bytes_end_with(bytes_of(name), bytes_of(unit->declared)))
         unit++;
-    struct family family = {out, .divisor = unit->divisor};
+    struct family family = {.out = out, .divisor = unit->divisor};
     (void)snprintf(family.name, sizeof family.name, "mayfly_%.*s%s%s",
                    (int)(strlen(name) - strlen(unit->declared)), name, unit->exposed,
                    is_counter ? "_total" : "");

@@ -6,11 +6,12 @@
 #include <stdlib.h>
 
 #include "control/metrics/exposition.h"
-#include "control/metrics/outlook.h"
-#include "core/command/statistics.h"
+#include "control/metrics/sampler.h"
+#include "core/base/version.h"
+#include "core/engine/command/statistics.h"
+#include "core/runtime/core.h"
+#include "core/runtime/stats/metric.h"
 #include "core/server/server.h"
-#include "core/stats/metric.h"
-#include "core/worker/core.h"
 
 /* A histogram's bounds double from 128 ns, or from 8 us, to over half a minute. */
 enum { FIRST_BOUND_BITS_NS = 7, FIRST_BOUND_BITS_US = 3, LAST_BOUND_S = 60 };
@@ -82,20 +83,23 @@ static void write_commands(struct buffer *out)
 {
     static const struct {
         const char *name, *help;
-    } tallies[TALLY_COUNT] = {
-        [TALLY_CALLS] = {"command_calls", "Calls of each command."},
-        [TALLY_TIME_NS] = {"command_busy_ns", "The time that they took to run, from a sample."},
-        [TALLY_REJECTED] = {"command_rejections", "Calls that were refused before they ran."},
-        [TALLY_FAILED] = {"command_failures", "Calls that ran and replied with an error."},
+    } tallies[COMMAND_STAT_COUNT] = {
+        [COMMAND_STAT_CALLS] = {"command_calls", "Calls of each command."},
+        [COMMAND_STAT_TIME_NS] = {"command_busy_ns",
+                                  "The time that they took to run, from a sample."},
+        [COMMAND_STAT_REJECTED] = {"command_rejections",
+                                   "Calls that were refused before they ran."},
+        [COMMAND_STAT_FAILED] = {"command_failures", "Calls that ran and replied with an error."},
     };
     const struct command *command;
-    for (enum tally which = 0; which < TALLY_COUNT; which++) {
+    for (enum tally which = 0; which < COMMAND_STAT_COUNT; which++) {
         struct family family =
             family_begin(out, tallies[which].name, "counter", tallies[which].help);
         for (size_t id = 0; (command = command_at(id)); id++)
-            if (statistics_calls_of(command) || statistics_tally_of(command, TALLY_REJECTED))
+            if (statistics_calls_of(command) ||
+                statistics_counter_of(command, COMMAND_STAT_REJECTED))
                 family_write_labelled(&family, "command", command->name,
-                                      (double)statistics_tally_of(command, which));
+                                      (double)statistics_counter_of(command, which));
     }
     struct family errors = family_begin(out, "errors", "counter", "Error replies, by first word.");
     const char *code;
@@ -109,10 +113,10 @@ static void write_forecast(struct buffer *out)
     static const struct {
         const char *name;
         unsigned seconds;
-    } spans[] = {{"1m", 60}, {"5m", 300}, {"15m", 900}, {"1h", OUTLOOK_SECONDS}};
-    static double keys[OUTLOOK_SECONDS];
+    } spans[] = {{"1m", 60}, {"5m", 300}, {"15m", 900}, {"1h", SAMPLER_SECONDS}};
+    static double keys[SAMPLER_SECONDS];
     int64_t now_s = host.unix_us() / 1000000;
-    outlook_read_deadlines(now_s, keys);
+    sampler_read_deadlines(now_s, keys);
     struct family family = family_begin(out, "expiry_forecast_keys", "gauge",
                                         "Keys that are due within that time, from a sample.");
     double sum = 0;
@@ -183,7 +187,7 @@ void metrics_write_page(struct buffer *out)
     write_forecast(out);
 
     struct buffer info = {0};
-    outlook_read_info(&info);
+    sampler_read_info(&info);
     write_states(out, buffer_string(&info));
     write_databases(out, buffer_string(&info), "db_keys", "keys=", "Keys in each database.");
     write_databases(out, buffer_string(&info), "db_keys_expiring",

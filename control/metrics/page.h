@@ -1,4 +1,4 @@
-/* The text of /metrics. Most of it follows from the declarations in core/stats/metric.h. */
+/* The text of /metrics. Most of it follows from the declarations in core/runtime/stats/metric.h. */
 #pragma once
 
 #include "core/base/buffer.h"

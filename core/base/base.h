@@ -13,6 +13,13 @@
 #define CONTAINER_OF(pointer, type, member)                                                        \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
+/* An assertion on the request path, which only sanitizer builds check. Elsewhere use assert. */
+#ifdef SANITIZED
+#define DEBUG_ASSERT(condition) assert(condition)
+#else
+#define DEBUG_ASSERT(condition) ((void)sizeof !(condition))
+#endif
+
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 #define MUST_CHECK __attribute__((warn_unused_result))
 /* For the few functions that every request or dying key goes through: all that they call, in any

@@ -6,7 +6,7 @@ struct blob *blob_new(size_t length)
 {
     struct blob *blob = memory_alloc(MEMORY_DATA, sizeof *blob + length);
     if (blob)
-        *blob = (struct blob){.holders = 1, .length = length};
+        *blob = (struct blob){.refcount = 1, .length = length};
     return blob;
 }
 
@@ -23,7 +23,7 @@ struct blob *blob_make_writable(struct blob *blob, size_t length)
     size_t old_length = blob->length;
     length = MAX(length, old_length);
     struct blob *writable = blob;
-    if (LOAD_ACQUIRE(blob->holders) > 1) {
+    if (LOAD_ACQUIRE(blob->refcount) > 1) {
         writable = blob_new(length);
         if (!writable)
             return NULL;
@@ -42,11 +42,11 @@ struct blob *blob_make_writable(struct blob *blob, size_t length)
 
 void blob_hold(struct blob *blob)
 {
-    __atomic_fetch_add(&blob->holders, 1, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&blob->refcount, 1, __ATOMIC_RELAXED);
 }
 
 void blob_release(struct blob *blob)
 {
-    if (__atomic_sub_fetch(&blob->holders, 1, __ATOMIC_ACQ_REL) == 0)
+    if (__atomic_sub_fetch(&blob->refcount, 1, __ATOMIC_ACQ_REL) == 0)
         memory_free(MEMORY_DATA, blob);
 }

@@ -6,7 +6,7 @@
 #include "core/base/bytes.h"
 
 struct blob {
-    uint64_t holders;
+    uint64_t refcount;
     size_t length;
     char data[];
 };

@@ -17,7 +17,7 @@ enum {
 
 static struct memory_source source;
 static int64_t freed_to_allocator CACHE_ALIGNED;
-_Thread_local int64_t memory_tally;
+_Thread_local int64_t memory_recently_allocated;
 
 static struct {
     int64_t bytes, peak_bytes;
@@ -30,7 +30,7 @@ static _Thread_local uint64_t failure_countdown;
 OUT_OF_LINE static void publish(enum memory_kind kind)
 {
     int64_t bytes = __atomic_add_fetch(&published[kind].bytes, unpublished[kind], __ATOMIC_RELAXED);
-    memory_tally += kind == MEMORY_DATA ? MAX(unpublished[kind], 0) : 0;
+    memory_recently_allocated += kind == MEMORY_DATA ? MAX(unpublished[kind], 0) : 0;
     unpublished[kind] = 0;
     if (bytes > LOAD_RELAXED(published[kind].peak_bytes))
         STORE_RELAXED(published[kind].peak_bytes, bytes);

@@ -1,4 +1,4 @@
-/* Counted allocation, for everything but items (core/heap). Any thread may call it, and any
+/* Counted allocation, for everything but items (core/store/heap). Any thread may call it, and any
  * thread may free what another allocated. Every allocation can fail, and returns NULL then. */
 #pragma once
 
@@ -36,7 +36,7 @@ void memory_count_lazily(void);
 void memory_publish_counts(void);
 
 /* Grows with what this thread allocates, in steps of MEMORY_SLACK or more. Its reader resets it. */
-extern _Thread_local int64_t memory_tally;
+extern _Thread_local int64_t memory_recently_allocated;
 /* How much of the keyspace's memory has ever been freed to the system's allocator. */
 int64_t memory_freed_to_allocator(void);
 

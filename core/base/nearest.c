@@ -6,7 +6,7 @@ enum { LENGTH_MAX = 64 };
 
 struct nearest nearest_start(struct bytes typed)
 {
-    return (struct nearest){typed, NULL, typed.length / 3 + 2};
+    return (struct nearest){.typed = typed, .name = NULL, .edits = typed.length / 3 + 2};
 }
 
 /* An edit adds, drops or changes a letter, or swaps two neighbours. It stops counting at `limit`.
@@ -44,5 +44,5 @@ void nearest_consider(struct nearest *nearest, const char *name)
     if (typed.length > 1 && strncasecmp(typed.data, name, typed.length) == 0)
         edits = MIN(edits, 2);
     if (edits < nearest->edits)
-        *nearest = (struct nearest){typed, name, edits};
+        *nearest = (struct nearest){.typed = typed, .name = name, .edits = edits};
 }

@@ -6,22 +6,23 @@
 
 #include "core/base/hash.h"
 #include "core/base/machine.h"
-#include "core/client/serve.h"
-#include "core/heap/blocks.h"
-#include "core/heap/garbage.h"
-#include "core/heap/heap.h"
-#include "core/heap/retire.h"
-#include "core/keyspace/database.h"
-#include "core/keyspace/lockset.h"
-#include "core/keyspace/repack.h"
-#include "core/keyspace/upkeep.h"
-#include "core/keyspace/watcher.h"
-#include "core/stats/metric.h"
-#include "core/worker/core.h"
-#include "core/worker/mail.h"
-#include "core/worker/module.h"
-#include "core/worker/task.h"
-#include "core/worker/timer.h"
+#include "core/engine/client/serve.h"
+#include "core/runtime/core.h"
+#include "core/runtime/mail.h"
+#include "core/runtime/stats/metric.h"
+#include "core/runtime/task.h"
+#include "core/runtime/thread.h"
+#include "core/runtime/timer.h"
+#include "core/server/modules.h"
+#include "core/store/heap/blocks.h"
+#include "core/store/heap/heap.h"
+#include "core/store/heap/lazy_free.h"
+#include "core/store/heap/retire.h"
+#include "core/store/keyspace/compaction.h"
+#include "core/store/keyspace/database.h"
+#include "core/store/keyspace/defrag.h"
+#include "core/store/keyspace/lockset.h"
+#include "core/store/keyspace/watcher.h"
 
 static pthread_barrier_t detaching;
 
@@ -35,11 +36,11 @@ static void close_keyspace(void)
 static bool open_keyspace(struct buffer *error)
 {
     /* Twice the memory leaves room for swap, and for pages that are partly in use. */
-    if (!heap_open(2 * (size_t)machine_memory_bytes(), upkeep_note_holes)) {
+    if (!heap_open(2 * (size_t)machine_memory_bytes(), compaction_note_free_slots)) {
         buffer_printf(error, "cannot reserve addresses for the keyspace: %s", strerror(errno));
         return false;
     }
-    repack_open();
+    defrag_open();
     if (!shards_open() || !serve_open()) {
         buffer_printf(error, "out of memory");
         close_keyspace();
@@ -53,6 +54,7 @@ bool server_start(const struct host *services, unsigned cores, struct buffer *er
     assert(cores > 0 && cores <= CORES_MAX);
     host = *services;
     core_count = cores;
+    threads_use_callers_cpus();
     core_read_clocks();
     uint8_t secret[HASH_SECRET_LENGTH];
     host.entropy(secret, sizeof secret);
@@ -95,6 +97,7 @@ uint64_t server_keys_on_core(unsigned core)
 
 void worker_attach(unsigned core)
 {
+    assert(!on_core() && core < core_count);
     this_core.index = core;
     host.entropy(&this_core.random, sizeof this_core.random);
     core_read_clocks();
@@ -106,18 +109,23 @@ void worker_attach(unsigned core)
     modules_attach();
 }
 
-unsigned worker_serve(void)
+static inline void take_prompt_work(void)
 {
     if (unlikely(mail_is_waiting()))
         mail_deliver_some();
+    tasks_run_urgent();
+}
+
+unsigned worker_serve(void)
+{
+    take_prompt_work();
     unsigned finished = serve_ready_clients();
-    /* What these requests have mailed to this core goes out with their replies. */
-    if (unlikely(mail_is_waiting()))
-        mail_deliver_some();
+    /* What these requests have posted to this core goes out with their replies. */
+    take_prompt_work();
     return finished;
 }
 
-uint64_t worker_tend(bool idle)
+uint64_t worker_housekeeping(bool idle)
 {
     this_core.now_ns = host.monotonic_ns();
     if (mail_is_waiting()) {
@@ -127,29 +135,30 @@ uint64_t worker_tend(bool idle)
     if (idle)
         memory_publish_counts();
     timers_fire(this_core.now_ns);
-    uint64_t task_ns = tasks_run(idle), retire_ns = retire_tend(), timer_ns = timers_next_due_ns();
+    uint64_t task_ns = tasks_run(idle), retire_ns = retire_housekeeping(),
+             timer_ns = timers_next_due_ns();
     uint64_t due_ns = MIN(timer_ns, MIN(task_ns, retire_ns));
     if (serve_has_work() || mail_is_waiting() || tasks_were_woken() || due_ns <= this_core.now_ns)
         return 0;
     return due_ns == NEVER_NS ? NEVER_NS : due_ns - this_core.now_ns;
 }
 
-bool worker_nap_begin(void)
+bool worker_sleep_begin(void)
 {
     memory_publish_counts();
-    core_set_napping(true);
+    core_set_sleeping(true);
     if (serve_has_work() || mail_is_waiting() || tasks_were_woken()) {
-        core_set_napping(false);
+        core_set_sleeping(false);
         return false;
     }
     urcu_qsbr_thread_offline();
     return true;
 }
 
-void worker_nap_end(void)
+void worker_sleep_end(void)
 {
     urcu_qsbr_thread_online();
-    core_set_napping(false);
+    core_set_sleeping(false);
     core_read_clocks();
 }
 
@@ -168,8 +177,8 @@ static void settle(void)
         mail_deliver_all();
         serve_detach();
         watchers_finish_abandoning();
-        while (garbage_collect_some())
-            retire_tend();
+        while (lazy_free_some())
+            retire_housekeeping();
         retire_flush();
     }
     wait_for_all_cores();
@@ -182,7 +191,7 @@ void worker_detach(void)
     settle();
     for (unsigned i = 0; i < SHARDS_PER_CORE; i++) {
         for (unsigned db = 0; db < databases_used; db++) {
-            struct shard *shard = &shards[this_core.index * SHARDS_PER_CORE + i];
+            struct shard *shard = &shards[core_index() * SHARDS_PER_CORE + i];
             struct partition *partition = shard_exchange_partition(shard, db, NULL);
             if (partition)
                 partition_release(partition);
@@ -192,4 +201,5 @@ void worker_detach(void)
     shard_lock_forget_thread();
     memory_publish_counts();
     urcu_qsbr_unregister_thread();
+    this_core.index = NOT_A_CORE;
 }

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 
 #include "core/base/log.h"
-#include "core/replication/settings.h"
+#include "core/engine/client/client.h"
+#include "core/runtime/host.h"
 #include "core/server/server.h"
 #include "dataplane/loop/clock.h"
 #include "dataplane/loop/cpus.h"
@@ -57,7 +58,7 @@ void loop_accept(struct stream *stream)
 
 static void wake(unsigned core)
 {
-    nap_interrupt(&pollers[core].nap);
+    idle_sleep_interrupt(&pollers[core].nap);
 }
 
 /* Loopback is for the kernel, even where there is a gateway. */
@@ -74,9 +75,8 @@ static struct stream *connect_plainly(struct endpoint peer, const struct stream_
 static struct stream *connect_from_core(struct endpoint peer, const struct stream_handler *handler,
                                         void *user)
 {
-    return LOAD_ACQUIRE(replication_settings.uses_tls)
-               ? tls_connect(connect_plainly, peer, handler, user)
-               : connect_plainly(peer, handler, user);
+    return LOAD_ACQUIRE(host_connects_with_tls) ? tls_connect(connect_plainly, peer, handler, user)
+                                                : connect_plainly(peer, handler, user);
 }
 
 /* Starting and stopping */
@@ -127,7 +127,7 @@ static bool start_cores(struct buffer *error)
 static bool create_naps(struct buffer *error)
 {
     for (; naps_created < loop_settings.core_count; naps_created++) {
-        if (!nap_create(&pollers[naps_created].nap, cpus_core_shares(naps_created))) {
+        if (!idle_sleep_create(&pollers[naps_created].nap, cpus_core_shares(naps_created))) {
             buffer_printf(error, "Cannot start core %u: %s", naps_created, strerror(errno));
             return false;
         }
@@ -197,7 +197,7 @@ bool loop_start(void (*shut_down)(void), struct buffer *error)
     if (tls_port())
         add_service(tls_port(), tls_accept);
     if (loop_settings.port)
-        add_service((uint16_t)loop_settings.port, server_accept);
+        add_service((uint16_t)loop_settings.port, client_accept);
     if (!service_count && !unix_listener_is_wanted()) {
         buffer_printf(error, "With port 0 and no tls-port there is nothing to serve");
         return false;
@@ -209,10 +209,10 @@ bool loop_start(void (*shut_down)(void), struct buffer *error)
     return false;
 }
 
-void loop_tend(void)
+void loop_housekeeping(void)
 {
     if (port_opened)
-        port_tend();
+        port_housekeeping();
 }
 
 bool loop_stop(void)
@@ -230,6 +230,6 @@ bool loop_stop(void)
         server_stop();
     port_opened = server_started = false;
     while (naps_created)
-        nap_destroy(&pollers[--naps_created].nap);
+        idle_sleep_destroy(&pollers[--naps_created].nap);
     return balanced;
 }

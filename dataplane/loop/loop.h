@@ -3,13 +3,13 @@
 #pragma once
 
 #include "core/base/buffer.h"
-#include "core/server/stream.h"
+#include "core/runtime/stream.h"
 
 /* Returns once every core is serving. `shut_down` is the host's. It moves every other thread off
  * the cores' CPUs, if the process has others. On failure nothing is left running. */
 MUST_CHECK bool loop_start(void (*shut_down)(void), struct buffer *error);
-/* Every PORT_TEND_INTERVAL_MS. */
-void loop_tend(void);
+/* Every PORT_HOUSEKEEPING_INTERVAL_MS. */
+void loop_housekeeping(void);
 /* False if it finds that packet buffers have leaked. */
 bool loop_stop(void);
 

@@ -6,8 +6,8 @@
 
 #include "core/base/cpu_list.h"
 #include "core/base/number.h"
-#include "core/settings/setting.h"
-#include "core/worker/node.h"
+#include "core/runtime/numa_node.h"
+#include "core/runtime/settings/setting.h"
 #include "dataplane/socket/bind.h"
 
 enum {
@@ -115,35 +115,82 @@ static void format_cores(struct buffer *out)
 enum { FIXED = SETTING_AT_START | SETTING_PROTECTED };
 
 static const struct setting settings[] = {
-    {"port", SETTING_INTEGER, FIXED, .number = &loop_settings.port, .initial = "6379",
+    {.name = "port",
+     .type = SETTING_INTEGER,
+     .flags = FIXED,
+     .number = &loop_settings.port,
+     .initial = "6379",
      .max = UINT16_MAX,
      .help = "The TCP port, on the dataplane address and on each address of `bind`; 0 for none."},
-    {"bind", SETTING_TEXT, FIXED | SETTING_WORDS, .text = &loop_settings.bind,
-     .initial = "127.0.0.1", .parse = bind_check,
+    {.name = "bind",
+     .type = SETTING_TEXT,
+     .flags = FIXED | SETTING_WORDS,
+     .text = &loop_settings.bind,
+     .initial = "127.0.0.1",
+     .parse = bind_check,
      .help = "IPv4 addresses to serve through kernel sockets; * for all, \"\" for none. One that "
              "starts with - is skipped if the machine lacks it."},
-    {"tcp-backlog", SETTING_INTEGER, FIXED, .number = &loop_settings.backlog, .initial = "511",
-     .max = INT32_MAX, .help = "Connections that may wait to be accepted, on kernel sockets."},
-    {"tcp-keepalive", SETTING_INTEGER, .number = &loop_settings.keepalive_s, .initial = "300",
-     .max = INT32_MAX, .help = "Seconds of silence after which a peer is probed; 0 for never."},
-    {"dataplane-device", SETTING_TEXT, FIXED, .text = &loop_settings.device, .initial = "",
+    {.name = "tcp-backlog",
+     .type = SETTING_INTEGER,
+     .flags = FIXED,
+     .number = &loop_settings.backlog,
+     .initial = "511",
+     .max = INT32_MAX,
+     .help = "Connections that may wait to be accepted, on kernel sockets."},
+    {.name = "tcp-keepalive",
+     .type = SETTING_INTEGER,
+     .number = &loop_settings.keepalive_s,
+     .initial = "300",
+     .max = INT32_MAX,
+     .help = "Seconds of silence after which a peer is probed; 0 for never."},
+    {.name = "dataplane-device",
+     .type = SETTING_TEXT,
+     .flags = FIXED,
+     .text = &loop_settings.device,
+     .initial = "",
      .parse = check_device,
      .help = "A PCI address, af_xdp:IFACE, af_packet:IFACE or memif:SOCKET. Without one, only "
              "kernel sockets are served."},
-    {"dataplane-address", SETTING_CUSTOM, FIXED, .initial = "", .parse = parse_own_address,
+    {.name = "dataplane-address",
+     .type = SETTING_CUSTOM,
+     .flags = FIXED,
+     .initial = "",
+     .parse = parse_own_address,
      .format = format_own_address,
      .help = "The IPv4 address on the device, with its prefix length: 198.18.0.1/24."},
-    {"dataplane-gateway", SETTING_CUSTOM, FIXED, .initial = "", .parse = parse_gateway,
+    {.name = "dataplane-gateway",
+     .type = SETTING_CUSTOM,
+     .flags = FIXED,
+     .initial = "",
+     .parse = parse_gateway,
      .format = format_gateway,
      .help = "The router to other subnets. Without one, only the device's subnet is served."},
-    {"dataplane-vlan", SETTING_INTEGER, FIXED, .number = &loop_settings.vlan, .initial = "0",
-     .max = VLAN_MAX, .help = "The 802.1Q VLAN to send and receive on; 0 for untagged frames."},
-    {"dataplane-mtu", SETTING_INTEGER, FIXED, .number = &loop_settings.mtu, .initial = "1500",
-     .min = MTU_MIN, .max = MTU_MAX, .help = "The largest IP packet on the device, in bytes."},
-    {"dataplane-offloads", SETTING_BOOLEAN, FIXED, .number = &loop_settings.offloads,
+    {.name = "dataplane-vlan",
+     .type = SETTING_INTEGER,
+     .flags = FIXED,
+     .number = &loop_settings.vlan,
+     .initial = "0",
+     .max = VLAN_MAX,
+     .help = "The 802.1Q VLAN to send and receive on; 0 for untagged frames."},
+    {.name = "dataplane-mtu",
+     .type = SETTING_INTEGER,
+     .flags = FIXED,
+     .number = &loop_settings.mtu,
+     .initial = "1500",
+     .min = MTU_MIN,
+     .max = MTU_MAX,
+     .help = "The largest IP packet on the device, in bytes."},
+    {.name = "dataplane-offloads",
+     .type = SETTING_BOOLEAN,
+     .flags = FIXED,
+     .number = &loop_settings.offloads,
      .initial = "yes",
      .help = "Whether to leave checksums and segmentation to a NIC that can do them."},
-    {"cores", SETTING_CUSTOM, FIXED | SETTING_WORDS, .initial = "", .parse = parse_cores,
+    {.name = "cores",
+     .type = SETTING_CUSTOM,
+     .flags = FIXED | SETTING_WORDS,
+     .initial = "",
+     .parse = parse_cores,
      .format = format_cores,
      .help = "A list of CPUs, such as 2,4-7, with a polling core pinned to each entry. Without it, "
              "one core runs on any CPU that the process may use."},
@@ -167,7 +214,7 @@ bool loop_settings_check(struct buffer *error)
 {
     for (unsigned core = 0; core < loop_settings.core_count; core++)
         if (loop_settings.cpus[core] != CPU_ANY)
-            node_pin_core(core, loop_settings.cpus[core]);
+            numa_pin_core(core, loop_settings.cpus[core]);
     const char *conflict = find_conflict();
     if (conflict)
         buffer_printf(error, "%s", conflict);

@@ -17,7 +17,8 @@ struct loop_settings {
 
 extern struct loop_settings loop_settings;
 
-/* Whether they make sense together. It also tells core/worker/node.h where the cores will be. */
+/* Whether they make sense together. It also tells core/runtime/numa_node.h where the cores will be.
+ */
 MUST_CHECK bool loop_settings_check(struct buffer *error);
 
 struct port_config loop_settings_port(void (*wake)(unsigned core));

@@ -1,14 +1,14 @@
 #include "dataplane/loop/poller.h"
 
-#include "core/client/serve.h"
+#include "core/base/buffer_chain.h"
+#include "core/engine/client/serve.h"
+#include "core/runtime/stats/metric.h"
 #include "core/server/server.h"
-#include "core/stats/metric.h"
 #include "dataplane/loop/clock.h"
 #include "dataplane/loop/loop.h"
 #include "dataplane/loop/loop_settings.h"
 #include "dataplane/port/lane.h"
 #include "dataplane/socket/listeners.h"
-#include "dataplane/stream/send_queue.h"
 #include "dataplane/tls/tls.h"
 
 /* Beside a device, kernel sockets cost a system call a turn only while they are in use. */
@@ -81,7 +81,7 @@ void poller_close(struct poller *poller)
     worker_detach();
     if (poller->lane)
         lane_close(poller->lane);
-    send_queue_release_cache();
+    buffer_chain_release_cache();
     current = NULL;
 }
 
@@ -147,10 +147,10 @@ static void take_nap(struct poller *poller, uint64_t duration_ns, uint64_t silen
     }
     struct pollfd *sockets = &watched[count++];
     *sockets = (struct pollfd){.fd = sockets_descriptor(poller->sockets), .events = POLLIN};
-    if (!worker_nap_begin())
+    if (!worker_sleep_begin())
         return;
-    nap_take(&poller->nap, watched, count, duration_ns);
-    worker_nap_end();
+    idle_sleep_wait(&poller->nap, watched, count, duration_ns);
+    worker_sleep_end();
     if (poller->lane)
         lane_end_nap(poller->lane);
     if (sockets->revents)
@@ -159,16 +159,16 @@ static void take_nap(struct poller *poller, uint64_t duration_ns, uint64_t silen
 
 static bool may_lend_cpu(uint64_t now_ns)
 {
-    return tls_has_steps_away() && now_ns - serve_last_regular_ns() > REGULARS_ACTIVE_NS &&
-           tls_wants_cpu();
+    return tls_has_pending_steps() &&
+           now_ns - serve_last_established_client_ns() > REGULARS_ACTIVE_NS && tls_wants_cpu();
 }
 
 static void lend_cpu(uint64_t duration_ns)
 {
-    if (!worker_nap_begin())
+    if (!worker_sleep_begin())
         return;
     tls_await_steps(MIN(duration_ns, LOAN_MAX_NS));
-    worker_nap_end();
+    worker_sleep_end();
     metric_add(&core_loans, 1);
 }
 
@@ -176,7 +176,7 @@ static void lend_cpu(uint64_t duration_ns)
 static bool rest(struct poller *poller, uint64_t wait_ns, uint64_t now_ns)
 {
     uint64_t silence_ns = now_ns - poller->worked_ns;
-    if (wait_ns && (silence_ns >= nap_patience_ns(&poller->nap, now_ns) || tls_wants_cpu())) {
+    if (wait_ns && (silence_ns >= idle_sleep_delay_ns(&poller->nap, now_ns) || tls_wants_cpu())) {
         wait_ns = MIN(wait_ns, time_to_deadline_ns(poller, now_ns));
         if (wait_ns) {
             if (may_lend_cpu(now_ns))
@@ -186,7 +186,7 @@ static bool rest(struct poller *poller, uint64_t wait_ns, uint64_t now_ns)
             return true;
         }
     }
-    return nap_yield(&poller->nap, now_ns, silence_ns);
+    return idle_sleep_yield(&poller->nap, now_ns, silence_ns);
 }
 
 void poller_run(struct poller *poller)
@@ -199,7 +199,7 @@ void poller_run(struct poller *poller)
         bool more = flush(poller);
         if (poller->lane)
             lane_release(poller->lane);
-        uint64_t wait_ns = worker_tend(!worked);
+        uint64_t wait_ns = worker_housekeeping(!worked);
         if (flush(poller) || more)
             wait_ns = 0;
 

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "dataplane/loop/nap.h"
+#include "dataplane/loop/idle_sleep.h"
 #include "dataplane/net/stack.h"
 
 struct poller {
@@ -17,7 +17,7 @@ struct poller {
     int64_t keepalive_s;
     uint64_t worked_ns; /* the last turn that had a packet or a request */
     uint64_t sockets_worked_ns, sockets_due_ns;
-    struct nap nap;
+    struct idle_sleep nap;
 };
 
 /* These run on the core's thread. poller_close also follows a poller_open that failed. `network`

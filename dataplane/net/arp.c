@@ -1,7 +1,7 @@
 #include "dataplane/net/arp.h"
 
 #include "core/base/log.h"
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 
 METRIC(net_drop_arp_malformed, "dataplane", METRIC_COUNTER, "ARP messages that made no sense.")
 METRIC(net_drop_arp_not_ours, "dataplane", METRIC_COUNTER, "ARP messages between other hosts.")
@@ -96,7 +96,7 @@ static void request(struct arp *arp, struct arp_entry *entry)
     metric_add(&net_arp_requests_sent, 1);
 }
 
-SLOW_PATH const uint8_t *arp_lookup(struct arp *arp, uint32_t address, enum arp_effort effort)
+OUT_OF_LINE const uint8_t *arp_lookup(struct arp *arp, uint32_t address, enum arp_effort effort)
 {
     uint32_t next_hop = interface_next_hop(arp->interface, address);
     if (!next_hop)
@@ -155,7 +155,7 @@ static bool learn(struct arp *arp, uint32_t address, const uint8_t *mac, bool fo
     return true;
 }
 
-SLOW_PATH void arp_receive(struct arp *arp, const struct packet *packet)
+OUT_OF_LINE void arp_receive(struct arp *arp, const struct packet *packet)
 {
     const struct stack_config *config = &arp->interface->config;
     const struct arp_message *message = (const void *)packet->payload;

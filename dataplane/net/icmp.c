@@ -1,6 +1,6 @@
 #include "dataplane/net/icmp.h"
 
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 
 METRIC(net_drop_icmp_malformed, "dataplane", METRIC_COUNTER,
        "ICMP messages that were too short or had a wrong checksum.")
@@ -48,7 +48,8 @@ static void answer_echo(struct arp *arp, const struct packet *packet)
     metric_add(&net_echoes_answered, 1);
 }
 
-SLOW_PATH bool icmp_receive(struct arp *arp, const struct packet *packet, struct icmp_error *error)
+OUT_OF_LINE bool icmp_receive(struct arp *arp, const struct packet *packet,
+                              struct icmp_error *error)
 {
     const struct stack_config *config = &arp->interface->config;
     const struct icmp_header *icmp = (const void *)packet->payload;

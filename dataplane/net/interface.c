@@ -1,6 +1,6 @@
 #include "dataplane/net/interface.h"
 
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 
 METRIC(net_send_starved, "dataplane", METRIC_COUNTER,
        "Frames put off or given up because the link had no buffer.")

@@ -61,7 +61,7 @@ static inline uint8_t *interface_begin_frame(struct interface *interface, struct
     ethernet->type = htons(interface->config.vlan ? ETHER_TYPE_VLAN : type);
     if (interface->config.vlan)
         *(struct vlan_header *)(ethernet + 1) =
-            (struct vlan_header){htons(interface->config.vlan), htons(type)};
+            (struct vlan_header){.tag = htons(interface->config.vlan), .type = htons(type)};
     return frame->data + header_length;
 }
 

@@ -23,7 +23,10 @@ static inline void packet_skip(struct packet *packet, uint32_t length)
 MUST_CHECK static inline bool packet_parse_ethernet(struct packet *packet,
                                                     const struct frame *frame)
 {
-    *packet = (struct packet){frame->data, frame->length, frame->flags, (const void *)frame->data};
+    *packet = (struct packet){.payload = frame->data,
+                              .length = frame->length,
+                              .frame_flags = frame->flags,
+                              .ethernet = (const void *)frame->data};
     if (unlikely(packet->length < sizeof(struct ethernet_header)))
         return false;
     packet->ether_type = ntohs(packet->ethernet->type);

@@ -2,7 +2,7 @@
 #include "dataplane/net/stack.h"
 
 #include "core/base/memory.h"
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 #include "dataplane/net/icmp.h"
 #include "dataplane/tcp/tcp.h"
 
@@ -163,7 +163,7 @@ static const struct metric *dispatch(struct stack *stack, const struct frame *fr
     return NULL;
 }
 
-FAST_PATH void stack_receive(struct stack *stack, const struct frame *frame)
+HOT_PATH void stack_receive(struct stack *stack, const struct frame *frame)
 {
     const struct metric *fault = dispatch(stack, frame);
     if (unlikely(fault))

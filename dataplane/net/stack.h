@@ -7,7 +7,7 @@
  * A turn is: stack_advance, stack_receive for each frame, the streams' users write, stack_flush. */
 #pragma once
 
-#include "core/server/stream.h"
+#include "core/runtime/stream.h"
 
 enum { MAC_LENGTH = 6, STACK_SECRET_LENGTH = 32 };
 

@@ -5,11 +5,6 @@
 
 #include "dataplane/net/stack.h"
 
-/* A request's way in and a reply's way out are each compiled as one function, so that packets and
- * segments stay in registers. What they seldom call is kept out of them. */
-#define FAST_PATH __attribute__((flatten))
-#define SLOW_PATH __attribute__((noinline))
-
 #define WIRE_FORMAT __attribute__((packed, may_alias))
 
 enum { ETHER_TYPE_IPV4 = 0x0800, ETHER_TYPE_ARP = 0x0806, ETHER_TYPE_VLAN = 0x8100 };

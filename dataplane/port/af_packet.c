@@ -11,7 +11,7 @@ enum { RING_FRAMES = 2048, SLOT_HEADER_MAX = 128, BLOCK_BYTES = 64 * 1024 };
 
 static bool open_af_packet(const char *name, struct buffer *error)
 {
-    struct interface interface;
+    struct kernel_interface interface;
     if (!interface_claim(name, AF_PACKET, &interface, error) || !eal_start_virtual(error))
         return false;
     unsigned queue_count = MIN(interface.queue_count, device.config.core_count);

@@ -11,7 +11,7 @@
 #include <xdp/libxdp.h>
 
 #include "core/base/log.h"
-#include "core/worker/node.h"
+#include "core/runtime/numa_node.h"
 #include "dataplane/port/eal.h"
 #include "dataplane/port/ethdev.h"
 #include "dataplane/port/interface.h"
@@ -51,7 +51,7 @@ static int log_libxdp(enum libxdp_print_level level, const char *format, va_list
 
 /* Removes a program that was left behind, and refuses any other: the driver would remove that when
  * it closes, even after failing to open. */
-static bool clear_program(const struct interface *interface, struct buffer *error)
+static bool clear_program(const struct kernel_interface *interface, struct buffer *error)
 {
     uint32_t id = 0;
     if (bpf_xdp_query_id((int)interface->index, 0, &id) != 0 || !id)
@@ -71,7 +71,8 @@ static bool clear_program(const struct interface *interface, struct buffer *erro
 
 /* The kernel frees a dead process's hold on a queue a moment after it has gone, so a quick restart
  * may have to try again. A failed attempt loses the buffers that it took. */
-static bool bind_queue(struct queue *queue, const struct interface *interface, struct buffer *error)
+static bool bind_queue(struct port_queue *queue, const struct kernel_interface *interface,
+                       struct buffer *error)
 {
     struct pool_shape shape = {
         .device_buffers = RING_SLOTS + (interface->is_veth ? SEND_SLOTS_ON_VETH : 2 * RING_SLOTS),
@@ -79,7 +80,7 @@ static bool bind_queue(struct queue *queue, const struct interface *interface, s
         .frame_max = MAX(device_frame_max(), (unsigned)RTE_ETHER_MAX_LEN) + XDP_PACKET_HEADROOM,
         .page_each = !interface->is_veth || device.config.mtu > RTE_ETHER_MTU,
     };
-    int node = node_of_core((unsigned)(queue - device.queues) % device.config.core_count);
+    int node = numa_of_core((unsigned)(queue - device.queues) % device.config.core_count);
     for (unsigned attempt = 1;; attempt++) {
         queue->pool = pool_create_plain(&shape, node);
         if (ethdev_set_up_queue(queue, RING_SLOTS, RING_SLOTS, SOCKET_ID_ANY, error))
@@ -94,7 +95,7 @@ static bool bind_queue(struct queue *queue, const struct interface *interface, s
     }
 }
 
-static bool open_queues(const char *name, const struct interface *interface, unsigned count,
+static bool open_queues(const char *name, const struct kernel_interface *interface, unsigned count,
                         struct buffer *error)
 {
     /* Without a budget the driver may block for a second when a NIC asks to be woken. A veth never
@@ -117,7 +118,7 @@ static bool open_queues(const char *name, const struct interface *interface, uns
 
 static bool open_af_xdp(const char *name, struct buffer *error)
 {
-    struct interface interface;
+    struct kernel_interface interface;
     if (device_frame_max() > FRAME_MAX)
         return device_fail(error,
                            "af_xdp carries an MTU of %d at most; af_packet has no such limit",

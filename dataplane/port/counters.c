@@ -16,8 +16,10 @@ bool port_read_queue(unsigned queue, struct queue_counters *counters)
     if (!is_usable() || number >= RTE_ETHDEV_QUEUE_STAT_CNTRS ||
         rte_eth_stats_get(device.queues[queue].port_id, &stats) != 0)
         return false;
-    *counters = (struct queue_counters){stats.q_ipackets[number], stats.q_ibytes[number],
-                                        stats.q_opackets[number], stats.q_obytes[number]};
+    *counters = (struct queue_counters){.packets_in = stats.q_ipackets[number],
+                                        .bytes_in = stats.q_ibytes[number],
+                                        .packets_out = stats.q_opackets[number],
+                                        .bytes_out = stats.q_obytes[number]};
     return counters->packets_in || counters->packets_out || !stats.ipackets;
 }
 

@@ -19,7 +19,7 @@ enum {
 
 /* A receive queue and a send queue of the same number. Core `index % core_count` receives from
  * it, and every core whose number is `index` modulo the queue count sends through it. */
-struct queue {
+struct port_queue {
     uint16_t port_id, number;
     int descriptor; /* readable when frames wait; -1 if the driver has none */
     struct rte_mempool *pool;
@@ -49,7 +49,7 @@ struct device {
     struct port_status status; /* the part that is settled at the start */
     unsigned inbox_frames;
     unsigned queue_count;
-    struct queue queues[QUEUES_MAX];
+    struct port_queue queues[QUEUES_MAX];
     /* The queues' descriptors count interrupts, and are for us to read. Others are the driver's:
      * mlx5 raises no further interrupt unless it has read the last one itself. */
     bool counts_interrupts;

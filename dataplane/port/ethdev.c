@@ -1,6 +1,6 @@
 #include "dataplane/port/ethdev.h"
 
-#include "core/worker/node.h"
+#include "core/runtime/numa_node.h"
 #include "dataplane/port/pool.h"
 
 bool ethdev_configure(uint16_t port_id, unsigned queue_count,
@@ -14,12 +14,12 @@ bool ethdev_configure(uint16_t port_id, unsigned queue_count,
         return true;
     for (uint16_t number = 0; number < count; number++)
         device.queues[device.queue_count++] =
-            (struct queue){.port_id = port_id, .number = number, .descriptor = -1};
+            (struct port_queue){.port_id = port_id, .number = number, .descriptor = -1};
     return true;
 }
 
-bool ethdev_set_up_queue(struct queue *queue, uint16_t receive_slots, uint16_t send_slots, int node,
-                         struct buffer *error)
+bool ethdev_set_up_queue(struct port_queue *queue, uint16_t receive_slots, uint16_t send_slots,
+                         int node, struct buffer *error)
 {
     if (!queue->pool)
         return device_fail(error, "there is no memory for packet buffers");
@@ -51,7 +51,7 @@ bool ethdev_start_copying(uint16_t port_id, unsigned queue_count, unsigned frame
     if (!ethdev_configure(port_id, queue_count, &(struct rte_eth_conf){0}, error))
         return false;
     struct rte_mempool *pool =
-        pool_create_plain(&(struct pool_shape){.frame_max = frame_max}, node_of_core(0));
+        pool_create_plain(&(struct pool_shape){.frame_max = frame_max}, numa_of_core(0));
     for (unsigned i = 0; i < queue_count; i++) {
         device.queues[i].pool = pool;
         if (!ethdev_set_up_queue(&device.queues[i], 0, 0, SOCKET_ID_ANY, error))

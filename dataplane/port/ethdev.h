@@ -7,7 +7,7 @@
 MUST_CHECK bool ethdev_configure(uint16_t port_id, unsigned queue_count,
                                  const struct rte_eth_conf *configuration, struct buffer *error);
 /* The queue's pool must be set. */
-MUST_CHECK bool ethdev_set_up_queue(struct queue *queue, uint16_t receive_slots,
+MUST_CHECK bool ethdev_set_up_queue(struct port_queue *queue, uint16_t receive_slots,
                                     uint16_t send_slots, int node, struct buffer *error);
 MUST_CHECK bool ethdev_start(uint16_t port_id, struct buffer *error);
 

@@ -59,7 +59,7 @@ static bool check_link_layer(struct buffer *error)
     return true;
 }
 
-bool interface_claim(const char *name, int family, struct interface *interface,
+bool interface_claim(const char *name, int family, struct kernel_interface *interface,
                      struct buffer *error)
 {
     unsigned index = strlen(name) < IFNAMSIZ ? if_nametoindex(name) : 0;
@@ -73,7 +73,7 @@ bool interface_claim(const char *name, int family, struct interface *interface,
     struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
     ask_ethtool(&channels);
     ask_ethtool(&driver);
-    *interface = (struct interface){
+    *interface = (struct kernel_interface){
         .index = index,
         .queue_count = MAX(channels.combined_count + channels.rx_count, 1U),
         .combined_queues = channels.rx_count == 0,

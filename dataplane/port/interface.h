@@ -4,7 +4,7 @@
 
 #include "core/base/buffer.h"
 
-struct interface {
+struct kernel_interface {
     unsigned index;
     unsigned queue_count; /* that receive */
     bool combined_queues; /* they are paired with those that send */
@@ -13,7 +13,7 @@ struct interface {
 
 /* Checks that the interface suits the port, that sockets of `family` may be opened, and that no
  * other Mayfly uses it. The claim ends with the process, however that ends. */
-MUST_CHECK bool interface_claim(const char *name, int family, struct interface *interface,
+MUST_CHECK bool interface_claim(const char *name, int family, struct kernel_interface *interface,
                                 struct buffer *error);
 bool interface_is_running(void);
 

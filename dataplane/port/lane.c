@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "core/base/memory.h"
-#include "core/worker/node.h"
+#include "core/runtime/numa_node.h"
 #include "dataplane/port/lane_state.h"
 #include "dataplane/port/segmenter.h"
 
@@ -18,7 +18,7 @@ bool lanes_create(struct buffer *error)
          core++) {
         char name[RTE_RING_NAMESIZE];
         (void)snprintf(name, sizeof name, "inbox%u", core);
-        int nodes[] = {node_of_core(core), SOCKET_ID_ANY};
+        int nodes[] = {numa_of_core(core), SOCKET_ID_ANY};
         for (size_t i = 0; !lane_posts[core].inbox && i < ARRAY_COUNT(nodes); i++)
             lane_posts[core].inbox = rte_ring_create(name, device.inbox_frames, nodes[i],
                                                      RING_F_SC_DEQ | RING_F_EXACT_SZ);
@@ -66,8 +66,8 @@ struct lane *lane_open(unsigned core)
     (void)rte_thread_register();
     unsigned queue = core % device.queue_count;
     lane->core = lane->next_queue = core;
-    lane->send_queue = &device.queues[queue];
-    lane->shares_send_queue = queue + device.queue_count < device.config.core_count;
+    lane->buffer_chain = &device.queues[queue];
+    lane->shares_buffer_chain = queue + device.queue_count < device.config.core_count;
     __atomic_store_n(&lane_posts[core].open, true, __ATOMIC_SEQ_CST);
     lane_obey_pause(lane);
     return lane;
@@ -94,7 +94,7 @@ void lane_close(struct lane *lane)
 void lane_switch_interrupts(struct lane *lane, bool on)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    const struct queue *queue = &device.queues[lane->core];
+    const struct port_queue *queue = &device.queues[lane->core];
     pthread_mutex_lock(&lock);
     lane->interrupts_on = on && rte_eth_dev_rx_intr_enable(queue->port_id, queue->number) == 0;
     if (!on)

@@ -1,5 +1,5 @@
 /* From the device and the inbox to the stack, or on to the core that owns the flow. */
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 #include "dataplane/port/lane_state.h"
 #include "dataplane/port/steering.h"
 
@@ -92,7 +92,7 @@ static unsigned receive_from_device(struct lane *lane, struct rte_mbuf **buffers
         return 0;
     unsigned first = lane->next_queue, count;
     do {
-        const struct queue *queue = &device.queues[lane->next_queue];
+        const struct port_queue *queue = &device.queues[lane->next_queue];
         count = rte_eth_rx_burst(queue->port_id, queue->number, buffers, RECEIVE_BURST);
         lane->next_queue += device.config.core_count;
         if (lane->next_queue >= device.queue_count)

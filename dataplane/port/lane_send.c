@@ -1,7 +1,7 @@
 /* From the stack to the device. */
 #include <unistd.h>
 
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 #include "dataplane/port/lane_state.h"
 #include "dataplane/port/segmenter.h"
 #include "dataplane/port/steering.h"
@@ -19,36 +19,36 @@ METRIC(packet_buffer_shortages, "dataplane", METRIC_COUNTER,
        "Times that sending waited for a packet buffer.")
 
 /* A core never waits for a shared queue: it keeps its frames and tries again. */
-static bool take_send_queue(struct lane *lane)
+static bool take_buffer_chain(struct lane *lane)
 {
     return likely(!lane->paused) &&
-           !(lane->shares_send_queue &&
-             __atomic_exchange_n(&lane->send_queue->sending, true, __ATOMIC_ACQUIRE));
+           !(lane->shares_buffer_chain &&
+             __atomic_exchange_n(&lane->buffer_chain->sending, true, __ATOMIC_ACQUIRE));
 }
 
-static void give_send_queue(struct lane *lane)
+static void give_buffer_chain(struct lane *lane)
 {
-    if (lane->shares_send_queue)
-        STORE_RELEASE(lane->send_queue->sending, false);
+    if (lane->shares_buffer_chain)
+        STORE_RELEASE(lane->buffer_chain->sending, false);
 }
 
 void lane_collect_sent_buffers(struct lane *lane)
 {
-    if (!device.kind->holds_sent_buffers || !take_send_queue(lane))
+    if (!device.kind->holds_sent_buffers || !take_buffer_chain(lane))
         return;
-    rte_eth_tx_burst(lane->send_queue->port_id, lane->send_queue->number, NULL, 0);
-    give_send_queue(lane);
+    rte_eth_tx_burst(lane->buffer_chain->port_id, lane->buffer_chain->number, NULL, 0);
+    give_buffer_chain(lane);
 }
 
 static unsigned send_to_device(struct lane *lane)
 {
-    const struct queue *queue = lane->send_queue;
-    if (!take_send_queue(lane))
+    const struct port_queue *queue = lane->buffer_chain;
+    if (!take_buffer_chain(lane))
         return 0;
     lane_note_given_up(lane->sending, lane->sending_count);
     unsigned sent = rte_eth_tx_burst(queue->port_id, queue->number, lane->sending,
                                      (uint16_t)lane->sending_count);
-    give_send_queue(lane);
+    give_buffer_chain(lane);
     metric_add(&packets_sent, sent);
     if (sent)
         lane->stalled_since_ns = 0;
@@ -97,7 +97,7 @@ static bool allocate(void *context, struct frame *frame, uint32_t length)
     }
     if (lane->sending_count == SEND_BURST && !lane_send(lane) && lane->sending_count == SEND_BURST)
         return false;
-    const struct queue *queue = lane->send_queue;
+    const struct port_queue *queue = lane->buffer_chain;
     struct rte_mbuf *buffer =
         rte_mbuf_raw_alloc(length <= device_frame_max() ? queue->pool : queue->large_pool);
     if (unlikely(!buffer)) {
@@ -112,7 +112,7 @@ static bool allocate(void *context, struct frame *frame, uint32_t length)
     return true;
 }
 
-static bool request_offloads(const struct queue *queue, struct rte_mbuf *buffer,
+static bool request_offloads(const struct port_queue *queue, struct rte_mbuf *buffer,
                              const struct frame *frame)
 {
     buffer->ol_flags = RTE_MBUF_F_TX_IPV4;
@@ -140,7 +140,7 @@ static void transmit(void *context, const struct frame *frame)
     }
     buffer->pkt_len = frame->length;
     buffer->data_len = (uint16_t)frame->length;
-    if (frame->flags && (lane->paused || !request_offloads(lane->send_queue, buffer, frame))) {
+    if (frame->flags && (lane->paused || !request_offloads(lane->buffer_chain, buffer, frame))) {
         metric_add(lane->paused ? &dropped_send_stalled : &dropped_unsendable, 1);
         lane_free_buffers(&buffer, 1);
         return;

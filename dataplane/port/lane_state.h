@@ -9,8 +9,8 @@ enum { HELD_MAX = 2 * RECEIVE_BURST, LANE_WAIT_US = 50 };
 
 struct lane {
     unsigned core;
-    struct queue *send_queue;
-    bool shares_send_queue, paused, interrupts_on;
+    struct port_queue *buffer_chain;
+    bool shares_buffer_chain, paused, interrupts_on;
     unsigned next_queue; /* to receive from */
     unsigned link_ups;
     unsigned waits_left; /* for the device to take frames; only a closing lane has any */

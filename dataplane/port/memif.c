@@ -32,7 +32,7 @@ static bool wait_for_news(void)
     for (size_t i = 0; i < count; i++)
         watched[i + 1] = (struct pollfd){.fd = sockets[i], .events = POLLIN};
     lanes_resume();
-    poll(watched, count + 1, count ? -1 : PORT_TEND_INTERVAL_MS);
+    poll(watched, count + 1, count ? -1 : PORT_HOUSEKEEPING_INTERVAL_MS);
     lanes_pause();
     return !watched[0].revents;
 }

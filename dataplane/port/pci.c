@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "core/base/log.h"
-#include "core/worker/node.h"
+#include "core/runtime/numa_node.h"
 #include "dataplane/port/eal.h"
 #include "dataplane/port/ethdev.h"
 #include "dataplane/port/pool.h"
@@ -21,7 +21,7 @@ static bool interrupts_wanted;
 
 static int node_of_queue(unsigned queue)
 {
-    int node = node_of_core(queue);
+    int node = numa_of_core(queue);
     return node != NODE_ANY ? node : rte_eth_dev_socket_id(port_id);
 }
 
@@ -59,8 +59,11 @@ static void create_pools(unsigned receive_slots, unsigned send_slots)
         unsigned sharers = 0;
         for (unsigned i = first; i < device.queue_count; i++)
             sharers += node_of_queue(i) == node;
-        struct pool_shape shape = {sharers * (receive_slots + send_slots), device_frame_max()};
-        struct pool_shape large_shape = {sharers * send_slots, SEGMENTATION_MAX, true};
+        struct pool_shape shape = {.device_buffers = sharers * (receive_slots + send_slots),
+                                   .frame_max = device_frame_max()};
+        struct pool_shape large_shape = {.device_buffers = sharers * send_slots,
+                                         .frame_max = SEGMENTATION_MAX,
+                                         .for_sending = true};
         struct rte_mempool *pool = pool_create_for_dma(&shape, node), *large_pool = NULL;
         if (device.status.segmentation_max &&
             !(large_pool = pool_create_for_dma(&large_shape, node)))

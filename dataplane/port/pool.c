@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-#include "core/worker/node.h"
+#include "core/runtime/numa_node.h"
 #include "dataplane/port/device.h"
 
 enum {
@@ -75,7 +75,7 @@ static bool populate(struct rte_mempool *pool, size_t stride, int node)
     char *start = map_aligned(size);
     if (!start)
         return false;
-    node_prefer(start, size, node);
+    numa_prefer(start, size, node);
     if (rte_mempool_populate_iova(pool, start, RTE_BAD_IOVA, size, unmap_chunk, start) <= 0) {
         munmap(start, size);
         return false;

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "core/base/log.h"
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 #include "dataplane/port/device.h"
 #include "dataplane/port/eal.h"
 #include "dataplane/port/pool.h"
@@ -103,7 +103,7 @@ bool port_open(const struct port_config *config, struct buffer *error)
         memcpy(device.status.mac, mac.addr_bytes, MAC_LENGTH);
         device.status.driver = info.driver_name;
         device.status.queue_count = device.queue_count;
-        port_tend();
+        port_housekeeping();
     } else {
         buffer_printf(error, "Cannot open %s: %s", config->device, buffer_string(&cause));
         device.queue_count = 0;
@@ -176,7 +176,7 @@ bool port_request_reset(void)
     return true;
 }
 
-void port_tend(void)
+void port_housekeeping(void)
 {
     rte_timer_manage(); /* ENA's watchdog runs on it */
     if (tends_until_retry) {

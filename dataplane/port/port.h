@@ -1,13 +1,13 @@
 /* The network device, as the main thread sees it. A process has at most one.
  *
  * port_open starts DPDK and the device. Each polling core then works through its own lane
- * (lane.h), while the main thread calls port_tend. */
+ * (lane.h), while the main thread calls port_housekeeping. */
 #pragma once
 
 #include "core/base/buffer.h"
 #include "dataplane/net/stack.h"
 
-enum { PORT_TEND_INTERVAL_MS = 100, CPU_ANY = -1 };
+enum { PORT_HOUSEKEEPING_INTERVAL_MS = 100, CPU_ANY = -1 };
 
 struct port_config {
     const char *device; /* a PCI address, af_xdp:IFACE, af_packet:IFACE or memif:SOCKET */
@@ -43,9 +43,9 @@ MUST_CHECK bool port_open(const struct port_config *config, struct buffer *error
 bool port_close(void);
 
 /* Follows the link, runs the driver's timers, and resets a device that has asked for it. */
-void port_tend(void);
-/* From any thread: has the next port_tend reset the device. Connections survive that. False if
- * this kind of device has nothing to reset. */
+void port_housekeeping(void);
+/* From any thread: has the next port_housekeeping reset the device. Connections survive that. False
+ * if this kind of device has nothing to reset. */
 bool port_request_reset(void);
 
 void port_read_status(struct port_status *status);

@@ -12,7 +12,7 @@ static uint16_t byte_hashes[TUPLE_WORDS][sizeof(uint32_t)][BYTE_VALUES];
 
 void steering_propose(struct steering_plan *plan, unsigned table_size, unsigned core_count)
 {
-    struct random random = {KEY_SEED};
+    struct random random = {.state = KEY_SEED};
     for (size_t i = 0; i < STEERING_KEY_MAX; i++)
         plan->key[i] = (uint8_t)random_next(&random);
     plan->table_size = table_size;

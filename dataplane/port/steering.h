@@ -4,7 +4,7 @@
  * the same way delivers every frame to its owner; any other only costs a hop between cores. */
 #pragma once
 
-#include "core/server/stream.h"
+#include "core/runtime/stream.h"
 
 enum { STEERING_KEY_MAX = 64, STEERING_TABLE_MAX = 2048 };
 

@@ -38,7 +38,11 @@ static void on_sent(void *link, const struct frame *frame)
 
 bool tap_open(struct stack *stack, unsigned core, tap_observer *observe, void *context)
 {
-    tap = (typeof(tap)){stack, core, observe, context, stack_swap_transmitter(stack, on_sent)};
+    tap = (typeof(tap)){.stack = stack,
+                        .core = core,
+                        .observe = observe,
+                        .context = context,
+                        .transmit = stack_swap_transmitter(stack, on_sent)};
     for (unsigned i = core; i < device.queue_count; i += device.config.core_count) {
         if (!callbacks[i])
             callbacks[i] = rte_eth_add_rx_callback(device.queues[i].port_id,

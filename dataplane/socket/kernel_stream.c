@@ -5,9 +5,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "core/base/buffer_chain.h"
 #include "core/base/memory.h"
-#include "core/stats/metric.h"
-#include "dataplane/stream/send_queue.h"
+#include "core/runtime/stats/metric.h"
 
 enum {
     READ_MAX = 256 * 1024,
@@ -36,7 +36,7 @@ struct kernel_stream {
     struct stream stream;
     struct socket_watch watch;
     struct sockets *sockets;
-    struct send_queue queue;
+    struct buffer_chain queue;
     struct cds_list_head member; /* of `used` or `closing` */
     struct kernel_stream *next_changed;
     int descriptor;
@@ -100,13 +100,13 @@ static bool note_queued(struct kernel_stream *connection, bool queued)
 static bool stream_write(struct stream *stream, struct bytes data)
 {
     struct kernel_stream *connection = connection_of(stream);
-    return note_queued(connection, send_queue_append(&connection->queue, data));
+    return note_queued(connection, buffer_chain_append(&connection->queue, data));
 }
 
 static bool stream_write_blob(struct stream *stream, struct blob *blob, struct bytes part)
 {
     struct kernel_stream *connection = connection_of(stream);
-    return note_queued(connection, send_queue_append_blob(&connection->queue, blob, part));
+    return note_queued(connection, buffer_chain_append_blob(&connection->queue, blob, part));
 }
 
 static void stream_set_reading(struct stream *stream, bool reading)
@@ -223,7 +223,7 @@ static bool send_some(struct kernel_stream *connection)
 {
     struct iovec vectors[VECTORS_MAX];
     struct msghdr message = {.msg_iov = vectors};
-    message.msg_iovlen = send_queue_view(&connection->queue, vectors, VECTORS_MAX);
+    message.msg_iovlen = buffer_chain_view(&connection->queue, vectors, VECTORS_MAX);
     size_t offered = 0;
     for (size_t i = 0; i < message.msg_iovlen; i++)
         offered += vectors[i].iov_len;
@@ -238,7 +238,7 @@ static bool send_some(struct kernel_stream *connection)
     if (sent <= 0)
         return false;
     struct stream *stream = &connection->stream;
-    send_queue_drop(&connection->queue, (size_t)sent);
+    buffer_chain_drop(&connection->queue, (size_t)sent);
     stream->queued_bytes = connection->queue.length;
     connection->sweeps_left = DELIVERY_SWEEPS;
     if (connection->queue.length && !connection->socket_full)
@@ -277,7 +277,7 @@ static bool ask_for_events(struct kernel_stream *connection, int operation)
 static void free_connection(struct kernel_stream *connection)
 {
     close(connection->descriptor);
-    send_queue_clear(&connection->queue);
+    buffer_chain_clear(&connection->queue);
     memory_free(MEMORY_BUFFERS, connection);
     metric_add(&kernel_connections, -1);
 }
@@ -325,7 +325,7 @@ struct stream *kernel_stream_open(struct sockets *sockets, int descriptor, bool 
     metric_add(&kernel_connections, 1);
     *connection = (struct kernel_stream){
         .stream.ops = &stream_ops,
-        .watch = {on_event},
+        .watch = {.on_event = on_event},
         .sockets = sockets,
         .descriptor = descriptor,
         .state = is_connecting ? CONNECTING : OPEN,

@@ -8,8 +8,8 @@
 
 #include "core/base/annotation.h"
 #include "core/base/log.h"
-#include "core/server/server.h"
-#include "core/stats/metric.h"
+#include "core/engine/client/client.h"
+#include "core/runtime/stats/metric.h"
 #include "dataplane/socket/bind.h"
 #include "dataplane/socket/descriptors.h"
 #include "dataplane/socket/unix_listener.h"
@@ -51,7 +51,7 @@ static void take(struct receiver *receiver, int descriptor)
     if (stream && stream->local.port)
         accept_stream(stream);
     else if (stream) /* from the Unix socket, which never has TLS */
-        server_accept(stream);
+        client_accept(stream);
 }
 
 static void on_dealt(struct socket_watch *watch, uint32_t events)
@@ -145,7 +145,8 @@ static bool add_listener(int descriptor)
 {
     if (listener_count == LISTENERS_MAX)
         return false;
-    listeners[listener_count++] = (struct listener){{on_acceptable}, descriptor};
+    listeners[listener_count++] =
+        (struct listener){.watch = {.on_event = on_acceptable}, .descriptor = descriptor};
     return true;
 }
 
@@ -154,8 +155,9 @@ bool listeners_prepare(unsigned core_count, void (*accept)(struct stream *stream
 {
     descriptor_limit = descriptors_raise_limit();
     accept_stream = accept;
-    rest_timer =
-        (struct listener){{on_rested}, timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)};
+    rest_timer = (struct listener){.watch = {.on_event = on_rested},
+                                   .descriptor =
+                                       timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)};
     while (rest_timer.descriptor >= 0 && receiver_count < core_count &&
            pipe2(receivers[receiver_count].pipe, O_NONBLOCK | O_CLOEXEC) == 0)
         receivers[receiver_count++].watch.on_event = on_dealt;
@@ -171,7 +173,10 @@ bool listeners_prepare(unsigned core_count, void (*accept)(struct stream *stream
 
 bool listeners_open(const char *addresses, uint16_t port, int backlog, struct buffer *error)
 {
-    struct binding binding = {port, backlog, "through kernel sockets", add_listener};
+    struct binding binding = {.port = port,
+                              .backlog = backlog,
+                              .purpose = "through kernel sockets",
+                              .take = add_listener};
     return bind_all(addresses, &binding, error);
 }
 

@@ -6,7 +6,7 @@
  * these. */
 #pragma once
 
-#include "core/server/stream.h"
+#include "core/runtime/stream.h"
 
 struct sockets;
 

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "core/base/log.h"
-#include "core/settings/setting.h"
+#include "core/runtime/settings/setting.h"
 #include "dataplane/socket/unix_path.h"
 
 static char *path, *group_name;
@@ -36,11 +36,24 @@ static void format_permissions(struct buffer *out)
 }
 
 static const struct setting settings[] = {
-    {"unixsocket", SETTING_TEXT, SETTING_AT_START, .text = &path, .initial = "",
+    {.name = "unixsocket",
+     .type = SETTING_TEXT,
+     .flags = SETTING_AT_START,
+     .text = &path,
+     .initial = "",
      .help = "A Unix socket to serve clients on, too. They count as coming over loopback."},
-    {"unixsocketperm", SETTING_CUSTOM, SETTING_AT_START, .initial = "0", .parse = parse_permissions,
-     .format = format_permissions, .help = "Its permissions, in octal; 0 for its owner only."},
-    {"unixsocketgroup", SETTING_TEXT, SETTING_AT_START, .text = &group_name, .initial = "",
+    {.name = "unixsocketperm",
+     .type = SETTING_CUSTOM,
+     .flags = SETTING_AT_START,
+     .initial = "0",
+     .parse = parse_permissions,
+     .format = format_permissions,
+     .help = "Its permissions, in octal; 0 for its owner only."},
+    {.name = "unixsocketgroup",
+     .type = SETTING_TEXT,
+     .flags = SETTING_AT_START,
+     .text = &group_name,
+     .initial = "",
      .help = "Its group, if not the daemon's."},
 };
 REGISTER_SETTINGS(settings)

@@ -1,7 +1,7 @@
 #include "dataplane/tcp/connection.h"
 
 #include "core/base/memory.h"
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 
 METRIC(tcp_connections, "dataplane", METRIC_GAUGE, "TCP connections in any state.")
 METRIC(tcp_half_open, "dataplane", METRIC_GAUGE, "Inbound connections in their handshake.")
@@ -29,7 +29,7 @@ static void count_state(const struct connection *connection, int change)
     }
 }
 
-SLOW_PATH void connection_set_state(struct connection *connection, enum connection_state state)
+OUT_OF_LINE void connection_set_state(struct connection *connection, enum connection_state state)
 {
     count_state(connection, -1);
     connection->state = (uint8_t)state;
@@ -90,7 +90,7 @@ bool connection_has_room(struct tcp *tcp, bool evict)
 
 void connection_drop_queued(struct connection *connection, size_t length)
 {
-    send_queue_drop(&connection->queue, length);
+    buffer_chain_drop(&connection->queue, length);
     connection->stream.queued_bytes = connection->queue.length;
     if (unlikely(connection->orphan)) {
         connection->tcp->orphan_bytes -= length;
@@ -126,7 +126,7 @@ static void release_buffers(struct connection *connection)
     cds_list_del_init(&connection->age_link);
 }
 
-SLOW_PATH void connection_enter_time_wait(struct connection *connection)
+OUT_OF_LINE void connection_enter_time_wait(struct connection *connection)
 {
     struct tcp *tcp = connection->tcp;
     release_buffers(connection);
@@ -140,7 +140,7 @@ SLOW_PATH void connection_enter_time_wait(struct connection *connection)
     }
 }
 
-SLOW_PATH static void close_owing(struct connection *connection, uint8_t due, const char *cause)
+OUT_OF_LINE static void close_owing(struct connection *connection, uint8_t due, const char *cause)
 {
     struct tcp *tcp = connection->tcp;
     assert(connection->state != STATE_CLOSED);

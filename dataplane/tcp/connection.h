@@ -59,7 +59,7 @@ struct CACHE_ALIGNED connection {
     uint32_t peer_timestamp;
 
     struct stream stream; /* its handler is NULL before accept and after close */
-    struct send_queue queue;
+    struct buffer_chain queue;
     uint32_t send_window, send_window_max;
     uint32_t window_sequence; /* SND.WL1 */
     uint32_t timestamp_offset;

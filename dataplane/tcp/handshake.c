@@ -1,6 +1,6 @@
 #include "dataplane/tcp/handshake.h"
 
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 #include "dataplane/net/siphash.h"
 #include "dataplane/tcp/cookie.h"
 #include "dataplane/tcp/output.h"
@@ -155,8 +155,8 @@ static struct connection *open_from_cookie(struct tcp *tcp, const struct packet 
     return connection;
 }
 
-SLOW_PATH struct connection *handshake_on_stranger(struct tcp *tcp, const struct packet *packet,
-                                                   const struct segment *segment)
+OUT_OF_LINE struct connection *handshake_on_stranger(struct tcp *tcp, const struct packet *packet,
+                                                     const struct segment *segment)
 {
     if (!interface_next_hop(tcp->interface, segment->peer.address)) {
         metric_add(&tcp_drop_no_route, 1);
@@ -183,8 +183,8 @@ SLOW_PATH struct connection *handshake_on_stranger(struct tcp *tcp, const struct
     return NULL;
 }
 
-SLOW_PATH bool handshake_yields_to_cookie(struct connection *connection,
-                                          const struct segment *segment)
+OUT_OF_LINE bool handshake_yields_to_cookie(struct connection *connection,
+                                            const struct segment *segment)
 {
     struct segment syn;
     if (connection->outbound || segment->acknowledgment == connection->sent.start ||
@@ -206,8 +206,8 @@ static uint32_t succeed(struct connection *old)
 }
 
 /* RFC 6191 2, and RFC 1122 4.2.2.13 without timestamps. */
-SLOW_PATH bool handshake_reopens(struct connection *connection, const struct packet *packet,
-                                 const struct segment *segment)
+OUT_OF_LINE bool handshake_reopens(struct connection *connection, const struct packet *packet,
+                                   const struct segment *segment)
 {
     struct tcp *tcp = connection->tcp;
     if ((segment->flags & ~TCP_PSH) != TCP_SYN || !is_listening(tcp, segment->local_port))
@@ -260,8 +260,8 @@ struct stream *tcp_connect(struct tcp *tcp, struct endpoint peer,
     return &connection->stream;
 }
 
-SLOW_PATH void handshake_on_syn_sent(struct connection *connection, const struct packet *packet,
-                                     const struct segment *segment)
+OUT_OF_LINE void handshake_on_syn_sent(struct connection *connection, const struct packet *packet,
+                                       const struct segment *segment)
 {
     bool has_ack = segment->flags & TCP_ACK;
     if (has_ack && segment->acknowledgment != connection->sent.end) {
@@ -303,7 +303,7 @@ static void start_sending(struct connection *connection, const struct segment *s
     connection->due &= (uint8_t)~DUE_SYN;
 }
 
-SLOW_PATH void handshake_complete(struct connection *connection, const struct segment *segment)
+OUT_OF_LINE void handshake_complete(struct connection *connection, const struct segment *segment)
 {
     struct tcp *tcp = connection->tcp;
     if (!connection->outbound && !connection_has_room(tcp, true)) {

@@ -1,6 +1,6 @@
 /* A segment arrives (RFC 9293 3.10.7.4), one function a step. A step that returns false has
  * disposed of the segment. Any call of a handler may leave the connection CLOSED. */
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 #include "dataplane/tcp/handshake.h"
 #include "dataplane/tcp/output.h"
 
@@ -27,11 +27,11 @@ static bool has_timestamps(const struct connection *connection, const struct seg
 
 /* Drops an unacceptable segment and tells the peer where we are. Data always gets its answer, or a
  * lost acknowledgment would stall the peer; the rest is limited, so two stacks cannot loop. */
-SLOW_PATH static bool reject(struct connection *connection, const struct segment *segment,
-                             const struct metric *reason)
+OUT_OF_LINE static bool reject(struct connection *connection, const struct segment *segment,
+                               const struct metric *reason)
 {
     metric_add(reason, 1);
-    struct sequence_range range = {segment->sequence, segment_end(segment)};
+    struct sequence_range range = {.start = segment->sequence, .end = segment_end(segment)};
     if (segment->flags & TCP_RST)
         return false;
     if (range.start == range.end || (segment->flags & TCP_SYN))
@@ -272,11 +272,12 @@ static void take_fin(struct connection *connection)
  * only lengthens a SACK block, one acknowledgment at the end of the turn says it all. */
 static void hold_out_of_order(struct connection *connection, const struct segment *segment)
 {
-    struct sequence_range range = {segment->sequence, segment_end(segment)};
+    struct sequence_range range = {.start = segment->sequence, .end = segment_end(segment)};
     bool repeats = reassembly_holds(connection->reassembly, range);
-    bool lengthens = (connection->options & OPTION_SACK_PERMITTED) &&
-                     reassembly_holds(connection->reassembly,
-                                      (struct sequence_range){range.start - 1, range.start});
+    bool lengthens =
+        (connection->options & OPTION_SACK_PERMITTED) &&
+        reassembly_holds(connection->reassembly,
+                         (struct sequence_range){.start = range.start - 1, .end = range.start});
     connection->prompt_acks = UINT8_MAX;
     reassembly_add(&connection->reassembly, &connection->tcp->reassembly, segment);
     if (lengthens && !repeats)
@@ -288,7 +289,7 @@ static void hold_out_of_order(struct connection *connection, const struct segmen
 /* One acknowledgment a turn is enough on a sound path. On a lossy one the peer's window is so small
  * that it would be the only one, and its loss would stall the peer (RFC 5681 4.2). So there are
  * two. */
-SLOW_PATH static void acknowledge_promptly(struct connection *connection)
+OUT_OF_LINE static void acknowledge_promptly(struct connection *connection)
 {
     if ((connection->due & DUE_NO_PROMPT_ACK) ||
         connection->receive_next - connection->acknowledged < 2U * connection->segment_size)

@@ -1,6 +1,6 @@
 #include "dataplane/tcp/output.h"
 
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 
 METRIC(tcp_retransmits, "dataplane", METRIC_COUNTER, "Frames of data sent again.")
 METRIC(tcp_resets_sent, "dataplane", METRIC_COUNTER, "Resets sent.")
@@ -71,8 +71,8 @@ static uint32_t acceptable_sequence(const struct connection *connection)
 }
 
 /* Only bare acknowledgments carry SACK blocks, so data always has the same room. */
-SLOW_PATH static bool send_ack(struct connection *connection, uint32_t sequence,
-                               const struct sequence_range *duplicate)
+OUT_OF_LINE static bool send_ack(struct connection *connection, uint32_t sequence,
+                                 const struct sequence_range *duplicate)
 {
     struct sequence_range blocks[SACK_BLOCKS_MAX];
     struct segment segment = describe(connection, sequence, TCP_ACK);
@@ -103,7 +103,7 @@ void output_challenge(struct connection *connection)
     output_ack_now(connection, NULL);
 }
 
-SLOW_PATH bool output_reset(struct connection *connection)
+OUT_OF_LINE bool output_reset(struct connection *connection)
 {
     struct segment segment = describe(connection, connection->sent.end, TCP_RST | TCP_ACK);
     segment.window = 0;
@@ -112,8 +112,8 @@ SLOW_PATH bool output_reset(struct connection *connection)
     return sent;
 }
 
-SLOW_PATH void output_refusal(struct tcp *tcp, const struct packet *packet,
-                              const struct segment *segment)
+OUT_OF_LINE void output_refusal(struct tcp *tcp, const struct packet *packet,
+                                const struct segment *segment)
 {
     if (segment->flags & TCP_RST)
         return;
@@ -130,7 +130,7 @@ SLOW_PATH void output_refusal(struct tcp *tcp, const struct packet *packet,
 }
 
 /* A SYN's window is never scaled (RFC 7323 2.2). */
-SLOW_PATH static bool send_syn(struct connection *connection)
+OUT_OF_LINE static bool send_syn(struct connection *connection)
 {
     bool answers = connection->state == STATE_SYN_RECEIVED;
     struct segment segment =
@@ -148,8 +148,9 @@ SLOW_PATH static bool send_syn(struct connection *connection)
 /* Sends that much of the sequence space, whose last number may be the FIN's. */
 static inline bool send_range(struct connection *connection, uint32_t sequence, uint32_t length)
 {
-    struct segment_source source = {&connection->queue, sequence - connection->sent.start,
-                                    connection->segment_size};
+    struct segment_source source = {.queue = &connection->queue,
+                                    .offset = sequence - connection->sent.start,
+                                    .piece_length = connection->segment_size};
     size_t left = connection->queue.length - source.offset;
     struct segment segment = describe(connection, sequence, TCP_ACK);
     segment.length = (uint32_t)MIN(length, left);
@@ -221,7 +222,7 @@ static enum output_result resend(struct connection *connection, unsigned index, 
 
 /* The send_* steps below send one frame at most, and answer OUTPUT_MORE if they did. */
 
-SLOW_PATH static enum output_result send_lost(struct connection *connection)
+OUT_OF_LINE static enum output_result send_lost(struct connection *connection)
 {
     struct scoreboard *board = &connection->sent;
     scoreboard_compact(board);
@@ -237,7 +238,7 @@ SLOW_PATH static enum output_result send_lost(struct connection *connection)
 
 /* RFC 8985 7.3: with nothing new to send, the probe is the last segment not known to have arrived.
  */
-SLOW_PATH static enum output_result send_tail(struct connection *connection)
+OUT_OF_LINE static enum output_result send_tail(struct connection *connection)
 {
     struct scoreboard *board = &connection->sent;
     unsigned index = board->count;
@@ -357,7 +358,8 @@ static void refresh_next_hop(struct connection *connection)
     }
 }
 
-SLOW_PATH static enum output_result output_opening(struct connection *connection, int *frames_left)
+OUT_OF_LINE static enum output_result output_opening(struct connection *connection,
+                                                     int *frames_left)
 {
     bool had_mac = connection->has_mac;
     /* Anyone can forge a SYN, so answering one asks the network nothing. */

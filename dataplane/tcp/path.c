@@ -1,6 +1,6 @@
 /* What ICMP says about a connection's path: its MTU (RFC 1191), or that it leads nowhere. Anyone
  * can forge such a message, so it is checked and believed as RFC 5927 advises. */
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 #include "dataplane/tcp/connection.h"
 
 METRIC(tcp_path_mtu_reductions, "dataplane", METRIC_COUNTER,
@@ -27,7 +27,7 @@ static void lower_path_mtu(struct connection *connection, unsigned mtu)
     connection_schedule(connection, DUE_RETRANSMIT);
 }
 
-SLOW_PATH void tcp_receive_error(struct tcp *tcp, const struct icmp_error *error)
+OUT_OF_LINE void tcp_receive_error(struct tcp *tcp, const struct icmp_error *error)
 {
     struct connection *connection = connection_find(tcp, error->local.port, error->peer);
     const struct scoreboard *board = connection ? &connection->sent : NULL;

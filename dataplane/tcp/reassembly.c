@@ -1,7 +1,7 @@
 #include "dataplane/tcp/reassembly.h"
 
 #include "core/base/memory.h"
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 
 METRIC(tcp_out_of_order, "dataplane", METRIC_COUNTER,
        "Segments kept until a gap before them fills.")
@@ -88,7 +88,8 @@ static void replace_ranges(struct reassembly *held, uint32_t first, uint32_t pas
 static bool insert(struct reassembly *held, struct reassembly_pool *pool,
                    const struct segment *segment)
 {
-    struct held_range range = {segment->sequence, segment_end(segment), ++held->arrivals};
+    struct held_range range = {
+        .start = segment->sequence, .end = segment_end(segment), .arrival = ++held->arrivals};
     /* A peer that contradicts itself about the end could make us deliver bytes it never sent. */
     bool fin = segment->flags & TCP_FIN;
     if (held->has_fin &&
@@ -116,8 +117,8 @@ static bool insert(struct reassembly *held, struct reassembly_pool *pool,
     return true;
 }
 
-SLOW_PATH void reassembly_add(struct reassembly **held, struct reassembly_pool *pool,
-                              const struct segment *segment)
+OUT_OF_LINE void reassembly_add(struct reassembly **held, struct reassembly_pool *pool,
+                                const struct segment *segment)
 {
     if (!*held && (*held = pool_take(pool, sizeof **held)))
         memset(*held, 0, sizeof **held);
@@ -127,8 +128,8 @@ SLOW_PATH void reassembly_add(struct reassembly **held, struct reassembly_pool *
         reassembly_discard(held, pool);
 }
 
-SLOW_PATH struct bytes reassembly_take(struct reassembly **held, struct reassembly_pool *pool,
-                                       uint32_t sequence, bool *fin)
+OUT_OF_LINE struct bytes reassembly_take(struct reassembly **held, struct reassembly_pool *pool,
+                                         uint32_t sequence, bool *fin)
 {
     struct reassembly *state = *held;
     /* Data that runs past a held FIN disproves it. */
@@ -157,8 +158,8 @@ SLOW_PATH struct bytes reassembly_take(struct reassembly **held, struct reassemb
     return data;
 }
 
-SLOW_PATH uint8_t reassembly_report(const struct reassembly *held, struct sequence_range *blocks,
-                                    uint8_t blocks_max)
+OUT_OF_LINE uint8_t reassembly_report(const struct reassembly *held, struct sequence_range *blocks,
+                                      uint8_t blocks_max)
 {
     uint32_t count = 0;
     for (uint32_t age_min = 0; count < MIN(blocks_max, held->range_count); count++) {
@@ -167,7 +168,8 @@ SLOW_PATH uint8_t reassembly_report(const struct reassembly *held, struct sequen
             uint32_t age = held->arrivals - held->ranges[i].arrival;
             if (age >= age_min && age <= youngest) {
                 youngest = age;
-                blocks[count] = (struct sequence_range){held->ranges[i].start, held->ranges[i].end};
+                blocks[count] = (struct sequence_range){.start = held->ranges[i].start,
+                                                        .end = held->ranges[i].end};
             }
         }
         age_min = youngest + 1;
@@ -184,7 +186,7 @@ bool reassembly_holds(const struct reassembly *held, struct sequence_range range
     return false;
 }
 
-SLOW_PATH void reassembly_discard(struct reassembly **held, struct reassembly_pool *pool)
+OUT_OF_LINE void reassembly_discard(struct reassembly **held, struct reassembly_pool *pool)
 {
     if (!*held)
         return;

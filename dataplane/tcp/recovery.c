@@ -1,6 +1,6 @@
 #include "dataplane/tcp/recovery.h"
 
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 #include "dataplane/tcp/connection.h"
 
 METRIC(tcp_fast_recoveries, "dataplane", METRIC_COUNTER, "Losses found from acknowledgments.")
@@ -316,8 +316,8 @@ static void measure(struct connection *connection, const struct delivery *delive
     connection->backoff = 0;
 }
 
-SLOW_PATH static void take_any_ack(struct connection *connection, const struct segment *segment,
-                                   bool duplicate)
+OUT_OF_LINE static void take_any_ack(struct connection *connection, const struct segment *segment,
+                                     bool duplicate)
 {
     struct recovery *recovery = &connection->recovery;
     struct scoreboard *board = &connection->sent;

@@ -21,7 +21,7 @@ void scoreboard_clear(struct scoreboard *board)
     memset(board->bytes, 0, sizeof board->bytes);
 }
 
-SLOW_PATH bool scoreboard_grow(struct scoreboard *board)
+OUT_OF_LINE bool scoreboard_grow(struct scoreboard *board)
 {
     uint16_t capacity = (uint16_t)(board->capacity * 4);
     struct flight *flights =
@@ -106,8 +106,10 @@ void scoreboard_lose_all(struct scoreboard *board)
     if (!board->count)
         return;
     /* It counts as resent so that it gives no RTT sample: its parts left at different times. */
-    board->flights[0] = (struct flight){board->flights[board->count - 1].sent_ns, board->end,
-                                        FLIGHT_LOST, .resent = true};
+    board->flights[0] = (struct flight){.sent_ns = board->flights[board->count - 1].sent_ns,
+                                        .end = board->end,
+                                        .state = FLIGHT_LOST,
+                                        .resent = true};
     board->count = 1;
     memset(board->bytes, 0, sizeof board->bytes);
     board->bytes[FLIGHT_LOST] = scoreboard_outstanding(board);

@@ -1,6 +1,6 @@
 #include "dataplane/tcp/segment.h"
 
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 
 METRIC(tcp_drop_malformed, "dataplane", METRIC_COUNTER, "Segments with a broken header or option.")
 METRIC(tcp_drop_checksum, "dataplane", METRIC_COUNTER, "Segments with a wrong checksum.")
@@ -52,7 +52,8 @@ static void take_option(struct segment *segment, uint8_t kind, const uint8_t *va
     } else if (kind == KIND_SACK && length % SACK_BLOCK_LENGTH == 0) {
         segment->sack_count = (uint8_t)MIN(length / SACK_BLOCK_LENGTH, SACK_BLOCKS_MAX);
         for (size_t i = 0; i < segment->sack_count; i++, value += SACK_BLOCK_LENGTH)
-            sacks[i] = (struct sequence_range){wire_load32(value), wire_load32(value + 4)};
+            sacks[i] =
+                (struct sequence_range){.start = wire_load32(value), .end = wire_load32(value + 4)};
     }
 }
 
@@ -149,7 +150,7 @@ static uint64_t copy_data(uint8_t *out, const struct segment_source *source, siz
 {
     uint64_t sum = 0;
     for (size_t done = 0; done < length;) {
-        struct bytes piece = send_queue_at(source->queue, source->offset + done);
+        struct bytes piece = buffer_chain_at(source->queue, source->offset + done);
         piece.length = MIN(piece.length, length - done);
         if (summing)
             sum += (uint64_t)checksum_of((const uint8_t *)piece.data, piece.length) << done % 2 * 8;

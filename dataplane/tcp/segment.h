@@ -1,9 +1,9 @@
 /* A TCP segment in host order, and its translation from and to the wire. */
 #pragma once
 
+#include "core/base/buffer_chain.h"
 #include "dataplane/net/interface.h"
 #include "dataplane/net/packet.h"
-#include "dataplane/stream/send_queue.h"
 
 enum { SACK_BLOCKS_MAX = 4, TIMESTAMP_OPTION_LENGTH = 12, WINDOW_SHIFT_MAX = 14 };
 
@@ -63,7 +63,7 @@ MUST_CHECK bool segment_parse(struct segment *segment, const struct packet *pack
 
 /* Where the data of a segment to send comes from. */
 struct segment_source {
-    struct send_queue *queue;
+    struct buffer_chain *queue;
     size_t offset;
     uint16_t piece_length; /* longer data is for the device to cut up */
 };

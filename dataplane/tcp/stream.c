@@ -12,11 +12,11 @@ static void note_queued(struct connection *connection)
     connection_schedule(connection, 0);
 }
 
-FAST_PATH static bool write_bytes(struct stream *stream, struct bytes data)
+HOT_PATH static bool write_bytes(struct stream *stream, struct bytes data)
 {
     struct connection *connection = connection_of(stream);
     assert(connection->state != STATE_CLOSED);
-    bool queued = send_queue_append(&connection->queue, data);
+    bool queued = buffer_chain_append(&connection->queue, data);
     note_queued(connection);
     return queued;
 }
@@ -25,7 +25,7 @@ static bool write_blob(struct stream *stream, struct blob *blob, struct bytes pa
 {
     struct connection *connection = connection_of(stream);
     assert(connection->state != STATE_CLOSED);
-    bool queued = send_queue_append_blob(&connection->queue, blob, part);
+    bool queued = buffer_chain_append_blob(&connection->queue, blob, part);
     note_queued(connection);
     return queued;
 }

@@ -1,7 +1,7 @@
 /* The turn: timers at its start, the flush at its end. */
 #include "dataplane/tcp/tcp.h"
 
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 #include "dataplane/tcp/output.h"
 #include "dataplane/tcp/timeouts.h"
 
@@ -95,7 +95,7 @@ void tcp_neighbours_changed(struct tcp *tcp)
 }
 
 /* Each ready connection has one share, in turn, so a bulk transfer holds up no small reply. */
-FAST_PATH static void serve_ready(struct tcp *tcp)
+HOT_PATH static void serve_ready(struct tcp *tcp)
 {
     const struct cds_list_head *last = tcp->ready.prev;
     for (int frames_left = FRAMES_PER_FLUSH; frames_left > 0;) {

@@ -1,6 +1,6 @@
 #include "dataplane/tcp/timeouts.h"
 
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 
 METRIC(tcp_handshakes_timed_out, "dataplane", METRIC_COUNTER,
        "Handshakes that were never completed.")

@@ -3,11 +3,11 @@
 #include <openssl/err.h>
 
 #include "core/base/memory.h"
-#include "core/client/input.h"
-#include "core/server/server.h"
-#include "core/stats/metric.h"
-#include "core/worker/core.h"
-#include "core/worker/module.h"
+#include "core/engine/client/client.h"
+#include "core/engine/client/input.h"
+#include "core/runtime/core.h"
+#include "core/runtime/module.h"
+#include "core/runtime/stats/metric.h"
 #include "dataplane/tls/arena.h"
 #include "dataplane/tls/tls.h"
 
@@ -105,13 +105,13 @@ static bool note_queued(struct tls_connection *connection, bool queued)
 static bool stream_write(struct stream *stream, struct bytes data)
 {
     struct tls_connection *connection = connection_of(stream);
-    return note_queued(connection, send_queue_append(&connection->queue, data));
+    return note_queued(connection, buffer_chain_append(&connection->queue, data));
 }
 
 static bool stream_write_blob(struct stream *stream, struct blob *blob, struct bytes part)
 {
     struct tls_connection *connection = connection_of(stream);
-    return note_queued(connection, send_queue_append_blob(&connection->queue, blob, part));
+    return note_queued(connection, buffer_chain_append_blob(&connection->queue, blob, part));
 }
 
 static void stream_set_reading(struct stream *stream, bool reading)
@@ -140,8 +140,12 @@ static void stream_abort(struct stream *stream)
 
 struct tls_connection *tls_connection_new(void)
 {
-    static const struct stream_ops ops = {
-        "tls", stream_write, stream_write_blob, stream_set_reading, stream_close, stream_abort};
+    static const struct stream_ops ops = {.name = "tls",
+                                          .write = stream_write,
+                                          .write_blob = stream_write_blob,
+                                          .set_reading = stream_set_reading,
+                                          .close = stream_close,
+                                          .abort = stream_abort};
     struct tls_connection *connection = memory_alloc(MEMORY_BUFFERS, sizeof *connection);
     if (!connection)
         return NULL;
@@ -157,20 +161,20 @@ struct tls_connection *tls_connection_new(void)
 /* Only what is scattered over the queue needs a copy to make a full record. */
 static bool seal_record(struct tls_connection *connection)
 {
-    struct send_queue *queue = &connection->queue;
+    struct buffer_chain *queue = &connection->queue;
     size_t length = MIN(queue->length, (size_t)RECORD_BYTES), written;
     char gathered[RECORD_BYTES];
-    struct bytes text = send_queue_at(queue, 0);
+    struct bytes text = buffer_chain_at(queue, 0);
     if (text.length < length) {
         for (size_t at = 0; at < length; at += text.length) {
-            text = send_queue_at(queue, at);
+            text = buffer_chain_at(queue, at);
             memcpy(gathered + at, text.data, MIN(text.length, length - at));
         }
         text.data = gathered;
     }
     if (!SSL_write_ex(connection->session.ssl, text.data, length, &written))
         return false;
-    send_queue_drop(queue, length);
+    buffer_chain_drop(queue, length);
     metric_add(&tls_records_sent, 1);
     return true;
 }
@@ -178,7 +182,7 @@ static bool seal_record(struct tls_connection *connection)
 static bool has_room(const struct stream *transport)
 {
     return likely(transport->queued_bytes < SCARCE_WINDOW_BYTES) ||
-           (transport->queued_bytes < WINDOW_BYTES && !input_memory_is_scarce());
+           (transport->queued_bytes < WINDOW_BYTES && !client_memory_is_over_limit());
 }
 
 static void give_up_closing(struct timer *timer)
@@ -240,7 +244,7 @@ static void send_some(struct tls_connection *connection)
 static void free_connection(struct tls_connection *connection)
 {
     tls_session_free(&connection->session);
-    send_queue_clear(&connection->queue);
+    buffer_chain_clear(&connection->queue);
     memory_free(MEMORY_BUFFERS, connection);
     metric_add(&tls_connections, -1);
 }
@@ -374,7 +378,8 @@ static void on_closed(struct stream *transport, const char *cause)
 
 void tls_connection_establish(struct tls_connection *connection, struct bytes rest)
 {
-    static const struct stream_handler handler = {on_data, on_drain, on_end, on_closed};
+    static const struct stream_handler handler = {
+        .on_data = on_data, .on_drain = on_drain, .on_end = on_end, .on_closed = on_closed};
     struct stream *stream = &connection->stream, *transport = connection->session.transport;
     transport->handler = &handler;
     transport->ops->set_reading(transport, connection->is_reading);
@@ -382,7 +387,7 @@ void tls_connection_establish(struct tls_connection *connection, struct bytes re
     connection->timer.fire = give_up_closing;
     tls_connection_mark_due(connection);
     if (!tls_session_is_outgoing(&connection->session))
-        server_accept(stream);
+        client_accept(stream);
     else if (stream->handler && stream->handler->on_connected)
         stream->handler->on_connected(stream);
     if (connection->session.transport)
@@ -416,4 +421,4 @@ static void detach(void)
     tls_flush();
     tls_arena_reset(true);
 }
-MODULE(connection_module, .attach = attach, .detach = detach)
+MODULE(tls_connections, .attach = attach, .detach = detach)

@@ -13,14 +13,14 @@
 
 #include <urcu/list.h>
 
-#include "core/worker/timer.h"
-#include "dataplane/stream/send_queue.h"
+#include "core/base/buffer_chain.h"
+#include "core/runtime/timer.h"
 #include "dataplane/tls/session.h"
 
 struct tls_connection {
     struct stream stream;       /* whose handler is NULL while it has no user */
     struct tls_session session; /* whose transport is NULL once the connection is over */
-    struct send_queue queue;
+    struct buffer_chain queue;
     struct cds_list_head in_due, in_closing;
     size_t closing_bytes;            /* what it counts for there */
     struct tls_handshake *handshake; /* until it is established; it is not freed before */

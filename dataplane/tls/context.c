@@ -5,8 +5,8 @@
 
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/stats/metric.h"
-#include "core/worker/module.h"
+#include "core/runtime/module.h"
+#include "core/runtime/stats/metric.h"
 #include "dataplane/tls/peer.h"
 #include "dataplane/tls/pem.h"
 
@@ -25,7 +25,7 @@ static int64_t read_expiry(void)
 
 METRIC(tls_certificate_expires_at, "tls", METRIC_GAUGE,
        "The Unix time at which the first of this server's certificates expires; 0 without any.",
-       read_expiry)
+       .read = read_expiry)
 
 /* OpenSSL's memory counts with the other buffers of connections. */
 
@@ -68,7 +68,8 @@ static bool is_set(const struct making *making, enum tls_text text)
 
 static struct pem_source source_of(const struct making *making, enum tls_text text)
 {
-    return (struct pem_source){text, making->settings->texts[text], making->error};
+    return (struct pem_source){
+        .setting = text, .path = making->settings->texts[text], .error = making->error};
 }
 
 static bool refuse(const struct making *making, const char *cause)
@@ -293,7 +294,10 @@ static bool read_authorities(const struct making *making, bool serves)
 bool tls_contexts_make(struct tls_contexts *contexts, const struct tls_settings *settings,
                        bool serves, struct buffer *error)
 {
-    struct making making = {settings, contexts, X509_STORE_new(), error};
+    struct making making = {.settings = settings,
+                            .contexts = contexts,
+                            .authorities = X509_STORE_new(),
+                            .error = error};
     if (!making.authorities)
         return refuse(&making, "out of memory");
     bool made = read_authorities(&making, serves) && (!serves || make_server(&making)) &&
@@ -352,4 +356,4 @@ static void stop(void)
     tls_contexts_exchange(&none);
     tls_contexts_free(&none);
 }
-MODULE(context_module, .stop = stop)
+MODULE(tls_contexts, .stop = stop)

@@ -5,10 +5,10 @@
 
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/client/input.h"
-#include "core/settings/setting.h"
-#include "core/stats/metric.h"
-#include "core/worker/core.h"
+#include "core/engine/client/input.h"
+#include "core/runtime/core.h"
+#include "core/runtime/settings/setting.h"
+#include "core/runtime/stats/metric.h"
 #include "dataplane/tls/connection.h"
 #include "dataplane/tls/handshakers.h"
 #include "dataplane/tls/tls.h"
@@ -24,10 +24,20 @@ enum {
 static int64_t timeout_s, unfinished_max;
 
 static const struct setting settings[] = {
-    {"tls-handshake-timeout", SETTING_INTEGER, .number = &timeout_s, .initial = "10", .min = 1,
-     .max = INT32_MAX, .help = "Seconds in which a TLS handshake must be finished."},
-    {"tls-max-handshakes", SETTING_INTEGER, .number = &unfinished_max, .initial = "16384", .min = 1,
-     .max = INT32_MAX, .help = "The most unfinished TLS handshakes; each core has an equal part."},
+    {.name = "tls-handshake-timeout",
+     .type = SETTING_INTEGER,
+     .number = &timeout_s,
+     .initial = "10",
+     .min = 1,
+     .max = INT32_MAX,
+     .help = "Seconds in which a TLS handshake must be finished."},
+    {.name = "tls-max-handshakes",
+     .type = SETTING_INTEGER,
+     .number = &unfinished_max,
+     .initial = "16384",
+     .min = 1,
+     .max = INT32_MAX,
+     .help = "The most unfinished TLS handshakes; each core has an equal part."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -248,7 +258,11 @@ static void on_connected(struct stream *transport)
     post_step(connection->handshake);
 }
 
-static const struct stream_handler shaking = {on_data, on_drain, on_end, on_closed, on_connected};
+static const struct stream_handler shaking = {.on_data = on_data,
+                                              .on_drain = on_drain,
+                                              .on_end = on_end,
+                                              .on_closed = on_closed,
+                                              .on_connected = on_connected};
 
 /* Beginning */
 
@@ -263,14 +277,15 @@ static struct tls_connection *begin(struct stream *transport)
         return NULL;
     }
     *handshake = (struct tls_handshake){
-        {&connection->session, .done.deliver = on_step_done},
-        connection,
+        .step = {.session = &connection->session, .done.deliver = on_step_done},
+        .connection = connection,
         .began_ns = this_core.now_ns,
     };
     cds_list_add_tail(&handshake->in_unfinished, &unfinished);
     metric_set(&tls_handshakes_unfinished, ++unfinished_count);
     connection->handshake = handshake;
-    connection->session = (struct tls_session){.output = &handshake->output, transport};
+    connection->session =
+        (struct tls_session){.output = &handshake->output, .transport = transport};
     connection->stream.local = transport->local;
     connection->stream.peer = transport->peer;
     connection->timer.fire = on_timeout;
@@ -283,7 +298,7 @@ static struct tls_connection *begin(struct stream *transport)
 static bool make_room(void)
 {
     if (unfinished_count * core_count < LOAD_RELAXED(unfinished_max) &&
-        (unfinished_count < SCARCE_UNFINISHED_MAX || !input_memory_is_scarce()))
+        (unfinished_count < SCARCE_UNFINISHED_MAX || !client_memory_is_over_limit()))
         return true;
     struct tls_handshake *oldest =
         cds_list_first_entry(&unfinished, struct tls_handshake, in_unfinished);

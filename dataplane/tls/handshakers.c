@@ -4,19 +4,19 @@
 #include <semaphore.h>
 #include <sys/resource.h>
 
-#include "core/base/bell.h"
+#include "core/base/condvar.h"
 #include "core/base/memory.h"
-#include "core/worker/core.h"
-#include "core/worker/module.h"
+#include "core/runtime/core.h"
+#include "core/runtime/module.h"
+#include "core/runtime/thread.h"
 #include "dataplane/tls/tls.h"
 
 enum { THREADS_MAX = 16, NICENESS = 5 };
 
 static pthread_t threads[THREADS_MAX];
 static int thread_count;
-static cpu_set_t cpus; /* fixed once there are threads */
 static unsigned away_counts[CORES_MAX], away_total;
-static struct bell all_back[CORES_MAX]; /* rung when that core's count falls to zero */
+static struct condvar all_back[CORES_MAX]; /* rung when that core's count falls to zero */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CDS_LIST_HEAD(begun);
@@ -25,7 +25,7 @@ static sem_t posted; /* once for each step, and for each thread that is to end *
 
 void tls_handshakers_post(struct tls_step *step)
 {
-    step->core = this_core.index;
+    step->core = core_index();
     __atomic_fetch_add(&away_counts[step->core], 1, __ATOMIC_RELAXED);
     __atomic_fetch_add(&away_total, 1, __ATOMIC_RELEASE);
     bool is_urgent = step->session->ssl || tls_session_is_outgoing(step->session);
@@ -37,23 +37,23 @@ void tls_handshakers_post(struct tls_step *step)
 
 void tls_handshakers_wait(void)
 {
-    while (tls_has_steps_away())
+    while (tls_has_pending_steps())
         tls_await_steps(NS_PER_S);
 }
 
-bool tls_has_steps_away(void)
+bool tls_has_pending_steps(void)
 {
-    return LOAD_ACQUIRE(away_counts[this_core.index]);
+    return LOAD_ACQUIRE(away_counts[core_index()]);
 }
 
 void tls_await_steps(uint64_t at_most_ns)
 {
-    bell_wait(&all_back[this_core.index], at_most_ns);
+    condvar_wait(&all_back[core_index()], at_most_ns);
 }
 
 bool tls_wants_cpu(void)
 {
-    return LOAD_ACQUIRE(away_total) && CPU_ISSET((size_t)sched_getcpu(), &cpus);
+    return LOAD_ACQUIRE(away_total) && threads_share_this_cpu();
 }
 
 static struct tls_step *take_step(void)
@@ -73,7 +73,6 @@ static struct tls_step *take_step(void)
 
 static void *run(void *unused)
 {
-    pthread_setname_np(pthread_self(), "tls-handshakes");
     /* On Linux this concerns the calling thread alone. */
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
     /* So that a step does not take the CPU from the core that posts it, in mid-turn. */
@@ -87,7 +86,7 @@ static void *run(void *unused)
         __atomic_fetch_sub(&away_total, 1, __ATOMIC_RELAXED);
         mail_post(core, &step->done);
         if (__atomic_sub_fetch(&away_counts[core], 1, __ATOMIC_RELEASE) == 0)
-            bell_ring(&all_back[core]);
+            condvar_signal(&all_back[core]);
     }
     return unused;
 }
@@ -96,16 +95,17 @@ AT_LOAD(open_queue)
 {
     sem_init(&posted, false, 0);
     for (unsigned core = 0; core < CORES_MAX; core++)
-        all_back[core] = (struct bell)BELL_INITIALIZER;
+        all_back[core] = (struct condvar)CONDVAR_INITIALIZER;
 }
 
 bool tls_handshakers_start(struct buffer *error)
 {
     if (thread_count)
         return true;
+    cpu_set_t cpus;
     int wanted = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : THREADS_MAX;
     while (thread_count < MIN(wanted, THREADS_MAX) &&
-           pthread_create(&threads[thread_count], NULL, run, NULL) == 0)
+           thread_start(&threads[thread_count], "tls-handshakes", run, NULL, NULL))
         thread_count++;
     if (!thread_count)
         buffer_printf(error, "no thread can be started for TLS handshakes");
@@ -119,4 +119,4 @@ static void stop(void)
     while (thread_count)
         pthread_join(threads[--thread_count], NULL);
 }
-MODULE(handshakers_module, .stop = stop)
+MODULE(tls_handshake_threads, .stop = stop)

@@ -7,7 +7,7 @@
 
 #include <urcu/list.h>
 
-#include "core/worker/mail.h"
+#include "core/runtime/mail.h"
 #include "dataplane/tls/session.h"
 
 /* From tls_handshakers_post until `done` is delivered, the step and its session are a handshaker's.

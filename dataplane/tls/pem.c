@@ -106,9 +106,10 @@ STACK_OF(X509) * pem_read_certificates(struct pem_source source)
         return NULL;
     STACK_OF(X509) *all = sk_X509_new_null();
     X509 *next = NULL;
-    while (all &&
-           (next = PEM_read_bio_X509_AUX(text, NULL, give_password, &(struct password){""})) &&
-           sk_X509_push(all, next))
+    while (
+        all &&
+        (next = PEM_read_bio_X509_AUX(text, NULL, give_password, &(struct password){.text = ""})) &&
+        sk_X509_push(all, next))
         next = NULL;
     X509_free(next);
     BIO_free(text);
@@ -133,7 +134,7 @@ EVP_PKEY *pem_read_key(struct pem_source source, const char *password)
     BIO *text = open_text(source);
     if (!text)
         return NULL;
-    struct password offer = {password};
+    struct password offer = {.text = password};
     EVP_PKEY *key = PEM_read_bio_PrivateKey(text, NULL, give_password, &offer);
     BIO_free(text);
     if (!key && !offer.was_wanted)
@@ -181,7 +182,8 @@ bool pem_trust_folder(struct pem_source source, X509_STORE *store)
             continue;
         struct buffer path = {0};
         buffer_printf(&path, "%s/%s", source.path, entry->d_name);
-        struct pem_source file = {source.setting, buffer_string(&path), source.error};
+        struct pem_source file = {
+            .setting = source.setting, .path = buffer_string(&path), .error = source.error};
         trusted = path.failed ? pem_refuse(source, "out of memory") : pem_trust_file(file, store);
         has_any = true;
         buffer_free(&path);

@@ -5,7 +5,7 @@
 #include <openssl/ssl.h>
 
 #include "core/base/buffer.h"
-#include "core/server/stream.h"
+#include "core/runtime/stream.h"
 
 /* It must not move once it is open. A write by OpenSSL is taken whole or fails for good, so none is
  * ever partial or retried. */

@@ -3,8 +3,8 @@
 #include <openssl/err.h>
 
 #include "core/base/memory.h"
-#include "core/replication/settings.h"
-#include "core/settings/staged.h"
+#include "core/runtime/host.h"
+#include "core/runtime/settings/staged.h"
 #include "dataplane/tls/context.h"
 #include "dataplane/tls/handshakers.h"
 #include "dataplane/tls/session.h"
@@ -15,8 +15,12 @@ static struct tls_settings values;
 static const char *const client_checks[] = {"no", "yes", "optional", NULL};
 
 static const struct setting fixed[] = {
-    {"tls-port", SETTING_INTEGER, SETTING_AT_START | SETTING_PROTECTED, .number = &port,
-     .initial = "0", .max = UINT16_MAX,
+    {.name = "tls-port",
+     .type = SETTING_INTEGER,
+     .flags = SETTING_AT_START | SETTING_PROTECTED,
+     .number = &port,
+     .initial = "0",
+     .max = UINT16_MAX,
      .help = "The port for TLS, on the same addresses as `port`; 0 for none."},
 };
 REGISTER_SETTINGS(fixed)
@@ -49,20 +53,40 @@ static const struct setting staged[] = {
     TEXT(TLS_PEER_NAME, "tls-expected-peer-name", SETTING_WORDS,
          "Names or addresses, one of which the peer of an outgoing connection must have in its "
          "certificate; * for any. If it is empty, the host as replicaof or MIGRATE gives it."),
-    {"tls-auth-clients", SETTING_CHOICE, .number = &values.client_check, .choices = client_checks,
+    {.name = "tls-auth-clients",
+     .type = SETTING_CHOICE,
+     .number = &values.client_check,
+     .choices = client_checks,
      .initial = "yes",
      .help = "Whether a client needs a certificate. If that is optional, one that it shows must "
              "still be valid."},
-    {"tls-replication", SETTING_BOOLEAN, .number = &values.replicates, .initial = "no",
+    {.name = "tls-replication",
+     .type = SETTING_BOOLEAN,
+     .number = &values.replicates,
+     .initial = "no",
      .help = "Whether outgoing connections, to the primary and for MIGRATE, use TLS."},
-    {"tls-prefer-server-ciphers", SETTING_BOOLEAN, .number = &values.prefers_own_ciphers,
-     .initial = "no", .help = "Whether the server's order of ciphers counts, not the client's."},
-    {"tls-session-caching", SETTING_BOOLEAN, .number = &values.caches_sessions, .initial = "yes",
+    {.name = "tls-prefer-server-ciphers",
+     .type = SETTING_BOOLEAN,
+     .number = &values.prefers_own_ciphers,
+     .initial = "no",
+     .help = "Whether the server's order of ciphers counts, not the client's."},
+    {.name = "tls-session-caching",
+     .type = SETTING_BOOLEAN,
+     .number = &values.caches_sessions,
+     .initial = "yes",
      .help = "Whether a client may resume a session, by its id or its ticket."},
-    {"tls-session-cache-size", SETTING_INTEGER, .number = &values.sessions_max, .initial = "20480",
-     .max = INT32_MAX, .help = "The most sessions that are kept by id; 0 for no limit."},
-    {"tls-session-cache-timeout", SETTING_INTEGER, .number = &values.session_life_s,
-     .initial = "300", .max = INT32_MAX, .help = "Seconds for which a session can be resumed."},
+    {.name = "tls-session-cache-size",
+     .type = SETTING_INTEGER,
+     .number = &values.sessions_max,
+     .initial = "20480",
+     .max = INT32_MAX,
+     .help = "The most sessions that are kept by id; 0 for no limit."},
+    {.name = "tls-session-cache-timeout",
+     .type = SETTING_INTEGER,
+     .number = &values.session_life_s,
+     .initial = "300",
+     .max = INT32_MAX,
+     .help = "Seconds for which a session can be resumed."},
 };
 REGISTER_SETTINGS(staged)
 
@@ -96,7 +120,7 @@ static void *copy_values(void)
     struct trial *trial = memory_alloc(MEMORY_BUFFERS, sizeof *trial);
     if (!trial)
         return NULL;
-    *trial = (struct trial){values};
+    *trial = (struct trial){.values = values};
     bool copied = true;
     for (enum tls_text i = 0; i < TLS_TEXT_COUNT; i++)
         copied &= (trial->values.texts[i] = OPENSSL_strdup(values.texts[i])) != NULL;
@@ -125,12 +149,16 @@ static void commit(void *copy)
 {
     struct trial *trial = copy;
     tls_contexts_exchange(&trial->contexts);
-    STORE_RELEASE(replication_settings.uses_tls, trial->values.replicates != 0);
+    STORE_RELEASE(host_connects_with_tls, trial->values.replicates != 0);
 }
 
 AT_LOAD(register_group)
 {
-    static const struct staged_group group = {
-        staged, ARRAY_COUNT(staged), copy_values, load, commit, release};
+    static const struct staged_group group = {.settings = staged,
+                                              .count = ARRAY_COUNT(staged),
+                                              .copy = copy_values,
+                                              .load = load,
+                                              .commit = commit,
+                                              .release = release};
     staged_register(&group);
 }

@@ -11,12 +11,12 @@
  * the transports send. */
 #pragma once
 
-#include "core/server/stream.h"
+#include "core/runtime/stream.h"
 
 /* 0 for none. */
 uint16_t tls_port(void);
 
-/* Takes over a new connection, and gives server_accept its TLS stream once that is established. */
+/* Takes over a new connection, and gives client_accept its TLS stream once that is established. */
 void tls_accept(struct stream *transport);
 
 typedef struct stream *tls_connector(struct endpoint peer, const struct stream_handler *handler,
@@ -35,6 +35,6 @@ bool tls_has_work(void);
 /* Whether handshakes wait for the calling core's CPU, so that it should not poll in vain. */
 bool tls_wants_cpu(void);
 /* Whether the handshakers have steps of the calling core's. */
-bool tls_has_steps_away(void);
+bool tls_has_pending_steps(void);
 /* Sleeps until they have mailed all of those back. It may return early. */
 void tls_await_steps(uint64_t at_most_ns);

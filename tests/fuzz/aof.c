@@ -1,6 +1,6 @@
 /* Any bytes as an increment of the append-only file, and as its manifest. */
-#include "core/aof/manifest.h"
-#include "core/aof/replay.h"
+#include "core/durability/aof/manifest.h"
+#include "core/durability/aof/replay.h"
 #include "tests/unit/core/rig.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -6,8 +6,8 @@
 
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/client/client.h"
-#include "core/resp/encode.h"
+#include "core/base/resp_encode.h"
+#include "core/engine/client/client.h"
 #include "tests/fuzz/support/grammar.h"
 #include "tests/unit/core/audit.h"
 #include "tests/unit/core/snapshots.h"

@@ -21,7 +21,7 @@ static void drop_line(enum log_level level, const char *line)
 static bool load(struct bytes text)
 {
     struct buffer error = {0};
-    struct loader loader = {&error, include_nothing};
+    struct loader loader = {.error = &error, .include = include_nothing};
     bool is_loaded = loader_read_text(&loader, text, "file");
     assert(is_loaded == (error.length == 0));
     for (size_t i = 0; i < error.length; i++)

@@ -49,7 +49,11 @@ static void on_closed(struct stream *stream, const char *cause)
     session.stream = NULL;
 }
 
-static const struct stream_handler handler = {on_data, on_event, on_event, on_closed, on_event};
+static const struct stream_handler handler = {.on_data = on_data,
+                                              .on_drain = on_event,
+                                              .on_end = on_event,
+                                              .on_closed = on_closed,
+                                              .on_connected = on_event};
 
 static void accept_stream(void *context, struct stream *stream)
 {
@@ -87,8 +91,9 @@ static bool owns_flow(void *context, struct endpoint local, struct endpoint peer
 
 static void receive(const uint8_t *data, size_t length)
 {
-    struct frame frame = {memcpy(malloc(MAX(length, 1)), data, length), (uint32_t)length,
-                          FRAME_IP_CHECKSUM | FRAME_TCP_CHECKSUM};
+    struct frame frame = {.data = memcpy(malloc(MAX(length, 1)), data, length),
+                          .length = (uint32_t)length,
+                          .flags = FRAME_IP_CHECKSUM | FRAME_TCP_CHECKSUM};
     struct endpoint local, peer;
     frame_route(&frame, &local, &peer);
     stack_receive(session.stack, &frame);
@@ -100,8 +105,11 @@ static void receive_packet(uint8_t protocol, const uint8_t *payload, size_t leng
     uint8_t frame[LINK_LENGTH + sizeof(struct ipv4_header) + 2 * MTU] = {[12] = 0x08};
     size_t total = sizeof(struct ipv4_header) + length;
     *(struct ipv4_header *)(frame + LINK_LENGTH) =
-        (struct ipv4_header){IPV4_PLAIN, .length = htons((uint16_t)total), .protocol = protocol,
-                             .source = htonl(PEER_ADDRESS), .destination = htonl(OUR_ADDRESS)};
+        (struct ipv4_header){.version_and_words = IPV4_PLAIN,
+                             .length = htons((uint16_t)total),
+                             .protocol = protocol,
+                             .source = htonl(PEER_ADDRESS),
+                             .destination = htonl(OUR_ADDRESS)};
     memcpy(frame + LINK_LENGTH + sizeof(struct ipv4_header), payload, length);
     receive(frame, LINK_LENGTH + total);
 }
@@ -109,13 +117,14 @@ static void receive_packet(uint8_t protocol, const uint8_t *payload, size_t leng
 static void receive_segment(const struct segment *segment, const uint8_t *options, size_t words)
 {
     uint8_t bytes[2 * MTU];
-    *(struct tcp_header *)bytes = (struct tcp_header){htons(PORT),
-                                                      htons(PORT),
-                                                      htonl(segment->sequence),
-                                                      htonl(segment->acknowledgment),
-                                                      (uint8_t)((5 + words) << 4),
-                                                      segment->flags,
-                                                      htons(segment->window)};
+    *(struct tcp_header *)bytes =
+        (struct tcp_header){.source_port = htons(PORT),
+                            .destination_port = htons(PORT),
+                            .sequence = htonl(segment->sequence),
+                            .acknowledgment = htonl(segment->acknowledgment),
+                            .words = (uint8_t)((5 + words) << 4),
+                            .flags = segment->flags,
+                            .window = htons(segment->window)};
     uint8_t *at = mempcpy(bytes + sizeof(struct tcp_header), options, 4 * words);
     for (uint32_t i = 0; i < segment->length; i++)
         *at++ = (uint8_t)((segment->sequence + i) % 251);
@@ -159,9 +168,10 @@ static void step_raw(bool as_icmp)
     }
     if (length % 2) { /* it quotes our connection */
         uint8_t *quote = bytes + sizeof(struct icmp_header);
-        *(struct ipv4_header *)quote =
-            (struct ipv4_header){IPV4_PLAIN, .protocol = IPPROTO_TCP, .source = htonl(OUR_ADDRESS),
-                                 .destination = htonl(PEER_ADDRESS)};
+        *(struct ipv4_header *)quote = (struct ipv4_header){.version_and_words = IPV4_PLAIN,
+                                                            .protocol = IPPROTO_TCP,
+                                                            .source = htonl(OUR_ADDRESS),
+                                                            .destination = htonl(PEER_ADDRESS)};
         wire_store32(quote + 20, PORT << 16 | PORT);
         wire_store32(quote + 24, session.our_next);
         bytes[0] = ICMP_TYPE_UNREACHABLE;
@@ -245,7 +255,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct stack_link link = {NULL, allocate, transmit, accept_stream, owns_flow};
+    static const struct stack_link link = {.context = NULL,
+                                           .allocate = allocate,
+                                           .transmit = transmit,
+                                           .accept = accept_stream,
+                                           .owns_flow = owns_flow};
     static const struct stack_config config = {.address = OUR_ADDRESS,
                                                .prefix_length = 24,
                                                .mtu = MTU,
@@ -264,7 +278,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         step();
     memory_fail_at(0);
     stack_destroy(session.stack);
-    send_queue_release_cache();
+    buffer_chain_release_cache();
     assert(!session.stream && memory_used(MEMORY_BUFFERS) == bytes_before);
     return 0;
 }

@@ -1,7 +1,7 @@
 /* Any bytes as a snapshot. An end without a checksum is added, so that their keys get decoded.
  * Whatever loads must save, and load again with as many keys. */
 #include "core/base/log.h"
-#include "core/expiry/expiry.h"
+#include "core/store/expiry/expiry.h"
 #include "tests/unit/core/snapshots.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

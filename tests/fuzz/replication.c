@@ -3,7 +3,7 @@
  * replica must come right with a primary that behaves. */
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/command/gate.h"
+#include "core/engine/command/gate.h"
 #include "tests/unit/core/primary.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -20,7 +20,7 @@ static bool admit(struct call *call)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct gate_operations guard = {admit};
+    static const struct gate_operations guard = {.admit = admit};
     if (size < 3)
         return 0;
     rig_start(NULL);

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "core/base/random.h"
-#include "core/resp/encode.h"
-#include "core/resp/parser.h"
+#include "core/base/resp_encode.h"
+#include "core/base/resp_parser.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -65,7 +65,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct request limits = {.bulk_max = data[0] & 1 ? 20 : GIB, .is_unauthenticated = data[0] & 2};
     struct buffer whole = {0}, in_pieces = {0}, again = {0};
     struct request first = parse_all(all, limits, NULL, &whole);
-    struct request second = parse_all(all, limits, &(struct random){data[1]}, &in_pieces);
+    struct request second = parse_all(all, limits, &(struct random){.state = data[1]}, &in_pieces);
     assert(strcmp(first.error, second.error) == 0);
     assert(bytes_equal(buffer_bytes(&whole), buffer_bytes(&in_pieces)));
     parse_all(buffer_bytes(&whole), (struct request){.bulk_max = GIB}, NULL, &again);

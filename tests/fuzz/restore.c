@@ -1,9 +1,9 @@
 /* Any bytes as the content of a RESTORE payload; the first is its version. What is restored must
  * dump to a payload that restores too. */
-#include "core/expiry/expiry.h"
-#include "core/keyspace/key.h"
-#include "core/rdb/payload.h"
-#include "core/resp/encode.h"
+#include "core/base/resp_encode.h"
+#include "core/durability/rdb/payload.h"
+#include "core/store/expiry/expiry.h"
+#include "core/store/keyspace/key.h"
 #include "tests/unit/core/rig.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/command/command.h"
-#include "core/settings/setting.h"
-#include "core/stats/metric.h"
+#include "core/engine/command/command.h"
+#include "core/runtime/settings/setting.h"
+#include "core/runtime/stats/metric.h"
 
 #define NOTICE "<!-- `make docs` writes this page from the tables in the source. -->\n\n"
 

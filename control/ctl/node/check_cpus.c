@@ -31,7 +31,7 @@ static cpu_set_t set_of(struct sysfs_text list)
 
 static struct sysfs_text list_of(const cpu_set_t *set)
 {
-    struct sysfs_text list = {""};
+    struct sysfs_text list = {.text = ""};
     FILE *text = fmemopen(list.text, sizeof list.text - 1, "w");
     for (size_t last = 0; text && last < CPU_SETSIZE; last++) {
         if (!CPU_ISSET(last, set))

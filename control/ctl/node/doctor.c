@@ -89,15 +89,23 @@ static enum exit_code examine(json_t *request, json_t **result)
 }
 
 static const struct ctl_command commands[] = {
-    {"doctor", "Check that this machine is ready, and say how to mend it",
-     "It checks the IOMMU, the NIC's driver, hugepages, NUMA and isolated cores, and changes "
-     "nothing. A fault keeps Mayfly from starting, and makes the exit code 1. A warning costs "
-     "speed "
-     "or safety.",
-     .arguments = {{"device", "DEVICE",
-                    "As dataplane-device; by default a NIC that is bound to DPDK, or unused",
-                    CTL_OPTIONAL, .suggest = nics_suggest}},
-     .options = {{"cores", "LIST", "As the setting; by default the isolated CPUs, or one CPU"}},
-     .run = examine, .example = "doctor 0000:3b:00.0 --cores 2-5"},
+    {.name = "doctor",
+     .summary = "Check that this machine is ready, and say how to mend it",
+     .details =
+         "It checks the IOMMU, the NIC's driver, hugepages, NUMA and isolated cores, and changes "
+         "nothing. A fault keeps Mayfly from starting, and makes the exit code 1. A warning costs "
+         "speed "
+         "or safety.",
+     .arguments = {{.name = "device",
+                    .value = "DEVICE",
+                    .help =
+                        "As dataplane-device; by default a NIC that is bound to DPDK, or unused",
+                    .flags = CTL_OPTIONAL,
+                    .suggest = nics_suggest}},
+     .options = {{.name = "cores",
+                  .value = "LIST",
+                  .help = "As the setting; by default the isolated CPUs, or one CPU"}},
+     .run = examine,
+     .example = "doctor 0000:3b:00.0 --cores 2-5"},
 };
 REGISTER_CTL_COMMANDS(commands)

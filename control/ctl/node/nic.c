@@ -125,18 +125,28 @@ static enum exit_code unbind_nic(json_t *request, json_t **result)
 // clang-format on
 
 static const struct ctl_command commands[] = {
-    {"nic list", "List this machine's NICs, their drivers, and what uses them", .run = list_nics},
-    {"nic bind", "Take a NIC from the kernel, for DPDK",
-     "It refuses a NIC whose interface carries an address, a route or another interface, such as a "
-     "bond or a VLAN. The change lasts until the next boot.",
+    {.name = "nic list",
+     .summary = "List this machine's NICs, their drivers, and what uses them",
+     .run = list_nics},
+    {.name = "nic bind",
+     .summary = "Take a NIC from the kernel, for DPDK",
+     .details = "It refuses a NIC whose interface carries an address, a route or another "
+                "interface, such as a "
+                "bond or a VLAN. The change lasts until the next boot.",
      .arguments = {DEVICE},
-     .options = {{"driver", "vfio-pci|uio_pci_generic|igb_uio",
-                  "uio is for machines without an IOMMU", .initial = "vfio-pci"},
+     .options = {{.name = "driver",
+                  .value = "vfio-pci|uio_pci_generic|igb_uio",
+                  .help = "uio is for machines without an IOMMU",
+                  .initial = "vfio-pci"},
                  FORCE,
                  DRY_RUN},
-     .run = bind_nic, .example = "nic bind 0000:3b:00.0"},
-    {"nic unbind", "Take a NIC from its driver, and let the kernel choose one",
-     "It refuses what bind does. Neither takes a NIC that a process has open.",
-     .arguments = {DEVICE}, .options = {FORCE, DRY_RUN}, .run = unbind_nic},
+     .run = bind_nic,
+     .example = "nic bind 0000:3b:00.0"},
+    {.name = "nic unbind",
+     .summary = "Take a NIC from its driver, and let the kernel choose one",
+     .details = "It refuses what bind does. Neither takes a NIC that a process has open.",
+     .arguments = {DEVICE},
+     .options = {FORCE, DRY_RUN},
+     .run = unbind_nic},
 };
 REGISTER_CTL_COMMANDS(commands)

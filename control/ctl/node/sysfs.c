@@ -17,7 +17,7 @@
 struct sysfs_text sysfs_read(const char *format, ...)
 {
     FORMAT_PATH(path, format);
-    struct sysfs_text line = {""};
+    struct sysfs_text line = {.text = ""};
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor >= 0) {
         (void)!read(descriptor, line.text, sizeof line.text - 1);
@@ -30,7 +30,7 @@ struct sysfs_text sysfs_read(const char *format, ...)
 struct sysfs_text sysfs_link(const char *format, ...)
 {
     FORMAT_PATH(path, format);
-    struct sysfs_text target = {""};
+    struct sysfs_text target = {.text = ""};
     (void)!readlink(path, target.text, sizeof target.text - 1);
     const char *name = basename(target.text);
     memmove(target.text, name, strlen(name) + 1);

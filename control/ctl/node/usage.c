@@ -90,7 +90,7 @@ static bool dump(uint16_t type, mnl_cb_t see, struct search *search)
 
 static void explain_interface(const char *name, struct buffer *reason)
 {
-    struct search search = {if_nametoindex(name)};
+    struct search search = {.index = if_nametoindex(name)};
     glob_t uppers = sysfs_find("/sys/class/net/%s/upper_*", name);
     if (!search.index || !dump(RTM_GETADDR, see_address, &search) ||
         (!search.found[0] && !dump(RTM_GETROUTE, see_route, &search)))

@@ -2,12 +2,12 @@
 
 #include <sched.h>
 
+#include "core/base/buffer_chain.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/stats/metric.h"
+#include "core/runtime/stats/metric.h"
 #include "dataplane/loop/clock.h"
 #include "dataplane/port/lane.h"
-#include "dataplane/stream/send_queue.h"
 
 #define SILENCE_MAX_NS (30 * NS_PER_S)
 #define YIELD_AFTER_NS (200 * NS_PER_US)
@@ -185,6 +185,6 @@ void *driver_run(void *argument)
         buffer_free(&clients[i].expected);
     memory_free(MEMORY_BUFFERS, clients);
     buffer_free(&driver->requests);
-    send_queue_release_cache();
+    buffer_chain_release_cache();
     return NULL;
 }

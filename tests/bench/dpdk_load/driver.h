@@ -6,7 +6,7 @@
 #include <pthread.h>
 
 #include "core/base/random.h"
-#include "core/stats/histogram.h"
+#include "core/runtime/stats/histogram.h"
 #include "dataplane/net/stack.h"
 #include "tests/bench/dpdk_load/workload.h"
 

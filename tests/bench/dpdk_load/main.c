@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/settings/setting.h"
+#include "core/runtime/settings/setting.h"
 #include "dataplane/loop/cpus.h"
 #include "dataplane/loop/loop_settings.h"
 #include "tests/bench/dpdk_load/driver.h"
@@ -22,20 +22,56 @@ static const char *parse_host(struct bytes value)
 }
 
 static const struct setting settings[] = {
-    {"host", SETTING_CUSTOM, .parse = parse_host, .initial = "198.18.0.1", .help = "The server."},
-    {"connections", SETTING_INTEGER, .number = &plan.connections, .initial = "256", .min = 1,
-     .max = 60000, .help = "In all."},
-    {"depth", SETTING_INTEGER, .number = &plan.depth, .initial = "1", .min = 1, .max = 10000,
+    {.name = "host",
+     .type = SETTING_CUSTOM,
+     .parse = parse_host,
+     .initial = "198.18.0.1",
+     .help = "The server."},
+    {.name = "connections",
+     .type = SETTING_INTEGER,
+     .number = &plan.connections,
+     .initial = "256",
+     .min = 1,
+     .max = 60000,
+     .help = "In all."},
+    {.name = "depth",
+     .type = SETTING_INTEGER,
+     .number = &plan.depth,
+     .initial = "1",
+     .min = 1,
+     .max = 10000,
      .help = "Requests that each connection sends at a time."},
-    {"seconds", SETTING_INTEGER, .number = &plan.seconds, .initial = "5", .min = 1, .max = 86400,
+    {.name = "seconds",
+     .type = SETTING_INTEGER,
+     .number = &plan.seconds,
+     .initial = "5",
+     .min = 1,
+     .max = 86400,
      .help = "To measure for, after the filling."},
-    {"keys", SETTING_INTEGER, .number = &plan.workload.keys, .initial = "1000000", .min = 1,
-     .max = UINT32_MAX, .help = "Chosen from uniformly."},
-    {"value", SETTING_BYTES, .number = &plan.workload.value_bytes, .initial = "32", .max = 64 * MIB,
+    {.name = "keys",
+     .type = SETTING_INTEGER,
+     .number = &plan.workload.keys,
+     .initial = "1000000",
+     .min = 1,
+     .max = UINT32_MAX,
+     .help = "Chosen from uniformly."},
+    {.name = "value",
+     .type = SETTING_BYTES,
+     .number = &plan.workload.value_bytes,
+     .initial = "32",
+     .max = 64 * MIB,
      .help = "The size of each value."},
-    {"sets", SETTING_INTEGER, .number = &plan.workload.sets_percent, .initial = "10", .max = 100,
+    {.name = "sets",
+     .type = SETTING_INTEGER,
+     .number = &plan.workload.sets_percent,
+     .initial = "10",
+     .max = 100,
      .help = "The percentage of SETs; the rest are GETs."},
-    {"ttl", SETTING_INTEGER, .number = &plan.workload.ttl_s, .initial = "0", .max = INT32_MAX,
+    {.name = "ttl",
+     .type = SETTING_INTEGER,
+     .number = &plan.workload.ttl_s,
+     .initial = "0",
+     .max = INT32_MAX,
      .help = "Seconds, for each SET; 0 for none."},
 };
 REGISTER_SETTINGS(settings)
@@ -78,7 +114,7 @@ static bool wait_for_link(struct buffer *error)
     for (unsigned waited_ms = 0; waited_ms < LINK_WAIT_MS; waited_ms += TEND_MS) {
         struct port_status status;
         port_read_status(&status);
-        port_tend();
+        port_housekeeping();
         if (status.link_up)
             return true;
         usleep(TEND_MS * US_PER_MS);
@@ -105,8 +141,8 @@ static bool run_drivers(struct buffer *error)
     if (started < plan.core_count)
         STORE_RELAXED(plan.failed, true);
     while (!LOAD_RELAXED(plan.failed) && LOAD_RELAXED(plan.cores_finished) < started) {
-        usleep(PORT_TEND_INTERVAL_MS * US_PER_MS);
-        port_tend();
+        usleep(PORT_HOUSEKEEPING_INTERVAL_MS * US_PER_MS);
+        port_housekeeping();
     }
     for (unsigned core = 0; core < started; core++)
         pthread_join(drivers[core].thread, NULL);

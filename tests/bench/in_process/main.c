@@ -17,11 +17,12 @@
 #include <time.h>
 
 #include "core/base/random.h"
-#include "core/journal/journal.h"
+#include "core/engine/client/client.h"
+#include "core/runtime/settings/setting.h"
+#include "core/runtime/stats/histogram.h"
+#include "core/runtime/stats/metric.h"
 #include "core/server/server.h"
-#include "core/settings/setting.h"
-#include "core/stats/histogram.h"
-#include "core/stats/metric.h"
+#include "core/store/journal/journal.h"
 #include "tests/bench/in_process/template.h"
 
 enum { PEERS = 16, FILL_DEPTH = 64, TTL_MS = 3600000, COMMANDS_MAX = 8, AFTERMATH_S = 4 };
@@ -91,7 +92,8 @@ static void ignore(struct stream *stream)
     (void)stream;
 }
 
-static const struct stream_ops operations = {"bench", take_reply, .close = ignore, .abort = ignore};
+static const struct stream_ops operations = {
+    .name = "bench", .write = take_reply, .close = ignore, .abort = ignore};
 
 static void turn(struct driver *driver, uint64_t request_count)
 {
@@ -99,7 +101,7 @@ static void turn(struct driver *driver, uint64_t request_count)
         driver->streams[i].handler->on_data(&driver->streams[i], buffer_bytes(&driver->packets[i]));
         driver->packets[i].length = 0;
     }
-    for (uint64_t served = 0; served < request_count; worker_tend(false))
+    for (uint64_t served = 0; served < request_count; worker_housekeeping(false))
         served += worker_serve();
 }
 
@@ -147,7 +149,7 @@ static void send_requests(struct driver *driver)
 static uint64_t time_a_slice(struct histogram *undisturbed_us)
 {
     uint64_t tick_ns = read_ns(CLOCK_MONOTONIC_COARSE), start_ns = read_ns(CLOCK_THREAD_CPUTIME_ID);
-    worker_tend(true);
+    worker_housekeeping(true);
     uint64_t spent_ns = read_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
     if (read_ns(CLOCK_MONOTONIC_COARSE) == tick_ns)
         histogram_add(undisturbed_us, spent_ns / NS_PER_US, 1);
@@ -219,8 +221,9 @@ static void *drive(void *argument)
     worker_attach(driver->core);
     struct endpoint loopback = {0x7f000001, 6379};
     for (size_t i = 0; i < PEERS; i++) {
-        driver->streams[i] = (struct stream){&operations, .local = loopback, .peer = loopback};
-        server_accept(&driver->streams[i]);
+        driver->streams[i] =
+            (struct stream){.ops = &operations, .local = loopback, .peer = loopback};
+        client_accept(&driver->streams[i]);
     }
     fill(driver);
     pthread_barrier_wait(&filled);
@@ -281,15 +284,17 @@ int main(int argc, char **argv)
     frozen_unix_us = job.is_storm ? unix_us() : 0;
     settings_reset();
     if (!setting_set(setting_find(BYTES("save")), BYTES(""), &error) ||
-        !server_start(&(struct host){monotonic_ns, unix_us, entropy, wake}, (unsigned)job.cores,
-                      &error)) {
+        !server_start(
+            &(struct host){
+                .monotonic_ns = monotonic_ns, .unix_us = unix_us, .entropy = entropy, .wake = wake},
+            (unsigned)job.cores, &error)) {
         (void)fprintf(stderr, "%s\n", buffer_string(&error));
         return 1;
     }
     journal_follow_changes(replica_journal, job.is_logged);
     pthread_barrier_init(&filled, NULL, (unsigned)job.cores);
     for (unsigned core = 0; core < job.cores; core++) {
-        drivers[core] = (struct driver){.core = core, .random = {core}};
+        drivers[core] = (struct driver){.core = core, .random = {.state = core}};
         pthread_create(&drivers[core].thread, NULL, drive, &drivers[core]);
     }
     double per_s = 0, new_per_s = 0;

@@ -1,6 +1,6 @@
 #include "tests/bench/in_process/template.h"
 
-#include "core/resp/encode.h"
+#include "core/base/resp_encode.h"
 
 enum { KEY_LENGTH = 16, VALUE_LENGTH = 32 };
 

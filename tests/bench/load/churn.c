@@ -11,19 +11,19 @@ static int64_t turn;
 static int64_t middle_ms; /* deadlines move away from this, a millisecond a request */
 static struct expiry of_a_day, of_a_millisecond;
 
-static void lengthen(struct client *client)
+static void lengthen(struct load_client *client)
 {
     turn++;
     put_pexpireat(client, turn % options.keys, middle_ms + turn);
 }
 
-static void shorten(struct client *client)
+static void shorten(struct load_client *client)
 {
     turn++;
     put_pexpireat(client, turn % options.keys, middle_ms - turn);
 }
 
-static void set_and_delete(struct client *client)
+static void set_and_delete(struct load_client *client)
 {
     if (client->sent % 2 == 0)
         put_set(client, options.keys + ++turn, &of_a_day);
@@ -31,14 +31,14 @@ static void set_and_delete(struct client *client)
         put_del(client, options.keys + turn);
 }
 
-static void set_brief(struct client *client)
+static void set_brief(struct load_client *client)
 {
     put_set(client, options.keys + ++turn, &of_a_millisecond);
 }
 
 static const struct pattern {
     const char *name;
-    void (*put_request)(struct client *client);
+    void (*put_request)(struct load_client *client);
 } patterns[] = {
     {"lengthen", lengthen},
     {"shorten", shorten},

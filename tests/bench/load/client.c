@@ -23,7 +23,7 @@ static struct {
 
 static uint64_t scramble(uint64_t number)
 {
-    return random_next(&(struct random){number});
+    return random_next(&(struct random){.state = number});
 }
 
 /* A prefix that all share, and twelve letters. */
@@ -41,7 +41,7 @@ static char *write_key(char *at, int64_t key)
 /* Writes whole words, so up to 7 bytes too many. */
 static char *write_value(char *at, int64_t key)
 {
-    struct random random = {(uint64_t)key};
+    struct random random = {.state = (uint64_t)key};
     for (int64_t done = 0, size = options.value_size; done < size; done += 8)
         memcpy(at + done, &(uint64_t){random_next(&random)}, 8);
     return at + options.value_size;
@@ -49,7 +49,7 @@ static char *write_value(char *at, int64_t key)
 
 static bool is_value(const char *at, int64_t key)
 {
-    struct random random = {(uint64_t)key};
+    struct random random = {.state = (uint64_t)key};
     size_t left = (size_t)options.value_size;
     for (; left >= 8; left -= 8, at += 8)
         if (memcmp(at, &(uint64_t){random_next(&random)}, 8))
@@ -125,40 +125,41 @@ static void extend_to(const char *end)
     batch.size = (size_t)(end - batch.start);
 }
 
-static void finish(struct client *client, const char *end, int64_t expected)
+static void finish(struct load_client *client, const char *end, int64_t expected)
 {
     extend_to(end);
     client->expected[client->sent++ & (DEPTH_MAX - 1)] = expected;
 }
 
-void put_get(struct client *client, int64_t key)
+void put_get(struct load_client *client, int64_t key)
 {
     finish(client, write_key_word(stpcpy(make_room(), "*2\r\n$3\r\nGET\r\n"), key), key);
 }
 
-void put_set(struct client *client, int64_t key, const struct expiry *expiry)
+void put_set(struct load_client *client, int64_t key, const struct expiry *expiry)
 {
     char *at = stpcpy(write_header(make_room(), '*', *expiry->text ? 5 : 3), "$3\r\nSET\r\n");
     finish(client, stpcpy(write_value_word(write_key_word(at, key), key), expiry->text), EXPECT_OK);
 }
 
-void put_pexpireat(struct client *client, int64_t key, int64_t deadline_ms)
+void put_pexpireat(struct load_client *client, int64_t key, int64_t deadline_ms)
 {
     char *at = write_key_word(stpcpy(make_room(), "*3\r\n$9\r\nPEXPIREAT\r\n"), key);
     finish(client, write_number_word(at, deadline_ms), EXPECT_ONE);
 }
 
-void put_del(struct client *client, int64_t key)
+void put_del(struct load_client *client, int64_t key)
 {
     finish(client, write_key_word(stpcpy(make_room(), "*2\r\n$3\r\nDEL\r\n"), key), EXPECT_ONE);
 }
 
-void put_word(struct client *client, const char *word, int64_t expected)
+void put_word(struct load_client *client, const char *word, int64_t expected)
 {
     finish(client, write_word(stpcpy(make_room(), "*1\r\n"), word, strlen(word)), expected);
 }
 
-void put_template(struct client *client, const struct piece *piece, int64_t key, int64_t member)
+void put_template(struct load_client *client, const struct piece *piece, int64_t key,
+                  int64_t member)
 {
     for (;; piece++) {
         char *at = mempcpy(make_room_after(piece->size), piece->text, piece->size);
@@ -191,16 +192,16 @@ int client_dial(void)
     return dialled;
 }
 
-struct client *client_open(void)
+struct load_client *client_open(void)
 {
-    struct client *client = allocate(sizeof *client);
+    struct load_client *client = allocate(sizeof *client);
     client->input = allocate(client->input_capacity = INPUT_BYTES);
     client->socket = client_dial();
     client->tls = options.tls ? tls_open(client->socket) : NULL;
     return client;
 }
 
-void client_close(struct client *client)
+void client_close(struct load_client *client)
 {
     SSL_free(client->tls);
     close(client->socket);
@@ -209,7 +210,7 @@ void client_close(struct client *client)
 }
 
 /* Returns how much has left: all of it, unless the flags say not to wait. TLS always waits. */
-static size_t transmit(struct client *client, const char *data, size_t size, int flags)
+static size_t transmit(struct load_client *client, const char *data, size_t size, int flags)
 {
     size_t done = 0;
     while (done < size) {
@@ -226,7 +227,7 @@ static size_t transmit(struct client *client, const char *data, size_t size, int
     return done;
 }
 
-static bool transmit_kept(struct client *client, int flags)
+static bool transmit_kept(struct load_client *client, int flags)
 {
     client->kept_done += transmit(client, client->kept + client->kept_done,
                                   client->kept_size - client->kept_done, flags);
@@ -237,7 +238,7 @@ static bool transmit_kept(struct client *client, int flags)
     return true;
 }
 
-void client_send(struct client *client)
+void client_send(struct load_client *client)
 {
     if (client->kept)
         transmit_kept(client, 0);
@@ -245,7 +246,7 @@ void client_send(struct client *client)
     batch.size = 0;
 }
 
-bool client_offer(struct client *client)
+bool client_offer(struct load_client *client)
 {
     size_t done = transmit(client, batch.start, batch.size, MSG_DONTWAIT), size = batch.size - done;
     batch.size = 0;
@@ -257,7 +258,7 @@ bool client_offer(struct client *client)
     return !size;
 }
 
-bool client_offer_kept(struct client *client)
+bool client_offer_kept(struct load_client *client)
 {
     return transmit_kept(client, MSG_DONTWAIT);
 }
@@ -295,7 +296,8 @@ static const char *end_of_reply(const char *at, const char *end)
     return at;
 }
 
-static bool is_right(struct client *client, const char *reply, const char *end, int64_t *expected)
+static bool is_right(struct load_client *client, const char *reply, const char *end,
+                     int64_t *expected)
 {
     switch (*expected) {
     case EXPECT_OK:
@@ -322,13 +324,13 @@ static bool is_right(struct client *client, const char *reply, const char *end, 
            is_value(end - 2 - options.value_size, *expected);
 }
 
-bool client_readable(const struct client *client)
+bool client_readable(const struct load_client *client)
 {
     return poll(&(struct pollfd){client->socket, POLLIN}, 1, 0) > 0;
 }
 
 /* Returns how many bytes it added to the input. */
-static size_t read_some(struct client *client)
+static size_t read_some(struct load_client *client)
 {
     if (client->input_size == client->input_capacity) {
         char *grown = realloc(client->input, client->input_capacity *= 2);
@@ -346,7 +348,7 @@ static size_t read_some(struct client *client)
     return (size_t)count;
 }
 
-bool client_receive(struct client *client)
+bool client_receive(struct load_client *client)
 {
     do {
         size_t count = read_some(client);
@@ -362,14 +364,14 @@ bool client_receive(struct client *client)
     return client->received == client->sent;
 }
 
-void client_exchange(struct client *client)
+void client_exchange(struct load_client *client)
 {
     client_send(client);
     while (client->received < client->sent)
         client_receive(client);
 }
 
-int64_t client_dbsize(struct client *client)
+int64_t client_dbsize(struct load_client *client)
 {
     put_word(client, "DBSIZE", EXPECT_NUMBER);
     client_exchange(client);

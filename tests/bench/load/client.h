@@ -13,7 +13,7 @@ enum { EXPECT_OK = -1, EXPECT_ONE = -2, EXPECT_NUMBER = -3, EXPECT_NO_ERROR = -4
 /* Takes the place of a key's number once nil has come. */
 enum { MISSED = -5 };
 
-struct client {
+struct load_client {
     int socket;
     struct ssl_st *tls; /* or NULL */
     int64_t sent, received;
@@ -37,25 +37,26 @@ struct expiry expiry_of(const char *option, int64_t amount);
 
 /* A connected, blocking socket. */
 int client_dial(void);
-struct client *client_open(void);
-void client_close(struct client *client);
+struct load_client *client_open(void);
+void client_close(struct load_client *client);
 
-void put_get(struct client *client, int64_t key);
-void put_set(struct client *client, int64_t key, const struct expiry *expiry);
-void put_pexpireat(struct client *client, int64_t key, int64_t deadline_ms);
-void put_del(struct client *client, int64_t key);
+void put_get(struct load_client *client, int64_t key);
+void put_set(struct load_client *client, int64_t key, const struct expiry *expiry);
+void put_pexpireat(struct load_client *client, int64_t key, int64_t deadline_ms);
+void put_del(struct load_client *client, int64_t key);
 /* A command without arguments. */
-void put_word(struct client *client, const char *word, int64_t expected);
-void put_template(struct client *client, const struct piece *piece, int64_t key, int64_t member);
-void client_send(struct client *client);
+void put_word(struct load_client *client, const char *word, int64_t expected);
+void put_template(struct load_client *client, const struct piece *piece, int64_t key,
+                  int64_t member);
+void client_send(struct load_client *client);
 /* Sends as much of the batch as the socket takes at once, and keeps the rest for client_offer_kept.
  * Both return true once all has left. */
-bool client_offer(struct client *client);
-bool client_offer_kept(struct client *client);
+bool client_offer(struct load_client *client);
+bool client_offer_kept(struct load_client *client);
 
-bool client_readable(const struct client *client);
+bool client_readable(const struct load_client *client);
 /* Reads once, waiting if it must. True when every request has been answered. */
-bool client_receive(struct client *client);
+bool client_receive(struct load_client *client);
 /* Sends the batch and waits for all replies. */
-void client_exchange(struct client *client);
-int64_t client_dbsize(struct client *client);
+void client_exchange(struct load_client *client);
+int64_t client_dbsize(struct load_client *client);

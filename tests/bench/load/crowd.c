@@ -16,9 +16,10 @@ static struct {
     struct expiry expiry;
     uint64_t keys;
     int32_t *draws; /* for a skew: made beforehand, as a power would slow the client */
-} mix = {{UINT64_MAX / 3}};
+} mix = {{.state = UINT64_MAX / 3}};
 
-static void watch(const struct crowd *crowd, struct client *client, int operation, uint32_t events)
+static void watch(const struct crowd *crowd, struct load_client *client, int operation,
+                  uint32_t events)
 {
     if (epoll_ctl(crowd->poller, operation, client->socket,
                   &(struct epoll_event){events, {.ptr = client}}))
@@ -26,7 +27,7 @@ static void watch(const struct crowd *crowd, struct client *client, int operatio
 }
 
 /* A connection whose socket is full does not hold up the others. */
-static void send_batch(const struct crowd *crowd, struct client *client)
+static void send_batch(const struct crowd *crowd, struct load_client *client)
 {
     for (int64_t i = 0; i < options.depth; i++)
         crowd->put_request(client);
@@ -34,12 +35,12 @@ static void send_batch(const struct crowd *crowd, struct client *client)
         watch(crowd, client, EPOLL_CTL_MOD, EPOLLIN | EPOLLOUT);
 }
 
-void crowd_start(struct crowd *crowd, void (*put_request)(struct client *client))
+void crowd_start(struct crowd *crowd, void (*put_request)(struct load_client *client))
 {
     *crowd = (struct crowd){put_request, .poller = epoll_create1(0)};
     crowd->clients = allocate((size_t)options.connections * sizeof *crowd->clients);
     for (int64_t i = 0; i < options.connections; i++) {
-        struct client *client = crowd->clients[i] = client_open();
+        struct load_client *client = crowd->clients[i] = client_open();
         watch(crowd, client, EPOLL_CTL_ADD, EPOLLIN);
         send_batch(crowd, client);
     }
@@ -54,7 +55,7 @@ int64_t crowd_turn(struct crowd *crowd)
     int ready = epoll_wait(crowd->poller, events, ARRAY_COUNT(events), 0);
     crowd->was_idle = ready <= 0;
     for (int i = 0; i < ready; i++) {
-        struct client *client = events[i].data.ptr;
+        struct load_client *client = events[i].data.ptr;
         if ((events[i].events & EPOLLOUT) && client_offer_kept(client))
             watch(crowd, client, EPOLL_CTL_MOD, EPOLLIN);
         if (events[i].events != EPOLLOUT && client_receive(client)) {
@@ -89,7 +90,7 @@ void mix_choose(int64_t keys, int64_t ttl_s)
     }
 }
 
-void mix_put(struct client *client)
+void mix_put(struct load_client *client)
 {
     static size_t drawn;
     int64_t key =

@@ -4,7 +4,7 @@
 
 enum { BATCH_KEYS = 512 };
 
-void fill_one(struct client *client, int64_t key, const struct expiry *expiry)
+void fill_one(struct load_client *client, int64_t key, const struct expiry *expiry)
 {
     for (int64_t member = 0; member < options.members; member++) {
         if (options.command_count)
@@ -19,7 +19,7 @@ void fill_one(struct client *client, int64_t key, const struct expiry *expiry)
 
 void fill(int64_t first_key, int64_t count, struct expiry expiry)
 {
-    struct client *client = client_open();
+    struct load_client *client = client_open();
     for (int64_t key = first_key; key < first_key + count; key++)
         fill_one(client, key, &expiry);
     client_exchange(client);

@@ -11,7 +11,7 @@ enum { GAP_NS = 100000, WATCH_GAP_MS = 5, WINDOW_GETS = 500, PATIENCE_S = 20 };
 
 /* Asks for DBSIZE on a connection of its own, until 99% of the dying keys are gone. */
 struct watch {
-    struct client *client;
+    struct load_client *client;
     int64_t deadline_ns;
     int64_t ask_ns, drained_ns; /* from the deadline */
     int64_t most_overdue;       /* keys past their deadline and still there */
@@ -25,7 +25,7 @@ static struct watch watch_start(const struct phase *phase)
 
 static void watch_turn(struct watch *watch)
 {
-    struct client *client = watch->client;
+    struct load_client *client = watch->client;
     if (watch->drained_ns >= 0)
         return;
     int64_t elapsed_ns = clock_ns(CLOCK_REALTIME) - watch->deadline_ns;
@@ -94,7 +94,7 @@ static void set_urgency(bool is_urgent)
     sched_setscheduler(0, is_urgent ? SCHED_FIFO : SCHED_OTHER, &(struct sched_param){is_urgent});
 }
 
-static bool await_reply(const struct client *client, int64_t span_ns)
+static bool await_reply(const struct load_client *client, int64_t span_ns)
 {
     struct timespec limit = {0, MIN(MAX(span_ns, 0), GAP_NS)};
     return ppoll(&(struct pollfd){client->socket, POLLIN}, 1, &limit, NULL) > 0;
@@ -102,11 +102,11 @@ static bool await_reply(const struct client *client, int64_t span_ns)
 
 double probe_latency(const struct phase *phase)
 {
-    static struct random random = {1};
+    static struct random random = {.state = 1};
     size_t most = (size_t)(phase->most_ns / GAP_NS) + 1;
     int64_t *latencies_ns = allocate(most * sizeof *latencies_ns);
     double *memory = allocate((most / WINDOW_GETS + 1) * sizeof *memory);
-    struct client *client = client_open();
+    struct load_client *client = client_open();
     struct watch watch = watch_start(phase);
     set_urgency(true);
     int64_t start_ns = now_ns(), wall_start_ns = clock_ns(CLOCK_REALTIME);

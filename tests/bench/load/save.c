@@ -23,9 +23,9 @@ static void print_latencies(int64_t *latencies_ns, int64_t count)
 
 void run_save(void)
 {
-    struct client *writer = client_open(), *watcher = client_open();
+    struct load_client *writer = client_open(), *watcher = client_open();
     struct expiry expiry = expiry_of("EX", DAY_S);
-    struct random random = {3};
+    struct random random = {.state = 3};
     int64_t most = options.seconds * SECOND_NS / GAP_NS, watch_ns = 0, saved_ns = 0;
     int64_t *latencies_ns = allocate((size_t)most * sizeof *latencies_ns);
     put_word(watcher, "LASTSAVE", EXPECT_NUMBER);

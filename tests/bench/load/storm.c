@@ -16,8 +16,8 @@ static int64_t write_keys(void)
     int64_t lead_s = options.lead_s ? options.lead_s : 6 + (live + dying) / SLOWEST_FILL_PER_S;
     int64_t deadline_ms = clock_ns(CLOCK_REALTIME) / MILLISECOND_NS + lead_s * 1000;
     struct expiry brief = expiry_of("PXAT", deadline_ms);
-    struct random random = {2};
-    struct client *client = client_open();
+    struct random random = {.state = 2};
+    struct load_client *client = client_open();
     while (live + dying) {
         if ((int64_t)random_below(&random, (uint64_t)(live + dying)) < live) {
             fill_one(client, --live, &lasting);

@@ -18,7 +18,7 @@ static bool repeats(const uint32_t *keys, size_t index)
 }
 
 /* Returns the misses. Their SETs go out with the next batch. */
-static int64_t replay(struct client *client, const uint32_t *keys, size_t count)
+static int64_t replay(struct load_client *client, const uint32_t *keys, size_t count)
 {
     int64_t first = client->sent, missed = 0;
     for (size_t i = 0; i < count; i++)
@@ -41,7 +41,7 @@ void run_trace(void)
     FILE *file = fopen(options.trace, "rb");
     if (!file)
         fail("%s: %s", options.trace, strerror(errno));
-    struct client *client = client_open();
+    struct load_client *client = client_open();
     uint32_t keys[DEPTH_MAX];
     int64_t requests = 0, missed = 0;
     for (size_t count; requests < options.operations &&

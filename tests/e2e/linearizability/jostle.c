@@ -10,12 +10,12 @@
 #include <unistd.h>
 
 #include "core/base/annotation.h"
-#include "core/command/dispatch.h"
-#include "core/heap/heap.h"
-#include "core/heap/retire.h"
-#include "core/keyspace/lockset.h"
-#include "core/stats/metric.h"
-#include "core/worker/core.h"
+#include "core/engine/command/dispatch.h"
+#include "core/runtime/core.h"
+#include "core/runtime/stats/metric.h"
+#include "core/store/heap/heap.h"
+#include "core/store/heap/retire.h"
+#include "core/store/keyspace/lockset.h"
 
 enum { PAUSE_ONE_IN = 3, PAUSE_US = 30 };
 
@@ -25,7 +25,7 @@ LINKER_WRAP(call_find);
 LINKER_WRAP(call_find_typed);
 LINKER_WRAP(call_run_nested);
 LINKER_WRAP(call_saw_no_change);
-LINKER_WRAP(lockset_gather);
+LINKER_WRAP(lockset_acquire_starved);
 LINKER_WRAP(retire_slot);
 LINKER_WRAP(shard_begin_read);
 
@@ -110,7 +110,7 @@ bool wrapped_call_saw_no_change(const struct call *call)
 }
 
 /* The fault: it takes a locked shard for a free one. */
-bool wrapped_shard_begin_read(const struct shard *shard, struct keymap_guard *guard)
+bool wrapped_shard_begin_read(const struct shard *shard, struct seqlock_read *guard)
 {
     return real_shard_begin_read(shard, guard) || reads_through_locks;
 }
@@ -131,15 +131,15 @@ void wrapped_call_run_nested(struct call *call)
 }
 
 /* That core waits for its locks, so none of its other clients may be keeping some. */
-bool wrapped_lockset_gather(struct lockset *set, const void *seeker)
+bool wrapped_lockset_acquire_starved(struct lockset *set, const void *seeker)
 {
-    return unlocks_midway ? lockset_try(set) : real_lockset_gather(set, seeker);
+    return unlocks_midway ? lockset_try(set) : real_lockset_acquire_starved(set, seeker);
 }
 
 /* The fault, for the sanitizers to notice: an item is freed without a grace period. */
 void wrapped_retire_slot(void *slot, size_t size, void *companion)
 {
-    if (frees_early && !companion && heap_owner(slot) == this_core.index)
+    if (frees_early && !companion && heap_owner(slot) == core_index())
         heap_free_all(&slot, 1);
     else
         real_retire_slot(slot, size, companion);

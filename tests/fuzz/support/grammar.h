@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/base/buffer.h"
-#include "core/command/command.h"
+#include "core/engine/command/command.h"
 
 enum { GRAMMAR_WORDS_MAX = 48 };
 

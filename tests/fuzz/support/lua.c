@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/script/sandbox.h"
-#include "core/settings/setting.h"
+#include "core/runtime/settings/setting.h"
+#include "core/session/script/sandbox.h"
 
 enum { CHECKPOINTS_MAX = 200 };
 

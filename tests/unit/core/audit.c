@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
-#include "core/aof/replay.h"
 #include "core/base/number.h"
-#include "core/journal/journal.h"
-#include "core/keyspace/shard.h"
-#include "core/rdb/writer.h"
-#include "core/resp/encode.h"
+#include "core/base/resp_encode.h"
+#include "core/durability/aof/replay.h"
+#include "core/durability/rdb/writer.h"
+#include "core/store/journal/journal.h"
+#include "core/store/keyspace/shard.h"
 
 /* ---- Replies */
 

@@ -4,9 +4,10 @@
 #include <stdlib.h>
 
 #include "core/base/memory.h"
-#include "core/settings/setting.h"
-#include "core/stats/info.h"
-#include "core/worker/core.h"
+#include "core/engine/client/client.h"
+#include "core/runtime/core.h"
+#include "core/runtime/settings/setting.h"
+#include "core/runtime/stats/info.h"
 
 enum { TURNS_MAX = 10000000 };
 
@@ -66,19 +67,24 @@ static void on_close(struct stream *stream)
     peer->is_closed = true;
 }
 
-static const struct stream_ops operations = {"test",         on_write, on_write_blob,
-                                             on_set_reading, on_close, on_close};
+static const struct stream_ops operations = {.name = "test",
+                                             .write = on_write,
+                                             .write_blob = on_write_blob,
+                                             .set_reading = on_set_reading,
+                                             .close = on_close,
+                                             .abort = on_close};
 
 void peer_open(struct peer *peer)
 {
     struct endpoint loopback = {0x7f000001, 6379};
-    *peer = (struct peer){{&operations, .local = loopback, .peer = loopback}, .is_reading = true};
+    *peer = (struct peer){{.ops = &operations, .local = loopback, .peer = loopback},
+                          .is_reading = true};
 }
 
 void peer_connect(struct peer *peer)
 {
     peer_open(peer);
-    server_accept(&peer->stream);
+    client_accept(&peer->stream);
 }
 
 void peer_send(struct peer *peer, struct bytes data)
@@ -88,7 +94,7 @@ void peer_send(struct peer *peer, struct bytes data)
         peer->stream.handler->on_data(&peer->stream, (struct bytes){copy, data.length});
     worker_serve();
     free(copy);
-    worker_tend(false);
+    worker_housekeeping(false);
 }
 
 void peer_close(struct peer *peer)
@@ -123,7 +129,10 @@ int rig_start(void **state)
     rig_set("enable-debug-command", "yes");
     data_at_start = memory_used(MEMORY_DATA);
     struct buffer error = {0};
-    struct host services = {read_monotonic_ns, read_unix_us, draw_entropy, ignore_wake};
+    struct host services = {.monotonic_ns = read_monotonic_ns,
+                            .unix_us = read_unix_us,
+                            .entropy = draw_entropy,
+                            .wake = ignore_wake};
     assert_true(server_start(&services, 1, &error));
     worker_attach(0);
     info_reset();
@@ -167,7 +176,7 @@ void rig_set_tick_ns(uint64_t length_ns)
 
 uint64_t rig_turn(void)
 {
-    return worker_tend(worker_serve() == 0);
+    return worker_housekeeping(worker_serve() == 0);
 }
 
 size_t rig_settle(void)

@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "core/base/memory.h"
-#include "core/snapshot/loader.h"
-#include "core/snapshot/snapshot.h"
+#include "core/durability/snapshot/loader.h"
+#include "core/durability/snapshot/snapshot.h"
 
 static void ignore_sink(struct snapshot_sink *sink)
 {
@@ -43,7 +43,7 @@ const char *load_from_bytes(struct bytes snapshot, size_t piece_bytes)
     ask("FLUSHALL");
     ask("FUNCTION FLUSH");
     memory_fail_at(countdown);
-    loader_begin(&(struct loader_options){true, ignore_loader});
+    loader_begin(&(struct loader_options){.keeps_expired_keys = true, .wake = ignore_loader});
     enum loader_state state;
     for (size_t at = 0; (state = loader_state()) <= LOADER_BUSY;) {
         if (state == LOADER_BUSY)

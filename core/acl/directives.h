@@ -1,9 +1,0 @@
-/* The `user` lines of the config file. */
-#pragma once
-
-#include "core/acl/roster.h"
-
-bool acl_has_directives(void);
-/* Adds their users. Only once all settings stand is it known which channels those start with. */
-MUST_CHECK bool acl_read_directives(struct acl_roster *roster, struct buffer *error);
-void acl_forget_directives(void);

@@ -1,0 +1,189 @@
+#include "core/base/buffer_chain.h"
+
+#include "core/base/memory.h"
+
+struct buffer_chunk {
+    struct buffer_chunk *next;
+    struct blob *blob; /* NULL if the bytes are in `storage` */
+    const char *data;
+    size_t length;
+    uint32_t room; /* free in `storage`, after the bytes */
+    uint32_t size_class;
+    char storage[];
+};
+
+enum { SIZE_CLASSES = 3, BLOB_PART_MIN = 512 };
+
+/* The sizes are not powers of two, so that the busy first lines of many chunks spread over the
+ * CPU cache's sets. A chunk that is larger than these has the class SIZE_CLASSES. */
+static const struct {
+    uint32_t size, spares_max;
+} size_classes[SIZE_CLASSES] = {{896, 256}, {3584, 64}, {14336, 16}};
+
+static _Thread_local struct {
+    struct buffer_chunk *first;
+    uint32_t count;
+} spares[SIZE_CLASSES];
+
+/* An empty chunk of at least that class, with room for `length` bytes. */
+static struct buffer_chunk *chunk_new(uint32_t size_class, size_t length)
+{
+    size_t size = sizeof(struct buffer_chunk) + length;
+    while (size_class < SIZE_CLASSES && size_classes[size_class].size < size)
+        size_class++;
+    struct buffer_chunk *chunk = NULL;
+    if (likely(size_class < SIZE_CLASSES)) {
+        size = size_classes[size_class].size;
+        chunk = spares[size_class].first;
+    }
+    if (likely(chunk)) {
+        spares[size_class].first = chunk->next;
+        spares[size_class].count--;
+    } else if (!(chunk = memory_alloc(MEMORY_BUFFERS, size))) {
+        return NULL;
+    }
+    *chunk = (struct buffer_chunk){.data = chunk->storage,
+                                   .room = (uint32_t)(size - sizeof *chunk - length),
+                                   .length = length,
+                                   .size_class = size_class};
+    return chunk;
+}
+
+static void chunk_free(struct buffer_chunk *chunk)
+{
+    if (chunk->blob)
+        blob_release(chunk->blob);
+    uint32_t size_class = chunk->size_class;
+    if (size_class == SIZE_CLASSES ||
+        spares[size_class].count == size_classes[size_class].spares_max) {
+        memory_free(MEMORY_BUFFERS, chunk);
+        return;
+    }
+    chunk->next = spares[size_class].first;
+    spares[size_class].first = chunk;
+    spares[size_class].count++;
+}
+
+static void link_chunk(struct buffer_chain *queue, struct buffer_chunk *chunk)
+{
+    *(queue->last ? &queue->last->next : &queue->first) = chunk;
+    queue->last = chunk;
+    queue->length += chunk->length;
+}
+
+static void fill_last_chunk(struct buffer_chain *queue, const char *data, size_t length)
+{
+    struct buffer_chunk *last = queue->last;
+    char *end = (char *)last->data + last->length;
+    last->length += length;
+    last->room -= (uint32_t)length;
+    queue->length += length;
+    memcpy(end, data, length);
+}
+
+bool buffer_chain_append(struct buffer_chain *queue, struct bytes data)
+{
+    const struct buffer_chunk *last = queue->last;
+    size_t fitting = last ? MIN(last->room, data.length) : 0;
+    struct buffer_chunk *chunk = NULL;
+    if (fitting < data.length) {
+        /* A run of copied bytes moves on to larger chunks. */
+        uint32_t size_class = last && !last->blob ? MIN(last->size_class + 1, SIZE_CLASSES - 1) : 0;
+        chunk = chunk_new(size_class, data.length - fitting);
+        if (!chunk)
+            return false;
+    }
+    if (fitting)
+        fill_last_chunk(queue, data.data, fitting);
+    if (chunk) {
+        link_chunk(queue, chunk);
+        memcpy(chunk->storage, data.data + fitting, chunk->length);
+    }
+    return true;
+}
+
+bool buffer_chain_append_blob(struct buffer_chain *queue, struct blob *blob, struct bytes part)
+{
+    if (part.length < BLOB_PART_MIN)
+        return buffer_chain_append(queue, part);
+    struct buffer_chunk *chunk = chunk_new(0, 0);
+    if (!chunk)
+        return false;
+    blob_hold(blob);
+    chunk->blob = blob;
+    chunk->data = part.data;
+    chunk->length = part.length;
+    chunk->room = 0;
+    link_chunk(queue, chunk);
+    return true;
+}
+
+struct bytes buffer_chain_at(struct buffer_chain *queue, size_t offset)
+{
+    const struct buffer_chunk *first = queue->first;
+    if (likely(offset < first->length))
+        return (struct bytes){first->data + offset, first->length - offset};
+    assert(offset < queue->length);
+    if (!queue->cursor || offset < queue->cursor_offset) {
+        queue->cursor = queue->first;
+        queue->cursor_offset = 0;
+    }
+    while (offset - queue->cursor_offset >= queue->cursor->length) {
+        queue->cursor_offset += queue->cursor->length;
+        queue->cursor = queue->cursor->next;
+    }
+    size_t skipped = offset - queue->cursor_offset;
+    return (struct bytes){queue->cursor->data + skipped, queue->cursor->length - skipped};
+}
+
+size_t buffer_chain_view(const struct buffer_chain *queue, struct iovec *vectors,
+                         size_t vectors_max)
+{
+    size_t count = 0;
+    for (struct buffer_chunk *chunk = queue->first; chunk && count < vectors_max;
+         chunk = chunk->next)
+        vectors[count++] = (struct iovec){(void *)chunk->data, chunk->length};
+    return count;
+}
+
+void buffer_chain_drop(struct buffer_chain *queue, size_t length)
+{
+    assert(length <= queue->length);
+    queue->length -= length;
+    if (queue->cursor_offset > length) {
+        queue->cursor_offset -= length;
+    } else {
+        queue->cursor = NULL;
+        queue->cursor_offset = 0;
+    }
+    while (length) {
+        struct buffer_chunk *chunk = queue->first;
+        if (length < chunk->length) {
+            chunk->data += length;
+            chunk->length -= length;
+            return;
+        }
+        length -= chunk->length;
+        queue->first = chunk->next;
+        chunk_free(chunk);
+    }
+    if (!queue->first)
+        queue->last = NULL;
+}
+
+void buffer_chain_clear(struct buffer_chain *queue)
+{
+    buffer_chain_drop(queue, queue->length);
+}
+
+void buffer_chain_release_cache(void)
+{
+    for (uint32_t size_class = 0; size_class < SIZE_CLASSES; size_class++) {
+        while (spares[size_class].first) {
+            struct buffer_chunk *chunk = spares[size_class].first;
+            spares[size_class].first = chunk->next;
+            memory_free(MEMORY_BUFFERS, chunk);
+        }
+        spares[size_class].count = 0;
+    }
+}

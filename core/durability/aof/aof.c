@@ -1,0 +1,325 @@
+#include "core/durability/aof/aof.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "core/base/log.h"
+#include "core/durability/aof/appender.h"
+#include "core/durability/aof/folder.h"
+#include "core/durability/rdb/writer.h"
+#include "core/durability/snapshot/loading.h"
+#include "core/durability/storage/gate.h"
+#include "core/durability/storage/held.h"
+#include "core/durability/storage/snapshot_file.h"
+#include "core/durability/storage/storage.h"
+#include "core/runtime/host.h"
+#include "core/runtime/settings/setting.h"
+#include "core/runtime/stats/info.h"
+
+#define START_RETRY_NS NS_PER_S
+#define REWRITE_RETRY_NS (60 * NS_PER_S)
+
+static int64_t is_wanted, growth_percent, rewrite_bytes_min;
+
+/* The storage thread writes these, but for `is_requested`, and any thread reads them. */
+static struct {
+    bool is_listed; /* the manifest on disk leads to the appender's file */
+    bool is_requested, is_rewriting, has_failed;
+    uint64_t start_ns, end_ns;
+    int64_t base_bytes, bytes_at_cut, rewrite_count, last_length_s;
+} state = {.last_length_s = -1};
+
+static void wish_changed(void)
+{
+    aof_update_gate();
+    storage_wake();
+}
+
+static const struct setting settings[] = {
+    {.name = "appendonly",
+     .type = SETTING_BOOLEAN,
+     .number = &is_wanted,
+     .initial = "no",
+     .changed = wish_changed,
+     .help = "Whether every change is logged to the append-only file, which is then what is "
+             "loaded at the start."},
+    {.name = "auto-aof-rewrite-percentage",
+     .type = SETTING_INTEGER,
+     .number = &growth_percent,
+     .initial = "100",
+     .max = INT32_MAX,
+     .help =
+         "The file is rewritten once it has grown by so much since the last time; 0 for never."},
+    {.name = "auto-aof-rewrite-min-size",
+     .type = SETTING_BYTES,
+     .number = &rewrite_bytes_min,
+     .initial = "64mb",
+     .max = INT64_MAX,
+     .help = "But not while it is smaller than this."},
+};
+REGISTER_SETTINGS(settings)
+
+bool aof_is_wanted(void)
+{
+    return LOAD_RELAXED(is_wanted);
+}
+
+static bool is_unready(void)
+{
+    return aof_is_wanted() && (!LOAD_ACQUIRE(state.is_listed) || appender_is_broken());
+}
+
+bool aof_is_sound(void)
+{
+    return !aof_is_wanted() || (!is_unready() && !appender_failure());
+}
+
+bool aof_is_rewriting(void)
+{
+    return LOAD_ACQUIRE(state.is_requested) || LOAD_ACQUIRE(state.is_rewriting) ||
+           (is_unready() && !LOAD_RELAXED(state.has_failed));
+}
+
+void aof_update_gate(void)
+{
+    settings_lock();
+    bool syncs_always = is_wanted && appender_syncs_always();
+    storage_gate_set(STORAGE_LOG_IS_UNREADY, syncs_always && is_unready());
+    storage_gate_set(STORAGE_LOG_SYNCS_ALWAYS, syncs_always);
+    storage_gate_set(STORAGE_LOG_IS_ON, is_wanted);
+    settings_unlock();
+    held_wake();
+}
+
+static void set_listed(bool is_listed)
+{
+    if (is_listed)
+        appender_note_listed();
+    STORE_RELEASE(state.is_listed, is_listed);
+    aof_update_gate();
+}
+
+static int64_t read_size(void)
+{
+    return LOAD_RELAXED(state.bytes_at_cut) + (int64_t)appender_bytes_since_cut();
+}
+
+static void note_size(uint64_t bytes)
+{
+    STORE_RELAXED(state.base_bytes, (int64_t)bytes);
+    STORE_RELAXED(state.bytes_at_cut, (int64_t)bytes);
+}
+
+void aof_stop(void)
+{
+    set_listed(false);
+    if (!appender_stop() && appender_failure())
+        log_line(LOG_LEVEL_WARNING, "The append-only file lacks the last changes: %s",
+                 appender_failure());
+}
+
+static bool hand_over(const struct folder *folder, const struct part *increment,
+                      struct buffer *error)
+{
+    int descriptor = folder_open_increment(folder, increment, error);
+    bool is_handed = descriptor >= 0 && appender_prepare(descriptor, error);
+    if (descriptor >= 0 && !is_handed)
+        close(descriptor);
+    return is_handed;
+}
+
+static void cut(struct snapshot_sink *sink, struct buffer *fields)
+{
+    (void)sink;
+    rdb_put_auxiliary(fields, "aof-base", BYTES("1"));
+    STORE_RELAXED(state.bytes_at_cut, read_size());
+    appender_cut();
+}
+
+static bool write_files(struct folder *folder, bool is_urgent, struct buffer *error)
+{
+    struct part base = folder_new_part(folder, PART_BASE);
+    struct part increment = folder_new_part(folder, PART_INCREMENT);
+    struct snapshot_sink sink = {.cut = cut, .is_urgent = is_urgent};
+    if (hand_over(folder, &increment, error) &&
+        (!state.is_listed || folder_list_also(folder, &increment, error)) &&
+        snapshot_file_write(folder->descriptor, base.name, &sink, error) &&
+        (state.is_listed || appender_flush()) &&
+        folder_list_only(folder, &base, &increment, error)) {
+        note_size(folder_size(folder, PART_BASE));
+        return true;
+    }
+    int cause = errno;
+    appender_cancel();
+    folder_remove_if_unlisted(&base);
+    folder_remove_if_unlisted(&increment);
+    errno = cause;
+    return false;
+}
+
+/* With appendonly off, the files are written all the same, as in Redis, and then left alone. */
+static bool rewrite(bool is_urgent)
+{
+    struct folder folder;
+    struct buffer error = {0};
+    STORE_RELAXED(state.start_ns, host.monotonic_ns());
+    STORE_RELAXED(state.is_rewriting, true);
+    STORE_RELEASE(state.is_requested, false);
+    errno = 0;
+    bool is_written = folder_open(&folder, &error) && write_files(&folder, is_urgent, &error);
+    int cause = errno == ENOENT || !errno ? EIO : errno;
+    bool has_failed = !is_written && !storage_is_interrupted();
+    folder_close(&folder);
+    if (is_written && !state.is_listed && !appender_is_broken()) {
+        appender_set_failure(0);
+        set_listed(true);
+    } else if (!state.is_listed) {
+        aof_stop();
+        if (has_failed && aof_is_wanted())
+            appender_set_failure(cause);
+    }
+    if (is_written)
+        log_line(LOG_LEVEL_NOTICE, "Background AOF rewrite finished successfully");
+    else
+        log_line(LOG_LEVEL_WARNING, "The append-only file was not rewritten. %s",
+                 buffer_string(&error));
+    buffer_free(&error);
+    state.end_ns = host.monotonic_ns();
+    STORE_RELAXED(state.last_length_s, (int64_t)((state.end_ns - state.start_ns) / NS_PER_S));
+    STORE_RELAXED(state.rewrite_count, state.rewrite_count + is_written);
+    STORE_RELAXED(state.has_failed, has_failed);
+    info_note_outcome();
+    STORE_RELEASE(state.is_rewriting, false);
+    return is_written;
+}
+
+static bool may_retry(uint64_t pause_ns)
+{
+    return !state.has_failed || host.monotonic_ns() > state.end_ns + pause_ns;
+}
+
+static bool has_outgrown_base(void)
+{
+    int64_t size = read_size(), percent = LOAD_RELAXED(growth_percent);
+    return percent && size >= LOAD_RELAXED(rewrite_bytes_min) && size > state.base_bytes &&
+           (size - state.base_bytes) * 100 / MAX(state.base_bytes, 1) >= percent;
+}
+
+static void stop_if_useless(void)
+{
+    if (appender_is_running() && (!aof_is_wanted() || appender_is_broken()))
+        aof_stop();
+    if (!aof_is_wanted())
+        appender_set_failure(0);
+}
+
+bool aof_housekeeping(void)
+{
+    stop_if_useless();
+    bool is_due = LOAD_RELAXED(state.is_requested) ||
+                  (state.is_listed
+                       ? has_outgrown_base() && may_retry(REWRITE_RETRY_NS)
+                       : aof_is_wanted() && !loading_has_lost_data() && may_retry(START_RETRY_NS));
+    if (!is_due || loading_is_on())
+        return false;
+    rewrite(false);
+    return true;
+}
+
+bool aof_finish(void)
+{
+    stop_if_useless();
+    return !aof_is_wanted() || ((state.is_listed || rewrite(true)) && appender_flush());
+}
+
+bool aof_exists(void)
+{
+    return folder_has_manifest() || folder_has_old_file();
+}
+
+bool aof_load(struct buffer *error)
+{
+    return folder_load(error);
+}
+
+static uint64_t cut_on_core(void *unused)
+{
+    (void)unused;
+    appender_cut();
+    return NEVER_NS;
+}
+
+/* Without an increment to go on with, the files are written anew as soon as the loading ends. */
+bool aof_resume(struct buffer *error)
+{
+    struct folder folder;
+    bool is_fine = folder_open(&folder, error);
+    const struct part *last = is_fine ? manifest_last(&folder.manifest, PART_INCREMENT) : NULL;
+    if (last && (is_fine = hand_over(&folder, last, error) &&
+                           storage_run_on_core(cut_on_core, NULL, true))) {
+        note_size(folder_size(&folder, PART_BASE));
+        STORE_RELAXED(state.bytes_at_cut,
+                      state.base_bytes + (int64_t)folder_size(&folder, PART_INCREMENT));
+        set_listed(true);
+    }
+    folder_close(&folder);
+    return is_fine;
+}
+
+static void run_bgrewriteaof(struct call *call)
+{
+    if (LOAD_ACQUIRE(state.is_rewriting) ||
+        __atomic_exchange_n(&state.is_requested, true, __ATOMIC_ACQ_REL)) {
+        call_error(call, "ERR Background append only file rewriting already in progress");
+        return;
+    }
+    storage_wake();
+    reply_status(call->reply, call->parent ? "Background append only file rewriting scheduled"
+                                           : "Background append only file rewriting started");
+}
+
+static int64_t read_enabled(void)
+{
+    return aof_is_wanted();
+}
+
+static int64_t read_rewriting(void)
+{
+    return aof_is_rewriting();
+}
+
+static int64_t read_rewrites(void)
+{
+    return LOAD_RELAXED(state.rewrite_count);
+}
+
+METRIC(aof_enabled, "persistence", METRIC_GAUGE, "1 if appendonly is on.", .read = read_enabled)
+METRIC(aof_rewrite_in_progress, "persistence", METRIC_GAUGE,
+       "1 while the append-only file is being written anew, or waits its turn.",
+       .read = read_rewriting)
+METRIC(aof_rewrites, "persistence", METRIC_GAUGE, "Times that it has been.", .read = read_rewrites)
+METRIC(aof_current_size, "persistence", METRIC_GAUGE, "Its size in bytes.", .read = read_size)
+
+static void write_info(struct buffer *out)
+{
+    uint64_t start_ns = LOAD_RELAXED(state.start_ns), running_ns = host.monotonic_ns() - start_ns;
+    info_line(out, "aof_rewrite_scheduled:%d", is_unready() && !aof_is_rewriting());
+    info_line(out, "aof_last_rewrite_time_sec:%" PRId64, LOAD_RELAXED(state.last_length_s));
+    info_line(out, "aof_current_rewrite_time_sec:%" PRId64,
+              LOAD_RELAXED(state.is_rewriting) ? (int64_t)(running_ns / NS_PER_S) : -1);
+    info_line(out, "aof_last_bgrewrite_status:%s", LOAD_RELAXED(state.has_failed) ? "err" : "ok");
+    info_line(out, "aof_last_write_status:%s", appender_failure() ? "err" : "ok");
+    info_line(out, "aof_base_size:%" PRId64, LOAD_RELAXED(state.base_bytes));
+}
+INFO_WRITER(aof_writer, "persistence", .write = write_info)
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "bgrewriteaof", .run = run_bgrewriteaof, .arity = 1,
+     .flags = CMD_ADMIN | CMD_NO_SCRIPT,
+     .syntax = "",
+     .summary = "Starts replacing the append-only file by a snapshot and what follows it."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

@@ -1,0 +1,321 @@
+#include "core/durability/aof/appender.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "core/base/log.h"
+#include "core/durability/aof/aof.h"
+#include "core/durability/storage/gate.h"
+#include "core/durability/storage/held.h"
+#include "core/durability/storage/storage.h"
+#include "core/runtime/file.h"
+#include "core/runtime/host.h"
+#include "core/runtime/io_thread.h"
+#include "core/runtime/settings/setting.h"
+#include "core/runtime/stats/metric.h"
+#include "core/store/journal/journal.h"
+
+enum { PACE_BYTES = 8 * MIB, UNWRITTEN_BYTES_MAX = 64 * MIB, UNCHECKED_BYTES = 256 * KIB };
+enum policy { SYNC_EVERY_SECOND, SYNC_ALWAYS, SYNC_NEVER };
+#define GATHER_NS NS_PER_MS /* under load the thread polls, so that no core has to wake it */
+#define RETRY_NS (100 * NS_PER_MS)
+
+static uint64_t serve(void);
+IO_THREAD(thread, .name = "appender", .serve = serve)
+static int64_t policy;
+
+static void policy_changed(void)
+{
+    aof_update_gate();
+    io_thread_wake(&thread);
+}
+
+static const char *const policy_names[] = {"everysec", "always", "no", NULL};
+static const struct setting settings[] = {
+    {.name = "appendfsync",
+     .type = SETTING_CHOICE,
+     .number = &policy,
+     .choices = policy_names,
+     .initial = "everysec",
+     .changed = policy_changed,
+     .help = "When the append-only file is synced: every second, before a write is answered, or "
+             "when the system chooses."},
+};
+REGISTER_SETTINGS(settings)
+
+static void wake(struct journal_reader *reader)
+{
+    (void)reader;
+    io_thread_wake(&thread);
+}
+
+static struct journal_reader reader = {.wake = wake, .pace_bytes = PACE_BYTES};
+static int descriptor = -1; /* the thread's */
+
+/* The lock orders a cut before the thread's reading of what follows it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int next_descriptor = -1;
+static bool is_cut;
+
+/* Any thread reads these. */
+static struct {
+    bool is_running, is_reading, is_broken, must_stop;
+    int error;
+    uint64_t cut_offset, written_offset, synced_offset, wanted_offset;
+    /* Beyond this, a file was given up with records missing. The next file's syncs do not make up
+     * for that until its base is on disk too. */
+    uint64_t whole_until;
+} CACHE_ALIGNED state = {.whole_until = UINT64_MAX};
+
+bool appender_syncs_always(void)
+{
+    return LOAD_RELAXED(policy) == SYNC_ALWAYS;
+}
+
+bool appender_is_running(void)
+{
+    return state.is_running;
+}
+
+bool appender_is_broken(void)
+{
+    return LOAD_ACQUIRE(state.is_broken);
+}
+
+void appender_set_failure(int error)
+{
+    if (__atomic_exchange_n(&state.error, error, __ATOMIC_SEQ_CST) == error)
+        return;
+    /* At once: a writer may already have been disconnected for it, and be trying again. */
+    storage_gate_set(STORAGE_LOG_HAS_FAILED, error);
+    if (error)
+        log_line(LOG_LEVEL_WARNING, "Cannot write the append-only file: %s; refusing writes",
+                 strerrordesc_np(error));
+    else
+        log_line(LOG_LEVEL_WARNING, "The append-only file no longer refuses writes");
+    held_wake();
+    storage_wake();
+}
+
+const char *appender_failure(void)
+{
+    int error = LOAD_RELAXED(state.error);
+    return error ? strerrordesc_np(error) : NULL;
+}
+
+static int64_t read_unwritten(void)
+{
+    if (!LOAD_ACQUIRE(state.is_reading))
+        return 0;
+    uint64_t written = LOAD_RELAXED(state.written_offset), end = journal_end(disk_journal);
+    return end > written ? (int64_t)(end - written) : 0;
+}
+METRIC(aof_buffer_length, "persistence", METRIC_GAUGE,
+       "Bytes that have yet to be written to the append-only file.", .read = read_unwritten)
+
+/* The journal's end is too dear to ask for at each write. */
+bool appender_has_room(void)
+{
+    static _Thread_local uint64_t fine_until;
+    if (journal_own_bytes() >= fine_until && read_unwritten() < UNWRITTEN_BYTES_MAX)
+        fine_until = journal_own_bytes() + UNCHECKED_BYTES;
+    return journal_own_bytes() < fine_until;
+}
+
+uint64_t appender_bytes_since_cut(void)
+{
+    uint64_t cut = LOAD_RELAXED(state.cut_offset), written = LOAD_RELAXED(state.written_offset);
+    return written > cut ? written - cut : 0;
+}
+
+enum durability appender_durability(uint64_t offset)
+{
+    if (!appender_syncs_always() || !aof_is_wanted())
+        return DURABLE;
+    bool is_synced = offset <= LOAD_ACQUIRE(state.synced_offset);
+    if (offset > LOAD_ACQUIRE(state.whole_until))
+        return NOT_DURABLE;
+    if (is_synced)
+        return DURABLE;
+    return LOAD_RELAXED(state.error) || appender_is_broken() || !LOAD_ACQUIRE(state.is_reading)
+               ? NOT_DURABLE
+               : DURABLE_SOON;
+}
+
+void appender_note_listed(void)
+{
+    STORE_RELEASE(state.whole_until, UINT64_MAX);
+}
+
+static bool break_down(int error)
+{
+    if (error)
+        appender_set_failure(error);
+    STORE_RELEASE(state.is_broken, true);
+    aof_update_gate();
+    held_wake();
+    storage_wake();
+    return false;
+}
+
+static bool sync_written(void)
+{
+    if (state.synced_offset == reader.offset)
+        return true;
+    if (fdatasync(descriptor) != 0)
+        return break_down(errno);
+    STORE_RELEASE(state.synced_offset, reader.offset);
+    held_wake();
+    if (LOAD_RELAXED(state.wanted_offset))
+        storage_wake();
+    return true;
+}
+
+/* The old file is on disk before the new one has a byte, so only the last can be torn. */
+static bool switch_files(void)
+{
+    if (!sync_written())
+        return false;
+    if (descriptor >= 0)
+        close(descriptor);
+    pthread_mutex_lock(&lock);
+    descriptor = next_descriptor;
+    next_descriptor = -1;
+    is_cut = false;
+    pthread_mutex_unlock(&lock);
+    return true;
+}
+
+static bool write_until(uint64_t end)
+{
+    for (;;) {
+        struct bytes data = journal_peek(&reader);
+        pthread_mutex_lock(&lock);
+        uint64_t before_cut = is_cut ? state.cut_offset - reader.offset : UINT64_MAX;
+        pthread_mutex_unlock(&lock);
+        if (journal_is_lost(&reader))
+            return break_down(0);
+        if (before_cut == 0 && !switch_files())
+            return false;
+        if (!data.length || reader.offset >= end)
+            return true;
+        size_t length = data.length = before_cut ? MIN(data.length, before_cut) : 0;
+        if (length && !file_write_some(descriptor, &data)) {
+            appender_set_failure(errno);
+            return false;
+        }
+        journal_advance(&reader, length - data.length);
+        STORE_RELAXED(state.written_offset, reader.offset);
+    }
+}
+
+/* Returns how long to wait, unless the bell rings. */
+static uint64_t take_turn(void)
+{
+    static uint64_t sync_due_ns;
+    uint64_t start = reader.offset, now_ns = host.monotonic_ns();
+    int64_t mode = LOAD_RELAXED(policy);
+    if (!write_until(journal_end(disk_journal)))
+        return RETRY_NS;
+    if (mode == SYNC_ALWAYS || LOAD_RELAXED(state.wanted_offset) > state.synced_offset ||
+        (mode == SYNC_EVERY_SECOND && now_ns >= sync_due_ns)) {
+        sync_due_ns = now_ns + NS_PER_S;
+        if (!sync_written())
+            return RETRY_NS;
+    }
+    if (reader.offset != start)
+        appender_set_failure(0);
+    if (mode != SYNC_ALWAYS && reader.offset != start)
+        return GATHER_NS;
+    if (!journal_sleep(&reader))
+        return 0;
+    return mode == SYNC_EVERY_SECOND ? sync_due_ns - now_ns : NS_PER_S;
+}
+
+static uint64_t serve(void)
+{
+    bool has_work =
+        LOAD_ACQUIRE(state.is_reading) && !LOAD_ACQUIRE(state.must_stop) && !appender_is_broken();
+    return has_work ? take_turn() : NEVER_NS;
+}
+
+bool appender_prepare(int prepared, struct buffer *error)
+{
+    if (!io_thread_start(&thread, error))
+        return false;
+    state.is_running = true;
+    pthread_mutex_lock(&lock);
+    bool is_free = next_descriptor < 0;
+    if (is_free)
+        next_descriptor = prepared;
+    pthread_mutex_unlock(&lock);
+    if (!is_free)
+        buffer_printf(error, "The increment before the last is still being written");
+    return is_free;
+}
+
+void appender_cut(void)
+{
+    pthread_mutex_lock(&lock);
+    uint64_t offset = journal_mark(disk_journal);
+    STORE_RELAXED(state.cut_offset, offset);
+    is_cut = true;
+    pthread_mutex_unlock(&lock);
+    if (!state.is_reading) {
+        STORE_RELAXED(state.written_offset, offset);
+        STORE_RELAXED(state.synced_offset, offset);
+        if (journal_open(disk_journal, &reader, offset)) {
+            journal_follow_changes(disk_journal, true);
+            STORE_RELEASE(state.is_reading, true);
+        } else {
+            STORE_RELEASE(state.is_broken, true);
+        }
+    }
+    io_thread_wake(&thread);
+}
+
+void appender_cancel(void)
+{
+    pthread_mutex_lock(&lock);
+    if (!is_cut && next_descriptor >= 0) {
+        close(next_descriptor);
+        next_descriptor = -1;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+bool appender_flush(void)
+{
+    if (!LOAD_ACQUIRE(state.is_reading))
+        return !appender_is_broken();
+    uint64_t end = journal_end(disk_journal);
+    STORE_RELAXED(state.wanted_offset, end);
+    io_thread_wake(&thread);
+    while (LOAD_ACQUIRE(state.synced_offset) < end && !appender_failure() && !appender_is_broken())
+        storage_wait();
+    STORE_RELAXED(state.wanted_offset, 0);
+    return LOAD_ACQUIRE(state.synced_offset) >= end;
+}
+
+bool appender_stop(void)
+{
+    if (!state.is_running)
+        return true;
+    bool is_flushed = appender_flush();
+    journal_follow_changes(disk_journal, false);
+    STORE_RELEASE(state.must_stop, true);
+    io_thread_stop(&thread);
+    if (!is_flushed)
+        STORE_RELEASE(state.whole_until, MIN(state.whole_until, state.synced_offset));
+    journal_close(&reader);
+    journal_restart(disk_journal, journal_end(disk_journal) + 1);
+    if (descriptor >= 0)
+        close(descriptor);
+    descriptor = -1;
+    is_cut = state.is_running = state.must_stop = false;
+    appender_cancel();
+    STORE_RELEASE(state.is_reading, false);
+    STORE_RELEASE(state.is_broken, false);
+    held_wake();
+    return is_flushed;
+}

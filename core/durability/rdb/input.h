@@ -1,0 +1,61 @@
+/* Takes RDB's lengths, numbers and strings from anyone's bytes. After the first fault everything
+ * that is taken is zero or empty, so a caller checks once for each round of a loop. */
+#pragma once
+
+#include "core/base/buffer.h"
+#include "core/base/number.h"
+#include "core/durability/rdb/format.h"
+
+struct rdb_input {
+    const uint8_t *at, *end;
+    const char *fault; /* a static text, or NULL */
+};
+
+/* The faults that callers tell apart, by address. */
+extern const char rdb_is_cut_short[], rdb_has_no_memory[];
+
+static inline struct rdb_input rdb_input_of(struct bytes bytes)
+{
+    return (struct rdb_input){.at = (const uint8_t *)bytes.data,
+                              .end = (const uint8_t *)bytes.data + bytes.length};
+}
+
+/* Always returns false. */
+static inline bool rdb_fail(struct rdb_input *input, const char *fault)
+{
+    input->fault = input->fault ? input->fault : fault;
+    input->at = input->end;
+    return false;
+}
+
+static inline struct bytes rdb_take(struct rdb_input *input, uint64_t length)
+{
+    if (unlikely(length > (size_t)(input->end - input->at))) {
+        rdb_fail(input, rdb_is_cut_short);
+        return BYTES("");
+    }
+    input->at += length;
+    return (struct bytes){(const char *)input->at - length, length};
+}
+
+static inline unsigned rdb_take_byte(struct rdb_input *input)
+{
+    return (uint8_t)rdb_take(input, 1).data[0];
+}
+
+/* Of 1 to 8 bytes, little-endian. */
+uint64_t rdb_take_fixed(struct rdb_input *input, size_t size);
+int64_t rdb_take_signed(struct rdb_input *input, size_t size);
+
+uint64_t rdb_take_length(struct rdb_input *input);
+
+/* Room for a string that the input does not hold as it is. All zero is ready for use; free
+ * `expanded` at the end. */
+struct rdb_scratch {
+    struct buffer expanded;
+    char digits[INTEGER_TEXT_MAX];
+};
+
+/* Valid as long as the input, and until the scratch is used again. */
+struct bytes rdb_take_string(struct rdb_input *input, struct rdb_scratch *scratch);
+void rdb_skip_string(struct rdb_input *input);

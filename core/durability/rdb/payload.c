@@ -1,0 +1,55 @@
+#include "core/durability/rdb/payload.h"
+
+#include "core/durability/rdb/reader.h"
+#include "core/durability/rdb/value.h"
+#include "core/durability/rdb/writer.h"
+
+enum { VERSION_BYTES = 2 };
+
+void payload_seal(struct buffer *out, unsigned version)
+{
+    rdb_put_fixed(out, version, VERSION_BYTES);
+    rdb_put_fixed(out, rdb_checksum(0, buffer_bytes(out)), RDB_CHECKSUM_BYTES);
+}
+
+void payload_of_item(struct buffer *out, const struct item *item)
+{
+    struct rdb_writer writer = {.out = out, .may_compress = rdb_compresses()};
+    struct item_times times = item_times(item);
+    rdb_put_type(&writer, item);
+    rdb_put_value(&writer, item);
+    rdb_put_soft_times(out, &times);
+    payload_seal(out, rdb_version_for(item));
+}
+
+bool payload_open(struct bytes payload, struct bytes *content, unsigned *version)
+{
+    if (payload.length < VERSION_BYTES + RDB_CHECKSUM_BYTES)
+        return false;
+    struct rdb_input input = rdb_input_of(payload);
+    *content = rdb_take(&input, payload.length - VERSION_BYTES - RDB_CHECKSUM_BYTES);
+    *version = (unsigned)rdb_take_fixed(&input, VERSION_BYTES);
+    struct bytes summed = {payload.data, payload.length - RDB_CHECKSUM_BYTES};
+    return rdb_version_is_known(*version) &&
+           rdb_take_fixed(&input, RDB_CHECKSUM_BYTES) == rdb_checksum(0, summed);
+}
+
+struct item *payload_to_item(struct bytes content, unsigned version, struct bytes name,
+                             int64_t deadline_ms, const char **fault)
+{
+    struct rdb_input input = rdb_input_of(content);
+    struct item_times times = {.deadline_ms = deadline_ms};
+    enum rdb_code code = rdb_code_of(rdb_take_byte(&input), version);
+    struct item *item = rdb_take_item(&input, code, name, &times);
+    *fault = input.fault ? input.fault : "the collection is empty";
+    if (!item || rdb_take_byte(&input) != RDB_AUXILIARY ||
+        !rdb_read_soft_times(rdb_take(&input, (size_t)(input.end - input.at)), &times))
+        return item;
+    struct item *soft = item_clone(item, name, &times);
+    *fault = rdb_has_no_memory;
+    if (soft)
+        item_free_keeping_object(item);
+    else
+        item_free(item);
+    return soft;
+}

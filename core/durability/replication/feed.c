@@ -1,0 +1,308 @@
+#include "core/durability/replication/feed.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "core/base/log.h"
+#include "core/durability/replication/applier.h"
+#include "core/durability/replication/settings.h"
+#include "core/durability/replication/wait.h"
+#include "core/engine/client/input.h"
+#include "core/engine/client/output_limit.h"
+#include "core/runtime/core.h"
+#include "core/runtime/module.h"
+#include "core/runtime/stats/metric.h"
+#include "core/runtime/task.h"
+
+enum {
+    WINDOW_BYTES = MIB,
+    STEP_BYTES = 256 * KIB, /* for one replica in one turn */
+    PACE_BYTES = 4 * MIB,
+    HEADER_BYTES_MAX = 128,
+};
+#define REVIEW_NS (NS_PER_S / 10)
+
+METRIC(total_net_repl_output_bytes, "stats", METRIC_COUNTER, "Bytes sent to replicas.")
+
+static _Thread_local struct cds_list_head fed;
+static struct stream_handler handler;
+
+void feed_wake(const struct replica *replica)
+{
+    task_wake(TASK_REPLICATION_FEED, replica->client->core);
+}
+
+static void on_journal(struct journal_reader *reader)
+{
+    feed_wake(CONTAINER_OF(reader, struct replica, reader));
+}
+
+static void on_snapshot(struct snapshot_sink *sink)
+{
+    feed_wake(CONTAINER_OF(sink, struct replica, sink));
+}
+
+static void on_drain(struct stream *stream)
+{
+    (void)stream;
+    task_wake(TASK_REPLICATION_FEED, core_index());
+}
+
+static void on_cut(struct snapshot_sink *sink, struct buffer *fields)
+{
+    (void)fields;
+    struct replica *replica = CONTAINER_OF(sink, struct replica, sink);
+    applier_settle();
+    if (replica->wants_snapshot_only)
+        replica->start = backlog_state();
+    else
+        STORE_RELEASE(replica->is_reading, backlog_open_at_end(&replica->reader, &replica->start));
+    STORE_RELEASE(replica->is_cut, true);
+}
+
+void feed_prepare(struct replica *replica)
+{
+    replica->reader = (struct journal_reader){.wake = on_journal, .pace_bytes = PACE_BYTES};
+    replica->sink = (struct snapshot_sink){.cut = on_cut, .wake = on_snapshot};
+}
+
+void feed_begin(struct replica *replica)
+{
+    replica->client->stream->handler = &handler;
+    replica->progress_ns = this_core.now_ns;
+    cds_list_add_tail(&replica->in_core, &fed);
+    if (replica->state == REPLICA_AWAITS_CUT)
+        snapshot_request(&replica->sink);
+    feed_wake(replica);
+}
+
+void feed_end(struct replica *replica)
+{
+    cds_list_del(&replica->in_core);
+    snapshot_close(&replica->sink);
+    journal_close(&replica->reader);
+    spool_clear(&replica->spool);
+}
+
+static void enter(struct replica *replica, enum replica_state state)
+{
+    STORE_RELAXED(replica->state, state);
+    replica->progress_ns = this_core.now_ns;
+    if (state == REPLICA_IS_ONLINE) {
+        log_line(LOG_LEVEL_NOTICE, "The replica %s:%u is online", replica->address, replica->port);
+        STORE_RELAXED(replica->acked_ns, this_core.now_ns);
+        replicas_recount();
+        feed_wake(replica);
+    }
+}
+
+void feed_note_ack(struct replica *replica, uint64_t offset)
+{
+    STORE_RELAXED(replica->acked_offset, MAX(replica->acked_offset, offset));
+    STORE_RELAXED(replica->acked_ns, this_core.now_ns);
+    if (replica->state == REPLICA_LOADS)
+        enter(replica, REPLICA_IS_ONLINE);
+    replicas_recount();
+    wait_note_progress(offset);
+}
+
+static bool is_connected(const struct replica *replica)
+{
+    return !(replica->client->flags & CLIENT_CLOSING);
+}
+
+static uint64_t drop(struct replica *replica, const char *cause)
+{
+    log_line(LOG_LEVEL_WARNING, "Closing the link to the replica %s:%u: %s", replica->address,
+             replica->port, cause);
+    client_abort(replica->client);
+    return NEVER_NS;
+}
+
+static void send_bytes(struct replica *replica, struct bytes data)
+{
+    metric_add(&total_net_repl_output_bytes, (int64_t)data.length);
+    replica->progress_ns = this_core.now_ns;
+    client_push(replica->client, data);
+}
+
+PRINTF_LIKE(2, 3) static void send_header(struct replica *replica, const char *format, ...)
+{
+    char text[HEADER_BYTES_MAX];
+    va_list values;
+    va_start(values, format);
+    (void)vsnprintf(text, sizeof text, format, values);
+    va_end(values);
+    send_bytes(replica, bytes_of(text));
+}
+
+/* If not, it is woken when there may be. */
+static bool has_window(struct replica *replica)
+{
+    struct stream *stream = replica->client->stream;
+    return is_connected(replica) && !(stream->wants_drain = stream->queued_bytes >= WINDOW_BYTES);
+}
+
+static void show_life(struct replica *replica)
+{
+    if (this_core.now_ns >= replica->progress_ns + NS_PER_S)
+        send_bytes(replica, BYTES("\n"));
+}
+
+static uint64_t resume(struct replica *replica)
+{
+    if (replica->takes_new_id)
+        send_header(replica, "+CONTINUE %s\r\n", replica->start.id);
+    else
+        send_bytes(replica, BYTES("+CONTINUE\r\n"));
+    enter(replica, REPLICA_IS_ONLINE);
+    wait_note_progress(replica->acked_offset);
+    return TASK_AGAIN;
+}
+
+static uint64_t await_cut(struct replica *replica)
+{
+    if (!LOAD_ACQUIRE(replica->is_cut)) {
+        show_life(replica);
+        return NEVER_NS;
+    }
+    if (!replica->is_reading && !replica->wants_snapshot_only)
+        return drop(replica, "there is no stream to follow its snapshot");
+    if (!replica->is_ancient)
+        send_header(replica, "+FULLRESYNC %s %" PRIu64 "\r\n", replica->start.id,
+                    replica->start.end);
+    if (replica->takes_end_mark) {
+        replication_id_generate(replica->mark);
+        send_header(replica, "$EOF:%s\r\n", replica->mark);
+    }
+    enter(replica, replica->takes_end_mark ? REPLICA_GETS_SNAPSHOT : REPLICA_AWAITS_LENGTH);
+    return TASK_AGAIN;
+}
+
+static uint64_t gather_snapshot(struct replica *replica)
+{
+    struct bytes piece;
+    enum snapshot_status status = snapshot_read(&replica->sink, &piece);
+    show_life(replica);
+    if (status == SNAPSHOT_FAILED)
+        return drop(replica, replica->sink.failure);
+    if (status == SNAPSHOT_MORE &&
+        (spool_is_full(&replica->spool) || !spool_add(&replica->spool, piece)))
+        return drop(replica, "it lacks `capa eof`, and the snapshot is too large to hold");
+    if (status == SNAPSHOT_COMPLETE) {
+        send_header(replica, "$%" PRIu64 "\r\n", replica->spool.length);
+        enter(replica, REPLICA_GETS_SNAPSHOT);
+    }
+    return status == SNAPSHOT_WAITING ? NEVER_NS : TASK_AGAIN;
+}
+
+static void finish_snapshot(struct replica *replica)
+{
+    if (replica->takes_end_mark)
+        send_bytes(replica, bytes_of(replica->mark));
+    if (replica->wants_snapshot_only)
+        client_close(replica->client);
+    else
+        enter(replica, replica->takes_end_mark ? REPLICA_LOADS : REPLICA_IS_ONLINE);
+}
+
+/* Writers are not made to wait for a slow replica: what they add goes beyond its window. */
+static uint64_t send_snapshot(struct replica *replica)
+{
+    if (!has_window(replica) && snapshot_has_room())
+        return this_core.now_ns + NS_PER_MS;
+    struct bytes piece = spool_peek(&replica->spool);
+    enum snapshot_status status =
+        piece.length ? SNAPSHOT_MORE : snapshot_read(&replica->sink, &piece);
+    if (status == SNAPSHOT_FAILED)
+        return drop(replica, replica->sink.failure);
+    if (status == SNAPSHOT_COMPLETE)
+        finish_snapshot(replica);
+    if (status != SNAPSHOT_MORE)
+        return NEVER_NS;
+    send_bytes(replica, piece);
+    if (replica->spool.length)
+        spool_advance(&replica->spool, piece.length);
+    return TASK_AGAIN;
+}
+
+static bool is_outdated(const struct replica *replica)
+{
+    return replica->start.era != backlog_generation() || journal_is_lost(&replica->reader);
+}
+
+/* The era is asked after the peek, so nothing is sent under a name that it does not belong to. */
+static uint64_t send_stream(struct replica *replica)
+{
+    for (size_t sent = 0; sent < STEP_BYTES;) {
+        if (!has_window(replica))
+            return NEVER_NS;
+        struct bytes piece = journal_peek(&replica->reader);
+        if (is_outdated(replica))
+            return TASK_AGAIN;
+        if (!piece.length)
+            return journal_sleep(&replica->reader) ? NEVER_NS : TASK_AGAIN;
+        piece.length = MIN(piece.length, STEP_BYTES);
+        send_bytes(replica, piece);
+        journal_advance(&replica->reader, piece.length);
+        sent += piece.length;
+    }
+    return TASK_AGAIN;
+}
+
+static bool has_timed_out(const struct replica *replica)
+{
+    uint64_t alive_ns = replica->client->active_ns;
+    if (replica->state == REPLICA_IS_ONLINE)
+        alive_ns = replica->is_ancient ? this_core.now_ns : MAX(alive_ns, replica->acked_ns);
+    else
+        alive_ns = MAX(alive_ns, replica->progress_ns);
+    return replica->state >= REPLICA_GETS_SNAPSHOT &&
+           this_core.now_ns > alive_ns + replication_timeout_ns();
+}
+
+static uint64_t feed(struct replica *replica)
+{
+    if (replica->state == REPLICA_RESUMES)
+        return resume(replica);
+    if (replica->state == REPLICA_AWAITS_CUT)
+        return await_cut(replica);
+    if (replica->is_reading && is_outdated(replica))
+        return drop(replica, "the history has changed, so it has to ask again");
+    uint64_t unread = replica->client->stream->queued_bytes +
+                      (replica->is_reading ? journal_lag(&replica->reader) : 0);
+    if (output_limit_is_passed(OUTPUT_REPLICA, unread, &replica->soft_since_ns))
+        return drop(replica, "it is further behind than client-output-buffer-limit allows");
+    if (has_timed_out(replica))
+        return drop(replica, "it has been silent for too long");
+    return replica->state == REPLICA_AWAITS_LENGTH   ? gather_snapshot(replica)
+           : replica->state == REPLICA_GETS_SNAPSHOT ? send_snapshot(replica)
+           : replica->state == REPLICA_IS_ONLINE     ? send_stream(replica)
+                                                     : NEVER_NS;
+}
+
+static uint64_t feed_own_replicas(void)
+{
+    uint64_t again_ns = cds_list_empty(&fed) ? NEVER_NS : this_core.now_ns + REVIEW_NS;
+    struct replica *replica;
+    cds_list_for_each_entry (replica, &fed, in_core) {
+        uint64_t due_ns = is_connected(replica) ? feed(replica) : NEVER_NS;
+        again_ns = MIN(again_ns, due_ns);
+    }
+    return again_ns;
+}
+TASK(TASK_REPLICATION_FEED, .run = feed_own_replicas, .is_urgent = true)
+
+static bool start(struct buffer *error)
+{
+    (void)error;
+    handler = input_handler;
+    handler.on_drain = on_drain;
+    return true;
+}
+
+static void attach(void)
+{
+    CDS_INIT_LIST_HEAD(&fed);
+}
+MODULE(replication_feed, .start = start, .attach = attach)

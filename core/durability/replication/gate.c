@@ -1,0 +1,66 @@
+#include "core/durability/replication/gate.h"
+
+#include "core/durability/replication/applier.h"
+#include "core/durability/replication/replica.h"
+#include "core/durability/replication/role.h"
+#include "core/durability/replication/settings.h"
+#include "core/engine/client/client.h"
+#include "core/engine/command/gate.h"
+#include "core/runtime/core.h"
+#include "core/runtime/settings/setting.h"
+#include "core/session/transaction/transaction.h"
+
+#define RETRY_NS (NS_PER_MS / 2)
+
+void replication_gate_review(void)
+{
+    settings_lock();
+    gate_switch_for_all(GATE_REPLICATION,
+                        role_is_replica() || role_is_changing() || replication_quorum());
+    settings_unlock();
+}
+
+static bool admit_on_replica(struct call *call, uint32_t flags)
+{
+    if (flags & CMD_WRITE && LOAD_RELAXED(replication_settings.is_read_only))
+        return call_refuse(call, "READONLY You can't write against a read only replica.");
+    return likely(LOAD_RELAXED(replication_settings.serves_stale_data)) || flags & CMD_STALE ||
+           role_is_linked() ||
+           call_refuse(call, "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is "
+                             "set to 'no'.");
+}
+
+/* A transaction is judged as a whole, and so is a script that has written, lest either be left half
+ * done. */
+static bool is_decided(const struct call *call)
+{
+    return call->parent && (!(call->flags & CALL_IN_SCRIPT) || call->parent->has_changed);
+}
+
+static bool admit(struct call *call)
+{
+    if (call->flags & CALL_REPLAYS)
+        return !(call->client->flags & CLIENT_PRIMARY) || applier_admit(call);
+    if (unlikely(call->client->flags & CLIENT_REPLICA))
+        return strcmp(call->command->name, "replconf") == 0;
+    if (is_decided(call))
+        return true;
+    uint32_t flags = call->parent ? call->command->flags : transaction_call_flags(call);
+    /* In this order, so that no write slips into a promotion before the history is its own. */
+    bool is_replica = role_is_replica(), is_changing = role_is_changing();
+    if (unlikely(is_changing) && !call->parent && flags & (CMD_WRITE | CMD_MAY_REPLICATE)) {
+        call_wait(call, this_core.now_ns + RETRY_NS);
+        return false;
+    }
+    if (is_replica || is_changing)
+        return admit_on_replica(call, flags);
+    return !(flags & CMD_WRITE) || replicas_good_count() >= replication_quorum() ||
+           call_refuse(call, "NOREPLICAS Not enough good replicas to write.");
+}
+
+static void refused(struct call *call, size_t mark)
+{
+    if (call->client->flags & CLIENT_PRIMARY)
+        applier_note_refusal(call, mark);
+}
+GATE(GATE_REPLICATION, .admit = admit, .refused = refused)

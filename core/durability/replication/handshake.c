@@ -1,0 +1,115 @@
+#include "core/durability/replication/handshake.h"
+
+#include <ctype.h>
+
+#include "core/base/resp_encode.h"
+#include "core/durability/replication/settings.h"
+#include "core/runtime/host.h"
+#include "core/runtime/settings/setting.h"
+
+#define SAY(out, ...)                                                                              \
+    encode_command(out, ARRAY_COUNT(((struct bytes[]){__VA_ARGS__})), (struct bytes[]){__VA_ARGS__})
+
+static int64_t number_of(struct bytes name)
+{
+    const struct setting *setting = setting_find(name);
+    return setting ? *setting->number : 0;
+}
+
+static int64_t announced_port(void)
+{
+    if (replication_settings.announced_port)
+        return replication_settings.announced_port;
+    int64_t plain = number_of(BYTES("port")), secure = number_of(BYTES("tls-port"));
+    return secure && (!plain || LOAD_RELAXED(host_connects_with_tls)) ? secure : plain;
+}
+
+/* Valkey leaves out what a replica's version cannot read, such as the deadlines of fields. */
+void handshake_begin(struct handshake *handshake, struct buffer *out)
+{
+    char digits[INTEGER_TEXT_MAX];
+    settings_lock();
+    struct bytes user = bytes_of(replication_settings.user);
+    struct bytes password = bytes_of(replication_settings.password);
+    struct bytes address = bytes_of(replication_settings.announced_address);
+    if (password.length && user.length)
+        SAY(out, BYTES("AUTH"), user, password);
+    else if (password.length)
+        SAY(out, BYTES("AUTH"), password);
+    if (address.length)
+        SAY(out, BYTES("REPLCONF"), BYTES("ip-address"), address);
+    SAY(out, BYTES("REPLCONF"), BYTES("listening-port"), format_integer(digits, announced_port()));
+    SAY(out, BYTES("REPLCONF"), BYTES("capa"), BYTES("eof"), BYTES("capa"), BYTES("psync2"));
+    SAY(out, BYTES("REPLCONF"), BYTES("version"), BYTES("9.0.0"));
+    *handshake =
+        (struct handshake){.replies_owed = 3U + (password.length > 0) + (address.length > 0),
+                           .awaits_login = password.length > 0};
+    settings_unlock();
+}
+
+static void ask_for_stream(struct buffer *out)
+{
+    char digits[INTEGER_TEXT_MAX];
+    struct backlog_state now = backlog_state();
+    if (now.is_kept)
+        SAY(out, BYTES("PSYNC"), bytes_of(now.id), format_integer(digits, (int64_t)now.end + 1));
+    else
+        SAY(out, BYTES("PSYNC"), BYTES("?"), BYTES("-1"));
+}
+
+static bool take_prefix(struct bytes *line, const char *prefix)
+{
+    size_t length = strlen(prefix);
+    if (line->length < length || memcmp(line->data, prefix, length) != 0)
+        return false;
+    *line = (struct bytes){line->data + length, line->length - length};
+    return true;
+}
+
+static bool take_id(struct handshake *handshake, struct bytes *line)
+{
+    if (!take_prefix(line, " ") || line->length < REPLICATION_ID_LENGTH)
+        return false;
+    for (size_t i = 0; i < REPLICATION_ID_LENGTH; i++)
+        if (!isalnum((unsigned char)(handshake->id[i] = line->data[i])))
+            return false;
+    *line =
+        (struct bytes){line->data + REPLICATION_ID_LENGTH, line->length - REPLICATION_ID_LENGTH};
+    return true;
+}
+
+static enum handshake_result take_verdict(struct handshake *handshake, struct bytes line)
+{
+    int64_t offset;
+    if (take_prefix(&line, "+CONTINUE")) {
+        if (take_id(handshake, &line))
+            backlog_change_id(bytes_of(handshake->id));
+        return HANDSHAKE_CONTINUES;
+    }
+    if (!take_prefix(&line, "+FULLRESYNC") || !take_id(handshake, &line) ||
+        !take_prefix(&line, " ") || !parse_integer(line, &offset) || offset < 0)
+        return HANDSHAKE_IS_REFUSED;
+    handshake->offset = (uint64_t)offset;
+    return HANDSHAKE_NEEDS_SNAPSHOT;
+}
+
+/* A primary need not know every option of REPLCONF. */
+enum handshake_result handshake_take(struct handshake *handshake, struct bytes line,
+                                     struct buffer *out)
+{
+    if (!handshake->replies_owed)
+        return take_verdict(handshake, line);
+    if (line.data[0] != '+' &&
+        (handshake->awaits_login || line.data[0] != '-' || take_prefix(&line, "-DENIED")))
+        return HANDSHAKE_IS_REFUSED;
+    handshake->awaits_login = false;
+    if (--handshake->replies_owed == 0)
+        ask_for_stream(out);
+    return HANDSHAKE_GOES_ON;
+}
+
+void handshake_write_ack(struct buffer *out, uint64_t offset)
+{
+    char digits[INTEGER_TEXT_MAX];
+    SAY(out, BYTES("REPLCONF"), BYTES("ACK"), format_integer(digits, (int64_t)offset));
+}

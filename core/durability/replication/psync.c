@@ -1,0 +1,148 @@
+/* The commands that replicas send: REPLCONF, PSYNC and SYNC. */
+#include <stdio.h>
+
+#include "core/base/log.h"
+#include "core/base/number.h"
+#include "core/durability/replication/applier.h"
+#include "core/durability/replication/feed.h"
+#include "core/durability/replication/role.h"
+#include "core/engine/command/call.h"
+#include "core/runtime/stats/metric.h"
+
+enum { OPTION_BYTES_SHOWN = 128 };
+
+METRIC(sync_full, "stats", METRIC_COUNTER, "Full resynchronisations that replicas have begun.")
+METRIC(sync_partial_ok, "stats", METRIC_COUNTER, "Partial resynchronisations that were granted.")
+METRIC(sync_partial_err, "stats", METRIC_COUNTER, "Those that were not.")
+
+static bool take_option(struct call *call, struct replica *replica, size_t at)
+{
+    struct bytes value = call->argv[at + 1];
+    int64_t number;
+    if (call_option_is(call, at, "listening-port")) {
+        if (!call_integer_within(call, at + 1, 0, UINT16_MAX, NULL, &number))
+            return false;
+        replica->port = (uint16_t)number;
+    } else if (call_option_is(call, at, "ip-address")) {
+        if (!resolver_accepts(value))
+            return call_error(call, "ERR REPLCONF ip-address takes a host's name or address");
+        (void)snprintf(replica->address, sizeof replica->address, "%.*s",
+                       BYTES_SHOWN(value, HOST_NAME_BYTES_MAX));
+    } else if (call_option_is(call, at, "capa")) {
+        replica->takes_end_mark |= bytes_is(value, "eof");
+        replica->takes_new_id |= bytes_is(value, "psync2");
+    } else if (call_option_is(call, at, "rdb-only")) {
+        if (!call_integer_within(call, at + 1, 0, 1, NULL, &number))
+            return false;
+        replica->wants_snapshot_only = number;
+    } else if (!call_option_is(call, at, "version")) {
+        return call_error(call, "ERR Unrecognized REPLCONF option: %.*s",
+                          BYTES_SHOWN(call->argv[at], OPTION_BYTES_SHOWN));
+    }
+    return true;
+}
+
+/* ACK and GETACK have no reply. */
+static void run_replconf(struct call *call)
+{
+    uint32_t flags = call->client->flags;
+    int64_t offset;
+    if (call->argc % 2 == 0) {
+        call_syntax_error(call);
+        return;
+    }
+    if (call->argc > 1 && (call_option_is(call, 1, "ack") || call_option_is(call, 1, "getack"))) {
+        if (flags & CLIENT_PRIMARY)
+            applier_note_ack_request();
+        else if (flags & CLIENT_REPLICA && parse_integer(call->argv[2], &offset) && offset >= 0)
+            feed_note_ack(replica_of(call->client), (uint64_t)offset);
+        else if (call->parent)
+            reply_ok(call->reply);
+        return;
+    }
+    struct replica *replica = replica_of(call->client);
+    bool is_valid = replica;
+    if (!replica)
+        call_out_of_memory(call);
+    for (size_t at = 1; is_valid && at < call->argc && !(flags & CLIENT_REPLICA); at += 2)
+        is_valid = take_option(call, replica, at);
+    if (is_valid)
+        reply_ok(call->reply);
+}
+
+/* NULL if it has replied with an error. */
+static struct replica *admit_replica(struct call *call)
+{
+    enum { BUSY = CLIENT_PRIMARY | CLIENT_MONITOR | CLIENT_SUBSCRIBER | CLIENT_TRACKING };
+    struct replica *replica = NULL;
+    if (!call->client->stream || call->client->flags & BUSY)
+        call_error(call, "ERR This connection is in use for something else");
+    else if (role_is_replica() ? !role_is_linked() : role_is_changing())
+        call_error(call, "NOMASTERLINK Can't SYNC while not connected with my master");
+    else if (!(replica = replica_of(call->client)))
+        call_out_of_memory(call);
+    return replica;
+}
+
+static void resynchronise_fully(struct replica *replica)
+{
+    log_line(LOG_LEVEL_NOTICE, "The replica %s:%u gets a snapshot", replica->address,
+             replica->port);
+    metric_add(&sync_full, 1);
+    replica_enrol(replica, REPLICA_AWAITS_CUT);
+}
+
+static void run_sync(struct call *call)
+{
+    struct replica *replica = admit_replica(call);
+    if (replica) {
+        replica->is_ancient = true;
+        resynchronise_fully(replica);
+    }
+}
+
+static void resynchronise_partly(struct replica *replica, uint64_t offset)
+{
+    log_line(LOG_LEVEL_NOTICE, "The replica %s:%u goes on from its offset", replica->address,
+             replica->port);
+    metric_add(&sync_partial_ok, 1);
+    replica->is_reading = true;
+    replica->acked_offset = offset;
+    replica_enrol(replica, REPLICA_RESUMES);
+}
+
+/* The protocol counts bytes from 1. */
+static void run_psync(struct call *call)
+{
+    int64_t next;
+    if (call->argc > 3) {
+        call_error(call, "ERR PSYNC FAILOVER is not supported: use Sentinel, or REPLICAOF");
+        return;
+    }
+    struct replica *replica = call_integer(call, 2, &next) ? admit_replica(call) : NULL;
+    if (!replica)
+        return;
+    if (next > 0 && !replica->wants_snapshot_only &&
+        backlog_open_at(call->argv[1], (uint64_t)next - 1, &replica->reader, &replica->start)) {
+        resynchronise_partly(replica, (uint64_t)next - 1);
+        return;
+    }
+    metric_add(&sync_partial_err, !call_option_is(call, 1, "?"));
+    resynchronise_fully(replica);
+}
+
+enum { SYNCS = CMD_ADMIN | CMD_NO_SCRIPT | CMD_NO_MULTI };
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "replconf", .run = run_replconf, .arity = -1,
+     .flags = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE | CMD_ALLOW_BUSY,
+     .syntax = "[option value ...]", .summary = "Tells a primary about its replica."},
+    {.name = "psync", .run = run_psync, .arity = -3, .flags = SYNCS,
+     .syntax = "id offset",
+     .summary = "Makes this connection a replica's, which goes on from there if it can."},
+    {.name = "sync", .run = run_sync, .arity = 1, .flags = SYNCS,
+     .syntax = "", .summary = "Makes this connection a replica's, which starts with a snapshot."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

@@ -1,0 +1,142 @@
+#include "core/durability/replication/replica.h"
+
+#include <pthread.h>
+#include <stdio.h>
+
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/durability/replication/feed.h"
+#include "core/durability/replication/heartbeat.h"
+#include "core/durability/replication/settings.h"
+#include "core/engine/command/gate.h"
+#include "core/runtime/core.h"
+#include "core/store/keyspace/change.h"
+
+/* The journal paces expiry to a replica that is reading. One that is loading, or has stalled, is
+ * waited for here, well short of its default limits, until it goes on or times out. */
+#define EXPIRY_LAG_BYTES_MAX ((uint64_t)(32 * MIB))
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static CDS_LIST_HEAD(replicas);
+static int64_t count, good_count;
+
+void replicas_visit(void (*visit)(const struct replica *replica, void *context), void *context)
+{
+    struct replica *replica;
+    pthread_mutex_lock(&lock);
+    cds_list_for_each_entry (replica, &replicas, in_register)
+        visit(replica, context);
+    pthread_mutex_unlock(&lock);
+}
+
+static void check_lag(const struct replica *replica, void *has_room)
+{
+    if (LOAD_ACQUIRE(replica->is_reading) && journal_lag(&replica->reader) > EXPIRY_LAG_BYTES_MAX)
+        *(bool *)has_room = false;
+}
+
+static bool has_room_for_expiry(void)
+{
+    bool has_room = true;
+    replicas_visit(check_lag, &has_room);
+    return has_room;
+}
+CHANGE_LISTENER(LISTENER_REPLICA_BACKPRESSURE, .has_room = has_room_for_expiry)
+
+static void count_in(int64_t more)
+{
+    STORE_RELAXED(count, count + more);
+    change_listen(LISTENER_REPLICA_BACKPRESSURE, count > 0);
+}
+
+static void end_replica(struct client *client, void *state)
+{
+    (void)client;
+    struct replica *replica = state;
+    if (replica->state != REPLICA_INTRODUCES_ITSELF) {
+        log_line(LOG_LEVEL_NOTICE, "The replica %s:%u is gone", replica->address, replica->port);
+        pthread_mutex_lock(&lock);
+        cds_list_del(&replica->in_register);
+        count_in(-1);
+        pthread_mutex_unlock(&lock);
+        feed_end(replica);
+        replicas_recount();
+    }
+    memory_free(MEMORY_BUFFERS, replica);
+}
+CLIENT_PART(CLIENT_PART_REPLICA, .end = end_replica, .outlasts_reset = true)
+
+struct replica *replica_of(struct client *client)
+{
+    struct replica *replica = client->parts[CLIENT_PART_REPLICA];
+    if (replica || !(replica = memory_zalloc(MEMORY_BUFFERS, sizeof *replica)))
+        return replica;
+    uint32_t address = client->peer.address;
+    (void)snprintf(replica->address, sizeof replica->address, "%u.%u.%u.%u", address >> 24,
+                   address >> 16 & UINT8_MAX, address >> 8 & UINT8_MAX, address & UINT8_MAX);
+    replica->client = client;
+    feed_prepare(replica);
+    return client->parts[CLIENT_PART_REPLICA] = replica;
+}
+
+void replica_enrol(struct replica *replica, enum replica_state state)
+{
+    client_become_replica(replica->client);
+    gate_switch(GATE_REPLICATION, replica->client, true);
+    replica->state = state;
+    replica->acked_ns = this_core.now_ns;
+    pthread_mutex_lock(&lock);
+    cds_list_add_tail(&replica->in_register, &replicas);
+    count_in(1);
+    pthread_mutex_unlock(&lock);
+    feed_begin(replica);
+    replicas_recount();
+    heartbeat_wake();
+}
+
+static void wake(const struct replica *replica, void *context)
+{
+    (void)context;
+    feed_wake(replica);
+}
+
+void replicas_wake(void)
+{
+    replicas_visit(wake, NULL);
+}
+
+int64_t replicas_count(void)
+{
+    return LOAD_RELAXED(count);
+}
+
+int64_t replicas_count_at(uint64_t offset)
+{
+    int64_t reached = 0;
+    struct replica *replica;
+    pthread_mutex_lock(&lock);
+    cds_list_for_each_entry (replica, &replicas, in_register)
+        reached += LOAD_RELAXED(replica->state) == REPLICA_IS_ONLINE &&
+                   LOAD_RELAXED(replica->acked_offset) >= offset;
+    pthread_mutex_unlock(&lock);
+    return reached;
+}
+
+int64_t replicas_good_count(void)
+{
+    return LOAD_RELAXED(good_count);
+}
+
+void replicas_recount(void)
+{
+    int64_t good = 0;
+    struct replica *replica;
+    pthread_mutex_lock(&lock);
+    cds_list_for_each_entry (replica, &replicas, in_register)
+        good += LOAD_RELAXED(replica->state) == REPLICA_IS_ONLINE &&
+                replica_lag_s(replica, this_core.now_ns) <=
+                    (uint64_t)LOAD_RELAXED(replication_settings.lag_max_s);
+    if (good != good_count)
+        STORE_RELAXED(good_count, good);
+    pthread_mutex_unlock(&lock);
+}

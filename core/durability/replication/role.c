@@ -1,0 +1,241 @@
+#include "core/durability/replication/role.h"
+
+#include "core/base/log.h"
+#include "core/base/number.h"
+#include "core/durability/replication/backlog.h"
+#include "core/durability/replication/gate.h"
+#include "core/durability/replication/heartbeat.h"
+#include "core/durability/replication/replica.h"
+#include "core/durability/replication/replication_info.h"
+#include "core/durability/replication/transfer.h"
+#include "core/durability/replication/wait.h"
+#include "core/durability/snapshot/loading.h"
+#include "core/engine/command/gate.h"
+#include "core/runtime/barrier.h"
+#include "core/runtime/core.h"
+#include "core/runtime/module.h"
+#include "core/runtime/settings/setting.h"
+#include "core/runtime/task.h"
+#include "core/services/blocking/blocking.h"
+#include "core/store/expiry/expiry.h"
+#include "core/store/keyspace/exclusive_task.h"
+
+#define CHANGE_POLL_NS (NS_PER_MS / 5)
+#define LOADING_POLL_NS (5 * NS_PER_MS)
+
+/* Under the settings' lock. */
+static struct primary wanted;
+static bool is_replica;
+/* Counts of changes, and the roll call for the last one. */
+static uint64_t asked, done, barrier;
+
+static bool awaits_first_load;
+
+bool role_is_replica(void)
+{
+    return LOAD_ACQUIRE(is_replica);
+}
+
+bool role_is_changing(void)
+{
+    return LOAD_ACQUIRE(done) != LOAD_ACQUIRE(asked);
+}
+
+struct primary role_primary(void)
+{
+    settings_lock();
+    struct primary primary = wanted;
+    settings_unlock();
+    return primary;
+}
+
+bool role_is_linked(void)
+{
+    return !role_is_changing() && link_status().state == LINK_IS_UP;
+}
+
+static void wake_keeper(void)
+{
+    task_wake(TASK_REPLICATION_ROLE, 0);
+}
+
+static bool may_change(void)
+{
+    return core_barrier_is_passed(LOAD_ACQUIRE(barrier)) && link_stop();
+}
+
+static void take_role(void)
+{
+    backlog_set_own(!is_replica);
+    expiry_hold(HOLD_FOR_REPLICA, is_replica);
+    link_start(&wanted, wake_keeper);
+    STORE_RELEASE(done, asked);
+    replication_gate_review();
+}
+
+static uint64_t change_role(void)
+{
+    settings_lock();
+    if (role_is_changing() && may_change()) {
+        if (is_replica) {
+            log_line(LOG_LEVEL_NOTICE, "This server is now a replica of %s:%u", wanted.host,
+                     wanted.port);
+            blocking_unblock_all();
+            wait_note_progress(UINT64_MAX);
+        } else {
+            log_line(LOG_LEVEL_NOTICE, "This server is now a primary");
+            loading_accept_data_loss();
+        }
+        take_role();
+        replicas_wake();
+        heartbeat_wake();
+    }
+    settings_unlock();
+    wake_keeper();
+    return NEVER_NS;
+}
+EXCLUSIVE_TASK(TASK_REPLICATION_ROLE_CHANGE, change_role)
+
+static uint64_t keep_role(void)
+{
+    if (awaits_first_load) {
+        if (loading_is_on())
+            return this_core.now_ns + LOADING_POLL_NS;
+        awaits_first_load = false;
+        replication_info_resume();
+    }
+    if (!role_is_changing())
+        return link_housekeeping();
+    if (may_change())
+        exclusive_task_wake(TASK_REPLICATION_ROLE_CHANGE);
+    uint64_t again_ns = link_housekeeping();
+    return MIN(again_ns, this_core.now_ns + CHANGE_POLL_NS);
+}
+TASK(TASK_REPLICATION_ROLE, .run = keep_role, .is_on_demand = true, .is_urgent = true)
+
+static const char *parse_words(struct bytes name, struct bytes port_text, struct primary *primary)
+{
+    int64_t port;
+    *primary = (struct primary){0};
+    if (bytes_is(name, "no") && bytes_is(port_text, "one"))
+        return NULL;
+    if (!parse_integer(port_text, &port) || port < 0 || port > UINT16_MAX)
+        return "Invalid master port";
+    if (!resolver_accepts(name))
+        return "Invalid master host";
+    memcpy(primary->host, name.data, name.length);
+    primary->port = (uint16_t)port;
+    return NULL;
+}
+
+static void want(const struct primary *primary)
+{
+    wanted = *primary;
+    STORE_RELEASE(is_replica, wanted.host[0] != '\0');
+}
+
+static const char *parse_primary(struct bytes value)
+{
+    struct primary primary = {0};
+    const char *space = memchr(value.data, ' ', value.length);
+    const char *fault = value.length ? "it takes a host and a port" : NULL;
+    if (space) {
+        size_t length = (size_t)(space - value.data);
+        fault = parse_words((struct bytes){value.data, length},
+                            (struct bytes){space + 1, value.length - length - 1}, &primary);
+    }
+    if (!fault)
+        want(&primary);
+    return fault;
+}
+
+static void format_primary(struct buffer *out)
+{
+    if (is_replica)
+        buffer_printf(out, "%s %u", wanted.host, wanted.port);
+}
+
+static const struct setting settings[] = {
+    {.name = "replicaof",
+     .type = SETTING_CUSTOM,
+     .flags = SETTING_AT_START | SETTING_WORDS,
+     .alias = "slaveof",
+     .initial = "",
+     .parse = parse_primary,
+     .format = format_primary,
+     .help = "The host and port of this server's primary. REPLICAOF changes it."},
+};
+REGISTER_SETTINGS(settings)
+
+/* False if nothing changes. */
+static bool ask_for(const struct primary *primary)
+{
+    settings_lock();
+    bool differs = strcasecmp(primary->host, wanted.host) != 0 || primary->port != wanted.port;
+    if (differs) {
+        gate_switch_for_all(GATE_REPLICATION, true);
+        STORE_RELEASE(asked, asked + 1);
+        want(primary);
+        STORE_RELEASE(barrier, core_barrier_begin());
+        wake_keeper();
+    }
+    settings_unlock();
+    return differs;
+}
+
+static void keep_nothing(void *state)
+{
+    (void)state;
+}
+
+static void run_replicaof(struct call *call)
+{
+    if (!call_kept(call)) {
+        struct primary primary;
+        const char *fault = parse_words(call->argv[1], call->argv[2], &primary);
+        if (fault) {
+            call_error(call, "ERR %s", fault);
+            return;
+        }
+        if (!ask_for(&primary) && primary.host[0]) {
+            reply_status(call->reply, "OK Already connected to specified master");
+            return;
+        }
+        if (!call->parent)
+            call_keep(call, &asked, keep_nothing);
+    }
+    if (!call->parent && role_is_changing())
+        call_wait(call, this_core.now_ns + CHANGE_POLL_NS);
+    else
+        reply_ok(call->reply);
+}
+
+enum { CHANGES_ROLE = CMD_ADMIN | CMD_NO_SCRIPT | CMD_STALE };
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "replicaof", .run = run_replicaof, .arity = 3, .flags = CHANGES_ROLE,
+     .syntax = "host port | NO ONE",
+     .summary = "Makes this server a replica of another, or a primary."},
+    {.name = "slaveof", .run = run_replicaof, .arity = 3, .flags = CHANGES_ROLE,
+     .syntax = "host port | NO ONE", .summary = "The older name of REPLICAOF."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)
+
+static bool start(struct buffer *error)
+{
+    (void)error;
+    backlog_reset();
+    awaits_first_load = is_replica;
+    take_role();
+    wake_keeper();
+    return true;
+}
+
+static void detach(void)
+{
+    if (core_index() == 0)
+        link_stop();
+}
+MODULE(replication_role, .start = start, .detach = detach, .stop = transfer_free)

@@ -1,0 +1,190 @@
+#include "core/durability/replication/spill_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/base/log.h"
+#include "core/durability/replication/spool.h"
+#include "core/runtime/file.h"
+#include "core/runtime/io_thread.h"
+#include "core/runtime/module.h"
+
+enum { LOAD_BYTES = 4 * MIB, READ_BYTES = 64 * KIB }; /* of one order, and of one read */
+
+/* Only a clearing is ever given on top of another order, and it comes after that. */
+enum order { ORDER_WRITE, ORDER_READ, ORDER_CLEAR };
+
+/* The queue, oldest first, is `fetched`, the file from `read_bytes` on, `unwritten` and `fresh`.
+ * While there is an order, all of `disk` is the clerk's. */
+static struct disk {
+    int descriptor;
+    uint64_t written_bytes, read_bytes;
+    struct spool fetched, unwritten;
+    bool cannot_write, cannot_read;
+} disk = {.descriptor = -1};
+static struct spool fresh;
+static bool stays_in_memory; /* the core's copy of cannot_write */
+static bool has_used_disk;
+
+static unsigned orders; /* a bit for each */
+static void (*wake_owner)(void);
+
+static bool open_file(void)
+{
+    char name[] = "temp-resync-XXXXXX";
+    disk.descriptor = mkostemp(name, O_CLOEXEC);
+    return disk.descriptor >= 0 && unlink(name) == 0;
+}
+
+static void write_out(void)
+{
+    disk.cannot_write = disk.descriptor < 0 && !open_file();
+    while (disk.unwritten.length && !disk.cannot_write) {
+        struct bytes piece = spool_peek(&disk.unwritten), rest = piece;
+        if (!(disk.cannot_write = !file_write_some(disk.descriptor, &rest))) {
+            disk.written_bytes += piece.length - rest.length;
+            spool_advance(&disk.unwritten, piece.length - rest.length);
+        }
+    }
+    if (disk.cannot_write)
+        log_line(LOG_LEVEL_WARNING, "The primary's snapshot must wait in memory, not in `dir`: %s",
+                 strerrordesc_np(errno));
+}
+
+static void close_file(void)
+{
+    if (disk.descriptor >= 0)
+        close(disk.descriptor);
+    disk.descriptor = -1;
+}
+
+/* The file goes once it is read, as the save that follows the load may need its room. */
+static void read_back(void)
+{
+    static char piece[READ_BYTES];
+    while (disk.read_bytes < disk.written_bytes && disk.fetched.length < LOAD_BYTES) {
+        errno = EIO; /* for a file that ends early */
+        ssize_t count =
+            TEMP_FAILURE_RETRY(pread(disk.descriptor, piece, sizeof piece, (off_t)disk.read_bytes));
+        if (count <= 0 || !spool_add(&disk.fetched, (struct bytes){piece, (size_t)count})) {
+            log_line(LOG_LEVEL_WARNING, "Cannot read the primary's snapshot back: %s",
+                     strerrordesc_np(count > 0 ? ENOMEM : errno));
+            disk.cannot_read = true;
+            return;
+        }
+        disk.read_bytes += (uint64_t)count;
+    }
+    if (disk.read_bytes == disk.written_bytes)
+        close_file();
+}
+
+static void clear_disk(void)
+{
+    close_file();
+    spool_clear(&disk.fetched);
+    spool_clear(&disk.unwritten);
+    disk = (struct disk){.descriptor = -1};
+}
+
+static uint64_t obey(void)
+{
+    static void (*const handlers[])(void) = {
+        [ORDER_WRITE] = write_out, [ORDER_READ] = read_back, [ORDER_CLEAR] = clear_disk};
+    unsigned given = LOAD_ACQUIRE(orders);
+    if (!given)
+        return NEVER_NS;
+    int order = __builtin_ctz(given);
+    handlers[order]();
+    __atomic_fetch_and(&orders, ~(1U << order), __ATOMIC_RELEASE);
+    LOAD_RELAXED(wake_owner)();
+    return 0;
+}
+IO_THREAD(io_thread, .name = "reservoir", .serve = obey)
+
+static void give(enum order order)
+{
+    has_used_disk = order != ORDER_CLEAR;
+    __atomic_fetch_or(&orders, 1U << order, __ATOMIC_RELEASE);
+    io_thread_wake(&io_thread);
+}
+
+void spill_file_begin(void (*wake)(void))
+{
+    STORE_RELAXED(wake_owner, wake);
+    stays_in_memory = false;
+}
+
+bool spill_file_is_busy(void)
+{
+    return LOAD_ACQUIRE(orders);
+}
+
+bool spill_file_add(struct bytes data)
+{
+    return spool_add(&fresh, data);
+}
+
+uint64_t spill_file_bytes_in_memory(void)
+{
+    return fresh.length;
+}
+
+bool spill_file_has_room(void)
+{
+    return stays_in_memory ? !spool_is_full(&fresh) : fresh.length < 2 * (uint64_t)LOAD_BYTES;
+}
+
+bool spill_file_make_room(void)
+{
+    stays_in_memory = disk.cannot_write;
+    if (!stays_in_memory && fresh.length >= LOAD_BYTES) {
+        disk.unwritten = fresh;
+        fresh = (struct spool){0};
+        give(ORDER_WRITE);
+    }
+    return spill_file_has_room();
+}
+
+static struct spool *oldest(void)
+{
+    return disk.fetched.length ? &disk.fetched : disk.unwritten.length ? &disk.unwritten : &fresh;
+}
+
+enum spill_file_state spill_file_peek(struct bytes *piece)
+{
+    if (disk.cannot_read)
+        return SPILL_FILE_FAILED;
+    if (!disk.fetched.length && disk.read_bytes < disk.written_bytes) {
+        give(ORDER_READ);
+        return SPILL_FILE_FETCHES;
+    }
+    *piece = spool_peek(oldest());
+    return piece->length ? SPILL_FILE_HAS_BYTES : SPILL_FILE_EMPTY;
+}
+
+void spill_file_advance(size_t length)
+{
+    spool_advance(oldest(), length);
+}
+
+void spill_file_clear(void)
+{
+    spool_clear(&fresh);
+    if (has_used_disk)
+        give(ORDER_CLEAR);
+}
+
+static bool start(struct buffer *error)
+{
+    return io_thread_start(&io_thread, error);
+}
+
+static void stop(void)
+{
+    io_thread_stop(&io_thread);
+    clear_disk();
+    spool_clear(&fresh);
+}
+MODULE(spill_file, .start = start, .stop = stop)

@@ -1,0 +1,331 @@
+#include "core/durability/snapshot/loader.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#include "core/base/log.h"
+#include "core/durability/rdb/libraries.h"
+#include "core/durability/snapshot/filler.h"
+#include "core/durability/snapshot/loading.h"
+#include "core/runtime/core.h"
+#include "core/runtime/stats/metric.h"
+#include "core/store/keyspace/exclusive_task.h"
+#include "core/store/keyspace/shard.h"
+
+enum {
+    PIECE_BYTES = 16 * 1024,
+    BATCH_BYTES = 112 * 1024,
+    BATCHES_PER_CORE = 16,
+    FAILURE_BYTES_MAX = 1024,
+    MODULE_NAME_LETTERS = 9,
+};
+
+/* The feeder's. */
+static struct {
+    struct rdb_reader reader;
+    struct buffer text, entries; /* of the next batch */
+    size_t framed;               /* of `text`; the rest is an incomplete record */
+    uint64_t offset, checksum;   /* of all before `text` */
+    struct buffer libraries;
+    bool has_ended;
+} feeder;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct {
+    struct loader_options options;
+    struct batch *first, *last;
+    unsigned busy_count; /* of batches, and the libraries, that the cores have not finished */
+    bool has_sleeper, has_failed, awaits_end;
+    uint64_t loaded_keys, dead_keys;
+    char failure[FAILURE_BYTES_MAX];
+} shared;
+
+static void (*field_listener)(struct bytes name, struct bytes value);
+
+static int64_t read_loaded_keys(void)
+{
+    return (int64_t)LOAD_RELAXED(shared.loaded_keys);
+}
+
+static int64_t read_dead_keys(void)
+{
+    return (int64_t)LOAD_RELAXED(shared.dead_keys);
+}
+
+METRIC(rdb_last_load_keys_loaded, "persistence", METRIC_GAUGE,
+       "Keys that the last load of a snapshot has made.", .read = read_loaded_keys)
+METRIC(rdb_last_load_keys_expired, "persistence", METRIC_GAUGE,
+       "Keys that it left out because they were dead.", .read = read_dead_keys)
+
+void loader_set_field_listener(void (*listen)(struct bytes name, struct bytes value))
+{
+    field_listener = listen;
+}
+
+void loader_begin(const struct loader_options *options)
+{
+    pthread_mutex_lock(&lock);
+    shared.options = *options;
+    shared.busy_count = 0;
+    shared.has_sleeper = shared.awaits_end = false;
+    STORE_RELAXED(shared.has_failed, false);
+    STORE_RELAXED(shared.loaded_keys, 0);
+    STORE_RELAXED(shared.dead_keys, 0);
+    pthread_mutex_unlock(&lock);
+}
+
+void loader_fail_at(uint64_t offset, const char *cause)
+{
+    pthread_mutex_lock(&lock);
+    if (!shared.has_failed)
+        (void)snprintf(shared.failure, sizeof shared.failure, "at offset %" PRIu64 ": %s", offset,
+                       cause);
+    STORE_RELAXED(shared.has_failed, true);
+    pthread_mutex_unlock(&lock);
+}
+
+bool loader_has_failed(void)
+{
+    return LOAD_RELAXED(shared.has_failed);
+}
+
+const char *loader_failure(void)
+{
+    return shared.failure;
+}
+
+static void finish_work(uint64_t loaded_keys, uint64_t dead_keys)
+{
+    pthread_mutex_lock(&lock);
+    STORE_RELAXED(shared.loaded_keys, shared.loaded_keys + loaded_keys);
+    STORE_RELAXED(shared.dead_keys, shared.dead_keys + dead_keys);
+    unsigned wake_count = shared.awaits_end ? 0 : core_count * BATCHES_PER_CORE / 2;
+    if (--shared.busy_count <= wake_count && shared.has_sleeper) {
+        shared.has_sleeper = false;
+        shared.options.wake(shared.options.context);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+struct batch *loader_take_batch(void)
+{
+    pthread_mutex_lock(&lock);
+    struct batch *batch = shared.first;
+    if (batch)
+        shared.first = batch->next;
+    pthread_mutex_unlock(&lock);
+    return batch;
+}
+
+static void batch_free(struct batch *batch)
+{
+    buffer_free(&batch->text);
+    buffer_free(&batch->entries);
+    memory_free(MEMORY_BUFFERS, batch);
+}
+
+void loader_return_batch(struct batch *batch, uint64_t loaded_keys, uint64_t dead_keys)
+{
+    batch_free(batch);
+    finish_work(loaded_keys, dead_keys);
+}
+
+static void fail(const char *cause)
+{
+    loader_fail_at(feeder.offset + feeder.framed, cause);
+}
+
+static void post_batch(void)
+{
+    struct batch *batch = memory_alloc(MEMORY_BUFFERS, sizeof *batch);
+    struct buffer rest = {0};
+    if (!batch || feeder.entries.failed || !buffer_reserve(&rest, BATCH_BYTES + PIECE_BYTES - 1)) {
+        memory_free(MEMORY_BUFFERS, batch);
+        fail(rdb_has_no_memory);
+        return;
+    }
+    buffer_append(&rest, (struct bytes){feeder.text.data + feeder.framed,
+                                        feeder.text.length - feeder.framed});
+    *batch = (struct batch){.next = NULL,
+                            .text = feeder.text,
+                            .entries = feeder.entries,
+                            .offset = feeder.offset,
+                            .keeps_expired_keys = shared.options.keeps_expired_keys};
+    feeder.checksum =
+        rdb_checksum(feeder.checksum, (struct bytes){feeder.text.data, feeder.framed});
+    feeder.offset += feeder.framed;
+    feeder.framed = 0;
+    feeder.text = rest;
+    feeder.entries = (struct buffer){0};
+
+    pthread_mutex_lock(&lock);
+    *(shared.first ? &shared.last->next : &shared.first) = batch;
+    shared.last = batch;
+    shared.busy_count++;
+    pthread_mutex_unlock(&lock);
+    filler_wake();
+}
+
+static uint64_t install_libraries(void)
+{
+    struct buffer error = {0};
+    buffer_printf(&error, "a function library cannot be loaded: ");
+    if (!rdb_install_libraries(NULL, buffer_bytes(&feeder.libraries), FUNCTIONS_REPLACE, &error))
+        loader_fail_at(feeder.offset, buffer_string(&error));
+    buffer_free(&error);
+    finish_work(0, 0);
+    return NEVER_NS;
+}
+EXCLUSIVE_TASK(TASK_LOAD_FUNCTIONS, install_libraries)
+
+/* Redis writes a sum of zero when rdbchecksum is off. */
+static void take_end(const struct rdb_record *record)
+{
+    struct rdb_input input = rdb_input_of(record->operands);
+    uint64_t stored = rdb_take_fixed(&input, RDB_CHECKSUM_BYTES);
+    struct bytes summed = {feeder.text.data, feeder.framed + 1};
+    if (stored && stored != rdb_checksum(feeder.checksum, summed))
+        fail("the checksum is wrong, so some earlier part is damaged");
+    else if (feeder.libraries.failed)
+        fail(rdb_has_no_memory);
+    else
+        post_batch();
+    feeder.has_ended = true;
+    if (feeder.libraries.length && !loader_has_failed()) {
+        pthread_mutex_lock(&lock);
+        shared.busy_count++;
+        pthread_mutex_unlock(&lock);
+        exclusive_task_wake(TASK_LOAD_FUNCTIONS);
+    }
+}
+
+static void take_key(const struct rdb_record *record)
+{
+    if (unlikely(feeder.reader.db >= (uint64_t)database_count)) {
+        char cause[128];
+        (void)snprintf(cause, sizeof cause,
+                       "it has keys in database %" PRIu64 ", but `databases` is %" PRId64,
+                       feeder.reader.db, database_count);
+        fail(cause);
+        return;
+    }
+    struct batch_entry entry = {.at = feeder.framed + 1,
+                                .length = record->operands.length,
+                                .times = record->times,
+                                .db = (uint32_t)feeder.reader.db,
+                                .code = record->code};
+    buffer_append(&feeder.entries, (struct bytes){(const char *)&entry, sizeof entry});
+}
+
+static void take_field(struct bytes operands)
+{
+    struct rdb_input input = rdb_input_of(operands);
+    struct rdb_scratch scratches[2] = {0};
+    struct bytes name = rdb_take_string(&input, &scratches[0]);
+    struct bytes value = rdb_take_string(&input, &scratches[1]);
+    if (!input.fault)
+        field_listener(name, value);
+    buffer_free(&scratches[0].expanded);
+    buffer_free(&scratches[1].expanded);
+}
+
+/* A module's number holds its name, in letters of six bits. */
+static void report_module_data(struct bytes operands)
+{
+    static const char letters[] =
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+    struct rdb_input input = rdb_input_of(operands);
+    uint64_t number = rdb_take_length(&input);
+    char name[MODULE_NAME_LETTERS + 1] = {0};
+    for (size_t i = 0; i < MODULE_NAME_LETTERS; i++, number <<= 6)
+        name[i] = letters[number >> 58];
+    log_line(LOG_LEVEL_WARNING,
+             "Leaving out %zu bytes that belong to no key, but to the Redis module %s",
+             operands.length, name);
+}
+
+static void take_other(const struct rdb_record *record)
+{
+    if (record->code == RDB_FUNCTION)
+        buffer_append(&feeder.libraries, (struct bytes){record->operands.data - 1, record->length});
+    else if (record->code == RDB_AUXILIARY && field_listener)
+        take_field(record->operands);
+    else if (record->code == RDB_MODULE_DATA)
+        report_module_data(record->operands);
+}
+
+/* Returns how many bytes follow the snapshot's end. */
+static size_t frame_records(void)
+{
+    struct buffer error = {0};
+    struct rdb_record record;
+    for (;; feeder.framed += record.length) {
+        struct bytes rest = {feeder.text.data + feeder.framed, feeder.text.length - feeder.framed};
+        enum rdb_record_kind kind = rdb_read_record(&feeder.reader, rest, &record, &error);
+        if (likely(kind == RDB_RECORD_KEY)) {
+            take_key(&record);
+        } else if (kind == RDB_RECORD_OTHER && record.code != RDB_END) {
+            take_other(&record);
+        } else if (kind == RDB_RECORD_OTHER) {
+            take_end(&record);
+            return rest.length - record.length;
+        } else {
+            if (kind == RDB_RECORD_FAULTY)
+                fail(buffer_string(&error));
+            buffer_free(&error);
+            return 0;
+        }
+    }
+}
+
+size_t loader_feed(struct bytes data)
+{
+    size_t taken = 0;
+    while (taken < data.length && !feeder.has_ended && !loader_has_failed()) {
+        struct bytes piece = {data.data + taken, MIN(data.length - taken, PIECE_BYTES)};
+        buffer_append(&feeder.text, piece);
+        if (feeder.text.failed)
+            fail(rdb_has_no_memory);
+        else
+            taken += piece.length - frame_records();
+        if (feeder.text.length >= BATCH_BYTES && feeder.framed && !feeder.has_ended)
+            post_batch();
+    }
+    loading_add_progress(taken);
+    return taken;
+}
+
+void loader_end_input(void)
+{
+    if (feeder.has_ended)
+        return;
+    char cause[128];
+    (void)snprintf(cause, sizeof cause, "it ends too early, after %" PRIu64 " bytes",
+                   feeder.offset + feeder.text.length);
+    fail(cause);
+}
+
+enum loader_state loader_state(void)
+{
+    pthread_mutex_lock(&lock);
+    enum loader_state state = shared.has_failed  ? LOADER_FAILED
+                              : feeder.has_ended ? LOADER_DONE
+                                                 : LOADER_HUNGRY;
+    shared.awaits_end = state != LOADER_HUNGRY;
+    if (shared.busy_count > (shared.awaits_end ? 0 : core_count * BATCHES_PER_CORE))
+        state = LOADER_BUSY;
+    shared.has_sleeper = state == LOADER_BUSY;
+    pthread_mutex_unlock(&lock);
+    return state;
+}
+
+void loader_end(void)
+{
+    for (struct batch *batch; (batch = loader_take_batch());)
+        batch_free(batch);
+    buffer_free(&feeder.text);
+    buffer_free(&feeder.entries);
+    buffer_free(&feeder.libraries);
+    memset(&feeder, 0, sizeof feeder);
+}

@@ -1,0 +1,264 @@
+#include "core/durability/storage/held.h"
+
+#include "core/base/memory.h"
+#include "core/durability/aof/appender.h"
+#include "core/durability/storage/save.h"
+#include "core/engine/client/client.h"
+#include "core/engine/command/gate.h"
+#include "core/runtime/core.h"
+#include "core/runtime/module.h"
+#include "core/runtime/task.h"
+#include "core/store/journal/journal.h"
+
+enum { HELD_BYTES_MAX = MIB };
+
+struct filter {
+    struct stream_ops ops;
+    const struct stream_ops *transport;
+    struct stream *stream; /* NULL once it has ended */
+    struct client *client; /* NULL once it has ended; a close that waits outlasts it */
+    bool is_closing;
+    /* The first `first_length` bytes wait for `first_offset`, so a pipeline that never pauses is
+     * still answered. The rest wait for `last_offset`. */
+    struct buffer text;
+    size_t first_length;
+    uint64_t first_offset, last_offset;
+    uint64_t flush_number; /* all of them wait for its snapshot; 0 for none */
+    struct cds_list_head in_waiting;
+};
+
+static _Thread_local struct cds_list_head waiting;
+/* The writes up to here will not be acknowledged, and need hold back no later reply. */
+static _Thread_local uint64_t abandoned_offset;
+
+static struct {
+    bool is_waiting;
+} CACHE_ALIGNED cores[CORES_MAX];
+
+static struct filter *filter_of(const struct stream *stream)
+{
+    return CONTAINER_OF(stream->ops, struct filter, ops);
+}
+
+static void forget_stream(struct filter *filter)
+{
+    cds_list_del_init(&filter->in_waiting);
+    buffer_free(&filter->text);
+    filter->stream = NULL;
+    if (!filter->client)
+        memory_free(MEMORY_BUFFERS, filter);
+}
+
+static void end_stream(struct filter *filter, bool is_orderly)
+{
+    struct stream *stream = filter->stream;
+    stream->ops = filter->transport;
+    forget_stream(filter);
+    (is_orderly ? stream->ops->close : stream->ops->abort)(stream);
+}
+
+static void end_filter(struct client *client, void *state)
+{
+    (void)client;
+    struct filter *filter = state;
+    filter->client = NULL;
+    if (!filter->is_closing || !filter->stream)
+        forget_stream(filter);
+}
+CLIENT_PART(CLIENT_PART_HELD_REPLIES, .end = end_filter, .outlasts_reset = true)
+
+/* A write that finds nothing to do, such as a second DEL, rests on one that any core may have made.
+ * While the disk fails writes are refused, and the refusals must get out. */
+static uint64_t awaited_offset(void)
+{
+    uint64_t end = journal_end(disk_journal);
+    return appender_durability(end) != NOT_DURABLE ? end : journal_end_of_own_writes(disk_journal);
+}
+
+static bool awaits_save(struct filter *filter)
+{
+    if (unlikely(filter->flush_number) && save_has_followed(filter->flush_number)) {
+        filter->flush_number = 0;
+        if (filter->client)
+            gate_switch(GATE_STORAGE, filter->client, false);
+    }
+    return filter->flush_number;
+}
+
+static bool must_hold(struct filter *filter)
+{
+    if (filter->text.length || awaits_save(filter))
+        return true;
+    if (!appender_syncs_always())
+        return false;
+    uint64_t offset = awaited_offset();
+    return offset > abandoned_offset && appender_durability(offset) != DURABLE;
+}
+
+static bool hold(struct filter *filter, struct bytes data)
+{
+    bool is_first = !filter->text.length;
+    buffer_append(&filter->text, data);
+    uint64_t offset = awaited_offset();
+    filter->last_offset = is_first ? offset : MAX(offset, filter->last_offset);
+    if (is_first || filter->first_offset == filter->last_offset) {
+        filter->first_offset = filter->last_offset;
+        filter->first_length = filter->text.length;
+    }
+    if (cds_list_empty(&waiting)) {
+        __atomic_store_n(&cores[core_index()].is_waiting, true, __ATOMIC_SEQ_CST);
+        task_wake(TASK_HELD_REPLIES, core_index());
+    }
+    if (cds_list_empty(&filter->in_waiting))
+        cds_list_add_tail(&filter->in_waiting, &waiting);
+    return !filter->text.failed;
+}
+
+static bool filter_write(struct stream *stream, struct bytes data)
+{
+    struct filter *filter = filter_of(stream);
+    return must_hold(filter) ? hold(filter, data) : filter->transport->write(stream, data);
+}
+
+static bool filter_write_blob(struct stream *stream, struct blob *blob, struct bytes part)
+{
+    struct filter *filter = filter_of(stream);
+    return must_hold(filter) ? hold(filter, part)
+                             : filter->transport->write_blob(stream, blob, part);
+}
+
+static void ignore_data(struct stream *stream, struct bytes data)
+{
+    (void)stream, (void)data;
+}
+
+static void ignore(struct stream *stream)
+{
+    (void)stream;
+}
+
+static void on_closed(struct stream *stream, const char *cause)
+{
+    (void)cause;
+    forget_stream(stream->user);
+}
+
+static void filter_close(struct stream *stream)
+{
+    static const struct stream_handler closing = {.on_data = ignore_data,
+                                                  .on_drain = ignore,
+                                                  .on_end = ignore,
+                                                  .on_closed = on_closed,
+                                                  .on_connected = ignore};
+    struct filter *filter = filter_of(stream);
+    if (!filter->text.length) {
+        end_stream(filter, true);
+        return;
+    }
+    filter->is_closing = true;
+    stream->handler = &closing;
+    stream->user = filter;
+}
+
+static void filter_abort(struct stream *stream)
+{
+    end_stream(filter_of(stream), false);
+}
+
+bool held_watch(struct client *client)
+{
+    struct stream *stream = client->stream;
+    if (likely(client->parts[CLIENT_PART_HELD_REPLIES] || !stream))
+        return true;
+    struct filter *filter = memory_alloc(MEMORY_BUFFERS, sizeof *filter);
+    if (!filter)
+        return false;
+    *filter = (struct filter){
+        .ops = *stream->ops, .transport = stream->ops, .stream = stream, .client = client};
+    filter->ops.write = filter_write;
+    filter->ops.write_blob = filter_write_blob;
+    filter->ops.close = filter_close;
+    filter->ops.abort = filter_abort;
+    CDS_INIT_LIST_HEAD(&filter->in_waiting);
+    stream->ops = &filter->ops;
+    client->parts[CLIENT_PART_HELD_REPLIES] = filter;
+    return true;
+}
+
+/* The gate asks held_has_room. */
+void held_await_save(struct client *client, uint64_t flush_number)
+{
+    if (!client->stream)
+        return;
+    if (!held_watch(client)) {
+        client_abort(client);
+        return;
+    }
+    struct filter *filter = client->parts[CLIENT_PART_HELD_REPLIES];
+    filter->flush_number = flush_number;
+    gate_switch(GATE_STORAGE, client, true);
+}
+
+bool held_has_room(struct client *client)
+{
+    const struct filter *filter = client->parts[CLIENT_PART_HELD_REPLIES];
+    return !filter || filter->text.length < HELD_BYTES_MAX;
+}
+
+static void disconnect(struct filter *filter)
+{
+    if (filter->is_closing)
+        end_stream(filter, false);
+    else
+        client_abort(filter->client);
+}
+
+static void release(struct filter *filter)
+{
+    struct buffer *text = &filter->text;
+    enum durability all = appender_durability(filter->last_offset);
+    size_t length = all == DURABLE                                         ? text->length
+                    : appender_durability(filter->first_offset) == DURABLE ? filter->first_length
+                                                                           : 0;
+    if (all == NOT_DURABLE ||
+        (length && !filter->transport->write(filter->stream, (struct bytes){text->data, length}))) {
+        disconnect(filter);
+    } else if (length == text->length && filter->is_closing) {
+        end_stream(filter, true);
+    } else if (length == text->length) {
+        cds_list_del_init(&filter->in_waiting);
+        buffer_free(text);
+    } else if (length) {
+        memmove(text->data, text->data + length, text->length - length);
+        filter->first_length = text->length -= length;
+        filter->first_offset = filter->last_offset;
+    }
+}
+
+static uint64_t release_replies(void)
+{
+    struct filter *filter, *next;
+    cds_list_for_each_entry_safe (filter, next, &waiting, in_waiting)
+        if ((filter->is_closing || filter->client->stream) && !awaits_save(filter))
+            release(filter);
+    uint64_t offset = journal_end_of_own_writes(disk_journal);
+    if (appender_durability(offset) == NOT_DURABLE)
+        abandoned_offset = offset;
+    STORE_RELAXED(cores[core_index()].is_waiting, !cds_list_empty(&waiting));
+    return NEVER_NS;
+}
+TASK(TASK_HELD_REPLIES, .run = release_replies)
+
+void held_wake(void)
+{
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    for (unsigned core = 0; core < core_count; core++)
+        if (LOAD_RELAXED(cores[core].is_waiting) || appender_failure())
+            task_wake(TASK_HELD_REPLIES, core);
+}
+
+static void attach(void)
+{
+    CDS_INIT_LIST_HEAD(&waiting);
+}
+MODULE(held_replies, .attach = attach)

@@ -1,0 +1,170 @@
+/* A client: one connection's state. It lives on one core, and only that core changes it. Other
+ * threads reach it by mail or through clients_visit, and keep it in memory with client_hold. */
+#pragma once
+
+#include <urcu/list.h>
+
+#include "core/base/resp_parser.h"
+#include "core/engine/reply.h"
+#include "core/runtime/mail.h"
+#include "core/runtime/stream.h"
+#include "core/runtime/timer.h"
+
+/* In the order of their letters in CLIENT LIST, and then those that have none. */
+enum client_flag {
+    CLIENT_MONITOR = 1 << 0,
+    CLIENT_REPLICA = 1 << 1,
+    CLIENT_PRIMARY = 1 << 2,
+    CLIENT_SUBSCRIBER = 1 << 3,
+    CLIENT_IN_MULTI = 1 << 4,
+    CLIENT_BLOCKED = 1 << 5, /* in a command that may wait for ever: if its peer ends, so does it */
+    CLIENT_TRACKING = 1 << 6,
+    CLIENT_TRACKING_BROKEN = 1 << 7,
+    CLIENT_TRACKING_BROADCAST = 1 << 8,
+    CLIENT_CLOSING = 1 << 9, /* it runs nothing more, and takes no pushes */
+    CLIENT_NO_EVICT = 1 << 10,
+    CLIENT_NO_TOUCH = 1 << 11,
+
+    CLIENT_AUTHENTICATED = 1 << 16,
+    CLIENT_REPLIES_OFF = 1 << 17,
+    CLIENT_SKIPS_NEXT_REPLY = 1 << 18,
+    CLIENT_SKIPS_THIS_REPLY = 1 << 19,
+    CLIENT_REPLAYS = 1 << 20,  /* its calls have CALL_REPLAYS */
+    CLIENT_OPERATOR = 1 << 24, /* it runs a command for the admin socket */
+};
+
+enum client_text { TEXT_NAME, TEXT_LIBRARY, TEXT_LIBRARY_VERSION, TEXT_USER, TEXT_COUNT };
+
+/* What keeps a client from being served. */
+enum client_stall { STALL_NONE, STALL_WAITING, STALL_OUTPUT };
+
+/* The features that keep state for a client. RESET and a close end the parts in this order. */
+enum client_part_id {
+    CLIENT_PART_WATCH,
+    CLIENT_PART_TRANSACTION,
+    CLIENT_PART_TRACKING,
+    CLIENT_PART_MONITOR,
+    CLIENT_PART_SUBSCRIBER,
+    CLIENT_PART_BLOCKING,
+    CLIENT_PART_LEASES,
+    CLIENT_PART_REPLICA,
+    CLIENT_PART_HELD_REPLIES,
+    CLIENT_PART_OUTPUT_LIMIT,
+    CLIENT_PART_ACL_USER,
+    CLIENT_PART_COUNT
+};
+
+struct client {
+    struct stream *stream; /* NULL once it is gone, and for a client that the server makes up */
+    struct bytes input;    /* not yet run: in `backlog`, or else borrowed for this turn */
+    struct buffer backlog;
+    struct parse_progress progress; /* of the first request in `input` */
+    struct cds_list_head in_ready;
+    struct client *next_borrower;
+    void *kept; /* see call_keep */
+    uint32_t flags, gates;
+    unsigned db;
+    uint16_t lock_failures;
+    uint8_t protocol, stall;
+    bool is_borrower, is_reading, input_has_ended, wake_is_posted;
+    unsigned core;
+    const struct command *last_command;
+    uint64_t active_ns;
+    int64_t freed_bytes; /* by its request, while that waits for room under maxmemory */
+
+    /* Colder. Other cores read these and `flags`, `db` and `last_command`, for CLIENT LIST. */
+    uint64_t id, created_ns;
+    uint64_t input_bytes, output_bytes; /* held, when it was last served */
+    struct endpoint local, peer;
+    const char *transport;
+    uint32_t channel_count, pattern_count, shard_channel_count;
+    int32_t queued_count;    /* -1 outside MULTI */
+    int64_t redirected_to;   /* -1 unless it is tracking */
+    char *texts[TEXT_COUNT]; /* or NULL; other cores read them only within clients_visit */
+
+    uint64_t refcount;
+    void (*release_kept)(void *state);
+    void *parts[CLIENT_PART_COUNT];
+    struct timer timer;
+    struct mail wake;
+    bool kill_is_posted;
+    /* A command of its own is running apart from it. If it is closed meanwhile it keeps its parts,
+     * until whoever clears this calls client_make_ready. */
+    bool is_pinned;
+    struct cds_list_head in_registry;
+};
+
+/* A feature's own state for a client, which is NULL until the feature stores some. */
+struct client_part {
+    /* Frees the state, if there is any, at RESET and at the end. The part is NULL by then. */
+    void (*end)(struct client *client, void *state);
+    bool outlasts_reset;
+};
+
+void client_part_register(enum client_part_id id, const struct client_part *part);
+
+#define CLIENT_PART(id, ...)                                                                       \
+    AT_LOAD(register_##id)                                                                         \
+    {                                                                                              \
+        static const struct client_part part = {__VA_ARGS__};                                      \
+        client_part_register(id, &part);                                                           \
+    }
+
+static inline void client_set_flags(struct client *client, uint32_t flags, bool on)
+{
+    STORE_RELAXED(client->flags, on ? client->flags | flags : client->flags & ~flags);
+}
+
+/* On its core. It gets no more replies, and no longer counts among the clients. */
+void client_become_replica(struct client *client);
+
+/* On the calling core, and the stream's user from now on. `stream` may be NULL for a client that is
+ * driven by call_dispatch alone. NULL if memory has run out. */
+MUST_CHECK struct client *client_new(struct stream *stream);
+
+/* Takes on a new connection of the calling core by setting its handler, or refuses it by writing
+ * the reason and closing it. */
+void client_accept(struct stream *stream);
+
+/* An empty text clears it. False if memory has run out. */
+MUST_CHECK bool client_set_text(struct client *client, enum client_text which, struct bytes text);
+/* Ends its parts, as RESET does. */
+void client_reset_parts(struct client *client);
+void client_release_kept(struct client *client);
+
+/* Sends bytes that answer no request, such as a message. Not from within one of this client's own
+ * commands, whose replies have yet to be sent. */
+void client_push(struct client *client, struct bytes encoded);
+/* Sends the reply, and empties it. */
+void client_send(struct client *client, struct reply *reply);
+
+/* Both take effect at once and finish later in the turn, so they are safe at any time. Closing
+ * delivers the replies so far; aborting resets the connection. */
+void client_close(struct client *client);
+void client_abort(struct client *client);
+
+/* These serve any thread that holds the client, or is visiting it. */
+void client_hold(struct client *client);
+void client_release(struct client *client);
+/* Runs its waiting request again. */
+void client_wake(struct client *client);
+void client_kill(struct client *client);
+
+/* Visits every core's clients, oldest first within a core. The visitor only reads, holds, wakes and
+ * kills. */
+void clients_visit(void (*visit)(struct client *client, void *context), void *context);
+
+/* A core's walk through its own clients, a few at a time. All zero is one that has not begun. */
+struct client_walk {
+    struct cds_list_head in_walks, *next;
+};
+
+/* False once it is over, and has been ended. The visitor may close its client. */
+bool client_walk_step(struct client_walk *walk, void (*visit)(struct client *client, void *context),
+                      void *context);
+void client_walk_end(struct client_walk *walk);
+
+/* Within core/engine/client. */
+void client_make_ready(struct client *client);
+void client_finish_closing(struct client *client);
+void clients_close_all(void);

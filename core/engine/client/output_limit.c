@@ -1,0 +1,260 @@
+#include "core/engine/client/output_limit.h"
+
+#include <inttypes.h>
+
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/base/number.h"
+#include "core/engine/client/input.h"
+#include "core/runtime/core.h"
+#include "core/runtime/settings/setting.h"
+#include "core/runtime/stats/metric.h"
+
+#define BEHIND_BYTES_MAX MIB
+#define STUCK_AFTER_NS (2 * NS_PER_S)
+#define AWAITED_REVIEW_NS NS_PER_MS
+#define REVIEW_NS (100 * NS_PER_MS)
+
+struct limit {
+    int64_t hard_bytes, soft_bytes, soft_s;
+};
+
+/* The state of a client that is behind. */
+struct laggard {
+    struct client *client;
+    struct timer timer;
+    size_t queued_bytes; /* when last seen */
+    size_t pushed_bytes; /* no more than this of it answers no request */
+    uint64_t read_ns, soft_since_ns;
+    bool hears_expiry, is_awaited;
+};
+
+static const char *const class_names[] = {"normal", "slave", "pubsub"};
+static struct limit limits[OUTPUT_CLASSES];
+/* With more than this unread a client is behind. It lies well below every limit. */
+static size_t behind_bytes;
+static int awaited_count;
+
+static int64_t read_awaited_count(void)
+{
+    return LOAD_RELAXED(awaited_count);
+}
+
+METRIC(client_output_buffer_limit_disconnections, "stats", METRIC_COUNTER,
+       "Clients closed because too much of their output was unread.")
+METRIC(expiry_awaited_clients, "clients", METRIC_GAUGE,
+       "Clients that active expiry is waiting for, as they are behind with its events.",
+       .read = read_awaited_count)
+
+static bool is_limited(enum output_class class)
+{
+    return LOAD_RELAXED(limits[class].hard_bytes) || LOAD_RELAXED(limits[class].soft_bytes);
+}
+
+bool output_limit_is_passed(enum output_class class, size_t bytes, uint64_t *soft_since_ns)
+{
+    size_t hard = (size_t)LOAD_RELAXED(limits[class].hard_bytes);
+    size_t soft = (size_t)LOAD_RELAXED(limits[class].soft_bytes);
+    if (!soft || bytes < soft)
+        *soft_since_ns = 0;
+    else if (!*soft_since_ns)
+        *soft_since_ns = this_core.now_ns;
+    uint64_t patience_ns = (uint64_t)LOAD_RELAXED(limits[class].soft_s) * NS_PER_S;
+    return (hard && bytes >= hard) ||
+           (*soft_since_ns && this_core.now_ns > *soft_since_ns + patience_ns);
+}
+
+static enum output_class class_of(const struct client *client)
+{
+    if (client->flags & CLIENT_REPLICA)
+        return OUTPUT_REPLICA;
+    return client->flags & CLIENT_SUBSCRIBER ? OUTPUT_PUBSUB : OUTPUT_NORMAL;
+}
+
+/* Replies stop when they go unread, but pushes would pile up for ever. So a monitor's and a
+ * tracking client's come under the subscribers' limit, unless normal clients have one. */
+static bool is_too_far_behind(struct laggard *laggard)
+{
+    const struct client *client = laggard->client;
+    enum output_class class = class_of(client);
+    if (laggard->pushed_bytes > BEHIND_BYTES_MAX && !(client->flags & CLIENT_NO_EVICT) &&
+        client_memory_is_over_limit())
+        return true;
+    if (class == OUTPUT_NORMAL && !is_limited(class))
+        return output_limit_is_passed(OUTPUT_PUBSUB, laggard->pushed_bytes,
+                                      &laggard->soft_since_ns);
+    return output_limit_is_passed(class, laggard->queued_bytes, &laggard->soft_since_ns);
+}
+
+static void set_awaited(struct laggard *laggard, bool is_awaited)
+{
+    if (laggard->is_awaited != is_awaited)
+        __atomic_fetch_add(&awaited_count, is_awaited ? 1 : -1, __ATOMIC_RELAXED);
+    laggard->is_awaited = is_awaited;
+}
+
+static void end_laggard(struct client *client, void *state)
+{
+    (void)client;
+    struct laggard *laggard = state;
+    set_awaited(laggard, false);
+    timer_stop(&laggard->timer);
+    memory_free(MEMORY_BUFFERS, laggard);
+}
+CLIENT_PART(CLIENT_PART_OUTPUT_LIMIT, .end = end_laggard, .outlasts_reset = true)
+
+static void cut_off(struct client *client)
+{
+    metric_add(&client_output_buffer_limit_disconnections, 1);
+    log_line(LOG_LEVEL_WARNING, "Closing client %" PRIu64 ": it has left %zu bytes unread",
+             client->id, client->stream->queued_bytes);
+    client_abort(client);
+}
+
+static void review(struct laggard *laggard, size_t just_pushed_bytes)
+{
+    size_t queued = laggard->client->stream->queued_bytes;
+    size_t if_unread = laggard->queued_bytes + just_pushed_bytes;
+    laggard->pushed_bytes += just_pushed_bytes;
+    if (queued < if_unread) {
+        laggard->read_ns = this_core.now_ns;
+        laggard->pushed_bytes -= MIN(laggard->pushed_bytes, if_unread - queued);
+    }
+    laggard->queued_bytes = queued;
+    if (is_too_far_behind(laggard)) {
+        cut_off(laggard->client);
+        return;
+    }
+    set_awaited(laggard,
+                laggard->hears_expiry && this_core.now_ns < laggard->read_ns + STUCK_AFTER_NS);
+    uint64_t due_ns = this_core.now_ns + (laggard->is_awaited ? AWAITED_REVIEW_NS : REVIEW_NS);
+    if (!laggard->timer.due_ns || due_ns < laggard->timer.due_ns)
+        timer_set(&laggard->timer, due_ns);
+}
+
+static bool is_behind(const struct client *client)
+{
+    return client->stream && unlikely(client->stream->queued_bytes > LOAD_RELAXED(behind_bytes));
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct laggard *laggard = CONTAINER_OF(timer, struct laggard, timer);
+    if (is_behind(laggard->client)) {
+        review(laggard, 0);
+    } else {
+        laggard->client->parts[CLIENT_PART_OUTPUT_LIMIT] = NULL;
+        end_laggard(laggard->client, laggard);
+    }
+}
+
+static void watch(struct client *client, size_t just_pushed_bytes, bool is_for_expiry)
+{
+    struct laggard *laggard = client->parts[CLIENT_PART_OUTPUT_LIMIT];
+    if (!laggard) {
+        laggard = client->parts[CLIENT_PART_OUTPUT_LIMIT] =
+            memory_alloc(MEMORY_BUFFERS, sizeof *laggard);
+        if (!laggard) {
+            cut_off(client);
+            return;
+        }
+        *laggard =
+            (struct laggard){.client = client, .timer.fire = on_timer, .read_ns = this_core.now_ns};
+    }
+    laggard->hears_expiry |= is_for_expiry;
+    review(laggard, just_pushed_bytes);
+}
+
+void output_limit_check(struct client *client)
+{
+    if (is_behind(client) && is_limited(class_of(client)) && !(client->flags & CLIENT_PRIMARY))
+        watch(client, 0, false);
+}
+
+void output_push(struct client *client, struct bytes encoded, bool is_for_expiry)
+{
+    /* Each reader gets a copy, and those of readers that are cut off last until the turn ends. */
+    if (unlikely(encoded.length > BEHIND_BYTES_MAX) && client->stream &&
+        !(client->flags & (CLIENT_NO_EVICT | CLIENT_CLOSING)) && client_memory_is_over_limit())
+        cut_off(client);
+    client_push(client, encoded);
+    if (is_behind(client) && !(client->flags & CLIENT_CLOSING))
+        watch(client, encoded.length, is_for_expiry);
+}
+
+bool output_holds_back_expiry(void)
+{
+    return LOAD_RELAXED(awaited_count);
+}
+
+size_t output_behind_bytes(void)
+{
+    return LOAD_RELAXED(behind_bytes);
+}
+
+static struct bytes take_word(struct bytes *text)
+{
+    while (text->length && *text->data == ' ')
+        *text = (struct bytes){text->data + 1, text->length - 1};
+    const char *space = memchr(text->data, ' ', text->length);
+    struct bytes word = {text->data, space ? (size_t)(space - text->data) : text->length};
+    *text = (struct bytes){text->data + word.length, text->length - word.length};
+    return word;
+}
+
+static void store_limits(const struct limit *parsed)
+{
+    int64_t behind = BEHIND_BYTES_MAX;
+    for (size_t i = 0; i < OUTPUT_CLASSES; i++) {
+        STORE_RELAXED(limits[i].hard_bytes, parsed[i].hard_bytes);
+        STORE_RELAXED(limits[i].soft_bytes, parsed[i].soft_bytes);
+        STORE_RELAXED(limits[i].soft_s, parsed[i].soft_s);
+        behind = parsed[i].hard_bytes ? MIN(behind, parsed[i].hard_bytes / 4) : behind;
+        behind = parsed[i].soft_bytes ? MIN(behind, parsed[i].soft_bytes / 4) : behind;
+    }
+    STORE_RELAXED(behind_bytes, (size_t)behind);
+}
+
+/* A class that is not named keeps its limits. */
+static const char *parse_limits(struct bytes value)
+{
+    struct limit parsed[OUTPUT_CLASSES];
+    memcpy(parsed, limits, sizeof parsed);
+    for (struct bytes name; (name = take_word(&value)).length;) {
+        struct bytes hard = take_word(&value), soft = take_word(&value), time = take_word(&value);
+        if (!time.length)
+            return "Wrong number of arguments in buffer limit configuration.";
+        struct limit *limit = bytes_is(name, "replica") ? &parsed[OUTPUT_REPLICA] : NULL;
+        for (size_t i = 0; i < OUTPUT_CLASSES; i++)
+            limit = bytes_is(name, class_names[i]) ? &parsed[i] : limit;
+        if (!limit)
+            return "Invalid client class specified in buffer limit configuration.";
+        if (!parse_byte_size(hard, &limit->hard_bytes) ||
+            !parse_byte_size(soft, &limit->soft_bytes) || !parse_integer(time, &limit->soft_s) ||
+            limit->soft_s < 0 || limit->soft_s > INT32_MAX)
+            return "Error in hard, soft or soft_seconds setting in buffer limit configuration.";
+    }
+    store_limits(parsed);
+    return NULL;
+}
+
+static void format_limits(struct buffer *out)
+{
+    for (size_t i = 0; i < OUTPUT_CLASSES; i++)
+        buffer_printf(out, "%s%s %" PRId64 " %" PRId64 " %" PRId64, i ? " " : "", class_names[i],
+                      limits[i].hard_bytes, limits[i].soft_bytes, limits[i].soft_s);
+}
+
+static const struct setting settings[] = {
+    {.name = "client-output-buffer-limit",
+     .type = SETTING_CUSTOM,
+     .flags = SETTING_WORDS | SETTING_REPEATS,
+     .separator = " ",
+     .initial = "normal 0 0 0 replica 256mb 64mb 60 pubsub 32mb 8mb 60",
+     .parse = parse_limits,
+     .format = format_limits,
+     .help =
+         "For each class of client: the unread output at which it is closed at once, the "
+         "amount at which it is closed after a time, and that time in seconds; 0 for no limit."},
+};
+REGISTER_SETTINGS(settings)

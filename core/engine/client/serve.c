@@ -1,0 +1,373 @@
+/* A batch goes through three stages: parse each request in place, hash its keys and prefetch their
+ * buckets; prefetch the items (core/engine/client/lookahead.h); run the requests in order. It spans
+ * clients, so the cache misses of unpipelined requests overlap too.
+ *
+ * A request leaves its client's input only when it has finished. One that cannot, and those behind
+ * it, are simply parsed again later. */
+#include "core/engine/client/serve.h"
+
+#include "core/base/log.h"
+#include "core/engine/client/auth.h"
+#include "core/engine/client/input.h"
+#include "core/engine/client/lookahead.h"
+#include "core/engine/client/output_limit.h"
+#include "core/engine/command/dispatch.h"
+#include "core/engine/command/statistics.h"
+#include "core/runtime/core.h"
+#include "core/store/keyspace/lockset.h"
+
+enum {
+    BATCH_REQUESTS = 48,   /* no further client joins a batch that has so many */
+    CLIENT_REQUESTS = 128, /* of one client, in one turn */
+    TURN_REQUESTS = 2048,
+    ARGUMENTS_MAX = 4096,
+    TEXT_BYTES_MAX = 4096,
+    REPLY_BYTES_KEPT = 256 * 1024,
+    SPINNING_LOCK_FAILURES = 2000, /* then the holder is a script: look only now and then */
+};
+#define NEWCOMER_NS (100 * NS_PER_MS)
+
+struct parsed {
+    const struct command *command;
+    struct bytes *argv;
+    uint64_t *hashes;
+    size_t argc, length;
+    unsigned hints_end;
+};
+
+/* One client's requests, and what its input holds after them. */
+struct run {
+    struct client *client;
+    unsigned first, end;
+    enum parse_result rest;
+    struct parse_progress progress;
+    char error[sizeof((struct request){0}).error];
+};
+
+struct batch {
+    struct cds_list_head ready, closing;
+    struct reply reply;
+    struct lockset locks;
+    uint64_t regular_served_ns;
+    unsigned run_count, request_count;
+    size_t argument_count, text_used;
+    void *extra_room; /* for a request that outgrows the arrays below; it ends the batch */
+    struct run runs[BATCH_REQUESTS];
+    struct parsed requests[BATCH_REQUESTS + CLIENT_REQUESTS];
+    struct lookahead ahead;
+    struct bytes arguments[ARGUMENTS_MAX];
+    uint64_t hashes[ARGUMENTS_MAX];
+    char text[TEXT_BYTES_MAX];
+} CACHE_ALIGNED;
+
+static struct batch *batches;
+static _Thread_local struct batch *batch;
+
+bool serve_open(void)
+{
+    batches = memory_alloc_aligned(MEMORY_BUFFERS, core_count * sizeof *batches);
+    return batches;
+}
+
+void serve_close(void)
+{
+    memory_free(MEMORY_BUFFERS, batches);
+}
+
+void serve_attach(void)
+{
+    batch = memset(&batches[core_index()], 0, offsetof(struct batch, runs));
+    CDS_INIT_LIST_HEAD(&batch->ready);
+    CDS_INIT_LIST_HEAD(&batch->closing);
+}
+
+void client_make_ready(struct client *client)
+{
+    client->stall = STALL_NONE;
+    if (unlikely(client->flags & CLIENT_CLOSING))
+        cds_list_del_init(&client->in_ready);
+    if (cds_list_empty(&client->in_ready))
+        cds_list_add_tail(&client->in_ready,
+                          client->flags & CLIENT_CLOSING ? &batch->closing : &batch->ready);
+}
+
+bool serve_has_work(void)
+{
+    return !cds_list_empty(&batch->ready) || !cds_list_empty(&batch->closing);
+}
+
+uint64_t serve_last_established_client_ns(void)
+{
+    return batch->regular_served_ns;
+}
+
+OUT_OF_LINE static enum parse_result
+parse_with_extra_room(struct bytes input, struct request *request, uint64_t **hashes)
+{
+    size_t argc = request->argc;
+    *hashes = batch->extra_room = memory_alloc(
+        MEMORY_BUFFERS, argc * (sizeof **hashes + sizeof *request->argv) + request->text_used);
+    if (!batch->extra_room) {
+        strcpy(request->error, "the server has no memory for this request"); // NOLINT: it fits
+        return PARSE_ERROR;
+    }
+    request->argv = (void *)(*hashes + argc);
+    request->argv_room = argc;
+    request->text = (char *)(request->argv + argc);
+    request->text_room = request->text_used;
+    return parse_request(input, &(struct parse_progress){0}, request);
+}
+
+static inline enum parse_result parse_next(struct run *run, struct bytes input,
+                                           struct request *request)
+{
+    uint64_t *hashes = batch->hashes + batch->argument_count;
+    request->argv = batch->arguments + batch->argument_count;
+    request->argv_room = ARGUMENTS_MAX - batch->argument_count;
+    request->text = batch->text + batch->text_used;
+    request->text_room = TEXT_BYTES_MAX - batch->text_used;
+    enum parse_result result = parse_request(input, &run->progress, request);
+    if (unlikely(result == PARSE_NEEDS_ROOM)) {
+        result = parse_with_extra_room(input, request, &hashes);
+    } else if (likely(result == PARSE_DONE)) {
+        batch->argument_count += request->argc;
+        batch->text_used += request->text_used;
+    }
+    if (unlikely(result != PARSE_DONE))
+        return result;
+    struct parsed *parsed = &batch->requests[batch->request_count++];
+    *parsed = (struct parsed){.command = NULL,
+                              .argv = request->argv,
+                              .hashes = hashes,
+                              .argc = request->argc,
+                              .length = request->length};
+    for (size_t i = 0; i < request->argc; i++)
+        STORE_RELAXED(hashes[i], 0); /* mostly two or three: not worth a call of memset */
+    if (likely(request->argc))
+        parsed->command = command_find(request->argc, request->argv);
+    lookahead_add(&batch->ahead, parsed->command, parsed->argc, parsed->argv, hashes,
+                  run->client->db);
+    parsed->hints_end = batch->ahead.count;
+    return PARSE_DONE;
+}
+
+/* What follows a request may depend on it: an AUTH lifts the limits. And while the first request
+ * keeps coming back, parsing the others each time would be wasted. */
+HOT_PATH static void add_client(struct client *client)
+{
+    struct request request;
+    request.bulk_max = client->flags & CLIENT_REPLAYS ? INT32_MAX : input_bulk_max();
+    request.is_unauthenticated = auth_is_pending(client);
+    bool just_one = request.is_unauthenticated || client->kept || client->lock_failures;
+
+    struct run *run = &batch->runs[batch->run_count++];
+    run->client = client;
+    run->first = batch->request_count;
+    run->progress = client->progress;
+    run->rest = PARSE_DONE;
+    struct bytes input = client->input;
+    for (unsigned left = just_one ? 1 : CLIENT_REQUESTS; left && input.length && !batch->extra_room;
+         left--) {
+        if ((run->rest = parse_next(run, input, &request)) != PARSE_DONE)
+            break;
+        input = (struct bytes){input.data + request.length, input.length - request.length};
+    }
+    run->end = batch->request_count;
+    client->progress = (struct parse_progress){0};
+    if (unlikely(run->rest == PARSE_ERROR))
+        memcpy(run->error, request.error, sizeof run->error);
+}
+
+static inline void approach(unsigned next)
+{
+    const struct parsed *requests = batch->requests;
+    unsigned last = batch->request_count - 1;
+    lookahead_approach(&batch->ahead, requests[MIN(next + LOOKAHEAD_NEAR, last)].hints_end,
+                       requests[MIN(next + LOOKAHEAD_NEXT, last)].hints_end);
+}
+
+/* A browser can be made to post to any port; such a request must not reach its body. */
+OUT_OF_LINE static bool looks_like_http(const struct parsed *request)
+{
+    if (!bytes_is(request->argv[0], "post") && !bytes_is(request->argv[0], "host:"))
+        return false;
+    log_line(LOG_LEVEL_VERBOSE, "Closing a client that speaks HTTP");
+    return true;
+}
+
+/* If a write's reply is lost, an error would say that it had no effect. */
+OUT_OF_LINE static void mend_reply(struct call *call, size_t mark)
+{
+    struct client *client = call->client;
+    uint32_t flags = client->flags;
+    if (flags & CLIENT_REPLAYS && reply_has_failed(call->reply)) {
+        client_close(client); /* its stream finds the reply failed, and draws the consequences */
+        return;
+    }
+    if (!call->has_changed && !input_has_room_for_reply(client, reply_mark(call->reply) - mark) &&
+        !(call->command->flags & CMD_PUBSUB))
+        call->reply->text.failed = true;
+    if (call->command && call->command->flags & CMD_PUBSUB &&
+        call->command->flags & CMD_WHILE_SUBSCRIBED) /* these answer with pushes */
+        flags &= ~(uint32_t)(CLIENT_REPLIES_OFF | CLIENT_SKIPS_THIS_REPLY);
+    if (flags & (CLIENT_REPLIES_OFF | CLIENT_SKIPS_THIS_REPLY) || reply_has_failed(call->reply)) {
+        bool failed = reply_has_failed(call->reply);
+        reply_rollback(call->reply, mark);
+        if (failed && call->has_changed)
+            client_close(client);
+        else if (failed && !(flags & (CLIENT_REPLIES_OFF | CLIENT_SKIPS_THIS_REPLY)))
+            reply_error(call->reply, "OOM the reply is too large, or there is no memory for it");
+    }
+    client_set_flags(client, CLIENT_SKIPS_THIS_REPLY, flags & CLIENT_SKIPS_NEXT_REPLY);
+    client_set_flags(client, CLIENT_SKIPS_NEXT_REPLY, false);
+}
+
+OUT_OF_LINE static void park(struct client *client, const struct call *call)
+{
+    uint64_t wake_ns = call->wake_ns;
+    if (call->outcome == CALL_NEEDS_LOCKS && client->lock_failures > SPINNING_LOCK_FAILURES) {
+        wake_ns = this_core.now_ns + NS_PER_MS;
+    } else if (call->outcome != CALL_WAITS) {
+        client_make_ready(client);
+        return;
+    }
+    if (client->input_has_ended && client->flags & CLIENT_BLOCKED)
+        client_close(client);
+    client->stall = STALL_WAITING;
+    if (wake_ns != NEVER_NS)
+        timer_set(&client->timer, wake_ns);
+}
+
+/* False if the request has not finished. */
+static inline bool execute(struct client *client, const struct parsed *request)
+{
+    enum { MUTING = CLIENT_REPLIES_OFF | CLIENT_SKIPS_THIS_REPLY | CLIENT_SKIPS_NEXT_REPLY };
+    if (unlikely(!request->command) && looks_like_http(request)) {
+        client_close(client);
+        return false;
+    }
+    struct reply *reply = &batch->reply;
+    size_t mark = reply_mark(reply);
+    reply->protocol = client->protocol;
+    STORE_RELAXED(client->last_command, request->command);
+    struct call call = {.client = client,
+                        .command = request->command,
+                        .argc = request->argc,
+                        .argv = request->argv,
+                        .reply = reply,
+                        .locks = &batch->locks,
+                        .now_ms = this_core.unix_ms,
+                        .db = client->db,
+                        .flags = client->flags & CLIENT_REPLAYS ? CALL_REPLAYS : 0,
+                        .hashes = request->hashes,
+                        .request_bytes = request->length};
+    if (unlikely(call_dispatch(&call) != CALL_DONE)) {
+        park(client, &call);
+        return false;
+    }
+    if (unlikely(client->flags & MUTING || reply_has_failed(reply) ||
+                 reply_mark(reply) - mark > SMALL_REPLY_BYTES_MAX))
+        mend_reply(&call, mark);
+    return true;
+}
+
+static void deal_with_rest(const struct run *run)
+{
+    struct client *client = run->client;
+    if (unlikely(run->rest == PARSE_ERROR)) {
+        size_t mark = reply_mark(&batch->reply);
+        reply_error(&batch->reply, "ERR Protocol error: %s", run->error);
+        statistics_count_error(&batch->reply, mark);
+        client_close(client);
+    } else if (run->rest == PARSE_DONE && client->input.length) {
+        client_make_ready(client);
+    } else if (unlikely(client->input_has_ended)) {
+        client_close(client);
+    } else {
+        client->progress = run->progress;
+    }
+}
+
+HOT_PATH static unsigned execute_run(const struct run *run)
+{
+    struct client *client = run->client;
+    if (unlikely(client->timer.due_ns))
+        timer_stop(&client->timer);
+    unsigned next = run->first;
+    for (; next < run->end && likely(!(client->flags & CLIENT_CLOSING)); next++) {
+        const struct parsed *request = &batch->requests[next];
+        approach(next);
+        if ((!client->kept && input_stall_for_output(client, reply_size(&batch->reply))) ||
+            (likely(request->argc) && !execute(client, request)))
+            break;
+        client->input.data += request->length;
+        client->input.length -= request->length;
+    }
+    if (likely(next == run->end && !(client->flags & CLIENT_CLOSING)))
+        deal_with_rest(run);
+    client_send(client, &batch->reply);
+    output_limit_check(client);
+    STORE_RELAXED(client->active_ns, this_core.now_ns);
+    if (likely(this_core.now_ns - client->created_ns > NEWCOMER_NS))
+        batch->regular_served_ns = this_core.now_ns;
+    if (likely(!(client->flags & CLIENT_CLOSING)))
+        input_settle(client);
+    return next - run->first;
+}
+
+static unsigned serve_batch(struct cds_list_head *clients)
+{
+    batch->run_count = batch->request_count = 0;
+    lookahead_clear(&batch->ahead);
+    batch->argument_count = batch->text_used = 0;
+    while (!cds_list_empty(clients) && batch->request_count < BATCH_REQUESTS &&
+           batch->run_count < BATCH_REQUESTS && batch->ahead.count < LOOKAHEAD_SLOTS_MAX / 2 &&
+           !batch->extra_room) {
+        struct client *client = cds_list_first_entry(clients, struct client, in_ready);
+        cds_list_del_init(&client->in_ready);
+        add_client(client);
+    }
+    lookahead_fetch_items(&batch->ahead);
+    unsigned finished = 0;
+    for (unsigned i = 0; i < batch->run_count; i++)
+        finished += execute_run(&batch->runs[i]);
+    if (unlikely(batch->extra_room)) {
+        memory_free(MEMORY_BUFFERS, batch->extra_room);
+        batch->extra_room = NULL;
+    }
+    return finished;
+}
+
+static void finish_closing(void)
+{
+    input_return_borrowed();
+    while (!cds_list_empty(&batch->closing))
+        client_finish_closing(cds_list_first_entry(&batch->closing, struct client, in_ready));
+}
+
+unsigned serve_ready_clients(void)
+{
+    unsigned finished = 0;
+    if (!cds_list_empty(&batch->ready)) {
+        /* Clients that become ready meanwhile wait for the next turn. */
+        CDS_LIST_HEAD(clients);
+        cds_list_splice(&batch->ready, &clients);
+        CDS_INIT_LIST_HEAD(&batch->ready);
+        core_read_clocks();
+        while (!cds_list_empty(&clients) && finished < TURN_REQUESTS)
+            finished += serve_batch(&clients);
+        cds_list_splice(&clients, &batch->ready);
+        if (unlikely(batch->reply.text.capacity > REPLY_BYTES_KEPT))
+            reply_free(&batch->reply);
+    }
+    finish_closing();
+    return finished;
+}
+
+void serve_detach(void)
+{
+    clients_close_all();
+    finish_closing();
+    reply_free(&batch->reply);
+    lockset_free(&batch->locks);
+}

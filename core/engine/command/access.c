@@ -1,0 +1,169 @@
+/* How commands reach keys, with or without a lock, and say what they did to them. */
+#include "core/base/hash.h"
+#include "core/engine/client/client.h"
+#include "core/engine/command/dispatch.h"
+#include "core/engine/command/new_keys.h"
+#include "core/engine/command/rename.h"
+#include "core/store/eviction/eviction.h"
+#include "core/store/eviction/usage.h"
+#include "core/store/expiry/expiry.h"
+#include "core/store/keyspace/lockset.h"
+#include "core/store/keyspace/value_type.h"
+
+enum { GUARDS_MAX = 256 }; /* a read of more keys takes the locks */
+
+static _Thread_local struct seqlock_read guards[GUARDS_MAX];
+
+uint64_t call_hash(const struct call *call, size_t argument)
+{
+    if (!call->hashes)
+        return hash_bytes(call->argv[argument]);
+    if (unlikely(!call->hashes[argument]))
+        call->hashes[argument] = hash_bytes(call->argv[argument]);
+    return call->hashes[argument];
+}
+
+bool call_may_follow_pointers(struct call *call)
+{
+    call->needs_lock |= call->is_lock_free;
+    return !call->is_lock_free;
+}
+
+bool call_saw_no_change(const struct call *call)
+{
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    for (uint32_t i = 0; i < call->guard_count; i++)
+        if (LOAD_RELAXED(*guards[i].sequence) != guards[i].seen)
+            return false;
+    return !call->needs_lock;
+}
+
+/* Whatever would change something, or lead out of the item, is left to a run under the locks. */
+static inline void find_lock_free(struct call *call, struct key *key)
+{
+    if (unlikely(call->guard_count == GUARDS_MAX ||
+                 !shard_begin_read(key->shard, &guards[call->guard_count]))) {
+        call->needs_lock = true;
+        return;
+    }
+    key_peek(key, guards[call->guard_count++]);
+    if (!key->item) {
+        call->needs_lock |= change_wants_misses();
+    } else if (unlikely(item_type(key->item) != TYPE_STRING ||
+                        item_is_expired(key->item, call->now_ms))) {
+        call->needs_lock = true;
+        key->item = NULL;
+    }
+}
+
+/* A reader removes a dead key before it answers, or a core with an older clock could revive it. */
+OUT_OF_LINE static void pass_over_dead(struct key *key, enum key_access access)
+{
+    if (access & FOR_WRITING || expiry_may_remove())
+        key_expire(key);
+    key->item = NULL;
+}
+
+static inline void find_locked(struct call *call, struct key *key, enum key_access access)
+{
+    assert(key->shard->holder == call->locks);
+    key_look_up(key, shard_held(key->shard));
+    if (key->item && unlikely(item_is_expired(key->item, call->now_ms)) &&
+        !(call->flags & CALL_REPLAYS))
+        pass_over_dead(key, access);
+    if (key->item && access & FOR_WRITING)
+        change_prepare(key);
+    if (!key->item && (access & FOR_BOTH) != FOR_WRITING && unlikely(change_wants_misses()))
+        change_announce(&(struct change){
+            .key = key, .class = EVENT_MISS, .event = "keymiss", .client = call->client});
+}
+
+static inline struct item *find(struct call *call, struct key *key, enum key_access access)
+{
+    if (call->is_lock_free)
+        find_lock_free(call, key);
+    else
+        find_locked(call, key, access);
+    if ((access & FOR_BOTH) != FOR_WRITING) {
+        call->hits += key->item != NULL;
+        call->misses += key->item == NULL;
+    }
+    if (key->item && !(access & UNTOUCHED) && !(call->client->flags & CLIENT_NO_TOUCH))
+        usage_touch(key->item);
+    return key->item;
+}
+
+HOT_PATH struct item *call_find(struct call *call, struct key *key, size_t argument,
+                                enum key_access access)
+{
+    key_locate(key, call->db, call->argv[argument], call_hash(call, argument));
+    return find(call, key, access);
+}
+
+struct item *call_find_named(struct call *call, struct key *key, unsigned db, struct bytes name,
+                             enum key_access access)
+{
+    key_locate(key, db, name, hash_bytes(name));
+    return find(call, key, access);
+}
+
+HOT_PATH bool call_find_typed(struct call *call, struct key *key, size_t argument,
+                              enum key_access access, enum item_type type)
+{
+    const struct item *item = call_find(call, key, argument, access);
+    return likely(!item || item_type(item) == type) || call_wrong_type(call);
+}
+
+bool call_may_allocate(struct call *call, size_t bytes)
+{
+    return call->flags & CALL_REPLAYS || eviction_could_fit(bytes) ||
+           call_error(call, OVER_MAXMEMORY_ERROR);
+}
+
+bool call_is_past(const struct call *call, int64_t deadline_ms)
+{
+    return deadline_ms <= (call->flags & CALL_REPLAYS ? 0 : call->now_ms);
+}
+
+void call_changed(struct call *call, struct key *key, enum event_class class, const char *event)
+{
+    call->has_changed = true;
+    if (key->is_new)
+        new_keys_note(call, key);
+    key->is_new = false;
+    change_announce(
+        &(struct change){.key = key, .class = class, .event = event, .client = call->client});
+}
+
+void call_delete(struct call *call, struct key *key)
+{
+    key_remove(key);
+    call_changed(call, key, EVENT_GENERIC, "del");
+}
+
+void call_store(struct call *call, struct key *key, enum item_type type, void *object, size_t count,
+                const char *event)
+{
+    static const enum event_class classes[TYPE_COUNT] = {
+        [TYPE_LIST] = EVENT_LIST, [TYPE_SET] = EVENT_SET, [TYPE_ZSET] = EVENT_ZSET};
+    bool is_stored = count > 0 && key_put_object(key, type, object, NULL);
+    if (is_stored)
+        call_changed(call, key, classes[type], event);
+    else
+        lazy_free(value_types[type]->free_step, object);
+    if (count == 0 && key->item)
+        call_delete(call, key);
+    if (is_stored || count == 0)
+        reply_integer(call->reply, (int64_t)count);
+    else
+        call_out_of_memory(call);
+}
+
+void call_log(struct call *call, size_t argc, const struct bytes *argv)
+{
+    call->is_logged = true;
+    if (unlikely(rename_count) && argv == call->argv)
+        rename_log(call, argc);
+    else
+        change_log(&call->locks->record, call->db, argc, argv);
+}

@@ -1,0 +1,244 @@
+#include "core/engine/command/command.h"
+
+#include <ctype.h>
+
+#include "core/base/number.h"
+#include "core/engine/command/call.h"
+#include "core/engine/command/rename.h"
+
+enum { INDEX_BITS = 11, INDEX_SIZE = 1 << INDEX_BITS, NAME_MAX_BYTES = 32 };
+#define CASE_BITS 0x2020202020202020
+
+const char *const command_flag_names[] = {"write",   "readonly",     "denyoom",      "admin",
+                                          "pubsub",  "noscript",     "blocking",     "loading",
+                                          "stale",   "skip_monitor", "skip_slowlog", "fast",
+                                          "no_auth", "no_multi",     "allow_busy",   NULL};
+
+const char *const command_category_names[] = {
+    "keyspace", "read",        "write",      "set",         "sortedset", "list",  "hash", "string",
+    "bitmap",   "hyperloglog", "geo",        "stream",      "pubsub",    "admin", "fast", "slow",
+    "blocking", "dangerous",   "connection", "transaction", "scripting", NULL};
+
+static struct command commands[COMMANDS_MAX];
+static unsigned command_count;
+
+/* Names that the registry itself makes: a container's, and its HELP's. */
+static char made_names[COMMANDS_MAX][NAME_MAX_BYTES];
+
+/* An open table of the top-level commands, by their first eight bytes. */
+static struct entry {
+    uint64_t head, letter_bits; /* the latter has the case bit of each letter in the former */
+    size_t length;
+    struct command *command;
+} entries[INDEX_SIZE];
+
+/* The first eight bytes, padded with zeros. The loads overlap so as not to pass the end. */
+static inline uint64_t head_of(struct bytes name)
+{
+    size_t length = MIN(name.length, sizeof(uint64_t));
+    if (length >= sizeof(uint32_t)) {
+        uint32_t low, high;
+        memcpy(&low, name.data, sizeof low);
+        memcpy(&high, name.data + length - sizeof high, sizeof high);
+        return low | (uint64_t)high << 8 * (length - sizeof high);
+    }
+    const uint8_t *bytes = (const uint8_t *)name.data;
+    return length == 0 ? 0
+                       : bytes[0] | (uint64_t)bytes[length / 2] << 8 * (length / 2) |
+                             (uint64_t)bytes[length - 1] << 8 * (length - 1);
+}
+
+/* The name's entry, or the empty one where it belongs. */
+static inline struct entry *entry_for(struct bytes name)
+{
+    uint64_t head = head_of(name);
+    size_t index = (head | CASE_BITS) * 0x9e3779b97f4a7c15 >> (64 - INDEX_BITS);
+    for (;; index = (index + 1) % INDEX_SIZE) {
+        struct entry *entry = &entries[index];
+        if (!entry->command ||
+            ((head | entry->letter_bits) == entry->head && entry->length == name.length &&
+             (name.length <= sizeof head || bytes_is(name, entry->command->name))))
+            return entry;
+    }
+}
+
+OUT_OF_LINE static const struct command *subcommand_of(const struct command *container,
+                                                       struct bytes name)
+{
+    const struct command *command = container->first_subcommand;
+    while (command && !bytes_is(name, command->short_name))
+        command = command->next_subcommand;
+    return command;
+}
+
+const struct command *command_find(size_t argc, const struct bytes *argv)
+{
+    const struct command *command = entry_for(argv[0])->command;
+    if (unlikely(!command))
+        command = rename_find(argv[0]);
+    if (likely(!command || !command->first_subcommand || argc == 1))
+        return command;
+    const struct command *subcommand = subcommand_of(command, argv[1]);
+    return subcommand ? subcommand : command;
+}
+
+const struct command *command_named(struct bytes name)
+{
+    const char *bar = memchr(name.data, '|', name.length);
+    size_t length = bar ? (size_t)(bar - name.data) : name.length;
+    const struct command *command = entry_for((struct bytes){name.data, length})->command;
+    if (!bar || !command)
+        return command;
+    return subcommand_of(command, (struct bytes){bar + 1, name.length - length - 1});
+}
+
+const struct command *command_at(size_t id)
+{
+    return id < command_count ? &commands[id] : NULL;
+}
+
+static void append_upper(struct buffer *out, const char *text)
+{
+    for (; *text; text++)
+        buffer_printf(out, "%c", toupper((unsigned char)*text));
+}
+
+static void run_help(struct call *call)
+{
+    const struct command *container = call->command->container;
+    size_t mark = reply_mark(call->reply), lines = 1;
+    struct buffer text = {0};
+    buffer_append(&text, BYTES("+"));
+    append_upper(&text, container->name);
+    buffer_printf(&text, " <subcommand> [<arg> [value] [opt] ...]. Subcommands are:\r\n");
+    for (const struct command *each = container->first_subcommand; each;
+         each = each->next_subcommand, lines += 2) {
+        buffer_append(&text, BYTES("+"));
+        append_upper(&text, each->short_name);
+        buffer_printf(&text, "%s%s\r\n+    %s\r\n", *each->syntax ? " " : "", each->syntax,
+                      each->summary);
+    }
+    reply_raw(call->reply, buffer_bytes(&text));
+    call->reply->text.failed |= text.failed;
+    reply_aggregate_at(call->reply, mark, AS_ARRAY, lines);
+    buffer_free(&text);
+}
+
+static uint32_t implied_categories(const struct command *command)
+{
+    uint32_t flags = command->flags;
+    bool reads = flags & CMD_READONLY && !(command->categories & ACL_SCRIPTING);
+    return (flags & CMD_WRITE ? ACL_WRITE : 0) | (reads ? ACL_READ : 0) |
+           (flags & CMD_ADMIN ? ACL_ADMIN | ACL_DANGEROUS : 0) |
+           (flags & CMD_PUBSUB ? ACL_PUBSUB : 0) | (flags & CMD_BLOCKING ? ACL_BLOCKING : 0) |
+           (flags & CMD_FAST ? ACL_FAST : ACL_SLOW);
+}
+
+static void fill(struct command *command, const struct command *declared)
+{
+    struct command *subcommands = command->first_subcommand;
+    const struct key_range *keys = declared->keys;
+    *command = *declared;
+    command->id = (unsigned)(command - commands);
+    command->first_subcommand = subcommands;
+    command->short_name = command->name;
+    command->categories |= implied_categories(command);
+    if (keys[0].first == keys[0].last && !keys[1].first &&
+        (!command->more_keys || keys[0].use == KEY_VARIES))
+        command->only_key_at = (unsigned)keys[0].first;
+}
+
+static struct command *allocate(void)
+{
+    assert(command_count < COMMANDS_MAX);
+    return &commands[command_count++];
+}
+
+/* A container that subcommands have brought about may still be declared itself. */
+static struct command *add_top_level(const struct command *declared)
+{
+    struct bytes name = bytes_of(declared->name);
+    struct entry *entry = entry_for(name);
+    assert(!entry->command || !entry->command->run);
+    if (!entry->command)
+        *entry = (struct entry){
+            .head = head_of(name), .letter_bits = 0, .length = name.length, .command = allocate()};
+    for (size_t i = 0; i < MIN(name.length, sizeof entry->head); i++)
+        entry->letter_bits |= (uint64_t)(islower((unsigned char)name.data[i]) ? 0x20 : 0) << 8 * i;
+    fill(entry->command, declared);
+    return entry->command;
+}
+
+static void add_subcommand(struct command *container, const struct command *declared)
+{
+    struct command *command = allocate(), **link = &container->first_subcommand;
+    fill(command, declared);
+    command->container = container;
+    command->short_name = strchr(command->name, '|') + 1;
+    assert(!subcommand_of(container, bytes_of(command->short_name)));
+    while (*link && strcmp((*link)->name, command->name) < 0)
+        link = &(*link)->next_subcommand;
+    command->next_subcommand = *link;
+    *link = command;
+}
+
+static const char *make_name(struct bytes start, const char *rest)
+{
+    assert(start.length + strlen(rest) < NAME_MAX_BYTES);
+    memcpy(mempcpy(made_names[command_count], start.data, start.length), rest, strlen(rest));
+    return made_names[command_count];
+}
+
+/* Its HELP is of the same family as `declared`, its first subcommand. */
+static struct command *container_named(struct bytes name, const struct command *declared)
+{
+    uint32_t family = declared->categories & (ACL_KEYSPACE | ACL_CONNECTION | ACL_SCRIPTING);
+    struct command *container = entry_for(name)->command;
+    if (!container)
+        container = add_top_level(&(struct command){.name = make_name(name, ""),
+                                                    .arity = -2,
+                                                    .syntax = "",
+                                                    .summary = "A container for subcommands."});
+    if (!container->first_subcommand)
+        add_subcommand(container, &(struct command){.name = make_name(name, "|help"),
+                                                    .run = run_help,
+                                                    .arity = 2,
+                                                    .flags = CMD_LOADING | CMD_STALE,
+                                                    .categories = family,
+                                                    .syntax = "",
+                                                    .summary = "Prints this help."});
+    return container;
+}
+
+void commands_register(const struct command *table, size_t count)
+{
+    for (const struct command *declared = table; declared < table + count; declared++) {
+        struct bytes first_word = {declared->name, strcspn(declared->name, "|")};
+        if (declared->name[first_word.length])
+            add_subcommand(container_named(first_word, declared), declared);
+        else
+            add_top_level(declared);
+    }
+}
+
+OUT_OF_LINE bool command_visit_keys(const struct command *command, size_t argc,
+                                    const struct bytes *argv, key_visitor *visit, void *context)
+{
+    bool valid = true;
+    for (int i = 0; i < KEY_RANGES_MAX && command->keys[i].first; i++) {
+        const struct key_range *range = &command->keys[i];
+        if (range->use == KEY_VARIES)
+            continue;
+        int64_t last = range->last < 0 ? (int64_t)argc + range->last : range->last, count;
+        if (range->is_counted) {
+            valid = parse_integer(argv[range->first - 1], &count) && count >= 0 &&
+                    count <= ((int64_t)argc - range->first) / range->step;
+            last = valid ? range->first + (count - 1) * range->step : 0;
+        }
+        for (int64_t at = range->first; at <= last && at < (int64_t)argc; at += range->step)
+            visit((size_t)at, range->use, context);
+    }
+    if (command->more_keys)
+        command->more_keys(argc, argv, visit, context);
+    return valid;
+}

@@ -1,0 +1,164 @@
+/* The command table. Each family declares its commands beside their code:
+ *
+ *     static const struct command commands[] = {
+ *         {.name = "strlen", .run = run_strlen, .arity = 2, .flags = CMD_READONLY | CMD_FAST,
+ *          .categories = ACL_STRING, .keys = {KEY(1, KEY_PEEK)},
+ *          .syntax = "key", .summary = "Returns the length of a string."},
+ *     };
+ *     REGISTER_COMMANDS(commands)
+ *
+ * Dispatch, locking, prefetching, ACL, COMMAND, HELP and the reference all derive from that. A name
+ * such as "client|list" is a subcommand; its container, and the container's HELP, come by
+ * themselves. */
+#pragma once
+
+#include "core/base/bytes.h"
+
+struct call;
+
+/* Redis's flags, in the order of command_flag_names, and then our own. */
+enum command_flag {
+    CMD_WRITE = 1 << 0,
+    CMD_READONLY = 1 << 1,
+    CMD_DENY_OOM = 1 << 2,
+    CMD_ADMIN = 1 << 3,
+    CMD_PUBSUB = 1 << 4,
+    CMD_NO_SCRIPT = 1 << 5,
+    CMD_BLOCKING = 1 << 6,
+    CMD_LOADING = 1 << 7,
+    CMD_STALE = 1 << 8,
+    CMD_SKIP_MONITOR = 1 << 9,
+    CMD_SKIP_SLOWLOG = 1 << 10,
+    CMD_FAST = 1 << 11,
+    CMD_NO_AUTH = 1 << 12,
+    CMD_NO_MULTI = 1 << 13,
+    CMD_ALLOW_BUSY = 1 << 14,
+
+    CMD_MAY_REPLICATE = 1 << 16,
+    /* Is first tried with no lock, and perhaps run again: it changes nothing but its reply. */
+    CMD_LOCK_FREE = 1 << 17,
+    CMD_ALL_SHARDS = 1 << 18,
+    /* Locks shards one at a time with call_lock_shard; within MULTI or a script it needs all. */
+    CMD_ANY_SHARD = 1 << 19,
+    CMD_BRIEF = 1 << 20, /* as quick as its arguments are short, though Redis does not say "fast" */
+    CMD_WHILE_SUBSCRIBED = 1 << 21,
+    CMD_NEVER_QUEUED = 1 << 22,     /* runs at once within MULTI */
+    CMD_SECRET_ARGUMENTS = 1 << 23, /* may carry a password: logs must not show them all */
+
+    /* What AUTH, HELLO, QUIT and RESET share: they work whatever state the server is in. */
+    CMD_ABOUT_CONNECTION =
+        CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE | CMD_FAST | CMD_NO_AUTH | CMD_ALLOW_BUSY,
+};
+
+/* In the order of command_category_names. Those that follow from the flags are added. */
+enum command_category {
+    ACL_KEYSPACE = 1 << 0,
+    ACL_READ = 1 << 1,
+    ACL_WRITE = 1 << 2,
+    ACL_SET = 1 << 3,
+    ACL_SORTEDSET = 1 << 4,
+    ACL_LIST = 1 << 5,
+    ACL_HASH = 1 << 6,
+    ACL_STRING = 1 << 7,
+    ACL_BITMAP = 1 << 8,
+    ACL_HYPERLOGLOG = 1 << 9,
+    ACL_GEO = 1 << 10,
+    ACL_STREAM = 1 << 11,
+    ACL_PUBSUB = 1 << 12,
+    ACL_ADMIN = 1 << 13,
+    ACL_FAST = 1 << 14,
+    ACL_SLOW = 1 << 15,
+    ACL_BLOCKING = 1 << 16,
+    ACL_DANGEROUS = 1 << 17,
+    ACL_CONNECTION = 1 << 18,
+    ACL_TRANSACTION = 1 << 19,
+    ACL_SCRIPTING = 1 << 20,
+
+    ACL_COLLECTIONS = ACL_SET | ACL_SORTEDSET | ACL_LIST | ACL_HASH,
+};
+
+/* Each ends with NULL. */
+extern const char *const command_flag_names[];
+extern const char *const command_category_names[];
+
+/* What a command does with a key, in the terms of Redis's key specifications. */
+enum key_use {
+    KEY_PEEK = 0,        /* tells only such things as its length */
+    KEY_ACCESS = 1 << 0, /* returns or copies its content */
+    KEY_UPDATE = 1 << 1,
+    KEY_INSERT = 1 << 2,
+    KEY_DELETE = 1 << 3,
+    KEY_WHOLE = 1 << 4,  /* with UPDATE or DELETE: of the whole key, whatever it held */
+    KEY_VARIES = 1 << 5, /* only in a range: more_keys visits the same key, with its real use */
+};
+
+struct key_range {
+    int16_t first, last; /* a negative `last` counts from the end */
+    uint8_t step, use;
+    bool is_counted; /* the argument before `first` says how many there are */
+};
+
+// clang-format off
+#define KEY(at, use) {at, at, 1, use}
+#define KEYS(first, last, step, use) {first, last, step, use}
+#define COUNTED_KEYS(count_at, step, use) {(count_at) + 1, 0, step, use, true}
+// clang-format on
+
+typedef void key_visitor(size_t index, enum key_use use, void *context);
+
+enum { COMMANDS_MAX = 512, KEY_RANGES_MAX = 2 };
+
+struct command {
+    const char *name;
+    void (*run)(struct call *call);
+    int arity; /* counts the name; if negative, a minimum */
+    uint32_t flags, categories;
+    struct key_range keys[KEY_RANGES_MAX];
+    const char *syntax, *summary;
+    /* Optional: visits the keys that no range describes. */
+    void (*more_keys)(size_t argc, const struct bytes *argv, key_visitor *visit, void *context);
+    /* Optional: adds to call->locks whatever it needs beyond the shards of its keys. It may be
+     * asked on behalf of a transaction, and more than once. */
+    void (*more_locks)(struct call *call);
+    /* Optional, for prefetching: the argument that names a member of its key's collection. A
+     * negative one counts from the end. */
+    int member_at;
+
+    /* Filled in by registration. */
+    unsigned id;            /* below COMMANDS_MAX */
+    unsigned only_key_at;   /* if it always has exactly one key; else 0 */
+    const char *short_name; /* after any bar */
+    struct command *container, *first_subcommand, *next_subcommand;
+};
+
+void commands_register(const struct command *table, size_t count);
+
+#define REGISTER_COMMANDS(table)                                                                   \
+    AT_LOAD(register_##table)                                                                      \
+    {                                                                                              \
+        commands_register(table, ARRAY_COUNT(table));                                              \
+    }
+
+/* The command or subcommand that the request names; the container if only the subcommand is
+ * unknown; else NULL. */
+const struct command *command_find(size_t argc, const struct bytes *argv);
+/* By a name such as "get" or "client|list", in any case. */
+const struct command *command_named(struct bytes name);
+/* Containers and subcommands too. NULL past the last. */
+const struct command *command_at(size_t id);
+
+static inline bool command_arity_fits(const struct command *command, size_t argc)
+{
+    return command->arity > 0 ? argc == (size_t)command->arity : argc >= (size_t)-command->arity;
+}
+
+/* Whether command_find's answer can be run with that many arguments. */
+static inline bool command_is_runnable(const struct command *command, size_t argc)
+{
+    return command && command->run && command_arity_fits(command, argc) &&
+           (!command->first_subcommand || argc == 1);
+}
+
+/* The arity fits. Returns false if a count of keys is not valid; those keys are then left out. */
+bool command_visit_keys(const struct command *command, size_t argc, const struct bytes *argv,
+                        key_visitor *visit, void *context);

@@ -1,0 +1,364 @@
+#include "core/engine/command/dispatch.h"
+
+#include "core/engine/client/auth.h"
+#include "core/engine/client/client.h"
+#include "core/engine/command/gate.h"
+#include "core/engine/command/new_keys.h"
+#include "core/engine/command/statistics.h"
+#include "core/runtime/core.h"
+#include "core/runtime/host.h"
+#include "core/store/eviction/eviction.h"
+#include "core/store/keyspace/lockset.h"
+
+enum {
+    LOCK_FREE_TRIES = 3,
+    STARVED_AFTER = 4, /* failures to lock, after which a request asks for the token */
+    QUICK_REQUEST_BYTES_MAX = 16 * 1024,
+    TIMING_SAMPLE = 127, /* one quick command in so many is timed, and stands for them all */
+    GATES_BEFORE_MEMORY = (2 << GATE_PAUSE) - 1,
+};
+
+_Thread_local const struct command *running_command;
+
+static const struct gate_operations *gates[GATE_COUNT];
+static uint32_t on_for_all, with_admit, with_refused, with_starting, with_finished, with_timed;
+static bool times_all;
+static _Thread_local uint64_t apart_ns;
+
+void gate_register(enum gate gate, const struct gate_operations *operations)
+{
+    gates[gate] = operations;
+    with_admit |= (uint32_t)(operations->admit != NULL) << gate;
+    with_refused |= (uint32_t)(operations->refused != NULL) << gate;
+    with_starting |= (uint32_t)(operations->starting != NULL) << gate;
+    with_finished |= (uint32_t)(operations->finished != NULL) << gate;
+    with_timed |= (uint32_t)(operations->timed != NULL) << gate;
+}
+
+void gate_switch_for_all(enum gate gate, bool on)
+{
+    if (on)
+        __atomic_fetch_or(&on_for_all, 1U << gate, __ATOMIC_SEQ_CST);
+    else
+        __atomic_fetch_and(&on_for_all, ~(1U << gate), __ATOMIC_SEQ_CST);
+}
+
+void gate_switch(enum gate gate, struct client *client, bool on)
+{
+    client->gates = (client->gates & ~(1U << gate)) | (uint32_t)on << gate;
+}
+
+static inline uint32_t gates_on(const struct call *call, uint32_t among)
+{
+    return (LOAD_RELAXED(on_for_all) | call->client->gates) & among;
+}
+
+static const struct gate_operations *first_gate(uint32_t bits)
+{
+    return gates[__builtin_ctz(bits)];
+}
+
+void dispatch_time_all(bool on)
+{
+    STORE_RELAXED(times_all, on);
+}
+
+void dispatch_add_time(uint64_t elapsed_ns)
+{
+    apart_ns = elapsed_ns;
+}
+
+void call_yield(struct call *call)
+{
+    assert(!call->parent);
+    call->outcome = CALL_YIELDS;
+}
+
+void call_wait(struct call *call, uint64_t wake_ns)
+{
+    assert(!call->parent);
+    call->outcome = CALL_WAITS;
+    call->wake_ns = wake_ns;
+}
+
+void call_continue(struct call *call)
+{
+    call->outcome = CALL_DONE;
+}
+
+void call_keep(struct call *call, void *state, void (*release)(void *state))
+{
+    assert(!call->parent && !call->client->kept);
+    call->client->kept = state;
+    call->client->release_kept = release;
+}
+
+void *call_kept(const struct call *call)
+{
+    return call->parent ? NULL : call->client->kept;
+}
+
+OUT_OF_LINE static void note_refusal(struct call *call, size_t mark)
+{
+    for (uint32_t bits = gates_on(call, with_refused); bits; bits &= bits - 1)
+        first_gate(bits)->refused(call, mark);
+    statistics_count_rejection(call, mark);
+}
+
+bool call_refuse(struct call *call, const char *format, ...)
+{
+    size_t mark = reply_mark(call->reply);
+    va_list values;
+    va_start(values, format);
+    reply_verror(call->reply, format, values);
+    va_end(values);
+    note_refusal(call, mark);
+    return false;
+}
+
+bool call_make_room(struct call *call)
+{
+    enum room room = call->flags & CALL_REPLAYS
+                         ? ROOM_MADE
+                         : eviction_make_room(call->request_bytes, &call->client->freed_bytes);
+    if (unlikely(room == ROOM_NONE))
+        return call_refuse(call, OVER_MAXMEMORY_ERROR);
+    if (unlikely(room == ROOM_COMING))
+        call_yield(call);
+    return room == ROOM_MADE;
+}
+
+static bool has_memory(struct call *call, uint32_t flags)
+{
+    if (flags & CMD_DENY_OOM)
+        return call_make_room(call);
+    if (call->flags & CALL_REPLAYS || likely(eviction_pace_removal() == ROOM_MADE))
+        return true;
+    call_yield(call);
+    return false;
+}
+
+static inline bool passes(struct call *call, uint32_t bits)
+{
+    for (; unlikely(bits); bits &= bits - 1)
+        if (!first_gate(bits)->admit(call))
+            return false;
+    return true;
+}
+
+static inline bool admit(struct call *call)
+{
+    if (unlikely(!command_is_runnable(call->command, call->argc))) {
+        size_t mark = reply_mark(call->reply);
+        call_explain_unrunnable(call);
+        note_refusal(call, mark);
+        return false;
+    }
+    uint32_t flags = call->command->flags, bits = gates_on(call, with_admit);
+    if (unlikely(auth_is_pending(call->client)) && !(flags & CMD_NO_AUTH))
+        return call_refuse(call, "NOAUTH Authentication required.");
+    return passes(call, bits & GATES_BEFORE_MEMORY) &&
+           (!(flags & (CMD_DENY_OOM | CMD_WRITE)) || call->parent || has_memory(call, flags)) &&
+           passes(call, bits & ~(uint32_t)GATES_BEFORE_MEMORY);
+}
+
+/* A request that has kept state skips the gates. One that only waits for a key has had no effect so
+ * far, and its user may have lost the right meanwhile. */
+static inline bool readmit(struct call *call)
+{
+    return !(call->command->flags & (CMD_BLOCKING | CMD_LOCK_FREE)) ||
+           passes(call, gates_on(call, with_admit & 1U << GATE_ACCESS));
+}
+
+static void want_shard_of_key(size_t index, enum key_use use, void *context)
+{
+    (void)use;
+    struct call *call = context;
+    lockset_add(call->locks, shard_of(call_hash(call, index)));
+}
+
+static inline void want_locks(struct call *call, uint32_t flags_for_all)
+{
+    const struct command *command = call->command;
+    if (unlikely(command->flags & flags_for_all))
+        lockset_add_all(call->locks);
+    else if (likely(command->only_key_at))
+        want_shard_of_key(command->only_key_at, KEY_PEEK, call);
+    else
+        command_visit_keys(command, call->argc, call->argv, want_shard_of_key, call);
+    if (unlikely(command->more_locks))
+        command->more_locks(call);
+}
+
+void call_want_locks(struct call *call)
+{
+    want_locks(call, CMD_ALL_SHARDS | CMD_ANY_SHARD);
+}
+
+static inline bool take_locks(struct call *call)
+{
+    struct client *client = call->client;
+    if (likely(client->lock_failures < STARVED_AFTER
+                   ? lockset_try(call->locks)
+                   : lockset_acquire_starved(call->locks, client))) {
+        client->lock_failures = 0;
+        return true;
+    }
+    lockset_clear(call->locks);
+    if (client->lock_failures < UINT16_MAX)
+        client->lock_failures++;
+    call->outcome = CALL_NEEDS_LOCKS;
+    return false;
+}
+
+bool call_lock_shard(struct call *call, struct shard *shard)
+{
+    if (call->parent)
+        return true;
+    lockset_release(call->locks);
+    lockset_add(call->locks, shard);
+    return take_locks(call);
+}
+
+static inline void run_handler(struct call *call)
+{
+    if (unlikely(gates_on(call, with_starting)))
+        for (uint32_t bits = gates_on(call, with_starting); bits; bits &= bits - 1)
+            first_gate(bits)->starting(call);
+    call->command->run(call);
+    if (call->has_changed && !call->is_logged && change_is_logged())
+        call_log(call, call->argc, call->argv);
+    if (unlikely(call->has_new_keys))
+        new_keys_finish(call);
+    for (uint32_t bits = gates_on(call, with_finished); unlikely(bits); bits &= bits - 1)
+        if (call->outcome == CALL_DONE)
+            first_gate(bits)->finished(call);
+}
+
+/* A command goes by the latest time that any core has seen, as of when it has its keys to itself.
+ * By an older one, it could find a key alive after another with the same deadline has been removed.
+ * False if its time had to be moved. */
+static inline bool keeps_time(struct call *call)
+{
+    if (likely(call->now_ms == core_latest_unix_ms()))
+        return true;
+    core_read_clocks();
+    call->now_ms = this_core.unix_ms;
+    return false;
+}
+
+static inline bool run_lock_free(struct call *call, size_t mark)
+{
+    call->is_lock_free = true;
+    for (int try = 0; try < LOCK_FREE_TRIES && !call->needs_lock; try++) {
+        call->command->run(call);
+        if (likely(call_saw_no_change(call) && keeps_time(call)))
+            return true;
+        reply_rollback(call->reply, mark);
+        call->hits = call->misses = call->guard_count = 0;
+        call->outcome = CALL_DONE;
+    }
+    call->is_lock_free = call->needs_lock = false;
+    return false;
+}
+
+static inline void run_outermost(struct call *call, size_t mark)
+{
+    if (call->command->flags & CMD_LOCK_FREE && !gates_on(call, with_starting | with_finished) &&
+        run_lock_free(call, mark))
+        return;
+    want_locks(call, CMD_ALL_SHARDS);
+    /* The dead keys that a walk comes upon have nothing to do with each other. */
+    uint32_t flags = call->command->flags;
+    call->locks->record.is_divisible =
+        flags & CMD_READONLY && flags & (CMD_ALL_SHARDS | CMD_ANY_SHARD);
+    /* A walk takes its own locks, and its failures must add up from one run to the next. */
+    if (unlikely(flags & CMD_ANY_SHARD) || take_locks(call)) {
+        keeps_time(call);
+        run_handler(call);
+        lockset_release(call->locks);
+    }
+}
+
+/* Returns how many calls this one's time stands for; 0 if it is not timed. A clock costs as much as
+ * a quick command does. */
+static inline unsigned timing_weight(const struct call *call)
+{
+    static _Thread_local unsigned until_sample;
+    if (unlikely(!(call->command->flags & (CMD_FAST | CMD_BRIEF)) ||
+                 call->request_bytes > QUICK_REQUEST_BYTES_MAX || LOAD_RELAXED(times_all)))
+        return 1;
+    if (likely(++until_sample < TIMING_SAMPLE))
+        return 0;
+    until_sample = 0;
+    return TIMING_SAMPLE;
+}
+
+OUT_OF_LINE static void finish_timing(struct call *call, uint64_t start_ns, unsigned weight)
+{
+    uint64_t end_ns = host.monotonic_ns();
+    start_ns -= apart_ns;
+    apart_ns = 0;
+    statistics_count_time(call, end_ns - start_ns, weight);
+    for (uint32_t bits = gates_on(call, with_timed); bits; bits &= bits - 1)
+        if (call->outcome == CALL_DONE)
+            first_gate(bits)->timed(call, end_ns - start_ns, weight);
+    if (!call->parent && end_ns - this_core.now_ns > NS_PER_MS / 4)
+        core_read_clocks();
+}
+
+static inline void run(struct call *call, size_t mark)
+{
+    unsigned weight = timing_weight(call);
+    uint64_t start_ns = unlikely(weight) ? host.monotonic_ns() : 0;
+    if (call->parent)
+        run_handler(call);
+    else
+        run_outermost(call, mark);
+    if (unlikely(weight) && call->outcome != CALL_NEEDS_LOCKS)
+        finish_timing(call, start_ns, weight);
+    if (likely(call->outcome == CALL_DONE))
+        statistics_count_call(call, mark);
+}
+
+enum call_outcome call_dispatch(struct call *call)
+{
+    struct client *client = call->client;
+    size_t mark = reply_mark(call->reply);
+    call->flags |= client->kept ? CALL_RESUMED : 0;
+    running_command = call->command;
+    if (unlikely(client->kept) ? readmit(call) : admit(call))
+        run(call, mark);
+    running_command = NULL;
+    if (unlikely(client->lock_failures) && call->outcome != CALL_NEEDS_LOCKS) {
+        lockset_give_up(client);
+        client->lock_failures = 0;
+    }
+    if (unlikely(call->outcome != CALL_DONE))
+        reply_rollback(call->reply, mark);
+    else if (unlikely(client->kept))
+        client_release_kept(client);
+    return call->outcome;
+}
+
+struct call call_nested(struct call *parent, size_t argc, const struct bytes *argv)
+{
+    return (struct call){.client = parent->client,
+                         .command = command_find(argc, argv),
+                         .argc = argc,
+                         .argv = argv,
+                         .reply = parent->reply,
+                         .locks = parent->locks,
+                         .parent = parent,
+                         .now_ms = parent->now_ms,
+                         .db = parent->db,
+                         .flags = parent->flags & (uint16_t)~CALL_RESUMED};
+}
+
+void call_run_nested(struct call *call)
+{
+    if (admit(call))
+        run(call, reply_mark(call->reply));
+    call->parent->has_changed |= call->has_changed;
+    call->parent->is_logged = true;
+}

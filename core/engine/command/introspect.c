@@ -1,0 +1,319 @@
+/* COMMAND: the command table, as clients read it. */
+#include "core/base/glob.h"
+#include "core/engine/command/call.h"
+
+enum { PUBLIC_FLAGS = 2 * CMD_ALLOW_BUSY - 1 };
+
+typedef void describer(struct reply *reply, const struct command *command);
+
+static bool has_movable_keys(const struct command *command)
+{
+    return command->keys[0].is_counted || command->keys[1].is_counted ||
+           (command->more_keys && !command->only_key_at);
+}
+
+static void reply_names(struct reply *reply, const char *prefix, const char *const *names,
+                        uint32_t bits)
+{
+    for (; bits; bits &= bits - 1) {
+        reply_raw(reply, bytes_of(prefix));
+        reply_raw(reply, bytes_of(names[__builtin_ctz(bits)]));
+        reply_raw(reply, BYTES("\r\n"));
+    }
+}
+
+static void reply_key_use(struct reply *reply, unsigned use)
+{
+    static const char *const names[] = {"access", "update", "insert",
+                                        "delete", NULL,     "variable_flags"};
+    use |= use & KEY_VARIES ? KEY_ACCESS | KEY_UPDATE : 0;
+    reply_aggregate(reply, AS_SET, 1 + (size_t)__builtin_popcount(use & ~(unsigned)KEY_WHOLE));
+    if (use & KEY_WHOLE)
+        reply_status(reply, use & KEY_DELETE ? "RM" : "OW");
+    else
+        reply_status(reply, use & ~(unsigned)KEY_ACCESS ? "RW" : "RO");
+    reply_names(reply, "+", names, use & ~(unsigned)KEY_WHOLE);
+}
+
+struct fact {
+    const char *name;
+    int64_t value;
+};
+
+static void reply_key_rule(struct reply *reply, const char *label, const char *type,
+                           const struct fact *facts, size_t count)
+{
+    reply_string(reply, label);
+    reply_map(reply, 2);
+    reply_string(reply, "type");
+    reply_string(reply, type);
+    reply_string(reply, "spec");
+    reply_map(reply, count);
+    for (size_t i = 0; i < count; i++) {
+        reply_string(reply, facts[i].name);
+        reply_integer(reply, facts[i].value);
+    }
+}
+
+static void reply_key_range(struct reply *reply, const struct key_range *range)
+{
+    int last = range->last < 0 ? range->last : range->last - range->first;
+    struct fact start[] = {{"index", range->first - range->is_counted}};
+    struct fact counted[] = {{"keynumidx", 0}, {"firstkey", 1}, {"keystep", range->step}};
+    struct fact fixed[] = {{"lastkey", last}, {"keystep", range->step}, {"limit", 0}};
+    reply_map(reply, 3);
+    reply_string(reply, "flags");
+    reply_key_use(reply, range->use);
+    reply_key_rule(reply, "begin_search", "index", start, ARRAY_COUNT(start));
+    reply_key_rule(reply, "find_keys", range->is_counted ? "keynum" : "range",
+                   range->is_counted ? counted : fixed, ARRAY_COUNT(fixed));
+}
+
+/* The first, last and step of the keys that are always in the same places. */
+static void reply_fixed_keys(struct reply *reply, const struct key_range *keys)
+{
+    struct key_range all = keys[0].is_counted ? (struct key_range){0} : keys[0];
+    if (all.first && keys[1].first == all.last + 1 && !keys[1].is_counted)
+        all.last = keys[1].last;
+    reply_integer(reply, all.first);
+    reply_integer(reply, all.last);
+    reply_integer(reply, all.step);
+}
+
+static void reply_subcommands(struct reply *reply, const struct command *container,
+                              enum aggregate kind, describer *describe)
+{
+    size_t mark = reply_mark(reply), count = 0;
+    for (const struct command *each = container->first_subcommand; each;
+         each = each->next_subcommand, count++)
+        describe(reply, each);
+    reply_aggregate_at(reply, mark, kind, count);
+}
+
+static void describe_info(struct reply *reply, const struct command *command)
+{
+    uint32_t flags = command->flags & PUBLIC_FLAGS;
+    size_t range_count = (size_t)(command->keys[0].first != 0) + (command->keys[1].first != 0);
+    reply_array(reply, 10);
+    reply_string(reply, command->name);
+    reply_integer(reply, command->arity);
+    reply_aggregate(reply, AS_SET, (size_t)__builtin_popcount(flags) + has_movable_keys(command));
+    reply_names(reply, "+", command_flag_names, flags);
+    if (has_movable_keys(command))
+        reply_status(reply, "movablekeys");
+    reply_fixed_keys(reply, command->keys);
+    reply_aggregate(reply, AS_SET, (size_t)__builtin_popcount(command->categories));
+    reply_names(reply, "+@", command_category_names, command->categories);
+    reply_aggregate(reply, AS_SET, 0);
+    reply_aggregate(reply, AS_SET, range_count);
+    for (size_t i = 0; i < range_count; i++)
+        reply_key_range(reply, &command->keys[i]);
+    reply_subcommands(reply, command, command->first_subcommand ? AS_ARRAY : AS_SET, describe_info);
+}
+
+static const char *group_of(const struct command *command)
+{
+    static const struct {
+        uint32_t category;
+        const char *name;
+    } groups[] = {
+        {ACL_STRING, "string"},
+        {ACL_BITMAP, "bitmap"},
+        {ACL_HYPERLOGLOG, "hyperloglog"},
+        {ACL_HASH, "hash"},
+        {ACL_LIST, "list"},
+        {ACL_SET, "set"},
+        {ACL_SORTEDSET, "sorted-set"},
+        {ACL_KEYSPACE, "generic"},
+        {ACL_PUBSUB, "pubsub"},
+        {ACL_TRANSACTION, "transactions"},
+        {ACL_SCRIPTING, "scripting"},
+        {ACL_CONNECTION, "connection"},
+    };
+    uint32_t categories = command->categories;
+    for (const struct command *each = command->first_subcommand; each; each = each->next_subcommand)
+        categories |= each->categories;
+    if (__builtin_popcount(categories & ACL_COLLECTIONS) > 1)
+        return "generic";
+    for (size_t i = 0; i < ARRAY_COUNT(groups); i++)
+        if (categories & groups[i].category)
+            return groups[i].name;
+    return "server";
+}
+
+/* The arguments go as one, whose name is their syntax: that is what redis-cli shows as a hint. */
+static void describe_docs(struct reply *reply, const struct command *command)
+{
+    reply_string(reply, command->name);
+    reply_map(reply, 2U + (*command->syntax != '\0') + (command->first_subcommand != NULL));
+    reply_string(reply, "summary");
+    reply_string(reply, command->summary);
+    reply_string(reply, "group");
+    reply_string(reply, group_of(command));
+    if (*command->syntax) {
+        reply_string(reply, "arguments");
+        reply_array(reply, 1);
+        reply_map(reply, 2);
+        reply_string(reply, "name");
+        reply_string(reply, command->syntax);
+        reply_string(reply, "type");
+        reply_string(reply, "string");
+    }
+    if (command->first_subcommand) {
+        reply_string(reply, "subcommands");
+        reply_subcommands(reply, command, AS_MAP, describe_docs);
+    }
+}
+
+/* Those that the arguments name, or else all. An unknown name is a null in an array, and left out
+ * of a map. */
+static void describe_commands(struct call *call, enum aggregate kind, describer *describe)
+{
+    size_t mark = reply_mark(call->reply), count = 0;
+    const struct command *command;
+    if (call->argc > 2 && !call_check_repeats(call, 2, call->argc - 2))
+        return;
+    for (size_t id = 0; call->argc <= 2 && (command = command_at(id)); id++) {
+        count += !command->container;
+        if (!command->container)
+            describe(call->reply, command);
+    }
+    for (size_t i = 2; i < call->argc && !reply_has_failed(call->reply); i++) {
+        if ((command = command_named(call->argv[i])))
+            describe(call->reply, command);
+        else if (kind == AS_ARRAY)
+            reply_null(call->reply);
+        count += command || kind == AS_ARRAY;
+    }
+    reply_aggregate_at(call->reply, mark, kind, count);
+}
+
+static void run_info(struct call *call)
+{
+    describe_commands(call, AS_ARRAY, describe_info);
+}
+
+static void run_docs(struct call *call)
+{
+    describe_commands(call, AS_MAP, describe_docs);
+}
+
+static void run_count(struct call *call)
+{
+    int64_t count = 0;
+    for (size_t id = 0; command_at(id); id++)
+        count += !command_at(id)->container;
+    reply_integer(call->reply, count);
+}
+
+static bool passes_filter(const struct call *call, const struct command *command)
+{
+    if (call->argc == 2)
+        return true;
+    if (call_option_is(call, 3, "pattern"))
+        return glob_match_any_case(call->argv[4], bytes_of(command->name));
+    for (unsigned bit = 0; call_option_is(call, 3, "aclcat") && command_category_names[bit]; bit++)
+        if (call_option_is(call, 4, command_category_names[bit]))
+            return command->categories >> bit & 1;
+    return false;
+}
+
+static void run_list(struct call *call)
+{
+    if (call->argc != 2 &&
+        (call->argc != 5 || !call_option_is(call, 2, "filterby") ||
+         (!call_option_is(call, 3, "pattern") && !call_option_is(call, 3, "aclcat") &&
+          !call_option_is(call, 3, "module")))) {
+        call_syntax_error(call);
+        return;
+    }
+    if (call->argc == 5 && !call_check_pattern(call, 4))
+        return;
+    size_t mark = reply_mark(call->reply), count = 0;
+    for (size_t id = 0; command_at(id); id++) {
+        if (passes_filter(call, command_at(id))) {
+            reply_string(call->reply, command_at(id)->name);
+            count++;
+        }
+    }
+    reply_aggregate_at(call->reply, mark, AS_ARRAY, count);
+}
+
+struct key_listing {
+    struct call *call;
+    bool with_uses;
+    size_t count;
+};
+
+static void list_key(size_t index, enum key_use use, void *context)
+{
+    struct key_listing *listing = context;
+    struct reply *reply = listing->call->reply;
+    if (listing->with_uses)
+        reply_array(reply, 2);
+    reply_bulk(reply, listing->call->argv[2 + index]);
+    if (listing->with_uses)
+        reply_key_use(reply, use);
+    listing->count++;
+}
+
+static bool list_keys(struct call *call, bool with_uses)
+{
+    size_t argc = call->argc - 2, mark = reply_mark(call->reply);
+    const struct command *command = command_find(argc, call->argv + 2);
+    struct key_listing listing = {.call = call, .with_uses = with_uses};
+    if (!command || (command->first_subcommand && argc > 1))
+        return call_error(call, "ERR Invalid command specified");
+    if (!command->keys[0].first && !command->more_keys)
+        return call_error(call, "ERR The command has no key arguments");
+    if (!command_arity_fits(command, argc))
+        return call_error(call, "ERR Invalid number of arguments specified for command");
+    if (!command_visit_keys(command, argc, call->argv + 2, list_key, &listing) ||
+        (listing.count == 0 && !(command->categories & ACL_SCRIPTING))) {
+        reply_rollback(call->reply, mark);
+        return call_error(call, "ERR Invalid arguments specified for command");
+    }
+    reply_aggregate_at(call->reply, mark, AS_ARRAY, listing.count);
+    return true;
+}
+
+static void run_getkeys(struct call *call)
+{
+    list_keys(call, false);
+}
+
+static void run_getkeysandflags(struct call *call)
+{
+    list_keys(call, true);
+}
+
+enum { ANY_TIME = CMD_LOADING | CMD_STALE };
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "command", .run = run_info, .arity = -1, .flags = ANY_TIME,
+     .categories = ACL_CONNECTION,
+     .syntax = "", .summary = "Describes every command."},
+    {.name = "command|info", .run = run_info, .arity = -2, .flags = ANY_TIME,
+     .categories = ACL_CONNECTION,
+     .syntax = "[command ...]", .summary = "Tells commands' arity, flags and keys."},
+    {.name = "command|docs", .run = run_docs, .arity = -2, .flags = ANY_TIME,
+     .categories = ACL_CONNECTION,
+     .syntax = "[command ...]", .summary = "Tells commands' syntax and purpose."},
+    {.name = "command|count", .run = run_count, .arity = 2, .flags = ANY_TIME,
+     .categories = ACL_CONNECTION,
+     .syntax = "", .summary = "Counts the commands."},
+    {.name = "command|list", .run = run_list, .arity = -2, .flags = ANY_TIME,
+     .categories = ACL_CONNECTION,
+     .syntax = "[FILTERBY MODULE name|ACLCAT category|PATTERN pattern]",
+     .summary = "Names commands."},
+    {.name = "command|getkeys", .run = run_getkeys, .arity = -3, .flags = ANY_TIME,
+     .categories = ACL_CONNECTION,
+     .syntax = "command [argument ...]", .summary = "Picks the keys out of a request."},
+    {.name = "command|getkeysandflags", .run = run_getkeysandflags, .arity = -3, .flags = ANY_TIME,
+     .categories = ACL_CONNECTION,
+     .syntax = "command [argument ...]",
+     .summary = "Picks them out, with what the command does to each."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

@@ -1,0 +1,194 @@
+#include "core/engine/command/statistics.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+
+#include "core/runtime/core.h"
+#include "core/runtime/stats/info.h"
+
+enum { ERROR_CODES_MAX = 128, ERROR_CODE_BYTES = 32 };
+
+METRIC(total_commands_processed, "stats", METRIC_COUNTER, "Commands run, nested ones included.")
+METRIC(total_error_replies, "stats", METRIC_COUNTER, "Errors that were replied.")
+METRIC(keyspace_hits, "stats", METRIC_COUNTER, "Reads that found their key.")
+METRIC(keyspace_misses, "stats", METRIC_COUNTER, "Reads that did not.")
+
+static uint64_t tallies[CORES_MAX][COMMANDS_MAX][COMMAND_STAT_COUNT] CACHE_ALIGNED;
+static uint64_t tallies_at_reset[COMMANDS_MAX][COMMAND_STAT_COUNT];
+static struct histogram times_ns[CORES_MAX];
+
+/* Scripts choose their own codes, so only the first so many are told apart. Codes are only ever
+ * added, under the lock. */
+static char error_codes[ERROR_CODES_MAX][ERROR_CODE_BYTES] = {"OOM"};
+static unsigned error_code_count = 1; /* an alert must see OOM at zero to see its first rise */
+static pthread_mutex_t error_codes_lock = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t error_counts[CORES_MAX][ERROR_CODES_MAX] CACHE_ALIGNED;
+static uint64_t errors_at_reset[ERROR_CODES_MAX];
+
+static void add(uint64_t *count, uint64_t amount)
+{
+    STORE_RELAXED(*count, *count + amount);
+}
+
+static void tally(const struct call *call, enum tally which, uint64_t amount)
+{
+    add(&tallies[core_index()][call->command->id][which], amount);
+}
+
+static unsigned find_error_code(struct bytes code)
+{
+    unsigned index = 0, count = LOAD_ACQUIRE(error_code_count);
+    while (index < count && !bytes_equal(code, bytes_of(error_codes[index])))
+        index++;
+    return index < count ? index : ERROR_CODES_MAX;
+}
+
+static unsigned need_error_code(struct bytes code)
+{
+    pthread_mutex_lock(&error_codes_lock);
+    unsigned index = find_error_code(code);
+    if (index == ERROR_CODES_MAX && error_code_count < ERROR_CODES_MAX) {
+        index = error_code_count;
+        memcpy(error_codes[index], code.data, code.length);
+        STORE_RELEASE(error_code_count, index + 1);
+    }
+    pthread_mutex_unlock(&error_codes_lock);
+    return index;
+}
+
+static bool is_code_letter(char letter)
+{
+    return letter > ' ' && letter <= '~' && !strchr(":#,=", letter);
+}
+
+OUT_OF_LINE void statistics_count_error(const struct reply *reply, size_t mark)
+{
+    metric_add(&total_error_replies, 1);
+    if (!reply_is_error_at(reply, mark))
+        return;
+    struct bytes code = {reply->text.data + mark + 1, 0};
+    size_t limit = MIN(reply->text.length - mark - 1, ERROR_CODE_BYTES - 1);
+    while (code.length < limit && is_code_letter(code.data[code.length]))
+        code.length++;
+    if (code.length == 0 || code.length == limit || code.data[code.length] != ' ')
+        code = BYTES("ERR");
+    unsigned index = find_error_code(code);
+    if (index < ERROR_CODES_MAX || (index = need_error_code(code)) < ERROR_CODES_MAX)
+        add(&error_counts[core_index()][index], 1);
+}
+
+void statistics_count_call(const struct call *call, size_t mark)
+{
+    metric_add(&total_commands_processed, 1);
+    metric_add(&keyspace_hits, call->hits);
+    metric_add(&keyspace_misses, call->misses);
+    tally(call, COMMAND_STAT_CALLS, 1);
+    if (unlikely(reply_is_error_at(call->reply, mark))) {
+        tally(call, COMMAND_STAT_FAILED, 1);
+        statistics_count_error(call->reply, mark);
+    }
+}
+
+void statistics_count_rejection(const struct call *call, size_t mark)
+{
+    if (call->command)
+        tally(call, COMMAND_STAT_REJECTED, 1);
+    statistics_count_error(call->reply, mark);
+}
+
+void statistics_count_time(const struct call *call, uint64_t elapsed_ns, unsigned weight)
+{
+    tally(call, COMMAND_STAT_TIME_NS, elapsed_ns * weight);
+    if (!call->parent)
+        histogram_add(&times_ns[core_index()], elapsed_ns, weight);
+}
+
+static uint64_t total_of(size_t id, enum tally which)
+{
+    uint64_t total = 0;
+    for (unsigned core = 0; core < core_count; core++)
+        total += LOAD_RELAXED(tallies[core][id][which]);
+    return total;
+}
+
+static uint64_t since_reset(size_t id, enum tally which)
+{
+    return total_of(id, which) - LOAD_RELAXED(tallies_at_reset[id][which]);
+}
+
+uint64_t statistics_counter_of(const struct command *command, enum tally which)
+{
+    return since_reset(command->id, which);
+}
+
+uint64_t statistics_calls_of(const struct command *command)
+{
+    return since_reset(command->id, COMMAND_STAT_CALLS);
+}
+
+static void write_commands(struct buffer *out)
+{
+    for (size_t id = 0; command_at(id); id++) {
+        uint64_t calls = since_reset(id, COMMAND_STAT_CALLS),
+                 time_ns = since_reset(id, COMMAND_STAT_TIME_NS);
+        if (calls || since_reset(id, COMMAND_STAT_REJECTED))
+            info_line(out,
+                      "cmdstat_%s:calls=%" PRIu64 ",usec=%" PRIu64
+                      ",usec_per_call=%.2f,rejected_calls=%" PRIu64 ",failed_calls=%" PRIu64,
+                      command_at(id)->name, calls, time_ns / NS_PER_US,
+                      calls ? (double)time_ns / NS_PER_US / (double)calls : 0,
+                      since_reset(id, COMMAND_STAT_REJECTED), since_reset(id, COMMAND_STAT_FAILED));
+    }
+}
+
+static void reset_commands(void)
+{
+    for (size_t id = 0; command_at(id); id++)
+        for (enum tally which = 0; which < COMMAND_STAT_COUNT; which++)
+            STORE_RELAXED(tallies_at_reset[id][which], total_of(id, which));
+    info_reset_histograms(times_ns);
+}
+INFO_WRITER(commands_writer, "commandstats", .write = write_commands, .reset = reset_commands)
+
+DISTRIBUTION(command_duration_ns, times_ns, "The time that a command takes to run, from a sample.")
+QUANTILE_METRIC(command_time_p50_ns, "latencystats", times_ns, 0.5,
+                "The median time that a command takes to run, from a sample.")
+QUANTILE_METRIC(command_time_p99_ns, "latencystats", times_ns, 0.99, "Its 99th percentile.")
+QUANTILE_METRIC(command_time_p999_ns, "latencystats", times_ns, 0.999, "Its 99.9th percentile.")
+
+const struct histogram *statistics_command_times_ns(unsigned core)
+{
+    return &times_ns[core];
+}
+
+static uint64_t errors_with_code(unsigned index)
+{
+    uint64_t total = 0;
+    for (unsigned core = 0; core < core_count; core++)
+        total += LOAD_RELAXED(error_counts[core][index]);
+    return total;
+}
+
+const char *statistics_error_at(unsigned index, uint64_t *count)
+{
+    if (index >= LOAD_ACQUIRE(error_code_count))
+        return NULL;
+    *count = errors_with_code(index) - LOAD_RELAXED(errors_at_reset[index]);
+    return error_codes[index];
+}
+
+static void write_errors(struct buffer *out)
+{
+    const char *code;
+    uint64_t count;
+    for (unsigned index = 0; (code = statistics_error_at(index, &count)); index++)
+        if (count)
+            info_line(out, "errorstat_%s:count=%" PRIu64, code, count);
+}
+
+static void reset_errors(void)
+{
+    for (unsigned index = 0; index < ERROR_CODES_MAX; index++)
+        STORE_RELAXED(errors_at_reset[index], errors_with_code(index));
+}
+INFO_WRITER(errors_writer, "errorstats", .write = write_errors, .reset = reset_errors)

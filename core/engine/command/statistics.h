@@ -1,0 +1,28 @@
+/* What commands have been run, and how they went: INFO's commandstats, errorstats and
+ * latencystats. `mark` is where the call's reply starts. */
+#pragma once
+
+#include "core/engine/command/call.h"
+#include "core/runtime/stats/histogram.h"
+
+void statistics_count_call(const struct call *call, size_t mark);
+void statistics_count_rejection(const struct call *call, size_t mark);
+/* The time stands for `weight` calls. */
+void statistics_count_time(const struct call *call, uint64_t elapsed_ns, unsigned weight);
+/* For an error that is no call's whole reply. */
+void statistics_count_error(const struct reply *reply, size_t mark);
+
+enum tally {
+    COMMAND_STAT_CALLS,
+    COMMAND_STAT_TIME_NS,
+    COMMAND_STAT_REJECTED,
+    COMMAND_STAT_FAILED,
+    COMMAND_STAT_COUNT
+};
+
+/* For any thread. */
+uint64_t statistics_counter_of(const struct command *command, enum tally which);
+/* An error's first word, and how often it was replied. NULL past the last. */
+const char *statistics_error_at(unsigned index, uint64_t *count);
+uint64_t statistics_calls_of(const struct command *command);
+const struct histogram *statistics_command_times_ns(unsigned core);

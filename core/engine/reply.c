@@ -1,0 +1,232 @@
+#include "core/engine/reply.h"
+
+#include "core/base/resp_encode.h"
+#include "core/engine/client/input.h"
+
+enum { SPLICE_BYTES_MIN = 16 * 1024 }; /* below this a copy is cheaper than a shared count */
+
+OUT_OF_LINE static bool grow(struct reply *reply, size_t size)
+{
+    size_t limit = reply->is_for_nobody ? REPLY_BYTES_MAX : input_reply_max();
+    reply->text.failed |= reply->text.length + size > limit;
+    if (reply->text.failed || !buffer_grow(&reply->text, size))
+        return false;
+    reply->text.capacity = MIN(reply->text.capacity, limit + 1);
+    return true;
+}
+
+/* Where up to `size` more bytes can go, or NULL. */
+static inline char *begin(struct reply *reply, size_t size)
+{
+    if (unlikely(reply->text.capacity - reply->text.length <= size) && !grow(reply, size))
+        return NULL;
+    return reply->text.data + reply->text.length;
+}
+
+static inline void end(struct reply *reply, const char *at)
+{
+    reply->text.length = (size_t)(at - reply->text.data);
+}
+
+void reply_raw(struct reply *reply, struct bytes encoded)
+{
+    char *at = begin(reply, encoded.length);
+    if (at)
+        end(reply, mempcpy(at, encoded.data, encoded.length));
+}
+
+static void write_header(struct reply *reply, char marker, int64_t number)
+{
+    char *at = begin(reply, ENCODED_HEADER_MAX);
+    if (at)
+        end(reply, encode_header(at, marker, number));
+}
+
+static void write_line(struct reply *reply, char marker, struct bytes text)
+{
+    char *at = begin(reply, text.length + 3);
+    if (at) {
+        *at = marker;
+        end(reply, encode_line_end(mempcpy(at + 1, text.data, text.length)));
+    }
+}
+
+void reply_ok(struct reply *reply)
+{
+    reply_raw(reply, BYTES("+OK\r\n"));
+}
+
+void reply_status(struct reply *reply, const char *status)
+{
+    write_line(reply, '+', bytes_of(status));
+}
+
+void reply_verror(struct reply *reply, const char *format, va_list values)
+{
+    reply_raw(reply, BYTES("-"));
+    size_t start = reply->text.length;
+    buffer_vprintf(&reply->text, format, values);
+    for (size_t i = start; i < reply->text.length; i++)
+        if (reply->text.data[i] == '\r' || reply->text.data[i] == '\n')
+            reply->text.data[i] = ' ';
+    reply_raw(reply, BYTES("\r\n"));
+}
+
+void reply_error(struct reply *reply, const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    reply_verror(reply, format, values);
+    va_end(values);
+}
+
+void reply_integer(struct reply *reply, int64_t value)
+{
+    write_header(reply, ':', value);
+}
+
+void reply_boolean(struct reply *reply, bool value)
+{
+    if (reply->protocol == 2)
+        reply_integer(reply, value);
+    else
+        write_line(reply, '#', value ? BYTES("t") : BYTES("f"));
+}
+
+void reply_double(struct reply *reply, double value)
+{
+    char text[DOUBLE_TEXT_MAX];
+    if (reply->protocol == 2)
+        reply_bulk(reply, format_double(text, value));
+    else
+        write_line(reply, ',', format_double(text, value));
+}
+
+void reply_null(struct reply *reply)
+{
+    reply_raw(reply, reply->protocol == 2 ? BYTES("$-1\r\n") : BYTES("_\r\n"));
+}
+
+void reply_null_array(struct reply *reply)
+{
+    reply_raw(reply, reply->protocol == 2 ? BYTES("*-1\r\n") : BYTES("_\r\n"));
+}
+
+void reply_bulk(struct reply *reply, struct bytes value)
+{
+    char *at = begin(reply, ENCODED_HEADER_MAX + value.length + 2);
+    if (at)
+        end(reply, encode_bulk(at, value));
+}
+
+void reply_string(struct reply *reply, const char *value)
+{
+    reply_bulk(reply, bytes_of(value));
+}
+
+void reply_bulk_integer(struct reply *reply, int64_t value)
+{
+    char text[INTEGER_TEXT_MAX];
+    reply_bulk(reply, format_integer(text, value));
+}
+
+static void add_splice(struct reply *reply, struct splice splice)
+{
+    if (reply->text.failed || !buffer_reserve(&reply->splices, sizeof splice)) {
+        reply->text.failed = true;
+        return;
+    }
+    buffer_append(&reply->splices, (struct bytes){(const char *)&splice, sizeof splice});
+    blob_hold(splice.blob);
+    reply->spliced_bytes += splice.part.length;
+}
+
+/* A splice always has text on both sides, so no mark is ever at one. */
+OUT_OF_LINE void reply_blob(struct reply *reply, struct blob *blob, struct bytes part)
+{
+    if (reply->copies_blobs || part.length < SPLICE_BYTES_MIN) {
+        reply_bulk(reply, part);
+        return;
+    }
+    write_header(reply, '$', (int64_t)part.length);
+    add_splice(reply, (struct splice){.at = reply->text.length, .blob = blob, .part = part});
+    reply_raw(reply, BYTES("\r\n"));
+}
+
+void reply_buffer(struct reply *reply, struct buffer *value)
+{
+    reply_bulk(reply, buffer_bytes(value));
+    reply->text.failed |= value->failed;
+    buffer_free(value);
+}
+
+void reply_verbatim(struct reply *reply, struct buffer *text)
+{
+    if (reply->protocol == 2) {
+        reply_buffer(reply, text);
+        return;
+    }
+    write_header(reply, '=', (int64_t)(text->length + strlen("txt:")));
+    reply_raw(reply, BYTES("txt:"));
+    reply_raw(reply, buffer_bytes(text));
+    reply_raw(reply, BYTES("\r\n"));
+    reply->text.failed |= text->failed;
+    buffer_free(text);
+}
+
+void reply_aggregate(struct reply *reply, enum aggregate kind, size_t count)
+{
+    if (reply->protocol == 2)
+        write_header(reply, AS_ARRAY, (int64_t)(kind == AS_MAP ? 2 * count : count));
+    else
+        write_header(reply, (char)kind, (int64_t)count);
+}
+
+void reply_aggregate_at(struct reply *reply, size_t mark, enum aggregate kind, size_t count)
+{
+    size_t content_end = reply->text.length;
+    reply_aggregate(reply, kind, count);
+    if (reply->text.failed)
+        return;
+    char header[ENCODED_HEADER_MAX];
+    size_t length = reply->text.length - content_end, splice_count;
+    memcpy(header, reply->text.data + content_end, length);
+    memmove(reply->text.data + mark + length, reply->text.data + mark, content_end - mark);
+    memcpy(reply->text.data + mark, header, length);
+    struct splice *splices = reply_splices(reply, &splice_count);
+    while (splice_count > 0 && splices[--splice_count].at > mark)
+        splices[splice_count].at += length;
+}
+
+OUT_OF_LINE void reply_rollback(struct reply *reply, size_t mark)
+{
+    size_t count;
+    const struct splice *splices = reply_splices(reply, &count);
+    while (count > 0 && splices[--count].at > mark) {
+        reply->spliced_bytes -= splices[count].part.length;
+        reply->splices.length -= sizeof *splices;
+        blob_release(splices[count].blob);
+    }
+    reply->text.length = mark;
+    reply->text.failed = false;
+}
+
+void reply_take(struct reply *reply, struct reply *from)
+{
+    size_t start = reply->text.length, count;
+    reply_raw(reply, buffer_bytes(&from->text));
+    reply->text.failed |= from->text.failed;
+    const struct splice *splices = reply_splices(from, &count);
+    for (size_t i = 0; i < count; i++)
+        add_splice(reply, (struct splice){.at = start + splices[i].at,
+                                          .blob = splices[i].blob,
+                                          .part = splices[i].part});
+    reply_rollback(from, 0);
+}
+
+void reply_free(struct reply *reply)
+{
+    reply_rollback(reply, 0);
+    buffer_free(&reply->text);
+    buffer_free(&reply->splices);
+}

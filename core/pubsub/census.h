@@ -1,8 +1,0 @@
-/* The names that have a subscriber on any core, for PUBSUB and INFO. Publishers never look here. */
-#pragma once
-
-#include "core/pubsub/topic.h"
-
-/* One more core, or one fewer, has such a topic. */
-MUST_CHECK bool census_add(enum topic_kind kind, struct bytes name);
-void census_remove(enum topic_kind kind, struct bytes name);

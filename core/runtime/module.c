@@ -1,0 +1,3 @@
+#include "core/runtime/module.h"
+
+const struct module *linked_modules;

@@ -1,0 +1,81 @@
+/* Metrics. Each is declared once, beside the code that counts it; INFO, mayflyctl and the
+ * Prometheus endpoint list them.
+ *
+ *     METRIC(expired_keys, "stats", METRIC_COUNTER, "Keys removed at their deadline.")
+ *     ...
+ *     metric_add(&expired_keys, 1);
+ *
+ * Each core counts in a row of its own, so counting shares no cache line. All other threads share
+ * one row, and must not count the same metric at the same time. */
+#pragma once
+
+#include "core/runtime/stats/histogram.h"
+
+enum metric_kind {
+    METRIC_COUNTER, /* only rises; CONFIG RESETSTAT zeroes it */
+    METRIC_GAUGE,
+};
+
+struct metric {
+    const char *name;
+    const char *section; /* of INFO, in lower case */
+    enum metric_kind kind;
+    const char *help;
+    int64_t (*read)(void); /* if set, the value is computed, by any thread, and not counted */
+    unsigned column;
+};
+
+enum { METRICS_MAX = 512, METRIC_OTHER_THREADS = CORES_MAX /* as a core, for metric_on_core */ };
+
+/* `metric` lives for ever. */
+void metric_register(struct metric *metric);
+
+#define METRIC(variable, section_name, metric_kind, ...)                                           \
+    static struct metric variable = {                                                              \
+        .name = #variable, .section = (section_name), .kind = (metric_kind), .help = __VA_ARGS__}; \
+    AT_LOAD(register_##variable)                                                                   \
+    {                                                                                              \
+        metric_register(&(variable));                                                              \
+    }
+
+/* A histogram for each core. Its name ends with its unit, _ns or _us. */
+struct distribution {
+    const char *name;
+    const struct histogram *per_core;
+    const char *help;
+};
+
+void distribution_register(const struct distribution *distribution);
+const struct distribution *distribution_at(size_t index); /* NULL past the last */
+
+#define DISTRIBUTION(variable, histograms, help_text)                                              \
+    static const struct distribution variable##_distribution = {                                   \
+        .name = #variable, .per_core = (histograms), .help = (help_text)};                         \
+    AT_LOAD(register_##variable##_distribution)                                                    \
+    {                                                                                              \
+        distribution_register(&(variable##_distribution));                                         \
+    }
+
+extern _Thread_local int64_t *metric_row;
+
+static inline void metric_add(const struct metric *metric, int64_t amount)
+{
+    int64_t *cell = &metric_row[metric->column];
+    STORE_RELAXED(*cell, LOAD_RELAXED(*cell) + amount);
+}
+
+/* Sets this core's part of a gauge. */
+static inline void metric_set(const struct metric *metric, int64_t value)
+{
+    STORE_RELAXED(metric_row[metric->column], value);
+}
+
+/* Makes the calling thread count as that core. */
+void metrics_attach(unsigned core);
+
+/* These serve any thread. */
+int64_t metric_total(const struct metric *metric);
+int64_t metric_on_core(const struct metric *metric, unsigned core);
+const struct metric *metric_find(const char *name); /* NULL if unknown */
+const struct metric *metric_at(size_t index);       /* in order of name; NULL past the last */
+void metrics_reset_counters(void);

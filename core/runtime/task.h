@@ -1,0 +1,108 @@
+/* Tasks: background work that a core does in time slices between requests. Tasks get all of the
+ * core's idle time, and share a fixed percentage of it under load.
+ *
+ * To add one, give it a name in `enum task_id` and define it beside its code:
+ *
+ *     static uint64_t sweep(void)
+ *     {
+ *         while (there is work) {
+ *             do a few microseconds of it;
+ *             if (slice_is_over())
+ *                 return TASK_AGAIN;
+ *         }
+ *         return NEVER_NS;
+ *     }
+ *     TASK(TASK_SWEEP, .run = sweep)
+ */
+#pragma once
+
+#include "core/base/base.h"
+
+/* Every task, from the lowest layer up. Tasks that are due run round-robin in this order. */
+enum task_id {
+    TASK_BARRIER,
+    TASK_CORE_JOBS,
+
+    TASK_EXPIRY,
+    TASK_EVICTION,
+    TASK_LAZY_FREE,
+    TASK_TABLE_SHRINK,
+    TASK_ITEM_COMPACTION,
+    TASK_DEFRAG,
+    TASK_PAGE_RELEASE,
+    TASK_WATCHER_CLEANUP,
+
+    TASK_IDLE_CLIENTS,
+
+    TASK_BLOCKING_CLEANUP,
+    TASK_LEASE_CLEANUP,
+
+    TASK_ACL_REVIEW,
+    TASK_LONG_SCRIPT,
+    TASK_SCRIPT_CACHE,
+    TASK_TRACKING_TRIM,
+    TASK_PAUSE_END,
+
+    TASK_SNAPSHOT_BEGIN,
+    TASK_SNAPSHOT_SCAN,
+    TASK_LOAD,
+    TASK_LOAD_FUNCTIONS,
+    TASK_STORAGE_STEP,
+    TASK_STORAGE_EXCLUSIVE_STEP,
+    TASK_HELD_REPLIES,
+    TASK_REPLICATION_ROLE,
+    TASK_REPLICATION_ROLE_CHANGE,
+    TASK_REPLICATION_FLUSH,
+    TASK_REPLICATION_FEED,
+    TASK_REPLICATION_HEARTBEAT,
+    TASK_BACKLOG_DROP,
+
+    TASK_METRICS_SAMPLING,
+
+    TASK_COUNT
+};
+static_assert(TASK_COUNT <= 64, "a core's woken tasks are the bits of one word");
+
+enum {
+    TASK_AGAIN = 0,
+    TASK_RETRY_NS = 50000, /* a fair wait for a lock that was busy */
+};
+
+struct task {
+    /* Returns when it wants to run next, on the monotonic clock. It never waits for a shard's
+     * lock, and holds none when it returns. */
+    uint64_t (*run)(void);
+    /* By default every core runs the task once at its start. This one waits for task_wake. */
+    bool is_on_demand;
+    /* The task runs in the same loop iteration in which it is woken or falls due, however busy the
+     * core is. That lets a replication stream keep pace with the writes that fill it. It has no
+     * time slice, and must bound its own work. */
+    bool is_urgent;
+};
+
+void task_register(enum task_id id, const struct task *task);
+
+#define TASK(id, ...)                                                                              \
+    AT_LOAD(register_##id)                                                                         \
+    {                                                                                              \
+        static const struct task task = {__VA_ARGS__};                                             \
+        task_register(id, &task);                                                                  \
+    }
+
+/* From any thread: has the task run soon on that core, or on every core. */
+void task_wake(enum task_id id, unsigned core);
+void task_wake_everywhere(enum task_id id);
+
+/* Whether the running task should return. This reads the clock. */
+bool slice_is_over(void);
+/* The same with the longest slice that is ever allowed, for work that requests have caused and
+ * that must keep pace with them. */
+bool longest_slice_is_over(void);
+
+/* The rest is for the core's loop. */
+void tasks_start(void);
+/* Runs the urgent tasks that have been woken. */
+void tasks_run_urgent(void);
+/* Runs the tasks that are due, for one slice. Returns when a task is next due. */
+uint64_t tasks_run(bool idle);
+bool tasks_were_woken(void);

@@ -1,0 +1,128 @@
+/* INFO, and its facts about the process. */
+#include <inttypes.h>
+#include <sys/resource.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "core/base/version.h"
+#include "core/engine/command/call.h"
+#include "core/runtime/core.h"
+#include "core/runtime/host.h"
+#include "core/runtime/module.h"
+#include "core/runtime/settings/setting.h"
+#include "core/runtime/stats/info.h"
+#include "core/runtime/timer.h"
+
+enum { RUN_ID_BYTES = 20, SECONDS_PER_DAY = 86400 };
+#define RATE_SAMPLE_NS (NS_PER_S / 2)
+
+static uint8_t run_id[RUN_ID_BYTES];
+static uint64_t started_ns;
+
+static int64_t read_uptime(void)
+{
+    return (int64_t)((host.monotonic_ns() - started_ns) / NS_PER_S);
+}
+METRIC(uptime_in_seconds, "server", METRIC_GAUGE, "Time since the start.", .read = read_uptime)
+METRIC(instantaneous_ops_per_sec, "stats", METRIC_GAUGE, "Commands a second, lately.")
+
+static _Thread_local struct {
+    struct timer timer;
+    int64_t commands;
+    uint64_t at_ns;
+} rate;
+
+static void sample_rate(struct timer *timer)
+{
+    int64_t commands = metric_on_core(metric_find("total_commands_processed"), core_index());
+    double seconds = (double)(this_core.now_ns - rate.at_ns) / NS_PER_S;
+    metric_set(&instantaneous_ops_per_sec,
+               (int64_t)((double)MAX(commands - rate.commands, 0) / seconds));
+    rate.commands = commands;
+    rate.at_ns = this_core.now_ns;
+    timer_set(timer, this_core.now_ns + RATE_SAMPLE_NS);
+}
+
+static bool start(struct buffer *error)
+{
+    (void)error;
+    started_ns = host.monotonic_ns();
+    host.entropy(run_id, sizeof run_id);
+    return true;
+}
+
+static void attach(void)
+{
+    rate = (typeof(rate)){.timer.fire = sample_rate, .at_ns = this_core.now_ns};
+    timer_set(&rate.timer, this_core.now_ns + RATE_SAMPLE_NS);
+}
+
+static void detach(void)
+{
+    timer_stop(&rate.timer);
+}
+MODULE(info, .start = start, .attach = attach, .detach = detach)
+
+static void write_setting(struct buffer *out, const char *label, struct bytes name)
+{
+    const struct setting *setting = setting_find(name);
+    if (setting) {
+        buffer_printf(out, "%s:", label);
+        setting_format(setting, out);
+        buffer_append(out, BYTES("\r\n"));
+    }
+}
+
+static void write_server(struct buffer *out)
+{
+    struct utsname system;
+    uname(&system);
+    info_line(out, "redis_version:" REDIS_VERSION);
+    info_line(out, "mayfly_version:" MAYFLY_VERSION);
+    info_line(out, "redis_mode:standalone");
+    info_line(out, "os:%s %s %s", system.sysname, system.release, system.machine);
+    info_line(out, "arch_bits:%zu", 8 * sizeof(void *));
+    info_line(out, "process_id:%d", getpid());
+    buffer_append(out, BYTES("run_id:"));
+    for (size_t i = 0; i < sizeof run_id; i++)
+        buffer_printf(out, "%02x", run_id[i]);
+    buffer_append(out, BYTES("\r\n"));
+    const struct setting *port = setting_find(BYTES("port"));
+    write_setting(out, "tcp_port", port && *port->number ? BYTES("port") : BYTES("tls-port"));
+    write_setting(out, "hz", BYTES("hz"));
+    info_line(out, "server_time_usec:%" PRId64, this_core.unix_us);
+    info_line(out, "uptime_in_days:%" PRId64, read_uptime() / SECONDS_PER_DAY);
+    info_line(out, "cores:%u\r\nshards:%u", core_count, shard_count);
+}
+INFO_WRITER(server_writer, "server", .write = write_server)
+
+static void write_cpu(struct buffer *out)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    info_line(out, "used_cpu_sys:%ld.%06ld", usage.ru_stime.tv_sec, usage.ru_stime.tv_usec);
+    info_line(out, "used_cpu_user:%ld.%06ld", usage.ru_utime.tv_sec, usage.ru_utime.tv_usec);
+}
+INFO_WRITER(cpu_writer, "cpu", .write = write_cpu)
+
+static void write_cluster(struct buffer *out)
+{
+    info_line(out, "cluster_enabled:0");
+}
+INFO_WRITER(cluster_writer, "cluster", .write = write_cluster)
+
+static void run_info(struct call *call)
+{
+    struct buffer text = {0};
+    info_write(&text, call->argv + 1, call->argc - 1);
+    reply_verbatim(call->reply, &text);
+}
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "info", .run = run_info, .arity = -1, .flags = CMD_LOADING | CMD_STALE,
+     .categories = ACL_DANGEROUS,
+     .syntax = "[section ...]", .summary = "Reports on the server."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

@@ -1,0 +1,291 @@
+/* A blocking request's life, from its first run to its last or to its client's end. */
+#include "core/services/blocking/blocking.h"
+
+#include <math.h>
+#include <sched.h>
+
+#include "core/base/number.h"
+#include "core/engine/client/client.h"
+#include "core/runtime/core.h"
+#include "core/runtime/module.h"
+#include "core/runtime/stats/metric.h"
+#include "core/runtime/task.h"
+#include "core/services/blocking/waiter.h"
+#include "core/store/keyspace/lockset.h"
+
+METRIC(blocked_clients, "clients", METRIC_GAUGE, "Clients that wait in a blocking command.")
+
+/* Waiters whose clients have closed, and that have yet to leave their queues. */
+static _Thread_local struct waiter *departed;
+
+bool taking_parse(struct call *call, size_t first, const char *const ends[static 2],
+                  struct taking *taking)
+{
+    int64_t key_count;
+    if (!call_integer_within(call, first, 1, INT64_MAX, "ERR numkeys should be greater than 0",
+                             &key_count))
+        return false;
+    taking->first_key = first + 1;
+    taking->key_count = (size_t)key_count;
+    taking->count = 1;
+    size_t at = taking->first_key + taking->key_count;
+    if (at >= call->argc ||
+        !(call_option_is(call, at, ends[0]) || call_option_is(call, at, ends[1])))
+        return call_syntax_error(call);
+    taking->end = call_option_is(call, at++, ends[1]);
+    if (at + 1 < call->argc && call_option_is(call, at, "count")) {
+        if (!call_integer_within(call, at + 1, 1, INT64_MAX, "ERR count should be greater than 0",
+                                 &taking->count))
+            return false;
+        at += 2;
+    }
+    return at == call->argc || call_syntax_error(call);
+}
+
+/* 0 for no limit. */
+static bool parse_timeout(struct call *call, size_t argument, int64_t *timeout_ms)
+{
+    int64_t whole;
+    long double seconds;
+    if (parse_integer(call->argv[argument], &whole))
+        seconds = whole;
+    else if (!parse_long_double(call->argv[argument], &seconds))
+        return call_error(call, "ERR timeout is not a float or out of range");
+    long double milliseconds = ceill(seconds * 1000);
+    if (milliseconds < 0)
+        return call_error(call, "ERR timeout is negative");
+    if (milliseconds > INT64_MAX - call->now_ms)
+        return call_error(call, "ERR timeout is out of range");
+    *timeout_ms = (int64_t)milliseconds;
+    return true;
+}
+
+/* False if there was nothing to take, and then there is no reply yet. */
+static bool take_first(struct call *call, const struct taking *taking, bool keeps_turn,
+                       const struct waiter *waiter)
+{
+    struct key key;
+    for (size_t i = 0; i < taking->key_count; i++) {
+        if (!call_find_typed(call, &key, taking->first_key + i, FOR_WRITING, taking->type))
+            return true;
+        if (key.item && (!keeps_turn || queue_is_turn_of(&key, waiter))) {
+            taking->take(call, &key, taking);
+            return true;
+        }
+    }
+    return false;
+}
+
+void taking_run(struct call *call, const struct taking *taking)
+{
+    if (take_first(call, taking, false, NULL))
+        return;
+    if (taking->destination)
+        reply_null(call->reply);
+    else
+        reply_null_array(call->reply);
+}
+
+static void mark_blocked(struct client *client, bool on)
+{
+    client_set_flags(client, CLIENT_BLOCKED, on);
+    metric_add(&blocked_clients, on ? 1 : -1);
+}
+
+static void free_waiter(struct waiter *waiter)
+{
+    client_release(waiter->client);
+    memory_free(MEMORY_BUFFERS, waiter);
+}
+
+/* False if a shard is busy. */
+static bool remove_first_departed(void)
+{
+    struct waiter *waiter = departed;
+    for (size_t i = 0; i < waiter->place_count; i++) {
+        struct place *place = &waiter->places[i];
+        if (!place->queue)
+            continue;
+        struct shard *shard = queue_shard(place);
+        if (!shard_try_lock(shard))
+            return false;
+        wakeup_act_for(waiter);
+        queue_leave(place);
+        wakeup_act_for(NULL);
+        shard_unlock(shard);
+    }
+    departed = waiter->next_departed;
+    wakeup_unregister(waiter);
+    free_waiter(waiter);
+    return true;
+}
+
+/* It does not stop for the clock: requests may be held until it is done. */
+static uint64_t remove_departed(void)
+{
+    while (departed)
+        if (!remove_first_departed())
+            return this_core.now_ns + TASK_RETRY_NS;
+    return NEVER_NS;
+}
+TASK(TASK_BLOCKING_CLEANUP, .run = remove_departed)
+
+static void finish_removing_departed(void)
+{
+    while (departed)
+        if (!remove_first_departed())
+            sched_yield();
+}
+MODULE(blocking, .detach = finish_removing_departed)
+
+static void release_waiter(void *state)
+{
+    struct waiter *waiter = state;
+    if (!waiter->places[0].queue) {
+        free_waiter(waiter);
+        return;
+    }
+    waiter_decide(waiter, WAITER_GONE);
+    mark_blocked(waiter->client, false);
+    waiter->next_departed = departed;
+    departed = waiter;
+    task_wake(TASK_BLOCKING_CLEANUP, core_index());
+}
+
+static void leave_queues(struct waiter *waiter)
+{
+    for (size_t i = 0; i < waiter->place_count; i++)
+        queue_leave(&waiter->places[i]);
+}
+
+static bool join_queues(struct call *call, const struct taking *taking, struct waiter *waiter)
+{
+    for (size_t i = 0; i < taking->key_count; i++) {
+        struct key key;
+        size_t at = taking->first_key + i;
+        key_locate(&key, call->db, call->argv[at], call_hash(call, at));
+        waiter->places[i].waiter = waiter;
+        if (!queue_join(&waiter->places[i], &key, taking->type))
+            return false;
+    }
+    return true;
+}
+
+static uint64_t deadline_after(int64_t timeout_ms)
+{
+    bool is_endless =
+        timeout_ms == 0 || (uint64_t)timeout_ms >= (NEVER_NS - this_core.now_ns) / NS_PER_MS;
+    return is_endless ? NEVER_NS : this_core.now_ns + (uint64_t)timeout_ms * NS_PER_MS;
+}
+
+static void start_waiting(struct call *call, const struct taking *taking, int64_t timeout_ms)
+{
+    struct waiter *waiter =
+        memory_zalloc(MEMORY_BUFFERS, sizeof *waiter + taking->key_count * sizeof(struct place));
+    if (!waiter) {
+        call_out_of_memory(call);
+        return;
+    }
+    client_hold(call->client);
+    waiter->client = call->client;
+    waiter->deadline_ns = deadline_after(timeout_ms);
+    waiter->place_count = taking->key_count;
+    waiter->has_destination = taking->destination != 0;
+    if (taking->destination)
+        waiter->destination_hash = (uint32_t)call_hash(call, taking->destination);
+    if (!join_queues(call, taking, waiter)) {
+        waiter_decide(waiter, WAITER_GONE);
+        leave_queues(waiter);
+        free_waiter(waiter);
+        call_out_of_memory(call);
+        return;
+    }
+    wakeup_register(waiter);
+    mark_blocked(call->client, true);
+    call_keep(call, waiter, release_waiter);
+    call_wait(call, waiter->deadline_ns);
+}
+
+/* Keys of other types do not end the wait. */
+static bool turn_has_come(struct call *call, const struct taking *taking,
+                          const struct waiter *waiter)
+{
+    struct key key;
+    for (size_t i = 0; i < taking->key_count; i++)
+        if (call_find(call, &key, taking->first_key + i, FOR_WRITING | UNTOUCHED) &&
+            item_type(key.item) == taking->type && queue_is_turn_of(&key, waiter))
+            return true;
+    return false;
+}
+
+static void answer(struct call *call, const struct taking *taking, const struct waiter *waiter)
+{
+    enum waiter_state state = LOAD_RELAXED(waiter->state);
+    if (state == WAITER_TAKES) {
+        take_first(call, taking, true, waiter);
+    } else if (state == WAITER_TIMED_OUT) {
+        reply_null_array(call->reply);
+    } else if (state == WAITER_UNBLOCKED) {
+        call_error(call, "UNBLOCKED client unblocked via CLIENT UNBLOCK");
+    } else {
+        call_error(call, "UNBLOCKED force unblock from blocking operation, instance state changed "
+                         "(master -> replica?)");
+        client_close(call->client);
+    }
+}
+
+static void resume(struct call *call, const struct taking *taking, struct waiter *waiter)
+{
+    if (turn_has_come(call, taking, waiter))
+        waiter_decide(waiter, WAITER_TAKES);
+    else if (this_core.now_ns >= waiter->deadline_ns)
+        waiter_decide(waiter, WAITER_TIMED_OUT);
+    if (LOAD_RELAXED(waiter->state) == WAITER_WAITS) {
+        wakeup_end(waiter);
+        call_wait(call, waiter->deadline_ns);
+        return;
+    }
+    wakeup_act_for(waiter);
+    answer(call, taking, waiter);
+    STORE_RELAXED(waiter->state, WAITER_GONE);
+    leave_queues(waiter);
+    wakeup_act_for(NULL);
+    mark_blocked(call->client, false);
+    wakeup_unregister(waiter);
+}
+
+void taking_run_or_wait(struct call *call, const struct taking *taking, size_t timeout)
+{
+    int64_t timeout_ms = 0;
+    if (call_kept(call))
+        resume(call, taking, call_kept(call));
+    else if (!parse_timeout(call, timeout, &timeout_ms))
+        return;
+    else if (call->parent || call->flags & CALL_REPLAYS)
+        taking_run(call, taking);
+    else if (!take_first(call, taking, true, NULL))
+        start_waiting(call, taking, timeout_ms);
+}
+
+static void run_unblock(struct call *call)
+{
+    int64_t id;
+    bool with_error = call->argc == 4 && call_option_is(call, 3, "error");
+    if (call->argc > 4)
+        call_subcommand_error(call);
+    else if (call->argc == 4 && !with_error && !call_option_is(call, 3, "timeout"))
+        call_error(call, "ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR");
+    else if (call_integer(call, 2, &id))
+        reply_integer(call->reply,
+                      id > 0 && wakeup_unblock((uint64_t)id,
+                                               with_error ? WAITER_UNBLOCKED : WAITER_TIMED_OUT));
+}
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "client|unblock", .run = run_unblock, .arity = -3,
+     .flags = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE, .categories = ACL_CONNECTION,
+     .syntax = "id [TIMEOUT|ERROR]", .summary = "Ends a client's wait in a blocking command."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

@@ -1,0 +1,123 @@
+/* Commands on whole databases. */
+#include "core/engine/client/client.h"
+#include "core/engine/command/call.h"
+#include "core/runtime/core.h"
+#include "core/store/expiry/expiry.h"
+#include "core/store/keyspace/database.h"
+#include "core/store/keyspace/value_type.h"
+
+enum { RANDOM_KEY_TRIES = 100 };
+
+static void run_select(struct call *call)
+{
+    unsigned db;
+    if (!call_database(call, 1, &db))
+        return;
+    call->db = db;
+    if (!(call->flags & CALL_IN_SCRIPT))
+        STORE_RELAXED(call->client->db, db);
+    reply_ok(call->reply);
+}
+
+static void run_dbsize(struct call *call)
+{
+    reply_integer(call->reply, (int64_t)database_size(call->db, 0, shard_count).keys);
+}
+
+static void flush(struct call *call, int db)
+{
+    if (call->argc > 2 || (call->argc == 2 && !call_option_is(call, 1, "sync") &&
+                           !call_option_is(call, 1, "async"))) {
+        call_syntax_error(call);
+        return;
+    }
+    database_flush(db, call->client);
+    call->has_changed = true;
+    reply_ok(call->reply);
+}
+
+static void run_flushdb(struct call *call)
+{
+    flush(call, (int)call->db);
+}
+
+static void run_flushall(struct call *call)
+{
+    flush(call, -1);
+}
+
+static void run_swapdb(struct call *call)
+{
+    int64_t number;
+    unsigned first, second;
+    if (!call_integer_within(call, 1, INT32_MIN, INT32_MAX, "ERR invalid first DB index",
+                             &number) ||
+        !call_integer_within(call, 2, INT32_MIN, INT32_MAX, "ERR invalid second DB index",
+                             &number) ||
+        !call_database(call, 1, &first) || !call_database(call, 2, &second))
+        return;
+    database_swap(first, second);
+    call->has_changed = true;
+    reply_ok(call->reply);
+}
+
+static bool pick_key(unsigned db, struct key *key)
+{
+    uint64_t total = database_size(db, 0, shard_count).keys;
+    if (total == 0)
+        return false;
+    uint64_t rank = random_below(&this_core.random, total), count;
+    unsigned index = 0;
+    for (; rank >= (count = database_size(db, index, 1).keys); index++)
+        rank -= count;
+    const struct keymap *table = &shard_partition(&shards[index], db)->table;
+    key_of_item(key, &shards[index], db, keymap_random(table, &this_core.random));
+    return true;
+}
+
+/* Amid millions of dead keys it yields, and leaves most of them to active expiry. */
+static void run_randomkey(struct call *call)
+{
+    struct key key;
+    for (int tries = 1; pick_key(call->db, &key); tries++) {
+        if (!item_is_expired(key.item, call->now_ms)) {
+            reply_bulk(call->reply, key.name);
+            return;
+        }
+        if (expiry_may_remove())
+            key_expire(&key);
+        else if (tries == RANDOM_KEY_TRIES)
+            break;
+        if (tries == RANDOM_KEY_TRIES && !call->parent) {
+            call_yield(call);
+            return;
+        }
+    }
+    reply_null(call->reply);
+}
+
+enum { CLEARS = CMD_WRITE | CMD_ALL_SHARDS, DANGEROUS = ACL_KEYSPACE | ACL_DANGEROUS };
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "select", .run = run_select, .arity = 2, .flags = CMD_LOADING | CMD_STALE | CMD_FAST,
+     .categories = ACL_CONNECTION,
+     .syntax = "db", .summary = "Chooses this connection's database."},
+    {.name = "dbsize", .run = run_dbsize, .arity = 1,
+     .flags = CMD_READONLY | CMD_FAST | CMD_ALL_SHARDS, .categories = ACL_KEYSPACE,
+     .syntax = "",
+     .summary = "Counts the database's keys, dead ones included until they are reclaimed."},
+    {.name = "flushdb", .run = run_flushdb, .arity = -1, .flags = CLEARS, .categories = DANGEROUS,
+     .syntax = "[ASYNC|SYNC]",
+     .summary = "Empties the database at once, and frees its memory in the background."},
+    {.name = "flushall", .run = run_flushall, .arity = -1, .flags = CLEARS, .categories = DANGEROUS,
+     .syntax = "[ASYNC|SYNC]", .summary = "Does so for every database."},
+    {.name = "swapdb", .run = run_swapdb, .arity = 3, .flags = CLEARS | CMD_FAST,
+     .categories = DANGEROUS,
+     .syntax = "db db", .summary = "Exchanges the keys of two databases."},
+    {.name = "randomkey", .run = run_randomkey, .arity = 1, .flags = CMD_READONLY | CMD_ALL_SHARDS,
+     .categories = ACL_KEYSPACE,
+     .syntax = "", .summary = "Names one of the database's keys."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

@@ -1,0 +1,20 @@
+/* The arguments that SCAN shares with HSCAN, SSCAN and ZSCAN. */
+#pragma once
+
+#include "core/engine/command/call.h"
+
+struct scan_options {
+    struct bytes pattern; /* its data is NULL if everything matches */
+    struct bytes type;    /* the same */
+    int64_t count;
+    bool without_values;
+};
+
+enum scan_extra { SCAN_PLAIN, SCAN_TAKES_TYPE, SCAN_TAKES_NOVALUES };
+
+/* These return false if they have replied with an error. */
+MUST_CHECK bool call_scan_cursor(struct call *call, size_t argument, uint64_t *cursor);
+MUST_CHECK bool call_scan_options(struct call *call, size_t first, enum scan_extra extra,
+                                  struct scan_options *options);
+
+bool scan_matches(const struct scan_options *options, struct bytes name);

@@ -1,0 +1,52 @@
+/* PUBLISH and SPUBLISH. */
+#include "core/engine/command/call.h"
+#include "core/runtime/stats/metric.h"
+#include "core/services/pubsub/push_queue.h"
+#include "core/services/pubsub/topic.h"
+
+METRIC(pubsub_publisher_stalls, "stats", METRIC_COUNTER,
+       "Turns that a publisher waited for a core to deliver earlier messages.")
+
+static bool must_wait(struct core_set audience)
+{
+    for (unsigned core; core_set_take(&audience, &core);)
+        if (push_queue_blocks_publishers(core))
+            return true;
+    return false;
+}
+
+static void publish(struct call *call, enum topic_kind kind)
+{
+    struct message message = {.kind = kind, .channel = call->argv[1], .payload = call->argv[2]};
+    struct core_set audience = message_audience(&message);
+    if (!call->parent && unlikely(must_wait(audience))) {
+        metric_add(&pubsub_publisher_stalls, 1);
+        call_yield(call);
+        return;
+    }
+    reply_integer(call->reply, (int64_t)message_send(&message, audience));
+    call_log(call, call->argc, call->argv); /* for the subscribers of replicas */
+}
+
+static void run_publish(struct call *call)
+{
+    publish(call, TOPIC_CHANNEL);
+}
+
+static void run_spublish(struct call *call)
+{
+    publish(call, TOPIC_SHARD_CHANNEL);
+}
+
+enum { PUBLISHES = CMD_PUBSUB | CMD_LOADING | CMD_STALE | CMD_FAST | CMD_MAY_REPLICATE };
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "publish", .run = run_publish, .arity = 3, .flags = PUBLISHES,
+     .syntax = "channel message",
+     .summary = "Sends a message to a channel's subscribers, and counts them."},
+    {.name = "spublish", .run = run_spublish, .arity = 3, .flags = PUBLISHES,
+     .syntax = "channel message", .summary = "Does so for a shard channel."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

@@ -1,0 +1,275 @@
+/* The SUBSCRIBE and UNSUBSCRIBE families, and what a subscriber may do meanwhile. */
+#include "core/services/pubsub/subscribe.h"
+
+#include "core/base/dict.h"
+#include "core/engine/client/input.h"
+#include "core/engine/command/gate.h"
+#include "core/runtime/module.h"
+#include "core/runtime/stats/metric.h"
+#include "core/services/pubsub/push_queue.h"
+#include "core/services/pubsub/topic.h"
+
+enum { KINDS = TOPIC_SHARD_CHANNEL + 1 };
+
+struct interest {
+    struct subscription subscription;
+    struct cds_list_head in_order;
+    struct dict_node node;
+};
+
+struct subscriber {
+    struct dict interests[KINDS];
+    struct cds_list_head in_order[KINDS];
+    struct cds_list_head on_core;
+};
+
+static _Thread_local struct cds_list_head subscribers;
+
+static void attach(void)
+{
+    CDS_INIT_LIST_HEAD(&subscribers);
+}
+MODULE(subscribers, .attach = attach)
+
+METRIC(pubsub_clients, "clients", METRIC_GAUGE, "Clients that subscribe to something.")
+
+static void end_subscriber(struct client *client, void *state);
+CLIENT_PART(CLIENT_PART_SUBSCRIBER, .end = end_subscriber)
+
+static void show_counts(struct client *client, const struct subscriber *subscriber)
+{
+    STORE_RELAXED(client->channel_count, subscriber->interests[TOPIC_CHANNEL].count);
+    STORE_RELAXED(client->pattern_count, subscriber->interests[TOPIC_PATTERN].count);
+    STORE_RELAXED(client->shard_channel_count, subscriber->interests[TOPIC_SHARD_CHANNEL].count);
+    bool subscribes = client->channel_count || client->pattern_count || client->shard_channel_count;
+    metric_add(&pubsub_clients, subscribes - ((client->flags & CLIENT_SUBSCRIBER) != 0));
+    client_set_flags(client, CLIENT_SUBSCRIBER, subscribes);
+    gate_switch(GATE_SUBSCRIBER, client, subscribes);
+}
+
+static struct subscriber *need_subscriber(struct client *client)
+{
+    struct subscriber *subscriber = client->parts[CLIENT_PART_SUBSCRIBER];
+    if (subscriber || !(subscriber = memory_zalloc(MEMORY_BUFFERS, sizeof *subscriber)))
+        return subscriber;
+    for (size_t kind = 0; kind < KINDS; kind++) {
+        subscriber->interests[kind].kind = MEMORY_BUFFERS;
+        CDS_INIT_LIST_HEAD(&subscriber->in_order[kind]);
+    }
+    cds_list_add(&subscriber->on_core, &subscribers);
+    return client->parts[CLIENT_PART_SUBSCRIBER] = subscriber;
+}
+
+static struct interest *find(struct subscriber *subscriber, enum topic_kind kind, struct bytes name)
+{
+    struct dict_node *node = subscriber ? dict_find(&subscriber->interests[kind], name) : NULL;
+    return node ? CONTAINER_OF(node, struct interest, node) : NULL;
+}
+
+static bool add(struct client *client, enum topic_kind kind, struct bytes name)
+{
+    struct subscriber *subscriber = need_subscriber(client);
+    if (find(subscriber, kind, name))
+        return true;
+    if (!subscriber || client_memory_is_over_limit())
+        return false;
+    struct interest *interest = dict_record_new(MEMORY_BUFFERS, sizeof *interest, name);
+    if (interest && dict_add(&subscriber->interests[kind], &interest->node)) {
+        if (subscription_start(&interest->subscription, client, kind, name)) {
+            cds_list_add_tail(&interest->in_order, &subscriber->in_order[kind]);
+            show_counts(client, subscriber);
+            return true;
+        }
+        dict_remove(&subscriber->interests[kind], &interest->node);
+    }
+    memory_free(MEMORY_BUFFERS, interest);
+    return false;
+}
+
+/* The caller frees it. */
+static void withdraw(struct subscriber *subscriber, enum topic_kind kind, struct interest *interest)
+{
+    subscription_end(&interest->subscription);
+    cds_list_del(&interest->in_order);
+    dict_remove(&subscriber->interests[kind], &interest->node);
+    show_counts(interest->subscription.client, subscriber);
+}
+
+static void end_subscriber(struct client *client, void *state)
+{
+    (void)client;
+    struct subscriber *subscriber = state;
+    for (enum topic_kind kind = 0; kind <= TOPIC_SHARD_CHANNEL; kind++) {
+        struct interest *interest, *next;
+        cds_list_for_each_entry_safe (interest, next, &subscriber->in_order[kind], in_order) {
+            withdraw(subscriber, kind, interest);
+            memory_free(MEMORY_BUFFERS, interest);
+        }
+    }
+    cds_list_del(&subscriber->on_core);
+    memory_free(MEMORY_BUFFERS, subscriber);
+}
+
+void subscribers_close_unless(bool (*may_listen)(struct client *client, struct bytes name,
+                                                 bool is_pattern))
+{
+    struct subscriber *subscriber;
+    struct interest *interest;
+    cds_list_for_each_entry (subscriber, &subscribers, on_core) {
+        for (enum topic_kind kind = 0; kind <= TOPIC_SHARD_CHANNEL; kind++) {
+            cds_list_for_each_entry (interest, &subscriber->in_order[kind], in_order) {
+                struct client *client = interest->subscription.client;
+                if (!may_listen(client, dict_key(&interest->node), kind == TOPIC_PATTERN))
+                    client_close(client);
+            }
+        }
+    }
+}
+
+/* The name's data is NULL if there was nothing to unsubscribe from. */
+static void confirm(struct call *call, enum topic_kind kind, struct bytes name)
+{
+    const struct client *client = call->client;
+    reply_aggregate(call->reply, AS_PUSH, 3);
+    reply_string(call->reply, call->command->name);
+    if (name.data)
+        reply_bulk(call->reply, name);
+    else
+        reply_null(call->reply);
+    reply_integer(call->reply, kind == TOPIC_SHARD_CHANNEL
+                                   ? client->shard_channel_count
+                                   : (int64_t)client->channel_count + client->pattern_count);
+}
+
+static void subscribe(struct call *call, enum topic_kind kind)
+{
+    for (size_t i = 1; i < call->argc; i++) {
+        if (add(call->client, kind, call->argv[i]))
+            confirm(call, kind, call->argv[i]);
+        else
+            call_out_of_memory(call);
+    }
+}
+
+/* Whether all that was published to the subscriptions which are ending has been delivered. */
+static bool wind_up(struct call *call, struct subscriber *subscriber, enum topic_kind kind)
+{
+    bool is_delivered = true;
+    struct interest *interest;
+    for (size_t i = 1; i < call->argc; i++)
+        if ((interest = find(subscriber, kind, call->argv[i])))
+            is_delivered &= subscription_wind_up(&interest->subscription);
+    if (call->argc == 1)
+        cds_list_for_each_entry (interest, &subscriber->in_order[kind], in_order)
+            is_delivered &= subscription_wind_up(&interest->subscription);
+    return is_delivered;
+}
+
+static void release_nothing(void *state)
+{
+    (void)state;
+}
+
+static void unsubscribe(struct call *call, enum topic_kind kind)
+{
+    struct subscriber *subscriber = call->client->parts[CLIENT_PART_SUBSCRIBER];
+    struct interest *interest, *next;
+    if (subscriber && !call->parent && !wind_up(call, subscriber, kind)) {
+        if (!call_kept(call))
+            call_keep(call, subscriber, release_nothing); /* no gate may refuse it now */
+        call_yield(call);
+    } else if (call->argc > 1) {
+        for (size_t i = 1; i < call->argc; i++) {
+            if ((interest = find(subscriber, kind, call->argv[i])))
+                withdraw(subscriber, kind, interest);
+            confirm(call, kind, call->argv[i]);
+            memory_free(MEMORY_BUFFERS, interest);
+        }
+    } else if (subscriber && subscriber->interests[kind].count) {
+        cds_list_for_each_entry_safe (interest, next, &subscriber->in_order[kind], in_order) {
+            withdraw(subscriber, kind, interest);
+            confirm(call, kind, dict_key(&interest->node));
+            memory_free(MEMORY_BUFFERS, interest);
+        }
+    } else {
+        confirm(call, kind, (struct bytes){0});
+    }
+}
+
+static void run_subscribe(struct call *call)
+{
+    subscribe(call, TOPIC_CHANNEL);
+}
+
+static void run_psubscribe(struct call *call)
+{
+    for (size_t i = 1; i < call->argc; i++) {
+        if (call->argv[i].length > PATTERN_BYTES_MAX) {
+            call_error(call, PATTERN_TOO_LONG_ERROR);
+            return;
+        }
+    }
+    subscribe(call, TOPIC_PATTERN);
+}
+
+static void run_ssubscribe(struct call *call)
+{
+    if (call->parent)
+        call_error(call, "ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client");
+    else
+        subscribe(call, TOPIC_SHARD_CHANNEL);
+}
+
+static void run_unsubscribe(struct call *call)
+{
+    unsubscribe(call, TOPIC_CHANNEL);
+}
+
+static void run_punsubscribe(struct call *call)
+{
+    unsubscribe(call, TOPIC_PATTERN);
+}
+
+static void run_sunsubscribe(struct call *call)
+{
+    unsubscribe(call, TOPIC_SHARD_CHANNEL);
+}
+
+/* Is on for each subscriber, and for all while an inbox overflows. */
+static bool admit(struct call *call)
+{
+    const struct client *client = call->client;
+    if (call->parent || !client->stream)
+        return true;
+    if (push_queues_block_commands()) {
+        call_yield(call);
+        return false;
+    }
+    return !(client->flags & CLIENT_SUBSCRIBER) || client->protocol > 2 ||
+           call->command->flags & CMD_WHILE_SUBSCRIBED ||
+           call_refuse(call,
+                       "ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / "
+                       "QUIT / RESET are allowed in this context",
+                       call->command->name);
+}
+GATE(GATE_SUBSCRIBER, .admit = admit)
+
+enum { LISTENS = CMD_PUBSUB | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE | CMD_WHILE_SUBSCRIBED };
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "subscribe", .run = run_subscribe, .arity = -2, .flags = LISTENS,
+     .syntax = "channel [channel ...]", .summary = "Listens to channels."},
+    {.name = "psubscribe", .run = run_psubscribe, .arity = -2, .flags = LISTENS,
+     .syntax = "pattern [pattern ...]", .summary = "Listens to every channel whose name matches."},
+    {.name = "ssubscribe", .run = run_ssubscribe, .arity = -2, .flags = LISTENS,
+     .syntax = "channel [channel ...]", .summary = "Listens to shard channels."},
+    {.name = "unsubscribe", .run = run_unsubscribe, .arity = -1, .flags = LISTENS,
+     .syntax = "[channel ...]", .summary = "Stops listening to those channels, or to all."},
+    {.name = "punsubscribe", .run = run_punsubscribe, .arity = -1, .flags = LISTENS,
+     .syntax = "[pattern ...]", .summary = "Stops listening to those patterns, or to all."},
+    {.name = "sunsubscribe", .run = run_sunsubscribe, .arity = -1, .flags = LISTENS,
+     .syntax = "[channel ...]", .summary = "Stops listening to those shard channels, or to all."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

@@ -1,0 +1,372 @@
+#include "core/services/stampede/lease.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/engine/client/input.h"
+#include "core/runtime/core.h"
+#include "core/runtime/host.h"
+#include "core/runtime/module.h"
+#include "core/runtime/settings/setting.h"
+#include "core/runtime/stats/metric.h"
+#include "core/runtime/task.h"
+#include "core/services/stampede/held_lease.h"
+#include "core/store/keyspace/lockset.h"
+#include "core/store/keyspace/watcher.h"
+
+enum { NUMBER_DIGITS = TOKEN_LENGTH / 3, RECORDS_PER_STEP = 32, USUAL_NAME_BYTES_MAX = 1024 };
+#define TOKEN_LIFE_NS (300 * NS_PER_S) /* beyond its lease */
+#define REAP_INTERVAL_NS (250 * NS_PER_MS)
+
+struct record {
+    struct watcher watcher;
+    struct cds_list_head in_shard;
+    uint64_t serial;
+    uint64_t first_grant_ns, last_grant_ns, released_grant_ns;
+    uint64_t live_until_ns, kept_until_ns;
+    struct held_lease *debt; /* of the last grant's holder, or NULL */
+    enum lease_kind kind;
+};
+
+struct waiter {
+    struct watcher watcher;
+    struct client *client; /* held */
+    uint64_t deadline_ns;
+};
+
+static int64_t records_max, record_count;
+static uint64_t boot_number, last_serial;
+/* Under each shard's lock; the owner looks at the counts without it. */
+static struct {
+    struct cds_list_head records;
+    size_t count, left_to_check;
+} by_shard[SHARDS_MAX];
+
+static const struct setting settings[] = {
+    {.name = "max-leases",
+     .type = SETTING_INTEGER,
+     .number = &records_max,
+     .initial = "250000",
+     .min = 1,
+     .max = INT32_MAX,
+     .help = "The most keys that may have a lease, or a token that can still land. Beyond it FETCH "
+             "gets an error where it would get a token, and rules give no more leases."},
+};
+REGISTER_SETTINGS(settings)
+
+static int64_t read_record_count(void)
+{
+    return LOAD_RELAXED(record_count);
+}
+
+METRIC(leases, "stampede", METRIC_GAUGE, "Keys with a lease, or a token that can still land.",
+       .read = read_record_count)
+METRIC(lease_waiters, "stampede", METRIC_GAUGE, "Clients that wait for a value; one each at most.")
+METRIC(leases_granted, "stampede", METRIC_COUNTER, "Leases given, by FETCH or by a rule.")
+METRIC(leases_refused, "stampede", METRIC_COUNTER, "Leases not given, for max-leases or memory.")
+METRIC(leases_lapsed, "stampede", METRIC_COUNTER,
+       "Leases that ran out and passed to another client.")
+
+static void clear_debt(struct record *record)
+{
+    if (record->debt)
+        held_lease_clear(record->debt);
+    record->debt = NULL;
+}
+
+static void drop(struct record *record)
+{
+    size_t *count = &by_shard[record->watcher.shard->index].count;
+    STORE_RELAXED(*count, *count - 1);
+    __atomic_fetch_sub(&record_count, 1, __ATOMIC_RELAXED);
+    clear_debt(record);
+    watcher_remove(&record->watcher);
+    cds_list_del(&record->in_shard);
+    memory_free(MEMORY_BUFFERS, record);
+}
+
+static void on_record_changed(struct watcher *watcher, const struct change *change)
+{
+    if (!(change->class & (EVENT_EXPIRED | EVENT_EVICTED)))
+        drop(CONTAINER_OF(watcher, struct record, watcher));
+}
+
+static void on_record_displaced(struct watcher *watcher, const struct key *key,
+                                const struct item *incoming)
+{
+    (void)key, (void)incoming;
+    drop(CONTAINER_OF(watcher, struct record, watcher));
+}
+
+static const struct watcher_kind record_kind = {.changed = on_record_changed,
+                                                .displaced = on_record_displaced};
+
+static void wake(struct watcher *watcher)
+{
+    client_wake(CONTAINER_OF(watcher, struct waiter, watcher)->client);
+}
+
+static void on_waiter_changed(struct watcher *watcher, const struct change *change)
+{
+    (void)change;
+    wake(watcher);
+}
+
+static void on_waiter_displaced(struct watcher *watcher, const struct key *key,
+                                const struct item *incoming)
+{
+    (void)key, (void)incoming;
+    wake(watcher);
+}
+
+static void free_waiter(struct watcher *watcher)
+{
+    struct waiter *waiter = CONTAINER_OF(watcher, struct waiter, watcher);
+    client_release(waiter->client);
+    memory_free(MEMORY_BUFFERS, waiter);
+}
+
+static const struct watcher_kind waiter_kind = {
+    .changed = on_waiter_changed, .displaced = on_waiter_displaced, .release = free_waiter};
+
+/* They all look again, and the first to come takes the lease. */
+static void wake_waiters(const struct key *key)
+{
+    for (struct watcher *each = watcher_first(key, &waiter_kind); each;
+         each = watcher_next(each, key))
+        wake(each);
+}
+
+static struct record *record_of(const struct key *key)
+{
+    struct watcher *watcher = key->shard->watched.count ? watcher_first(key, &record_kind) : NULL;
+    return watcher ? CONTAINER_OF(watcher, struct record, watcher) : NULL;
+}
+
+static bool is_live(const struct record *record)
+{
+    return record && this_core.now_ns < record->live_until_ns;
+}
+
+bool lease_is_live(const struct key *key)
+{
+    return is_live(record_of(key));
+}
+
+OUT_OF_LINE bool lease_lets_replace(const struct key *key)
+{
+    const struct record *record = record_of(key);
+    return record && record->kind == LEASE_OF_REFRESH;
+}
+
+OUT_OF_LINE void lease_invalidate(const struct key *key)
+{
+    struct record *record = record_of(key);
+    if (record) {
+        drop(record);
+        wake_waiters(key);
+    }
+}
+
+/* Looks at the shard's oldest record, and drops it or makes it the newest. */
+static bool drop_oldest_if(unsigned shard, bool its_lease_has_lapsed)
+{
+    struct cds_list_head *records = &by_shard[shard].records;
+    if (cds_list_empty(records))
+        return false;
+    struct record *record = cds_list_first_entry(records, struct record, in_shard);
+    if (this_core.now_ns >=
+        (its_lease_has_lapsed ? record->live_until_ns : record->kept_until_ns)) {
+        drop(record);
+        return true;
+    }
+    cds_list_del(&record->in_shard);
+    cds_list_add_tail(&record->in_shard, records);
+    return false;
+}
+
+static bool has_room_in(unsigned shard)
+{
+    bool has_room = LOAD_RELAXED(record_count) < LOAD_RELAXED(records_max);
+    for (int i = 0; i < RECORDS_PER_STEP && !has_room; i++)
+        has_room = drop_oldest_if(shard, true);
+    return has_room;
+}
+
+/* A record holds a copy of its key's name, so max-leases alone does not bound their memory. */
+static struct record *add_record(const struct key *key)
+{
+    if (key->name.length > USUAL_NAME_BYTES_MAX && client_memory_is_over_limit())
+        return NULL;
+    unsigned shard = key->shard->index;
+    struct record *record =
+        has_room_in(shard) ? memory_alloc(MEMORY_BUFFERS, sizeof *record) : NULL;
+    if (!record)
+        return NULL;
+    *record = (struct record){.watcher = {.kind = &record_kind, .db = (int)key->db},
+                              .serial = __atomic_add_fetch(&last_serial, 1, __ATOMIC_RELAXED)};
+    if (!watcher_add(&record->watcher, key)) {
+        memory_free(MEMORY_BUFFERS, record);
+        return NULL;
+    }
+    cds_list_add_tail(&record->in_shard, &by_shard[shard].records);
+    STORE_RELAXED(by_shard[shard].count, by_shard[shard].count + 1);
+    __atomic_fetch_add(&record_count, 1, __ATOMIC_RELAXED);
+    if (by_shard[shard].count == 1)
+        task_wake(TASK_LEASE_CLEANUP, shard_owner(key->shard));
+    return record;
+}
+
+static void write_token(char out[static TOKEN_LENGTH + 1], const struct record *record,
+                        uint64_t grant_ns)
+{
+    (void)snprintf(out, TOKEN_LENGTH + 1, "%016" PRIx64 "%016" PRIx64 "%016" PRIx64, boot_number,
+                   record->serial, grant_ns ^ boot_number);
+}
+
+bool lease_grant(struct call *call, const struct key *key, enum lease_kind kind, int64_t length_ms,
+                 char *token)
+{
+    uint64_t until_ns = this_core.now_ns + (uint64_t)length_ms * NS_PER_MS;
+    struct record *record = record_of(key);
+    struct held_lease *debt =
+        record || (record = add_record(key)) ? held_lease_add(call->client, until_ns) : NULL;
+    metric_add(debt ? &leases_granted : &leases_refused, 1);
+    if (!debt)
+        return false;
+    metric_add(&leases_lapsed, record->debt != NULL);
+    clear_debt(record);
+    record->debt = debt;
+    record->kind = kind;
+    record->live_until_ns = until_ns;
+    record->kept_until_ns =
+        MAX(record->kept_until_ns, until_ns + (kind == LEASE_OF_MISS ? 0 : TOKEN_LIFE_NS));
+    record->last_grant_ns = MAX(this_core.now_ns, record->last_grant_ns + 1);
+    if (!record->first_grant_ns)
+        record->first_grant_ns = record->last_grant_ns;
+    if (token)
+        write_token(token, record, record->last_grant_ns);
+    return true;
+}
+
+/* 0 unless the token is one of this record's. */
+static uint64_t grant_of(const struct record *record, struct bytes token)
+{
+    char text[TOKEN_LENGTH + 1] = "";
+    if (!record || token.length != TOKEN_LENGTH)
+        return 0;
+    memcpy(text, token.data + TOKEN_LENGTH - NUMBER_DIGITS, NUMBER_DIGITS);
+    uint64_t grant_ns = strtoull(text, NULL, 16) ^ boot_number;
+    write_token(text, record, grant_ns);
+    bool valid = memcmp(text, token.data, TOKEN_LENGTH) == 0 &&
+                 grant_ns >= record->first_grant_ns && grant_ns <= record->last_grant_ns &&
+                 grant_ns != record->released_grant_ns;
+    return valid ? grant_ns : 0;
+}
+
+bool lease_accepts(const struct key *key, struct bytes token, int64_t *age_ms)
+{
+    uint64_t grant_ns = grant_of(record_of(key), token);
+    *age_ms = (int64_t)((MAX(this_core.now_ns, grant_ns) - grant_ns) / NS_PER_MS);
+    return grant_ns != 0;
+}
+
+bool lease_release(const struct key *key, struct bytes token)
+{
+    struct record *record = record_of(key);
+    if (!is_live(record) || grant_of(record, token) != record->last_grant_ns)
+        return false;
+    clear_debt(record);
+    record->live_until_ns = 0;
+    record->released_grant_ns = record->last_grant_ns;
+    if (record->first_grant_ns == record->last_grant_ns)
+        drop(record);
+    wake_waiters(key);
+    return true;
+}
+
+static void stop_waiting(void *state)
+{
+    struct waiter *waiter = state;
+    metric_add(&lease_waiters, -1);
+    client_set_flags(waiter->client, CLIENT_BLOCKED, false);
+    watcher_abandon(&waiter->watcher);
+}
+
+static struct waiter *start_waiting(struct call *call, const struct key *key, int64_t length_ms)
+{
+    struct waiter *waiter = memory_alloc(MEMORY_BUFFERS, sizeof *waiter);
+    if (!waiter)
+        return NULL;
+    *waiter = (struct waiter){.watcher = {.kind = &waiter_kind, .db = (int)key->db},
+                              .client = call->client,
+                              .deadline_ns = this_core.now_ns + (uint64_t)length_ms * NS_PER_MS};
+    if (!watcher_add(&waiter->watcher, key)) {
+        memory_free(MEMORY_BUFFERS, waiter);
+        return NULL;
+    }
+    client_hold(call->client);
+    /* A plain GET is owed its answer even if its client has sent all that it will. */
+    client_set_flags(call->client, CLIENT_BLOCKED, call->command->flags & CMD_WRITE);
+    metric_add(&lease_waiters, 1);
+    call_keep(call, waiter, stop_waiting);
+    return waiter;
+}
+
+bool lease_wait(struct call *call, const struct key *key, int64_t length_ms)
+{
+    struct waiter *waiter = call_kept(call);
+    if (!waiter && (call->parent || length_ms == 0 || client_holds_lease(call->client) ||
+                    !(waiter = start_waiting(call, key, length_ms))))
+        return false;
+    if (this_core.now_ns >= waiter->deadline_ns)
+        return false;
+    call_wait(call, MIN(waiter->deadline_ns, record_of(key)->live_until_ns));
+    return true;
+}
+
+/* False if the slice is over first. A shard that is busy waits for the next round. */
+static bool check_records(unsigned shard)
+{
+    size_t *left = &by_shard[shard].left_to_check;
+    while (*left && shard_try_lock(&shards[shard])) {
+        for (int i = 0; i < RECORDS_PER_STEP && *left; i++, --*left)
+            drop_oldest_if(shard, false);
+        shard_unlock(&shards[shard]);
+        if (slice_is_over())
+            return false;
+    }
+    return true;
+}
+
+static uint64_t reap(void)
+{
+    unsigned first = core_index() * SHARDS_PER_CORE;
+    for (unsigned shard = first; shard < first + SHARDS_PER_CORE; shard++)
+        if (!check_records(shard))
+            return TASK_AGAIN;
+    size_t total = 0;
+    for (unsigned shard = first; shard < first + SHARDS_PER_CORE; shard++)
+        total += by_shard[shard].left_to_check = LOAD_RELAXED(by_shard[shard].count);
+    return total ? this_core.now_ns + REAP_INTERVAL_NS : NEVER_NS;
+}
+TASK(TASK_LEASE_CLEANUP, .run = reap)
+
+static bool start(struct buffer *error)
+{
+    (void)error;
+    host.entropy(&boot_number, sizeof boot_number);
+    for (unsigned shard = 0; shard < shard_count; shard++)
+        CDS_INIT_LIST_HEAD(&by_shard[shard].records);
+    return true;
+}
+
+static void stop(void)
+{
+    struct record *record, *next;
+    for (unsigned shard = 0; shard < shard_count; shard++)
+        cds_list_for_each_entry_safe (record, next, &by_shard[shard].records, in_shard)
+            drop(record);
+}
+MODULE(leases, .start = start, .stop = stop)

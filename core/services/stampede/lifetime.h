@@ -1,0 +1,40 @@
+/* From the TTL that a command asks for to the times that a key gets: JITTER, SOFT and the rules. */
+#pragma once
+
+#include "core/engine/command/new_keys.h"
+#include "core/services/keys/deadline.h"
+#include "core/services/stampede/rule.h"
+
+/* Where those options' values stand among the arguments; 0 for one that is not given. */
+struct lifetime_options {
+    enum deadline_form form;
+    size_t deadline_at, jitter_at, soft_at;
+};
+
+struct lifetime {
+    struct item_times times;
+    int64_t jitter_ms; /* -1 unless the command has its own */
+};
+
+/* False if it has replied with an error. */
+MUST_CHECK bool call_lifetime(struct call *call, const struct lifetime_options *options,
+                              bool must_be_positive, struct lifetime *lifetime);
+
+/* Applies the key's rule, and draws the jitter. A deadline that is past stays as it is. */
+struct item_times lifetime_for(const struct call *call, const struct lifetime *lifetime,
+                               struct bytes name);
+/* The longest that the key may live from now, as a deadline; 0 for no limit. */
+int64_t lifetime_cap(const struct call *call, struct bytes name);
+
+/* For an operator: moves a key's times that much earlier, and announces and logs it. */
+MUST_CHECK bool lifetime_shorten(struct key *key, int64_t length_ms);
+
+/* Logs a key's deadline and soft times, as they stand. */
+void lifetime_log(const struct key *key);
+/* Logs a key's soft times, if it has any, after the command that gave it its deadline. */
+void lifetime_log_soft(const struct key *key);
+/* Applies such a record, and replies, if that is what this TOUCH is. */
+bool lifetime_replay_soft(struct call *call);
+
+/* Applies the TTL rules to keys that are created by commands which take no TTL. */
+extern const struct new_key_hook lifetime_new_key_hook;

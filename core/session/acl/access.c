@@ -1,0 +1,163 @@
+#include "core/session/acl/access.h"
+
+#include "core/engine/client/client.h"
+#include "core/engine/command/gate.h"
+#include "core/runtime/barrier.h"
+#include "core/services/pubsub/subscribe.h"
+#include "core/session/acl/denials.h"
+#include "core/session/acl/users.h"
+#include "core/types/sort/pattern.h"
+
+static void end_login(struct client *client, void *user)
+{
+    acl_user_release(user);
+    gate_switch(GATE_ACCESS, client, false);
+    (void)!client_set_text(client, TEXT_USER, BYTES(""));
+}
+
+/* The version of its user that the client holds. NULL stands for the default user. */
+CLIENT_PART(CLIENT_PART_ACL_USER, .end = end_login)
+
+OUT_OF_LINE static const struct acl_user *take_latest_user(struct client *client)
+{
+    struct acl_user *held = client->parts[CLIENT_PART_ACL_USER];
+    struct acl_user *latest = acl_users_find(held ? bytes_of(held->name) : ACL_DEFAULT_NAME);
+    if (!latest || (held && latest->identity != held->identity)) {
+        acl_user_release(latest);
+        return NULL;
+    }
+    acl_user_release(held);
+    return client->parts[CLIENT_PART_ACL_USER] = latest;
+}
+
+/* NULL if it has been deleted. Valid until the next call for this client. */
+static inline const struct acl_user *user_of(struct client *client)
+{
+    const struct acl_user *user = client->parts[CLIENT_PART_ACL_USER];
+    return likely(user && !LOAD_ACQUIRE(user->is_superseded)) ? user : take_latest_user(client);
+}
+
+bool acl_log_in(struct call *call, struct bytes name, struct bytes password)
+{
+    struct client *client = call->client;
+    struct acl_user *user = acl_users_find(name);
+    bool is_default = bytes_equal(name, ACL_DEFAULT_NAME);
+    bool is_accepted = acl_user_has_password(user, password) && user->is_enabled;
+    if (!is_accepted || !client_set_text(client, TEXT_USER, is_default ? BYTES("") : name)) {
+        acl_user_release(user);
+        if (is_accepted)
+            return call_out_of_memory(call);
+        acl_note_denial(call, DENIED_LOGIN, name, BYTES("AUTH"));
+        return call_error(call, "WRONGPASS invalid username-password pair or user is disabled.");
+    }
+    acl_user_release(client->parts[CLIENT_PART_ACL_USER]);
+    client->parts[CLIENT_PART_ACL_USER] = user;
+    gate_switch(GATE_ACCESS, client, !is_default);
+    client_set_flags(client, CLIENT_AUTHENTICATED, true);
+    if (!user_of(client))
+        client_close(client);
+    return true;
+}
+
+static inline bool is_exempt(const struct call *call)
+{
+    return call->flags & CALL_REPLAYS ||
+           (unlikely(!call->client->parts[CLIENT_PART_ACL_USER]) &&
+            (!LOAD_RELAXED(acl_default.is_restricted) || !call->client->transport));
+}
+
+bool acl_permits(const struct call *call)
+{
+    if (is_exempt(call))
+        return true;
+    const struct acl_user *user = user_of(call->client);
+    return user && acl_judge(user, call->command, call->argc, call->argv).denial == DENIED_NOTHING;
+}
+
+OUT_OF_LINE static bool deny(struct call *call, const struct acl_user *user,
+                             struct acl_verdict verdict)
+{
+    static const char *const in_transaction[] = {
+        [DENIED_COMMAND] = "execute the command or subcommand",
+        [DENIED_KEY] = "touch the specified keys",
+        [DENIED_CHANNEL] = "access one of the channels used as arguments"};
+    bool is_command = verdict.denial == DENIED_COMMAND;
+    acl_note_denial(call, verdict.denial, bytes_of(user->name),
+                    is_command ? bytes_of(call->command->name) : call->argv[verdict.argument]);
+    if (call->parent && !(call->flags & CALL_IN_SCRIPT))
+        return call_refuse(call,
+                           "NOPERM ACLs rules changed between the moment the transaction was "
+                           "accumulated and the EXEC call. This command is no longer allowed for "
+                           "the following reason: no permission to %s",
+                           in_transaction[verdict.denial]);
+    const char *code = call->parent ? "ERR ACL failure in script:" : "NOPERM";
+    if (is_command)
+        return call_refuse(call, "%s User %s has no permissions to run the '%s' command", code,
+                           user->name, call->command->name);
+    return call_refuse(call, "%s No permissions to access a %s", code,
+                       verdict.denial == DENIED_KEY ? "key" : "channel");
+}
+
+/* As in Redis, a SORT that is only being queued is not yet judged by its options. */
+OUT_OF_LINE static bool admit_beyond_keys(struct call *call, const struct acl_user *user)
+{
+    if (strncmp(call->command->name, "sort", strlen("sort")) != 0 ||
+        (!call->parent && call->client->flags & CLIENT_IN_MULTI))
+        return true;
+    const char *option = sort_option_beyond_keys(call->argc, call->argv);
+    return !option || acl_may_read_beyond_keys(user, call->command, call->argc, call->argv) ||
+           call_refuse(call, "ERR %s option of SORT denied due to insufficient ACL permissions.",
+                       option);
+}
+
+HOT_PATH bool acl_admit(struct call *call)
+{
+    if (is_exempt(call))
+        return true;
+    const struct acl_user *user = user_of(call->client);
+    if (unlikely(!user)) {
+        client_close(call->client);
+        return call_refuse(call, "NOPERM This connection's user has been deleted");
+    }
+    if (user->is_unrestricted)
+        return true;
+    struct acl_verdict verdict = acl_judge(user, call->command, call->argc, call->argv);
+    if (unlikely(verdict.denial != DENIED_NOTHING))
+        return deny(call, user, verdict);
+    return likely(!call->command->more_locks) || admit_beyond_keys(call, user);
+}
+GATE(GATE_ACCESS, .admit = acl_admit)
+
+/* ---- Subscribers. Only its own core can look at a client's subscriptions. */
+
+static struct barrier reviews;
+
+static bool may_listen(struct client *client, struct bytes name, bool is_pattern)
+{
+    const struct acl_user *user = user_of(client);
+    return user && acl_may_use_channel(user, name, is_pattern);
+}
+
+static void close_losers(void)
+{
+    subscribers_close_unless(may_listen);
+}
+
+static uint64_t review(void)
+{
+    barrier_pass(&reviews, close_losers);
+    return NEVER_NS;
+}
+TASK(TASK_ACL_REVIEW, .run = review)
+
+uint64_t acl_review_subscribers(void)
+{
+    uint64_t number = barrier_begin(&reviews, TASK_ACL_REVIEW);
+    review();
+    return number;
+}
+
+bool acl_review_is_over(uint64_t number)
+{
+    return barrier_is_passed(&reviews, number);
+}

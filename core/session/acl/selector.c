@@ -1,0 +1,292 @@
+#include "core/session/acl/selector.h"
+
+#include <ctype.h>
+
+#define UNKNOWN_FAULT "Unknown command or category name in ACL"
+#define AFTER_ALL_FAULT(flag, reset, what)                                                         \
+    "Adding a pattern after the * pattern (or the '" flag "' flag) is not valid and does not "     \
+    "have any effect. Try '" reset "' to start with an empty list of " what
+
+/* Redis's commands that Mayfly has in part or not at all. Rules that people bring along may name
+ * them, or their subcommands; those are kept, and have no effect. */
+static const char *const absent_commands[] = {"asking",
+                                              "cluster",
+                                              "debug",
+                                              "failover",
+                                              "geoadd",
+                                              "geodist",
+                                              "geohash",
+                                              "geopos",
+                                              "georadius",
+                                              "georadius_ro",
+                                              "georadiusbymember",
+                                              "georadiusbymember_ro",
+                                              "geosearch",
+                                              "geosearchstore",
+                                              "module",
+                                              "pfselftest",
+                                              "readonly",
+                                              "readwrite",
+                                              "restore-asking",
+                                              "script|debug",
+                                              "waitaof",
+                                              "xack",
+                                              "xadd",
+                                              "xautoclaim",
+                                              "xclaim",
+                                              "xdel",
+                                              "xgroup",
+                                              "xinfo",
+                                              "xlen",
+                                              "xpending",
+                                              "xrange",
+                                              "xread",
+                                              "xreadgroup",
+                                              "xrevrange",
+                                              "xsetid",
+                                              "xtrim"};
+
+bool acl_is_one_word(struct bytes text)
+{
+    for (size_t i = 0; i < text.length; i++)
+        if (!text.data[i] || isspace((unsigned char)text.data[i]))
+            return false;
+    return true;
+}
+
+int acl_category_named(struct bytes name)
+{
+    for (int i = 0; command_category_names[i]; i++)
+        if (bytes_is(name, command_category_names[i]))
+            return i;
+    return -1;
+}
+
+static struct bytes skip(struct bytes text, size_t length)
+{
+    return (struct bytes){text.data + length, text.length - length};
+}
+
+/* ---- Patterns */
+
+static const char *add_pattern(struct acl_entries *list, struct bytes pattern, unsigned rights)
+{
+    struct acl_entry *entry = acl_entries_add(list, pattern);
+    if (!entry)
+        return ACL_MEMORY_FAULT;
+    entry->flags |= (uint16_t)rights;
+    while (entry->number < pattern.length && !strchr("*?[\\", pattern.data[entry->number]))
+        entry->number++;
+    return NULL;
+}
+
+/* ~pattern, or a % and the letters R and W before that. */
+static const char *add_key_pattern(struct acl_selector *selector, struct bytes rule)
+{
+    if (selector->has_all_keys)
+        return AFTER_ALL_FAULT("allkeys", "resetkeys", "patterns");
+    unsigned rights = rule.data[0] == '~' ? RIGHT_BOTH : 0;
+    size_t at = rights ? 0 : 1;
+    for (; at < rule.length && strchr("RrWw", rule.data[at]); at++)
+        rights |= toupper(rule.data[at]) == 'R' ? RIGHT_READ : RIGHT_WRITE;
+    if (!rights || at == rule.length || rule.data[at] != '~')
+        return ACL_SYNTAX_FAULT;
+    return add_pattern(&selector->keys, skip(rule, at + 1), rights);
+}
+
+static const char *add_channel_pattern(struct acl_selector *selector, struct bytes rule)
+{
+    return selector->has_all_channels ? AFTER_ALL_FAULT("allchannels", "resetchannels", "channels")
+                                      : add_pattern(&selector->channels, skip(rule, 1), 0);
+}
+
+/* ---- Commands */
+
+/* Whether `name` is `whole`, or a subcommand or first argument of it. */
+static bool is_within(struct bytes name, struct bytes whole)
+{
+    return bytes_start_with(name, whole) &&
+           (name.length == whole.length || name.data[whole.length] == '|');
+}
+
+static bool is_absent_command(struct bytes name)
+{
+    for (size_t i = 0; i < ARRAY_COUNT(absent_commands); i++)
+        if (is_within(name, bytes_of(absent_commands[i])))
+            return true;
+    return false;
+}
+
+/* Fills in what the name stands for. */
+static const char *resolve(struct bytes name, struct acl_entry *rule)
+{
+    const struct command *command = command_named(name);
+    int category = name.length && name.data[0] == '@' ? acl_category_named(skip(name, 1)) : -1;
+    if (command || category >= 0) {
+        rule->flags |= command ? RULE_OF_COMMAND : RULE_OF_CATEGORY;
+        rule->number = (uint16_t)(command ? command->id : (unsigned)category);
+        return NULL;
+    }
+    if (is_absent_command(name))
+        return NULL;
+    const char *bar = memrchr(name.data, '|', name.length);
+    if (!bar || !(rule->flags & RULE_ALLOWS) ||
+        !(command = command_named((struct bytes){name.data, (size_t)(bar - name.data)})))
+        return UNKNOWN_FAULT;
+    if (command->container)
+        return "Allowing first-arg of a subcommand is not supported";
+    if (bar == name.data + name.length - 1)
+        return ACL_SYNTAX_FAULT;
+    rule->flags |= RULE_OF_FIRST_ARGUMENT;
+    rule->number = (uint16_t)command->id;
+    return command->first_subcommand ? UNKNOWN_FAULT : NULL;
+}
+
+static const char *add_command_rule(struct acl_selector *selector, struct bytes rule)
+{
+    char lower[ACL_TEXT_BYTES_MAX];
+    struct bytes name = {lower, rule.length - 1};
+    for (size_t i = 0; i < rule.length - 1; i++)
+        lower[i] = (char)tolower((unsigned char)rule.data[i + 1]);
+    struct acl_entry meaning = {.flags = rule.data[0] == '+' ? RULE_ALLOWS : 0};
+    const char *fault = resolve(name, &meaning);
+    if (fault)
+        return fault;
+    acl_entries_remove(&selector->rules, name, is_within);
+    struct acl_entry *entry = acl_entries_add(&selector->rules, name);
+    if (!entry)
+        return ACL_MEMORY_FAULT;
+    entry->flags = meaning.flags;
+    entry->number = meaning.number;
+    return NULL;
+}
+
+/* ---- Rules */
+
+static bool apply_keyword(struct acl_selector *selector, struct bytes rule)
+{
+    const struct {
+        const char *all, *also_all, *none, *also_none;
+        bool *has_all;
+        struct acl_entries *list;
+    } kinds[] = {
+        {"allkeys", "~*", "resetkeys", "resetkeys", &selector->has_all_keys, &selector->keys},
+        {"allchannels", "&*", "resetchannels", "resetchannels", &selector->has_all_channels,
+         &selector->channels},
+        {"allcommands", "+@all", "nocommands", "-@all", &selector->starts_from_all_commands,
+         &selector->rules},
+    };
+    for (size_t i = 0; i < ARRAY_COUNT(kinds); i++) {
+        bool gives = bytes_is(rule, kinds[i].all) || bytes_is(rule, kinds[i].also_all);
+        if (gives || bytes_is(rule, kinds[i].none) || bytes_is(rule, kinds[i].also_none)) {
+            *kinds[i].has_all = gives;
+            acl_entries_free(kinds[i].list);
+            return true;
+        }
+    }
+    return false;
+}
+
+const char *acl_selector_apply(struct acl_selector *selector, struct bytes rule)
+{
+    if (apply_keyword(selector, rule))
+        return NULL;
+    if (!rule.length || !acl_is_one_word(rule) || !strchr("~%&+-", rule.data[0]))
+        return ACL_SYNTAX_FAULT;
+    if (rule.length > ACL_TEXT_BYTES_MAX)
+        return "A rule cannot be longer than 4096 bytes";
+    if (acl_selector_entry_count(selector) > ACL_ENTRIES_MAX)
+        return ACL_COUNT_FAULT;
+    if (rule.data[0] == '&')
+        return add_channel_pattern(selector, rule);
+    return strchr("+-", rule.data[0]) ? add_command_rule(selector, rule)
+                                      : add_key_pattern(selector, rule);
+}
+
+static bool covers(const struct acl_entry *rule, const struct command *command)
+{
+    if (rule->flags & RULE_OF_CATEGORY)
+        return command->categories >> rule->number & 1;
+    return command->id == rule->number ||
+           (command->container && command->container->id == rule->number);
+}
+
+void acl_selector_finish(struct acl_selector *selector)
+{
+    const struct acl_entry *last_rule[COMMANDS_MAX] = {0};
+    const struct command *command;
+    ACL_EACH (rule, &selector->rules)
+        if (rule->flags & (RULE_OF_CATEGORY | RULE_OF_COMMAND))
+            for (size_t id = 0; (command = command_at(id)); id++)
+                last_rule[id] = covers(rule, command) ? rule : last_rule[id];
+
+    memset(selector->allowed, 0, sizeof selector->allowed);
+    for (size_t id = 0; id < COMMANDS_MAX; id++)
+        if (last_rule[id] ? last_rule[id]->flags & RULE_ALLOWS : selector->starts_from_all_commands)
+            selector->allowed[id / 64] |= (uint64_t)1 << id % 64;
+
+    ACL_EACH (rule, &selector->rules) {
+        rule->flags &= (uint16_t)~RULE_IS_IN_FORCE;
+        if (rule->flags & RULE_OF_FIRST_ARGUMENT &&
+            (!last_rule[rule->number] || last_rule[rule->number] < rule))
+            rule->flags |= RULE_IS_IN_FORCE;
+    }
+    /* It is described as ~*, after which no pattern may come. */
+    const struct acl_entry *star = acl_entries_find(&selector->keys, BYTES("*"));
+    if (star && star->flags == RIGHT_BOTH)
+        apply_keyword(selector, BYTES("allkeys"));
+}
+
+size_t acl_selector_entry_count(const struct acl_selector *selector)
+{
+    return selector->keys.count + selector->channels.count + selector->rules.count;
+}
+
+bool acl_selector_copy(struct acl_selector *copy, const struct acl_selector *selector)
+{
+    *copy = *selector;
+    copy->keys = acl_entries_copy(&selector->keys);
+    copy->channels = acl_entries_copy(&selector->channels);
+    copy->rules = acl_entries_copy(&selector->rules);
+    return !copy->keys.records.failed && !copy->channels.records.failed &&
+           !copy->rules.records.failed;
+}
+
+void acl_selector_free(struct acl_selector *selector)
+{
+    acl_entries_free(&selector->keys);
+    acl_entries_free(&selector->channels);
+    acl_entries_free(&selector->rules);
+}
+
+/* ---- Describing */
+
+static void describe(struct buffer *out, const char *sign, const struct acl_entry *entry)
+{
+    buffer_printf(out, " %s%.*s", sign, entry->length, entry->text);
+}
+
+void acl_selector_describe_keys(struct buffer *out, const struct acl_selector *selector)
+{
+    static const char *const signs[] = {
+        [RIGHT_READ] = "%R~", [RIGHT_WRITE] = "%W~", [RIGHT_BOTH] = "~"};
+    if (selector->has_all_keys)
+        buffer_append(out, BYTES(" ~*"));
+    ACL_EACH (pattern, &selector->keys)
+        describe(out, signs[pattern->flags], pattern);
+}
+
+void acl_selector_describe_channels(struct buffer *out, const struct acl_selector *selector)
+{
+    if (selector->has_all_channels)
+        buffer_append(out, BYTES(" &*"));
+    ACL_EACH (pattern, &selector->channels)
+        describe(out, "&", pattern);
+}
+
+void acl_selector_describe_commands(struct buffer *out, const struct acl_selector *selector)
+{
+    buffer_append(out, selector->starts_from_all_commands ? BYTES(" +@all") : BYTES(" -@all"));
+    ACL_EACH (rule, &selector->rules)
+        describe(out, rule->flags & RULE_ALLOWS ? "+" : "-", rule);
+}

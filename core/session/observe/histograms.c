@@ -1,0 +1,132 @@
+/* Each command's times: LATENCY HISTOGRAM, and the percentiles in INFO latencystats. A core makes
+ * a command's histogram when it first times it. Quick commands are sampled, so a histogram gives
+ * the shares, and the exact count of calls gives the scale. */
+#include <math.h>
+
+#include "core/base/memory.h"
+#include "core/engine/command/statistics.h"
+#include "core/runtime/core.h"
+#include "core/runtime/module.h"
+#include "core/runtime/stats/info.h"
+#include "core/session/observe/timing.h"
+
+enum { FIRST_BOUND_BITS = 10, BOUND_COUNT = 32 }; /* bounds double from about a microsecond */
+
+static struct histogram *times_ns[CORES_MAX][COMMANDS_MAX];
+
+void latency_add_sample(const struct command *command, uint64_t elapsed_ns, unsigned weight)
+{
+    struct histogram **place = &times_ns[core_index()][command->id];
+    if (unlikely(!*place)) {
+        struct histogram *histogram = memory_alloc_aligned(MEMORY_BUFFERS, sizeof *histogram);
+        if (!histogram)
+            return;
+        histogram_reset(histogram);
+        STORE_RELEASE(*place, histogram);
+    }
+    histogram_add(*place, MAX(elapsed_ns, 1), weight);
+}
+
+/* False if it has not been timed. */
+static bool merge(struct histogram *total, const struct command *command)
+{
+    histogram_reset(total);
+    for (unsigned core = 0; core < core_count; core++) {
+        const struct histogram *histogram = LOAD_ACQUIRE(times_ns[core][command->id]);
+        if (histogram)
+            histogram_merge(total, histogram);
+    }
+    return total->max > 0;
+}
+
+static void reply_histogram(struct reply *reply, const struct command *command, uint64_t calls)
+{
+    struct histogram histogram;
+    merge(&histogram, command);
+    uint64_t total = histogram_count_below(&histogram, FIRST_BOUND_BITS + BOUND_COUNT - 1);
+    reply_string(reply, command->name);
+    reply_map(reply, 2);
+    reply_string(reply, "calls");
+    reply_integer(reply, (int64_t)calls);
+    reply_string(reply, "histogram_usec");
+    size_t mark = reply_mark(reply), pairs = 0;
+    int64_t shown = 0;
+    for (unsigned bits = FIRST_BOUND_BITS; total && bits < FIRST_BOUND_BITS + BOUND_COUNT; bits++) {
+        double share = (double)histogram_count_below(&histogram, bits) / (double)total;
+        int64_t within = llround(share * (double)calls);
+        if (within > shown) {
+            reply_integer(reply, (int64_t)((1ULL << bits) / NS_PER_US));
+            reply_integer(reply, shown = within);
+            pairs++;
+        }
+    }
+    reply_aggregate_at(reply, mark, AS_MAP, pairs);
+}
+
+static void run_histogram(struct call *call)
+{
+    bool is_named[COMMANDS_MAX] = {0};
+    const struct command *command;
+    for (size_t i = 2; i < call->argc; i++)
+        if ((command = command_named(call->argv[i])))
+            is_named[command->id] = true;
+    size_t mark = reply_mark(call->reply), count = 0;
+    for (size_t id = 0; (command = command_at(id)); id++) {
+        uint64_t calls = statistics_calls_of(command);
+        if (calls && (call->argc == 2 || is_named[id] ||
+                      (command->container && is_named[command->container->id]))) {
+            reply_histogram(call->reply, command, calls);
+            count++;
+        }
+    }
+    reply_aggregate_at(call->reply, mark, AS_MAP, count);
+}
+
+static double quantile_us(const struct histogram *histogram, double share)
+{
+    return (double)histogram_quantile(histogram, share) / NS_PER_US;
+}
+
+static void write_percentiles(struct buffer *out)
+{
+    struct histogram times;
+    for (size_t id = 0; command_at(id); id++)
+        if (merge(&times, command_at(id)))
+            info_line(out, "latency_percentiles_usec_%s:p50=%.3f,p99=%.3f,p99.9=%.3f",
+                      command_at(id)->name, quantile_us(&times, 0.5), quantile_us(&times, 0.99),
+                      quantile_us(&times, 0.999));
+}
+
+static void reset_histograms(void)
+{
+    for (unsigned core = 0; core < core_count; core++) {
+        for (size_t id = 0; id < COMMANDS_MAX; id++) {
+            struct histogram *histogram = LOAD_ACQUIRE(times_ns[core][id]);
+            if (histogram)
+                histogram_reset(histogram);
+        }
+    }
+}
+INFO_WRITER(percentiles_writer, "latencystats", .write = write_percentiles,
+            .reset = reset_histograms)
+
+static void free_histograms(void)
+{
+    for (unsigned core = 0; core < core_count; core++) {
+        for (size_t id = 0; id < COMMANDS_MAX; id++) {
+            memory_free(MEMORY_BUFFERS, times_ns[core][id]);
+            times_ns[core][id] = NULL;
+        }
+    }
+}
+MODULE(latency_histograms, .stop = free_histograms)
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "latency|histogram", .run = run_histogram, .arity = -2,
+     .flags = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE,
+     .syntax = "[command ...]",
+     .summary = "Tells how many calls of each command took no longer than what."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

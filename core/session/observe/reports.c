@@ -1,0 +1,58 @@
+/* Reports for people: MEMORY DOCTOR, MEMORY MALLOC-STATS and LOLWUT. */
+#include "core/base/memory.h"
+#include "core/base/version.h"
+#include "core/engine/client/input.h"
+#include "core/engine/command/call.h"
+#include "core/store/eviction/eviction.h"
+
+/* jemalloc's. A build with a sanitizer lacks it. */
+__attribute__((weak)) void malloc_stats_print(void (*write)(void *context, const char *text),
+                                              void *context, const char *options);
+
+static void run_doctor(struct call *call)
+{
+    struct buffer text = {0};
+    int64_t limit = eviction_limit_bytes();
+    if (limit && memory_used(MEMORY_DATA) > limit - limit / 10)
+        buffer_printf(&text, "The keyspace takes over nine tenths of maxmemory. At the limit, "
+                             "maxmemory-policy decides whether keys go or writes fail.\n");
+    if (client_memory_is_over_limit())
+        buffer_printf(&text, "Buffers are beyond maxmemory-clients. CLIENT LIST shows whose.\n");
+    if (!text.length)
+        buffer_printf(&text, "The keyspace and the clients' buffers are within their limits.\n");
+    reply_verbatim(call->reply, &text);
+}
+
+static void append_text(void *buffer, const char *text)
+{
+    buffer_append(buffer, bytes_of(text));
+}
+
+static void run_malloc_stats(struct call *call)
+{
+    struct buffer text = {0};
+    if (malloc_stats_print)
+        malloc_stats_print(append_text, &text, NULL);
+    else
+        append_text(&text, "Stats not supported for the current allocator");
+    reply_verbatim(call->reply, &text);
+}
+
+static void run_lolwut(struct call *call)
+{
+    struct buffer text = {0};
+    append_text(&text, "Mayfly ver. " MAYFLY_VERSION ", as Redis ver. " REDIS_VERSION "\n");
+    reply_verbatim(call->reply, &text);
+}
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "memory|doctor", .run = run_doctor, .arity = 2,
+     .syntax = "", .summary = "Tells whether a memory limit is near."},
+    {.name = "memory|malloc-stats", .run = run_malloc_stats, .arity = 2,
+     .syntax = "", .summary = "Returns jemalloc's report, which covers all but the item heap."},
+    {.name = "lolwut", .run = run_lolwut, .arity = -1, .flags = CMD_READONLY | CMD_FAST,
+     .syntax = "[VERSION version]", .summary = "Tells the version; it draws nothing."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

@@ -1,0 +1,142 @@
+#include "core/session/script/cache.h"
+
+#include "core/base/hash.h"
+#include "core/runtime/core.h"
+#include "core/runtime/stats/metric.h"
+#include "core/runtime/task.h"
+#include "core/session/script/job.h"
+
+#define SOURCE_BYTES_MAX ((size_t)(64 * MIB))
+enum { ENTRIES_MAX = 20000 };
+
+static struct sandbox_pool pools[CORES_MAX];
+
+static _Thread_local struct {
+    struct dict entries;
+    size_t source_bytes;
+    uint64_t generation;
+    struct sandbox *sandbox;
+    bool has_chunks; /* entries may name some, though the sandbox has been abandoned */
+} cache = {.entries.kind = MEMORY_BUFFERS};
+
+static int64_t read_used(void)
+{
+    size_t bytes = 0;
+    for (unsigned core = 0; core < core_count; core++)
+        bytes += LOAD_RELAXED(pools[core].used_bytes);
+    return (int64_t)bytes;
+}
+
+METRIC(used_memory_lua, "memory", METRIC_GAUGE, "Bytes in the cores' Lua states.",
+       .read = read_used)
+
+static struct cached *find(struct bytes key)
+{
+    struct dict_node *node = dict_find(&cache.entries, key);
+    return node ? CONTAINER_OF(node, struct cached, node) : NULL;
+}
+
+static struct cached *put(struct bytes key, struct script *script)
+{
+    struct cached *entry = find(key);
+    if (!entry) {
+        entry = dict_record_new(MEMORY_BUFFERS, sizeof *entry, key);
+        if (!entry || !dict_add(&cache.entries, &entry->node)) {
+            memory_free(MEMORY_BUFFERS, entry);
+            return NULL;
+        }
+    } else if (!bytes_equal(entry->script->source, script->source)) {
+        entry->chunk = 0;
+    }
+    cache.source_bytes += script->source.length;
+    script_hold(script);
+    script_release(entry->script);
+    entry->script = script;
+    return entry;
+}
+
+static bool is_usable(struct cached *entry)
+{
+    if (!entry || unlikely(LOAD_RELAXED(entry->script->is_dropped)))
+        return false;
+    if (unlikely(!LOAD_RELAXED(entry->script->was_used)))
+        STORE_RELAXED(entry->script->was_used, true);
+    return true;
+}
+
+struct cached *cache_find_name(struct bytes name)
+{
+    struct cached *entry = name.length == SCRIPT_NAME_LENGTH ? find(name) : NULL;
+    if (likely(is_usable(entry)))
+        return entry;
+    struct script *script = registry_find(name);
+    entry = script ? put(name, script) : NULL;
+    script_release(script);
+    return entry;
+}
+
+struct cached *cache_find_source(struct bytes source)
+{
+    uint64_t hash = hash_bytes(source);
+    struct cached *entry = find((struct bytes){(const char *)&hash, sizeof hash});
+    return is_usable(entry) && bytes_equal(entry->script->source, source) ? entry : NULL;
+}
+
+struct cached *cache_add_source(struct script *script)
+{
+    uint64_t hash = hash_bytes(script->source);
+    return put((struct bytes){(const char *)&hash, sizeof hash}, script);
+}
+
+void cache_empty(void)
+{
+    for (uint32_t cursor = 0, is_over = !cache.entries.count; !is_over; is_over = cursor == 0) {
+        struct dict_node *node, *next;
+        for (cursor = dict_scan(&cache.entries, cursor, &node); node; node = next) {
+            struct cached *entry = CONTAINER_OF(node, struct cached, node);
+            next = node->next;
+            script_release(entry->script);
+            memory_free(MEMORY_BUFFERS, entry);
+        }
+    }
+    dict_clear(&cache.entries);
+    cache.entries.kind = MEMORY_BUFFERS;
+    sandbox_close(cache.sandbox);
+    cache.sandbox = NULL;
+    cache.source_bytes = 0;
+    cache.has_chunks = false;
+    cache.generation = registry_generation();
+}
+
+static bool is_worn(void)
+{
+    return cache.generation != registry_generation() || cache.entries.count > ENTRIES_MAX ||
+           cache.source_bytes > SOURCE_BYTES_MAX ||
+           (cache.sandbox ? cache.sandbox->used_bytes > sandbox_limit_bytes() / 2
+                          : cache.has_chunks);
+}
+
+struct sandbox **cache_prepare(void)
+{
+    if (unlikely(is_worn()))
+        cache_empty();
+    if (unlikely(!cache.sandbox))
+        cache.sandbox = sandbox_open(&pools[core_index()]);
+    cache.has_chunks = true;
+    return cache.sandbox ? &cache.sandbox : NULL;
+}
+
+static uint64_t tidy(void)
+{
+    if (job_is_running())
+        return this_core.now_ns + NS_PER_S;
+    if (is_worn())
+        cache_empty();
+    return NEVER_NS;
+}
+TASK(TASK_SCRIPT_CACHE, .run = tidy)
+
+void cache_tidy_everywhere(void)
+{
+    task_wake_everywhere(TASK_SCRIPT_CACHE);
+}

@@ -1,0 +1,253 @@
+#include "core/session/script/invocation.h"
+
+#include "core/base/memory.h"
+#include "core/engine/command/dispatch.h"
+#include "core/engine/command/gate.h"
+#include "core/runtime/core.h"
+#include "core/session/acl/access.h"
+#include "core/session/connection/debug.h"
+#include "core/session/script/busy.h"
+#include "core/session/script/flags.h"
+#include "core/session/script/job.h"
+#include "core/session/script/lua/convert.h"
+#include "core/store/eviction/eviction.h"
+#include "core/store/keyspace/lockset.h"
+
+enum { REPLY_BYTES_KEPT = 64 * 1024, FIRST_KEY_AT = 3, FEW_ARGUMENTS = 64 };
+
+static _Thread_local struct reply nested_reply = {.copies_blobs = true};
+static bool allows_debug;
+
+bool invocation_count_keys(struct call *call, const char *error, size_t *count)
+{
+    int64_t number;
+    if (!call_integer_within(call, 2, INT64_MIN, INT64_MAX, error, &number))
+        return false;
+    if (number > (int64_t)call->argc - FIRST_KEY_AT)
+        return call_error(call, "ERR Number of keys can't be greater than number of args");
+    *count = (size_t)number;
+    return number >= 0 || call_error(call, "ERR Number of keys can't be negative");
+}
+
+bool invocation_may_start(struct call *call, uint32_t flags)
+{
+    if (flags & (SCRIPT_HAS_NO_SHEBANG | SCRIPT_NO_WRITES))
+        return true;
+    if (call->command->flags & CMD_READONLY)
+        return call_error(call, "ERR Can not execute a script with write flag using *_ro command.");
+    return !(call->flags & CALL_LACKS_ROOM) || flags & SCRIPT_ALLOW_OOM ||
+           call_error(call, OVER_MAXMEMORY_ERROR);
+}
+
+/* ---- Its commands */
+
+static bool holds_shards_of(struct call *call)
+{
+    struct lockset *held = call->locks, wanted;
+    lockset_clear(&wanted);
+    call->locks = &wanted;
+    call_want_locks(call);
+    call->locks = held;
+    if (wanted.words_in_use & ~held->words_in_use)
+        return false;
+    for (uint64_t words = wanted.words_in_use; words; words &= words - 1)
+        if (wanted.words[__builtin_ctzll(words)] & ~held->words[__builtin_ctzll(words)])
+            return false;
+    return true;
+}
+
+static bool is_for_scripts(const struct command *command)
+{
+    return !(command->flags & CMD_NO_SCRIPT) ||
+           (LOAD_RELAXED(allows_debug) && strncmp(command->name, "debug|", strlen("debug|")) == 0);
+}
+
+/* Nothing is evicted during a script and a writer cannot be killed, so a runaway one would fill the
+ * machine. It gets as much beyond maxmemory as it may use within Lua. */
+static bool has_outgrown_memory(struct invocation *invocation)
+{
+    int64_t limit = eviction_limit_bytes(), used = memory_used(MEMORY_DATA);
+    if (!invocation->ceiling_bytes)
+        invocation->ceiling_bytes = MAX(limit, used) + (int64_t)sandbox_limit_bytes();
+    return limit && used > invocation->ceiling_bytes && !(invocation->call->flags & CALL_REPLAYS);
+}
+
+static bool admit(struct invocation *invocation, struct call *call)
+{
+    const struct command *command = call->command;
+    if (unlikely(!command_is_runnable(command, call->argc)))
+        return call_refuse(call,
+                           !command || (command->first_subcommand && call->argc > 1)
+                               ? "ERR Unknown Redis command called from script"
+                               : "ERR Wrong number of args calling Redis command from script");
+    if (unlikely(!is_for_scripts(command)))
+        return call_refuse(call, "ERR This Redis command is not allowed from script");
+    /* The gate would come too late: a script that is taken to have written cannot be killed. */
+    if (command->flags & CMD_WRITE && !invocation->has_written && !acl_admit(call))
+        return false;
+    if (command->flags & (CMD_WRITE | CMD_MAY_REPLICATE) &&
+        (invocation->flags & SCRIPT_NO_WRITES || call->parent->command->flags & CMD_READONLY))
+        return call_refuse(call, "ERR Write commands are not allowed from read-only scripts.");
+    /* One that has written is let finish, so that it leaves nothing half done. */
+    if (unlikely(call->flags & CALL_LACKS_ROOM) && command->flags & CMD_DENY_OOM &&
+        !invocation->has_written && !(invocation->flags & SCRIPT_ALLOW_OOM))
+        return call_refuse(call, OVER_MAXMEMORY_ERROR);
+    if (command->flags & CMD_DENY_OOM && unlikely(has_outgrown_memory(invocation)))
+        return call_refuse(call, OVER_MAXMEMORY_ERROR);
+    return likely(holds_shards_of(call)) ||
+           call_refuse(call, "ERR Script attempted to access a key that it has not locked");
+}
+
+static void run_unlogged(struct call *call)
+{
+    struct log_record *record = &call->locks->record, before = *record;
+    call_run_nested(call);
+    record->text.length = before.text.length;
+    record->command_count = before.command_count;
+    record->last_db = before.last_db;
+}
+
+struct bytes invocation_call(struct sandbox *sandbox, struct call *call)
+{
+    struct invocation *invocation = sandbox->invocation;
+    reply_rollback(&nested_reply, 0);
+    nested_reply.protocol = invocation->protocol;
+    call->reply = &nested_reply;
+    call->db = invocation->db;
+    call->flags |= CALL_IN_SCRIPT;
+    if (admit(invocation, call)) {
+        if (call->command->flags & CMD_WRITE && !invocation->has_written &&
+            !busy_begin_writing(invocation))
+            sandbox_abandon(sandbox);
+        (unlikely(invocation->hides_effects) ? run_unlogged : call_run_nested)(call);
+        invocation->db = call->db;
+    }
+    if (unlikely(reply_has_failed(&nested_reply) || !nested_reply.text.length))
+        return BYTES("-OOM the reply is too large, or there is no memory for it\r\n");
+    return buffer_bytes(&nested_reply.text);
+}
+
+/* ---- Running */
+
+bool invocation_goes_on(struct invocation *invocation)
+{
+    if (!job_slice_is_over())
+        return true;
+    busy_note_pause(invocation);
+    return job_pause() && !busy_was_killed(invocation);
+}
+
+static bool goes_on(struct sandbox *sandbox)
+{
+    return invocation_goes_on(sandbox->invocation);
+}
+
+static void push_list(lua_State *lua, const struct bytes *texts, size_t count)
+{
+    struct sandbox *sandbox = sandbox_of(lua);
+    lua_createtable(lua, (int)count, 0);
+    for (size_t i = 0; i < count; i++) {
+        sandbox_spend(sandbox, 4);
+        sandbox_push_bytes(lua, texts[i]);
+        lua_rawseti(lua, -2, (int)i + 1);
+    }
+}
+
+static void set_global(lua_State *lua, enum sandbox_slot name, int value)
+{
+    sandbox_push_slot(lua, SLOT_GLOBALS);
+    sandbox_push_slot(lua, name);
+    lua_pushvalue(lua, value);
+    lua_rawset(lua, -3);
+    lua_pop(lua, 1);
+}
+
+/* A pause takes the request's arguments away, so a few become Lua's without one. Many could take
+ * any time, as Lua hashes only a sample of a string's bytes: they are copied, and may pause. */
+static void run_in_lua(lua_State *lua)
+{
+    struct sandbox *sandbox = sandbox_of(lua);
+    struct invocation *invocation = sandbox->invocation;
+    struct call *call = invocation->call;
+    size_t count = call->argc - FIRST_KEY_AT;
+    if (unlikely(count > FEW_ARGUMENTS)) {
+        sandbox_need_room(lua, count * sizeof *call->argv);
+        if (!job_keep_arguments(call))
+            sandbox_fail(lua, "not enough memory");
+        sandbox->goes_on = goes_on;
+    }
+    const struct bytes *texts = call->argv + FIRST_KEY_AT;
+    push_list(lua, texts, invocation->key_count);
+    push_list(lua, texts + invocation->key_count, count - invocation->key_count);
+    sandbox->goes_on = goes_on;
+    invocation->push_function(lua, invocation);
+    if (lua_isnil(lua, -1))
+        return;
+    if (invocation->is_function) {
+        lua_insert(lua, 1);
+    } else {
+        set_global(lua, WORD_KEYS, 1);
+        set_global(lua, WORD_ARGV, 2);
+    }
+    lua_call(lua, invocation->is_function ? 2 : 0, 1);
+    convert_reply_value(lua, call->reply, invocation->protocol);
+}
+
+static void reply_failure(const struct invocation *invocation, struct sandbox *sandbox)
+{
+    const char *error =
+        sandbox->error.failed ? "OOM no memory for the error" : buffer_string(&sandbox->error);
+    if (sandbox->place.length)
+        call_error(invocation->call, "%s script: %s, on %s.", error, invocation->name,
+                   buffer_string(&sandbox->place));
+    else
+        call_error(invocation->call, "%s", error);
+}
+
+void invocation_run(struct invocation *invocation, struct sandbox **sandbox)
+{
+    struct call *call = invocation->call;
+    size_t mark = reply_mark(call->reply);
+    invocation->db = call->db;
+    invocation->protocol = 2;
+    (*sandbox)->invocation = invocation;
+    (*sandbox)->random.state = random_next(&this_core.random);
+    enum sandbox_result result = sandbox_run(*sandbox, run_in_lua);
+    busy_note_end(invocation);
+    if (unlikely(result != SANDBOX_DONE)) {
+        reply_rollback(call->reply, mark);
+        if (result == SANDBOX_ABANDONED)
+            call_error(call, KILLED_ERROR, invocation->name);
+        else
+            reply_failure(invocation, *sandbox);
+    }
+    if (unlikely(result >= SANDBOX_PANICKED)) {
+        sandbox_close(*sandbox);
+        *sandbox = NULL;
+    }
+    if (unlikely(nested_reply.text.capacity > REPLY_BYTES_KEPT))
+        reply_free(&nested_reply);
+}
+
+void invocation_forget_thread(void)
+{
+    reply_free(&nested_reply);
+}
+
+static void run_allow_debug(struct call *call)
+{
+    int64_t on;
+    if (debug_is_allowed(call) && call_integer(call, 2, &on)) {
+        STORE_RELAXED(allows_debug, on != 0);
+        reply_ok(call->reply);
+    }
+}
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "debug|set-disable-deny-scripts", .run = run_allow_debug, .arity = 3,
+     .flags = DEBUG_FLAGS,
+     .syntax = "0|1", .summary = "With 1, scripts may call DEBUG."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

@@ -1,0 +1,85 @@
+#include "core/session/transaction/queue.h"
+
+#include "core/engine/client/client.h"
+#include "core/engine/client/input.h"
+#include "core/runtime/settings/setting.h"
+#include "core/session/script/script.h"
+
+enum { FIRST_BYTES = 1000, ALWAYS_ALLOWED_BYTES = 64 * 1024 };
+
+struct queued {
+    const struct command *command;
+    size_t argc, request_bytes, size;
+    struct bytes argv[];
+};
+
+bool queue_may_hold(const struct client *client, size_t bytes)
+{
+    if (likely(bytes <= ALWAYS_ALLOWED_BYTES) || client->flags & CLIENT_REPLAYS)
+        return true;
+    const struct setting *limit = setting_find(BYTES("client-query-buffer-limit"));
+    return bytes <= (size_t)LOAD_RELAXED(*limit->number) &&
+           (!client_memory_is_over_limit() || client->flags & CLIENT_NO_EVICT);
+}
+
+static uint64_t *hashes_of(struct queued *queued)
+{
+    return (uint64_t *)(queued->argv + queued->argc);
+}
+
+bool queue_add(struct command_queue *queue, const struct call *call)
+{
+    size_t size = sizeof(struct queued) + call->argc * (sizeof(struct bytes) + sizeof(uint64_t));
+    for (size_t i = 0; i < call->argc; i++)
+        size += call->argv[i].length;
+    size = roundup(size, _Alignof(struct queued));
+    struct buffer *records = &queue->records;
+    if (queue->count == INT32_MAX || !queue_may_hold(call->client, records->length + size) ||
+        !buffer_reserve(records, records->data ? size : MAX(size, (size_t)FIRST_BYTES)))
+        return false;
+
+    assert(records->data);
+    struct queued *queued = (void *)(records->data + records->length);
+    *queued = (struct queued){.command = call->command,
+                              .argc = call->argc,
+                              .request_bytes = call->request_bytes,
+                              .size = size};
+    uint64_t *hashes = hashes_of(queued);
+    char *text = (char *)(hashes + call->argc);
+    for (size_t i = 0; i < call->argc; i++) {
+        queued->argv[i].length = call->argv[i].length;
+        hashes[i] = call->hashes ? call->hashes[i] : 0;
+        text = mempcpy(text, call->argv[i].data, call->argv[i].length);
+    }
+    records->length += size;
+    queue->count++;
+    uint32_t flags = script_call_flags(call);
+    queue->any_flags |= flags;
+    queue->missing_flags |= ~flags;
+    queue->categories |= call->command->categories;
+    queue->write_bytes += flags & CMD_DENY_OOM ? call->request_bytes : 0;
+    return true;
+}
+
+bool queue_next(const struct command_queue *queue, size_t *offset, struct call *call)
+{
+    if (*offset == queue->records.length)
+        return false;
+    struct queued *queued = (void *)(queue->records.data + *offset);
+    *offset += queued->size;
+    call->command = queued->command;
+    call->argc = queued->argc;
+    call->argv = queued->argv;
+    call->hashes = hashes_of(queued);
+    call->request_bytes = queued->request_bytes;
+    const char *text = (const char *)(call->hashes + queued->argc);
+    for (size_t i = 0; i < queued->argc; text += queued->argv[i++].length)
+        queued->argv[i].data = text;
+    return true;
+}
+
+void queue_free(struct command_queue *queue)
+{
+    buffer_free(&queue->records);
+    *queue = (struct command_queue){0};
+}

@@ -1,0 +1,220 @@
+/* MULTI, EXEC and DISCARD.
+ *
+ * From MULTI on, the client's gate copies its commands into a queue. EXEC asks each of them which
+ * shards it needs, takes those and the watched keys' as one set, and runs the commands as nested
+ * calls. So it is atomic across shards and one record in the log, while transactions on other
+ * shards run beside it. One that holds scripts runs as a job, since they may take long. */
+#include "core/session/transaction/transaction.h"
+
+#include "core/engine/client/client.h"
+#include "core/engine/command/dispatch.h"
+#include "core/engine/command/gate.h"
+#include "core/session/script/job.h"
+#include "core/session/script/script.h"
+#include "core/session/transaction/queue.h"
+#include "core/session/transaction/watch.h"
+
+struct transaction {
+    struct command_queue queue;
+    bool is_spoiled; /* a command was refused; the queue stays empty */
+};
+
+static void run_exec(struct call *call);
+
+static void leave_multi(struct client *client)
+{
+    gate_switch(GATE_TRANSACTION, client, false);
+    client_set_flags(client, CLIENT_IN_MULTI, false);
+    STORE_RELAXED(client->queued_count, -1);
+}
+
+static void end_transaction(struct client *client, void *state)
+{
+    struct transaction *transaction = state;
+    leave_multi(client);
+    queue_free(&transaction->queue);
+    memory_free(MEMORY_BUFFERS, transaction);
+}
+CLIENT_PART(CLIENT_PART_TRANSACTION, .end = end_transaction)
+
+static struct transaction *transaction_of(const struct call *call)
+{
+    return call->client->parts[CLIENT_PART_TRANSACTION];
+}
+
+static void discard(struct call *call)
+{
+    end_transaction(call->client, transaction_of(call));
+    call->client->parts[CLIENT_PART_TRANSACTION] = NULL;
+    watch_forget(call->client);
+}
+
+uint32_t transaction_call_flags(const struct call *call)
+{
+    const struct transaction *transaction = transaction_of(call);
+    uint32_t flags = script_call_flags(call);
+    if (!transaction || call->command->run != run_exec)
+        return flags;
+    flags |= transaction->queue.any_flags & (CMD_WRITE | CMD_MAY_REPLICATE | CMD_DENY_OOM);
+    return flags & ~(transaction->queue.missing_flags & (CMD_LOADING | CMD_STALE));
+}
+
+static bool admit_exec(struct call *call, const struct command_queue *queue)
+{
+    if (!(queue->any_flags & CMD_DENY_OOM))
+        return true;
+    call->request_bytes = queue->write_bytes;
+    return call_make_room(call);
+}
+
+static bool admit(struct call *call)
+{
+    struct transaction *transaction = transaction_of(call);
+    if (call->command->flags & CMD_NEVER_QUEUED)
+        return call->command->run != run_exec || admit_exec(call, &transaction->queue);
+    if (call->command->flags & CMD_NO_MULTI)
+        return call_refuse(call, "ERR Command not allowed inside a transaction");
+    if (!transaction->is_spoiled && !queue_add(&transaction->queue, call))
+        return call_refuse(call, "OOM the transaction is too long for client-query-buffer-limit, "
+                                 "maxmemory-clients or the memory that is left");
+    STORE_RELAXED(call->client->queued_count, (int32_t)transaction->queue.count);
+    reply_raw(call->reply, BYTES("+QUEUED\r\n"));
+    return false;
+}
+
+/* A refused EXEC ends the transaction, and its error has to say so. */
+static void abort_exec(struct call *call, size_t mark)
+{
+    discard(call);
+    if (reply_has_failed(call->reply) || !reply_is_error_at(call->reply, mark))
+        return;
+    struct bytes cause = {call->reply->text.data + mark + strlen("-"),
+                          reply_mark(call->reply) - mark - strlen("-\r\n")};
+    size_t skipped = strncmp(cause.data, "ERR ", strlen("ERR ")) == 0 ? strlen("ERR ") : 0;
+    struct buffer text = {0};
+    buffer_append(&text, (struct bytes){cause.data + skipped, cause.length - skipped});
+    reply_rollback(call->reply, mark);
+    reply_error(call->reply, "EXECABORT Transaction discarded because of: %s",
+                buffer_string(&text));
+    buffer_free(&text);
+}
+
+static void refused(struct call *call, size_t mark)
+{
+    if (call->command && call->command->run == run_exec) {
+        abort_exec(call, mark);
+        return;
+    }
+    /* The primary has run it all, so a command that we lack must not take the others with it. */
+    if (call->flags & CALL_REPLAYS && !command_is_runnable(call->command, call->argc))
+        return;
+    transaction_of(call)->is_spoiled = true;
+    queue_free(&transaction_of(call)->queue);
+}
+GATE(GATE_TRANSACTION, .admit = admit, .refused = refused)
+
+static void run_multi(struct call *call)
+{
+    if (transaction_of(call)) {
+        call_error(call, "ERR MULTI calls can not be nested");
+        return;
+    }
+    struct transaction *transaction = memory_zalloc(MEMORY_BUFFERS, sizeof *transaction);
+    if (!transaction) {
+        /* The commands that follow in its pipeline must not run one by one. */
+        call_out_of_memory(call);
+        client_close(call->client);
+        return;
+    }
+    call->client->parts[CLIENT_PART_TRANSACTION] = transaction;
+    gate_switch(GATE_TRANSACTION, call->client, true);
+    client_set_flags(call->client, CLIENT_IN_MULTI, true);
+    STORE_RELAXED(call->client->queued_count, 0);
+    reply_ok(call->reply);
+}
+
+static void run_discard(struct call *call)
+{
+    if (!transaction_of(call)) {
+        call_error(call, "ERR DISCARD without MULTI");
+        return;
+    }
+    discard(call);
+    reply_ok(call->reply);
+}
+
+static void want_exec_locks(struct call *call)
+{
+    const struct transaction *transaction = transaction_of(call);
+    if (job_has_the_locks(call) || !transaction || transaction->is_spoiled)
+        return;
+    if (transaction->queue.categories & ACL_SCRIPTING)
+        job_make_room(call);
+    watch_want_locks(call);
+    struct call nested = call_nested(call, call->argc, call->argv);
+    for (size_t offset = 0; queue_next(&transaction->queue, &offset, &nested);)
+        call_want_locks(&nested);
+}
+
+static void run_queue(struct call *call, const struct command_queue *queue)
+{
+    struct call fresh = call_nested(call, call->argc, call->argv);
+    fresh.flags |= CALL_IN_TRANSACTION;
+    reply_array(call->reply, queue->count);
+    bool has_failed = false; /* a command that rolls its reply back would hide it */
+    for (size_t offset = 0; queue_next(queue, &offset, &fresh);) {
+        struct call nested = fresh;
+        nested.locks = call->locks; /* which move if a script takes long */
+        has_failed |= reply_has_failed(call->reply);
+        call_run_nested(&nested);
+        fresh.db = nested.db;
+    }
+    call->reply->text.failed |= has_failed;
+}
+
+static void execute(struct call *call)
+{
+    struct transaction *transaction = transaction_of(call);
+    if (transaction->is_spoiled) {
+        call_error(call, "EXECABORT Transaction discarded because of previous errors.");
+    } else if (!watch_conclude(call)) {
+        reply_null_array(call->reply);
+    } else {
+        gate_switch(GATE_TRANSACTION, call->client, false);
+        run_queue(call, &transaction->queue);
+    }
+    discard(call);
+}
+
+static void run_exec(struct call *call)
+{
+    const struct transaction *transaction = transaction_of(call);
+    if (call_kept(call) || (transaction && transaction->queue.categories & ACL_SCRIPTING))
+        job_run(call, execute);
+    else if (transaction)
+        execute(call);
+    else
+        call_error(call, "ERR EXEC without MULTI");
+}
+
+enum {
+    CONTROL = CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE | CMD_NEVER_QUEUED,
+    QUICK_CONTROL = CONTROL | CMD_FAST | CMD_ALLOW_BUSY,
+};
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "multi", .run = run_multi, .arity = 1, .flags = QUICK_CONTROL,
+     .categories = ACL_TRANSACTION,
+     .syntax = "", .summary = "Starts a transaction: commands are queued until EXEC."},
+    {.name = "exec", .run = run_exec, .arity = 1, .flags = CONTROL | CMD_SKIP_SLOWLOG | CMD_BRIEF,
+     .categories = ACL_TRANSACTION,
+     .syntax = "",
+     .summary = "Runs the queued commands at one instant, unless a watched key has changed.",
+     .more_locks = want_exec_locks},
+    {.name = "discard", .run = run_discard, .arity = 1, .flags = QUICK_CONTROL,
+     .categories = ACL_TRANSACTION,
+     .syntax = "", .summary = "Drops the queued commands, and forgets the watched keys."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

@@ -1,0 +1,164 @@
+#include "core/session/transaction/watch.h"
+
+#include "core/engine/client/client.h"
+#include "core/runtime/core.h"
+#include "core/session/transaction/queue.h"
+#include "core/store/keyspace/lockset.h"
+#include "core/store/keyspace/value_type.h"
+#include "core/store/keyspace/watcher.h"
+
+/* A touched watch leaves its shard's table, so a hot key's list stays short. */
+struct watch {
+    struct watcher watcher;
+    struct watch *next;
+    uint64_t client_id;
+    size_t total_bytes; /* of this watch and those after it */
+    bool was_dead;      /* the item is there, but was dead already: its removal changes nothing */
+};
+
+static struct watch *watch_of(struct watcher *watcher)
+{
+    return CONTAINER_OF(watcher, struct watch, watcher);
+}
+
+static void on_changed(struct watcher *watcher, const struct change *change)
+{
+    if (watch_of(watcher)->was_dead && !change->key->item)
+        watch_of(watcher)->was_dead = false;
+    else
+        watcher_remove(watcher);
+}
+
+static void on_displaced(struct watcher *watcher, const struct key *key,
+                         const struct item *incoming)
+{
+    if ((key->item && !watch_of(watcher)->was_dead) ||
+        (incoming && !item_is_expired(incoming, this_core.unix_ms)))
+        watcher_remove(watcher);
+    else
+        watch_of(watcher)->was_dead = incoming != NULL;
+}
+
+static void release(struct watcher *watcher)
+{
+    memory_free(MEMORY_BUFFERS, watch_of(watcher));
+}
+
+static const struct watcher_kind kind = {
+    .changed = on_changed, .displaced = on_displaced, .release = release};
+
+static void abandon_all(struct client *client, void *state)
+{
+    (void)client;
+    for (struct watch *watch = state; watch; watch = watch->next)
+        watcher_abandon(&watch->watcher);
+}
+CLIENT_PART(CLIENT_PART_WATCH, .end = abandon_all)
+
+static struct watch *take_all(struct client *client)
+{
+    struct watch *first = client->parts[CLIENT_PART_WATCH];
+    client->parts[CLIENT_PART_WATCH] = NULL;
+    return first;
+}
+
+void watch_forget(struct client *client)
+{
+    abandon_all(client, take_all(client));
+}
+
+void watch_want_locks(struct call *call)
+{
+    for (struct watch *watch = call->client->parts[CLIENT_PART_WATCH]; watch; watch = watch->next)
+        lockset_add(call->locks, watch->watcher.shard);
+}
+
+static bool holds(const struct watch *watch, int64_t now_ms)
+{
+    if (!watch->watcher.watched)
+        return false;
+    struct key key;
+    key_find(&key, (unsigned)watch->watcher.db, watcher_key_name(&watch->watcher));
+    return !key.item || watch->was_dead || !item_is_expired(key.item, now_ms);
+}
+
+bool watch_conclude(struct call *call)
+{
+    bool all_hold = true;
+    for (struct watch *watch = take_all(call->client), *next; watch; watch = next) {
+        next = watch->next;
+        all_hold = all_hold && holds(watch, call->now_ms);
+        watcher_remove(&watch->watcher);
+        release(&watch->watcher);
+    }
+    return all_hold;
+}
+
+static bool is_watching(const struct client *client, const struct key *key)
+{
+    for (struct watcher *watcher = watcher_first(key, &kind); watcher;
+         watcher = watcher_next(watcher, key))
+        if (watch_of(watcher)->client_id == client->id)
+            return true;
+    return false;
+}
+
+static bool add(struct call *call, struct bytes name)
+{
+    struct key key;
+    key_find(&key, call->db, name);
+    if (is_watching(call->client, &key))
+        return true;
+    struct watch *first = call->client->parts[CLIENT_PART_WATCH];
+    size_t total_bytes = (first ? first->total_bytes : 0) + 2 * sizeof *first + name.length;
+    if (!queue_may_hold(call->client, total_bytes))
+        return call_error(call, "OOM too many keys are watched for client-query-buffer-limit or "
+                                "maxmemory-clients");
+    struct watch *watch = memory_alloc(MEMORY_BUFFERS, sizeof *watch);
+    if (!watch)
+        return call_out_of_memory(call);
+    *watch = (struct watch){.watcher = {.kind = &kind, .db = (int)call->db},
+                            .next = first,
+                            .client_id = call->client->id,
+                            .total_bytes = total_bytes,
+                            .was_dead = key.item && item_is_expired(key.item, call->now_ms)};
+    if (!watcher_add(&watch->watcher, &key)) {
+        release(&watch->watcher);
+        return call_out_of_memory(call);
+    }
+    call->client->parts[CLIENT_PART_WATCH] = watch;
+    return true;
+}
+
+static void run_watch(struct call *call)
+{
+    if (call->client->flags & CLIENT_IN_MULTI) {
+        call_error(call, "ERR WATCH inside MULTI is not allowed");
+        return;
+    }
+    for (size_t i = 1; i < call->argc; i++)
+        if (!add(call, call->argv[i]))
+            return;
+    reply_ok(call->reply);
+}
+
+static void run_unwatch(struct call *call)
+{
+    watch_forget(call->client);
+    reply_ok(call->reply);
+}
+
+enum { ANY_TIME = CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE | CMD_FAST | CMD_ALLOW_BUSY };
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "watch", .run = run_watch, .arity = -2, .flags = ANY_TIME | CMD_NEVER_QUEUED,
+     .categories = ACL_TRANSACTION, .keys = {KEYS(1, -1, 1, KEY_PEEK)},
+     .syntax = "key [key ...]",
+     .summary = "Makes the next EXEC fail if any of the keys changes or expires before it."},
+    {.name = "unwatch", .run = run_unwatch, .arity = 1, .flags = ANY_TIME,
+     .categories = ACL_TRANSACTION,
+     .syntax = "", .summary = "Forgets the watched keys."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

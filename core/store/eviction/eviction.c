@@ -1,0 +1,150 @@
+/* What keys use is kept under maxmemory, by freeing what is dead or discarded and then, as the
+ * policy allows, what is alive. What the process holds beyond that is
+ * core/store/eviction/overhead.h's. */
+#include "core/store/eviction/eviction.h"
+
+#include "core/base/memory.h"
+#include "core/runtime/core.h"
+#include "core/runtime/settings/setting.h"
+#include "core/runtime/stats/metric.h"
+#include "core/runtime/task.h"
+#include "core/store/eviction/overhead.h"
+#include "core/store/eviction/policy.h"
+#include "core/store/eviction/victim.h"
+#include "core/store/expiry/expiry.h"
+#include "core/store/heap/lazy_free.h"
+
+enum {
+    /* In one turn. A larger write takes more, or it would wait for thousands of busy turns. */
+    STEPS_PER_WRITE = 16,
+    STEPS_PER_WRITE_MAX = 128,
+    BYTES_PER_FURTHER_STEP = 1024,
+};
+
+#define CEILING_SLACK_BYTES (MIB / 2)
+
+static int64_t limit_bytes;
+/* While keys use more than the limit: the least that they have used since. Otherwise 0. */
+static int64_t ceiling_bytes CACHE_ALIGNED;
+
+static void limit_changed(void)
+{
+    overhead_note_new_limit();
+    STORE_RELAXED(ceiling_bytes, 0);
+    task_wake_everywhere(TASK_EVICTION);
+}
+
+static const struct setting settings[] = {
+    {.name = "maxmemory",
+     .type = SETTING_BYTES,
+     .flags = SETTING_MAY_BE_SHARE,
+     .number = &limit_bytes,
+     .initial = "70%",
+     .max = INT64_MAX,
+     .changed = limit_changed,
+     .help = "The memory that keys may use: a size, or a share of the machine's or the control "
+             "group's memory; 0 for no limit."},
+    {.name = "maxmemory-policy",
+     .type = SETTING_CHOICE,
+     .number = &eviction_policy,
+     .choices = policy_names,
+     .initial = "noeviction",
+     .changed = limit_changed,
+     .help = "Which keys may be evicted at maxmemory. With none to evict, writes get an error."},
+};
+REGISTER_SETTINGS(settings)
+
+METRIC(memory_stalls, "memory", METRIC_COUNTER, "Turns that a write waited for memory to be freed.")
+
+int64_t eviction_limit_bytes(void)
+{
+    return LOAD_RELAXED(limit_bytes);
+}
+
+static bool fits(int64_t bytes)
+{
+    int64_t limit = eviction_limit_bytes();
+    return !limit || memory_used(MEMORY_DATA) + bytes <= limit - overhead_withheld_bytes();
+}
+
+bool eviction_could_fit(size_t bytes)
+{
+    if (fits((int64_t)bytes))
+        return true;
+    task_wake(TASK_EVICTION, core_index());
+    return policy_now() != POLICY_NONE && (int64_t)bytes < eviction_limit_bytes();
+}
+
+/* What is already dead or discarded goes before anything alive. */
+static enum room free_something(void)
+{
+    if (lazy_free_some() || expiry_reclaim_anywhere() || lazy_free_count() > 0)
+        return ROOM_COMING;
+    bool has_evicted = expiry_may_remove() && victim_evict_some();
+    return has_evicted || overhead_give_up_reserve() ? ROOM_COMING : ROOM_NONE;
+}
+
+static uint64_t evict_excess(void)
+{
+    while (!fits(0) && free_something() == ROOM_COMING)
+        if (slice_is_over())
+            return TASK_AGAIN;
+    STORE_RELAXED(ceiling_bytes, 0);
+    return NEVER_NS;
+}
+TASK(TASK_EVICTION, .run = evict_excess)
+
+/* A short request can allocate far more than it has freed. One such holds nobody up; but if the
+ * excess then grows, writers wait until it is back to what it was. */
+static bool excess_has_grown(int64_t used)
+{
+    int64_t ceiling = LOAD_RELAXED(ceiling_bytes);
+    used = MAX(used, eviction_limit_bytes());
+    if (!ceiling || used < ceiling)
+        STORE_RELAXED(ceiling_bytes, ceiling = used);
+    return used > ceiling + CEILING_SLACK_BYTES;
+}
+
+/* A write that has freed as much as it needs goes ahead, so a lowered limit stalls nobody. A large
+ * one frees over several turns, and other writes may take that room meanwhile: it goes ahead all
+ * the same, and they make up for it. */
+OUT_OF_LINE static enum room free_enough(int64_t bytes, int64_t *freed_bytes)
+{
+    if (bytes >= eviction_limit_bytes() - overhead_withheld_bytes())
+        return ROOM_NONE;
+    int64_t used_before = memory_used(MEMORY_DATA);
+    int64_t steps = MIN(STEPS_PER_WRITE + bytes / BYTES_PER_FURTHER_STEP, STEPS_PER_WRITE_MAX);
+    for (int step = 0; step < steps; step++) {
+        if (free_something() == ROOM_NONE)
+            return ROOM_NONE;
+        if (fits(bytes))
+            return ROOM_MADE;
+    }
+    task_wake(TASK_EVICTION, core_index());
+    int64_t used_after = memory_used(MEMORY_DATA);
+    *freed_bytes += MAX(used_before - used_after, 0);
+    bool has_paid = *freed_bytes >= 2 * bytes + MEMORY_SLACK / 8;
+    bool may_go = !excess_has_grown(used_after) && has_paid && policy_now() != POLICY_NONE;
+    return may_go ? ROOM_MADE : ROOM_COMING;
+}
+
+enum room eviction_make_room(size_t bytes, int64_t *freed_bytes)
+{
+    enum room room =
+        likely(fits((int64_t)bytes)) ? ROOM_MADE : free_enough((int64_t)bytes, freed_bytes);
+    if (room == ROOM_MADE && overhead_must_wait(bytes))
+        room = ROOM_COMING;
+    if (unlikely(room == ROOM_COMING))
+        metric_add(&memory_stalls, 1);
+    else
+        *freed_bytes = 0;
+    return room;
+}
+
+enum room eviction_pace_removal(void)
+{
+    if (likely(!overhead_must_wait(0)))
+        return ROOM_MADE;
+    metric_add(&memory_stalls, 1);
+    return ROOM_COMING;
+}

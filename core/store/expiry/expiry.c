@@ -1,0 +1,194 @@
+/* Which shard to reclaim in next, and for how long. */
+#include "core/store/expiry/expiry.h"
+
+#include "core/runtime/core.h"
+#include "core/runtime/host.h"
+#include "core/runtime/stats/metric.h"
+#include "core/runtime/task.h"
+#include "core/store/expiry/reclaim.h"
+#include "core/store/keyspace/change.h"
+#include "core/store/keyspace/lockset.h"
+
+enum {
+    ORPHANS_TOLERATED = 256, /* or half as many as there are keys, if that is more */
+    OVERDUE_MS = 20,
+    DEBT_PER_HINT = 2,
+    CLOCK_CHECK_MS = 250, /* how soon a jump of the wall clock is noticed */
+};
+
+static unsigned holds;
+
+/* While a core is behind, each hint that is filed with it obliges it to take two, beyond upkeep's
+ * share of its time. So no stream of short-lived keys can outrun it. */
+static struct {
+    int64_t hints;
+} CACHE_ALIGNED debts[CORES_MAX];
+
+void expiry_hold(enum expiry_hold reason, bool on)
+{
+    if (on)
+        __atomic_fetch_or(&holds, reason, __ATOMIC_SEQ_CST);
+    else
+        __atomic_fetch_and(&holds, ~(unsigned)reason, __ATOMIC_SEQ_CST);
+    task_wake_everywhere(TASK_EXPIRY);
+}
+
+bool expiry_may_remove(void)
+{
+    return (LOAD_RELAXED(holds) & ~(unsigned)HOLD_FOR_DEBUG) == 0;
+}
+
+static void bring_forward(struct shard *shard, int64_t due_ms)
+{
+    if (unlikely(due_ms < shard->due_ms)) {
+        STORE_RELAXED(shard->due_ms, due_ms);
+        task_wake(TASK_EXPIRY, shard_owner(shard));
+    }
+}
+
+OUT_OF_LINE static void rebuild(struct shard *shard, struct partition *partition)
+{
+    reclaim_begin_rebuild(partition, this_core.unix_ms - 1);
+    bring_forward(shard, partition->rebuild_since_ms);
+}
+
+/* While expiry is held a rebuild gets nowhere, so it begins again each time: a replica's wheel
+ * would otherwise gain a hint for every TTL that it was ever sent. */
+void expiry_note_stale_entry(struct shard *shard, struct partition *partition)
+{
+    uint64_t needed = partition->volatile_count + partition->part_timed_count;
+    uint64_t tolerated = MAX(partition->table.count / 2, ORPHANS_TOLERATED);
+    if (unlikely(partition->wheel.entry_count > needed + tolerated) &&
+        (!partition->rebuild_since_ms || LOAD_RELAXED(holds)))
+        rebuild(shard, partition);
+}
+
+void expiry_schedule(struct shard *shard, struct partition *partition, uint32_t hash,
+                     int64_t deadline_ms)
+{
+    if (unlikely(shard->due_ms < this_core.unix_ms - OVERDUE_MS))
+        __atomic_fetch_add(&debts[shard_owner(shard)].hints, DEBT_PER_HINT, __ATOMIC_RELAXED);
+    if (unlikely(!wheel_add(&partition->wheel, hash, deadline_ms, this_core.unix_ms)))
+        rebuild(shard, partition);
+    bring_forward(shard, wheel_due_ms(&partition->wheel));
+    expiry_note_stale_entry(shard, partition);
+}
+
+/* Returns how many hints it dealt with, or -1 if the shard is busy or may not be touched. */
+static int64_t step(struct shard *shard)
+{
+    if (!shard_try_lock(shard))
+        return -1;
+    int64_t done = expiry_may_remove() ? (int64_t)reclaim_step(shard) : -1;
+    shard_unlock(shard);
+    return done;
+}
+
+static struct shard *own_shard(unsigned number)
+{
+    return &shards[core_index() * SHARDS_PER_CORE + number % SHARDS_PER_CORE];
+}
+
+static int64_t own_due_ms(void)
+{
+    int64_t due_ms = INT64_MAX;
+    for (unsigned i = 0; i < SHARDS_PER_CORE; i++)
+        due_ms = MIN(due_ms, LOAD_RELAXED(own_shard(i)->due_ms));
+    return due_ms;
+}
+
+bool expiry_is_behind(void)
+{
+    return !LOAD_RELAXED(holds) && own_due_ms() < this_core.unix_ms;
+}
+
+/* Staying in one shard keeps its table in the cache, but would starve other cores of its lock. A
+ * lone core stays as long as the shard's due time does not move. */
+static int64_t step_in_turn(void)
+{
+    static _Thread_local unsigned turn;
+    for (unsigned i = 0; i < SHARDS_PER_CORE; i++, turn++) {
+        struct shard *shard = own_shard(turn);
+        int64_t due_ms = LOAD_RELAXED(shard->due_ms);
+        int64_t done = due_ms < this_core.unix_ms ? step(shard) : -1;
+        if (done >= 0) {
+            turn += core_count > 1 || LOAD_RELAXED(shard->due_ms) != due_ms;
+            return done;
+        }
+    }
+    return -1;
+}
+
+static uint64_t next_look_ns(void)
+{
+    int64_t due_ms = own_due_ms();
+    if (due_ms < this_core.unix_ms)
+        return this_core.now_ns + TASK_RETRY_NS;
+    STORE_RELAXED(debts[core_index()].hints, 0);
+    if (due_ms == INT64_MAX)
+        return NEVER_NS;
+    int64_t wake_ms = MIN(due_ms, this_core.unix_ms + CLOCK_CHECK_MS) + 1;
+    return this_core.now_ns + (uint64_t)(wake_ms * 1000 - this_core.unix_us) * NS_PER_US;
+}
+
+static uint64_t reclaim_own_shards(void)
+{
+    if (LOAD_RELAXED(holds))
+        return NEVER_NS;
+    int64_t *debt = &debts[core_index()].hints;
+    for (int64_t done; change_listeners_have_room() && (done = step_in_turn()) >= 0;) {
+        bool overtime = slice_is_over();
+        if (overtime && (LOAD_RELAXED(*debt) <= 0 || longest_slice_is_over()))
+            return TASK_AGAIN;
+        if (overtime)
+            __atomic_fetch_sub(debt, done, __ATOMIC_RELAXED);
+    }
+    return next_look_ns();
+}
+TASK(TASK_EXPIRY, .run = reclaim_own_shards)
+
+bool expiry_reclaim_anywhere(void)
+{
+    static _Thread_local unsigned turn;
+    static _Thread_local int64_t nothing_due_at_ms;
+    if (nothing_due_at_ms == this_core.unix_ms || LOAD_RELAXED(holds))
+        return false;
+    for (unsigned i = 0; i < shard_count; i++) {
+        struct shard *shard = &shards[++turn % shard_count];
+        if (LOAD_RELAXED(shard->due_ms) < this_core.unix_ms) {
+            step(shard);
+            return true;
+        }
+    }
+    nothing_due_at_ms = this_core.unix_ms;
+    return false;
+}
+
+static int64_t backlog_of(struct shard *first, unsigned count)
+{
+    int64_t now_ms = host.unix_us() / 1000;
+    uint64_t total = 0;
+    for (struct shard *shard = first; shard < first + count; shard++) {
+        if (LOAD_RELAXED(shard->due_ms) >= now_ms)
+            continue;
+        if (shard_try_lock(shard)) {
+            STORE_RELAXED(shard->backlog, reclaim_backlog(shard, now_ms));
+            shard_unlock(shard);
+        }
+        total += LOAD_RELAXED(shard->backlog);
+    }
+    return (int64_t)total;
+}
+
+int64_t expiry_backlog_on_core(unsigned core)
+{
+    return backlog_of(&shards[(size_t)core * SHARDS_PER_CORE], SHARDS_PER_CORE);
+}
+
+static int64_t read_backlog(void)
+{
+    return backlog_of(shards, shard_count);
+}
+METRIC(expiry_backlog, "stats", METRIC_GAUGE,
+       "An estimate of the keys that are due and have not been looked at yet.",
+       .read = read_backlog)

@@ -1,0 +1,395 @@
+/* The arena is a row of extents, each the size of a huge page. A page is in use, spare (free but
+ * resident) or clean (free and not resident). The lowest spare page is taken first and the
+ * highest released first, which keeps what is in use together. A run is the lowest that lies within
+ * one extent, whether its pages are spare or clean.
+ *
+ * The row is cut into equal regions, one for each NUMA node that has a core, so that a page which
+ * is freed stays on its node. A core turns to another region only when its own is full. */
+#include "core/store/heap/arena.h"
+
+#include <pthread.h>
+#include <sanitizer/asan_interface.h>
+#include <sys/mman.h>
+
+#include "core/base/memory.h"
+#include "core/runtime/core.h"
+#include "core/runtime/numa_node.h"
+#include "core/runtime/task.h"
+
+enum {
+    EXTENT_PAGES = 64,
+    EXTENT_BYTES = EXTENT_PAGES * ARENA_PAGE_BYTES,
+    EXTENTS_MAX = ARENA_BYTES_MAX / EXTENT_BYTES,
+    EXTENT_NOTE_BYTES = EXTENT_PAGES * ARENA_DESCRIPTOR_BYTES,
+    EXTENT_ANNEX_BYTES = EXTENT_PAGES * ARENA_FREE_BITMAP_BYTES,
+    SPARE_PAGES_KEPT = EXTENT_PAGES,
+};
+static_assert(EXTENT_NOTE_BYTES % 4096 == 0 && EXTENT_ANNEX_BYTES % 4096 == 0,
+              "they are released with their extent");
+#define SPARE_PERIOD_NS NS_PER_S
+
+/* Free pages of one kind: a bit for each, and bounds on the extents that have any. */
+struct page_set {
+    uint64_t *extents;
+    size_t lowest, beyond;
+    size_t count;
+};
+
+char *arena_base;
+void *arena_descriptors, *arena_free_bitmaps;
+
+static uint64_t spare_bits[EXTENTS_MAX], clean_bits[EXTENTS_MAX];
+
+struct region {
+    pthread_mutex_t lock;
+    struct page_set spare, clean;
+    size_t first_extent, extents_begun, extents_resident, used_pages;
+    size_t no_run_below[ARENA_RUN_PAGES_MAX + 1]; /* an extent, by the run's length */
+    uint64_t period_end_ns;
+    size_t fewest_spare;     /* during this period */
+    size_t pages_to_release; /* as many as stayed spare throughout the last */
+    bool has_releaser;       /* some core's task is due, and stays so while there is a surplus */
+} CACHE_ALIGNED;
+
+static struct region regions[CORES_MAX];
+static uint8_t region_of_core[CORES_MAX];
+static size_t region_count, region_extents;
+static char *mapping;
+
+static char *page_address(size_t extent, int page)
+{
+    return arena_base + extent * EXTENT_BYTES + (size_t)page * ARENA_PAGE_BYTES;
+}
+
+static size_t mapping_bytes(void)
+{
+    return region_count * region_extents * (EXTENT_BYTES + EXTENT_NOTE_BYTES + EXTENT_ANNEX_BYTES) +
+           EXTENT_BYTES;
+}
+
+/* Fills `nodes` with those of the regions. */
+static void choose_regions(int nodes[static CORES_MAX])
+{
+    nodes[0] = numa_of_core(0);
+    region_count = 1;
+    for (unsigned core = 0; core < core_count; core++) {
+        size_t index = 0;
+        while (index < region_count && nodes[index] != numa_of_core(core))
+            index++;
+        if (index == region_count)
+            nodes[region_count++] = numa_of_core(core);
+        region_of_core[core] = (uint8_t)index;
+    }
+}
+
+bool arena_open(size_t bytes)
+{
+    int nodes[CORES_MAX] = {0};
+    choose_regions(nodes);
+    region_extents = MIN(bytes / EXTENT_BYTES + region_count, EXTENTS_MAX) / region_count;
+    mapping = mmap(NULL, mapping_bytes(), PROT_READ | PROT_WRITE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (mapping == MAP_FAILED)
+        return false;
+    arena_base = mapping + (EXTENT_BYTES - (uintptr_t)mapping % EXTENT_BYTES);
+    arena_descriptors = page_address(region_count * region_extents, 0);
+    arena_free_bitmaps =
+        (char *)arena_descriptors + region_count * region_extents * EXTENT_NOTE_BYTES;
+    for (size_t i = 0; i < region_count; i++) {
+        regions[i] = (struct region){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+                                     .spare = {.extents = spare_bits},
+                                     .clean = {.extents = clean_bits},
+                                     .first_extent = i * region_extents};
+        for (size_t count = 0; count <= ARENA_RUN_PAGES_MAX; count++)
+            regions[i].no_run_below[count] = regions[i].first_extent;
+        if (region_count > 1)
+            numa_prefer(page_address(i * region_extents, 0), region_extents * EXTENT_BYTES,
+                        nodes[i]);
+    }
+    return true;
+}
+
+void arena_close(void)
+{
+    for (struct region *region = regions; region < regions + region_count; region++) {
+        size_t first = region->first_extent;
+        ASAN_UNPOISON_MEMORY_REGION(page_address(first, 0), region->extents_begun * EXTENT_BYTES);
+        for (size_t i = first; i < first + region->extents_begun; i++)
+            spare_bits[i] = clean_bits[i] = 0;
+    }
+    munmap(mapping, mapping_bytes());
+}
+
+size_t arena_page_count(void)
+{
+    return region_count * region_extents * EXTENT_PAGES;
+}
+
+int64_t arena_used_bytes(void)
+{
+    size_t count = 0;
+    for (struct region *region = regions; region < regions + region_count; region++)
+        count += LOAD_RELAXED(region->used_pages);
+    return (int64_t)count * ARENA_PAGE_BYTES;
+}
+
+int64_t arena_descriptor_bytes(void)
+{
+    size_t count = 0;
+    for (struct region *region = regions; region < regions + region_count; region++)
+        count += LOAD_RELAXED(region->extents_resident);
+    return (int64_t)count * (EXTENT_NOTE_BYTES + EXTENT_ANNEX_BYTES);
+}
+
+int64_t arena_spare_bytes(void)
+{
+    size_t count = 0;
+    for (struct region *region = regions; region < regions + region_count; region++)
+        count += LOAD_RELAXED(region->spare.count);
+    return (int64_t)count * ARENA_PAGE_BYTES;
+}
+
+static void set_add(struct page_set *set, size_t extent, uint64_t pages)
+{
+    set->lowest = set->count ? MIN(set->lowest, extent) : extent;
+    set->beyond = set->count ? MAX(set->beyond, extent + 1) : extent + 1;
+    set->extents[extent] |= pages;
+    STORE_RELAXED(set->count, set->count + (size_t)__builtin_popcountll(pages));
+}
+
+static uint64_t set_take(struct page_set *set, size_t extent, uint64_t wanted)
+{
+    uint64_t pages = set->extents[extent] & wanted;
+    set->extents[extent] &= ~pages;
+    STORE_RELAXED(set->count, set->count - (size_t)__builtin_popcountll(pages));
+    return pages;
+}
+
+static size_t set_lowest(struct page_set *set)
+{
+    while (!set->extents[set->lowest])
+        set->lowest++;
+    return set->lowest;
+}
+
+static size_t set_highest(struct page_set *set)
+{
+    while (!set->extents[set->beyond - 1])
+        set->beyond--;
+    return set->beyond - 1;
+}
+
+/* The lowest run of that many free pages, or none. */
+static uint64_t free_run(size_t extent, unsigned count)
+{
+    uint64_t starts = spare_bits[extent] | clean_bits[extent];
+    for (unsigned i = 1; starts && i < count; i++)
+        starts &= starts >> 1;
+    return (starts & -starts) * ((1ULL << count) - 1);
+}
+
+static void add_free(struct region *region, struct page_set *set, size_t extent, uint64_t pages)
+{
+    set_add(set, extent, pages);
+    for (unsigned count = 2; count <= ARENA_RUN_PAGES_MAX && free_run(extent, count); count++)
+        region->no_run_below[count] = MIN(region->no_run_below[count], extent);
+}
+
+/* Backs a clean extent with a huge page, where the system has one. The advice is withdrawn at
+ * once, or the kernel would later fill in whatever we release of it. */
+static void populate(size_t extent)
+{
+    char *start = page_address(extent, 0);
+    ASAN_UNPOISON_MEMORY_REGION(start, 1);
+    madvise(start, EXTENT_BYTES, MADV_HUGEPAGE);
+    *(volatile char *)start = 0;
+    madvise(start, EXTENT_BYTES, MADV_NOHUGEPAGE);
+}
+
+static size_t next_new_extent(const struct region *region)
+{
+    return region->first_extent + region->extents_begun;
+}
+
+/* Makes the extent's clean pages spare, with the lock dropped while the kernel works. */
+static bool refill(struct region *region, size_t extent)
+{
+    uint64_t pages = UINT64_MAX;
+    if (extent < next_new_extent(region))
+        pages = set_take(&region->clean, extent, UINT64_MAX);
+    else if (region->extents_begun < region_extents)
+        region->extents_begun++;
+    else
+        return false;
+    if (pages == UINT64_MAX) {
+        STORE_RELAXED(region->extents_resident, region->extents_resident + 1);
+        pthread_mutex_unlock(&region->lock);
+        populate(extent);
+        pthread_mutex_lock(&region->lock);
+    }
+    add_free(region, &region->spare, extent, pages);
+    return true;
+}
+
+/* Both find an extent that has what is wanted, and return false if the region is full. */
+static bool find_page(struct region *region, size_t *extent)
+{
+    if (!region->spare.count &&
+        !refill(region, region->clean.count ? set_lowest(&region->clean) : next_new_extent(region)))
+        return false;
+    *extent = set_lowest(&region->spare);
+    return true;
+}
+
+static bool find_run(struct region *region, unsigned count, size_t *extent)
+{
+    size_t *lowest = &region->no_run_below[count];
+    while (*lowest < next_new_extent(region) && !free_run(*lowest, count))
+        ++*lowest;
+    *extent = *lowest;
+    return (*extent < next_new_extent(region) && clean_bits[*extent] != UINT64_MAX) ||
+           refill(region, *extent);
+}
+
+/* Taking runs can leave a surplus too: the ends of extents. */
+static void unlock_and_see_to_surplus(struct region *region)
+{
+    bool first_surplus = region->spare.count > SPARE_PAGES_KEPT && !region->has_releaser;
+    region->has_releaser |= first_surplus;
+    pthread_mutex_unlock(&region->lock);
+    if (first_surplus)
+        task_wake(TASK_PAGE_RELEASE, on_core() ? core_index() : 0);
+}
+
+static void *take_from(struct region *region, unsigned count)
+{
+    char *start = NULL;
+    size_t extent;
+    pthread_mutex_lock(&region->lock);
+    if (count == 1 ? find_page(region, &extent) : find_run(region, count, &extent)) {
+        uint64_t spare = spare_bits[extent];
+        uint64_t pages = count == 1 ? spare & -spare : free_run(extent, count);
+        set_take(&region->spare, extent, pages);
+        set_take(&region->clean, extent, pages);
+        region->fewest_spare = MIN(region->fewest_spare, region->spare.count);
+        STORE_RELAXED(region->used_pages, region->used_pages + count);
+        start = page_address(extent, __builtin_ctzll(pages));
+        ASAN_UNPOISON_MEMORY_REGION(start, (size_t)count * ARENA_PAGE_BYTES);
+    }
+    unlock_and_see_to_surplus(region);
+    return start;
+}
+
+static void *take_near(unsigned core, unsigned count)
+{
+    if (memory_should_fail())
+        return NULL;
+    void *start = NULL;
+    for (size_t i = 0; !start && i < region_count; i++)
+        start = take_from(&regions[(region_of_core[core] + i) % region_count], count);
+    return start;
+}
+
+void *arena_take_page_near(unsigned core)
+{
+    return take_near(core, 1);
+}
+
+void *arena_take_run(unsigned core, unsigned count)
+{
+    assert(count > 0 && count <= ARENA_RUN_PAGES_MAX);
+    return take_near(core, count);
+}
+
+OUT_OF_LINE void arena_give_page(void *page)
+{
+    size_t index = (size_t)((char *)page - arena_base) / ARENA_PAGE_BYTES;
+    struct region *region = &regions[index / EXTENT_PAGES / region_extents];
+    ASAN_POISON_MEMORY_REGION(page, ARENA_PAGE_BYTES);
+    pthread_mutex_lock(&region->lock);
+    add_free(region, &region->spare, index / EXTENT_PAGES, 1ULL << index % EXTENT_PAGES);
+    STORE_RELAXED(region->used_pages, region->used_pages - 1);
+    unlock_and_see_to_surplus(region);
+}
+
+OUT_OF_LINE void arena_release_soon(void)
+{
+    for (struct region *region = regions; region < regions + region_count; region++) {
+        pthread_mutex_lock(&region->lock);
+        region->pages_to_release = region->spare.count;
+        pthread_mutex_unlock(&region->lock);
+    }
+    task_wake(TASK_PAGE_RELEASE, core_index());
+}
+
+/* Releases a run of spare pages from the highest extent that has any. */
+static void release_run(struct region *region)
+{
+    size_t extent = set_highest(&region->spare);
+    uint64_t bits = region->spare.extents[extent];
+    int first = __builtin_ctzll(bits);
+    uint64_t run = set_take(&region->spare, extent, bits & ~(bits + (1ULL << first)));
+    size_t count = (size_t)__builtin_popcountll(run);
+    region->pages_to_release -= MIN(region->pages_to_release, count);
+    region->fewest_spare = MIN(region->fewest_spare, region->spare.count);
+    pthread_mutex_unlock(&region->lock);
+    madvise(page_address(extent, first), count * ARENA_PAGE_BYTES, MADV_DONTNEED);
+    pthread_mutex_lock(&region->lock);
+    if ((run | region->clean.extents[extent]) == UINT64_MAX) {
+        run |= set_take(&region->clean, extent, UINT64_MAX);
+        STORE_RELAXED(region->extents_resident, region->extents_resident - 1);
+        pthread_mutex_unlock(&region->lock);
+        madvise((char *)arena_descriptors + extent * EXTENT_NOTE_BYTES, EXTENT_NOTE_BYTES,
+                MADV_DONTNEED);
+        madvise((char *)arena_free_bitmaps + extent * EXTENT_ANNEX_BYTES, EXTENT_ANNEX_BYTES,
+                MADV_DONTNEED);
+        pthread_mutex_lock(&region->lock);
+    }
+    add_free(region, &region->clean, extent, run);
+}
+
+void arena_release_some(void)
+{
+    struct region *region = regions;
+    for (size_t i = 1; i < region_count; i++)
+        if (LOAD_RELAXED(regions[i].spare.count) > LOAD_RELAXED(region->spare.count))
+            region = &regions[i];
+    pthread_mutex_lock(&region->lock);
+    if (region->spare.count)
+        release_run(region);
+    pthread_mutex_unlock(&region->lock);
+}
+
+static uint64_t release_from(struct region *region)
+{
+    pthread_mutex_lock(&region->lock);
+    if (this_core.now_ns >= region->period_end_ns) {
+        region->pages_to_release = region->fewest_spare;
+        region->fewest_spare = region->spare.count;
+        region->period_end_ns = this_core.now_ns + SPARE_PERIOD_NS;
+    }
+    bool in_time = true;
+    while (in_time && region->pages_to_release && region->spare.count > SPARE_PAGES_KEPT) {
+        release_run(region);
+        in_time = !slice_is_over();
+    }
+    uint64_t next_ns = in_time ? region->period_end_ns : TASK_AGAIN;
+    if (region->spare.count <= SPARE_PAGES_KEPT) {
+        region->pages_to_release = 0;
+        region->has_releaser = false;
+        next_ns = NEVER_NS;
+    }
+    pthread_mutex_unlock(&region->lock);
+    return next_ns;
+}
+
+static uint64_t release_spare_pages(void)
+{
+    uint64_t next_ns = NEVER_NS;
+    for (size_t i = 0; i < region_count && next_ns != TASK_AGAIN; i++) {
+        uint64_t due_ns = release_from(&regions[i]);
+        next_ns = MIN(next_ns, due_ns);
+    }
+    return next_ns;
+}
+TASK(TASK_PAGE_RELEASE, .run = release_spare_pages)

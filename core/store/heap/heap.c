@@ -1,0 +1,119 @@
+#include "core/store/heap/heap.h"
+
+#include <sanitizer/asan_interface.h>
+
+#include "core/base/memory.h"
+#include "core/runtime/core.h"
+#include "core/store/heap/pool.h"
+
+enum {
+    HOLES_TOLERATED = 64, /* one slot in so many */
+    FREE_AHEAD = 32,
+};
+
+static struct heap {
+    struct pool pool;
+    struct page *last_drained;
+} CACHE_ALIGNED heaps[CORES_MAX];
+
+bool heap_open(size_t bytes, void (*slots_freed)(void))
+{
+    for (unsigned core = 0; core < core_count; core++)
+        pool_start(&heaps[core].pool, core, slots_freed);
+    return arena_open(bytes);
+}
+
+void heap_close(void)
+{
+    arena_close();
+}
+
+size_t heap_slot_size(size_t size)
+{
+    return class_sizes[class_of_item(size)];
+}
+
+unsigned heap_owner(const void *slot)
+{
+    return pool_owner_of(slot);
+}
+
+void *heap_alloc(size_t size)
+{
+    if (memory_should_fail())
+        return NULL;
+    void *slot = pool_alloc(&heaps[core_index()].pool, class_of_item(size));
+    if (slot)
+        ASAN_UNPOISON_MEMORY_REGION(slot, size);
+    return slot;
+}
+
+static void prefetch_free(const void *slot)
+{
+    __builtin_prefetch(page_of(slot));
+    __builtin_prefetch(page_external_bitmap(page_of(slot)));
+}
+
+OUT_OF_LINE HOT_PATH void heap_free_all(void *const *slots, size_t count)
+{
+    struct pool *pool = &heaps[core_index()].pool;
+    for (size_t i = 0; i < MIN(count, FREE_AHEAD); i++)
+        prefetch_free(slots[i]);
+    for (size_t i = 0; i < count;) {
+        if (i + FREE_AHEAD < count)
+            prefetch_free(slots[i + FREE_AHEAD]);
+        i += pool_free(pool, page_of(slots[i]), slots + i, count - i);
+    }
+}
+
+int64_t heap_bytes_on_core(unsigned core)
+{
+    return pool_used_bytes(&heaps[core].pool);
+}
+
+int64_t heap_free_slot_bytes(void)
+{
+    int64_t total = 0;
+    for (unsigned core = 0; core < core_count; core++)
+        total += LOAD_RELAXED(heaps[core].pool.hole_bytes);
+    return total;
+}
+
+/* With two pages' worth of holes, the other pages have room for all that the emptiest holds. */
+static struct page *page_to_drain(struct pool *pool, bool thorough)
+{
+    struct page *best = NULL;
+    for (unsigned i = 0; i < class_count; i++) {
+        const struct size_class *kind = &pool->classes[i];
+        if (kind->hole_count <= (thorough ? 0 : kind->slot_count / HOLES_TOLERATED) ||
+            pool_pages_to_gain(pool, i) < 2)
+            continue;
+        struct page *page = pool_emptiest_page(pool, i);
+        if (!best || page->hole_count * page->slot_size > best->hole_count * best->slot_size)
+            best = page;
+    }
+    return best;
+}
+
+size_t heap_drain_page(bool thorough, void *slots[static HEAP_PAGE_SLOTS_MAX])
+{
+    struct heap *heap = &heaps[core_index()];
+    struct page *page = heap->last_drained = page_to_drain(&heap->pool, thorough);
+    if (!page)
+        return 0;
+    pool_drain(&heap->pool, page);
+    size_t count = 0;
+    for (unsigned index = 0; index < page->slot_count; index++)
+        if (!page_has_hole_at(page, index))
+            slots[count++] = page_slot(page, index);
+    return count;
+}
+
+/* The page heads the list of those draining, until it goes back to the arena. */
+bool heap_is_still_draining(const void *slot)
+{
+    const struct heap *heap = &heaps[core_index()];
+    const struct page *page = heap->last_drained;
+    return page && heap->pool.draining.next == &page->node &&
+           !page_has_hole_at(page, page_index_at(page, (uintptr_t)slot % ARENA_PAGE_BYTES));
+}

@@ -1,0 +1,233 @@
+#include "core/store/heap/pool.h"
+
+#include <sanitizer/asan_interface.h>
+
+#include "core/base/prefetch.h"
+#include "core/runtime/core.h"
+
+enum { CLAIMED_HOLES_MAX = 12 };
+
+static uint8_t owners[ARENA_BYTES_MAX / ARENA_PAGE_BYTES];
+static int64_t tail_bytes CACHE_ALIGNED;
+
+void pool_start(struct pool *pool, unsigned owner, void (*slots_freed)(void))
+{
+    *pool = (struct pool){.owner = owner, .slots_freed = slots_freed};
+    CDS_INIT_LIST_HEAD(&pool->draining);
+    for (unsigned kind = 0; kind < class_count; kind++)
+        for (unsigned bin = 0; bin < POOL_BINS; bin++)
+            CDS_INIT_LIST_HEAD(&pool->classes[kind].bins[bin]);
+}
+
+static void count_holes(struct pool *pool, const struct page *page, int change)
+{
+    STORE_RELAXED(pool->hole_bytes, pool->hole_bytes + (int64_t)change * page->slot_size);
+}
+
+static void count_empty_page(struct pool *pool, const struct page *page, int sign)
+{
+    int64_t bytes = (int64_t)page->slot_count * page->slot_size;
+    __atomic_fetch_add(&tail_bytes, sign * ((int64_t)class_run_bytes(page->size_class) - bytes),
+                       __ATOMIC_RELAXED);
+    STORE_RELAXED(pool->slot_bytes, pool->slot_bytes + sign * bytes);
+    count_holes(pool, page, sign * page->slot_count);
+}
+
+int64_t heap_tail_bytes(void)
+{
+    return LOAD_RELAXED(tail_bytes);
+}
+
+static void enlist(struct pool *pool, const struct page *page)
+{
+    pool->classes[page->size_class].slot_count += page->slot_count;
+    pool->classes[page->size_class].hole_count += page->hole_count;
+}
+
+static void withdraw(struct pool *pool, const struct page *page)
+{
+    struct size_class *kind = &pool->classes[page->size_class];
+    kind->slot_count -= page->slot_count;
+    kind->hole_count -= page->hole_count;
+    if (kind->current == page)
+        kind->current = NULL;
+}
+
+static uint8_t *owner_of(const void *slot)
+{
+    return &owners[(size_t)((const char *)slot - arena_base) / ARENA_PAGE_BYTES];
+}
+
+unsigned pool_owner_of(const void *slot)
+{
+    return *owner_of(slot);
+}
+
+static struct page *new_page(struct pool *pool, unsigned kind)
+{
+    void *memory = arena_take_run(pool->owner, class_pages[kind]);
+    if (!memory)
+        return NULL;
+    ASAN_POISON_MEMORY_REGION(memory, class_run_bytes(kind));
+    struct page *page = page_of(memory);
+    uint16_t size = class_sizes[kind], count = (uint16_t)(class_run_bytes(kind) / size);
+    *page = (struct page){.slot_reciprocal = UINT32_MAX / size + 1,
+                          .slot_size = size,
+                          .slot_count = count,
+                          .hole_count = count,
+                          .owner = (uint8_t)pool->owner,
+                          .size_class = (uint8_t)kind};
+    for (uint8_t i = 1; i < class_pages[kind]; i++)
+        page[i].place_in_run = i;
+    *owner_of(memory) = page->owner;
+    CDS_INIT_LIST_HEAD(&page->node);
+    for (unsigned word = 0; word * 64 < count; word++) {
+        page_holes(page)[word] = UINT64_MAX >> (64 - MIN(count - word * 64, 64));
+        page->words_with_holes |= 1U << word;
+    }
+    enlist(pool, page);
+    count_empty_page(pool, page, 1);
+    return page;
+}
+
+/* Filling the fullest page first lets the emptier ones empty. NULL if none has a hole. */
+static struct page *fullest_page(struct size_class *kind)
+{
+    for (unsigned bin = 0; bin < POOL_BINS; bin++)
+        if (!cds_list_empty(&kind->bins[bin]))
+            return cds_list_first_entry(&kind->bins[bin], struct page, node);
+    return NULL;
+}
+
+/* Slots that have been used before are in the cache of whichever core read them last. */
+static void claim_holes(const struct page *page, unsigned word)
+{
+    uint64_t holes = page_holes(page)[word];
+    for (int left = CLAIMED_HOLES_MAX; holes && left > 0; left--, holes &= holes - 1) {
+        const char *slot = page_slot(page, word * 64 + (unsigned)__builtin_ctzll(holes));
+        prefetch_for_write(slot);
+        prefetch_for_write(slot + MIN(page->slot_size - 1, CACHE_LINE));
+    }
+}
+
+/* Asks for the holes that come after those of the current word. */
+OUT_OF_LINE static void claim_ahead(struct size_class *kind)
+{
+    uint32_t later_words = kind->current->words_with_holes & (kind->current->words_with_holes - 1);
+    const struct page *page = later_words ? kind->current : fullest_page(kind);
+    if (page)
+        claim_holes(page,
+                    (unsigned)__builtin_ctz(later_words ? later_words : page->words_with_holes));
+}
+
+OUT_OF_LINE static bool take_next_page(struct pool *pool, unsigned size_class)
+{
+    struct size_class *kind = &pool->classes[size_class];
+    struct page *page = fullest_page(kind);
+    if (!page && !(page = new_page(pool, size_class)))
+        return false;
+    cds_list_del_init(&page->node);
+    page->next_bin_at = page->slot_count;
+    kind->current = page;
+    if (core_count > 1)
+        claim_ahead(kind);
+    return true;
+}
+
+void *pool_alloc(struct pool *pool, unsigned size_class)
+{
+    struct size_class *kind = &pool->classes[size_class];
+    if (!kind->current && !take_next_page(pool, size_class))
+        return NULL;
+    struct page *page = kind->current;
+    unsigned word = (unsigned)__builtin_ctz(page->words_with_holes);
+    uint64_t *holes = &page_holes(page)[word];
+    unsigned index = word * 64 + (unsigned)__builtin_ctzll(*holes);
+    if (!(*holes &= *holes - 1) && (page->words_with_holes &= ~(1U << word)) && core_count > 1)
+        claim_ahead(kind);
+    if (--page->hole_count == 0) {
+        page->next_bin_at = 1;
+        kind->current = NULL;
+    }
+    kind->hole_count--;
+    count_holes(pool, page, -1);
+    return page_slot(page, index);
+}
+
+static void put_in_bin(struct pool *pool, struct page *page)
+{
+    unsigned bin = (unsigned)page->hole_count * POOL_BINS / page->slot_count;
+    cds_list_move(&page->node, &pool->classes[page->size_class].bins[bin]);
+    page->next_bin_at = (uint16_t)(((bin + 1) * page->slot_count + POOL_BINS - 1) / POOL_BINS);
+}
+
+OUT_OF_LINE static void find_new_place(struct pool *pool, struct page *page)
+{
+    if (page->hole_count < page->slot_count) {
+        put_in_bin(pool, page);
+        pool->slots_freed();
+        return;
+    }
+    if (page->draining)
+        STORE_RELAXED(pool->draining_count, pool->draining_count - 1);
+    else
+        withdraw(pool, page);
+    cds_list_del(&page->node);
+    count_empty_page(pool, page, -1);
+    for (size_t i = class_pages[page->size_class]; i-- > 0;)
+        arena_give_page(page_slot(page, 0) + i * ARENA_PAGE_BYTES);
+}
+
+size_t pool_free(struct pool *pool, struct page *page, void *const *slots, size_t count)
+{
+    uint64_t *holes = page_holes(page);
+    uintptr_t start = (uintptr_t)page_slot(page, 0), first = (uintptr_t)slots[0];
+    uint32_t words = page->words_with_holes;
+    size_t freed = 0;
+    do {
+        unsigned index = page_index_at(page, (uintptr_t)slots[freed] - start);
+        assert(!(holes[index / 64] >> index % 64 & 1));
+        ASAN_POISON_MEMORY_REGION(slots[freed], page->slot_size);
+        holes[index / 64] |= 1ULL << index % 64;
+        words |= 1U << index / 64;
+    } while (++freed < count && ((uintptr_t)slots[freed] ^ first) < ARENA_PAGE_BYTES);
+    page->words_with_holes = words;
+    pool->classes[page->size_class].hole_count += page->draining ? 0 : freed;
+    count_holes(pool, page, (int)freed);
+    if ((page->hole_count += (uint16_t)freed) >= page->next_bin_at)
+        find_new_place(pool, page);
+    return freed;
+}
+
+size_t pool_pages_to_gain(const struct pool *pool, unsigned size_class)
+{
+    return pool->classes[size_class].hole_count /
+           (class_run_bytes(size_class) / class_sizes[size_class]);
+}
+
+struct page *pool_emptiest_page(struct pool *pool, unsigned size_class)
+{
+    for (unsigned bin = POOL_BINS; bin-- > 0;) {
+        struct cds_list_head *list = &pool->classes[size_class].bins[bin];
+        if (!cds_list_empty(list))
+            return cds_list_entry(list->prev, struct page, node);
+    }
+    return NULL;
+}
+
+void pool_drain(struct pool *pool, struct page *page)
+{
+    withdraw(pool, page);
+    cds_list_move(&page->node, &pool->draining);
+    STORE_RELAXED(page->draining, true);
+    STORE_RELAXED(pool->draining_count, pool->draining_count + 1);
+    page->next_bin_at = page->slot_count;
+}
+
+void pool_restore(struct pool *pool, struct page *page)
+{
+    STORE_RELAXED(page->draining, false);
+    STORE_RELAXED(pool->draining_count, pool->draining_count - 1);
+    enlist(pool, page);
+    put_in_bin(pool, page);
+}

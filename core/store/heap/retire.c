@@ -1,0 +1,247 @@
+#include "core/store/heap/retire.h"
+
+#include <string.h>
+#include <urcu/urcu-qsbr.h>
+
+#include "core/base/memory.h"
+#include "core/runtime/core.h"
+#include "core/runtime/mail.h"
+#include "core/store/heap/arena.h"
+#include "core/store/heap/heap.h"
+
+enum {
+    BATCH_ENTRIES = 1016,
+    BATCH_BYTES = 256 * 1024,
+    BATCHES_FREED_PER_TURN = 4,
+    /* An entry is a pointer, with its kind in the low bits and the core to free it on top. */
+    KIND_MASK = 3,
+    OWNER_SHIFT = 56,
+};
+#define BATCH_AGE_NS (2 * NS_PER_MS)
+
+enum retired_kind { RETIRED_SLOT, RETIRED_PAGE, RETIRED_BLOCK };
+
+struct batch {
+    struct rcu_head grace;
+    struct mail mail;
+    struct batch *next;
+    int64_t bytes;
+    unsigned origin, count;
+    uint64_t entries[BATCH_ENTRIES];
+};
+static_assert(sizeof(struct batch) <= 8192, "fills an allocator class");
+
+static int64_t bytes_in_flight CACHE_ALIGNED;
+
+/* A core gathers in a batch of its own and sends off copies, so it can always retire. */
+static _Thread_local struct batch gathered;
+static _Thread_local uint64_t gathered_since_ns;
+static _Thread_local struct batch *ripe; /* to be freed between turns */
+static _Thread_local size_t sent_this_turn;
+
+static void *pointer_of(uint64_t entry)
+{
+    return (void *)(entry & ((1ULL << OWNER_SHIFT) - 1) & ~(uint64_t)KIND_MASK); // NOLINT
+}
+
+OUT_OF_LINE static void free_page_or_block(uint64_t entry)
+{
+    void *pointer = pointer_of(entry);
+    if ((entry & KIND_MASK) == RETIRED_PAGE) {
+        arena_give_page(pointer);
+    } else {
+        memory_count(MEMORY_DATA, (int64_t)memory_size(pointer));
+        memory_free(MEMORY_DATA, pointer);
+    }
+}
+
+/* Frees those of the first `count` entries that are this core's to free, and keeps the others. */
+static void free_own_entries(struct batch *batch, unsigned count)
+{
+    void *slots[BATCH_ENTRIES];
+    uint64_t own_mark = (uint64_t)core_index() << OWNER_SHIFT;
+    size_t kept = 0, slot_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t entry = batch->entries[kept] = batch->entries[i];
+        size_t is_own = (entry ^ own_mark) >> OWNER_SHIFT == 0;
+        kept += !is_own; /* a branch here would be a toss of a coin */
+        if (likely((entry & KIND_MASK) == RETIRED_SLOT)) {
+            slots[slot_count] = (void *)(entry ^ own_mark); // NOLINT
+            slot_count += is_own;
+        } else if (is_own) {
+            free_page_or_block(entry);
+        }
+    }
+    memmove(batch->entries + kept, batch->entries + count,
+            (batch->count - count) * sizeof *batch->entries);
+    batch->count -= count - (unsigned)kept;
+    heap_free_all(slots, slot_count);
+}
+
+static void pass_on(struct batch *batch)
+{
+    free_own_entries(batch, batch->count);
+    if (batch->count) {
+        mail_post((unsigned)(batch->entries[0] >> OWNER_SHIFT), &batch->mail);
+        return;
+    }
+    __atomic_fetch_sub(&bytes_in_flight, batch->bytes, __ATOMIC_RELAXED);
+    memory_free(MEMORY_BUFFERS, batch);
+}
+
+static void add_ripe(struct batch *batch)
+{
+    batch->next = ripe;
+    ripe = batch;
+}
+
+static void on_mail(struct mail *mail)
+{
+    add_ripe(CONTAINER_OF(mail, struct batch, mail));
+}
+
+static void on_grace(struct rcu_head *grace)
+{
+    struct batch *batch = CONTAINER_OF(grace, struct batch, grace);
+    mail_post(batch->origin, &batch->mail);
+}
+
+static bool send_off(void)
+{
+    size_t size = offsetof(struct batch, entries) + gathered.count * sizeof gathered.entries[0];
+    struct batch *batch = memory_alloc(MEMORY_BUFFERS, size);
+    if (!batch)
+        return false;
+    memcpy(batch, &gathered, size);
+    batch->mail = (struct mail){.deliver = on_mail};
+    batch->origin = core_index();
+    __atomic_fetch_add(&bytes_in_flight, batch->bytes, __ATOMIC_RELAXED);
+    gathered.count = 0;
+    gathered.bytes = 0;
+    sent_this_turn++;
+    if (core_count > 1)
+        urcu_qsbr_call_rcu(&batch->grace, on_grace);
+    else
+        add_ripe(batch);
+    return true;
+}
+
+/* With no memory even for a batch, the core waits out a grace period and frees the older half,
+ * which its command is done with. Slots of other cores cannot be sent home, so if there are only
+ * those, one is given up. */
+OUT_OF_LINE static void make_room(void)
+{
+    if (send_off())
+        return;
+    urcu_qsbr_synchronize_rcu();
+    free_own_entries(&gathered, BATCH_ENTRIES / 2);
+    if (gathered.count > BATCH_ENTRIES - 2 && !send_off())
+        gathered.count--;
+}
+
+static uint64_t entry_of(void *pointer, enum retired_kind kind, unsigned owner)
+{
+    return (uintptr_t)pointer | kind | (uint64_t)owner << OWNER_SHIFT;
+}
+
+/* For entries that have been written beyond the last. */
+static void count_added(size_t count, size_t bytes)
+{
+    if (gathered.count == 0)
+        gathered_since_ns = this_core.now_ns;
+    gathered.count += (unsigned)count;
+    gathered.bytes += (int64_t)bytes;
+    memory_count(MEMORY_DATA, -(int64_t)bytes);
+}
+
+static void add(void *pointer, enum retired_kind kind, unsigned owner, size_t size)
+{
+    gathered.entries[gathered.count] = entry_of(pointer, kind, owner);
+    count_added(1, size);
+}
+
+static void reserve(unsigned count)
+{
+    while (unlikely(gathered.count + count > BATCH_ENTRIES))
+        make_room();
+}
+
+static unsigned owner_of(const void *slot)
+{
+    return core_count > 1 ? heap_owner(slot) : 0;
+}
+
+void retire_slot(void *slot, size_t size, void *companion)
+{
+    unsigned owner = owner_of(slot);
+    reserve(2);
+    add(slot, RETIRED_SLOT, owner, heap_slot_size(size));
+    if (unlikely(companion))
+        add(companion, RETIRED_BLOCK, owner, memory_size(companion));
+}
+
+void retire_slots(void *const *slots, size_t count, size_t bytes)
+{
+    while (count) {
+        reserve(1);
+        size_t part = MIN(count, BATCH_ENTRIES - gathered.count);
+        uint64_t *entries = gathered.entries + gathered.count;
+        for (size_t i = 0; i < part; i++)
+            entries[i] = entry_of(slots[i], RETIRED_SLOT, owner_of(slots[i]));
+        slots += part;
+        count -= part;
+        count_added(part, count ? 0 : bytes);
+    }
+}
+
+void retire_page(void *page)
+{
+    reserve(1);
+    add(page, RETIRED_PAGE, core_index(), ARENA_PAGE_BYTES);
+}
+
+void retire_block(void *block)
+{
+    reserve(1);
+    add(block, RETIRED_BLOCK, core_index(), memory_size(block));
+}
+
+int64_t retired_bytes(void)
+{
+    return LOAD_RELAXED(bytes_in_flight);
+}
+
+static void free_ripe(size_t count)
+{
+    for (; ripe && count > 0; count--) {
+        struct batch *batch = ripe;
+        ripe = batch->next;
+        pass_on(batch);
+    }
+}
+
+uint64_t retire_housekeeping(void)
+{
+    urcu_qsbr_quiescent_state();
+    if (gathered.count && core_count == 1) {
+        free_own_entries(&gathered, gathered.count);
+        gathered.bytes = 0;
+    } else if (gathered.count && (gathered.bytes >= BATCH_BYTES ||
+                                  this_core.now_ns >= gathered_since_ns + BATCH_AGE_NS)) {
+        send_off();
+    }
+    free_ripe(BATCHES_FREED_PER_TURN + sent_this_turn);
+    sent_this_turn = 0;
+    if (ripe)
+        return 0;
+    return gathered.count ? gathered_since_ns + BATCH_AGE_NS : NEVER_NS;
+}
+
+void retire_flush(void)
+{
+    if (gathered.count)
+        send_off();
+    urcu_qsbr_barrier();
+    mail_deliver_all();
+    free_ripe(SIZE_MAX);
+}

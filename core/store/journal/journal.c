@@ -1,0 +1,463 @@
+#include "core/store/journal/journal.h"
+
+#include <pthread.h>
+
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/base/resp_encode.h"
+#include "core/runtime/core.h"
+#include "core/runtime/module.h"
+#include "core/store/journal/stages.h"
+
+enum { BLOCK_BYTES = 64 * 1024, NO_DATABASE = -1, NO_WRITER = -1, JOURNAL_COUNT = 2 };
+#define STALLED_AFTER_NS (2 * NS_PER_S)
+
+/* The last block's `length` rises as records come. Once `next` is set, it is final. */
+struct journal_block {
+    struct journal_block *next;
+    uint64_t offset;
+    size_t length, capacity;
+    unsigned readers;
+    char data[];
+};
+
+struct journal {
+    struct journal_block *first, *last;
+    uint64_t end, backlog_bytes;
+    int db;
+    struct cds_list_head readers;
+    uint64_t writers_ends[CORES_MAX];
+    /* Each write reads these. */
+    CACHE_ALIGNED bool follows_changes;
+    bool has_sleepers;
+} CACHE_ALIGNED;
+
+/* What is to be appended. */
+struct entry {
+    struct bytes text;
+    int first_db, last_db, writer;
+    bool is_whole, is_transaction;
+    struct journal_block *copy; /* of a long text */
+};
+
+/* One for both journals, as they share the stages. */
+static CACHE_ALIGNED pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+static struct journal journals[JOURNAL_COUNT];
+struct journal *const replica_journal = &journals[0], *const disk_journal = &journals[1];
+
+static _Thread_local uint64_t own_bytes;
+
+AT_LOAD(open_journals)
+{
+    for (struct journal *journal = journals; journal < journals + JOURNAL_COUNT; journal++) {
+        journal->db = NO_DATABASE;
+        CDS_INIT_LIST_HEAD(&journal->readers);
+    }
+}
+
+OUT_OF_LINE static struct journal_block *block_new(size_t capacity)
+{
+    struct journal_block *block = memory_alloc(MEMORY_BUFFERS, sizeof *block + capacity);
+    if (block)
+        *block = (struct journal_block){.capacity = memory_size(block) - sizeof *block};
+    return block;
+}
+
+static void trim(struct journal *journal)
+{
+    for (struct journal_block *block; (block = journal->first) != journal->last;) {
+        if (block->readers || journal->end - block->next->offset < journal->backlog_bytes)
+            return;
+        journal->first = block->next;
+        memory_free(MEMORY_BUFFERS, block);
+    }
+}
+
+OUT_OF_LINE static void link_block(struct journal *journal, struct journal_block *block)
+{
+    block->offset = journal->end;
+    if (journal->last)
+        STORE_RELEASE(journal->last->next, block);
+    else
+        journal->first = block;
+    journal->last = block;
+    trim(journal);
+}
+
+OUT_OF_LINE static void wake_sleepers(struct journal *journal)
+{
+    struct journal_reader *reader;
+    cds_list_for_each_entry (reader, &journal->readers, in_journal) {
+        if (reader->is_asleep) {
+            reader->is_asleep = false;
+            reader->wake(reader);
+        }
+    }
+    STORE_RELAXED(journal->has_sleepers, false);
+}
+
+/* A block that a lost reader may still be looking at is left for its close to free. */
+static void restart(struct journal *journal, uint64_t offset)
+{
+    struct journal_reader *reader;
+    cds_list_for_each_entry (reader, &journal->readers, in_journal)
+        STORE_RELEASE(reader->is_lost, true);
+    wake_sleepers(journal);
+    for (struct journal_block *block = journal->first, *next; block; block = next) {
+        next = block->next;
+        if (!block->readers)
+            memory_free(MEMORY_BUFFERS, block);
+    }
+    journal->first = journal->last = NULL;
+    journal->db = NO_DATABASE;
+    STORE_RELEASE(journal->end, offset);
+}
+
+OUT_OF_LINE static void leave_gap(struct journal *journal)
+{
+    if (journal->last)
+        log_line(LOG_LEVEL_WARNING, "There was no memory to log a change; the log starts anew");
+    restart(journal, journal->end + 1);
+}
+
+#define MULTI BYTES("*1\r\n$5\r\nMULTI\r\n")
+#define EXEC BYTES("*1\r\n$4\r\nEXEC\r\n")
+
+static size_t length_of(struct bytes text, bool is_transaction)
+{
+    return text.length + (is_transaction ? MULTI.length + EXEC.length : 0);
+}
+
+static void copy_text(struct journal_block *block, struct bytes text, bool is_transaction)
+{
+    char *at = block->data + block->length;
+    if (is_transaction)
+        at = mempcpy(at, MULTI.data, MULTI.length);
+    if (text.length)
+        at = mempcpy(at, text.data, text.length);
+    if (is_transaction)
+        at = mempcpy(at, EXEC.data, EXEC.length);
+    STORE_RELEASE(block->length, (size_t)(at - block->data));
+}
+
+static bool put_text(struct journal *journal, struct bytes text, bool is_transaction)
+{
+    size_t length = length_of(text, is_transaction);
+    struct journal_block *block = journal->last;
+    if (unlikely(!block || block->capacity - block->length < length)) {
+        if (!(block = block_new(MAX(length, BLOCK_BYTES - sizeof *block))))
+            return false;
+        link_block(journal, block);
+    }
+    STORE_RELEASE(journal->end, journal->end + length);
+    copy_text(block, text, is_transaction);
+    return true;
+}
+
+OUT_OF_LINE static bool put_select(struct journal *journal, unsigned db)
+{
+    char number[INTEGER_TEXT_MAX], text[3 * ENCODED_HEADER_MAX];
+    char *end = encode_bulk(encode_header(text, '*', 2), BYTES("SELECT"));
+    end = encode_bulk(end, format_integer(number, db));
+    return put_text(journal, (struct bytes){text, (size_t)(end - text)}, false);
+}
+
+static void put(struct journal *journal, struct entry *entry)
+{
+    bool is_whole = entry->is_whole;
+    if (is_whole && entry->first_db != NO_DATABASE && unlikely(entry->first_db != journal->db))
+        is_whole = put_select(journal, (unsigned)entry->first_db);
+    if (is_whole && entry->copy) {
+        link_block(journal, entry->copy);
+        STORE_RELEASE(journal->end, journal->end + entry->copy->length);
+        entry->copy = NULL;
+    } else if (is_whole) {
+        is_whole = put_text(journal, entry->text, entry->is_transaction);
+    }
+    journal->db = entry->last_db;
+    if (unlikely(!is_whole))
+        leave_gap(journal);
+    if (entry->writer != NO_WRITER)
+        STORE_RELAXED(journal->writers_ends[entry->writer], journal->end);
+    if (journal->has_sleepers)
+        wake_sleepers(journal);
+}
+
+static struct entry entry_of(const struct log_record *record, unsigned core)
+{
+    return (struct entry){.text = buffer_bytes(&record->text),
+                          .first_db = (int)record->first_db,
+                          .last_db = (int)record->last_db,
+                          .writer = record->is_divisible ? NO_WRITER : (int)core,
+                          .is_whole = !record->text.failed,
+                          .is_transaction = record->command_count > 1 && !record->is_divisible};
+}
+
+HOT_PATH static void put_staged(const struct log_record *record, unsigned core)
+{
+    struct entry entry = entry_of(record, core);
+    for (struct journal *journal = journals; journal < journals + JOURNAL_COUNT; journal++)
+        if (journal->follows_changes)
+            put(journal, &entry);
+}
+
+/* For whoever must see the true end, or add to it. */
+static void lock_drained(void)
+{
+    pthread_mutex_lock(&lock);
+    stages_drain(put_staged);
+}
+
+static void drain(void)
+{
+    if (stages_are_drained())
+        return;
+    lock_drained();
+    pthread_mutex_unlock(&lock);
+}
+
+/* A long text is copied before the lock is taken. */
+static void append(struct journal *journal, struct entry entry)
+{
+    size_t length = length_of(entry.text, entry.is_transaction);
+    if (unlikely(length > BLOCK_BYTES / 4) &&
+        (entry.is_whole &= (entry.copy = block_new(length)) != NULL))
+        copy_text(entry.copy, entry.text, entry.is_transaction);
+    lock_drained();
+    put(journal, &entry);
+    pthread_mutex_unlock(&lock);
+    if (unlikely(entry.copy))
+        memory_free(MEMORY_BUFFERS, entry.copy);
+}
+
+void journal_append(struct journal *journal, struct bytes encoded)
+{
+    append(journal, (struct entry){.text = encoded,
+                                   .first_db = NO_DATABASE,
+                                   .last_db = NO_DATABASE,
+                                   .writer = NO_WRITER,
+                                   .is_whole = true});
+}
+
+HOT_PATH static void commit(const struct log_record *record)
+{
+    own_bytes += record->text.length;
+    if (stage_add(record))
+        return;
+    for (struct journal *journal = journals; journal < journals + JOURNAL_COUNT; journal++)
+        if (LOAD_RELAXED(journal->follows_changes))
+            append(journal, entry_of(record, core_index()));
+}
+
+static bool has_sleepers(const struct journal *journal)
+{
+    return LOAD_RELAXED(journal->follows_changes) &&
+           __atomic_load_n(&journal->has_sleepers, __ATOMIC_SEQ_CST);
+}
+
+/* A reader that is awake drains the stages itself when it has read the rest. */
+static void committed(void)
+{
+    if (has_sleepers(replica_journal) || has_sleepers(disk_journal)) {
+        drain();
+    } else if (stage_is_half_full() && pthread_mutex_trylock(&lock) == 0) {
+        stages_drain(put_staged);
+        pthread_mutex_unlock(&lock);
+    }
+}
+
+static bool is_holding_back(struct journal_reader *reader)
+{
+    uint64_t offset = LOAD_RELAXED(reader->offset);
+    if (!reader->pace_bytes || reader->is_lost ||
+        reader->journal->end - offset <= reader->pace_bytes)
+        return false;
+    if (offset != reader->seen_offset) {
+        reader->seen_offset = offset;
+        reader->seen_ns = this_core.now_ns;
+    }
+    return this_core.now_ns < reader->seen_ns + STALLED_AFTER_NS;
+}
+
+static bool has_room(void)
+{
+    bool is_held = false;
+    for (struct journal *journal = journals; journal < journals + JOURNAL_COUNT; journal++) {
+        if (!LOAD_RELAXED(journal->follows_changes))
+            continue;
+        struct journal_reader *reader;
+        pthread_mutex_lock(&lock);
+        cds_list_for_each_entry (reader, &journal->readers, in_journal)
+            is_held |= is_holding_back(reader);
+        pthread_mutex_unlock(&lock);
+    }
+    return !is_held;
+}
+
+CHANGE_LISTENER(LISTENER_JOURNAL, .commit = commit, .committed = committed, .has_room = has_room)
+MODULE(journal, .attach = stage_attach, .detach = drain)
+
+void journal_follow_changes(struct journal *journal, bool on)
+{
+    lock_drained();
+    STORE_RELAXED(journal->follows_changes, on);
+    change_listen(LISTENER_JOURNAL, journals[0].follows_changes || journals[1].follows_changes);
+    pthread_mutex_unlock(&lock);
+}
+
+uint64_t journal_end(const struct journal *journal)
+{
+    drain();
+    return LOAD_ACQUIRE(journal->end);
+}
+
+uint64_t journal_start(struct journal *journal)
+{
+    pthread_mutex_lock(&lock);
+    uint64_t start = journal->first ? journal->first->offset : journal->end;
+    pthread_mutex_unlock(&lock);
+    return start;
+}
+
+uint64_t journal_end_of_own_writes(const struct journal *journal)
+{
+    drain();
+    return LOAD_RELAXED(journal->writers_ends[core_index()]);
+}
+
+uint64_t journal_own_bytes(void)
+{
+    return own_bytes;
+}
+
+void journal_set_backlog(struct journal *journal, uint64_t bytes)
+{
+    pthread_mutex_lock(&lock);
+    journal->backlog_bytes = bytes;
+    trim(journal);
+    pthread_mutex_unlock(&lock);
+}
+
+void journal_restart(struct journal *journal, uint64_t offset)
+{
+    lock_drained();
+    restart(journal, offset);
+    pthread_mutex_unlock(&lock);
+}
+
+uint64_t journal_mark(struct journal *journal)
+{
+    lock_drained();
+    journal->db = NO_DATABASE;
+    uint64_t end = journal->end;
+    pthread_mutex_unlock(&lock);
+    return end;
+}
+
+static struct journal_block *block_at(struct journal *journal, uint64_t offset)
+{
+    if (!journal->last) {
+        struct journal_block *empty = block_new(BLOCK_BYTES - sizeof *empty);
+        if (!empty)
+            return NULL;
+        link_block(journal, empty);
+    }
+    if (offset < journal->first->offset || offset > journal->end)
+        return NULL;
+    struct journal_block *block = offset >= journal->last->offset ? journal->last : journal->first;
+    while (block->next && block->next->offset <= offset)
+        block = block->next;
+    return block;
+}
+
+bool journal_open(struct journal *journal, struct journal_reader *reader, uint64_t offset)
+{
+    pthread_mutex_lock(&lock);
+    struct journal_block *block = block_at(journal, offset);
+    if (block) {
+        block->readers++;
+        *reader = (struct journal_reader){.wake = reader->wake,
+                                          .pace_bytes = reader->pace_bytes,
+                                          .offset = offset,
+                                          .journal = journal,
+                                          .block = block,
+                                          .seen_offset = UINT64_MAX};
+        cds_list_add_tail(&reader->in_journal, &journal->readers);
+    }
+    pthread_mutex_unlock(&lock);
+    return block;
+}
+
+void journal_close(struct journal_reader *reader)
+{
+    struct journal *journal = reader->journal;
+    if (!journal)
+        return;
+    pthread_mutex_lock(&lock);
+    cds_list_del(&reader->in_journal);
+    if (--reader->block->readers == 0 && reader->is_lost)
+        memory_free(MEMORY_BUFFERS, reader->block);
+    trim(journal);
+    reader->journal = NULL;
+    pthread_mutex_unlock(&lock);
+}
+
+static bool move_to_next_block(struct journal_reader *reader)
+{
+    pthread_mutex_lock(&lock);
+    struct journal_block *block = reader->block;
+    bool is_lost = reader->is_lost;
+    if (!is_lost && reader->offset == block->offset + block->length) {
+        block->readers--;
+        reader->block = block->next;
+        reader->block->readers++;
+        trim(reader->journal);
+    }
+    pthread_mutex_unlock(&lock);
+    return !is_lost;
+}
+
+struct bytes journal_peek(struct journal_reader *reader)
+{
+    while (!journal_is_lost(reader)) {
+        struct journal_block *block = reader->block;
+        size_t at = reader->offset - block->offset, length = LOAD_ACQUIRE(block->length);
+        if (at < length)
+            return (struct bytes){block->data + at, length - at};
+        if (!LOAD_ACQUIRE(block->next) || !move_to_next_block(reader))
+            break;
+    }
+    return BYTES("");
+}
+
+void journal_advance(struct journal_reader *reader, size_t length)
+{
+    STORE_RELAXED(reader->offset, reader->offset + length);
+}
+
+uint64_t journal_lag(const struct journal_reader *reader)
+{
+    uint64_t offset = LOAD_RELAXED(reader->offset), end = LOAD_ACQUIRE(reader->journal->end);
+    return end > offset ? end - offset : 0;
+}
+
+static bool has_read_all(const struct journal_reader *reader)
+{
+    stages_drain(put_staged);
+    return !reader->is_lost && reader->offset == reader->journal->end;
+}
+
+/* A writer stages and then looks for sleepers; a reader says that it sleeps and then looks again.
+ */
+bool journal_sleep(struct journal_reader *reader)
+{
+    pthread_mutex_lock(&lock);
+    bool sleeps = has_read_all(reader);
+    if (sleeps) {
+        __atomic_store_n(&reader->journal->has_sleepers, true, __ATOMIC_SEQ_CST);
+        sleeps = has_read_all(reader);
+    }
+    reader->is_asleep |= sleeps;
+    pthread_mutex_unlock(&lock);
+    return sleeps;
+}

@@ -1,0 +1,167 @@
+#include "core/store/keyspace/change.h"
+
+#include "core/base/number.h"
+#include "core/base/resp_encode.h"
+#include "core/runtime/stats/metric.h"
+#include "core/store/keyspace/key.h"
+#include "core/store/keyspace/lockset.h"
+#include "core/store/keyspace/watcher.h"
+
+enum { RECORD_BYTES_KEPT = 64 * 1024 };
+
+METRIC(total_changes, "persistence", METRIC_GAUGE, "Changes to keys since the start.")
+
+unsigned change_epoch;
+
+static const struct change_listener *listeners[LISTENER_COUNT];
+
+/* A bit for each listener. */
+static uint32_t active, with_preserve, with_changed, with_flushed, with_commit, with_room;
+static bool misses_wanted;
+
+void change_register(enum listener_id id, const struct change_listener *listener)
+{
+    assert(!listeners[id]);
+    uint32_t bit = 1U << id;
+    with_preserve |= listener->preserve ? bit : 0;
+    with_changed |= listener->changed ? bit : 0;
+    with_flushed |= listener->flushed ? bit : 0;
+    with_commit |= listener->commit ? bit : 0;
+    with_room |= listener->has_room ? bit : 0;
+    listeners[id] = listener;
+}
+
+void change_listen(enum listener_id id, bool on)
+{
+    if (on)
+        __atomic_fetch_or(&active, 1U << id, __ATOMIC_SEQ_CST);
+    else
+        __atomic_fetch_and(&active, ~(1U << id), __ATOMIC_SEQ_CST);
+}
+
+void change_announce_misses(bool on)
+{
+    STORE_RELAXED(misses_wanted, on);
+}
+
+bool change_wants_misses(void)
+{
+    return LOAD_RELAXED(misses_wanted);
+}
+
+static uint32_t active_among(uint32_t bits)
+{
+    return LOAD_ACQUIRE(active) & bits;
+}
+
+static const struct change_listener *first_of(uint32_t bits)
+{
+    return listeners[__builtin_ctz(bits)];
+}
+
+bool change_is_prepared(const struct item *item)
+{
+    return item_field(item, ITEM_EPOCH_SHIFT, 1) == change_epoch;
+}
+
+void change_prepare(const struct key *key)
+{
+    if (likely(change_is_prepared(key->item)))
+        return;
+    for (uint32_t bits = active_among(with_preserve); bits; bits &= bits - 1)
+        first_of(bits)->preserve(key);
+    item_set_field(key->item, ITEM_EPOCH_SHIFT, 1, change_epoch);
+}
+
+void change_note_moved(const struct shard *shard, const void *from, const void *to)
+{
+    for (uint32_t bits = LOAD_ACQUIRE(active); bits; bits &= bits - 1)
+        if (first_of(bits)->moved)
+            first_of(bits)->moved(shard, from, to);
+}
+
+bool change_has_listeners(const struct shard *shard)
+{
+    return shard->watched.count || active_among(with_changed | with_commit);
+}
+
+void change_count(size_t count)
+{
+    metric_add(&total_changes, (int64_t)count);
+}
+
+void change_announce(const struct change *change)
+{
+    if (change->class < EVENT_NEW) {
+        change_count(1);
+        if (unlikely(change->key->shard->watched.count))
+            watchers_notify(change);
+    }
+    for (uint32_t bits = active_among(with_changed); unlikely(bits); bits &= bits - 1)
+        first_of(bits)->changed(change);
+}
+
+void change_announce_flush(int db, struct client *client)
+{
+    change_count(1);
+    for (uint32_t bits = active_among(with_flushed); bits; bits &= bits - 1)
+        first_of(bits)->flushed(db, client);
+}
+
+void change_announce_swap(void)
+{
+    change_count(1);
+    for (uint32_t bits = LOAD_ACQUIRE(active); bits; bits &= bits - 1)
+        if (first_of(bits)->swapped)
+            first_of(bits)->swapped();
+}
+
+bool change_is_logged(void)
+{
+    return unlikely(active_among(with_commit));
+}
+
+OUT_OF_LINE void change_log(struct log_record *record, unsigned db, size_t argc,
+                            const struct bytes *argv)
+{
+    if (!change_is_logged())
+        return;
+    if (record->command_count++ == 0) {
+        record->first_db = db;
+    } else if (record->last_db != db) {
+        char number[INTEGER_TEXT_MAX];
+        encode_command(&record->text, 2,
+                       (struct bytes[]){BYTES("SELECT"), format_integer(number, db)});
+    }
+    record->last_db = db;
+    encode_command(&record->text, argc, argv);
+}
+
+void change_log_on(const struct key *key, size_t argc, const struct bytes *argv)
+{
+    change_log(&key->shard->holder->record, key->db, argc, argv);
+}
+
+OUT_OF_LINE void log_record_commit(struct log_record *record)
+{
+    for (uint32_t bits = active_among(with_commit); bits; bits &= bits - 1)
+        first_of(bits)->commit(record);
+    if (record->text.failed || record->text.capacity > RECORD_BYTES_KEPT)
+        buffer_free(&record->text);
+    record->text.length = record->command_count = 0;
+}
+
+OUT_OF_LINE void change_note_committed(void)
+{
+    for (uint32_t bits = active_among(with_commit); bits; bits &= bits - 1)
+        if (first_of(bits)->committed)
+            first_of(bits)->committed();
+}
+
+bool change_listeners_have_room(void)
+{
+    for (uint32_t bits = active_among(with_room); bits; bits &= bits - 1)
+        if (!first_of(bits)->has_room())
+            return false;
+    return true;
+}

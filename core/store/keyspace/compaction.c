@@ -1,0 +1,158 @@
+#include "core/store/keyspace/compaction.h"
+
+#include "core/base/hash.h"
+#include "core/runtime/core.h"
+#include "core/runtime/module.h"
+#include "core/runtime/stats/metric.h"
+#include "core/runtime/task.h"
+#include "core/store/expiry/expiry.h"
+#include "core/store/heap/heap.h"
+#include "core/store/keyspace/key.h"
+#include "core/store/keyspace/lockset.h"
+
+enum { MOVES_PER_STEP = 32 };
+/* Holes and sparse tables often fill again at once, or go on emptying: let them settle. */
+#define SETTLE_NS (100 * NS_PER_MS)
+
+METRIC(active_defrag_hits, "stats", METRIC_COUNTER, "Items moved so that a page could be freed.")
+
+static struct {
+    bool is_urgent;
+} CACHE_ALIGNED compactors[CORES_MAX];
+
+static _Thread_local struct {
+    bool has_news;
+    uint64_t not_before_ns;
+    size_t count;
+    void *slots[HEAP_PAGE_SLOTS_MAX]; /* of the page being drained */
+} compaction;
+
+static _Thread_local uint64_t shrink_not_before_ns;
+
+static void shrink_step(struct shard *shard)
+{
+    for (unsigned db = 0; db < LOAD_RELAXED(databases_used); db++) {
+        struct partition *partition = shard_partition(shard, db);
+        if (partition && partition->table.is_sparse) {
+            keymap_shrink(&partition->table);
+            return;
+        }
+    }
+    STORE_RELAXED(shard->is_sparse, false);
+}
+
+static uint64_t shrink_tables(void)
+{
+    if (expiry_is_behind())
+        shrink_not_before_ns = this_core.now_ns + SETTLE_NS / 10;
+    if (this_core.now_ns < shrink_not_before_ns)
+        return shrink_not_before_ns;
+    uint64_t next_ns = NEVER_NS;
+    for (unsigned i = 0; i < SHARDS_PER_CORE; i++) {
+        struct shard *shard = &shards[core_index() * SHARDS_PER_CORE + i];
+        while (LOAD_RELAXED(shard->is_sparse) && shard_try_lock(shard)) {
+            shrink_step(shard);
+            shard_unlock(shard);
+            if (slice_is_over())
+                return TASK_AGAIN;
+        }
+        if (LOAD_RELAXED(shard->is_sparse))
+            next_ns = this_core.now_ns + SETTLE_NS;
+    }
+    shrink_not_before_ns = this_core.now_ns + SETTLE_NS;
+    return next_ns;
+}
+TASK(TASK_TABLE_SHRINK, .run = shrink_tables)
+
+void compaction_note_sparse_table(struct shard *shard)
+{
+    STORE_RELAXED(shard->is_sparse, true);
+    task_wake(TASK_TABLE_SHRINK, shard_owner(shard));
+}
+
+/* An item that is in no table is on its way to being freed. False if it must be tried again. */
+static bool move_item(struct item *item, uint64_t hash)
+{
+    struct key key;
+    key_locate(&key, 0, item_key(item), hash);
+    if (!shard_try_lock(key.shard))
+        return false;
+    for (; key.db < LOAD_RELAXED(databases_used); key.db++) {
+        key_look_up(&key, shard_held(key.shard));
+        if (key.item == item)
+            break;
+    }
+    bool moved = key.item == item && key_relocate(&key);
+    shard_unlock(key.shard);
+    metric_add(&active_defrag_hits, moved);
+    return key.item != item;
+}
+
+enum progress { PROGRESS_MADE, PROGRESS_BLOCKED, PROGRESS_FINISHED };
+
+static enum progress compact_step(bool thorough)
+{
+    if (compaction.count == 0 && !(compaction.count = heap_drain_page(thorough, compaction.slots)))
+        return PROGRESS_FINISHED;
+    uint64_t hashes[MOVES_PER_STEP] = {0};
+    size_t count = MIN(compaction.count, MOVES_PER_STEP);
+    void **slots = compaction.slots + compaction.count - count;
+    for (size_t i = 0; i < count; i++) {
+        if (!heap_is_still_draining(slots[i]))
+            continue;
+        hashes[i] = hash_bytes(item_key(slots[i]));
+        const struct partition *partition = shard_partition(shard_of(hashes[i]), 0);
+        if (partition)
+            keymap_prefetch_bucket(&partition->table, (uint32_t)hashes[i]);
+    }
+    for (size_t i = count; i-- > 0; compaction.count--)
+        if (heap_is_still_draining(slots[i]) && !move_item(slots[i], hashes[i]))
+            return PROGRESS_BLOCKED;
+    return PROGRESS_MADE;
+}
+
+static uint64_t compact(void)
+{
+    bool *is_urgent = &compactors[core_index()].is_urgent, urgent = LOAD_RELAXED(*is_urgent);
+    if (expiry_is_behind())
+        compaction.not_before_ns = this_core.now_ns + SETTLE_NS / 10;
+    if (!urgent && this_core.now_ns < compaction.not_before_ns)
+        return compaction.not_before_ns;
+    enum progress progress;
+    while ((progress = compact_step(urgent)) == PROGRESS_MADE)
+        if (slice_is_over())
+            return TASK_AGAIN;
+    if (progress == PROGRESS_BLOCKED)
+        return this_core.now_ns + TASK_RETRY_NS;
+    STORE_RELAXED(*is_urgent, false);
+    compaction.has_news = false;
+    return NEVER_NS;
+}
+TASK(TASK_ITEM_COMPACTION, .run = compact)
+
+void compaction_note_free_slots(void)
+{
+    if (likely(compaction.has_news))
+        return;
+    compaction.has_news = true;
+    compaction.not_before_ns = this_core.now_ns + SETTLE_NS;
+    task_wake(TASK_ITEM_COMPACTION, core_index());
+}
+
+OUT_OF_LINE void compaction_run_urgently(void)
+{
+    for (unsigned core = 0; core < core_count; core++) {
+        if (!LOAD_RELAXED(compactors[core].is_urgent)) {
+            STORE_RELAXED(compactors[core].is_urgent, true);
+            task_wake(TASK_ITEM_COMPACTION, core);
+        }
+    }
+    compact_step(true);
+}
+
+static void attach(void)
+{
+    compaction.has_news = false;
+    compaction.count = compaction.not_before_ns = shrink_not_before_ns = 0;
+}
+MODULE(compaction, .attach = attach)

@@ -1,0 +1,27 @@
+/* Tasks that need the whole keyspace to themselves for a moment, such as the start of a snapshot.
+ *
+ *     EXCLUSIVE_TASK(TASK_SNAPSHOT_BEGIN, begin_snapshot)
+ *     ...
+ *     exclusive_task_wake(TASK_SNAPSHOT_BEGIN);
+ *
+ * The function runs on core 0 with every shard locked, at least once after each wake-up. It returns
+ * when to run again, as any task does. */
+#pragma once
+
+#include "core/runtime/task.h"
+
+#define EXCLUSIVE_TASK(id, function)                                                               \
+    static uint64_t run_##id(void)                                                                 \
+    {                                                                                              \
+        return exclusive_task_run(function);                                                       \
+    }                                                                                              \
+    TASK(id, .run = run_##id, .is_on_demand = true)
+
+/* From any thread. */
+static inline void exclusive_task_wake(enum task_id id)
+{
+    task_wake(id, 0);
+}
+
+/* For the macro above. Returns TASK_AGAIN while some shards are still locked by others. */
+uint64_t exclusive_task_run(uint64_t (*function)(void));

@@ -1,0 +1,240 @@
+#include "core/store/keyspace/item.h"
+
+#include "core/base/memory.h"
+#include "core/store/heap/heap.h"
+#include "core/store/heap/lazy_free.h"
+#include "core/store/heap/retire.h"
+#include "core/store/keyspace/value_type.h"
+
+enum {
+    HEADERS_MAX = sizeof(struct item) + sizeof(struct item_lengths) + sizeof(struct item_times)
+};
+static_assert(HEADERS_MAX + ITEM_INLINE_KEY_MAX + ITEM_INLINE_VALUE_MAX == HEAP_SLOT_MAX, "fits");
+
+/* Where an item's parts lie. */
+struct layout {
+    size_t key_length, value_length;
+    size_t times_at, key_at, value_at;
+    bool has_times;
+};
+
+static size_t key_room(size_t key_length)
+{
+    return key_length > ITEM_INLINE_KEY_MAX ? sizeof(char *) : key_length;
+}
+
+static inline struct layout lay_out(size_t key_length, size_t value_length, bool has_lengths,
+                                    bool has_times)
+{
+    size_t times_at = sizeof(struct item) + (has_lengths ? sizeof(struct item_lengths) : 0);
+    size_t key_at = times_at + (has_times ? sizeof(struct item_times) : 0);
+    return (struct layout){.key_length = key_length,
+                           .value_length = value_length,
+                           .times_at = times_at,
+                           .key_at = key_at,
+                           .value_at = key_at + key_room(key_length),
+                           .has_times = has_times};
+}
+
+static inline struct layout layout_of(const struct item *item)
+{
+    uint64_t header = LOAD_RELAXED(item->header);
+    size_t key_length = header >> ITEM_KEY_LENGTH_SHIFT & ITEM_KEY_LENGTH_MASK;
+    bool has_times = header >> ITEM_HAS_TIMES_SHIFT & 1;
+    if (key_length < ITEM_KEY_LENGTH_MASK)
+        return lay_out(key_length, header & ITEM_VALUE_LENGTH_MASK, false, has_times);
+    const struct item_lengths *lengths = (const void *)(item + 1);
+    return lay_out(lengths->key, lengths->value, true, has_times);
+}
+
+static char *part(const struct item *item, size_t offset)
+{
+    return (char *)item + offset;
+}
+
+static void *pointer_at(const struct item *item, size_t offset)
+{
+    void *pointer;
+    memcpy(&pointer, part(item, offset), sizeof pointer);
+    return pointer;
+}
+
+static char *long_key(const struct item *item, const struct layout *layout)
+{
+    return layout->key_length > ITEM_INLINE_KEY_MAX ? pointer_at(item, layout->key_at) : NULL;
+}
+
+struct bytes item_key(const struct item *item)
+{
+    struct layout layout = layout_of(item);
+    if (unlikely(layout.key_length > ITEM_INLINE_KEY_MAX))
+        return (struct bytes){long_key(item, &layout), layout.key_length};
+    return (struct bytes){part(item, layout.key_at), layout.key_length};
+}
+
+static struct bytes stored_value(const struct item *item)
+{
+    struct layout layout = layout_of(item);
+    return (struct bytes){part(item, layout.value_at), layout.value_length};
+}
+
+struct bytes item_string(const struct item *item)
+{
+    return item_is_inline(item) ? stored_value(item) : blob_bytes(item_object(item));
+}
+
+void *item_object(const struct item *item)
+{
+    return pointer_at(item, layout_of(item).value_at);
+}
+
+/* A slot that was read during a change may name a place beyond the arena. From within it, no header
+ * leads further than the notes that follow. */
+__attribute__((no_sanitize("address", "thread"))) const void *
+item_prefetch_object(const struct item *item)
+{
+    if (unlikely(!memory_is_from_source(item)))
+        return NULL;
+    uint64_t header = item->header;
+    size_t key_length = header >> ITEM_KEY_LENGTH_SHIFT & ITEM_KEY_LENGTH_MASK;
+    bool has_lengths = key_length == ITEM_KEY_LENGTH_MASK;
+    if (unlikely(has_lengths))
+        key_length = ((const struct item_lengths *)(const void *)(item + 1))->key;
+    struct layout layout = lay_out(key_length, 0, has_lengths, header >> ITEM_HAS_TIMES_SHIFT & 1);
+    const char *object;
+    __builtin_memcpy(&object, (const char *)item + layout.value_at, sizeof object);
+    __builtin_prefetch(object);
+    __builtin_prefetch((const void *)((uintptr_t)object + CACHE_LINE)); // NOLINT: may be no pointer
+    return object;
+}
+
+void item_set_object(struct item *item, void *object)
+{
+    memcpy(part(item, layout_of(item).value_at), &object, sizeof object);
+}
+
+struct item_times item_times(const struct item *item)
+{
+    struct layout layout = layout_of(item);
+    if (!layout.has_times)
+        return (struct item_times){
+            .deadline_ms = (int64_t)(LOAD_RELAXED(item->header) >> ITEM_DEADLINE_SHIFT)};
+    const struct item_times *times = (void *)part(item, layout.times_at);
+    return (struct item_times){.deadline_ms = LOAD_RELAXED(times->deadline_ms),
+                               .stale_ms = LOAD_RELAXED(times->stale_ms),
+                               .recompute_ms = LOAD_RELAXED(times->recompute_ms)};
+}
+
+static bool needs_times(const struct item_times *times)
+{
+    return times->deadline_ms >= ITEM_FAR_DEADLINE || times->stale_ms || times->recompute_ms;
+}
+
+static uint64_t deadline_field(const struct item_times *times)
+{
+    assert(times->deadline_ms >= 0);
+    return (uint64_t)MIN(times->deadline_ms, ITEM_FAR_DEADLINE) << ITEM_DEADLINE_SHIFT;
+}
+
+bool item_set_times(struct item *item, const struct item_times *times)
+{
+    struct layout layout = layout_of(item);
+    if (layout.has_times) {
+        struct item_times *stored = (void *)part(item, layout.times_at);
+        STORE_RELAXED(stored->deadline_ms, times->deadline_ms);
+        STORE_RELAXED(stored->stale_ms, times->stale_ms);
+        STORE_RELAXED(stored->recompute_ms, times->recompute_ms);
+    } else if (needs_times(times)) {
+        return false;
+    }
+    uint64_t others = LOAD_RELAXED(item->header) & ((1ULL << ITEM_DEADLINE_SHIFT) - 1);
+    STORE_RELAXED(item->header, others | deadline_field(times));
+    return true;
+}
+
+void item_set_field(struct item *item, unsigned shift, unsigned mask, unsigned value)
+{
+    uint64_t others = LOAD_RELAXED(item->header) & ~((uint64_t)mask << shift);
+    STORE_RELAXED(item->header, others | (uint64_t)value << shift);
+}
+
+static inline struct item *item_new(struct bytes key, unsigned form, struct bytes value,
+                                    const struct item_times *times)
+{
+    bool has_lengths = key.length >= ITEM_KEY_LENGTH_MASK || value.length > ITEM_VALUE_LENGTH_MASK;
+    struct layout layout = lay_out(key.length, value.length, has_lengths, needs_times(times));
+    char *key_copy = NULL;
+    if (key.length > ITEM_INLINE_KEY_MAX && !(key_copy = memory_alloc(MEMORY_DATA, key.length)))
+        return NULL;
+    struct item *item = heap_alloc(layout.value_at + value.length);
+    if (!item) {
+        memory_free(MEMORY_DATA, key_copy);
+        return NULL;
+    }
+    memory_count(MEMORY_DATA, (int64_t)heap_slot_size(layout.value_at + value.length));
+
+    item->header = (has_lengths ? ITEM_KEY_LENGTH_MASK << ITEM_KEY_LENGTH_SHIFT
+                                : key.length << ITEM_KEY_LENGTH_SHIFT | value.length) |
+                   form << ITEM_FORM_SHIFT | (layout.has_times ? 1U << ITEM_HAS_TIMES_SHIFT : 0) |
+                   deadline_field(times);
+    if (has_lengths)
+        *(struct item_lengths *)(item + 1) =
+            (struct item_lengths){.key = (uint32_t)key.length, .value = (uint32_t)value.length};
+    if (layout.has_times)
+        memcpy(part(item, layout.times_at), times, sizeof *times);
+    if (key_copy)
+        memcpy(part(item, layout.key_at), &key_copy, sizeof key_copy);
+    memcpy(key_copy ? key_copy : part(item, layout.key_at), key.data, key.length);
+    if (value.data)
+        memcpy(part(item, layout.value_at), value.data, value.length);
+    return item;
+}
+
+struct item *item_new_object(struct bytes key, enum item_type type, void *object,
+                             const struct item_times *times)
+{
+    return item_new(key, type, (struct bytes){(const char *)&object, sizeof object}, times);
+}
+
+struct item *item_new_string(struct bytes key, struct bytes value, const struct item_times *times)
+{
+    if (value.length <= ITEM_INLINE_VALUE_MAX)
+        return item_new(key, ITEM_FORM_INLINE, value, times);
+    struct blob *blob = value.data ? blob_copy(value) : blob_new(value.length);
+    struct item *item = blob ? item_new_object(key, TYPE_STRING, blob, times) : NULL;
+    if (blob && !item)
+        blob_release(blob);
+    return item;
+}
+
+struct item *item_clone(const struct item *item, struct bytes key, const struct item_times *times)
+{
+    return item_new(key, item_field(item, ITEM_FORM_SHIFT, ITEM_FORM_MASK), stored_value(item),
+                    times);
+}
+
+void item_free_keeping_object(struct item *item)
+{
+    struct layout layout = layout_of(item);
+    retire_slot(item, layout.value_at + layout.value_length, long_key(item, &layout));
+}
+
+void item_free(struct item *item)
+{
+    void *object = item_is_inline(item) ? NULL : item_object(item);
+    if (object)
+        lazy_free(value_types[item_type(item)]->free_step, object);
+    item_free_keeping_object(item);
+}
+
+bool item_is_whole(const struct item *item)
+{
+    return item_is_inline(item) && layout_of(item).key_length <= ITEM_INLINE_KEY_MAX;
+}
+
+size_t item_memory(const struct item *item)
+{
+    struct layout layout = layout_of(item);
+    const char *key = long_key(item, &layout);
+    return heap_slot_size(layout.value_at + layout.value_length) + (key ? memory_size(key) : 0);
+}

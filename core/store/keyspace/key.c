@@ -1,0 +1,312 @@
+#include "core/store/keyspace/key.h"
+
+#include "core/base/hash.h"
+#include "core/runtime/core.h"
+#include "core/runtime/stats/metric.h"
+#include "core/store/eviction/usage.h"
+#include "core/store/expiry/expiry.h"
+#include "core/store/heap/retire.h"
+#include "core/store/keyspace/change.h"
+#include "core/store/keyspace/compaction.h"
+#include "core/store/keyspace/value_type.h"
+
+METRIC(expired_keys, "stats", METRIC_COUNTER, "Keys removed because their deadline had passed.")
+METRIC(evicted_keys, "stats", METRIC_COUNTER, "Keys removed to stay within maxmemory.")
+
+void key_peek(struct key *key, struct seqlock_read guard)
+{
+    const struct partition *partition = shard_partition(key->shard, key->db);
+    struct keymap_spot unused;
+    key->item =
+        partition ? keymap_find(&partition->table, key->hash, key->name, guard, &unused) : NULL;
+}
+
+void key_look_up(struct key *key, struct seqlock_read guard)
+{
+    const struct partition *partition = shard_partition(key->shard, key->db);
+    key->item =
+        partition ? keymap_find(&partition->table, key->hash, key->name, guard, &key->spot) : NULL;
+    if (key->item)
+        key->spot.resize_count = partition->table.resize_count;
+}
+
+void key_find(struct key *key, unsigned db, struct bytes name)
+{
+    key_locate(key, db, name, hash_bytes(name));
+    key_look_up(key, shard_held(key->shard));
+}
+
+void key_of_item(struct key *key, struct shard *shard, unsigned db, struct item *item)
+{
+    *key = (struct key){.name = item_key(item),
+                        .item = item,
+                        .shard = shard,
+                        .hash = keymap_hash_of(item),
+                        .db = db};
+}
+
+static uint64_t seconds_of(int64_t deadline_ms)
+{
+    return (uint64_t)MIN(deadline_ms, ITEM_FAR_DEADLINE) / 1000;
+}
+
+static void count_deadlines(struct partition *partition, uint64_t count, uint64_t sum_s, int sign)
+{
+    STORE_RELAXED(partition->volatile_count, partition->volatile_count + (uint64_t)sign * count);
+    STORE_RELAXED(partition->deadline_sum_s, partition->deadline_sum_s + (uint64_t)sign * sum_s);
+}
+
+static void count_deadline(struct partition *partition, int64_t deadline_ms, int sign)
+{
+    if (deadline_ms)
+        count_deadlines(partition, 1, seconds_of(deadline_ms), sign);
+}
+
+static inline bool is_timed_hash(const struct item *item)
+{
+    return unlikely(item_type(item) == TYPE_HASH) &&
+           value_types[TYPE_HASH]->first_deadline_ms(item_object(item));
+}
+
+void key_note_timed_hash(const struct key *key, bool is_timed)
+{
+    shard_partition(key->shard, key->db)->timed_hash_count += is_timed ? 1 : (uint64_t)-1;
+}
+
+/* A key that had a deadline has a hint that comes up in time for any later one, so extending a TTL
+ * files nothing. */
+static void follow_deadline(const struct key *key, struct partition *partition, int64_t old_ms,
+                            int64_t first_ms)
+{
+    count_deadline(partition, old_ms, -1);
+    count_deadline(partition, item_deadline_ms(key->item), 1);
+    if (first_ms && (!old_ms || first_ms < old_ms))
+        expiry_schedule(key->shard, partition, key->hash, first_ms);
+    else if (old_ms && !first_ms)
+        expiry_note_stale_entry(key->shard, partition);
+}
+
+bool key_put(struct key *key, struct item *item)
+{
+    if (!item)
+        return false;
+    struct item *old = key->item;
+    item_set_field(item, ITEM_EPOCH_SHIFT, 1, change_epoch);
+    usage_start(item, key);
+    struct partition *partition = shard_need_partition(key->shard, key->db);
+    if (old) {
+        change_prepare(key);
+        keymap_replace(&partition->table, key->hash, old, key->spot, item);
+    } else if (!partition || !keymap_insert(&partition->table, key->hash, item)) {
+        item_free_keeping_object(item);
+        return false;
+    }
+    key->item = item;
+    key->is_new = true;
+    follow_deadline(key, partition, old ? item_deadline_ms(old) : 0, item_first_deadline_ms(item));
+    if (is_timed_hash(item))
+        key_note_timed_hash(key, true);
+    if (old && is_timed_hash(old))
+        key_note_timed_hash(key, false);
+    if (old)
+        item_free(old);
+    else
+        change_announce(&(struct change){.key = key, .class = EVENT_NEW, .event = "new"});
+    return true;
+}
+
+static const struct item_times no_times;
+
+bool key_put_object(struct key *key, enum item_type type, void *object,
+                    const struct item_times *times)
+{
+    return key_put(key, item_new_object(key->name, type, object, times ? times : &no_times));
+}
+
+bool key_put_new(struct key *key, struct item *item)
+{
+    struct blob *blob = item && !item_is_inline(item) ? item_object(item) : NULL;
+    if (key_put(key, item))
+        return true;
+    if (blob)
+        blob_release(blob);
+    return false;
+}
+
+HOT_PATH bool key_put_string(struct key *key, struct bytes value, const struct item_times *times)
+{
+    return key_put_new(key, item_new_string(key->name, value, times ? times : &no_times));
+}
+
+bool key_reserve(const struct key *key)
+{
+    struct partition *partition = shard_need_partition(key->shard, key->db);
+    return key->item || (partition && keymap_reserve(&partition->table, key->hash));
+}
+
+static void tidy_after_removal(struct shard *shard, struct partition *partition)
+{
+    expiry_note_stale_entry(shard, partition);
+    if (unlikely(partition->table.is_sparse && !shard->is_sparse))
+        compaction_note_sparse_table(shard);
+}
+
+/* key_expire_all takes the same steps for many keys. */
+static inline void take_out(struct key *key, void (*free_item)(struct item *item))
+{
+    struct partition *partition = shard_partition(key->shard, key->db);
+    change_prepare(key);
+    keymap_remove(&partition->table, key->hash, key->item, key->spot);
+    count_deadline(partition, item_deadline_ms(key->item), -1);
+    if (is_timed_hash(key->item))
+        key_note_timed_hash(key, false);
+    free_item(key->item);
+    key->item = NULL;
+    key->spot = (struct keymap_spot){0};
+    tidy_after_removal(key->shard, partition);
+}
+
+void key_remove(struct key *key)
+{
+    take_out(key, item_free);
+}
+
+void key_remove_keeping_object(struct key *key)
+{
+    take_out(key, item_free_keeping_object);
+}
+
+static bool move_to_new_slot(struct key *key, const struct item_times *times)
+{
+    struct item *old = key->item, *item = item_clone(old, key->name, times);
+    if (!item)
+        return false;
+    item_set_field(item, ITEM_EPOCH_SHIFT, 1, item_field(old, ITEM_EPOCH_SHIFT, 1));
+    item_set_field(item, ITEM_USAGE_SHIFT, ITEM_USAGE_MASK, usage_of(old));
+    keymap_replace(&shard_partition(key->shard, key->db)->table, key->hash, old, key->spot, item);
+    item_free_keeping_object(old);
+    key->item = item;
+    return true;
+}
+
+bool key_relocate(struct key *key)
+{
+    struct item_times times = item_times(key->item);
+    return move_to_new_slot(key, &times);
+}
+
+bool key_set_times(struct key *key, const struct item_times *times)
+{
+    int64_t old_ms = item_deadline_ms(key->item);
+    change_prepare(key);
+    if (!item_set_times(key->item, times) && !move_to_new_slot(key, times))
+        return false;
+    follow_deadline(key, shard_partition(key->shard, key->db), old_ms, times->deadline_ms);
+    return true;
+}
+
+bool key_set_deadline(struct key *key, int64_t deadline_ms)
+{
+    struct item_times times = item_times(key->item);
+    times.deadline_ms = deadline_ms;
+    return key_set_times(key, &times);
+}
+
+void key_schedule(const struct key *key, int64_t deadline_ms)
+{
+    expiry_schedule(key->shard, shard_partition(key->shard, key->db), key->hash, deadline_ms);
+}
+
+static inline void announce_unasked(struct key *key, enum event_class class, const char *event)
+{
+    change_announce(&(struct change){.key = key, .class = class, .event = event});
+    if (change_is_logged())
+        change_log_on(key, 2, (struct bytes[]){BYTES("DEL"), key->name});
+}
+
+/* A key whose own deadline has not passed is dead because all its parts are. */
+static bool has_died_by_parts(const struct item *item)
+{
+    int64_t own_ms = item_deadline_ms(item);
+    if (likely(item_type(item) == TYPE_STRING || (own_ms && own_ms < this_core.unix_ms)))
+        return false;
+    const struct value_type *type = value_types[item_type(item)];
+    return type->all_parts_are_expired && type->all_parts_are_expired(item_object(item), INT64_MAX);
+}
+
+void key_expire(struct key *key)
+{
+    if (has_died_by_parts(key->item)) {
+        value_types[item_type(key->item)]->expire_parts(key, INT64_MAX);
+        return;
+    }
+    metric_add(&expired_keys, 1);
+    key_remove(key);
+    announce_unasked(key, EVENT_EXPIRED, "expired");
+}
+
+void key_evict(struct key *key)
+{
+    metric_add(&evicted_keys, 1);
+    key_remove(key);
+    announce_unasked(key, EVENT_EVICTED, "evicted");
+}
+
+OUT_OF_LINE static void prepare_item(struct shard *shard, unsigned db, struct item *item)
+{
+    struct key key;
+    key_of_item(&key, shard, db, item);
+    change_prepare(&key);
+}
+
+OUT_OF_LINE static void announce_expired(struct shard *shard, unsigned db,
+                                         const struct keymap_lookup *leads, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch((const char *)leads[i].item + CACHE_LINE / 2); /* the rest of its name */
+    for (size_t i = 0; i < count; i++) {
+        struct key key;
+        key_of_item(&key, shard, db, leads[i].item); /* the lead may have another key's hash */
+        key.item = NULL;
+        announce_unasked(&key, EVENT_EXPIRED, "expired");
+    }
+}
+
+OUT_OF_LINE static void free_with_parts(struct partition *partition, struct item *item)
+{
+    partition->timed_hash_count -= is_timed_hash(item);
+    item_free(item);
+}
+
+/* The steps of take_out, each as a short loop over the keys. What they share is counted once. */
+size_t key_expire_all(struct shard *shard, unsigned db, struct keymap_lookup *leads, size_t count)
+{
+    struct partition *partition = shard_partition(shard, db);
+    for (size_t i = 0; i < count; i++)
+        if (unlikely(!change_is_prepared(leads[i].item)))
+            prepare_item(shard, db, leads[i].item);
+    count = keymap_batch_remove(&partition->table, leads, count);
+
+    void *slots[KEY_EXPIRE_MAX];
+    size_t slot_count = 0, slot_bytes = 0;
+    uint64_t sum_s = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct item *item = leads[i].item;
+        sum_s += seconds_of(item_deadline_ms(item));
+        if (likely(item_is_whole(item))) {
+            slots[slot_count++] = item;
+            slot_bytes += item_memory(item);
+        } else {
+            free_with_parts(partition, item);
+        }
+    }
+    retire_slots(slots, slot_count, slot_bytes);
+    count_deadlines(partition, count, sum_s, -1);
+    tidy_after_removal(shard, partition);
+    metric_add(&expired_keys, (int64_t)count);
+    if (change_has_listeners(shard))
+        announce_expired(shard, db, leads, count);
+    else
+        change_count(count);
+    return count;
+}

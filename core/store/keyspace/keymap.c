@@ -1,0 +1,270 @@
+#include "core/store/keyspace/keymap.h"
+
+#include "core/base/hash.h"
+#include "core/base/prefetch.h"
+#include "core/store/heap/retire.h"
+#include "core/store/keyspace/bucket.h"
+
+enum {
+    FULL_PERCENT = 85,
+    SPARSE_PERCENT = 38,
+    SCAN_PREFETCH_BUCKETS = 3,
+    RANDOM_TRIES = 64,
+};
+
+uint32_t keymap_hash_of(const struct item *item)
+{
+    return (uint32_t)hash_bytes(item_key(item));
+}
+
+struct item *keymap_find(const struct keymap *table, uint32_t hash, struct bytes key,
+                         struct seqlock_read guard, struct keymap_spot *spot)
+{
+    const struct directory *directory = LOAD_ACQUIRE(table->directory);
+    if (!directory)
+        return NULL;
+    struct probe probe = probe_home(directory, hash);
+    for (unsigned distance = 0; distance <= probe.mask; distance++) {
+        struct bucket *bucket = probe_bucket(probe, distance);
+        for (unsigned slots = bucket_match(bucket, tag_of(hash)); slots; slots &= slots - 1) {
+            struct item *item = bucket_item(bucket, first_slot(slots));
+            /* A slot is two words: read during a change, it may name no item at all. */
+            if (unlikely(LOAD_ACQUIRE(*guard.sequence) != guard.seen))
+                return NULL;
+            if (likely(bytes_equal(item_key(item), key))) {
+                *spot = (struct keymap_spot){.bucket = bucket, .slot = first_slot(slots)};
+                return item;
+            }
+        }
+        if (likely(LOAD_RELAXED(bucket->passed) == 0))
+            break;
+    }
+    return NULL;
+}
+
+size_t keymap_matches(const struct keymap *table, uint32_t hash,
+                      struct item *items[static KEYMAP_MATCHES_MAX])
+{
+    if (!table->directory)
+        return 0;
+    size_t count = 0;
+    struct probe probe = probe_home(table->directory, hash);
+    for (unsigned distance = 0; distance <= probe.mask; distance++) {
+        const struct bucket *bucket = probe_bucket(probe, distance);
+        unsigned slots = slots_from_home(bucket, bucket_match(bucket, tag_of(hash)), distance);
+        for (; slots && count < KEYMAP_MATCHES_MAX; slots &= slots - 1)
+            items[count++] = bucket_item(bucket, first_slot(slots));
+        if (bucket->passed == 0)
+            break;
+    }
+    return count;
+}
+
+static struct probe prefetch_home(const struct keymap *table, uint32_t hash, bool to_write)
+{
+    const struct directory *directory = LOAD_ACQUIRE(table->directory);
+    if (!directory)
+        return (struct probe){0};
+    struct probe home = probe_home(directory, hash);
+    if (to_write)
+        prefetch_for_write(&home.buckets[home.index]);
+    else
+        __builtin_prefetch(&home.buckets[home.index]);
+    return home;
+}
+
+struct probe keymap_prefetch_bucket(const struct keymap *table, uint32_t hash)
+{
+    return prefetch_home(table, hash, false);
+}
+
+struct probe keymap_prefetch_bucket_for_write(const struct keymap *table, uint32_t hash)
+{
+    return prefetch_home(table, hash, true);
+}
+
+void keymap_prefetch_segment_for_write(const struct keymap *table, uint32_t hash)
+{
+    const struct directory *directory = LOAD_ACQUIRE(table->directory);
+    if (directory)
+        prefetch_for_write(&directory->segments[top_bits(hash, directory->depth)]);
+}
+
+const struct item *keymap_prefetch_item(struct probe *probe, uint32_t hash)
+{
+    const struct bucket *bucket = probe_bucket(*probe, 0);
+    unsigned slots = bucket_match(bucket, tag_of(hash));
+    if (!slots) {
+        probe->index++;
+        if (LOAD_RELAXED(bucket->passed))
+            __builtin_prefetch(probe_bucket(*probe, 0));
+        else
+            probe->buckets = NULL;
+        return NULL;
+    }
+    const struct item *item = bucket_item(bucket, first_slot(slots));
+    __builtin_prefetch(item);
+    return item;
+}
+
+void keymap_prefetch_probe(struct probe probe)
+{
+    __builtin_prefetch(probe_bucket(probe, 0));
+}
+
+static bool has_room(struct keymap *table, uint32_t hash, unsigned percent)
+{
+    return table->directory && segment_of(table->directory, hash)->count * 100 <
+                                   segment_capacity(table->directory) * percent;
+}
+
+bool keymap_reserve(struct keymap *table, uint32_t hash)
+{
+    if (likely(has_room(table, hash, FULL_PERCENT)))
+        return true;
+    keymap_grow(table, hash);
+    return has_room(table, hash, FULL_PERCENT);
+}
+
+/* A segment that cannot grow still takes items, until it has no slot left. */
+bool keymap_insert(struct keymap *table, uint32_t hash, struct item *item)
+{
+    if (!keymap_reserve(table, hash) && !has_room(table, hash, 100))
+        return false;
+    probe_place(probe_home(table->directory, hash), tag_of(hash), item);
+    segment_of(table->directory, hash)->count++;
+    STORE_RELAXED(table->count, table->count + 1);
+    return true;
+}
+
+OUT_OF_LINE static struct keymap_spot search(const struct keymap *table, uint32_t hash,
+                                             const struct item *item)
+{
+    struct probe probe = probe_home(table->directory, hash);
+    for (unsigned distance = 0;; distance++) {
+        assert(distance <= probe.mask);
+        struct bucket *bucket = probe_bucket(probe, distance);
+        for (unsigned slots = bucket_match(bucket, tag_of(hash)); slots; slots &= slots - 1)
+            if (bucket_item(bucket, first_slot(slots)) == item)
+                return (struct keymap_spot){.bucket = bucket, .slot = first_slot(slots)};
+    }
+}
+
+static struct keymap_spot locate(const struct keymap *table, uint32_t hash, const struct item *item,
+                                 struct keymap_spot spot)
+{
+    return spot.bucket && spot.resize_count == table->resize_count ? spot
+                                                                   : search(table, hash, item);
+}
+
+void keymap_replace(struct keymap *table, uint32_t hash, const struct item *item,
+                    struct keymap_spot spot, struct item *replacement)
+{
+    spot = locate(table, hash, item, spot);
+    bucket_set(spot.bucket, spot.slot, tag_of(hash), replacement);
+}
+
+OUT_OF_LINE void bucket_forget_displaced(const struct directory *directory, const struct item *item,
+                                         struct bucket *bucket, unsigned slot)
+{
+    bucket->displaced &= (uint16_t) ~(1U << slot);
+    struct probe probe = probe_home(directory, keymap_hash_of(item));
+    for (struct bucket *passed; (passed = probe_bucket(probe, 0)) != bucket; probe.index++)
+        STORE_RELAXED(passed->passed, passed->passed - 1);
+}
+
+void keymap_count_removed(struct keymap *table, size_t count, uint32_t fewest_left)
+{
+    STORE_RELAXED(table->count, table->count - count);
+    if (!table->is_sparse &&
+        (uint64_t)fewest_left * 100 < segment_capacity(table->directory) * SPARSE_PERCENT)
+        table->is_sparse = table->directory->bucket_bits > 0;
+}
+
+void keymap_remove(struct keymap *table, uint32_t hash, const struct item *item,
+                   struct keymap_spot spot)
+{
+    spot = locate(table, hash, item, spot);
+    bucket_vacate(table->directory, item, spot.bucket, spot.slot);
+    keymap_count_removed(table, 1, --segment_of(table->directory, hash)->count);
+}
+
+uint64_t keymap_scan(const struct keymap *table, uint64_t cursor, keymap_visitor *visit,
+                     void *context)
+{
+    struct directory *directory = table->directory;
+    if (table->count == 0)
+        return KEYMAP_END;
+    struct probe home = probe_home(directory, (uint32_t)cursor);
+    unsigned bits = segment_of(directory, (uint32_t)cursor)->depth + directory->bucket_bits;
+    uint64_t span = (KEYMAP_END - 1) >> bits, end = (cursor | span) + 1;
+    bucket_prefetch_items(probe_bucket(home, SCAN_PREFETCH_BUCKETS));
+    for (unsigned distance = 0, more = 1; more && distance <= home.mask; distance++) {
+        const struct bucket *bucket = probe_bucket(home, distance);
+        more = bucket->passed;
+        unsigned slots = slots_from_home(bucket, bucket_occupied(bucket), distance);
+        for (; slots; slots &= slots - 1) {
+            struct item *item = bucket_item(bucket, first_slot(slots));
+            /* After a shrink, the cursor may stand in the middle of a bucket. */
+            if ((distance == 0 && !(cursor & span)) || keymap_hash_of(item) - cursor < end - cursor)
+                visit(item, context);
+        }
+    }
+    return end;
+}
+
+struct item *keymap_random(const struct keymap *table, struct random *random)
+{
+    assert(table->count > 0);
+    uint32_t hash = 0;
+    for (int try = 0; try < RANDOM_TRIES; try++) {
+        hash = (uint32_t)random_next(random);
+        const struct bucket *bucket = probe_bucket(probe_home(table->directory, hash), 0);
+        unsigned slot = (unsigned)random_below(random, BUCKET_SLOTS);
+        if (bucket->tags[slot])
+            return bucket_item(bucket, slot);
+    }
+    /* The table is nearly empty and has yet to shrink: take the next item from there. */
+    while (segment_of(table->directory, hash)->count == 0)
+        hash += (uint32_t)(KEYMAP_END >> table->directory->depth);
+    for (struct probe probe = probe_home(table->directory, hash);; probe.index++) {
+        unsigned slots = bucket_occupied(probe_bucket(probe, 0));
+        if (slots)
+            return bucket_item(probe_bucket(probe, 0), first_slot(slots));
+    }
+}
+
+/* Nothing is written to the table: a reader that began before it was cut off may still be in it. */
+bool keymap_free_step(struct keymap *table, uint64_t *cursor, size_t budget)
+{
+    struct directory *directory = table->directory;
+    if (!directory)
+        return true;
+    for (size_t spent = 0; *cursor < KEYMAP_END; spent += BUCKET_SLOTS) {
+        if (spent >= budget)
+            return false;
+        struct probe probe = probe_home(directory, (uint32_t)*cursor);
+        if (probe.index + SCAN_PREFETCH_BUCKETS <= probe.mask)
+            bucket_prefetch_items(probe_bucket(probe, SCAN_PREFETCH_BUCKETS));
+        const struct bucket *bucket = probe_bucket(probe, 0);
+        for (unsigned slots = bucket_occupied(bucket); slots; slots &= slots - 1)
+            item_free(bucket_item(bucket, first_slot(slots)));
+        if (probe.index == probe.mask)
+            segment_retire(probe.buckets, directory->bucket_bits);
+        unsigned depth = segment_of(directory, (uint32_t)*cursor)->depth;
+        *cursor += KEYMAP_END >> (depth + directory->bucket_bits);
+    }
+    retire_block(directory);
+    return true;
+}
+
+size_t keymap_memory(const struct keymap *table)
+{
+    const struct directory *directory = table->directory;
+    size_t entries = directory ? (size_t)1 << directory->depth : 0, bytes = 0;
+    for (size_t i = 0; i < entries; i++)
+        bytes += sizeof(uintptr_t) + sizeof(struct keymap_segment) +
+                 (sizeof(struct bucket) << directory->bucket_bits >>
+                  (directory->depth - directory->segments[i].depth));
+    return bytes;
+}

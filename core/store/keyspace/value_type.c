@@ -1,0 +1,34 @@
+#include "core/store/keyspace/value_type.h"
+
+const struct value_type *value_types[TYPE_COUNT];
+
+const char *type_name(enum item_type type)
+{
+    static const char *const names[TYPE_COUNT] = {"string", "hash", "list", "set", "zset"};
+    return names[type];
+}
+
+static const struct value_type *type_with_timed_parts(const struct item *item)
+{
+    if (item_type(item) == TYPE_STRING)
+        return NULL;
+    const struct value_type *type = value_types[item_type(item)];
+    return type->first_deadline_ms ? type : NULL;
+}
+
+int64_t item_first_deadline_ms(const struct item *item)
+{
+    const struct value_type *type = type_with_timed_parts(item);
+    int64_t own_ms = item_deadline_ms(item);
+    int64_t part_ms = type ? type->first_deadline_ms(item_object(item)) : 0;
+    return own_ms && part_ms ? MIN(own_ms, part_ms) : own_ms | part_ms;
+}
+
+bool item_is_expired(const struct item *item, int64_t now_ms)
+{
+    int64_t deadline_ms = item_deadline_ms(item);
+    if (deadline_ms && deadline_ms < now_ms)
+        return true;
+    const struct value_type *type = type_with_timed_parts(item);
+    return type && type->all_parts_are_expired(item_object(item), now_ms);
+}

@@ -1,0 +1,135 @@
+/* The commands on single bits and on ranges of them. */
+#include "core/types/bitmaps/bits.h"
+#include "core/types/strings/string.h"
+
+static void run_setbit(struct call *call)
+{
+    struct key key;
+    struct string_edit edit;
+    uint64_t offset;
+    int64_t bit;
+    if (!call_bit_offset(call, 2, 0, &offset) ||
+        !call_integer_within(call, 3, 0, 1, "ERR bit is not an integer or out of range", &bit) ||
+        !call_find_typed(call, &key, 1, FOR_WRITING, TYPE_STRING))
+        return;
+    struct bytes string = string_read(call, key.item);
+    int64_t old = (int64_t)bits_read(string, offset, 1);
+    if (old != bit || offset / 8 >= string.length) {
+        if (!string_edit_begin(call, &key, offset / 8 + 1, &edit))
+            return;
+        bits_write(edit.data, offset, 1, (uint64_t)bit);
+        if (!string_edit_commit(call, &key, &edit))
+            return;
+        call_changed(call, &key, EVENT_STRING, "setbit");
+    }
+    reply_integer(call->reply, old);
+}
+
+static void run_getbit(struct call *call)
+{
+    struct key key;
+    uint64_t offset;
+    if (call_bit_offset(call, 2, 0, &offset) &&
+        call_find_typed(call, &key, 1, FOR_READING, TYPE_STRING))
+        reply_integer(call->reply, (int64_t)bits_read(string_read(call, key.item), offset, 1));
+}
+
+/* As given: both ends are included, and a negative one counts from the end of the string. */
+struct range {
+    int64_t first, last;
+    int64_t unit_bits;
+};
+
+struct bit_range {
+    uint64_t first, end;
+};
+
+static struct bit_range resolve(struct range range, struct bytes string)
+{
+    int64_t total = (int64_t)string.length * 8 / range.unit_bits;
+    int64_t first = range.first < 0 ? MAX(range.first + total, 0) : range.first;
+    int64_t last = MIN(range.last < 0 ? MAX(range.last + total, 0) : range.last, total - 1);
+    if (first > last)
+        return (struct bit_range){0};
+    return (struct bit_range){.first = (uint64_t)(first * range.unit_bits),
+                              .end = (uint64_t)((last + 1) * range.unit_bits)};
+}
+
+/* The argument may be past the last. */
+static bool read_unit(struct call *call, size_t argument, struct range *range)
+{
+    if (argument >= call->argc || call_option_is(call, argument, "byte"))
+        return true;
+    range->unit_bits = 1;
+    return call_option_is(call, argument, "bit") || call_syntax_error(call);
+}
+
+/* As in Redis 7.2, an absent key is answered before the range is read. */
+static void run_bitcount(struct call *call)
+{
+    struct key key;
+    struct range range = {.first = 0, .last = -1, .unit_bits = 8};
+    if (!call_find_typed(call, &key, 1, FOR_READING, TYPE_STRING))
+        return;
+    if (key.item && call->argc > 2 &&
+        (call->argc == 3 || call->argc > 5
+             ? !call_syntax_error(call)
+             : !call_integer(call, 2, &range.first) || !call_integer(call, 3, &range.last)))
+        return;
+    if (!key.item || (range.first < 0 && range.last < range.first)) {
+        reply_integer(call->reply, 0);
+    } else if (read_unit(call, 4, &range)) {
+        struct bytes string = string_read(call, key.item);
+        struct bit_range bits = resolve(range, string);
+        reply_integer(call->reply, (int64_t)bits_count(string, bits.first, bits.end));
+    }
+}
+
+static bool read_search_range(struct call *call, struct range *range)
+{
+    return (call->argc <= 6 || call_syntax_error(call)) &&
+           (call->argc <= 3 || call_integer(call, 3, &range->first)) && read_unit(call, 5, range) &&
+           (call->argc <= 4 || call_integer(call, 4, &range->last));
+}
+
+/* Unless the range has an end, zeros follow the string. */
+static void run_bitpos(struct call *call)
+{
+    struct key key;
+    struct range range = {.first = 0, .last = -1, .unit_bits = 8};
+    int64_t bit;
+    if (!call_integer(call, 2, &bit) ||
+        (bit != 0 && bit != 1 && !call_error(call, "ERR The bit argument must be 1 or 0.")) ||
+        !call_find_typed(call, &key, 1, FOR_READING, TYPE_STRING))
+        return;
+    if (!key.item) {
+        reply_integer(call->reply, -bit);
+    } else if (read_search_range(call, &range)) {
+        struct bytes string = string_read(call, key.item);
+        struct bit_range bits = resolve(range, string);
+        uint64_t found = bits_find(string, bits.first, bits.end, bit);
+        bool is_found = found < bits.end || (!bit && call->argc <= 4 && bits.first < bits.end);
+        reply_integer(call->reply, is_found ? (int64_t)found : -1);
+    }
+}
+
+enum { READS = CMD_READONLY | CMD_LOCK_FREE };
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "setbit", .run = run_setbit, .arity = 4, .flags = CMD_WRITE | CMD_DENY_OOM,
+     .categories = ACL_BITMAP, .keys = {KEY(1, KEY_ACCESS | KEY_UPDATE)},
+     .syntax = "key offset bit", .summary = "Sets one bit of a string, and returns what it was."},
+    {.name = "getbit", .run = run_getbit, .arity = 3, .flags = READS | CMD_FAST,
+     .categories = ACL_BITMAP, .keys = {KEY(1, KEY_ACCESS)},
+     .syntax = "key offset", .summary = "Returns one bit of a string."},
+    {.name = "bitcount", .run = run_bitcount, .arity = -2, .flags = READS, .categories = ACL_BITMAP,
+     .keys = {KEY(1, KEY_ACCESS)},
+     .syntax = "key [start end [BYTE | BIT]]", .summary = "Counts the bits that are set."},
+    {.name = "bitpos", .run = run_bitpos, .arity = -3, .flags = READS, .categories = ACL_BITMAP,
+     .keys = {KEY(1, KEY_ACCESS)},
+     .syntax = "key bit [start [end [BYTE | BIT]]]",
+     .summary = "Finds the first bit that is set, or clear."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

@@ -1,0 +1,198 @@
+#include "core/types/hashes/access.h"
+
+#include "core/engine/command/log_batch.h"
+#include "core/runtime/stats/metric.h"
+#include "core/store/expiry/expiry.h"
+#include "core/store/keyspace/value_type.h"
+
+enum { FIELDS_PER_STEP = 32 };
+
+METRIC(expired_subkeys, "stats", METRIC_COUNTER,
+       "Fields of hashes removed because their deadline had passed.")
+
+/* After a change, which may have moved the hash. */
+static inline void store(struct key *key, struct hash *hash, bool was_timed)
+{
+    item_set_object(key->item, hash);
+    if (unlikely(was_timed != (hash_first_deadline_ms(hash) != 0)))
+        key_note_timed_hash(key, !was_timed);
+}
+
+/* ---- Expiry */
+
+static void announce_expired(struct key *key, size_t count)
+{
+    metric_add(&expired_subkeys, (int64_t)count);
+    change_announce(&(struct change){.key = key, .class = EVENT_HASH, .event = "hexpired"});
+}
+
+static void log_name(const struct hash_field *field, void *batch)
+{
+    log_batch_add(batch, field->name);
+}
+
+/* Some field is alive, and some is dead. */
+static void expire_some(struct key *key, int64_t now_ms)
+{
+    struct log_batch batch;
+    struct hash *hash = item_object(key->item);
+    change_prepare(key);
+    log_batch_begin(&batch, NULL, key, BYTES("HDEL"));
+    size_t count = hash_remove_expired(&hash, now_ms, FIELDS_PER_STEP, log_name, &batch);
+    store(key, hash, true);
+    log_batch_end(&batch);
+    announce_expired(key, count);
+}
+
+static void expire_fields(struct key *key, int64_t now_ms)
+{
+    const struct hash *hash = item_object(key->item);
+    if (!hash_is_all_expired(hash, now_ms)) {
+        expire_some(key, now_ms);
+        return;
+    }
+    announce_expired(key, hash_count(hash));
+    key_remove(key);
+    change_announce(&(struct change){.key = key, .class = EVENT_GENERIC, .event = "del"});
+    change_log_on(key, 2, (struct bytes[]){BYTES("DEL"), key->name});
+}
+
+/* ---- The type */
+
+static void *copy_object(void *hash)
+{
+    return hash_copy(hash);
+}
+
+static const char *object_encoding(const void *hash)
+{
+    return hash_encoding(hash);
+}
+
+static size_t object_memory(const void *hash)
+{
+    return hash_memory(hash);
+}
+
+static int64_t object_first_deadline_ms(const void *hash)
+{
+    return hash_first_deadline_ms(hash);
+}
+
+static bool object_is_all_dead(const void *hash, int64_t now_ms)
+{
+    return hash_is_all_expired(hash, now_ms);
+}
+
+VALUE_TYPE(TYPE_HASH, hash_free_step, copy_object, object_encoding, object_memory, hash_move_parts,
+           object_first_deadline_ms, object_is_all_dead, expire_fields)
+
+/* ---- Commands' access */
+
+bool hash_key_open(struct call *call, struct hash_key *key, enum key_access access)
+{
+    if (!call_find_typed(call, &key->key, 1, access, TYPE_HASH))
+        return false;
+    key->hash = key->key.item ? item_object(key->key.item) : NULL;
+    key->scheduled_ms = key->hash ? hash_first_deadline_ms(key->hash) : 0;
+    key->now_ms = 0;
+    key->may_remove_expired = false;
+    if (likely(!key->scheduled_ms || key->scheduled_ms >= call->now_ms) ||
+        call->flags & CALL_REPLAYS)
+        return true;
+    key->now_ms = call->now_ms;
+    key->may_remove_expired = access & FOR_WRITING || expiry_may_remove();
+    if (key->may_remove_expired) {
+        expire_some(&key->key, call->now_ms);
+        key->hash = item_object(key->key.item);
+    }
+    return true;
+}
+
+size_t hash_key_count(const struct hash_key *key)
+{
+    return key->hash ? hash_count(key->hash) - hash_expired_count(key->hash, key->now_ms) : 0;
+}
+
+static bool remove_field(struct hash_key *key, struct bytes name)
+{
+    bool was_timed = hash_first_deadline_ms(key->hash);
+    if (!hash_remove(&key->hash, name))
+        return false;
+    store(&key->key, key->hash, was_timed);
+    return true;
+}
+
+bool hash_key_find(struct hash_key *key, struct bytes name, struct hash_field *field)
+{
+    if (!key->hash || !hash_find(key->hash, name, field))
+        return false;
+    if (likely(!hash_field_is_expired(field, key->now_ms)))
+        return true;
+    if (key->may_remove_expired) {
+        remove_field(key, name);
+        change_log_on(&key->key, 3, (struct bytes[]){BYTES("HDEL"), key->key.name, name});
+        announce_expired(&key->key, 1);
+    }
+    return false;
+}
+
+static inline void remove_if_dead(struct hash_key *key, struct bytes name)
+{
+    struct hash_field field;
+    if (unlikely(key->now_ms))
+        hash_key_find(key, name, &field);
+}
+
+static bool create(struct hash_key *key, struct bytes name, struct bytes value, int64_t deadline_ms)
+{
+    struct hash *hash = hash_new();
+    if (!hash || hash_put(&hash, name, value, deadline_ms) == HASH_FAILED ||
+        !key_put_object(&key->key, TYPE_HASH, hash, NULL)) {
+        hash_free(hash);
+        return false;
+    }
+    key->hash = hash;
+    key->scheduled_ms = hash_first_deadline_ms(hash);
+    return true;
+}
+
+enum hash_outcome hash_key_put(struct hash_key *key, struct bytes name, struct bytes value,
+                               int64_t deadline_ms)
+{
+    if (!key->hash)
+        return create(key, name, value, deadline_ms) ? HASH_ADDED : HASH_FAILED;
+    remove_if_dead(key, name);
+    bool was_timed = hash_first_deadline_ms(key->hash);
+    enum hash_outcome outcome = hash_put(&key->hash, name, value, deadline_ms);
+    store(&key->key, key->hash, was_timed);
+    return outcome;
+}
+
+bool hash_key_remove(struct hash_key *key, struct bytes name)
+{
+    remove_if_dead(key, name);
+    return key->hash && remove_field(key, name);
+}
+
+bool hash_key_set_deadline(struct hash_key *key, struct bytes name, int64_t deadline_ms)
+{
+    bool was_timed = hash_first_deadline_ms(key->hash);
+    bool is_set = hash_set_deadline(&key->hash, name, deadline_ms);
+    store(&key->key, key->hash, was_timed);
+    return is_set;
+}
+
+void hash_key_changed(struct call *call, struct hash_key *key, const char *event)
+{
+    int64_t first_ms = key->hash ? hash_first_deadline_ms(key->hash) : 0;
+    if (first_ms && (!key->scheduled_ms || first_ms < key->scheduled_ms)) {
+        key_schedule(&key->key, first_ms);
+        key->scheduled_ms = first_ms;
+    }
+    call_changed(call, &key->key, EVENT_HASH, event);
+    if (key->hash && hash_count(key->hash) == 0) {
+        call_delete(call, &key->key);
+        key->hash = NULL;
+    }
+}

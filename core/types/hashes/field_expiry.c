@@ -1,0 +1,375 @@
+/* The commands about the deadlines of a hash's fields. The log gets absolute times, no conditions,
+ * and only the fields that did change: also when memory runs out part of the way. */
+#include "core/engine/command/log_batch.h"
+#include "core/types/hashes/access.h"
+#include "core/types/hashes/field_options.h"
+
+/* A reply for one field. */
+enum { NO_FIELD = -2, NO_DEADLINE = -1, NOT_MET = 0, CHANGED = 1, DELETED = 2 };
+
+/* One thing that is done to some of a hash's fields. */
+struct edit {
+    enum { EDIT_NOTHING, EDIT_EXPIRE, EDIT_PERSIST, EDIT_DELETE } kind;
+    int64_t deadline_ms;
+    size_t mark, changed_count;
+    bool has_failed;
+    char deadline_text[INTEGER_TEXT_MAX];
+    struct log_batch batch;
+};
+
+static void count_fields_in_log(struct log_batch *batch, size_t words_per_field)
+{
+    log_batch_extend_head(batch, BYTES("FIELDS"));
+    batch->words_per_member = words_per_field;
+}
+
+/* A deadline that has passed deletes. */
+static void begin_edit(struct call *call, const struct hash_key *key,
+                       const struct field_options *options, struct edit *edit)
+{
+    edit->kind = options->time == TIME_PERSIST              ? EDIT_PERSIST
+                 : options->time != TIME_GIVEN              ? EDIT_NOTHING
+                 : call_is_past(call, options->deadline_ms) ? EDIT_DELETE
+                                                            : EDIT_EXPIRE;
+    edit->deadline_ms = options->deadline_ms;
+    edit->mark = reply_mark(call->reply);
+    edit->changed_count = 0;
+    edit->has_failed = false;
+    log_batch_begin(&edit->batch, call, &key->key,
+                    edit->kind == EDIT_EXPIRE    ? BYTES("HPEXPIREAT")
+                    : edit->kind == EDIT_PERSIST ? BYTES("HPERSIST")
+                                                 : BYTES("HDEL"));
+    if (edit->kind == EDIT_EXPIRE && change_is_logged())
+        log_batch_extend_head(&edit->batch, format_integer(edit->deadline_text, edit->deadline_ms));
+    if (edit->kind != EDIT_DELETE)
+        count_fields_in_log(&edit->batch, 1);
+}
+
+/* The field is alive, and has that deadline so far. */
+static int apply_edit(struct hash_key *key, struct edit *edit, struct bytes name, int64_t old_ms)
+{
+    if (edit->kind == EDIT_PERSIST && !old_ms)
+        return NO_DEADLINE;
+    if (edit->kind == EDIT_NOTHING || edit->has_failed)
+        return NOT_MET;
+    if (edit->kind == EDIT_DELETE)
+        hash_key_remove(key, name);
+    else
+        edit->has_failed = !hash_key_set_deadline(key, name, edit->deadline_ms);
+    if (edit->has_failed)
+        return NOT_MET;
+    log_batch_add(&edit->batch, name);
+    edit->changed_count++;
+    return edit->kind == EDIT_DELETE ? DELETED : CHANGED;
+}
+
+static void end_edit(struct call *call, struct hash_key *key, struct edit *edit)
+{
+    static const char *const events[] = {NULL, "hexpire", "hpersist", "hdel"};
+    log_batch_end(&edit->batch);
+    if (edit->changed_count > 0)
+        hash_key_changed(call, key, events[edit->kind]);
+    if (edit->has_failed) {
+        reply_rollback(call->reply, edit->mark);
+        call_out_of_memory(call);
+    }
+}
+
+static bool condition_is_met(const struct field_options *options, int64_t old_ms)
+{
+    switch (options->condition) {
+    case FIELD_IF_LASTING:
+        return !old_ms;
+    case FIELD_IF_TIMED:
+        return old_ms != 0;
+    case FIELD_IF_LATER:
+        return old_ms && options->deadline_ms > old_ms;
+    case FIELD_IF_EARLIER:
+        return !old_ms || options->deadline_ms < old_ms;
+    default:
+        return true;
+    }
+}
+
+/* ---- HEXPIRE and HPERSIST */
+
+static void edit_fields(struct call *call, struct hash_key *key,
+                        const struct field_options *options)
+{
+    struct edit edit;
+    begin_edit(call, key, options, &edit);
+    reply_array(call->reply, options->count);
+    for (size_t i = 0; i < options->count; i++) {
+        struct hash_field field;
+        struct bytes name = call->argv[options->first + i];
+        reply_integer(call->reply, !hash_key_find(key, name, &field) ? NO_FIELD
+                                   : condition_is_met(options, field.deadline_ms)
+                                       ? apply_edit(key, &edit, name, field.deadline_ms)
+                                       : NOT_MET);
+    }
+    end_edit(call, key, &edit);
+}
+
+static void expire(struct call *call, enum deadline_form form)
+{
+    struct hash_key key;
+    struct field_options options;
+    if (hash_key_open(call, &key, FOR_WRITING) && field_options_of_expire(call, form, &options))
+        edit_fields(call, &key, &options);
+}
+
+static void run_hexpire(struct call *call)
+{
+    expire(call, DEADLINE_EX);
+}
+
+static void run_hpexpire(struct call *call)
+{
+    expire(call, DEADLINE_PX);
+}
+
+static void run_hexpireat(struct call *call)
+{
+    expire(call, DEADLINE_EXAT);
+}
+
+static void run_hpexpireat(struct call *call)
+{
+    expire(call, DEADLINE_PXAT);
+}
+
+static void run_hpersist(struct call *call)
+{
+    struct hash_key key;
+    struct field_options options;
+    if (!hash_key_open(call, &key, FOR_WRITING) || !field_options_plain(call, &options))
+        return;
+    options.time = TIME_PERSIST;
+    edit_fields(call, &key, &options);
+}
+
+/* ---- HTTL */
+
+/* Seconds are rounded up. */
+static void tell_deadlines(struct call *call, int64_t since_ms, int64_t unit_ms)
+{
+    struct hash_key key;
+    struct field_options options;
+    if (!hash_key_open(call, &key, FOR_READING) || !field_options_plain(call, &options))
+        return;
+    reply_array(call->reply, options.count);
+    for (size_t i = 0; i < options.count; i++) {
+        struct hash_field field;
+        reply_integer(call->reply,
+                      !hash_key_find(&key, call->argv[options.first + i], &field) ? NO_FIELD
+                      : field.deadline_ms
+                          ? (MAX(field.deadline_ms - since_ms, 0) + unit_ms - 1) / unit_ms
+                          : NO_DEADLINE);
+    }
+}
+
+static void run_httl(struct call *call)
+{
+    tell_deadlines(call, call->now_ms, 1000);
+}
+
+static void run_hpttl(struct call *call)
+{
+    tell_deadlines(call, call->now_ms, 1);
+}
+
+static void run_hexpiretime(struct call *call)
+{
+    tell_deadlines(call, 0, 1000);
+}
+
+static void run_hpexpiretime(struct call *call)
+{
+    tell_deadlines(call, 0, 1);
+}
+
+/* ---- HGETEX and HGETDEL */
+
+static void get_and_edit(struct call *call, struct hash_key *key,
+                         const struct field_options *options)
+{
+    struct edit edit;
+    begin_edit(call, key, options, &edit);
+    reply_array(call->reply, options->count);
+    for (size_t i = 0; i < options->count && !reply_has_failed(call->reply); i++) {
+        struct hash_field field;
+        struct bytes name = call->argv[options->first + i];
+        if (hash_key_find(key, name, &field)) {
+            reply_bulk(call->reply, field.value);
+            apply_edit(key, &edit, name, field.deadline_ms);
+        } else {
+            reply_null(call->reply);
+        }
+    }
+    end_edit(call, key, &edit);
+}
+
+static void run_hgetex(struct call *call)
+{
+    struct hash_key key;
+    struct field_options options;
+    if (hash_key_open(call, &key, FOR_BOTH) && field_options_of_getex(call, &options))
+        get_and_edit(call, &key, &options);
+}
+
+static void run_hgetdel(struct call *call)
+{
+    struct hash_key key;
+    struct field_options options;
+    if (!hash_key_open(call, &key, FOR_BOTH) || !field_options_plain(call, &options))
+        return;
+    options.time = TIME_GIVEN; /* and 0, which has always passed */
+    get_and_edit(call, &key, &options);
+}
+
+/* ---- HSETEX */
+
+static const struct bytes *pair_at(const struct call *call, const struct field_options *options,
+                                   size_t index)
+{
+    return &call->argv[options->first + 2 * index];
+}
+
+static bool fields_are_as_required(struct call *call, struct hash_key *key,
+                                   const struct field_options *options)
+{
+    struct hash_field field;
+    for (size_t i = 0; options->condition && i < options->count; i++)
+        if (hash_key_find(key, *pair_at(call, options, i), &field) !=
+            (options->condition == FIELD_IF_ALL))
+            return false;
+    return true;
+}
+
+static void log_pairs(struct call *call, const struct hash_key *key,
+                      const struct field_options *options, size_t count)
+{
+    char text[INTEGER_TEXT_MAX];
+    struct log_batch batch;
+    log_batch_begin(&batch, call, &key->key,
+                    options->time == TIME_UNSAID ? BYTES("HSET") : BYTES("HSETEX"));
+    if (options->time == TIME_GIVEN) {
+        log_batch_extend_head(&batch, BYTES("PXAT"));
+        log_batch_extend_head(&batch, format_integer(text, options->deadline_ms));
+    } else if (options->time == TIME_KEEP) {
+        log_batch_extend_head(&batch, BYTES("KEEPTTL"));
+    }
+    if (options->time != TIME_UNSAID)
+        count_fields_in_log(&batch, 2);
+    for (size_t i = 0; i < 2 * count; i++)
+        log_batch_add(&batch, call->argv[options->first + i]);
+    log_batch_end(&batch);
+}
+
+static bool put_pairs(struct call *call, struct hash_key *key, const struct field_options *options)
+{
+    int64_t deadline_ms = options->time == TIME_KEEP ? HASH_KEEP_DEADLINE : options->deadline_ms;
+    size_t done = 0;
+    for (; done < options->count; done++) {
+        const struct bytes *pair = pair_at(call, options, done);
+        if (hash_key_put(key, pair[0], pair[1], deadline_ms) == HASH_FAILED)
+            break;
+    }
+    if (done > 0)
+        hash_key_changed(call, key, "hset");
+    if (done > 0 && options->time == TIME_GIVEN)
+        hash_key_changed(call, key, "hexpire");
+    if (change_is_logged())
+        log_pairs(call, key, options, done);
+    return done == options->count || call_out_of_memory(call);
+}
+
+/* Announces fields that were set and died at once, without storing them. */
+static void put_dead_pairs(struct call *call, struct hash_key *key,
+                           const struct field_options *options)
+{
+    struct edit edit;
+    call_changed(call, &key->key, EVENT_HASH, "hset");
+    begin_edit(call, key, options, &edit);
+    for (size_t i = 0; i < options->count; i++)
+        apply_edit(key, &edit, *pair_at(call, options, i), 0);
+    bool is_absent = !key->hash;
+    end_edit(call, key, &edit);
+    if (is_absent)
+        call_changed(call, &key->key, EVENT_GENERIC, "del");
+}
+
+static void run_hsetex(struct call *call)
+{
+    struct hash_key key;
+    struct field_options options;
+    if (!field_options_of_setex(call, &options) || !hash_key_open(call, &key, FOR_WRITING))
+        return;
+    bool applies = fields_are_as_required(call, &key, &options);
+    if (applies && options.time == TIME_GIVEN && call_is_past(call, options.deadline_ms))
+        put_dead_pairs(call, &key, &options);
+    else if (applies && !put_pairs(call, &key, &options))
+        return;
+    reply_integer(call->reply, applies);
+}
+
+enum { TELLS = CMD_READONLY | CMD_FAST, CHANGES = CMD_WRITE | CMD_FAST };
+
+#define FIELD_LIST "FIELDS numfields field [field ...]"
+#define CONDITIONAL_LIST "[NX | XX | GT | LT] " FIELD_LIST
+#define DEADLINES "EX seconds | PX milliseconds | EXAT unix-seconds | PXAT unix-milliseconds"
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "hexpire", .run = run_hexpire, .arity = -6, .flags = CHANGES, .categories = ACL_HASH,
+     .keys = {KEY(1, KEY_UPDATE)},
+     .syntax = "key seconds " CONDITIONAL_LIST, .summary = "Gives fields a TTL in seconds.",
+     .member_at = -1},
+    {.name = "hpexpire", .run = run_hpexpire, .arity = -6, .flags = CHANGES, .categories = ACL_HASH,
+     .keys = {KEY(1, KEY_UPDATE)},
+     .syntax = "key milliseconds " CONDITIONAL_LIST,
+     .summary = "Gives fields a TTL in milliseconds.", .member_at = -1},
+    {.name = "hexpireat", .run = run_hexpireat, .arity = -6, .flags = CHANGES,
+     .categories = ACL_HASH, .keys = {KEY(1, KEY_UPDATE)},
+     .syntax = "key unix-seconds " CONDITIONAL_LIST,
+     .summary = "Gives fields a deadline in seconds.", .member_at = -1},
+    {.name = "hpexpireat", .run = run_hpexpireat, .arity = -6, .flags = CHANGES,
+     .categories = ACL_HASH, .keys = {KEY(1, KEY_UPDATE)},
+     .syntax = "key unix-milliseconds " CONDITIONAL_LIST,
+     .summary = "Gives fields a deadline in milliseconds.", .member_at = -1},
+    {.name = "hpersist", .run = run_hpersist, .arity = -5, .flags = CHANGES, .categories = ACL_HASH,
+     .keys = {KEY(1, KEY_UPDATE)},
+     .syntax = "key " FIELD_LIST, .summary = "Takes the TTLs of fields away.", .member_at = -1},
+    {.name = "httl", .run = run_httl, .arity = -5, .flags = TELLS, .categories = ACL_HASH,
+     .keys = {KEY(1, KEY_ACCESS)},
+     .syntax = "key " FIELD_LIST, .summary = "Returns the seconds that fields have left.",
+     .member_at = -1},
+    {.name = "hpttl", .run = run_hpttl, .arity = -5, .flags = TELLS, .categories = ACL_HASH,
+     .keys = {KEY(1, KEY_ACCESS)},
+     .syntax = "key " FIELD_LIST, .summary = "Returns the milliseconds that fields have left.",
+     .member_at = -1},
+    {.name = "hexpiretime", .run = run_hexpiretime, .arity = -5, .flags = TELLS,
+     .categories = ACL_HASH, .keys = {KEY(1, KEY_ACCESS)},
+     .syntax = "key " FIELD_LIST, .summary = "Returns the deadlines of fields in seconds.",
+     .member_at = -1},
+    {.name = "hpexpiretime", .run = run_hpexpiretime, .arity = -5, .flags = TELLS,
+     .categories = ACL_HASH, .keys = {KEY(1, KEY_ACCESS)},
+     .syntax = "key " FIELD_LIST, .summary = "Returns the deadlines of fields in milliseconds.",
+     .member_at = -1},
+    {.name = "hgetex", .run = run_hgetex, .arity = -5, .flags = CHANGES, .categories = ACL_HASH,
+     .keys = {KEY(1, KEY_ACCESS | KEY_UPDATE)},
+     .syntax = "key [" DEADLINES " | PERSIST] " FIELD_LIST,
+     .summary = "Returns the values of fields, and sets their TTLs.", .member_at = -1},
+    {.name = "hgetdel", .run = run_hgetdel, .arity = -5, .flags = CHANGES, .categories = ACL_HASH,
+     .keys = {KEY(1, KEY_ACCESS | KEY_DELETE)},
+     .syntax = "key " FIELD_LIST, .summary = "Returns the values of fields, and removes them.",
+     .member_at = -1},
+    {.name = "hsetex", .run = run_hsetex, .arity = -6, .flags = CHANGES | CMD_DENY_OOM,
+     .categories = ACL_HASH, .keys = {KEY(1, KEY_UPDATE)},
+     .syntax = "key [FNX | FXX] [" DEADLINES " | KEEPTTL] FIELDS numfields field value [field "
+               "value ...]",
+     .summary = "Sets fields with a TTL; FNX only if none of them exists, FXX only if all do.",
+     .member_at = -2},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

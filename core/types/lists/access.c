@@ -1,0 +1,30 @@
+#include "core/types/lists/access.h"
+
+static bool reply_element(struct bytes element, void *reply)
+{
+    reply_bulk(reply, element);
+    return !reply_has_failed(reply);
+}
+
+/* Flattened, so that no element costs a call. */
+__attribute__((flatten)) void list_reply(struct reply *reply, const struct list *list, size_t index,
+                                         size_t count, enum list_end towards)
+{
+    reply_array(reply, count);
+    list_visit(list, index, count, towards, reply_element, reply);
+}
+
+void list_emptied(struct call *call, struct key *key, const char *event)
+{
+    call_changed(call, key, EVENT_LIST, event);
+    call_delete(call, key);
+}
+
+void list_changed(struct call *call, struct key *key, struct list *list, const char *event)
+{
+    item_set_object(key->item, list);
+    if (list_count(list) == 0)
+        list_emptied(call, key, event);
+    else
+        call_changed(call, key, EVENT_LIST, event);
+}

@@ -1,0 +1,338 @@
+/* SORT and SORT_RO: copies the elements out with their weights, sorts the rows, and hands each to
+ * the reply or to a new list. Text is ordered by its bytes, as Redis orders it in the C locale. */
+#include <stdlib.h>
+
+#include "core/engine/command/log_batch.h"
+#include "core/store/keyspace/lockset.h"
+#include "core/types/lists/list.h"
+#include "core/types/sets/set.h"
+#include "core/types/sort/pattern.h"
+#include "core/types/zsets/access.h"
+
+/* Each element may name the same huge weight, and each GET goes through all the elements. */
+#define LOOKUP_BYTES_MAX ((size_t)GIB)
+enum { LOOKUPS_MAX = 1 << 24 };
+
+struct row {
+    size_t at, length; /* of the element, in the job's text */
+    double number;
+    /* For ALPHA with BY. If its data is NULL, it follows the element in the text. */
+    struct bytes weight;
+    bool has_weight;
+};
+
+struct job {
+    struct call *call;
+    bool is_descending, is_alphabetic, keeps_order, is_from_set, has_bad_number;
+    int64_t offset, limit;
+    struct bytes by; /* its data is NULL for none */
+    size_t destination;
+    struct buffer gets; /* of struct bytes */
+    struct buffer rows, text;
+    struct sort_lookup lookup;
+    struct list *result;
+    size_t get_bytes, lookup_bytes, result_bytes;
+};
+
+static bool parse_option(struct job *job, size_t *at)
+{
+    struct call *call = job->call;
+    size_t option = (*at)++, left = call->argc - *at;
+    if (call_option_is(call, option, "asc") || call_option_is(call, option, "desc")) {
+        job->is_descending = call_option_is(call, option, "desc");
+    } else if (call_option_is(call, option, "alpha")) {
+        job->is_alphabetic = true;
+    } else if (left >= 2 && call_option_is(call, option, "limit")) {
+        *at += 2;
+        return call_integer(call, option + 1, &job->offset) &&
+               call_integer(call, option + 2, &job->limit);
+    } else if (left && call->command->flags & CMD_WRITE && call_option_is(call, option, "store")) {
+        job->destination = (*at)++;
+    } else if (left && call_option_is(call, option, "by")) {
+        job->by = call->argv[(*at)++];
+        job->keeps_order |= !sort_pattern_names_keys(job->by);
+        return call_check_pattern(call, option + 1);
+    } else if (left && call_option_is(call, option, "get")) {
+        buffer_append(&job->gets,
+                      (struct bytes){(const char *)&call->argv[(*at)++], sizeof(struct bytes)});
+        job->get_bytes += call->argv[option + 1].length;
+        return call_check_pattern(call, option + 1);
+    } else {
+        return call_syntax_error(call);
+    }
+    return true;
+}
+
+static bool has_memory(const struct job *job)
+{
+    return !job->gets.failed && !job->rows.failed && !job->text.failed && !job->lookup.name.failed;
+}
+
+static bool has_looked_up_too_much(const struct job *job)
+{
+    return job->lookup_bytes > LOOKUP_BYTES_MAX && !(job->call->flags & CALL_REPLAYS);
+}
+
+/* ---- Gathering and ordering */
+
+static void weigh(struct job *job, struct bytes element, struct row *row)
+{
+    if (has_looked_up_too_much(job))
+        return;
+    struct bytes weight = job->by.data ? sort_look_up(&job->lookup, job->by, element) : element;
+    bool is_out_of_range;
+    job->lookup_bytes += job->by.data ? job->by.length + weight.length : 0;
+    if (!weight.data)
+        return;
+    if (!job->is_alphabetic) {
+        job->has_bad_number |=
+            !zset_parse_loosely(weight, &row->number, &is_out_of_range) || is_out_of_range;
+    } else if (job->by.data) {
+        row->has_weight = true;
+        row->weight = weight;
+        if (weight.length <= INTEGER_TEXT_MAX) {
+            buffer_append(&job->text, weight);
+            row->weight.data = NULL;
+        }
+    }
+}
+
+/* Each row takes a byte more than it needs, so that `at` tells the original order. */
+static bool add_row(struct bytes element, void *context)
+{
+    struct job *job = context;
+    buffer_append(&job->text, BYTES(" "));
+    struct row row = {.at = job->text.length, .length = element.length};
+    buffer_append(&job->text, element);
+    if (!job->keeps_order)
+        weigh(job, element, &row);
+    buffer_append(&job->rows, (struct bytes){(const char *)&row, sizeof row});
+    return has_memory(job);
+}
+
+static bool add_scored_row(struct bytes member, double score, void *context)
+{
+    (void)score;
+    return add_row(member, context);
+}
+
+static void add_set_row(struct bytes member, void *context)
+{
+    add_row(member, context);
+}
+
+static struct span window_of(const struct job *job, size_t length)
+{
+    size_t first = MIN((size_t)MAX(job->offset, 0), length);
+    return (struct span){first, MIN((size_t)job->limit, length - first)};
+}
+
+/* Returns the rows that LIMIT leaves. From a list or sorted set that keeps its order, only those
+ * are gathered. A set has no order to keep, so where the result must be the same each time it is
+ * sorted anyway. */
+static struct span gather(struct job *job, const struct item *item)
+{
+    const void *object = item_object(item);
+    job->is_from_set = item_type(item) == TYPE_SET;
+    if (job->is_from_set) {
+        if (job->keeps_order && (job->destination || job->call->flags & CALL_IN_SCRIPT)) {
+            job->keeps_order = false;
+            job->is_alphabetic = true;
+            job->by.data = NULL;
+        }
+        set_visit(object, add_set_row, job);
+        return window_of(job, set_count(object));
+    }
+    bool is_list = item_type(item) == TYPE_LIST;
+    bool is_reversed = job->keeps_order && job->is_descending;
+    size_t length = is_list ? list_count(object) : zset_count(object);
+    struct span window = window_of(job, length);
+    struct span read = job->keeps_order ? window : (struct span){0, length};
+    size_t start = is_reversed ? length - 1 - read.first : read.first;
+    if (is_list)
+        list_visit(object, start, read.count, is_reversed ? LIST_HEAD : LIST_TAIL, add_row, job);
+    else
+        zset_visit(object, start, read.count, is_reversed ? ZSET_DOWNWARDS : ZSET_UPWARDS,
+                   add_scored_row, job);
+    return (struct span){window.first - read.first, window.count};
+}
+
+static struct bytes element_of(const struct job *job, const struct row *row)
+{
+    return (struct bytes){job->text.data + row->at, row->length};
+}
+
+static struct bytes weight_of(const struct job *job, const struct row *row)
+{
+    return row->weight.data
+               ? row->weight
+               : (struct bytes){job->text.data + row->at + row->length, row->weight.length};
+}
+
+/* Where the source has an order, elements whose texts weigh the same stay in it. */
+static int compare_rows(const void *first, const void *second, void *context)
+{
+    const struct job *job = context;
+    const struct row *a = first, *b = second;
+    int order = (a->number > b->number) - (a->number < b->number);
+    if (job->is_alphabetic && job->by.data) {
+        order = a->has_weight != b->has_weight
+                    ? a->has_weight - b->has_weight
+                    : bytes_compare(weight_of(job, a), weight_of(job, b));
+        if (order == 0 && !job->is_from_set)
+            return (a->at > b->at) - (a->at < b->at);
+    }
+    if (order == 0)
+        order = bytes_compare(element_of(job, a), element_of(job, b));
+    return job->is_descending ? (order < 0) - (order > 0) : order;
+}
+
+/* ---- The result */
+
+/* False ends the output. When storing, it has then replied with an error. */
+static bool emit(struct job *job, struct bytes value)
+{
+    struct call *call = job->call;
+    if (!job->destination) {
+        if (value.data)
+            reply_bulk(call->reply, value);
+        else
+            reply_null(call->reply);
+        call->reply->text.failed |= !has_memory(job);
+        return !reply_has_failed(call->reply);
+    }
+    job->result_bytes += value.length + 2;
+    return call_may_allocate(call, job->result_bytes) &&
+           ((has_memory(job) &&
+             list_push(&job->result, LIST_TAIL, value.data ? value : BYTES(""))) ||
+            call_out_of_memory(call));
+}
+
+static bool emit_rows(struct job *job, struct span window)
+{
+    const struct row *rows = (const void *)job->rows.data;
+    const struct bytes *gets = (const void *)job->gets.data;
+    size_t get_count = job->gets.length / sizeof *gets;
+    if (!job->destination)
+        reply_array(job->call->reply, window.count * MAX(get_count, 1));
+    for (size_t i = window.first; i < window.first + window.count; i++) {
+        struct bytes element = element_of(job, &rows[i]);
+        for (size_t get = 0; get < MAX(get_count, 1); get++)
+            if (!emit(job, get_count ? sort_look_up(&job->lookup, gets[get], element) : element))
+                return false;
+    }
+    return true;
+}
+
+static bool log_element(struct bytes element, void *batch)
+{
+    log_batch_add(batch, element);
+    return true;
+}
+
+/* What patterns find depends on the time: a hash's field is dead before its removal is logged. */
+static void log_result(struct call *call, const struct key *key)
+{
+    struct log_batch batch;
+    CALL_LOG(call, BYTES("del"), key->name);
+    if (!key->item)
+        return;
+    log_batch_begin(&batch, call, key, BYTES("rpush"));
+    list_visit(item_object(key->item), 0, SIZE_MAX, LIST_TAIL, log_element, &batch);
+    log_batch_end(&batch);
+}
+
+static void store(struct job *job)
+{
+    struct call *call = job->call;
+    struct key key;
+    call_find(call, &key, job->destination, FOR_WRITING);
+    call_store(call, &key, TYPE_LIST, job->result, list_count(job->result), "sortstore");
+    job->result = NULL;
+    if (call->has_changed && change_is_logged() && sort_option_beyond_keys(call->argc, call->argv))
+        log_result(call, &key);
+}
+
+static bool is_within_limits(struct job *job, struct span window)
+{
+    const struct row *rows = (const void *)job->rows.data;
+    size_t get_count = job->gets.length / sizeof(struct bytes);
+    if (window.count * get_count > LOOKUPS_MAX && !(job->call->flags & CALL_REPLAYS))
+        return call_error(job->call, "ERR GET may look up at most %d values; use LIMIT",
+                          LOOKUPS_MAX);
+    for (size_t i = window.first; get_count && i < window.first + window.count; i++)
+        job->lookup_bytes += job->get_bytes + get_count * rows[i].length;
+    return !has_looked_up_too_much(job) ||
+           call_error(job->call, "ERR the names and weights to look up pass 1 GiB in all");
+}
+
+static void sort(struct job *job)
+{
+    struct call *call = job->call;
+    struct key key;
+    for (size_t at = 2; at < call->argc;)
+        if (!parse_option(job, &at))
+            return;
+    const struct item *item = call_find(call, &key, 1, FOR_READING);
+    if (item && (item_type(item) == TYPE_STRING || item_type(item) == TYPE_HASH)) {
+        call_wrong_type(call);
+        return;
+    }
+    struct span window = item ? gather(job, item) : (struct span){0};
+    if (!has_memory(job) || (job->destination && !(job->result = list_new()))) {
+        call_out_of_memory(call);
+        return;
+    }
+    if (job->has_bad_number) {
+        call_error(call, "ERR One or more scores can't be converted into double");
+        return;
+    }
+    if (!job->keeps_order && window.count > 0 && !has_looked_up_too_much(job))
+        qsort_r(job->rows.data, job->rows.length / sizeof(struct row), sizeof(struct row),
+                compare_rows, job);
+    if (is_within_limits(job, window) && emit_rows(job, window) && job->destination)
+        store(job);
+}
+
+static void run_sort(struct call *call)
+{
+    struct job job = {.call = call, .limit = -1, .lookup = {.call = call}};
+    sort(&job);
+    list_free(job.result);
+    buffer_free(&job.gets);
+    buffer_free(&job.rows);
+    buffer_free(&job.text);
+    buffer_free(&job.lookup.name);
+}
+
+static void visit_destination(size_t argc, const struct bytes *argv, key_visitor *visit,
+                              void *context)
+{
+    size_t destination = sort_destination(argc, argv);
+    if (destination)
+        visit(destination, KEY_UPDATE | KEY_WHOLE, context);
+}
+
+static void lock_all_for_patterns(struct call *call)
+{
+    if (sort_option_beyond_keys(call->argc, call->argv))
+        lockset_add_all(call->locks);
+}
+
+enum { SORTS = ACL_SET | ACL_SORTEDSET | ACL_LIST | ACL_DANGEROUS };
+#define SYNTAX "key [BY pattern] [LIMIT offset count] [GET pattern ...] [ASC|DESC] [ALPHA]"
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "sort", .run = run_sort, .arity = -2, .flags = CMD_WRITE | CMD_DENY_OOM,
+     .categories = SORTS, .keys = {KEY(1, KEY_ACCESS)},
+     .syntax = SYNTAX " [STORE destination]",
+     .summary = "Sorts the elements of a list, set or sorted set.", .more_keys = visit_destination,
+     .more_locks = lock_all_for_patterns},
+    {.name = "sort_ro", .run = run_sort, .arity = -2, .flags = CMD_READONLY, .categories = SORTS,
+     .keys = {KEY(1, KEY_ACCESS)},
+     .syntax = SYNTAX, .summary = "SORT without STORE.", .more_keys = NULL,
+     .more_locks = lock_all_for_patterns},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

@@ -1,0 +1,95 @@
+#include "core/types/strings/options.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <xxhash.h>
+
+enum set_condition set_condition_of(struct bytes word)
+{
+    static const char *const words[] = {"nx", "xx", "ifeq", "ifne", "ifdeq", "ifdne"};
+    for (unsigned i = 0; i < ARRAY_COUNT(words); i++)
+        if (bytes_is(word, words[i]))
+            return SET_IF_ABSENT + i;
+    return SET_ALWAYS;
+}
+
+/* Returns how many arguments the option takes up; 0 if it is unknown or at odds with another. */
+static size_t read_option(const struct call *call, size_t at, unsigned allowed,
+                          struct set_options *options)
+{
+    enum deadline_form form = deadline_form_of(call->argv[at]);
+    if (form) {
+        if ((options->lifetime.form && options->lifetime.form != form) ||
+            options->given & ~(unsigned)OPTION_GET)
+            return 0;
+        options->lifetime.form = form;
+        options->lifetime.deadline_at = at + 1;
+        return 2;
+    }
+    enum set_condition condition = set_condition_of(call->argv[at]);
+    if (condition) {
+        bool compares = condition >= SET_IF_EQUAL;
+        if (!(allowed & (compares ? OPTION_COMPARISON : OPTION_PRESENCE)) ||
+            (options->condition && options->condition != condition))
+            return 0;
+        options->condition = condition;
+        options->operand_at = at + 1;
+        return 1 + (size_t)compares;
+    }
+    size_t *value_at =
+        allowed & OPTION_JITTER && call_option_is(call, at, "jitter") ? &options->lifetime.jitter_at
+        : allowed & OPTION_SOFT && call_option_is(call, at, "soft")   ? &options->lifetime.soft_at
+                                                                      : NULL;
+    if (value_at && !*value_at) {
+        *value_at = at + 1;
+        return 2;
+    }
+    unsigned option = call_option_is(call, at, "get")       ? OPTION_GET
+                      : call_option_is(call, at, "keepttl") ? OPTION_KEEPTTL
+                      : call_option_is(call, at, "persist") ? OPTION_PERSIST
+                                                            : 0;
+    options->given |= option;
+    return allowed & option && (option == OPTION_GET || !options->lifetime.form);
+}
+
+bool call_set_options(struct call *call, size_t first, unsigned allowed,
+                      struct set_options *options)
+{
+    *options = (struct set_options){0};
+    for (size_t at = first, length; at < call->argc; at += length)
+        if (!(length = read_option(call, at, allowed, options)) || at + length > call->argc)
+            return call_syntax_error(call);
+    const struct lifetime_options *lifetime = &options->lifetime;
+    return lifetime->form || (!lifetime->jitter_at && !lifetime->soft_at) ||
+           call_syntax_error(call);
+}
+
+struct bytes string_digest(char out[static DIGEST_LENGTH + 1], struct bytes value)
+{
+    (void)snprintf(out, DIGEST_LENGTH + 1, "%016" PRIx64, XXH3_64bits(value.data, value.length));
+    return (struct bytes){out, DIGEST_LENGTH};
+}
+
+bool call_set_condition(struct call *call, const struct set_options *options,
+                        const struct item *item, bool *holds)
+{
+    enum set_condition condition = options->condition;
+    if (condition < SET_IF_EQUAL) {
+        *holds = condition == SET_ALWAYS || (condition == SET_IF_PRESENT) == (item != NULL);
+        return true;
+    }
+    struct bytes operand = call->argv[options->operand_at];
+    bool equal = false;
+    if (item && item_type(item) != TYPE_STRING)
+        return call_wrong_type(call);
+    if (item && condition >= SET_IF_DIGEST_EQUAL) {
+        char digest[DIGEST_LENGTH + 1];
+        if (operand.length != DIGEST_LENGTH)
+            return call_error(call, "ERR must be exactly 16 hexadecimal characters");
+        equal = bytes_is(operand, string_digest(digest, item_string(item)).data);
+    } else if (item) {
+        equal = bytes_equal(operand, item_string(item));
+    }
+    *holds = equal == (condition == SET_IF_EQUAL || condition == SET_IF_DIGEST_EQUAL);
+    return true;
+}

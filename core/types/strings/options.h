@@ -1,0 +1,46 @@
+/* The options of SET and its relatives. */
+#pragma once
+
+#include "core/services/stampede/lifetime.h"
+
+enum set_condition {
+    SET_ALWAYS,
+    SET_IF_ABSENT,
+    SET_IF_PRESENT,
+    /* These compare the present value with `operand`. */
+    SET_IF_EQUAL,
+    SET_IF_UNEQUAL,
+    SET_IF_DIGEST_EQUAL,
+    SET_IF_DIGEST_UNEQUAL,
+};
+
+/* Which options a command takes, beside EX, PX, EXAT and PXAT. */
+enum set_option {
+    OPTION_PRESENCE = 1 << 0, /* NX and XX */
+    OPTION_COMPARISON = 1 << 1,
+    OPTION_GET = 1 << 2,
+    OPTION_KEEPTTL = 1 << 3,
+    OPTION_PERSIST = 1 << 4,
+    OPTION_JITTER = 1 << 5,
+    OPTION_SOFT = 1 << 6,
+};
+
+struct set_options {
+    enum set_condition condition;
+    struct lifetime_options lifetime;
+    unsigned given; /* of OPTION_GET, OPTION_KEEPTTL and OPTION_PERSIST */
+    size_t operand_at;
+};
+
+enum set_condition set_condition_of(struct bytes word);
+
+/* Reads the arguments from `first` on, but not yet the lifetime's numbers. These return false if
+ * they have replied with an error. */
+MUST_CHECK bool call_set_options(struct call *call, size_t first, unsigned allowed,
+                                 struct set_options *options);
+/* Sets `holds` for an item that may be absent. A comparison needs a string. */
+MUST_CHECK bool call_set_condition(struct call *call, const struct set_options *options,
+                                   const struct item *item, bool *holds);
+
+enum { DIGEST_LENGTH = 16 };
+struct bytes string_digest(char out[static DIGEST_LENGTH + 1], struct bytes value);

@@ -1,0 +1,106 @@
+#include "core/types/strings/string.h"
+
+#include "core/engine/client/input.h"
+#include "core/store/heap/blocks.h"
+#include "core/store/keyspace/value_type.h"
+
+static bool release_blob(void *object, size_t budget)
+{
+    (void)budget;
+    blob_release(object);
+    return true;
+}
+
+static void *copy_or_share_blob(void *object)
+{
+    if (blocks_may_move(object))
+        return blob_copy(blob_bytes(object));
+    blob_hold(object);
+    return object;
+}
+
+static const char *blob_encoding(const void *object)
+{
+    (void)object;
+    return "raw";
+}
+
+VALUE_TYPE(TYPE_STRING, release_blob, copy_or_share_blob, blob_encoding, memory_size)
+
+struct bytes string_read(struct call *call, const struct item *item)
+{
+    return item && (item_is_inline(item) || call_may_follow_pointers(call)) ? item_string(item)
+                                                                            : BYTES("");
+}
+
+void string_reply_part(struct call *call, const struct item *item, struct bytes part)
+{
+    if (likely(!item || item_is_inline(item) || part.length == 0))
+        reply_bulk(call->reply, part);
+    else
+        reply_blob(call->reply, item_object(item), part);
+}
+
+void string_reply(struct call *call, const struct item *item)
+{
+    if (item)
+        string_reply_part(call, item, string_read(call, item));
+    else
+        reply_null(call->reply);
+}
+
+static struct item_times times_of(const struct key *key)
+{
+    return key->item ? item_times(key->item) : (struct item_times){0};
+}
+
+/* To the rules, a key that is edited is not new. */
+static bool put_edited(struct call *call, struct key *key, struct item *item)
+{
+    bool is_new = key->is_new || !key->item;
+    if (!key_put_new(key, item))
+        return call_out_of_memory(call);
+    key->is_new = is_new;
+    return true;
+}
+
+HOT_PATH bool string_update(struct call *call, struct key *key, struct bytes value)
+{
+    struct item_times times = times_of(key);
+    return put_edited(call, key, item_new_string(key->name, value, &times));
+}
+
+/* Readers may be in an inline value, so the edit goes to a new item that they cannot see yet. */
+static bool begin_on_copy(struct key *key, struct bytes old, struct string_edit *edit)
+{
+    struct item_times times = times_of(key);
+    edit->replacement = item_new_string(key->name, (struct bytes){NULL, edit->length}, &times);
+    if (!edit->replacement)
+        return false;
+    edit->data = (char *)item_string(edit->replacement).data;
+    memset(mempcpy(edit->data, old.data, old.length), 0, edit->length - old.length);
+    return true;
+}
+
+bool string_edit_begin(struct call *call, struct key *key, size_t length, struct string_edit *edit)
+{
+    struct bytes old = string_read(call, key->item);
+    if (length > old.length && length > input_bulk_max() && !(call->flags & CALL_REPLAYS))
+        return call_error(call, "ERR string exceeds maximum allowed size (proto-max-bulk-len)");
+    if (length > old.length + MIB && !call_may_allocate(call, length - old.length))
+        return false;
+    *edit = (struct string_edit){.length = MAX(length, old.length)};
+    if (!key->item || item_is_inline(key->item))
+        return begin_on_copy(key, old, edit) || call_out_of_memory(call);
+    struct blob *blob = blob_make_writable(item_object(key->item), length);
+    if (!blob)
+        return call_out_of_memory(call);
+    item_set_object(key->item, blob);
+    edit->data = blob->data;
+    return true;
+}
+
+bool string_edit_commit(struct call *call, struct key *key, struct string_edit *edit)
+{
+    return !edit->replacement || put_edited(call, key, edit->replacement);
+}

@@ -1,0 +1,137 @@
+/* The commands that take a sorted set's lowest or highest members, blocking or not. */
+#include "core/base/number.h"
+#include "core/services/blocking/blocking.h"
+#include "core/types/zsets/access.h"
+
+/* By the direction in which members are taken. The events are named after the commands. */
+static const char *const end_words[] = {"min", "max"};
+static const char *const pop_names[] = {"zpopmin", "zpopmax"};
+
+static size_t count_to_pop(const struct key *key, int64_t most)
+{
+    return key->item ? MIN((size_t)most, zset_count(zset_at(key))) : 0;
+}
+
+/* The array's header has been written. Nothing is taken that the reply cannot hold. */
+static void pop(struct call *call, struct key *key, enum zset_direction direction, size_t count,
+                enum zset_layout layout)
+{
+    const struct zset *zset = zset_at(key);
+    struct span ranks = {direction == ZSET_UPWARDS ? 0 : zset_count(zset) - count, count};
+    zset_reply_entries(call->reply, zset, ranks, direction, layout);
+    if (!reply_has_failed(call->reply))
+        zset_drop_ranks(call, key, ranks, pop_names[direction]);
+}
+
+static void pop_from_key(struct call *call, enum zset_direction direction)
+{
+    struct key key;
+    int64_t most = 1;
+    bool has_count = call->argc == 3;
+    if (!(call->argc <= 3 || call_syntax_error(call)) ||
+        (has_count && !call_integer_within(call, 2, 0, INT64_MAX,
+                                           "ERR value is out of range, must be positive", &most)) ||
+        !call_find_typed(call, &key, 1, FOR_WRITING, TYPE_ZSET))
+        return;
+    size_t count = count_to_pop(&key, most);
+    enum zset_layout layout = has_count ? zset_layout_for(call->reply, true) : LAYOUT_FLAT;
+    zset_reply_header(call->reply, count, layout);
+    if (count > 0)
+        pop(call, &key, direction, count, layout);
+}
+
+static void run_zpopmin(struct call *call)
+{
+    pop_from_key(call, ZSET_UPWARDS);
+}
+
+static void run_zpopmax(struct call *call)
+{
+    pop_from_key(call, ZSET_DOWNWARDS);
+}
+
+static void take_one(struct call *call, struct key *key, const struct taking *taking)
+{
+    reply_array(call->reply, 3);
+    reply_bulk(call->reply, key->name);
+    pop(call, key, taking->end, 1, LAYOUT_FLAT);
+    if (call->has_changed)
+        CALL_LOG(call, bytes_of(pop_names[taking->end]), key->name);
+}
+
+static void pop_or_wait(struct call *call, enum zset_direction direction)
+{
+    struct taking taking = {.type = TYPE_ZSET,
+                            .take = take_one,
+                            .first_key = 1,
+                            .key_count = call->argc - 2,
+                            .end = direction};
+    taking_run_or_wait(call, &taking, call->argc - 1);
+}
+
+static void run_bzpopmin(struct call *call)
+{
+    pop_or_wait(call, ZSET_UPWARDS);
+}
+
+static void run_bzpopmax(struct call *call)
+{
+    pop_or_wait(call, ZSET_DOWNWARDS);
+}
+
+static void take_many(struct call *call, struct key *key, const struct taking *taking)
+{
+    char text[INTEGER_TEXT_MAX];
+    size_t count = count_to_pop(key, taking->count);
+    reply_array(call->reply, 2);
+    reply_bulk(call->reply, key->name);
+    zset_reply_header(call->reply, count, LAYOUT_PAIRS);
+    pop(call, key, taking->end, count, LAYOUT_PAIRS);
+    if (call->has_changed)
+        CALL_LOG(call, bytes_of(pop_names[taking->end]), key->name,
+                 format_integer(text, (int64_t)count));
+}
+
+static void run_zmpop(struct call *call)
+{
+    struct taking taking = {.type = TYPE_ZSET, .take = take_many};
+    if (taking_parse(call, 1, end_words, &taking))
+        taking_run(call, &taking);
+}
+
+static void run_bzmpop(struct call *call)
+{
+    struct taking taking = {.type = TYPE_ZSET, .take = take_many};
+    if (taking_parse(call, 2, end_words, &taking))
+        taking_run_or_wait(call, &taking, 1);
+}
+
+enum { POPS = CMD_WRITE | CMD_FAST, TAKEN = KEY_ACCESS | KEY_DELETE };
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "zpopmin", .run = run_zpopmin, .arity = -2, .flags = POPS, .categories = ACL_SORTEDSET,
+     .keys = {KEY(1, TAKEN)},
+     .syntax = "key [count]", .summary = "Takes the members with the lowest scores."},
+    {.name = "zpopmax", .run = run_zpopmax, .arity = -2, .flags = POPS, .categories = ACL_SORTEDSET,
+     .keys = {KEY(1, TAKEN)},
+     .syntax = "key [count]", .summary = "Takes the members with the highest scores."},
+    {.name = "bzpopmin", .run = run_bzpopmin, .arity = -3, .flags = POPS | CMD_BLOCKING,
+     .categories = ACL_SORTEDSET, .keys = {KEYS(1, -2, 1, TAKEN)},
+     .syntax = "key [key ...] timeout",
+     .summary = "Takes the lowest member of the first set that exists, or waits."},
+    {.name = "bzpopmax", .run = run_bzpopmax, .arity = -3, .flags = POPS | CMD_BLOCKING,
+     .categories = ACL_SORTEDSET, .keys = {KEYS(1, -2, 1, TAKEN)},
+     .syntax = "key [key ...] timeout",
+     .summary = "Takes the highest member of the first set that exists, or waits."},
+    {.name = "zmpop", .run = run_zmpop, .arity = -4, .flags = CMD_WRITE,
+     .categories = ACL_SORTEDSET, .keys = {COUNTED_KEYS(1, 1, TAKEN)},
+     .syntax = "numkeys key [key ...] MIN|MAX [COUNT count]",
+     .summary = "Takes members from the first sorted set that exists."},
+    {.name = "bzmpop", .run = run_bzmpop, .arity = -5, .flags = CMD_WRITE | CMD_BLOCKING,
+     .categories = ACL_SORTEDSET, .keys = {COUNTED_KEYS(2, 1, TAKEN)},
+     .syntax = "timeout numkeys key [key ...] MIN|MAX [COUNT count]",
+     .summary = "ZMPOP that waits for a sorted set."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)

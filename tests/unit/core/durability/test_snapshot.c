@@ -1,0 +1,135 @@
+/* The snapshot stream and the loader, with no disk and every allocation failed in turn. */
+#include "core/base/memory.h"
+#include "core/durability/rdb/format.h"
+#include "tests/unit/core/snapshots.h"
+
+enum { LARGE_COUNT = 3000 };
+
+static void write_samples(void)
+{
+    ask("SET text %0200d PXAT 4102444800000", 7);
+    ask("SETRANGE wide 70000 x");
+    ask("RPUSH list a 1 b");
+    ask("SADD set a 1");
+    ask("ZADD zset 1.5 a -inf b");
+    ask("HSET hash a 1 b 2");
+    ask("HPEXPIREAT hash 4102444800001 FIELDS 1 b");
+}
+
+static void check_samples(void)
+{
+    assert_string_equal(ask("DBSIZE"), ":6\r\n");
+    assert_string_equal(ask("GETRANGE text 197 -1"), "$3\r\n007\r\n");
+    assert_string_equal(ask("PEXPIRETIME text"), ":4102444800000\r\n");
+    assert_string_equal(ask("GETRANGE wide 70000 -1"), "$1\r\nx\r\n");
+    assert_string_equal(ask("LPOS list b"), ":2\r\n");
+    assert_string_equal(ask("SMISMEMBER set a 1"), "*2\r\n:1\r\n:1\r\n");
+    assert_string_equal(ask("ZSCORE zset a"), "$3\r\n1.5\r\n");
+    assert_string_equal(ask("HPEXPIRETIME hash FIELDS 2 a b"), "*2\r\n:-1\r\n:4102444800001\r\n");
+}
+
+static void test_the_checksum_is_that_of_redis(void **state)
+{
+    (void)state;
+    uint64_t sum = rdb_checksum(rdb_checksum(0, BYTES("1234")), BYTES("56789"));
+    assert_int_equal(sum, 0xe9c6d914c4b8d9ca);
+}
+
+static void test_any_split_loads_and_any_cut_fails(void **state)
+{
+    (void)state;
+    struct buffer snapshot = {0};
+    write_samples();
+    assert_true(snapshot_to_buffer(&snapshot, NULL));
+    for (size_t piece_bytes = 1; piece_bytes < 40; piece_bytes++) {
+        assert_null(load_from_bytes(buffer_bytes(&snapshot), piece_bytes));
+        check_samples();
+    }
+    for (size_t length = 0; length < snapshot.length; length += snapshot.data[length] ? 1 : 97)
+        assert_non_null(
+            strstr(load_from_bytes((struct bytes){snapshot.data, length}, MIB), "ends too early"));
+    buffer_free(&snapshot);
+}
+
+static void test_running_out_of_memory_fails_cleanly(void **state)
+{
+    (void)state;
+    struct buffer snapshot = {0};
+    write_samples();
+    size_t failures = 0;
+    for (uint64_t nth = 1, left = 0; !left; nth++) {
+        snapshot.length = 0;
+        memory_fail_at(nth);
+        bool is_made = snapshot_to_buffer(&snapshot, NULL);
+        left = memory_fail_at(0);
+        failures += !is_made;
+        if (is_made)
+            assert_null(load_from_bytes(buffer_bytes(&snapshot), MIB));
+        check_samples();
+    }
+    assert_true(failures > 5);
+    failures = 0;
+    for (uint64_t nth = 1, left = 0; !left; nth++) {
+        memory_fail_at(nth);
+        const char *failure = load_from_bytes(buffer_bytes(&snapshot), MIB);
+        left = memory_fail_at(0);
+        failures += failure != NULL;
+        if (failure)
+            assert_non_null(strstr(failure, "out of memory"));
+        else
+            check_samples();
+    }
+    assert_true(failures > 5);
+    buffer_free(&snapshot);
+}
+
+static int turns_before_change;
+
+static void change_large_collections(void)
+{
+    if (turns_before_change-- != 0)
+        return;
+    ask("LTRIM list 5 9");
+    ask("DEL set");
+    ask("ZREMRANGEBYRANK zset 0 100");
+    ask("HSET hash 5 changed more 1");
+}
+
+/* The walk takes many turns over each, and the change comes in each turn in turn. */
+static void test_a_collection_that_changes_while_half_written(void **state)
+{
+    (void)state;
+    struct buffer snapshot = {0};
+    for (int i = 0; i < LARGE_COUNT; i++) {
+        ask("RPUSH list %0300d", i);
+        ask("SADD set m%d", i);
+        ask("ZADD zset %d m%d", i, i);
+        ask("HSET hash %d %d", i, i);
+    }
+    rig_set_tick_ns(NS_PER_MS / 500);
+    int turns = 0;
+    for (; turns_before_change <= 0; turns++) {
+        turns_before_change = turns + 1;
+        snapshot.length = 0;
+        assert_true(snapshot_to_buffer(&snapshot, change_large_collections));
+        assert_null(load_from_bytes(buffer_bytes(&snapshot), MIB));
+        assert_int_equal(integer_in(ask("LLEN list")), LARGE_COUNT);
+        assert_int_equal(integer_in(ask("SCARD set")), LARGE_COUNT);
+        assert_int_equal(integer_in(ask("ZCARD zset")), LARGE_COUNT);
+        assert_int_equal(integer_in(ask("HLEN hash")), LARGE_COUNT);
+        assert_string_equal(ask("HGET hash 5"), "$1\r\n5\r\n");
+    }
+    assert_true(turns > 5);
+    buffer_free(&snapshot);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_the_checksum_is_that_of_redis),
+        RIG_TEST(test_any_split_loads_and_any_cut_fails),
+        RIG_TEST(test_running_out_of_memory_fails_cleanly),
+        RIG_TEST(test_a_collection_that_changes_while_half_written),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

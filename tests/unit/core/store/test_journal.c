@@ -1,0 +1,135 @@
+/* The journal: its text, its backlog, its gaps, and how it paces expiry. */
+#include "core/base/memory.h"
+#include "core/store/journal/journal.h"
+#include "tests/unit/core/rig.h"
+
+static unsigned wakes;
+
+static void count_wake(struct journal_reader *reader)
+{
+    (void)reader;
+    wakes++;
+}
+
+static struct journal_reader follow(struct journal_reader *reader, uint64_t pace_bytes)
+{
+    *reader = (struct journal_reader){.wake = count_wake, .pace_bytes = pace_bytes};
+    journal_follow_changes(replica_journal, true);
+    assert_true(journal_open(replica_journal, reader, journal_mark(replica_journal)));
+    return *reader;
+}
+
+static void leave(struct journal_reader *reader)
+{
+    journal_close(reader);
+    journal_follow_changes(replica_journal, false);
+    journal_set_backlog(replica_journal, 0);
+    journal_restart(replica_journal, journal_end(replica_journal));
+}
+
+/* The short words of all that is unread, without RESP's lengths. */
+static const char *words_of(struct journal_reader *reader)
+{
+    static struct buffer text, words;
+    text.length = words.length = 0;
+    for (struct bytes data; (data = journal_peek(reader)).length;
+         journal_advance(reader, data.length))
+        buffer_append(&text, data);
+    buffer_string(&text);
+    for (char *rest = text.length ? text.data : NULL, *line; (line = strsep(&rest, "\r\n"));)
+        if (line[0] && !strchr("*$", line[0]) && strlen(line) < 20)
+            buffer_printf(&words, "%s ", line);
+    return buffer_string(&words);
+}
+
+static void test_records_get_select_and_multi(void **state)
+{
+    (void)state;
+    struct journal_reader reader;
+    follow(&reader, 0);
+    wakes = 0;
+    assert_true(journal_sleep(&reader));
+    const char *requests[] = {"INCR a", "GET a",    "INCR a", "SELECT 3", "MULTI",
+                              "INCR b", "SELECT 4", "INCR c", "EXEC",     "INCR c"};
+    for (size_t i = 0; i < ARRAY_COUNT(requests); i++)
+        ask("%s", requests[i]);
+    assert_int_equal(wakes, 1);
+    assert_false(journal_sleep(&reader));
+    assert_string_equal(words_of(&reader), "SELECT 0 INCR a INCR a SELECT 3 MULTI INCR b SELECT 4 "
+                                           "INCR c EXEC INCR c ");
+    journal_mark(replica_journal);
+    ask("SET large %030000d", 1);
+    ask("INCR c");
+    assert_string_equal(words_of(&reader), "SELECT 4 SET large INCR c ");
+    assert_int_equal(reader.offset, journal_end(replica_journal));
+    leave(&reader);
+}
+
+static void test_the_backlog_and_the_slowest_reader_keep_blocks(void **state)
+{
+    (void)state;
+    struct journal_reader slow, late = {0};
+    uint64_t start = follow(&slow, 0).offset;
+    journal_set_backlog(replica_journal, 200 * KIB);
+    for (int i = 0; i < 1000; i++)
+        ask("SET key %01000d", i);
+    assert_int_equal(journal_start(replica_journal), start);
+    words_of(&slow);
+    uint64_t end = journal_end(replica_journal);
+    assert_in_range(end - journal_start(replica_journal), 200 * KIB, 300 * KIB);
+    assert_false(journal_open(replica_journal, &late, start));
+    assert_false(journal_open(replica_journal, &late, end + 1));
+    assert_true(journal_open(replica_journal, &late, end - 5));
+    assert_string_equal(words_of(&late), "999 ");
+    journal_close(&late);
+    leave(&slow);
+}
+
+static void test_nobody_reads_across_a_gap(void **state)
+{
+    (void)state;
+    struct journal_reader reader, late = {0};
+    size_t gaps = 0;
+    for (uint64_t nth = 1, left = 0; !left; nth++) {
+        uint64_t start = follow(&reader, 0).offset;
+        journal_set_backlog(replica_journal, MIB);
+        memory_fail_at(nth);
+        bool is_set = ask("SET large%lu %030000d", nth, 1)[0] == '+';
+        left = memory_fail_at(0);
+        gaps += journal_is_lost(&reader);
+        assert_true(journal_is_lost(&reader) || is_set == (words_of(&reader)[0] != '\0'));
+        assert_true(journal_open(replica_journal, &late, start) != journal_is_lost(&reader));
+        journal_close(&late);
+        leave(&reader);
+    }
+    assert_true(gaps > 0);
+}
+
+static void test_expiry_waits_for_a_reader_until_that_stalls(void **state)
+{
+    (void)state;
+    struct journal_reader reader;
+    for (int i = 0; i < 20000; i++)
+        ask("SET key:%d 1 PX 10", i);
+    follow(&reader, 50 * KIB);
+    rig_run_for_ms(100);
+    int64_t waiting = integer_in(ask("DBSIZE"));
+    assert_in_range(waiting, 15000, 19000);
+    assert_null(strstr(words_of(&reader), "MULTI"));
+    rig_run_for_ms(100);
+    assert_in_range(integer_in(ask("DBSIZE")), 10000, waiting - 1000);
+    rig_run_for_ms(2100);
+    assert_int_equal(integer_in(ask("DBSIZE")), 0);
+    leave(&reader);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(test_records_get_select_and_multi),
+        RIG_TEST(test_the_backlog_and_the_slowest_reader_keep_blocks),
+        RIG_TEST(test_nobody_reads_across_a_gap),
+        RIG_TEST(test_expiry_waits_for_a_reader_until_that_stalls),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,1 @@
+SOURCES += dataplane/socket/sockets.c dataplane/socket/kernel_stream.c

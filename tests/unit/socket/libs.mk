@@ -1,1 +1,0 @@
-SOURCES += dataplane/socket/sockets.c dataplane/socket/kernel_stream.c dataplane/stream
