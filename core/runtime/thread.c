@@ -1,8 +1,14 @@
 #include "core/runtime/thread.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 static cpu_set_t helper_cpus;
+
+bool on_main_thread(void)
+{
+    return gettid() == getpid();
+}
 
 void threads_use_callers_cpus(void)
 {

@@ -6,6 +6,9 @@
 
 #include "core/base/buffer.h"
 
+/* Whether the caller is the thread that entered main. */
+bool on_main_thread(void);
+
 /* Helper threads will run on the CPUs that the calling thread may use now. The main thread calls
  * this once it has left the CPUs of the polling cores. */
 void threads_use_callers_cpus(void);

@@ -95,6 +95,9 @@ static inline bool lock(struct shard *shard, struct lockset *holder, int *spins_
         if (await_unlocked(shard, spins_left) & 1)
             return false;
     shard->holder = holder;
+#ifdef SANITIZED
+    shard->holding_thread = &single;
+#endif
     return true;
 }
 
@@ -206,6 +209,24 @@ OUT_OF_LINE void lockset_give_up(const void *seeker)
         return;
     lockset_release(&token.gathered);
     STORE_RELEASE(token.holder, NULL);
+}
+
+bool shard_is_held(const struct shard *shard)
+{
+    bool is_locked = LOAD_RELAXED(shard->sequence) & 1;
+#ifdef SANITIZED
+    return is_locked && shard->holding_thread == &single;
+#else
+    return is_locked;
+#endif
+}
+
+bool all_shards_are_held(void)
+{
+    for (unsigned i = 0; i < shard_count; i++)
+        if (!shard_is_held(&shards[i]))
+            return false;
+    return true;
 }
 
 bool shard_try_lock(struct shard *shard)

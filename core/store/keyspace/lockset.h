@@ -42,5 +42,10 @@ void shard_unlock(struct shard *shard);
 /* When a thread that has used those ends. */
 void shard_lock_forget_thread(void);
 
+/* For assertions: whether the calling thread has locked that shard, or every shard. Only sanitizer
+ * builds record the thread; in others these say whether anybody has. */
+bool shard_is_held(const struct shard *shard);
+bool all_shards_are_held(void);
+
 /* For a lock-free reader. False if the shard stays locked through a short spin. */
 MUST_CHECK bool shard_begin_read(const struct shard *shard, struct seqlock_read *guard);

@@ -31,6 +31,9 @@ struct shard {
     /* Odd while the shard is locked; a reader that sees it unchanged has seen no change. */
     uint64_t sequence;
     struct lockset *holder;
+#ifdef SANITIZED
+    const void *holding_thread;
+#endif
     uint64_t log_stamp;  /* of the last record that was made under its lock */
     struct dict watched; /* see core/store/keyspace/watcher.h */
     /* What the owner polls. They change under the lock. */
