@@ -1,7 +1,7 @@
 #include "core/durability/rdb/libraries.h"
 
-#include "core/durability/rdb/input.h"
 #include "core/durability/rdb/writer.h"
+#include "core/store/rdb/input.h"
 
 static void put_library(struct bytes source, void *out)
 {

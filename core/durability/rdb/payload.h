@@ -11,6 +11,6 @@ void payload_seal(struct buffer *out, unsigned version);
 
 /* False if the version or the checksum is wrong. */
 MUST_CHECK bool payload_open(struct bytes payload, struct bytes *content, unsigned *version);
-/* On a core. NULL with a `fault`, which is one of core/durability/rdb/input.h's. */
+/* On a core. NULL with a `fault`, which is one of core/store/rdb/input.h's. */
 MUST_CHECK struct item *payload_to_item(struct bytes content, unsigned version, struct bytes name,
                                         int64_t deadline_ms, const char **fault);

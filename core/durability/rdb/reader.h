@@ -3,8 +3,8 @@
  * split, that takes linear time, and a declared length reserves nothing. */
 #pragma once
 
-#include "core/durability/rdb/input.h"
 #include "core/store/keyspace/item.h"
+#include "core/store/rdb/input.h"
 
 /* All zero is the start of a stream. */
 struct rdb_reader {

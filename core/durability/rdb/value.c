@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "core/durability/rdb/sequence.h"
 #include "core/store/keyspace/value_type.h"
+#include "core/store/rdb/sequence.h"
 #include "core/types/hashes/hash.h"
 #include "core/types/lists/list.h"
 #include "core/types/sets/set.h"

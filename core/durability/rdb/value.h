@@ -2,8 +2,8 @@
  * the bytes were, it is sound. This runs on a core, and needs no lock. */
 #pragma once
 
-#include "core/durability/rdb/input.h"
 #include "core/store/keyspace/key.h"
+#include "core/store/rdb/input.h"
 
 /* NULL, with a fault in `input`; or NULL without one, for a collection that is empty. */
 MUST_CHECK struct item *rdb_take_item(struct rdb_input *input, enum rdb_code code,

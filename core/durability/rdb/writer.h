@@ -3,8 +3,8 @@
 #pragma once
 
 #include "core/base/buffer.h"
-#include "core/durability/rdb/format.h"
 #include "core/store/keyspace/item.h"
+#include "core/store/rdb/format.h"
 
 struct rdb_writer {
     struct buffer *out;

@@ -1,6 +1,6 @@
 /* The snapshot stream and the loader, with no disk and every allocation failed in turn. */
 #include "core/base/memory.h"
-#include "core/durability/rdb/format.h"
+#include "core/store/rdb/format.h"
 #include "tests/unit/core/snapshots.h"
 
 enum { LARGE_COUNT = 3000 };

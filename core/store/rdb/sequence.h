@@ -1,7 +1,7 @@
 /* Reads the strings of a collection one by one, whichever of Redis's encodings holds them. */
 #pragma once
 
-#include "core/durability/rdb/input.h"
+#include "core/store/rdb/input.h"
 
 enum sequence_form {
     SEQUENCE_PLAIN, /* a count, and then the strings themselves */

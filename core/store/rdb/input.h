@@ -4,7 +4,7 @@
 
 #include "core/base/buffer.h"
 #include "core/base/number.h"
-#include "core/durability/rdb/format.h"
+#include "core/store/rdb/format.h"
 
 struct rdb_input {
     const uint8_t *at, *end;

@@ -1,6 +1,6 @@
 #include <isa-l/crc64.h>
 
-#include "core/durability/rdb/format.h"
+#include "core/store/rdb/format.h"
 
 /* isa-l inverts the sum on the way in and out; Redis does not. Its own choice of code assumes that
  * every CPU with SSE4.2 has carry-less multiplication. */

@@ -1,4 +1,4 @@
-#include "core/durability/rdb/input.h"
+#include "core/store/rdb/input.h"
 
 #include <endian.h>
 #include <lzf.h>

@@ -1,4 +1,4 @@
-#include "core/durability/rdb/sequence.h"
+#include "core/store/rdb/sequence.h"
 
 #include "core/store/pack/pack.h"
 
