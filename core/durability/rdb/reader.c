@@ -1,8 +1,9 @@
 #include "core/durability/rdb/reader.h"
 
+#include "core/durability/rdb/value.h"
 #include "core/runtime/settings/setting.h"
 
-enum { KEY_BYTES_SHOWN = 128, TEXT_SCORE_SPECIAL = 253 };
+enum { KEY_BYTES_SHOWN = 128 };
 
 static int64_t hides_keys;
 
@@ -15,99 +16,25 @@ static const struct setting settings[] = {
 };
 REGISTER_SETTINGS(settings)
 
-/* What follows a code: `head`, and then, if there is an `element`, a count and so many elements.
- * s is a string, l a length, a digit so many bytes, t a score as text, and m a module's value. */
-static const struct shape {
-    const char *head, *element;
-} shapes[RDB_CODE_COUNT] = {
-    [RDB_STRING] = {"ss"},
-    [RDB_LIST] = {"s", "s"},
-    [RDB_SET] = {"s", "s"},
-    [RDB_ZSET_TEXT_SCORES] = {"s", "st"},
-    [RDB_HASH] = {"s", "ss"},
-    [RDB_ZSET] = {"s", "s8"},
-    [RDB_HASH_ZIPMAP] = {"ss"},
-    [RDB_LIST_ZIPLIST] = {"ss"},
-    [RDB_SET_INTEGERS] = {"ss"},
-    [RDB_ZSET_ZIPLIST] = {"ss"},
-    [RDB_HASH_ZIPLIST] = {"ss"},
-    [RDB_LIST_OF_ZIPLISTS] = {"s", "s"},
-    [RDB_HASH_PACK] = {"ss"},
-    [RDB_ZSET_PACK] = {"ss"},
-    [RDB_LIST_OF_PACKS] = {"s", "ls"},
-    [RDB_SET_PACK] = {"ss"},
-    [RDB_EARLY_TIMED_HASH] = {"s", "lss"},
-    [RDB_EARLY_TIMED_HASH_PACK] = {"ss"},
-    [RDB_TIMED_HASH] = {"s8", "lss"},
-    [RDB_TIMED_HASH_PACK] = {"s8s"},
-    [RDB_VALKEY_TIMED_HASH] = {"s", "ss8"},
-
-    [RDB_VALKEY_SLOT_IMPORT] = {"s", "ll"},
-    [RDB_SLOT_SIZES] = {"lll"},
-    [RDB_FUNCTION] = {"s"},
-    [RDB_MODULE_DATA] = {"l", "m"},
-    [RDB_IDLE_TIME] = {"l"},
-    [RDB_FREQUENCY] = {"1"},
-    [RDB_AUXILIARY] = {"ss"},
-    [RDB_TABLE_SIZES] = {"ll"},
-    [RDB_DEADLINE_MS] = {"8"},
-    [RDB_DEADLINE_S] = {"4"},
-    [RDB_SELECT] = {"l"},
-    [RDB_END] = {"8"},
+/* The operands of each opcode, in the notation of core/store/rdb/layout.h. */
+static const char *const opcode_layouts[RDB_CODE_COUNT] = {
+    [RDB_VALKEY_SLOT_IMPORT] = "s(ll)",
+    [RDB_SLOT_SIZES] = "lll",
+    [RDB_FUNCTION] = "s",
+    [RDB_MODULE_DATA] = "lm",
+    [RDB_IDLE_TIME] = "l",
+    [RDB_FREQUENCY] = "1",
+    [RDB_AUXILIARY] = "ss",
+    [RDB_TABLE_SIZES] = "ll",
+    [RDB_DEADLINE_MS] = "8",
+    [RDB_DEADLINE_S] = "4",
+    [RDB_SELECT] = "l",
+    [RDB_END] = "8",
 };
 
 static bool is_key(enum rdb_code code)
 {
     return code < RDB_FIRST_OPCODE || code == RDB_VALKEY_TIMED_HASH;
-}
-
-static inline void skip(struct rdb_input *input, const char *parts)
-{
-    for (; *parts; parts++) {
-        if (likely(*parts == 's')) {
-            rdb_skip_string(input);
-        } else if (*parts == 'l') {
-            rdb_take_length(input);
-        } else if (*parts == 't') {
-            unsigned length = rdb_take_byte(input);
-            rdb_take(input, length < TEXT_SCORE_SPECIAL ? length : 0);
-        } else {
-            rdb_take(input, (uint64_t)(*parts - '0'));
-        }
-    }
-}
-
-/* A module's values are not counted: each has a tag, and tag 0 ends them. False after that. */
-static bool skip_module_value(struct rdb_input *input)
-{
-    static const char *const by_tag[] = {"", "l", "l", "4", "8", "s"};
-    uint64_t tag = rdb_take_length(input);
-    if (tag >= ARRAY_COUNT(by_tag))
-        return rdb_fail(input, "a module's data is damaged");
-    skip(input, by_tag[tag]);
-    return tag != 0;
-}
-
-static void skip_operands(struct rdb_reader *reader, struct rdb_input *input, const uint8_t *start,
-                          struct shape shape)
-{
-    if (likely(!reader->checked))
-        skip(input, shape.head);
-    if (likely(!shape.element))
-        return;
-    bool is_module = shape.element[0] == 'm';
-    if (reader->checked)
-        input->at = start + reader->checked;
-    else
-        reader->elements_left = is_module ? UINT64_MAX : rdb_take_length(input);
-    while (reader->elements_left && !input->fault) {
-        reader->checked = (size_t)(input->at - start);
-        if (!is_module)
-            skip(input, shape.element);
-        else if (!skip_module_value(input))
-            return;
-        reader->elements_left -= !input->fault;
-    }
 }
 
 static enum rdb_record_kind read_header(struct rdb_reader *reader, struct bytes input,
@@ -195,13 +122,33 @@ static void note_opcode(struct rdb_reader *reader, const struct rdb_record *reco
     }
 }
 
-static struct shape shape_of(enum rdb_code code, unsigned version)
+/* Returns the layout of a key's value or of an opcode's operands, or NULL for an unknown code. */
+static const char *layout_of(enum rdb_code code, unsigned version)
 {
-    if (unlikely(code == RDB_END && version < RDB_VERSION_CHECKSUMS))
-        return (struct shape){.head = ""};
+    if (!is_key(code))
+        return code == RDB_END && version < RDB_VERSION_CHECKSUMS ? "" : opcode_layouts[code];
+    /* Valkey does not share the type codes that Redis added after RDB_STREAM_3. */
     if (unlikely(version == RDB_VERSION_VALKEY && code > RDB_STREAM_3 && code < RDB_FIRST_OPCODE))
-        return (struct shape){0};
-    return shapes[code];
+        return NULL;
+    return rdb_value_layout(code);
+}
+
+/* Advances the input to the end of the record. Returns false for an unknown code. */
+static inline bool skip_operands(struct rdb_reader *reader, struct rdb_input *input,
+                                 enum rdb_code code)
+{
+    if (likely(code == RDB_STRING)) {
+        rdb_skip_string(input);
+        rdb_skip_string(input);
+        return true;
+    }
+    const char *layout = layout_of(code, reader->version);
+    if (unlikely(!layout))
+        return false;
+    if (is_key(code))
+        rdb_skip_string(input);
+    rdb_skip_layout(&reader->cursor, input, layout);
+    return true;
 }
 
 enum rdb_record_kind rdb_read_record(struct rdb_reader *reader, struct bytes input,
@@ -214,21 +161,18 @@ enum rdb_record_kind rdb_read_record(struct rdb_reader *reader, struct bytes inp
     enum rdb_code code = rdb_code_of((uint8_t)input.data[0], reader->version);
     struct bytes operands = {input.data + 1, input.length - 1};
     struct rdb_input rest = rdb_input_of(operands);
-    struct shape shape = shape_of(code, reader->version);
-    if (likely(shape.head))
-        skip_operands(reader, &rest, (const uint8_t *)input.data, shape);
-    if (unlikely(rest.fault == rdb_is_cut_short || (!shape.head && input.length == 1)))
+    bool is_known = skip_operands(reader, &rest, code);
+    if (unlikely(rest.fault == rdb_is_cut_short || (!is_known && input.length == 1)))
         return RDB_RECORD_INCOMPLETE;
-    if (unlikely(rest.fault || !shape.head)) {
+    if (unlikely(rest.fault || !is_known)) {
         if (is_key(code))
             rdb_name_key(operands, error);
-        if (shape.head)
+        if (is_known)
             buffer_printf(error, "%s", rest.fault);
         else
             explain_unknown(code, error);
         return RDB_RECORD_FAULTY;
     }
-    reader->checked = 0;
     operands.length = (size_t)((const char *)rest.at - operands.data);
     *record = (struct rdb_record){
         .code = code, .operands = operands, .length = operands.length + 1, .times = reader->times};

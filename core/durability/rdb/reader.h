@@ -4,16 +4,14 @@
 #pragma once
 
 #include "core/store/keyspace/item.h"
-#include "core/store/rdb/input.h"
+#include "core/store/rdb/layout.h"
 
 /* All zero is the start of a stream. */
 struct rdb_reader {
     unsigned version; /* 0 until the header is read */
     uint64_t db;
-    struct item_times times; /* for the next key */
-    /* How far an incomplete record has been checked. */
-    size_t checked;
-    uint64_t elements_left;
+    struct item_times times;         /* for the next key */
+    struct rdb_layout_cursor cursor; /* how far an incomplete record has been checked */
 };
 
 enum rdb_record_kind {

@@ -1,13 +1,19 @@
-/* Makes a key's item from its value in RDB. A collection is built element by element, so whatever
- * the bytes were, it is sound. This runs on a core, and needs no lock. */
+/* Builds a key's item from its value in RDB. A value other than a string is decoded by the codec of
+ * its type (core/store/rdb/codec.h), element by element, so the object is well-formed whatever the
+ * bytes were. Decoding runs on a core, and needs no lock. */
 #pragma once
 
 #include "core/store/keyspace/key.h"
 #include "core/store/rdb/input.h"
 
-/* NULL, with a fault in `input`; or NULL without one, for a collection that is empty. */
+/* Returns the layout (core/store/rdb/layout.h) of a value with this type code, or NULL if no codec
+ * loads it. Any thread may call this. */
+const char *rdb_value_layout(enum rdb_code code);
+
+/* On failure, returns NULL with a fault in `input`. Returns NULL without a fault if the value is
+ * empty and its type has no empty keys. */
 MUST_CHECK struct item *rdb_take_item(struct rdb_input *input, enum rdb_code code,
                                       struct bytes name, const struct item_times *times);
 
-/* As key_put, but on failure all of the item is freed. */
+/* Stores the item as key_put does. On failure, frees the item together with its object. */
 MUST_CHECK bool rdb_store_item(struct key *key, struct item *item);

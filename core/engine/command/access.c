@@ -144,11 +144,9 @@ void call_delete(struct call *call, struct key *key)
 void call_store(struct call *call, struct key *key, enum item_type type, void *object, size_t count,
                 const char *event)
 {
-    static const enum event_class classes[TYPE_COUNT] = {
-        [TYPE_LIST] = EVENT_LIST, [TYPE_SET] = EVENT_SET, [TYPE_ZSET] = EVENT_ZSET};
     bool is_stored = count > 0 && key_put_object(key, type, object, NULL);
     if (is_stored)
-        call_changed(call, key, classes[type], event);
+        call_changed(call, key, value_types[type]->event_class, event);
     else
         lazy_free(value_types[type]->free_step, object);
     if (count == 0 && key->item)

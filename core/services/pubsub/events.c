@@ -10,14 +10,14 @@
 #include "core/store/keyspace/change.h"
 #include "core/store/keyspace/key.h"
 
-/* These go on from enum event_class. Streams and modules have letters, and never an event. */
+/* notify-keyspace-events is held as one word. The low bits are those of enum event_class, and two
+ * high bits select the channels. */
 enum {
-    EVENT_STREAM = EVENT_MISS << 1,
-    EVENT_MODULE = EVENT_MISS << 2,
-    ON_KEYSPACE_CHANNEL = EVENT_MISS << 3,
-    ON_KEYEVENT_CHANNEL = EVENT_MISS << 4,
+    ON_KEYSPACE_CHANNEL = 1 << 29,
+    ON_KEYEVENT_CHANNEL = 1 << 30,
     ON_ANY_CHANNEL = ON_KEYSPACE_CHANNEL | ON_KEYEVENT_CHANNEL,
-    EVENTS_ALL = (EVENT_NEW - 1) | EVENT_STREAM | EVENT_MODULE,
+    EVENTS_ALL = EVENT_GENERIC | EVENT_STRING | EVENT_LIST | EVENT_SET | EVENT_HASH | EVENT_ZSET |
+                 EVENT_EXPIRED | EVENT_EVICTED | EVENT_STREAM | EVENT_MODULE,
     SHORT_CHANNEL_BYTES = 512,
 };
 

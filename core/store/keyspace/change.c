@@ -92,7 +92,7 @@ void change_count(size_t count)
 
 void change_announce(const struct change *change)
 {
-    if (change->class < EVENT_NEW) {
+    if (event_is_change(change->class)) {
         change_count(1);
         if (unlikely(change->key->shard->watched.count))
             watchers_notify(change);

@@ -16,8 +16,7 @@ struct item;
 struct key;
 struct shard;
 
-/* The classes of notify-keyspace-events. The last two are no change to a key, and reach no
- * watcher. */
+/* The classes of notify-keyspace-events. */
 enum event_class {
     EVENT_GENERIC = 1 << 0,
     EVENT_STRING = 1 << 1,
@@ -29,7 +28,16 @@ enum event_class {
     EVENT_EVICTED = 1 << 7,
     EVENT_NEW = 1 << 8,
     EVENT_MISS = 1 << 9,
+    EVENT_STREAM = 1 << 10,
+    EVENT_MODULE = 1 << 11,
 };
+
+/* Whether an event of this class means that its key has changed. Other events reach no watcher, and
+ * do not count towards a save point. */
+static inline bool event_is_change(enum event_class class)
+{
+    return !(class & (EVENT_NEW | EVENT_MISS));
+}
 
 struct change {
     struct key *key; /* as it is now: `item` is NULL if the key is gone */

@@ -1,11 +1,15 @@
-/* The value types. */
+/* The table of value types. Each line gives a type's constant and the prefix of its row, a `struct
+ * value_type` (core/store/keyspace/value_type.h) that the type defines in its folder under
+ * core/types/. A line without a row fails to link. */
 #pragma once
 
-enum item_type {
-    TYPE_STRING,
-    TYPE_HASH,
-    TYPE_LIST,
-    TYPE_SET,
-    TYPE_ZSET,
-    TYPE_COUNT,
-};
+#define VALUE_TYPES(X)                                                                             \
+    X(TYPE_STRING, string)                                                                         \
+    X(TYPE_HASH, hash)                                                                             \
+    X(TYPE_LIST, list)                                                                             \
+    X(TYPE_SET, set)                                                                               \
+    X(TYPE_ZSET, zset)
+
+#define TYPE_CONSTANT(constant, prefix) constant,
+enum item_type { VALUE_TYPES(TYPE_CONSTANT) TYPE_COUNT };
+#undef TYPE_CONSTANT

@@ -1,14 +1,14 @@
 #include "core/store/keyspace/value_type.h"
 
-const struct value_type *value_types[TYPE_COUNT];
+#define ROW(constant, prefix) [constant] = &prefix##_value_type,
+const struct value_type *const value_types[TYPE_COUNT] = {VALUE_TYPES(ROW)};
 
 const char *type_name(enum item_type type)
 {
-    static const char *const names[TYPE_COUNT] = {"string", "hash", "list", "set", "zset"};
-    return names[type];
+    return value_types[type]->name;
 }
 
-static const struct value_type *type_with_timed_parts(const struct item *item)
+static const struct value_type *type_with_expiring_parts(const struct item *item)
 {
     if (item_type(item) == TYPE_STRING)
         return NULL;
@@ -18,7 +18,7 @@ static const struct value_type *type_with_timed_parts(const struct item *item)
 
 int64_t item_first_deadline_ms(const struct item *item)
 {
-    const struct value_type *type = type_with_timed_parts(item);
+    const struct value_type *type = type_with_expiring_parts(item);
     int64_t own_ms = item_deadline_ms(item);
     int64_t part_ms = type ? type->first_deadline_ms(item_object(item)) : 0;
     return own_ms && part_ms ? MIN(own_ms, part_ms) : own_ms | part_ms;
@@ -29,6 +29,6 @@ bool item_is_expired(const struct item *item, int64_t now_ms)
     int64_t deadline_ms = item_deadline_ms(item);
     if (deadline_ms && deadline_ms < now_ms)
         return true;
-    const struct value_type *type = type_with_timed_parts(item);
+    const struct value_type *type = type_with_expiring_parts(item);
     return type && type->all_parts_are_expired(item_object(item), now_ms);
 }

@@ -80,6 +80,9 @@ enum {
     RDB_COMPRESSED = 0xc3,
 };
 
+/* A score as text starts with its length, or is just one of these bytes. */
+enum { RDB_SCORE_NAN = 253, RDB_SCORE_INFINITY = 254, RDB_SCORE_MINUS_INFINITY = 255 };
+
 /* An auxiliary field, which Redis skips. It holds the next key's stale_ms and recompute_ms. */
 #define RDB_SOFT_TIMES_FIELD "mayfly-soft"
 enum { RDB_SOFT_TIMES_BYTES = 16 };

@@ -3,7 +3,6 @@
 #include "core/engine/command/log_batch.h"
 #include "core/runtime/stats/metric.h"
 #include "core/store/expiry/expiry.h"
-#include "core/store/keyspace/value_type.h"
 
 enum { FIELDS_PER_STEP = 32 };
 
@@ -44,7 +43,7 @@ static void expire_some(struct key *key, int64_t now_ms)
     announce_expired(key, count);
 }
 
-static void expire_fields(struct key *key, int64_t now_ms)
+void hash_key_expire_fields(struct key *key, int64_t now_ms)
 {
     const struct hash *hash = item_object(key->item);
     if (!hash_is_all_expired(hash, now_ms)) {
@@ -56,36 +55,6 @@ static void expire_fields(struct key *key, int64_t now_ms)
     change_announce(&(struct change){.key = key, .class = EVENT_GENERIC, .event = "del"});
     change_log_on(key, 2, (struct bytes[]){BYTES("DEL"), key->name});
 }
-
-/* ---- The type */
-
-static void *copy_object(void *hash)
-{
-    return hash_copy(hash);
-}
-
-static const char *object_encoding(const void *hash)
-{
-    return hash_encoding(hash);
-}
-
-static size_t object_memory(const void *hash)
-{
-    return hash_memory(hash);
-}
-
-static int64_t object_first_deadline_ms(const void *hash)
-{
-    return hash_first_deadline_ms(hash);
-}
-
-static bool object_is_all_dead(const void *hash, int64_t now_ms)
-{
-    return hash_is_all_expired(hash, now_ms);
-}
-
-VALUE_TYPE(TYPE_HASH, hash_free_step, copy_object, object_encoding, object_memory, hash_move_parts,
-           object_first_deadline_ms, object_is_all_dead, expire_fields)
 
 /* ---- Commands' access */
 

@@ -32,3 +32,7 @@ MUST_CHECK bool hash_key_set_deadline(struct hash_key *key, struct bytes name, i
 
 /* Ends every change: schedules the key, announces the event, and deletes a hash left empty. */
 void hash_key_changed(struct call *call, struct hash_key *key, const char *event);
+
+/* Removes a bounded number of the hash's expired fields, and announces and logs their removal. If
+ * all fields have expired, it removes the key. */
+void hash_key_expire_fields(struct key *key, int64_t now_ms);

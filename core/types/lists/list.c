@@ -2,7 +2,7 @@
 #include "core/types/lists/list.h"
 
 #include "core/base/memory.h"
-#include "core/store/keyspace/value_type.h"
+#include "core/store/heap/lazy_free.h"
 #include "core/types/lists/chain.h"
 
 enum { MEMORY_SAMPLES = 16 };
@@ -39,7 +39,7 @@ struct list *list_new(void)
     return (struct list *)pack_new();
 }
 
-static bool free_step(void *list, size_t budget)
+bool list_free_step(void *list, size_t budget)
 {
     if (is_chain(list))
         return chain_free_step(list, budget);
@@ -50,7 +50,7 @@ static bool free_step(void *list, size_t budget)
 void list_free(struct list *list)
 {
     if (list)
-        lazy_free(free_step, list);
+        lazy_free(list_free_step, list);
 }
 
 size_t list_count(const struct list *list)
@@ -209,21 +209,23 @@ bool list_visit(const struct list *list, size_t index, size_t count, enum list_e
     return true;
 }
 
-static void *copy(void *list)
+struct list *list_copy(const struct list *list)
 {
-    return is_chain(list) ? (void *)chain_copy(list) : (void *)pack_copy(list);
+    const void *object = list;
+    return is_chain(list) ? (void *)chain_copy(object) : (void *)pack_copy(object);
 }
 
-static const char *encoding(const void *list)
+const char *list_encoding(const struct list *list)
 {
     return is_chain(list) ? "quicklist" : "listpack";
 }
 
-static size_t memory(const void *list)
+size_t list_memory(const struct list *list)
 {
+    const void *object = list;
     if (!is_chain(list))
-        return pack_memory(list);
-    const struct chain *chain = list;
+        return pack_memory(object);
+    const struct chain *chain = object;
     size_t samples = MIN(chain->link_count, MEMORY_SAMPLES), sampled_bytes = 0;
     for (size_t i = 0; i < samples; i++)
         sampled_bytes += pack_memory(chain->links[i * chain->link_count / samples].pack);
@@ -231,9 +233,7 @@ static size_t memory(const void *list)
            sampled_bytes * chain->link_count / MAX(samples, 1);
 }
 
-static uint32_t move_parts(void *list, uint32_t cursor)
+uint32_t list_move_parts(void *list, uint32_t cursor)
 {
     return is_chain(list) ? chain_move_parts(list, cursor) : 0;
 }
-
-VALUE_TYPE(TYPE_LIST, free_step, copy, encoding, memory, move_parts)

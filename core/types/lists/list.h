@@ -18,6 +18,13 @@ MUST_CHECK struct list *list_new(void);
 /* In slices if it is long. Takes NULL. */
 void list_free(struct list *list);
 
+/* These functions fill the type's row. core/store/keyspace/value_type.h describes them. */
+MUST_CHECK struct list *list_copy(const struct list *list);
+bool list_free_step(void *list, size_t budget);
+const char *list_encoding(const struct list *list);
+size_t list_memory(const struct list *list);
+uint32_t list_move_parts(void *list, uint32_t cursor);
+
 size_t list_count(const struct list *list);
 
 /* Valid until the list next changes. It may lie in `scratch`. */

@@ -1,26 +1,8 @@
 /* The commands on one set, and SMOVE. */
 #include "core/engine/command/log_batch.h"
 #include "core/runtime/core.h"
-#include "core/store/keyspace/value_type.h"
 #include "core/types/sets/members.h"
 #include "core/types/sets/set.h"
-
-static void *copy_object(void *set)
-{
-    return set_copy(set);
-}
-
-static const char *object_encoding(const void *set)
-{
-    return set_encoding(set);
-}
-
-static size_t object_memory(const void *set)
-{
-    return set_memory(set);
-}
-
-VALUE_TYPE(TYPE_SET, set_free_step, copy_object, object_encoding, object_memory, set_move_parts)
 
 static struct set *set_of(const struct key *key)
 {

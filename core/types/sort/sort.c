@@ -4,8 +4,8 @@
 
 #include "core/engine/command/log_batch.h"
 #include "core/store/keyspace/lockset.h"
+#include "core/store/keyspace/value_type.h"
 #include "core/types/lists/list.h"
-#include "core/types/sets/set.h"
 #include "core/types/sort/pattern.h"
 #include "core/types/zsets/access.h"
 
@@ -23,7 +23,7 @@ struct row {
 
 struct job {
     struct call *call;
-    bool is_descending, is_alphabetic, keeps_order, is_from_set, has_bad_number;
+    bool is_descending, is_alphabetic, keeps_order, is_unordered, has_bad_number;
     int64_t offset, limit;
     struct bytes by; /* its data is NULL for none */
     size_t destination;
@@ -110,17 +110,6 @@ static bool add_row(struct bytes element, void *context)
     return has_memory(job);
 }
 
-static bool add_scored_row(struct bytes member, double score, void *context)
-{
-    (void)score;
-    return add_row(member, context);
-}
-
-static void add_set_row(struct bytes member, void *context)
-{
-    add_row(member, context);
-}
-
 static struct span window_of(const struct job *job, size_t length)
 {
     size_t first = MIN((size_t)MAX(job->offset, 0), length);
@@ -133,27 +122,23 @@ static struct span window_of(const struct job *job, size_t length)
 static struct span gather(struct job *job, const struct item *item)
 {
     const void *object = item_object(item);
-    job->is_from_set = item_type(item) == TYPE_SET;
-    if (job->is_from_set) {
+    const struct value_type *type = value_types[item_type(item)];
+    size_t length = type->count(object);
+    struct span window = window_of(job, length);
+    job->is_unordered = !type->sort->is_ordered;
+    if (job->is_unordered) {
         if (job->keeps_order && (job->destination || job->call->flags & CALL_IN_SCRIPT)) {
             job->keeps_order = false;
             job->is_alphabetic = true;
             job->by.data = NULL;
         }
-        set_visit(object, add_set_row, job);
-        return window_of(job, set_count(object));
+        type->sort->visit(object, 0, length, false, add_row, job);
+        return window;
     }
-    bool is_list = item_type(item) == TYPE_LIST;
     bool is_reversed = job->keeps_order && job->is_descending;
-    size_t length = is_list ? list_count(object) : zset_count(object);
-    struct span window = window_of(job, length);
     struct span read = job->keeps_order ? window : (struct span){0, length};
     size_t start = is_reversed ? length - 1 - read.first : read.first;
-    if (is_list)
-        list_visit(object, start, read.count, is_reversed ? LIST_HEAD : LIST_TAIL, add_row, job);
-    else
-        zset_visit(object, start, read.count, is_reversed ? ZSET_DOWNWARDS : ZSET_UPWARDS,
-                   add_scored_row, job);
+    type->sort->visit(object, start, read.count, is_reversed, add_row, job);
     return (struct span){window.first - read.first, window.count};
 }
 
@@ -179,7 +164,7 @@ static int compare_rows(const void *first, const void *second, void *context)
         order = a->has_weight != b->has_weight
                     ? a->has_weight - b->has_weight
                     : bytes_compare(weight_of(job, a), weight_of(job, b));
-        if (order == 0 && !job->is_from_set)
+        if (order == 0 && !job->is_unordered)
             return (a->at > b->at) - (a->at < b->at);
     }
     if (order == 0)
@@ -274,7 +259,7 @@ static void sort(struct job *job)
         if (!parse_option(job, &at))
             return;
     const struct item *item = call_find(call, &key, 1, FOR_READING);
-    if (item && (item_type(item) == TYPE_STRING || item_type(item) == TYPE_HASH)) {
+    if (item && !value_types[item_type(item)]->sort) {
         call_wrong_type(call);
         return;
     }

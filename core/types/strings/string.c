@@ -2,30 +2,6 @@
 
 #include "core/engine/client/input.h"
 #include "core/store/heap/blocks.h"
-#include "core/store/keyspace/value_type.h"
-
-static bool release_blob(void *object, size_t budget)
-{
-    (void)budget;
-    blob_release(object);
-    return true;
-}
-
-static void *copy_or_share_blob(void *object)
-{
-    if (blocks_may_move(object))
-        return blob_copy(blob_bytes(object));
-    blob_hold(object);
-    return object;
-}
-
-static const char *blob_encoding(const void *object)
-{
-    (void)object;
-    return "raw";
-}
-
-VALUE_TYPE(TYPE_STRING, release_blob, copy_or_share_blob, blob_encoding, memory_size)
 
 struct bytes string_read(struct call *call, const struct item *item)
 {

@@ -6,7 +6,7 @@
 
 #include "core/base/memory.h"
 #include "core/runtime/settings/setting.h"
-#include "core/store/keyspace/value_type.h"
+#include "core/store/heap/lazy_free.h"
 #include "core/store/pack/collection_prefetch.h"
 #include "core/types/zsets/small.h"
 #include "core/types/zsets/tree.h"
@@ -90,7 +90,7 @@ static void *block_of(struct record *record)
     return zset_member_of(record);
 }
 
-static bool free_step(void *zset, size_t budget)
+bool zset_free_step(void *zset, size_t budget)
 {
     struct large *large = large_of(zset);
     if (large && !(zset_tree_free_step(&large->order, budget) &&
@@ -124,7 +124,7 @@ struct zset *zset_copy(const struct zset *zset)
 void zset_free(struct zset *zset)
 {
     if (zset)
-        lazy_free(free_step, zset);
+        lazy_free(zset_free_step, zset);
 }
 
 size_t zset_count(const struct zset *zset)
@@ -321,24 +321,19 @@ uint32_t zset_scan(const struct zset *zset, uint32_t cursor, zset_visitor *visit
                         &(struct visit){.visit = visit, .context = context, .goes_on = true});
 }
 
-static void *copy(void *zset)
-{
-    return zset_copy(zset);
-}
-
-static const char *encoding(const void *zset)
+const char *zset_encoding(const struct zset *zset)
 {
     return large_of(zset) ? "skiplist" : "listpack";
 }
 
-static size_t memory(const void *zset)
+size_t zset_memory(const struct zset *zset)
 {
     const struct large *large = large_of(zset);
     return memory_size(zset) + (large ? large->members.bytes + large->order.node_bytes : 0);
 }
 
 /* The table's parts keep pace: each step takes the same share of the hashes as of the ranks. */
-static uint32_t move_parts(void *zset, uint32_t cursor)
+uint32_t zset_move_parts(void *zset, uint32_t cursor)
 {
     struct large *large = large_of(zset);
     if (!large || !large->order.count)
@@ -349,5 +344,3 @@ static uint32_t move_parts(void *zset, uint32_t cursor)
                        (uint32_t)(((end << 32) - 1) / count));
     return (uint32_t)next;
 }
-
-VALUE_TYPE(TYPE_ZSET, free_step, copy, encoding, memory, move_parts)

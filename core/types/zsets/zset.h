@@ -16,6 +16,12 @@ MUST_CHECK struct zset *zset_copy(const struct zset *zset);
 /* In slices if it is large. Takes NULL. */
 void zset_free(struct zset *zset);
 
+/* These functions fill the type's row. core/store/keyspace/value_type.h describes them. */
+bool zset_free_step(void *zset, size_t budget);
+const char *zset_encoding(const struct zset *zset);
+size_t zset_memory(const struct zset *zset);
+uint32_t zset_move_parts(void *zset, uint32_t cursor);
+
 size_t zset_count(const struct zset *zset);
 /* Whether it has left its compact form, in which reaching a member takes a walk. */
 bool zset_is_large(const struct zset *zset);

@@ -14,7 +14,7 @@ static struct client *last_writer;
 
 static void note_event(const struct change *change)
 {
-    if (change->class < EVENT_NEW)
+    if (event_is_change(change->class))
         buffer_printf(&events, "%s ", change->event);
     last_writer = change->client ? change->client : last_writer;
 }

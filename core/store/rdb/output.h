@@ -1,0 +1,17 @@
+/* Appends RDB's lengths, numbers and strings to a buffer. If memory runs out, the buffer is marked
+ * as failed. */
+#pragma once
+
+#include "core/base/buffer.h"
+#include "core/store/rdb/format.h"
+
+struct rdb_writer {
+    struct buffer *out;
+    bool may_compress;
+};
+
+void rdb_put_byte(struct buffer *out, unsigned byte);
+void rdb_put_length(struct buffer *out, uint64_t length);
+/* Appends the lowest `size` bytes of the value, in little-endian order. */
+void rdb_put_fixed(struct buffer *out, uint64_t value, size_t size);
+void rdb_put_string(const struct rdb_writer *writer, struct bytes text);
