@@ -3,13 +3,14 @@
 import json
 import os
 import pathlib
+import re
 import signal
 import socket
 import stat
 
 import pytest
 
-from rig import BUILD, Mayfly, wait_until
+from rig import BUILD, ROOT, Mayfly, wait_until
 from rig.network import HERE
 from rig.servers import CPUS, FOUR_CORES
 
@@ -110,7 +111,7 @@ def test_a_second_server_takes_nothing_from_the_first(mayfly, own):
     assert json.loads(mayfly.ctl("--json", "status").stdout)["pid"] == mayfly.pid
 
 
-def test_the_admin_socket_replaces_only_a_dead_socket(mayfly):
+def test_the_admin_socket_replaces_only_a_stale_socket(mayfly):
     mayfly.start().kill()
     assert mayfly.ctl("status", check=False).returncode == 3
     mayfly.start()
@@ -155,7 +156,35 @@ def test_helper_threads_keep_off_the_polling_cpu(mayfly):
         assert os.sched_getaffinity(thread) == set(expected)
 
 
-def test_kernel_sockets_are_dealt_to_all_cores(mayfly):
+def test_dns_lookups_and_storage_threads_keep_off_the_polling_cpu(mayfly, tmp_path):
+    """A core starts the lookup's thread, which would inherit the core's affinity by default."""
+    library, record = tmp_path / "lookup.so", tmp_path / "lookups"
+    HERE.run("cc", "-shared", "-fPIC", "-o", library, ROOT / "tests/e2e/lookup_affinity.c")
+    record.touch()
+    mayfly.wrapper = ["env", f"LD_PRELOAD={library}"]
+    mayfly.env.update(LOOKUP_AFFINITY_FILE=str(record), ASAN_OPTIONS="verify_asan_link_order=0")
+    client = mayfly.start(cores=CPUS[0], appendonly="yes").connect()
+    other_cpus = CPUS[1:] or CPUS
+
+    threads = [((task / "comm").read_text().strip(), sorted(os.sched_getaffinity(int(task.name))))
+               for task in pathlib.Path(f"/proc/{mayfly.pid}/task").iterdir()]
+    assert {"core-0", "storage", "appender"} <= {name for name, _ in threads}
+    assert threads == [(name, CPUS[:1] if name == "core-0" else other_cpus) for name, _ in threads]
+
+    client("REPLICAOF", "localhost", 1)
+    lookup = wait_until(lambda: re.search(r"localhost (.*)\n", record.read_text()), "the lookup")
+    assert [int(cpu) for cpu in lookup[1].split()] == other_cpus
+
+
+def test_modules_start_in_the_listed_order(mayfly):
+    source = re.sub(r"/\*.*?\*/", "", (ROOT / "core/server/modules.c").read_text(), flags=re.DOTALL)
+    listed = re.findall(r'"(\w+)"', re.search(r"start_order\[\] = {(.*?)}", source, re.DOTALL)[1])
+    started = re.findall(r"Starting the module (\w+)", mayfly.start(loglevel="debug").log())
+    assert started == listed
+    assert (started[0], started[-1]) == ("run_as", "storage")
+
+
+def test_kernel_sockets_are_spread_over_all_cores(mayfly):
     mayfly.start(cores=FOUR_CORES)
     assert [mayfly.connect()("PING") for _ in range(12)] == ["PONG"] * 12
     cores = json.loads(mayfly.ctl("--json", "status").stdout)["cores"]
