@@ -14,8 +14,8 @@ LATENCY = [Figure("calm_p99_us", "p99 when calm, µs"),
 REFILL = Figure("refill_growth", "refill growth")
 # From Mayfly's INFO, over the whole run: the slices include those of both fills.
 OWN = [Figure("expiry_lag_p99_us", "own measure: p99 of lag, µs"),
-       Figure("upkeep_slice_p99_us", "own measure: p99 of upkeep slices, µs"),
-       Figure("upkeep_slice_max_us", "own measure: longest upkeep slice, µs")]
+       Figure("upkeep_slice_p99_us", "own measure: p99 of housekeeping slices, µs"),
+       Figure("upkeep_slice_max_us", "own measure: longest housekeeping slice, µs")]
 ALL = [DRAIN, *LATENCY, REFILL, *OWN]
 
 

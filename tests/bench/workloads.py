@@ -9,7 +9,7 @@ SPEED = [Figure("ops_per_s", "operations a second", max),
          Figure("client_idle_percent", "client idle, %")]
 
 # `commands` go in turn. `fill`, if any, first runs for each key and member of an empty server;
-# workloads that follow with the same one and the same keys go on with what is there.
+# workloads that follow with the same one and the same keys reuse the data that is there.
 # `options` are the load tool's.
 Workload = collections.namedtuple("Workload", "fill commands options")
 

@@ -19,7 +19,7 @@ SERVERS = pytest.StashKey[list]()
 def pytest_addoption(parser):
     parser.addoption("--servers", default=",".join(CONFIGURATIONS),
                      help="the shared configurations to run; tests of others are left out")
-    parser.addoption("--stand-in", metavar="REDIS_SERVER",
+    parser.addoption("--other-server", metavar="REDIS_SERVER",
                      help="run this program as `server`, to check the tests' expectations")
     parser.addoption("--oracle", metavar="REDIS_SERVER", default="redis-server",
                      help="the program that `oracle` runs")
@@ -37,7 +37,7 @@ def pytest_generate_tests(metafunc):
     if "server" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("servers")
         names = list(marker.args if marker else CONFIGURATIONS)
-        if metafunc.config.option.stand_in:
+        if metafunc.config.option.other_server:
             names = names[-1:]
         metafunc.parametrize("server", names, indirect=True)
 
@@ -83,9 +83,9 @@ def borrow(request, servers, name, make):
 @pytest.fixture
 def server(request, shared_servers):
     """A shared Mayfly, empty and with its first settings: the test runs once per configuration."""
-    stand_in = request.config.option.stand_in
+    program = request.config.option.other_server
     yield from borrow(request, shared_servers, request.param, lambda: (
-        Redis(stand_in, Link()) if stand_in else Mayfly(**CONFIGURATIONS[request.param])))
+        Redis(program, Link()) if program else Mayfly(**CONFIGURATIONS[request.param])))
 
 
 @pytest.fixture

@@ -42,9 +42,9 @@ def test_no_mget_sees_half_an_mset(server, client):
 
     def commands_of(number):
         order = random.Random(number).sample(keys, len(keys))
-        for turn in range(1500):
+        for step in range(1500):
             # Sizes vary, as small and large values are kept and read differently.
-            value = f"{number}:{turn}".ljust(5000 if turn % 200 == 0 else turn % 40)
+            value = f"{number}:{step}".ljust(5000 if step % 200 == 0 else step % 40)
             yield ("MSET", *(word for key in order for word in (key, value)))
             yield ("MGET", *order)
 

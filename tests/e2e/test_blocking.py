@@ -38,15 +38,15 @@ def test_waiters_are_served_in_order_of_arrival(client, block):
 
 def test_the_next_command_sees_a_whole_chain_of_moves_done(server, client, block):
     movers, other = [server.connect() for _ in range(6)], server.connect()
-    for turn in range(20):
+    for step in range(20):
         for at, mover in enumerate(movers):
             block("BLMOVE", at, at + 1, "LEFT", "RIGHT", 0, connection=mover)
-        if turn % 2:
-            assert client.pipeline([("RPUSH", 0, turn), ("LLEN", 6)]) == [1, turn + 1]
+        if step % 2:
+            assert client.pipeline([("RPUSH", 0, step), ("LLEN", 6)]) == [1, step + 1]
         else:
-            client("RPUSH", 0, turn)
-            assert other("LLEN", 6) == turn + 1
-        assert [mover.read() for mover in movers] == [b"%d" % turn] * 6
+            client("RPUSH", 0, step)
+            assert other("LLEN", 6) == step + 1
+        assert [mover.read() for mover in movers] == [b"%d" % step] * 6
 
 
 @pytest.mark.parametrize("commands", [
@@ -124,8 +124,8 @@ def test_no_element_is_lost_or_doubled_under_load(server, client):
     def produce(number):
         connection = server.connect()
         for first in range(0, per_producer, 3):
-            connection.pipeline(("RPUSH", ["a", "b", "staging"][turn % 3], f"{number}:{turn}")
-                                for turn in range(first, first + 3))
+            connection.pipeline(("RPUSH", ["a", "b", "staging"][step % 3], f"{number}:{step}")
+                                for step in range(first, first + 3))
 
     def move(timeout):
         connection, moved = server.connect(), 0
@@ -142,7 +142,7 @@ def test_no_element_is_lost_or_doubled_under_load(server, client):
             *((produce, number) for number in range(3))]
     results = in_parallel(lambda job: job[0](job[1]), jobs)
     assert collections.Counter(element for taken in results[:6] for element in taken) == {
-        b"%d:%d" % (number, turn): 1 for number in range(3) for turn in range(per_producer)}
+        b"%d:%d" % (number, step): 1 for number in range(3) for step in range(per_producer)}
     assert (client("DBSIZE"), client.info("clients")["total_blocking_keys"]) == (0, 0)
 
 

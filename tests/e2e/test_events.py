@@ -33,7 +33,7 @@ def test_an_expired_key_is_announced_once_however_many_race_to_read_it(server, c
     assert sorted(iter(lambda: listener.read()[2], b"the end")) == sorted(keys)
 
 
-def test_one_key_among_many_lasting_ones_is_announced_unasked(server, client):
+def test_one_key_among_many_live_ones_is_announced_by_active_expiry(server, client):
     server.load("fill", keys=200_000, ttl=3600)
     listener = listen(server, "Kx", "PSUBSCRIBE", "__keyspace@*__:brief")
     client("SELECT", 1)
@@ -76,7 +76,7 @@ def test_a_long_key_has_its_channel(server, client):
 
 
 def brew_storm(server, client):
-    """Leaves keys that are all dead, with far more events than a subscriber's limit."""
+    """Leaves keys that are all expired, with far more events than a subscriber's limit."""
     client("CONFIG", "SET", "client-output-buffer-limit", "pubsub 2mb 0 0")
     client("DEBUG", "SET-ACTIVE-EXPIRE", 0)
     server.load("fill", keys=STORM_KEYS, ttl=1)

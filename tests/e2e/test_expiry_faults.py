@@ -63,7 +63,7 @@ def test_ttls_of_centuries_are_kept(client):
 
 
 @pytest.mark.usefixtures("either_expiry")
-def test_a_dead_key_stays_dead(client):
+def test_an_expired_key_stays_expired(client):
     """redis/redis 1026"""
     for words, reply in [(("EXPIRE", "k", 100), 0), (("PEXPIRE", "k", 10**5, "XX"), 0),
                          (("EXPIREAT", "k", 2**33, "GT"), 0), (("PEXPIREAT", "k", 2**43), 0),
@@ -77,7 +77,7 @@ def test_a_dead_key_stays_dead(client):
 
 
 @pytest.mark.usefixtures("either_expiry")
-def test_a_write_inherits_neither_value_nor_ttl_from_a_dead_key(client):
+def test_a_write_inherits_neither_value_nor_ttl_from_an_expired_key(client):
     """microsoft/garnet 875"""
     for words, value in [(("INCRBY", "k", 0), b"0"), (("DECR", "k"), b"-1"),
                          (("INCRBYFLOAT", "k", 1.5), b"1.5"), (("APPEND", "k", "x"), b"x"),
@@ -90,7 +90,7 @@ def test_a_write_inherits_neither_value_nor_ttl_from_a_dead_key(client):
 
 
 @pytest.mark.usefixtures("either_expiry")
-def test_no_listing_shows_a_dead_key(client):
+def test_no_listing_shows_an_expired_key(client):
     """microsoft/garnet 151"""
     keys = [f"k{number}" for number in range(300)]
     for words, nothing in [(("SCAN", 0, "COUNT", 10**5), [b"0", []]), (("KEYS", "*"), []),
@@ -102,7 +102,7 @@ def test_no_listing_shows_a_dead_key(client):
 
 
 @pytest.mark.usefixtures("either_expiry")
-def test_every_command_takes_a_dead_key_for_an_absent_one(server, oracle):
+def test_every_command_takes_an_expired_key_for_an_absent_one(server, oracle):
     """The three kinds above, for every command and type that the differential test knows."""
     reports = LapsedComparison("mixed", 2, 1, server, oracle).run(8000)
     if reports:
@@ -128,7 +128,7 @@ def test_a_deadline_goes_with_its_value(client, carrier):
     assert client("PEXPIRETIME", "b") == deadline_ms
 
     # The timer goes too: nothing touches the key again. DEL covers a machine so slow that the key
-    # died before it was carried.
+    # expired before it was moved.
     replies = client.pipeline([("FLUSHALL",), ("SELECT", 0), ("SET", "a", 1, "PX", 100),
                                *CARRIERS[carrier], ("TTL", "b")])
     if not 0 <= replies[-1] <= 1:
@@ -154,7 +154,7 @@ def test_a_key_outlives_a_ttl_that_was_cleared_or_extended(client):
 
 
 @pytest.mark.parametrize("fraction_ms", [1, 400, 499, 500, 600, 999])
-def test_seconds_are_rounded_not_cut(client, fraction_ms):
+def test_seconds_are_rounded_not_truncated(client, fraction_ms):
     """microsoft/garnet 1389"""
     _, most_ms, seconds, least_ms = client.pipeline([
         ("SET", "k", 1, "PX", 1_000_000 + fraction_ms), ("PTTL", "k"), ("TTL", "k"), ("PTTL", "k")])
@@ -164,10 +164,10 @@ def test_seconds_are_rounded_not_cut(client, fraction_ms):
 
 
 @pytest.mark.usefixtures("either_expiry")
-def test_a_watched_key_that_dies_aborts_the_transaction(server, client):
+def test_a_watched_key_that_expires_aborts_the_transaction(server, client):
     """redis/redis 9068: whether or not the transaction, or anyone else, touches the key."""
     for body, looked_at in [(("INCR", "k"), False), (("INCR", "k"), True), (("PING",), False)]:
-        # Tried again if the machine stalls for so long that the key dies before it is watched.
+        # Tried again if the machine stalls for so long that the key expires before it is watched.
         wait_until(lambda: client.pipeline([("UNWATCH",), ("SET", "k", 1, "PX", 100),
                                             ("WATCH", "k"), ("EXISTS", "k")])[-1])
         wait_past(client, client.now_ms() + 100)
@@ -176,7 +176,7 @@ def test_a_watched_key_that_dies_aborts_the_transaction(server, client):
         assert client.pipeline([("MULTI",), body, ("EXEC",), ("EXISTS", "k")])[2:] == [None, 0]
 
 
-def test_one_dead_key_is_found_among_a_million_lasting_ones(server, client):
+def test_one_expired_key_is_found_among_a_million_live_ones(server, client):
     """redis/redis 7413: by sampling, it would take hours."""
     server.load("fill", keys=1_000_000, ttl=DAY_S)
     client("CONFIG", "SET", "notify-keyspace-events", "Ex")
@@ -198,14 +198,14 @@ def test_a_script_may_read_keys_that_it_did_not_declare(client):
     assert client("EVAL", script, 0) is None
 
 
-def test_a_slow_scan_does_not_hold_dead_keys(client):
+def test_a_slow_scan_does_not_hold_expired_keys(client):
     """redis/redis 15411"""
     client.pipeline(("SET", number, 1) for number in range(5000))
     calm, cursor = client.info()["used_memory"], 0
-    for turn in range(40):
+    for step in range(40):
         cursor = client("SCAN", cursor, "COUNT", 1)[0]
-        client.pipeline(("SET", f"{turn}:{number}", bytes(1000), "PX", 1) for number in range(1000))
-        wait_until(lambda: client("DBSIZE") == 5000, "the dead keys to be reclaimed")
+        client.pipeline(("SET", f"{step}:{number}", bytes(1000), "PX", 1) for number in range(1000))
+        wait_until(lambda: client("DBSIZE") == 5000, "the expired keys to be reclaimed")
     assert cursor != b"0"
     wait_until(lambda: client.info()["used_memory"] < calm + 8 * MIB, "40 MB to be freed")
 

@@ -116,7 +116,7 @@ def test_bad_arguments_change_nothing(client):
 @pytest.mark.usefixtures("either_form")
 @pytest.mark.parametrize("is_active", [1, 0], ids=["active", "lazy"])
 @pytest.mark.parametrize("others", [[], ["lasting", 1]], ids=["alone", "beside another"])
-def test_every_command_takes_a_dead_field_for_an_absent_one(client, is_active, others):
+def test_every_command_takes_an_expired_field_for_an_absent_one(client, is_active, others):
     commands = [command.split() for command in [
         "HGET f", "HMGET f lasting", "HEXISTS f", "HSTRLEN f", "HLEN", "HKEYS", "HVALS", "HGETALL",
         "HRANDFIELD", "HRANDFIELD 5", "HRANDFIELD -5 WITHVALUES", "HSCAN 0 COUNT 999",
@@ -124,7 +124,7 @@ def test_every_command_takes_a_dead_field_for_an_absent_one(client, is_active, o
         "HEXPIRE 100 FIELDS 1 f", "HPERSIST FIELDS 1 f", "HTTL FIELDS 1 f", "HGETDEL FIELDS 1 f",
         "HGETEX PERSIST FIELDS 1 f", "HSETEX FXX FIELDS 1 f 1", "HSETEX KEEPTTL FIELDS 1 f 1",
         "EXISTS", "TYPE", "SADD m", "DEL"]]
-    # More than one command removes in passing, and they die first.
+    # More than one command removes in passing, and they expire first.
     crowd = [word for number in range(100) for word in (number, 0)]
     client("DEBUG", "SET-ACTIVE-EXPIRE", is_active)
     for number in range(len(commands)):
@@ -141,7 +141,7 @@ def test_every_command_takes_a_dead_field_for_an_absent_one(client, is_active, o
         assert dead == absent, verb
 
 
-def test_dead_fields_are_reclaimed_unasked(client):
+def test_expired_fields_are_reclaimed_by_active_expiry(client):
     def expired():
         return int(client.info("stats")["expired_subkeys"])
 

@@ -101,7 +101,7 @@ def test_when_malloc_fails_writes_are_refused_until_there_is_room(capped):
 
 
 @pytest.mark.parametrize("device", ["af_xdp", "kernel"])
-def test_past_maxclients_newcomers_are_refused_until_others_leave(start_mayfly, device):
+def test_past_maxclients_new_clients_are_refused_until_others_leave(start_mayfly, device):
     server = start_mayfly(device, maxclients=5)
     with contextlib.ExitStack() as leaving:
         first = server.connect()

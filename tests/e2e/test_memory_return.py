@@ -1,4 +1,4 @@
-"""The memory of dead keys goes back to the system, on any core and whatever lives on beside it."""
+"""Expired keys' memory returns to the system, on any core and whichever keys remain."""
 
 import random
 
@@ -8,7 +8,7 @@ from rig.servers import BUILD, FOUR_CORES
 BATCHES, KEYS_PER_BATCH = 200, 1000
 
 
-def test_a_random_half_dies_over_a_second_on_four_cores(start_mayfly):
+def test_a_random_half_expires_over_a_second_on_four_cores(start_mayfly):
     server = start_mayfly(cores=FOUR_CORES)
     client, writer, chance = server.connect(), shapes.Writer(server), random.Random(1)
     keys = [f"{shapes.MARK}:{number}" for number in range(KEYS_PER_BATCH)]

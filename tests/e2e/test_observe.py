@@ -59,7 +59,7 @@ def test_monitor_shows_a_script_before_what_it_calls(server, client):
     assert watcher("PING") == "PONG"
 
 
-def test_a_monitor_that_does_not_read_is_cut_off(server, client):
+def test_a_monitor_that_does_not_read_is_disconnected(server, client):
     client("CONFIG", "SET", "client-output-buffer-limit", "pubsub 1mb 0 0")
     monitor(server)
     client.pipeline([("SET", "k", b"\0" * 30_000)] * 100)
@@ -127,7 +127,7 @@ def test_histograms_add_up_to_the_calls(server):
     assert client.info("latencystats")["latency_percentiles_usec_get"].startswith("p50=")
 
 
-def test_a_script_that_waits_for_its_turn_is_shown_once(start_mayfly):
+def test_a_script_that_waits_to_run_is_shown_once(start_mayfly):
     server = start_mayfly(device="kernel", cores="0")
     client, runaway, patient = server.connect(), server.connect(), server.connect()
     client("CONFIG", "SET", "busy-reply-threshold", 0)

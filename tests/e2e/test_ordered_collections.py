@@ -46,7 +46,7 @@ def test_thresholds_go_by_their_old_names_too(client):
     assert encodings == "listpack quicklist listpack listpack skiplist skiplist".split()
 
 
-def test_a_scan_of_a_changing_sorted_set_misses_no_lasting_member(client):
+def test_a_scan_of_a_changing_sorted_set_misses_no_permanent_member(client):
     client("ZADD", "key", *(word for number in range(1000) for word in (number, number)))
     cursor, seen, added = 0, set(), 0
     while cursor != b"0":
@@ -64,7 +64,7 @@ def test_sort_by_texts_in_other_keys(client):
     assert client("SORT_RO", "ids", "BY", "name:*", "ALPHA", "DESC", "LIMIT", 0, 2) == [b"1", b"4"]
 
 
-def test_sort_finds_no_dead_key_or_field(client):
+def test_sort_finds_no_expired_key_or_field(client):
     client.pipeline([("DEBUG", "SET-ACTIVE-EXPIRE", 0), ("RPUSH", "ids", 1),
                      ("SET", "name:1", "dead", "PX", 1), ("HSET", "user:1", "a", "dead", "b", "b"),
                      ("HPEXPIRE", "user:1", 1, "FIELDS", 1, "a")])

@@ -58,7 +58,7 @@ def test_no_write_lands_after_the_pause_has_answered(server, client):
     in_parallel(lambda job: job(), [pause, write, write, write])
 
 
-def test_dead_keys_stay_unseen_until_the_pause_ends(client):
+def test_expired_keys_stay_unseen_until_the_pause_ends(client):
     client.pipeline([("MULTI",), ("SET", "k", 1, "PX", 20), ("CLIENT", "PAUSE", LONG_MS, "WRITE"),
                      ("EXEC",)])
     wait_until(lambda: client("GET", "k") is None)

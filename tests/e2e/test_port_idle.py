@@ -38,5 +38,5 @@ def test_a_core_polls_through_short_pauses(start_mayfly):
         time.sleep(0.0001)
         delayed_ms += int((time.monotonic() - start_s) * 1000)
     after = client.info("dataplane")
-    # On a loaded machine the core is right to nap: for a late client, or for a busy neighbour.
+    # On a loaded machine the core is right to sleep: for a late client, or for a busy neighbour.
     assert after["core_naps"] - before < 100 + delayed_ms or after["core_crowded_spells"]

@@ -141,7 +141,7 @@ def disconnections(client):
 
 
 @pytest.mark.parametrize("limits", ["pubsub 1mb 0 0", "pubsub 0 256kb 1"], ids=["hard", "soft"])
-def test_a_subscriber_that_does_not_read_is_cut_off(server, client, limits):
+def test_a_subscriber_that_does_not_read_is_disconnected(server, client, limits):
     client("CONFIG", "SET", "client-output-buffer-limit", limits)
     subscriber(server, "SUBSCRIBE", "c")
     reading = subscriber(server, "SUBSCRIBE", "c")

@@ -51,9 +51,9 @@ def test_racing_scripts_are_atomic(server, client, source, count):
 
     def work(number):
         draw, own, commands = random.Random(number), server.connect(), []
-        for turn in range(500):
+        for iteration in range(500):
             call = ["EVALSHA", sha(source), count, *draw.sample(accounts, 2)]
-            commands += [call] if turn % 3 else [["MULTI"], call, ["EXEC"]]
+            commands += [call] if iteration % 3 else [["MULTI"], call, ["EXEC"]]
             commands.append(["MGET", *accounts])
         own.send_raw(b"".join(encode(*words) for words in commands))
         replies = [own.read() for _ in commands]

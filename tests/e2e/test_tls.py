@@ -18,7 +18,7 @@ from rig.certificates import RSA, make_identity
 from rig.network import HERE
 from rig.resp import Connection
 from rig.servers import FOUR_CORES, ONE_CORE
-from rig.waiting import PATIENCE_S
+from rig.waiting import TIMEOUT_S
 
 PORT = 6380
 OLDER, NEWER = ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3
@@ -81,7 +81,7 @@ def dial(own):
     def dial(server, local=False):
         with (server.host if local else HERE).entered():
             return own(socket.create_connection(("127.0.0.1" if local else server.address, PORT),
-                                                PATIENCE_S))
+                                                TIMEOUT_S))
     return dial
 
 
@@ -254,7 +254,7 @@ def test_keys_may_be_updated_but_not_without_end(secure, pki, spawn):
     await_count(secure, "tls_chatter_disconnections")
 
 
-def test_a_client_that_does_not_read_is_held_back(secure, connect, local):
+def test_a_client_that_does_not_read_gets_backpressure(secure, connect, local):
     value, admin = random.Random(3).randbytes(MIB), secure.admin
     admin("SET", "k", value)
     client = connect(secure, local)
@@ -266,7 +266,7 @@ def test_a_client_that_does_not_read_is_held_back(secure, connect, local):
     assert all(client.read() == value for _ in range(100)) and client.read() == "OK"
 
 
-def test_a_subscriber_is_cut_off_at_its_output_limit(secure, connect):
+def test_a_subscriber_is_disconnected_at_its_output_limit(secure, connect):
     admin, subscriber = secure.admin, connect(secure)
     admin("CONFIG", "SET", "client-output-buffer-limit", "pubsub 2mb 0 0")
     subscriber("SUBSCRIBE", "news")
@@ -359,9 +359,9 @@ def test_a_core_lends_its_only_cpu_to_handshakes(start_mayfly, pki, connect):
     server = start_mayfly(wrapper=["taskset", "--cpu-list", ONE_CORE], **pki.settings)
 
     def loans_after_a_handshake():
-        newcomer = connect(server)
-        with contextlib.closing(newcomer):
-            return newcomer.info("dataplane")["core_loans"]
+        new_client = connect(server)
+        with contextlib.closing(new_client):
+            return new_client.info("dataplane")["core_loans"]
 
     wait_until(loans_after_a_handshake, "the core to lend its CPU")
 
@@ -445,11 +445,11 @@ def test_certificates_are_replaced_together_or_not_at_all(secure, connect, pki, 
 def test_reloads_may_race_with_each_other_and_with_handshakes(secure, connect, pki):
     def work(number):
         identity = (pki.server, pki.renewed)[number % 2]
-        for turn in range(6):
+        for iteration in range(6):
             client = connect(secure)
             client.send("CONFIG", "SET", "tls-key-file", identity.key,
                         "tls-cert-file", identity.cert)
-            if turn % 3 == 1:
+            if iteration % 3 == 1:
                 secure.connect()("CLIENT", "KILL", "ADDR", "%s:%d" % client.socket.getsockname(),
                                  "SKIPME", "yes")
             else:

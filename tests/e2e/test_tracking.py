@@ -27,10 +27,10 @@ def invalidated(connection):
 def test_a_change_is_told_before_the_next_reply(server, options):
     readers = [tracking(server, *options) for _ in range(4)]
     writers = [server.connect() for _ in range(5)]
-    for turn in range(40):
+    for iteration in range(40):
         for reader in readers:
             reader("GET", "k")
-        writers[turn % 5]("SET", "k", turn, "EX", 1000)
+        writers[iteration % 5]("SET", "k", iteration, "EX", 1000)
         assert [invalidated(reader) for reader in readers] == [[b"k"]] * 4
 
 
@@ -144,7 +144,7 @@ def test_a_key_forgets_readers_that_have_gone(server, client):
     assert client.info("stats")["tracking_total_items"] <= 2
 
 
-def test_a_tracking_client_that_does_not_read_is_cut_off(server, client):
+def test_a_tracking_client_that_does_not_read_is_disconnected(server, client):
     client("CONFIG", "SET", "client-output-buffer-limit", "pubsub 1mb 0 0")
     tracking(server, "BCAST")
     client.pipeline(("SET", b"%10000d" % (i % 50), 1) for i in range(1000))

@@ -46,7 +46,7 @@ def test_optimistic_increments_lose_nothing(server, client):
 
 
 @pytest.mark.parametrize("active_expiry", [0, 1])
-def test_expiry_aborts_but_a_key_that_was_dead_does_not(server, client, active_expiry):
+def test_expiry_aborts_but_a_key_that_had_expired_does_not(server, client, active_expiry):
     client("DEBUG", "SET-ACTIVE-EXPIRE", active_expiry)
     try:
         client.pipeline([["SET", "k", 1, "PX", 300], ["WATCH", "k"]])

@@ -28,16 +28,16 @@ static void compare_rights(const struct acl_user *user, const struct acl_user *t
     }
 }
 
-static void check_round_trip(const struct acl_user_set *roster)
+static void check_round_trip(const struct acl_user_set *set)
 {
     struct acl_user_set loaded = {0};
     struct buffer saved = {0}, saved_again = {0}, error = {0};
-    acl_user_set_write(&saved, roster);
+    acl_user_set_write(&saved, set);
     require(acl_user_set_read(&loaded, buffer_bytes(&saved), "saved", &error));
     acl_user_set_write(&saved_again, &loaded);
     require(bytes_equal(buffer_bytes(&saved), buffer_bytes(&saved_again)));
-    for (size_t i = 0; i < roster->count; i++)
-        compare_rights(roster->users[i], loaded.users[i]);
+    for (size_t i = 0; i < set->count; i++)
+        compare_rights(set->users[i], loaded.users[i]);
     acl_user_set_free(&loaded);
     buffer_free(&saved);
     buffer_free(&saved_again);
@@ -59,17 +59,17 @@ static size_t split_lines(struct bytes text, struct bytes lines[static RULES_MAX
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct bytes text = {(const char *)data, size}, lines[RULES_MAX];
-    struct acl_user_set roster = {0};
+    struct acl_user_set set = {0};
     struct buffer error = {0};
     int64_t used_bytes = memory_used(MEMORY_BUFFERS);
-    require(acl_user_set_read(&roster, text, "file", &error) == !error.length);
+    require(acl_user_set_read(&set, text, "file", &error) == !error.length);
     size_t count = split_lines(text, lines);
-    struct acl_user *user = acl_user_make(lines[0], roster.count ? roster.users[0] : NULL,
-                                          count - 1, lines + 1, false, &error);
-    require(!user || acl_user_set_put(&roster, user));
-    check_round_trip(&roster);
+    struct acl_user *user = acl_user_make(lines[0], set.count ? set.users[0] : NULL, count - 1,
+                                          lines + 1, false, &error);
+    require(!user || acl_user_set_put(&set, user));
+    check_round_trip(&set);
     acl_user_release(user);
-    acl_user_set_free(&roster);
+    acl_user_set_free(&set);
     buffer_free(&error);
     require(memory_used(MEMORY_BUFFERS) == used_bytes);
     return 0;

@@ -14,7 +14,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-enum { PEERS = 3, STEPS_MAX = 40, TURNS_PER_STEP = 50 };
+enum { PEERS = 3, STEPS_MAX = 40, ITERATIONS_PER_STEP = 50 };
 enum step { STEP_IN_SCRIPT = 10, STEP_FAILURE, STEP_TIME, STEP_SETTING, STEP_PEER, STEP_RECONNECT };
 
 static struct peer peers[PEERS];
@@ -139,8 +139,8 @@ static void run_request(struct grammar *grammar, struct peer *peer, bool in_scri
             ((struct client *)peer->stream.user)->flags & CLIENT_IN_MULTI;
     memory_fail_at(failing);
     peer_send(peer, buffer_bytes(&request));
-    for (int turn = 0; turn < TURNS_PER_STEP && rig_turn() == 0;)
-        turn++;
+    for (int iteration = 0; iteration < ITERATIONS_PER_STEP && rig_turn() == 0;)
+        iteration++;
     memory_fail_at(0);
     buffer_free(&request);
     expects_one &= !has_odd_queue[peer - peers];

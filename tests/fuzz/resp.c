@@ -1,6 +1,6 @@
 /* Any bytes as requests. However they are cut into pieces, they must parse as they do whole; and
  * what has parsed must parse the same once it is encoded again. The first byte chooses the limits,
- * and the second seeds the cuts. */
+ * and the second seeds the split points. */
 #include <stdlib.h>
 
 #include "core/base/random.h"

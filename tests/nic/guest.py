@@ -28,7 +28,7 @@ PCI_ADDRESS = "0000:00:05.0"
 ADDRESS, NEAR_ADDRESS, TAP = "198.18.0.1", "198.18.0.2", "tap0"
 # On a busy host the emulated timer is too late for the check.
 BOOT_OPTIONS = "console=ttyS0 loglevel=1 panic=-1 hugepages=128 intel_iommu=on no_timer_check"
-PATIENCE_S = 180
+TIMEOUT_S = 180
 EMULATOR_WARNING = re.compile(rb"\[vmxnet3\]\[WR\].*\n")  # qemu prints it amid the serial line
 OLDEST_CPU = "Nehalem"  # no AVX: the binary must choose wider instructions at run time
 VIRTIO = "disable-legacy=on,iommu_platform=on"
@@ -105,7 +105,7 @@ class Guest:
     def _read_outcome(self):
         output = b""
         while not (ending := re.search(rb"status (\d+) end\r?\n", output)):
-            assert select.select([self.process.stdout], [], [], PATIENCE_S)[0], output
+            assert select.select([self.process.stdout], [], [], TIMEOUT_S)[0], output
             more = self.process.stdout.read(1 << 16)
             assert more, f"the guest has ended:\n{output.decode(errors='replace')}"
             output = EMULATOR_WARNING.sub(b"", output + more)
@@ -145,9 +145,9 @@ class Guest:
     def start(self, **settings):
         """Starts mayflyd, and waits until it has a link."""
         self.run(f": > /run/log; {self.command_line(**settings)} > /run/log 2>&1 & daemon=$!")
-        wait_until(lambda: READY in (log := self.log()) or "mayflyd:" in log, "mayflyd", PATIENCE_S)
+        wait_until(lambda: READY in (log := self.log()) or "mayflyd:" in log, "mayflyd", TIMEOUT_S)
         assert READY in self.log(), self.log()
-        wait_until(lambda: self.ctl("status")["device"]["link"] == "up", "the link", PATIENCE_S)
+        wait_until(lambda: self.ctl("status")["device"]["link"] == "up", "the link", TIMEOUT_S)
 
     def stop(self):
         """mayflyd must exit with success, which also says that it lost no packet buffer."""
@@ -168,7 +168,7 @@ class Guest:
         return self.run(f"{CTL} {command}", 1)
 
     def connect(self):
-        self._connections.append(Connection(socket.create_connection((ADDRESS, 6379), PATIENCE_S)))
+        self._connections.append(Connection(socket.create_connection((ADDRESS, 6379), TIMEOUT_S)))
         return self._connections[-1]
 
     def close(self):

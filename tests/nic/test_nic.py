@@ -95,16 +95,16 @@ def test_connections_survive_a_lost_link_and_resets(start, account):
     assert clients[0].info("dataplane")["device_resets"] == 3
 
 
-def test_a_napping_core_wakes_for_a_request(start):
+def test_a_sleeping_core_wakes_for_a_request(start):
     guest = start()
     client = guest.connect()
     assert guest.ctl("status")["device"]["wakes_cores"] == (guest.driver == "vfio-pci")
-    naps = client.info("dataplane")["core_naps"]
+    sleeps = client.info("dataplane")["core_naps"]
     resent = linux_counter("TcpRetransSegs")
     for _ in range(20):
         time.sleep(0.05)
         assert client("PING") == "PONG"
-    assert client.info("dataplane")["core_naps"] > naps
+    assert client.info("dataplane")["core_naps"] > sleeps
     assert linux_counter("TcpRetransSegs") - resent < 5
 
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from guest import ADDRESS, KERNEL, PATIENCE_S, PCI_ADDRESS, Guest
+from guest import ADDRESS, KERNEL, TIMEOUT_S, PCI_ADDRESS, Guest
 from rig import BUILD, ROOT, wait_until
 from rig.network import HERE
 
@@ -66,11 +66,11 @@ def test_it_serves_confined_and_can_be_looked_into(guest):
     assert guest.run(f"stat --format=%U /proc/{show(guest, 'MainPID')}/task").split() == ["mayfly"]
     assert guest.run("stat --format=%G /run/mayfly/clients.sock").split() == ["adm"]
     guest.run("mayflyctl port reset")
-    wait_until(lambda: client.info("dataplane")["device_resets"], "the reset", PATIENCE_S)
+    wait_until(lambda: client.info("dataplane")["device_resets"], "the reset", TIMEOUT_S)
 
     guest.run("mayflyctl --json capture /run/c.pcap -n 8 port 6379 > /run/report 2> /run/said &")
     wait_until(lambda: client("ECHO", "captured") and guest.run("cat /run/report"), "the capture",
-               PATIENCE_S)
+               TIMEOUT_S)
     guest.run("wait $!")
     assert json.loads(guest.run("cat /run/report"))["frames"] == 8
     guest.run("grep --quiet captured /run/c.pcap")
@@ -82,7 +82,7 @@ def test_reload_applies_a_good_file_and_fails_on_a_bad_one(guest):
     assert client("CONFIG", "GET", "timeout")[1] == b"777"
     guest.run(f"echo timeuot 1 >> {CONFIG} && systemctl reload mayfly", status=1)
     wait_until(lambda: "did you mean timeout" in guest.run("journalctl --no-pager"), "the cause",
-               PATIENCE_S)
+               TIMEOUT_S)
     assert client("PING") == "PONG"
     guest.run(f"sed --in-place /timeuot/d {CONFIG}")
     assert client("CONFIG", "SET", "timeout", 888) == client("CONFIG", "REWRITE") == "OK"
@@ -94,7 +94,7 @@ def test_reload_applies_a_good_file_and_fails_on_a_bad_one(guest):
     "systemctl stop mayfly && ! systemctl is-failed mayfly && systemctl start mayfly",
     "dpkg --install --no-triggers {package}",
 ], ids=["restart", "stop", "upgrade"])
-def test_keys_outlast_the_process(guest, package, command):
+def test_keys_survive_the_process(guest, package, command):
     before = show(guest, "MainPID")
     assert guest.connect()("SET", "key", command) == "OK"
     guest.run(command.format(package=package))
@@ -105,7 +105,7 @@ def test_keys_outlast_the_process(guest, package, command):
 def test_a_killed_daemon_is_started_again(guest):
     guest.run(f"kill -9 {show(guest, 'MainPID')}")
     wait_until(lambda: show(guest, "NRestarts") == "1" and show(guest, "SubState") == "running",
-               "the restart", PATIENCE_S)
+               "the restart", TIMEOUT_S)
     assert guest.connect()("PING") == "PONG"
 
 

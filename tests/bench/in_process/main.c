@@ -95,7 +95,7 @@ static void ignore(struct stream *stream)
 static const struct stream_ops operations = {
     .name = "bench", .write = take_reply, .close = ignore, .abort = ignore};
 
-static void turn(struct driver *driver, uint64_t request_count)
+static void serve_requests(struct driver *driver, uint64_t request_count)
 {
     for (size_t i = 0; i < PEERS; i++) {
         driver->streams[i].handler->on_data(&driver->streams[i], buffer_bytes(&driver->packets[i]));
@@ -112,7 +112,7 @@ static void fill(struct driver *driver)
         for (; count < (uint64_t)PEERS * FILL_DEPTH && number < job.keys; number += job.cores)
             template_put(&driver->packets[count++ / FILL_DEPTH], &job.fill, number, 0);
         uint64_t start_ns = monotonic_ns();
-        turn(driver, count);
+        serve_requests(driver, count);
         driver->fill_ns += monotonic_ns() - start_ns;
     }
 }
@@ -137,13 +137,13 @@ static void send_requests(struct driver *driver)
     for (uint64_t sent = 0; sent < job.requests; sent += PEERS * job.depth) {
         prepare_requests(driver, sent);
         uint64_t start_ns = monotonic_ns();
-        turn(driver, PEERS * job.depth);
+        serve_requests(driver, PEERS * job.depth);
         driver->spent_ns += monotonic_ns() - start_ns;
     }
 }
 
-/* A turn's CPU time is that of its slice and of the frees after it. */
-/* A thread's CPU time includes the interrupts that it takes, and in a virtual machine the timer's
+/* A loop iteration's CPU time is that of its slice and of the frees after it.
+ * A thread's CPU time includes the interrupts that it takes, and in a virtual machine the timer's
  * can outlast a slice. The coarse clock moves with that interrupt, and so tells which slices had
  * none: those are `undisturbed_us`. */
 static uint64_t time_a_slice(struct histogram *undisturbed_us)
@@ -156,7 +156,7 @@ static uint64_t time_a_slice(struct histogram *undisturbed_us)
     return spent_ns;
 }
 
-static void weather_storm(void)
+static void run_expiry_storm(void)
 {
     static struct histogram all_us, undisturbed_us, afterwards_us;
     const struct metric *expired = metric_find("expired_keys");
@@ -228,7 +228,7 @@ static void *drive(void *argument)
     fill(driver);
     pthread_barrier_wait(&filled);
     if (job.is_storm)
-        weather_storm();
+        run_expiry_storm();
     else
         send_requests(driver);
     if (job.cores == 2 && job.has_two_cpus)

@@ -1,4 +1,4 @@
-/* Saturating workloads that hold no more data as they go on, so memory should stay flat. */
+/* Saturating workloads that do not add data over time, so memory should stay flat. */
 #include "tests/bench/load/crowd.h"
 #include "tests/bench/load/fill.h"
 
@@ -7,33 +7,33 @@
 
 enum { DAY_S = 86400, SAMPLE_GAP_MS = 20, STALL_S = 20 };
 
-static int64_t turn;
+static int64_t iteration;
 static int64_t middle_ms; /* deadlines move away from this, a millisecond a request */
 static struct expiry of_a_day, of_a_millisecond;
 
 static void lengthen(struct load_client *client)
 {
-    turn++;
-    put_pexpireat(client, turn % options.keys, middle_ms + turn);
+    iteration++;
+    put_pexpireat(client, iteration % options.keys, middle_ms + iteration);
 }
 
 static void shorten(struct load_client *client)
 {
-    turn++;
-    put_pexpireat(client, turn % options.keys, middle_ms - turn);
+    iteration++;
+    put_pexpireat(client, iteration % options.keys, middle_ms - iteration);
 }
 
 static void set_and_delete(struct load_client *client)
 {
     if (client->sent % 2 == 0)
-        put_set(client, options.keys + ++turn, &of_a_day);
+        put_set(client, options.keys + ++iteration, &of_a_day);
     else
-        put_del(client, options.keys + turn);
+        put_del(client, options.keys + iteration);
 }
 
 static void set_brief(struct load_client *client)
 {
-    put_set(client, options.keys + ++turn, &of_a_millisecond);
+    put_set(client, options.keys + ++iteration, &of_a_millisecond);
 }
 
 static const struct pattern {
@@ -69,16 +69,16 @@ void run_churn(void)
     int64_t start_ns = now_ns(), sample_ns = 0, progress_ns = start_ns, progress = 0;
     crowd_start(&crowd, pattern->put_request);
     while (crowd.operations < options.operations) {
-        int64_t turn_ns = crowd_turn(&crowd);
-        if (turn_ns < sample_ns)
+        int64_t polled_ns = crowd_poll(&crowd);
+        if (polled_ns < sample_ns)
             continue;
-        sample_ns = turn_ns + SAMPLE_GAP_MS * MILLISECOND_NS;
+        sample_ns = polled_ns + SAMPLE_GAP_MS * MILLISECOND_NS;
         double resident = server_memory();
         peak = MAX(peak, resident);
         first_half_peak = crowd.operations <= options.operations / 2 ? peak : first_half_peak;
-        progress_ns = crowd.operations > progress ? turn_ns : progress_ns;
+        progress_ns = crowd.operations > progress ? polled_ns : progress_ns;
         progress = crowd.operations;
-        if (turn_ns - progress_ns > STALL_S * SECOND_NS)
+        if (polled_ns - progress_ns > STALL_S * SECOND_NS)
             fail("the server stopped answering");
     }
     printf("ops_per_s=%.0f filled_mib=%.1f growth_mib=%.1f second_half_growth_mib=%.1f",

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { PATIENCE_S = 20, REQUEST_OVERHEAD = 512, INPUT_BYTES = 65536, NUMBER_BYTES = 24 };
+enum { TIMEOUT_S = 20, REQUEST_OVERHEAD = 512, INPUT_BYTES = 65536, NUMBER_BYTES = 24 };
 
 int64_t hits, misses;
 
@@ -183,10 +183,10 @@ int client_dial(void)
     if (inet_pton(AF_INET, options.host, &to.sin_addr) != 1)
         fail("--host takes an IPv4 address");
     int dialled = socket(AF_INET, SOCK_STREAM, 0);
-    struct timeval patience = {.tv_sec = PATIENCE_S};
+    struct timeval timeout = {.tv_sec = TIMEOUT_S};
     if (setsockopt(dialled, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) ||
-        setsockopt(dialled, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) ||
-        setsockopt(dialled, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) ||
+        setsockopt(dialled, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) ||
+        setsockopt(dialled, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) ||
         connect(dialled, (struct sockaddr *)&to, sizeof to))
         fail("cannot connect: %s", strerror(errno));
     return dialled;

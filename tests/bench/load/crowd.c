@@ -46,7 +46,7 @@ void crowd_start(struct crowd *crowd, void (*put_request)(struct load_client *cl
     }
 }
 
-int64_t crowd_turn(struct crowd *crowd)
+int64_t crowd_poll(struct crowd *crowd)
 {
     struct epoll_event events[256];
     int64_t turn_ns = now_ns();
@@ -114,7 +114,7 @@ void run_load(void)
     double cpu_ns = server_cpu_ns();
     int64_t start_ns = now_ns(), elapsed_ns;
     do
-        elapsed_ns = crowd_turn(&crowd) - start_ns;
+        elapsed_ns = crowd_poll(&crowd) - start_ns;
     while (elapsed_ns < options.seconds * SECOND_NS);
     cpu_ns = server_cpu_ns() - cpu_ns;
     crowd_stop(&crowd);

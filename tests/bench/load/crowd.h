@@ -16,7 +16,7 @@ struct crowd {
 
 void crowd_start(struct crowd *crowd, void (*put_request)(struct load_client *client));
 /* Serves the connections that are ready, without waiting. Returns now_ns(). */
-int64_t crowd_turn(struct crowd *crowd);
+int64_t crowd_poll(struct crowd *crowd);
 /* Waits for the replies that are due. */
 void crowd_stop(struct crowd *crowd);
 

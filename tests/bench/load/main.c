@@ -30,7 +30,7 @@ static const struct {
     {"fill", "writes the keys", run_fill},
     {"load", "fills, then keeps requests in flight: operations a second", run_load},
     {"memory", "fills: resident bytes a key", run_memory},
-    {"storm", "lets the keys die beside live ones: latency, drain time, memory", run_storm},
+    {"storm", "lets the keys expire beside live ones: latency, drain time, memory", run_storm},
     {"churn", "changes TTLs or keys without end: growth of memory", run_churn},
     {"trace", "replays a trace as a cache-aside client: miss ratio", run_trace},
     {"save", "writes to filled keys during a BGSAVE: latency, memory", run_save},

@@ -7,7 +7,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
-enum { GAP_NS = 100000, WATCH_GAP_MS = 5, WINDOW_GETS = 500, PATIENCE_S = 20 };
+enum { GAP_NS = 100000, WATCH_GAP_MS = 5, WINDOW_GETS = 500, TIMEOUT_S = 20 };
 
 /* Asks for DBSIZE on a connection of its own, until 99% of the dying keys are gone. */
 struct watch {
@@ -23,7 +23,7 @@ static struct watch watch_start(const struct phase *phase)
                           .drained_ns = phase->is_storm ? -1 : 0};
 }
 
-static void watch_turn(struct watch *watch)
+static void watch_poll(struct watch *watch)
 {
     struct load_client *client = watch->client;
     if (watch->drained_ns >= 0)
@@ -115,7 +115,7 @@ double probe_latency(const struct phase *phase)
         bool more = goes_on(phase, &watch, due_ns);
         if (!more && client->received == client->sent)
             break;
-        if (elapsed_ns > phase->most_ns + PATIENCE_S * SECOND_NS)
+        if (elapsed_ns > phase->most_ns + TIMEOUT_S * SECOND_NS)
             fail("the server stopped answering");
         bool may_send = more && client->sent - client->received < DEPTH_MAX;
         if (may_send && elapsed_ns >= due_ns) {
@@ -129,7 +129,7 @@ double probe_latency(const struct phase *phase)
             for (client_receive(client); answered < client->received; answered++)
                 latencies_ns[answered] = now_ns() - start_ns - answered * GAP_NS;
         }
-        watch_turn(&watch);
+        watch_poll(&watch);
     }
     set_urgency(false);
     int64_t count = client->sent;
@@ -157,8 +157,8 @@ double probe_throughput(const struct phase *phase)
     struct watch watch = watch_start(phase);
     int64_t start_ns = now_ns(), elapsed_ns;
     do {
-        elapsed_ns = crowd_turn(&crowd) - start_ns;
-        watch_turn(&watch);
+        elapsed_ns = crowd_poll(&crowd) - start_ns;
+        watch_poll(&watch);
     } while (goes_on(phase, &watch, elapsed_ns));
     double rate = (double)crowd.operations * 1e9 / (double)elapsed_ns;
     printf("%s_ops_per_s=%.0f ", phase->name, rate);

@@ -1,4 +1,4 @@
-/* A storm: --keys keys die at one deadline, beside --live that last. */
+/* An expiry storm: --keys keys expire at one deadline, beside --live keys that do not. */
 #include "core/base/random.h"
 #include "tests/bench/load/crowd.h"
 #include "tests/bench/load/fill.h"
@@ -63,7 +63,7 @@ static void watch_storm(int64_t deadline_ns)
         fail("cannot write %s", options.timeline);
 }
 
-/* How much of the dead keys' share of memory goes back to the system, and when 80% of it has. */
+/* How much of the expired keys' share of memory goes back to the system, and when 80% of it has. */
 static void watch_return(double empty, double full, int64_t deadline_ns)
 {
     double share =

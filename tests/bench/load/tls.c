@@ -62,37 +62,37 @@ static struct {
     int64_t count, start_ns;
     double start_cpu_ns;
     bool stops;
-} gang;
+} workers;
 
 static void *repeat(void *unused)
 {
-    while (!LOAD_RELAXED(gang.stops)) {
-        gang.once();
-        __atomic_fetch_add(&gang.count, 1, __ATOMIC_RELAXED);
+    while (!LOAD_RELAXED(workers.stops)) {
+        workers.once();
+        __atomic_fetch_add(&workers.count, 1, __ATOMIC_RELAXED);
     }
     return unused;
 }
 
-static void start_gang(void (*once)(void))
+static void start_workers(void (*once)(void))
 {
-    gang.once = once;
-    gang.threads = allocate((size_t)options.connections * sizeof *gang.threads);
-    gang.start_cpu_ns = server_cpu_ns();
-    gang.start_ns = now_ns();
+    workers.once = once;
+    workers.threads = allocate((size_t)options.connections * sizeof *workers.threads);
+    workers.start_cpu_ns = server_cpu_ns();
+    workers.start_ns = now_ns();
     for (int64_t i = 0; i < options.connections; i++)
-        if (pthread_create(&gang.threads[i], NULL, repeat, NULL))
+        if (pthread_create(&workers.threads[i], NULL, repeat, NULL))
             fail("cannot start a thread");
 }
 
-static void stop_gang(void)
+static void stop_workers(void)
 {
-    STORE_RELAXED(gang.stops, true);
+    STORE_RELAXED(workers.stops, true);
     for (int64_t i = 0; i < options.connections; i++)
-        pthread_join(gang.threads[i], NULL);
-    free(gang.threads);
+        pthread_join(workers.threads[i], NULL);
+    free(workers.threads);
     printf("handshakes_per_s=%.0f server_cpu_us_per_handshake=%.0f",
-           (double)gang.count * 1e9 / (double)(now_ns() - gang.start_ns),
-           (server_cpu_ns() - gang.start_cpu_ns) / 1e3 / (double)gang.count);
+           (double)workers.count * 1e9 / (double)(now_ns() - workers.start_ns),
+           (server_cpu_ns() - workers.start_cpu_ns) / 1e3 / (double)workers.count);
 }
 
 /* A reset leaves no port in TIME-WAIT. */
@@ -120,9 +120,9 @@ static void ping_anew(void)
 
 void run_handshakes(void)
 {
-    start_gang(ping_anew);
+    start_workers(ping_anew);
     sleep_ns(options.seconds * SECOND_NS);
-    stop_gang();
+    stop_workers();
 }
 
 static char *hello;
@@ -150,8 +150,8 @@ void run_flood(void)
     fill(0, options.live_keys, expiry_of("EX", 0));
     int64_t span_ns = options.seconds * SECOND_NS;
     probe_latency(&(struct phase){"calm", span_ns, span_ns});
-    start_gang(say_hello);
+    start_workers(say_hello);
     probe_latency(&(struct phase){"flood", span_ns, span_ns});
-    stop_gang();
+    stop_workers();
     SSL_free(tls);
 }

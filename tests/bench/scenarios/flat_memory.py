@@ -1,4 +1,4 @@
-"""Saturating workloads that add no lasting data, beside a million keys with TTLs."""
+"""Saturating workloads that add no long-lived data, beside a million keys with TTLs."""
 
 from driver import Figure
 

@@ -1,4 +1,4 @@
-"""How much of the dead keys' share of resident memory goes back to the system after a storm."""
+"""How much of the expired keys' share of resident memory goes back to the system after a storm."""
 
 import storms
 from driver import Figure

@@ -1,6 +1,6 @@
 """PUBLISH: 50 connections at pipeline 16, 32-byte messages on one channel.
 
-The subscribers share the publishers' CPU, and discard what they get. None may be cut off.
+The subscribers share the publishers' CPU, and discard what they get. None may be disconnected.
 """
 
 import selectors
@@ -39,7 +39,7 @@ def publish(server, seconds, count, *subscription):
         figures = server.load("load", "--command", "PUBLISH news {value}", depth=16, keys=1,
                               seconds=seconds)
         if server.connect()("PUBLISH", "news", "") != count:
-            raise SystemExit(f"{server.name} cut off a subscriber: the run does not count")
+            raise SystemExit(f"{server.name} disconnected a subscriber: the run does not count")
         return figures
     finally:
         done.set()

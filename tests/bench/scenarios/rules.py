@@ -9,13 +9,13 @@ ORDER = 47
 PATTERNS = [*(f"app{n}:*" for n in range(5)), *(f"key:-{n}:*" for n in range(5))]
 RULES = "; ".join(f"{pattern} jitter 10% default-ttl 60 early-refresh 10% single-flight 100"
                   for pattern in PATTERNS)
-TURNS = 4
+ROUNDS = 4
 
 
 def run(bench):
     def job(server):
         rates = {"": [], RULES: []}
-        for rules in [*rates] * TURNS:
+        for rules in [*rates] * ROUNDS:
             server.connect()("CONFIG", "SET", "ttl-rule", rules)
             figures = server.load("load", keys=bench.scaled(1_000_000), depth=64, ttl=3600,
                                   seconds=bench.options.seconds)

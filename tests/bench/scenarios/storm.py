@@ -1,7 +1,7 @@
 """Keys that share one deadline, while a client sends 10,000 GETs a second for others.
 
 The drain lasts until DBSIZE shows 99% gone. Refill growth is 1.0 if keys of another size, written
-next, fit in the memory of the dead.
+next, fit in the memory of the expired keys.
 """
 
 import storms

@@ -25,7 +25,7 @@ def run(bench):
     for workload, (percent, options) in WORKLOADS.items():
         def job(server):
             if "CUBIC" in workload and server.name != MAYFLY:
-                # The route goes with the address, when Mayfly has its next turn.
+                # The route goes with the address, when Mayfly next runs.
                 bench.link.host.ip(f"route replace {bench.link.near_address} "
                                    f"dev {bench.link.interface} congctl cubic")
             with bench.link.loss(percent):

@@ -9,7 +9,7 @@ import stat
 
 from rig import Mayfly, wait_until
 from rig.network import HERE
-from rig.waiting import PATIENCE_S
+from rig.waiting import TIMEOUT_S
 
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -50,7 +50,7 @@ def test_a_unix_socket_serves_even_with_no_port(start_mayfly):
 def test_the_log_reaches_syslog(start_mayfly, tmp_path):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as logger:
         logger.bind(str(tmp_path / "log"))
-        logger.settimeout(PATIENCE_S)
+        logger.settimeout(TIMEOUT_S)
         own_dev = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /dev && exec "$@"',
                    tmp_path]
         server = start_mayfly("kernel", wrapper=own_dev, syslog_enabled="yes", syslog_ident="cache",

@@ -189,9 +189,9 @@ class Comparison:
 
 
 class LapsedComparison(Comparison):
-    """Where Redis has no key, Mayfly has a dead one, of any type. No command may tell."""
+    """Where Redis has no key, Mayfly has an expired one of any type. Replies must agree."""
 
-    # Fresh keys every few steps, as the first command to touch a dead key removes it.
+    # Fresh keys every few steps, as the first command to touch an expired key removes it.
     POOLS = [[b"key:%d:%d" % (pool, key) for key in range(2)] for pool in range(ROUND_STEPS // 3)]
 
     def _steps(self):

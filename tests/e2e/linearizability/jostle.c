@@ -58,7 +58,7 @@ static void maybe_pause(void)
         usleep(PAUSE_US);
 }
 
-static void note_lookup(const struct key *key)
+static void record_lookup(const struct key *key)
 {
     if (!is_raced(key->name))
         return;
@@ -83,7 +83,7 @@ struct item *wrapped_call_find(struct call *call, struct key *key, size_t argume
                                enum key_access access)
 {
     struct item *item = real_call_find(call, key, argument, access);
-    note_lookup(key);
+    record_lookup(key);
     return item;
 }
 
@@ -91,7 +91,7 @@ bool wrapped_call_find_typed(struct call *call, struct key *key, size_t argument
                              enum key_access access, enum item_type type)
 {
     bool fits = real_call_find_typed(call, key, argument, access, type);
-    note_lookup(key);
+    record_lookup(key);
     return fits;
 }
 
@@ -110,9 +110,9 @@ bool wrapped_call_saw_no_change(const struct call *call)
 }
 
 /* The fault: it takes a locked shard for a free one. */
-bool wrapped_shard_begin_read(const struct shard *shard, struct seqlock_read *guard)
+bool wrapped_shard_begin_read(const struct shard *shard, struct seqlock_read *read)
 {
-    return real_shard_begin_read(shard, guard) || reads_through_locks;
+    return real_shard_begin_read(shard, read) || reads_through_locks;
 }
 
 /* The fault: a transaction lets go of its locks between its commands. */
@@ -131,9 +131,9 @@ void wrapped_call_run_nested(struct call *call)
 }
 
 /* That core waits for its locks, so none of its other clients may be keeping some. */
-bool wrapped_lockset_acquire_starved(struct lockset *set, const void *seeker)
+bool wrapped_lockset_acquire_starved(struct lockset *set, const void *requester)
 {
-    return unlocks_midway ? lockset_try(set) : real_lockset_acquire_starved(set, seeker);
+    return unlocks_midway ? lockset_try(set) : real_lockset_acquire_starved(set, requester);
 }
 
 /* The fault, for the sanitizers to notice: an item is freed without a grace period. */

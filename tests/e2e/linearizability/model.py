@@ -34,7 +34,7 @@ class SortedSet(frozenset):
 
 
 def breakpoints(deadline_ms):
-    """The times at which a deadline starts to count as past, and its key as dead."""
+    """The times at which a deadline starts to count as past, and its key as expired."""
     return deadline_ms, deadline_ms + 1
 
 
@@ -69,7 +69,7 @@ class Keyspace:
         return (client, TOUCHED) not in own
 
     def lose(self, key):
-        """Expiry and eviction, which void no lease."""
+        """Expiry and eviction, which invalidate no lease."""
         del self.items[key]
         self._touch(key)
 
@@ -284,7 +284,7 @@ class Keyspace:
         return int(source in self.items)
 
     def pexpireat(self, _, key, deadline_ms):
-        self.has_written = True  # a little later, the same reply may have voided a lease
+        self.has_written = True  # a little later, the same reply may have invalidated a lease
         if deadline_ms <= self.now_ms:
             return self.delete(None, key)
         if key in self.items:

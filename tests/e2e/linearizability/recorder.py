@@ -9,7 +9,7 @@ import time
 from linearizability import model
 from linearizability.checker import Operation
 from rig import ReplyError, encode
-from rig.waiting import PATIENCE_S
+from rig.waiting import TIMEOUT_S
 
 CLIENTS = 6
 KEYS = 4
@@ -177,7 +177,7 @@ class Recorder:
         under_way = self._send(range(CLIENTS), history)
         while under_way:
             sockets = {self.connections[client].socket: client for client in under_way}
-            ready = [sockets[each] for each in select.select(sockets, [], [], PATIENCE_S)[0]]
+            ready = [sockets[each] for each in select.select(sockets, [], [], TIMEOUT_S)[0]]
             assert ready, f"no reply to {under_way}"
             for client in ready:
                 for operation in under_way.pop(client):
@@ -189,7 +189,7 @@ class Recorder:
         return history
 
 
-def tally(history):
+def count_operations(history):
     """How often each of the things happened that a run is meant to cover."""
     counts = collections.Counter()
     for operation in itertools.chain(*history):

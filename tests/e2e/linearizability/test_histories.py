@@ -17,7 +17,7 @@ import pytest
 from linearizability import checker, recorder
 from rig import BUILD, Mayfly, encode, wait_until
 from rig.servers import FOUR_CORES
-from rig.waiting import PATIENCE_S
+from rig.waiting import TIMEOUT_S
 
 SEED = os.environ.get("MAYFLY_SEED", "1")
 HISTORIES = int(os.environ.get("MAYFLY_HISTORIES", 20))
@@ -82,7 +82,7 @@ def test_histories_are_linearizable(start_mayfly, binary, evicts):
     with tide(server, *(["EX", 1000] if evicts else [])) as ebbs:
         while len(histories) < HISTORIES or not ebbs() or not all(map(counts.get, COVERED)):
             histories.append(racers.record())
-            counts += recorder.tally(histories[-1])
+            counts += recorder.count_operations(histories[-1])
     figures = check_all(histories, evicts)
     info = server.connect().info("everything")
     if "jostled_lookups" in info:
@@ -106,7 +106,7 @@ def test_broken_locking_is_found(start_mayfly, fault, kinds, commands):
     server = start_mayfly(binary=BUILD / "mayflyd-jostled", cores=FOUR_CORES,
                           env={"JOSTLE_FAULT": fault, "TSAN_OPTIONS": "report_bugs=0"})
     racers = recorder.Recorder(server, SEED, kinds, [commands])
-    give_up_s = time.monotonic() + PATIENCE_S
+    give_up_s = time.monotonic() + TIMEOUT_S
     with pytest.raises(checker.NotLinearizable):
         for count in itertools.count(1):
             with contextlib.suppress(checker.Undecided):

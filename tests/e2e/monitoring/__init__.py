@@ -2,12 +2,12 @@
 
 import http.client
 
-from rig.waiting import PATIENCE_S
+from rig.waiting import TIMEOUT_S
 
 
 def fetch(host, port, path="/metrics", method="GET", **options):
     """The status and text of a page on that host's loopback."""
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_S)
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=TIMEOUT_S)
     try:
         with host.entered():
             connection.request(method, path, **options)

@@ -11,7 +11,7 @@ from monitoring import fetch, series_in
 from rig import ROOT, Mayfly, wait_until
 from rig.network import HERE
 from rig.servers import FOUR_CORES
-from rig.waiting import PATIENCE_S
+from rig.waiting import TIMEOUT_S
 
 PORT = 9122
 ALERTS = ROOT / "configs/alerts.yml"
@@ -39,7 +39,7 @@ def total(series, name):
 
 def dial(server):
     with server.host.entered():
-        return socket.create_connection(("127.0.0.1", PORT), PATIENCE_S)
+        return socket.create_connection(("127.0.0.1", PORT), TIMEOUT_S)
 
 
 def test_the_page_is_valid_and_tells_what_has_happened(mayfly):
@@ -53,7 +53,7 @@ def test_the_page_is_valid_and_tells_what_has_happened(mayfly):
     client("CLIENT", "SETNAME", 'secret"}')
     client.error("EVAL", r"""return redis.error_reply('A"}\\ b')""", 0)
     with pytest.raises(ConnectionRefusedError):
-        socket.create_connection((mayfly.address, 1), PATIENCE_S)
+        socket.create_connection((mayfly.address, 1), TIMEOUT_S)
     series = scrape_when(mayfly, lambda found: found.get('mayfly_db_keys{db="0"}') == 40 and
                          found["mayfly_expiry_lag_seconds_count"] == 40 and
                          found['mayfly_expiry_forecast_keys{within="15m"}'] == 1)
@@ -146,6 +146,6 @@ def test_it_is_off_by_default_and_only_on_bind(start_mayfly, own):
     assert "Prometheus" not in server.log()
     assert "Address already in use" in own(Mayfly("kernel")).fail_to_start(metrics_port=server.port)
     server.restart(metrics_port=PORT, bind="127.0.0.2")
-    socket.create_connection(("127.0.0.2", PORT), PATIENCE_S).close()
+    socket.create_connection(("127.0.0.2", PORT), TIMEOUT_S).close()
     with pytest.raises(ConnectionRefusedError):
         dial(server)

@@ -167,7 +167,7 @@ async function useRedlock() {
   await times(4, async () => {
     const client = ioRedis();
     const locks = new Redlock([client], { retryCount: -1, retryDelay: 2, retryJitter: 2 });
-    for (let turn = 0; turn < 15; turn++) {
+    for (let iteration = 0; iteration < 15; iteration++) {
       const lock = await locks.lock("lock:a", 60_000);
       await client.set("n", Number(await client.get("n")) + 1);
       await (await lock.extend(60_000)).unlock();

@@ -5,7 +5,7 @@ import random
 import threading
 
 from rig import ReplyError, wait_until
-from rig.waiting import PATIENCE_S
+from rig.waiting import TIMEOUT_S
 
 FAR_MS = 4_102_444_800_000  # the year 2100
 
@@ -109,7 +109,7 @@ def writers(server, count=6, rounds=3000):
             for number in range(rounds):
                 client.pipeline(words for _ in range(20) for words in _random_writes(draw))
                 if number == 5:
-                    started.wait(PATIENCE_S)
+                    started.wait(TIMEOUT_S)
                 if stopping.is_set():
                     break
 
@@ -118,7 +118,7 @@ def writers(server, count=6, rounds=3000):
     for thread in threads:
         thread.start()
     try:
-        started.wait(PATIENCE_S)
+        started.wait(TIMEOUT_S)
         yield
     finally:
         stopping.set()

@@ -112,11 +112,11 @@ def test_no_acknowledged_write_is_lost_to_a_kill(start):
         def count_until_killed(number):
             acknowledged = 0
             try:
-                for turn in range(10**6):
+                for iteration in range(10**6):
                     acknowledged = clients[number].pipeline([("INCR", f"count:{number}")] * 5)[-1]
-                    if number == 0 and turn % 20 == 0:
+                    if number == 0 and iteration % 20 == 0:
                         clients[0].pipeline([("BGREWRITEAOF",)])
-                    if number == 0 and turn == 40 + round_number:
+                    if number == 0 and iteration == 40 + round_number:
                         server.kill()
                         for client in clients:
                             client.socket.shutdown(socket.SHUT_RDWR)
@@ -227,7 +227,7 @@ def test_the_file_is_rewritten_when_it_has_grown(start):
     assert loaded(server.restart().connect())("MGET", "key", "other") == [b"while off", b"1"]
 
 
-def test_a_torn_record_is_cut_off_and_damage_stops_the_start(own):
+def test_a_torn_record_is_truncated_and_damage_stops_the_start(own):
     server = own(Mayfly("kernel", appendonly="yes")).start()
     server.connect()("SET", "key", 1)
     server.stop()

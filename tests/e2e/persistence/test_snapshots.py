@@ -91,7 +91,7 @@ def test_a_streamed_snapshot_names_the_version_that_it_needs(start):
 
 
 def test_a_snapshot_is_of_one_instant(start, disk):
-    """The disk hangs, so the walk pauses, and everything changes before it goes on."""
+    """The disk hangs, so the snapshot pauses, and every key changes before it continues."""
     server = start(rdbcompression="no", **disk.settings)
     client = server.connect()
     run_all(client, [*samples.commands(), *samples.large_commands(),
@@ -214,7 +214,7 @@ def test_save_points(start):
 
 
 @pytest.mark.parametrize("appendonly", ["no", "yes"])
-def test_flushall_is_answered_only_once_it_outlasts_a_kill(start, disk, appendonly):
+def test_flushall_is_answered_only_once_it_survives_a_kill(start, disk, appendonly):
     server = start(device="kernel", save=DAILY, appendonly=appendonly, **disk.settings)
     for commands in ([("FLUSHALL",)], [("MULTI",), ("FLUSHALL", "ASYNC"), ("EXEC",)],
                      [("EVAL", "return redis.call('FLUSHALL')", 0)]):
@@ -231,7 +231,7 @@ def test_flushall_is_answered_only_once_it_outlasts_a_kill(start, disk, appendon
         assert loaded(server.start().connect())("GET", "key") is None
 
 
-def test_a_key_that_dies_while_the_server_is_down_stays_dead(start):
+def test_a_key_that_expires_while_the_server_is_down_stays_expired(start):
     """microsoft/garnet 1287."""
     server = start(save=DAILY)
     client = server.connect()
@@ -300,8 +300,8 @@ def test_a_kill_during_a_save_leaves_the_last_snapshot(start, disk):
         run_all(client, [("SET", "key", "saved"), ("SAVE",), ("SET", "key", "later")])
         with disk.fault(stage):
             client("BGSAVE")
-            draft = server.dir / "temp-dump.rdb"
-            wait_until(lambda: stage == "stall-write" or draft.stat().st_size)
+            temporary_file = server.dir / "temp-dump.rdb"
+            wait_until(lambda: stage == "stall-write" or temporary_file.stat().st_size)
             server.kill()
         assert loaded(server.start().connect())("GET", "key") == b"saved"
     server.connect()("SAVE")

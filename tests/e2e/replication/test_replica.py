@@ -261,7 +261,7 @@ def test_a_command_that_we_lack_spares_the_rest_of_its_transaction(start_mayfly,
     assert client.info()["unexpected_error_replies"] == 2
 
 
-def test_what_a_replica_was_sent_outlasts_a_kill(start_mayfly, own):
+def test_what_a_replica_was_sent_survives_a_kill(start_mayfly, own):
     primary, replica = own(MockPrimary()), start_mayfly("kernel", save=[3600, 1])
     client = replica.connect()
     client.pipeline([("SET", "k", "old"), ("SAVE",)])

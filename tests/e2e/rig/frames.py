@@ -4,7 +4,7 @@ import socket
 import struct
 import time
 
-from rig.waiting import PATIENCE_S
+from rig.waiting import TIMEOUT_S
 
 ETHER_TYPE_ALL, ETHER_TYPE_IPV4, ETHER_TYPE_ARP = 0x0003, 0x0800, 0x0806
 FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
@@ -62,7 +62,7 @@ class Stranger:
 
     def receive(self, wanted=lambda frame: True):
         """The next frame for this host that is `wanted`."""
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while True:
             self.socket.settimeout(max(deadline - time.monotonic(), 0.001))
             frame = self.socket.recv(1 << 14)

@@ -13,7 +13,7 @@ import os
 import subprocess
 import tempfile
 
-from rig.waiting import PATIENCE_S
+from rig.waiting import TIMEOUT_S
 
 CLONE_NEWNS = 0x00020000
 CLONE_NEWNET = 0x40000000
@@ -90,7 +90,7 @@ class Host:
             return subprocess.Popen(["setpriv", "--pdeathsig", "KILL", *map(str, command)],
                                     **options)
 
-    def run(self, *command, check=True, timeout=PATIENCE_S, text=True, **options):
+    def run(self, *command, check=True, timeout=TIMEOUT_S, text=True, **options):
         """Runs a command to its end. Returns the CompletedProcess, with its output."""
         with self.entered():
             done = subprocess.run(["setpriv", "--pdeathsig", "KILL", *map(str, command)], text=text,

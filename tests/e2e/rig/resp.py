@@ -8,7 +8,7 @@ bool and verbatim strings bytes, unless the connection is `exact`: each is then 
 import collections
 import socket
 
-from rig.waiting import PATIENCE_S
+from rig.waiting import TIMEOUT_S
 
 PIPELINE_BATCH = 2000
 
@@ -60,7 +60,7 @@ def encode(*words):
 class Connection:
     def __init__(self, connected_socket, exact=False):
         self.socket = connected_socket
-        self.socket.settimeout(PATIENCE_S)
+        self.socket.settimeout(TIMEOUT_S)
         if self.socket.family != socket.AF_UNIX:
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.exact = exact
@@ -147,7 +147,7 @@ class Connection:
         except TimeoutError:
             return True
         finally:
-            self.socket.settimeout(PATIENCE_S)
+            self.socket.settimeout(TIMEOUT_S)
 
     def read_to_end(self):
         """Waits for the server to close the connection. Returns the bytes that were unread."""

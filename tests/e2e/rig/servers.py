@@ -14,7 +14,7 @@ import redis
 
 from rig.network import HERE, Host, Link
 from rig.resp import Connection
-from rig.waiting import PATIENCE_S, wait_until
+from rig.waiting import TIMEOUT_S, wait_until
 
 ROOT = pathlib.Path(__file__).resolve().parents[3]
 BUILD = pathlib.Path(os.environ.get("MAYFLY_BUILD", ROOT / "build"))
@@ -153,7 +153,7 @@ class Server:
         """A plain socket to the server; `local` goes through its own host's loopback."""
         with (self.host if local else HERE).entered():
             connected = socket.create_connection(
-                ("127.0.0.1" if local else self.address, self.port), PATIENCE_S)
+                ("127.0.0.1" if local else self.address, self.port), TIMEOUT_S)
         self._connections.append(connected)
         return connected
 
@@ -164,7 +164,7 @@ class Server:
         return connection
 
     def redis_py(self, **options):
-        client = redis.Redis(self.address, self.port, socket_timeout=PATIENCE_S, **options)
+        client = redis.Redis(self.address, self.port, socket_timeout=TIMEOUT_S, **options)
         self._connections.append(client.connection_pool)
         return client
 
@@ -177,7 +177,7 @@ class Server:
         """Runs redis-cli or redis-benchmark against the server, and returns its output."""
         return HERE.run(tool, "-h", self.address, "-p", self.port, *words, **options).stdout
 
-    def load(self, mode, *words, wrapper=(), timeout=PATIENCE_S, **options):
+    def load(self, mode, *words, wrapper=(), timeout=TIMEOUT_S, **options):
         """Runs the load tool of tests/bench, with keywords as options. Returns its figures."""
         for name, value in options.items():
             words += (f"--{name}",) if value is True else (f"--{name}", value)

@@ -4,10 +4,10 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-PATIENCE_S = int(os.environ.get("MAYFLY_PATIENCE_S", 60))
+TIMEOUT_S = int(os.environ.get("MAYFLY_TIMEOUT_S", 60))
 
 
-def wait_until(condition, what="the condition", timeout_s=PATIENCE_S):
+def wait_until(condition, what="the condition", timeout_s=TIMEOUT_S):
     """Polls until condition() is true, and returns its value."""
     deadline = time.monotonic() + timeout_s
     pause_s = 0.001

@@ -25,7 +25,7 @@ SECONDS = float(os.environ.get("MAYFLY_SOAK_SECONDS", 4))
 CYCLE_S = min(max(SECONDS / 8, 2), 60)
 LOSS_PERCENT = 1
 CPU_SHARE = 0.5  # of one CPU, for all the processes together
-IS_SHORT = SECONDS < 120  # then it is not paced, and ends before memory has levelled off
+IS_SHORT = SECONDS < 120  # then it is not throttled, and ends before memory has levelled off
 REST_S = 3  # memory goes back to the system when it has been spare for two seconds
 MIB = 2**20
 # What a figure may rise by, from its lowest in the run's second quarter to its lowest in the last.
@@ -59,7 +59,7 @@ class Soak:
         worker.finish()
         return counts
 
-    def pace(self, jobs, length_s):
+    def run_throttled(self, jobs, length_s):
         end_s = time.monotonic() + length_s
         while time.monotonic() < end_s and not any(job.done() for job in jobs):
             is_within = IS_SHORT or self.cpu_share() < CPU_SHARE
@@ -71,15 +71,15 @@ class Soak:
         with ThreadPoolExecutor(len(self.workers)) as pool:
             jobs = [pool.submit(self.work, worker) for worker in self.workers]
             try:
-                self.pace(jobs, CYCLE_S / 4)
+                self.run_throttled(jobs, CYCLE_S / 4)
                 self.admin("BGSAVE", "SCHEDULE")
-                self.pace(jobs, CYCLE_S / 4)
+                self.run_throttled(jobs, CYCLE_S / 4)
                 # A replica that is far behind would start afresh, and so hide what it has leaked.
                 self.may_work.clear()
                 replication.await_stream(*self.servers)
                 self.may_work.set()
                 self.counts["links broken"] += self.admin("CLIENT", "KILL", "TYPE", "replica")
-                self.pace(jobs, CYCLE_S / 4)
+                self.run_throttled(jobs, CYCLE_S / 4)
             finally:
                 self.must_stop.set()
                 self.may_work.set()

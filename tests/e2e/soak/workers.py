@@ -117,7 +117,7 @@ class Churn(Worker):
 
 
 class Storms(Worker):
-    """Crowds of keys that share a deadline, among lasting ones that must come to no harm."""
+    """Writes many keys that expire together, among persistent keys that must stay intact."""
 
     BATCH = 1000
 
@@ -146,11 +146,11 @@ class Storms(Worker):
         if self._look():
             time.sleep(LOOK_INTERVAL_S)
             return {"replies checked": 1}
-        self._await_calm()
+        self._await_drain()
         return {"storms": 1}
 
     def _look(self):
-        """Whether the crowd still lives. It goes all at once, and on time."""
+        """Returns whether the storm's keys are live. They must expire together, and on time."""
         lasting = self.draw.sample(list(self.lasting), 20)
         before, values, after = self.client.now_ms(), self.client(
             "MGET", *lasting, *self.draw.sample(self.crowd, 20)), self.client.now_ms()
@@ -160,13 +160,13 @@ class Storms(Worker):
         assert before <= self.deadline_ms if lives else after > self.deadline_ms
         return lives
 
-    def _await_calm(self):
+    def _await_drain(self):
         wait_until(lambda: self.client("DBSIZE") == len(self.lasting), "the storm to drain")
         self.crowd = []
         self.to_write.clear()
 
     def finish(self):
         if self.client:
-            self._await_calm()
+            self._await_drain()
         self.client = None
         super().finish()
