@@ -52,7 +52,7 @@ ROOTS := core dataplane control tests
 ALL_SOURCES := $(call find,$(ROOTS),*.c)
 sources_in = $(filter $(1) $(addsuffix /%,$(1)),$(ALL_SOURCES))
 
-NETWORK_STACK := dataplane/net dataplane/tcp
+NETWORK_STACK := dataplane/net dataplane/tcp dataplane/stack
 
 define read_libs
 PACKAGES :=

@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "dataplane/loop/idle_sleep.h"
-#include "dataplane/net/stack.h"
+#include "dataplane/stack/stack.h"
 
 struct poller {
     unsigned core;

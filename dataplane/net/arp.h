@@ -7,6 +7,7 @@
 #pragma once
 
 #include "dataplane/net/interface.h"
+#include "dataplane/net/neighbour_report.h"
 #include "dataplane/net/packet.h"
 
 enum { ARP_SET_BITS = 9, ARP_WAYS = 4, ARP_ENTRIES = ARP_WAYS << ARP_SET_BITS };

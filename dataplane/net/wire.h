@@ -3,7 +3,7 @@
 
 #include <arpa/inet.h>
 
-#include "dataplane/net/stack.h"
+#include "dataplane/net/link.h"
 
 #define WIRE_FORMAT __attribute__((packed, may_alias))
 

@@ -7,7 +7,7 @@
 
 #include <poll.h>
 
-#include "dataplane/net/stack.h"
+#include "dataplane/stack/stack.h"
 
 struct lane;
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "core/base/buffer.h"
-#include "dataplane/net/stack.h"
+#include "dataplane/net/link.h"
 
 enum { PORT_HOUSEKEEPING_INTERVAL_MS = 100, CPU_ANY = -1 };
 

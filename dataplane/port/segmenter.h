@@ -7,7 +7,7 @@
 #pragma once
 
 #include "core/base/buffer.h"
-#include "dataplane/net/stack.h"
+#include "dataplane/net/link.h"
 
 enum { SEGMENTER_DATA_MIN = 8 * 1024, SEGMENTER_FRAME_MAX = 63 * 1024 };
 

@@ -3,7 +3,7 @@
  * while it is closed. Each core opens and closes its own. */
 #pragma once
 
-#include "dataplane/net/stack.h"
+#include "dataplane/stack/stack.h"
 
 /* `start` is all of the frame, unless the device has scattered it over several buffers. */
 typedef void tap_observer(void *context, struct bytes start, uint32_t length, bool is_sent);

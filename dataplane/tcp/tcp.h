@@ -14,6 +14,7 @@
 #pragma once
 
 #include "dataplane/net/icmp.h"
+#include "dataplane/tcp/connection_report.h"
 #include "dataplane/tcp/reassembly.h"
 #include "dataplane/tcp/table.h"
 #include "dataplane/tcp/timer_wheel.h"

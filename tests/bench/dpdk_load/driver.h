@@ -7,7 +7,7 @@
 
 #include "core/base/random.h"
 #include "core/runtime/stats/histogram.h"
-#include "dataplane/net/stack.h"
+#include "dataplane/stack/stack.h"
 #include "tests/bench/dpdk_load/workload.h"
 
 struct plan {

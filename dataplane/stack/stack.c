@@ -1,5 +1,5 @@
 /* Ties the protocols together, and checks Ethernet and IPv4 on the way in (RFC 1122 3.2.1). */
-#include "dataplane/net/stack.h"
+#include "dataplane/stack/stack.h"
 
 #include "core/base/memory.h"
 #include "core/runtime/stats/metric.h"
