@@ -28,7 +28,7 @@ int cpus_start_core(unsigned core, pthread_t *thread, void *(*run)(void *argumen
 }
 
 /* Linux 6.12 and later let a thread with a short slice go ahead of one with a longer slice. */
-void cpus_ask_for_promptness(void)
+void cpus_request_low_latency(void)
 {
     /* The kernel's struct sched_attr, whose header clashes with the C library's. */
     struct {
@@ -54,7 +54,7 @@ bool cpus_core_shares(unsigned core)
     return false;
 }
 
-void cpus_clear_for_cores(void)
+void cpus_isolate_cores(void)
 {
     cpu_set_t spare;
     if (loop_settings.cpus[0] == CPU_ANY || sched_getaffinity(0, sizeof spare, &spare) != 0)

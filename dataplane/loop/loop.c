@@ -8,6 +8,7 @@
 #include "core/base/log.h"
 #include "core/engine/client/client.h"
 #include "core/runtime/host.h"
+#include "core/runtime/thread.h"
 #include "core/server/server.h"
 #include "dataplane/loop/clock.h"
 #include "dataplane/loop/cpus.h"
@@ -29,7 +30,7 @@ static size_t service_count;
 
 static struct poller pollers[CORES_MAX];
 static struct stack_config network;
-static unsigned naps_created, threads_started;
+static unsigned idle_sleeps_created, threads_started;
 static bool port_opened, server_started;
 
 /* The cores detach together, so either all attach or none does: each waits at `creating` until
@@ -38,7 +39,7 @@ static pthread_mutex_t creating = PTHREAD_MUTEX_INITIALIZER;
 static pthread_barrier_t opened_all;
 static bool a_core_failed;
 
-/* Serves `port`, on both transports. */
+/* Registers a TCP port to be served on both the DPDK stack and kernel sockets. */
 static void add_service(uint16_t port, void (*accept)(struct stream *stream))
 {
     assert(service_count < SERVICES_MAX);
@@ -54,16 +55,16 @@ void loop_accept(struct stream *stream)
     service_accepts[service](stream);
 }
 
-/* The host */
+/* Callbacks of struct host */
 
 static void wake(unsigned core)
 {
-    idle_sleep_interrupt(&pollers[core].nap);
+    idle_sleep_interrupt(&pollers[core].idle);
 }
 
-/* Loopback is for the kernel, even where there is a gateway. */
-static struct stream *connect_plainly(struct endpoint peer, const struct stream_handler *handler,
-                                      void *user)
+/* Loopback addresses always use kernel sockets, even if the port has a gateway. */
+static struct stream *connect_without_tls(struct endpoint peer,
+                                          const struct stream_handler *handler, void *user)
 {
     struct poller *poller = poller_current();
     if (poller->stack && stack_reaches(poller->stack, peer.address) &&
@@ -75,8 +76,9 @@ static struct stream *connect_plainly(struct endpoint peer, const struct stream_
 static struct stream *connect_from_core(struct endpoint peer, const struct stream_handler *handler,
                                         void *user)
 {
-    return LOAD_ACQUIRE(host_connects_with_tls) ? tls_connect(connect_plainly, peer, handler, user)
-                                                : connect_plainly(peer, handler, user);
+    return LOAD_ACQUIRE(host_connects_with_tls)
+               ? tls_connect(connect_without_tls, peer, handler, user)
+               : connect_without_tls(peer, handler, user);
 }
 
 /* Starting and stopping */
@@ -87,7 +89,7 @@ static void *run_core(void *argument)
     char name[THREAD_NAME_MAX];
     (void)snprintf(name, sizeof name, "core-%u", poller->core % CORES_MAX);
     pthread_setname_np(pthread_self(), name);
-    cpus_ask_for_promptness();
+    cpus_request_low_latency();
     pthread_mutex_lock(&creating);
     bool complete = threads_started == loop_settings.core_count;
     pthread_mutex_unlock(&creating);
@@ -124,11 +126,12 @@ static bool start_cores(struct buffer *error)
     return !result && !a_core_failed;
 }
 
-static bool create_naps(struct buffer *error)
+static bool create_idle_sleeps(struct buffer *error)
 {
-    for (; naps_created < loop_settings.core_count; naps_created++) {
-        if (!idle_sleep_create(&pollers[naps_created].nap, cpus_core_shares(naps_created))) {
-            buffer_printf(error, "Cannot start core %u: %s", naps_created, strerror(errno));
+    for (; idle_sleeps_created < loop_settings.core_count; idle_sleeps_created++) {
+        if (!idle_sleep_create(&pollers[idle_sleeps_created].idle,
+                               cpus_core_shares(idle_sleeps_created))) {
+            buffer_printf(error, "Cannot start core %u: %s", idle_sleeps_created, strerror(errno));
             return false;
         }
     }
@@ -183,13 +186,14 @@ static bool start_server(void (*shut_down)(void), struct buffer *error)
         .shut_down = shut_down,
         .connect = connect_from_core,
     };
-    cpus_clear_for_cores();
+    cpus_isolate_cores();
     server_started = server_start(&services, loop_settings.core_count, error);
     return server_started;
 }
 
 bool loop_start(void (*shut_down)(void), struct buffer *error)
 {
+    assert(on_main_thread());
     if (tls_port() && tls_port() == loop_settings.port) {
         buffer_printf(error, "port and tls-port are both %u; set port 0 for TLS only", tls_port());
         return false;
@@ -202,7 +206,7 @@ bool loop_start(void (*shut_down)(void), struct buffer *error)
         buffer_printf(error, "With port 0 and no tls-port there is nothing to serve");
         return false;
     }
-    if (loop_settings_check(error) && create_naps(error) && open_listeners(error) &&
+    if (loop_settings_check(error) && create_idle_sleeps(error) && open_listeners(error) &&
         open_port(error) && start_server(shut_down, error) && start_cores(error))
         return true;
     loop_stop();
@@ -211,12 +215,14 @@ bool loop_start(void (*shut_down)(void), struct buffer *error)
 
 void loop_housekeeping(void)
 {
+    assert(on_main_thread());
     if (port_opened)
         port_housekeeping();
 }
 
 bool loop_stop(void)
 {
+    assert(on_main_thread());
     for (unsigned core = 0; core < threads_started; core++) {
         STORE_RELEASE(pollers[core].stopping, true);
         wake(core);
@@ -229,7 +235,7 @@ bool loop_stop(void)
     if (server_started)
         server_stop();
     port_opened = server_started = false;
-    while (naps_created)
-        idle_sleep_destroy(&pollers[--naps_created].nap);
+    while (idle_sleeps_created)
+        idle_sleep_destroy(&pollers[--idle_sleeps_created].idle);
     return balanced;
 }

@@ -1,5 +1,6 @@
-/* The running server: the device, the kernel's listeners, the cache, and a polling thread for
- * each core. It gives the cache its `struct host`. The main thread calls all but loop_accept. */
+/* Starts and stops the server: the DPDK port, the kernel listeners, the cache, and one polling
+ * thread per core. It supplies the cache's `struct host`. All functions except loop_accept run on
+ * the main thread. */
 #pragma once
 
 #include "core/base/buffer.h"
@@ -8,9 +9,9 @@
 /* Returns once every core is serving. `shut_down` is the host's. It moves every other thread off
  * the cores' CPUs, if the process has others. On failure nothing is left running. */
 MUST_CHECK bool loop_start(void (*shut_down)(void), struct buffer *error);
-/* Every PORT_HOUSEKEEPING_INTERVAL_MS. */
+/* Does the port's periodic work. Call it every PORT_HOUSEKEEPING_INTERVAL_MS. */
 void loop_housekeeping(void);
-/* False if it finds that packet buffers have leaked. */
+/* Stops the cores and closes everything. Returns false if mbufs have leaked. */
 bool loop_stop(void);
 
 /* On a core: gives a new connection to the service of its port. */

@@ -15,8 +15,8 @@ enum {
     VLAN_MAX = 4094,
     MTU_MIN = 576,
     MTU_MAX = 9600,
-    /* Of the whole server. `maxclients` is the limit that users meet; this one also bounds
-     * connections that are still closing. */
+    /* The limit on TCP connections for the whole server. Users meet `maxclients` first; this limit
+     * also covers connections that are still closing. */
     CONNECTIONS_MAX = 4 * 1024 * 1024,
 };
 

@@ -17,14 +17,14 @@ struct loop_settings {
 
 extern struct loop_settings loop_settings;
 
-/* Whether they make sense together. It also tells core/runtime/numa_node.h where the cores will be.
- */
+/* Checks that the settings are consistent with each other. It also tells core/runtime/numa_node.h
+ * which CPUs the cores will run on. */
 MUST_CHECK bool loop_settings_check(struct buffer *error);
 
 struct port_config loop_settings_port(void (*wake)(unsigned core));
-/* Once the port is open. Each call draws a new secret. */
+/* Returns the stack's configuration. The port must be open. Each call generates a new secret. */
 struct stack_config loop_settings_network(void);
 
-/* Between "198.18.0.1" and host order. */
+/* These convert between dotted IPv4 text, such as "198.18.0.1", and host byte order. */
 MUST_CHECK bool parse_address(struct bytes text, uint32_t *address);
 void format_address(struct buffer *out, uint32_t address);

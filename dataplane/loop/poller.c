@@ -7,27 +7,29 @@
 #include "dataplane/loop/clock.h"
 #include "dataplane/loop/loop.h"
 #include "dataplane/loop/loop_settings.h"
-#include "dataplane/port/lane.h"
+#include "dataplane/port/lcore_port.h"
 #include "dataplane/socket/listeners.h"
 #include "dataplane/tls/tls.h"
 
-/* Beside a device, kernel sockets cost a system call a turn only while they are in use. */
+/* With a DPDK device, kernel sockets are polled in every loop iteration only while they are in use,
+ * because each poll is a system call. */
 #define QUIET_SOCKETS_INTERVAL_NS (200 * NS_PER_US)
 #define SOCKETS_IN_USE_NS (2 * NS_PER_MS)
-/* A device that cannot wake us is looked at between naps, which grow with the silence. */
-#define BLIND_NAP_MIN_NS (20 * NS_PER_US)
-#define BLIND_NAP_MAX_NS (2 * NS_PER_MS)
-enum { SILENCE_PER_BLIND_NAP = 32 };
-/* Each packet and each finished step would wake a core that shares its CPU with a handshaker, and
- * that adds half to the cost of a handshake. So while no regular client is active, it lends the CPU
- * for a spell, and then takes all that has come in one turn. */
-#define LOAN_MAX_NS NS_PER_MS
-#define REGULARS_ACTIVE_NS (20 * NS_PER_MS)
+/* A device without RX interrupts is polled between timed sleeps, which grow with the idle time. */
+#define POLL_INTERVAL_MIN_NS (20 * NS_PER_US)
+#define POLL_INTERVAL_MAX_NS (2 * NS_PER_MS)
+enum { IDLE_TIME_PER_POLL_INTERVAL = 32 };
+/* If a core shares its CPU with a TLS handshake thread, waking it for each packet and each finished
+ * step adds half to the cost of a handshake. While no established client is active, the core
+ * therefore waits briefly for the handshake threads, and then handles all that has arrived in one
+ * loop iteration. */
+#define HANDSHAKE_WAIT_MAX_NS NS_PER_MS
+#define CLIENTS_ACTIVE_NS (20 * NS_PER_MS)
 
 METRIC(core_loans, "dataplane", METRIC_COUNTER,
-       "Times that a core left its CPU to TLS handshakes, for a millisecond at most.")
+       "Times that a core yielded its CPU to TLS handshake threads, for up to 1 ms.")
 METRIC(core_busy_ns, "dataplane", METRIC_COUNTER,
-       "Nanoseconds in turns that did work; the rest is empty polling and naps.")
+       "Nanoseconds that the core spent working, not polling idly or sleeping.")
 
 static _Thread_local struct poller *current;
 
@@ -45,12 +47,12 @@ static void accept_from_stack(void *context, struct stream *stream)
 static bool open_stack(struct poller *poller, const struct stack_config *network,
                        const uint16_t *ports, size_t port_count)
 {
-    poller->lane = lane_open(poller->core);
-    if (!poller->lane)
+    poller->lcore = lcore_port_open(poller->core);
+    if (!poller->lcore)
         return false;
     struct stack_config config = *network;
-    config.speaks_for_host = poller->core == 0;
-    struct stack_link link = lane_link(poller->lane);
+    config.is_main_stack = poller->core == 0;
+    struct stack_link link = lcore_port_link(poller->lcore);
     link.accept = accept_from_stack;
     poller->stack = stack_create(&config, &link, clock_monotonic_ns());
     bool listening = poller->stack;
@@ -72,15 +74,16 @@ bool poller_open(struct poller *poller, const struct stack_config *network, cons
 
 void poller_close(struct poller *poller)
 {
+    assert(poller == current);
     if (poller->stack) {
-        lane_begin_closing(poller->lane);
+        lcore_port_begin_closing(poller->lcore);
         stack_destroy(poller->stack);
     }
     if (poller->sockets)
         sockets_destroy(poller->sockets);
     worker_detach();
-    if (poller->lane)
-        lane_close(poller->lane);
+    if (poller->lcore)
+        lcore_port_close(poller->lcore);
     buffer_chain_release_cache();
     current = NULL;
 }
@@ -101,7 +104,7 @@ static unsigned receive(struct poller *poller, uint64_t now_ns)
     unsigned received = tls_receive();
     if (poller->stack) {
         stack_advance(poller->stack, now_ns);
-        received += lane_receive(poller->lane, poller->stack, now_ns);
+        received += lcore_port_receive(poller->lcore, poller->stack, now_ns);
         if (now_ns < poller->sockets_due_ns)
             return received;
     }
@@ -113,14 +116,14 @@ static unsigned receive(struct poller *poller, uint64_t now_ns)
     return received + ready;
 }
 
-/* True if there is more to send. */
+/* Sends pending output on all transports. Returns true if there is more to send. */
 static bool flush(struct poller *poller)
 {
     bool more = false;
     tls_flush();
     if (poller->stack) {
         stack_flush(poller->stack);
-        more = !lane_send(poller->lane);
+        more = !lcore_port_send(poller->lcore);
     }
     return sockets_flush(poller->sockets) || more || tls_has_work();
 }
@@ -133,72 +136,74 @@ static uint64_t time_to_deadline_ns(const struct poller *poller, uint64_t now_ns
     return deadline_ns > now_ns ? deadline_ns - now_ns : 0;
 }
 
-static void take_nap(struct poller *poller, uint64_t duration_ns, uint64_t silence_ns)
+static void sleep_until_event(struct poller *poller, uint64_t duration_ns, uint64_t idle_ns)
 {
     struct pollfd watched[CORES_MAX + 2];
     unsigned count = 0;
-    enum lane_nap kind =
-        poller->lane ? lane_begin_nap(poller->lane, watched, &count) : LANE_NAP_WATCHED;
-    if (kind == LANE_NAP_NOT_YET)
+    enum rx_wakeup kind =
+        poller->lcore ? lcore_port_begin_sleep(poller->lcore, watched, &count) : RX_WAKEUP_EVENT;
+    if (kind == RX_WAKEUP_POLL_AGAIN)
         return;
-    if (kind == LANE_NAP_BLIND) {
-        uint64_t blind_ns = MAX(silence_ns / SILENCE_PER_BLIND_NAP, BLIND_NAP_MIN_NS);
-        duration_ns = MIN(duration_ns, MIN(blind_ns, BLIND_NAP_MAX_NS));
+    if (kind == RX_WAKEUP_TIMER) {
+        uint64_t interval_ns = MAX(idle_ns / IDLE_TIME_PER_POLL_INTERVAL, POLL_INTERVAL_MIN_NS);
+        duration_ns = MIN(duration_ns, MIN(interval_ns, POLL_INTERVAL_MAX_NS));
     }
     struct pollfd *sockets = &watched[count++];
     *sockets = (struct pollfd){.fd = sockets_descriptor(poller->sockets), .events = POLLIN};
     if (!worker_sleep_begin())
         return;
-    idle_sleep_wait(&poller->nap, watched, count, duration_ns);
+    idle_sleep_wait(&poller->idle, watched, count, duration_ns);
     worker_sleep_end();
-    if (poller->lane)
-        lane_end_nap(poller->lane);
+    if (poller->lcore)
+        lcore_port_end_sleep(poller->lcore);
     if (sockets->revents)
         poller->sockets_due_ns = 0;
 }
 
-static bool may_lend_cpu(uint64_t now_ns)
+static bool may_wait_for_handshakes(uint64_t now_ns)
 {
     return tls_has_pending_steps() &&
-           now_ns - serve_last_established_client_ns() > REGULARS_ACTIVE_NS && tls_wants_cpu();
+           now_ns - serve_last_established_client_ns() > CLIENTS_ACTIVE_NS && tls_wants_cpu();
 }
 
-static void lend_cpu(uint64_t duration_ns)
+static void wait_for_handshakes(uint64_t duration_ns)
 {
     if (!worker_sleep_begin())
         return;
-    tls_await_steps(MIN(duration_ns, LOAN_MAX_NS));
+    tls_await_steps(MIN(duration_ns, HANDSHAKE_WAIT_MAX_NS));
     worker_sleep_end();
     metric_add(&core_loans, 1);
 }
 
-/* After a turn without packets or requests. True if it gave up the CPU. */
-static bool rest(struct poller *poller, uint64_t wait_ns, uint64_t now_ns)
+/* Sleeps or yields after a loop iteration without packets or requests. Returns true if the core
+ * gave up the CPU. */
+static bool handle_idle(struct poller *poller, uint64_t wait_ns, uint64_t now_ns)
 {
-    uint64_t silence_ns = now_ns - poller->worked_ns;
-    if (wait_ns && (silence_ns >= idle_sleep_delay_ns(&poller->nap, now_ns) || tls_wants_cpu())) {
+    uint64_t idle_ns = now_ns - poller->worked_ns;
+    if (wait_ns && (idle_ns >= idle_sleep_delay_ns(&poller->idle, now_ns) || tls_wants_cpu())) {
         wait_ns = MIN(wait_ns, time_to_deadline_ns(poller, now_ns));
         if (wait_ns) {
-            if (may_lend_cpu(now_ns))
-                lend_cpu(wait_ns);
+            if (may_wait_for_handshakes(now_ns))
+                wait_for_handshakes(wait_ns);
             else
-                take_nap(poller, wait_ns, silence_ns);
+                sleep_until_event(poller, wait_ns, idle_ns);
             return true;
         }
     }
-    return idle_sleep_yield(&poller->nap, now_ns, silence_ns);
+    return idle_sleep_yield(&poller->idle, now_ns, idle_ns);
 }
 
 void poller_run(struct poller *poller)
 {
+    assert(poller == current);
     uint64_t now_ns = clock_monotonic_ns();
     while (!LOAD_ACQUIRE(poller->stopping)) {
         follow_settings(poller);
         bool worked = receive(poller, now_ns);
         worked |= worker_serve() > 0;
         bool more = flush(poller);
-        if (poller->lane)
-            lane_release(poller->lane);
+        if (poller->lcore)
+            lcore_port_release(poller->lcore);
         uint64_t wait_ns = worker_housekeeping(!worked);
         if (flush(poller) || more)
             wait_ns = 0;
@@ -209,7 +214,7 @@ void poller_run(struct poller *poller)
             metric_add(&core_busy_ns, (int64_t)(now_ns - start_ns));
         if (worked)
             poller->worked_ns = now_ns;
-        else if (rest(poller, wait_ns, now_ns))
+        else if (handle_idle(poller, wait_ns, now_ns))
             now_ns = clock_monotonic_ns();
     }
 }

@@ -1,4 +1,5 @@
-/* A polling core: one thread that takes requests from wire to wire, turn after turn. */
+/* A polling core: one thread whose run-to-completion loop receives, executes and answers
+ * requests. */
 #pragma once
 
 #include <pthread.h>
@@ -9,15 +10,15 @@
 struct poller {
     unsigned core;
     pthread_t thread;
-    bool stopping; /* set by the main thread, which then interrupts the nap */
+    bool stopping; /* The main thread sets this and then wakes the core. */
     /* The rest belongs to the core's own thread. */
-    struct lane *lane;   /* NULL without a device */
-    struct stack *stack; /* the same */
+    struct lcore_port *lcore; /* NULL without a device */
+    struct stack *stack;      /* NULL without a device */
     struct sockets *sockets;
     int64_t keepalive_s;
-    uint64_t worked_ns; /* the last turn that had a packet or a request */
+    uint64_t worked_ns; /* when the core last had a packet or a request */
     uint64_t sockets_worked_ns, sockets_due_ns;
-    struct idle_sleep nap;
+    struct idle_sleep idle;
 };
 
 /* These run on the core's thread. poller_close also follows a poller_open that failed. `network`
@@ -27,5 +28,5 @@ MUST_CHECK bool poller_open(struct poller *poller, const struct stack_config *ne
 void poller_run(struct poller *poller);
 void poller_close(struct poller *poller);
 
-/* The calling thread's, or NULL if it is no polling core. */
+/* Returns the calling thread's poller, or NULL if the thread is not a polling core. */
 struct poller *poller_current(void);

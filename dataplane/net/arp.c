@@ -122,7 +122,7 @@ const uint8_t *arp_return_path(struct arp *arp, const struct packet *packet)
 static void defend_address(struct arp *arp, const uint8_t *mac)
 {
     const struct interface *interface = arp->interface;
-    if (!interface->config.speaks_for_host)
+    if (!interface->config.is_main_stack)
         return;
     metric_add(&net_address_conflicts, 1);
     if (interface->now_ns < arp->next_defence_ns)
@@ -162,7 +162,7 @@ OUT_OF_LINE void arp_receive(struct arp *arp, const struct packet *packet)
     if (packet->length < sizeof *message || message->hardware != htons(ARP_ETHERNET) ||
         message->protocol != htons(ETHER_TYPE_IPV4) || message->hardware_length != MAC_LENGTH ||
         message->protocol_length != sizeof(uint32_t) || mac_is_group(message->sender_mac)) {
-        metric_add(&net_drop_arp_malformed, config->speaks_for_host);
+        metric_add(&net_drop_arp_malformed, config->is_main_stack);
         return;
     }
     uint32_t sender = ntohl(message->sender_address);
@@ -173,14 +173,14 @@ OUT_OF_LINE void arp_receive(struct arp *arp, const struct packet *packet)
         return;
     }
     if (!learn(arp, sender, message->sender_mac, for_us) && !for_us)
-        metric_add(&net_drop_arp_not_ours, config->speaks_for_host);
-    if (for_us && config->speaks_for_host && message->operation == htons(ARP_REQUEST))
+        metric_add(&net_drop_arp_not_ours, config->is_main_stack);
+    if (for_us && config->is_main_stack && message->operation == htons(ARP_REQUEST))
         send_message(arp, ARP_REPLY, message->sender_mac, sender);
 }
 
 void arp_announce(struct arp *arp)
 {
-    if (!arp->interface->config.speaks_for_host)
+    if (!arp->interface->config.is_main_stack)
         return;
     arp->announcements_left = ANNOUNCEMENTS;
     arp->next_announcement_ns = arp->interface->now_ns;

@@ -1,20 +1,20 @@
 #include "dataplane/net/checksum.h"
 
-typedef uint64_t lanes __attribute__((vector_size(32)));
+typedef uint64_t word_vector __attribute__((vector_size(32)));
 
 /* `all` wraps, but what it loses is carried out of the upper halves, which are also summed alone.
  * So the sum of the lower halves can be had from the two. */
 FOR_EACH_CPU static uint64_t sum_halves(const uint8_t *data, size_t length)
 {
-    lanes all = {0}, upper = {0};
+    word_vector all = {0}, upper = {0};
 #pragma GCC unroll 4
-    for (size_t at = 0; at < length; at += sizeof(lanes)) {
-        lanes words;
+    for (size_t at = 0; at < length; at += sizeof(word_vector)) {
+        word_vector words;
         memcpy(&words, data + at, sizeof words);
         all += words;
         upper += words >> 32;
     }
-    lanes sums = all - (upper << 32) + upper;
+    word_vector sums = all - (upper << 32) + upper;
     return sums[0] + sums[1] + sums[2] + sums[3];
 }
 

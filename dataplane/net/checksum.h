@@ -74,7 +74,7 @@ static inline uint16_t checksum_field(uint64_t sum)
     return htons((uint16_t)~checksum_fold(sum));
 }
 
-static inline bool checksum_is_right(uint64_t sum)
+static inline bool checksum_is_valid(uint64_t sum)
 {
     return checksum_fold(sum) == UINT16_MAX;
 }

@@ -54,11 +54,11 @@ OUT_OF_LINE bool icmp_receive(struct arp *arp, const struct packet *packet,
     const struct stack_config *config = &arp->interface->config;
     const struct icmp_header *icmp = (const void *)packet->payload;
     if (packet->length < sizeof *icmp ||
-        !checksum_is_right(checksum_of(packet->payload, packet->length))) {
+        !checksum_is_valid(checksum_of(packet->payload, packet->length))) {
         metric_add(&net_drop_icmp_malformed, 1);
         return false;
     }
-    if (icmp->type == ICMP_TYPE_ECHO && config->speaks_for_host &&
+    if (icmp->type == ICMP_TYPE_ECHO && config->is_main_stack &&
         interface_next_hop(arp->interface, packet->source) &&
         packet->length + sizeof(struct ipv4_header) <= config->mtu) {
         answer_echo(arp, packet);

@@ -46,6 +46,6 @@ struct stack_config {
     uint32_t segmentation_max;
     uint32_t segmentation_min; /* it is not used unless so much waits to be sent */
     uint32_t connections_max;
-    bool speaks_for_host; /* true on one core: it alone answers ARP and ping, and announces */
+    bool is_main_stack; /* true on one core: it alone answers ARP and ping, and announces */
     uint8_t secret[STACK_SECRET_LENGTH];
 };

@@ -1,5 +1,6 @@
-/* af_packet:IFACE. It works on any kernel and any Ethernet interface, at the price of a copy each
- * way. The kernel still sees every frame, so the interface should have no address. */
+/* The af_packet:IFACE device. It works on any kernel and any Ethernet interface, at the cost of a
+ * copy in each direction. The kernel still sees every frame, so the interface should have no
+ * address. */
 #include <linux/if_packet.h>
 #include <stdio.h>
 

@@ -1,6 +1,7 @@
-/* af_xdp:IFACE. An XDP program hands every frame of the interface to our sockets. There is one
- * for each of its receive queues, however many cores there are: a queue without one would go to
- * the kernel. A process that was killed, or had given up root, leaves its program behind. */
+/* The af_xdp:IFACE device. An XDP program redirects every frame of the interface to AF_XDP sockets.
+ * Every RX queue gets a socket, however many cores there are, because the frames of a queue without
+ * one would go to the kernel. A process that was killed, or had dropped root, leaves its XDP
+ * program attached. */
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <linux/bpf.h>
@@ -21,10 +22,10 @@
 enum {
     RING_SLOTS = 2048,        /* the driver keeps its fill ring at this, whatever it is asked for */
     SEND_SLOTS_ON_VETH = 256, /* a veth is done with a frame almost at once */
-    /* A page, less the pool's, the buffer's and XDP's headers. */
+    /* The largest frame is a page minus the mempool, mbuf and XDP headers. */
     FRAME_MAX =
         4096 - CACHE_LINE - sizeof(struct rte_mbuf) - RTE_PKTMBUF_HEADROOM - XDP_PACKET_HEADROOM,
-    SHARED_INBOX_FRAMES = 4096,
+    HANDOFF_MBUFS_MAX = 4096,
     BIND_ATTEMPTS = 40,
     BIND_PAUSE_US = 50 * 1000,
 };
@@ -49,8 +50,8 @@ static int log_libxdp(enum libxdp_print_level level, const char *format, va_list
     return level == LIBXDP_WARN ? log_library_line(format, values) : 0;
 }
 
-/* Removes a program that was left behind, and refuses any other: the driver would remove that when
- * it closes, even after failing to open. */
+/* Detaches an XDP program left by an earlier run. Any other program is an error, because the driver
+ * would detach it on closing, even after a failed open. */
 static bool clear_program(const struct kernel_interface *interface, struct buffer *error)
 {
     uint32_t id = 0;
@@ -69,8 +70,8 @@ static bool clear_program(const struct kernel_interface *interface, struct buffe
     return true;
 }
 
-/* The kernel frees a dead process's hold on a queue a moment after it has gone, so a quick restart
- * may have to try again. A failed attempt loses the buffers that it took. */
+/* The kernel releases a queue shortly after its process exits, so a quick restart may have to
+ * retry. A failed attempt loses the mbufs that it took, so each attempt gets a new mempool. */
 static bool bind_queue(struct port_queue *queue, const struct kernel_interface *interface,
                        struct buffer *error)
 {
@@ -137,18 +138,18 @@ static bool open_af_xdp(const char *name, struct buffer *error)
     libxdp_set_print(log_libxdp);
     if (!eal_start_virtual(error))
         return false;
-    /* Each queue has a pool of its own, and each pool must cover all the inboxes. */
+    /* Each queue has its own mempool, and each mempool must be able to fill all handoff rings. */
     if (interface.queue_count > 1)
-        device.inbox_frames =
-            MIN(device.inbox_frames,
-                MAX(SHARED_INBOX_FRAMES / device.config.core_count, 2U * RECEIVE_BURST));
+        device.handoff_ring_size =
+            MIN(device.handoff_ring_size,
+                MAX(HANDOFF_MBUFS_MAX / device.config.core_count, 2U * RX_BURST));
     while (device.queue_count < interface.queue_count)
         if (!open_queues(name, &interface, per_port, error))
             return false;
     return !interface.is_veth || !device.config.offloads || segmenter_open(interface.index, error);
 }
 
-/* Sending nothing makes the driver collect the buffers of what it has sent. */
+/* An empty TX burst makes the driver free the mbufs of completed transmissions. */
 static void collect_sent_buffers(void)
 {
     for (unsigned i = 0; i < device.queue_count; i++)

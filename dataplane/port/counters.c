@@ -23,7 +23,8 @@ bool port_read_queue(unsigned queue, struct queue_counters *counters)
     return counters->packets_in || counters->packets_out || !stats.ipackets;
 }
 
-/* Returns the sums, followed by as much scratch room; NULL on failure. */
+/* Sums the xstats of all ports. Returns `count` sums followed by as much scratch space, or NULL if
+ * memory runs out. */
 static uint64_t *add_up(unsigned count)
 {
     uint64_t *sums = memory_zalloc(MEMORY_BUFFERS, 2 * sizeof *sums * count);

@@ -1,4 +1,4 @@
-/* What the device itself has counted, in place of ethtool -S. For the main thread. */
+/* The device's own statistics, like those of ethtool -S. Only the main thread may read them. */
 #pragma once
 
 #include "dataplane/port/port.h"
@@ -7,8 +7,10 @@ struct queue_counters {
     uint64_t packets_in, bytes_in, packets_out, bytes_out;
 };
 
-/* False if the driver does not tell: DPDK has room for the first sixteen queues only. */
+/* Reads one queue's counters. Returns false if the driver does not report them; DPDK has room for
+ * the first 16 queues only. */
 MUST_CHECK bool port_read_queue(unsigned queue, struct queue_counters *counters);
-/* Under the driver's names. Where each queue is a DPDK port of its own, they are added up. */
+/* Visits the extended statistics (xstats) under the driver's names. If each queue is a separate
+ * DPDK port, the values are summed. */
 void port_visit_counters(void (*visit)(void *context, const char *name, uint64_t value),
                          void *context);

@@ -10,11 +10,11 @@
 #include "core/base/log.h"
 #include "dataplane/port/device.h"
 
-enum { ARGUMENT_MAX = 64, ARGUMENTS_MAX = 16, COMPLAINT_MAX = 256 };
+enum { ARGUMENT_MAX = 64, ARGUMENTS_MAX = 16, FIRST_ERROR_MAX = 256 };
 
 static FILE *log_stream;
-static pthread_mutex_t complaint_lock = PTHREAD_MUTEX_INITIALIZER;
-static char complaint[COMPLAINT_MAX];
+static pthread_mutex_t first_error_lock = PTHREAD_MUTEX_INITIALIZER;
+static char first_error[FIRST_ERROR_MAX];
 
 /* DPDK reports much that is harmless as an error, so its lines reach the log only as `verbose`;
  * the first error is kept as the likely cause of a failure. */
@@ -26,20 +26,20 @@ static ssize_t take_log_line(void *cookie, const char *text, size_t size)
         length--;
     if (length)
         log_line(LOG_LEVEL_VERBOSE, "DPDK: %.*s", length, text);
-    pthread_mutex_lock(&complaint_lock);
-    if (!complaint[0] && rte_log_cur_msg_loglevel() <= (int)RTE_LOG_ERR)
-        (void)snprintf(complaint, sizeof complaint, "%.*s", length, text);
-    pthread_mutex_unlock(&complaint_lock);
+    pthread_mutex_lock(&first_error_lock);
+    if (!first_error[0] && rte_log_cur_msg_loglevel() <= (int)RTE_LOG_ERR)
+        (void)snprintf(first_error, sizeof first_error, "%.*s", length, text);
+    pthread_mutex_unlock(&first_error_lock);
     return (ssize_t)size;
 }
 
-void eal_take_complaint(struct buffer *out)
+void eal_take_error(struct buffer *out)
 {
-    pthread_mutex_lock(&complaint_lock);
-    if (complaint[0])
-        buffer_printf(out, " (%s)", complaint);
-    complaint[0] = '\0';
-    pthread_mutex_unlock(&complaint_lock);
+    pthread_mutex_lock(&first_error_lock);
+    if (first_error[0])
+        buffer_printf(out, " (%s)", first_error);
+    first_error[0] = '\0';
+    pthread_mutex_unlock(&first_error_lock);
 }
 
 static bool start(const char *const *options, size_t option_count, struct buffer *error)

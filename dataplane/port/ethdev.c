@@ -18,7 +18,7 @@ bool ethdev_configure(uint16_t port_id, unsigned queue_count,
     return true;
 }
 
-bool ethdev_set_up_queue(struct port_queue *queue, uint16_t receive_slots, uint16_t send_slots,
+bool ethdev_set_up_queue(struct port_queue *queue, uint16_t rx_descriptors, uint16_t tx_descriptors,
                          int node, struct buffer *error)
 {
     if (!queue->pool)
@@ -29,11 +29,11 @@ bool ethdev_set_up_queue(struct port_queue *queue, uint16_t receive_slots, uint1
     if (device.queue_count > 1)
         info.default_rxconf.rx_drop_en = true;
     if (result == 0)
-        result = rte_eth_rx_queue_setup(queue->port_id, queue->number, receive_slots,
+        result = rte_eth_rx_queue_setup(queue->port_id, queue->number, rx_descriptors,
                                         (unsigned)node, &info.default_rxconf, queue->pool);
     if (result == 0)
-        result =
-            rte_eth_tx_queue_setup(queue->port_id, queue->number, send_slots, (unsigned)node, NULL);
+        result = rte_eth_tx_queue_setup(queue->port_id, queue->number, tx_descriptors,
+                                        (unsigned)node, NULL);
     return result == 0 ||
            device_fail(error, "queue %u cannot be set up: %s", queue->number, strerror(-result));
 }

@@ -15,15 +15,15 @@
 static int claim = -1; /* a socket with an abstract name; it also carries the ioctls */
 static char interface_name[IFNAMSIZ];
 
-static bool ask(unsigned long question, struct ifreq *request)
+static bool interface_ioctl(unsigned long command, struct ifreq *request)
 {
     memcpy(request->ifr_name, interface_name, IFNAMSIZ);
-    return ioctl(claim, question, request) == 0;
+    return ioctl(claim, command, request) == 0;
 }
 
-static bool ask_ethtool(void *command)
+static bool ethtool_ioctl(void *command)
 {
-    return ask(SIOCETHTOOL, &(struct ifreq){.ifr_data = command});
+    return interface_ioctl(SIOCETHTOOL, &(struct ifreq){.ifr_data = command});
 }
 
 static bool check_privilege(int family, struct buffer *error)
@@ -51,9 +51,9 @@ static bool take_claim(unsigned index, struct buffer *error)
 static bool check_link_layer(struct buffer *error)
 {
     struct ifreq request = {0};
-    if (!ask(SIOCGIFHWADDR, &request) || request.ifr_hwaddr.sa_family != ARPHRD_ETHER)
+    if (!interface_ioctl(SIOCGIFHWADDR, &request) || request.ifr_hwaddr.sa_family != ARPHRD_ETHER)
         return device_fail(error, "%s is not an Ethernet interface", interface_name);
-    if (ask(SIOCGIFMTU, &request) && request.ifr_mtu < device.config.mtu)
+    if (interface_ioctl(SIOCGIFMTU, &request) && request.ifr_mtu < device.config.mtu)
         return device_fail(error, "its MTU is %d, below dataplane-mtu; try: ip link set %s mtu %u",
                            request.ifr_mtu, interface_name, device.config.mtu);
     return true;
@@ -68,11 +68,11 @@ bool interface_claim(const char *name, int family, struct kernel_interface *inte
     (void)snprintf(interface_name, sizeof interface_name, "%s", name);
     if (!check_privilege(family, error) || !take_claim(index, error) || !check_link_layer(error))
         return false;
-    /* An interface that answers neither has one queue, and is no veth. */
+    /* An interface that supports neither request has one queue and is not a veth. */
     struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};
     struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
-    ask_ethtool(&channels);
-    ask_ethtool(&driver);
+    ethtool_ioctl(&channels);
+    ethtool_ioctl(&driver);
     *interface = (struct kernel_interface){
         .index = index,
         .queue_count = MAX(channels.combined_count + channels.rx_count, 1U),
@@ -85,7 +85,7 @@ bool interface_claim(const char *name, int family, struct kernel_interface *inte
 bool interface_is_running(void)
 {
     struct ifreq request = {0};
-    return ask(SIOCGIFFLAGS, &request) && (request.ifr_flags & IFF_RUNNING);
+    return interface_ioctl(SIOCGIFFLAGS, &request) && (request.ifr_flags & IFF_RUNNING);
 }
 
 void interface_find_descriptors(int family, unsigned queue_count)

@@ -6,8 +6,8 @@
 
 struct kernel_interface {
     unsigned index;
-    unsigned queue_count; /* that receive */
-    bool combined_queues; /* they are paired with those that send */
+    unsigned queue_count; /* the number of RX queues */
+    bool combined_queues; /* the RX queues are paired with TX queues */
     bool is_veth;
 };
 

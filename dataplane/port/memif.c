@@ -1,9 +1,11 @@
-/* memif:SOCKET. Frames pass through memory shared with one other process on this machine.
+/* The memif:SOCKET device. Frames pass through memory shared with one other process on this
+ * machine.
  *
- * The driver handles its control socket on DPDK's interrupt thread, and when the peer leaves it
- * unmaps the shared memory there, without regard for a core that is reading it. So we keep that
- * thread in a callback of ours, the gate. When a control socket has news, the gate pauses the
- * lanes, lets the thread go for a moment, and catches it again with an alarm. */
+ * The driver handles its control socket on DPDK's interrupt thread. When the peer disconnects, it
+ * unmaps the shared memory there even if an lcore is reading it. To prevent that, the interrupt
+ * thread is parked in an alarm callback. When a control socket is readable, the callback pauses the
+ * lcores, sets a new alarm and returns, so the driver runs briefly before the thread is parked
+ * again. */
 #include <poll.h>
 #include <rte_alarm.h>
 #include <semaphore.h>
@@ -18,53 +20,55 @@
 #include "dataplane/socket/descriptors.h"
 #include "dataplane/socket/unix_path.h"
 
-enum { GATE_OPEN_US = 1000, CONTROL_SOCKETS_MAX = 64 };
+enum { UNPARKED_US = 1000, CONTROL_SOCKETS_MAX = 64 };
 
-static int gate_end = -1; /* readable once the gate is to stay shut */
-static sem_t gate_shut;
+static int stop_fd = -1; /* readable once the thread must stay parked */
+static sem_t parked_forever;
 
-/* False if the gate is to stay shut. Entered and left with the lanes paused. */
-static bool wait_for_news(void)
+/* Waits for an event on a control socket. Returns false if the thread must stay parked. The lcores
+ * are paused on entry and on return. */
+static bool wait_for_control_event(void)
 {
     int sockets[CONTROL_SOCKETS_MAX];
     size_t count = descriptors_find(AF_UNIX, SOCK_SEQPACKET, sockets, CONTROL_SOCKETS_MAX);
-    struct pollfd watched[CONTROL_SOCKETS_MAX + 1] = {{.fd = gate_end, .events = POLLIN}};
+    struct pollfd watched[CONTROL_SOCKETS_MAX + 1] = {{.fd = stop_fd, .events = POLLIN}};
     for (size_t i = 0; i < count; i++)
         watched[i + 1] = (struct pollfd){.fd = sockets[i], .events = POLLIN};
-    lanes_resume();
+    lcore_ports_resume();
     poll(watched, count + 1, count ? -1 : PORT_HOUSEKEEPING_INTERVAL_MS);
-    lanes_pause();
+    lcore_ports_pause();
     return !watched[0].revents;
 }
 
-static void keep_gate(void *unused)
+static void park_interrupt_thread(void *unused)
 {
-    while (wait_for_news())
-        if (rte_eal_alarm_set(GATE_OPEN_US, keep_gate, unused) == 0)
+    while (wait_for_control_event())
+        if (rte_eal_alarm_set(UNPARKED_US, park_interrupt_thread, unused) == 0)
             return;
-    sem_post(&gate_shut);
+    sem_post(&parked_forever);
     for (;;)
         pause();
 }
 
-static bool start_gate(void)
+static bool start_parking(void)
 {
-    gate_end = eventfd(0, EFD_CLOEXEC);
-    sem_init(&gate_shut, 0, 0);
-    lanes_pause();
-    if (gate_end >= 0 && rte_eal_alarm_set(GATE_OPEN_US, keep_gate, NULL) == 0)
+    stop_fd = eventfd(0, EFD_CLOEXEC);
+    sem_init(&parked_forever, 0, 0);
+    lcore_ports_pause();
+    if (stop_fd >= 0 && rte_eal_alarm_set(UNPARKED_US, park_interrupt_thread, NULL) == 0)
         return true;
-    gate_end = -1;
+    stop_fd = -1;
     return false;
 }
 
-/* Closing frees what the interrupt thread would use, so it stays in the gate until we exit. */
-static void shut_gate(void)
+/* Closing the device frees what the interrupt thread uses, so the thread stays parked until
+ * exit. */
+static void park_forever(void)
 {
-    if (gate_end < 0)
+    if (stop_fd < 0)
         return;
-    eventfd_write(gate_end, 1);
-    while (sem_wait(&gate_shut) != 0)
+    eventfd_write(stop_fd, 1);
+    while (sem_wait(&parked_forever) != 0)
         continue;
 }
 
@@ -92,11 +96,11 @@ static bool open_memif(const char *path, struct buffer *error)
     /* The peer decides how many rings there are, and one is all that we can count on. */
     if (!added || !ethdev_start_copying(port_id, 1, device_frame_max(), error))
         return false;
-    return start_gate() || device_fail(error, "its control socket cannot be watched");
+    return start_parking() || device_fail(error, "its control socket cannot be watched");
 }
 
 const struct device_kind memif_kind = {
     .prefix = "memif:",
     .open = open_memif,
-    .before_close = shut_gate,
+    .before_close = park_forever,
 };

@@ -1,6 +1,6 @@
-/* A PCI address: a NIC under vfio-pci or uio, or one that shares its device with the kernel's
- * driver (mlx5). Each core gets a queue pair as far as the NIC has them, with rings and buffers on
- * that core's NUMA node. */
+/* A PCI device: a NIC under vfio-pci or uio, or one with a bifurcated driver (mlx5). Each lcore
+ * gets an RX and a TX queue if the NIC has enough, with rings and mbufs on that lcore's NUMA
+ * node. */
 #include <fcntl.h>
 #include <libgen.h>
 #include <rte_pci.h>
@@ -14,7 +14,7 @@
 #include "dataplane/port/pool.h"
 #include "dataplane/port/rss.h"
 
-enum { RECEIVE_SLOTS = 2048, SEND_SLOTS = 512 };
+enum { RX_DESCRIPTORS = 2048, TX_DESCRIPTORS = 512 };
 
 static uint16_t port_id;
 static bool interrupts_wanted;
@@ -38,16 +38,16 @@ static void choose_offloads(const struct rte_eth_dev_info *info, struct rte_eth_
     configuration->rxmode.offloads = receiving;
     configuration->txmode.offloads = sending;
     if (device.queue_count)
-        return; /* a reset: the lanes are reading what follows, and it stays the same */
+        return; /* During a reset the lcores still read the fields below, which do not change. */
     device.status.checks_received = receiving != 0;
     device.status.offloads = (sending & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM ? FRAME_IP_CHECKSUM : 0) |
                              (sending & RTE_ETH_TX_OFFLOAD_TCP_CKSUM ? FRAME_TCP_CHECKSUM : 0);
     device.status.segmentation_max = sending & RTE_ETH_TX_OFFLOAD_TCP_TSO ? SEGMENTATION_MAX : 0;
 }
 
-/* The queues of a node share its pools. A driver takes sent buffers back only when its ring fills,
- * so each pool must cover whole rings, or sending would stall for good. */
-static void create_pools(unsigned receive_slots, unsigned send_slots)
+/* The queues of a NUMA node share its mempools. A driver frees sent mbufs only when its TX ring
+ * fills, so each mempool must cover whole rings, or sending would stall permanently. */
+static void create_pools(unsigned rx_descriptors, unsigned tx_descriptors)
 {
     for (unsigned first = 0; first < device.queue_count; first++) {
         if (device.queues[first].pool)
@@ -59,9 +59,9 @@ static void create_pools(unsigned receive_slots, unsigned send_slots)
         unsigned sharers = 0;
         for (unsigned i = first; i < device.queue_count; i++)
             sharers += node_of_queue(i) == node;
-        struct pool_shape shape = {.device_buffers = sharers * (receive_slots + send_slots),
+        struct pool_shape shape = {.device_buffers = sharers * (rx_descriptors + tx_descriptors),
                                    .frame_max = device_frame_max()};
-        struct pool_shape large_shape = {.device_buffers = sharers * send_slots,
+        struct pool_shape large_shape = {.device_buffers = sharers * tx_descriptors,
                                          .frame_max = SEGMENTATION_MAX,
                                          .for_sending = true};
         struct rte_mempool *pool = pool_create_for_dma(&shape, node), *large_pool = NULL;
@@ -77,14 +77,14 @@ static void create_pools(unsigned receive_slots, unsigned send_slots)
     }
 }
 
-/* Not every driver leaves room for a tag by itself. */
+/* Not every driver adds room for a VLAN tag by itself. */
 static uint16_t mtu_to_request(const struct rte_eth_dev_info *info)
 {
     unsigned mtu = (unsigned)device.config.mtu + (device.config.tagged ? VLAN_TAG_LENGTH : 0);
     return (uint16_t)MIN(mtu, info->max_mtu);
 }
 
-/* Some devices refuse to be given a key. */
+/* Some devices reject an RSS key, so a failure is retried without one. */
 static bool configure_queues(unsigned count, struct rte_eth_conf configuration,
                              struct buffer *error)
 {
@@ -125,8 +125,9 @@ static bool set_mtu(const struct rte_eth_dev_info *info, struct buffer *error)
                        rte_strerror(-result));
 }
 
-/* Drivers that have none may give 0. One that queues share (ixgbe's virtual functions) is of no use
- * either, as a core would take another's interrupt. */
+/* Finds each RX queue's interrupt descriptor. A driver without one may return 0. A descriptor that
+ * queues share (ixgbe's virtual functions) is unusable too, because one lcore would consume
+ * another's interrupt. */
 static bool find_interrupt_descriptors(void)
 {
     for (unsigned i = 0; i < device.queue_count; i++) {
@@ -148,19 +149,19 @@ static bool start(bool first_time, struct buffer *error)
         return false;
     /* vmxnet3 fills two rings of the size that it is given. */
     unsigned rings = strcmp(info.driver_name, "net_vmxnet3") == 0 ? 2 : 1;
-    uint16_t receive_slots = (uint16_t)(RECEIVE_SLOTS / rings), send_slots = SEND_SLOTS;
-    rte_eth_dev_adjust_nb_rx_tx_desc(port_id, &receive_slots, &send_slots);
-    create_pools(rings * receive_slots, send_slots);
+    uint16_t rx_descriptors = (uint16_t)(RX_DESCRIPTORS / rings), tx_descriptors = TX_DESCRIPTORS;
+    rte_eth_dev_adjust_nb_rx_tx_desc(port_id, &rx_descriptors, &tx_descriptors);
+    create_pools(rings * rx_descriptors, tx_descriptors);
     for (unsigned i = 0; i < device.queue_count; i++) {
         if (!device.queues[i].pool)
             return device_fail(error, "there are too few free hugepages for its packet buffers");
-        if (!ethdev_set_up_queue(&device.queues[i], receive_slots, send_slots, node_of_queue(i),
-                                 error))
+        if (!ethdev_set_up_queue(&device.queues[i], rx_descriptors, tx_descriptors,
+                                 node_of_queue(i), error))
             return false;
     }
     if (!set_mtu(&info, error) || !ethdev_start(port_id, error))
         return false;
-    device.status.rss = rss_settle(port_id, &info, first_time);
+    device.status.rss = rss_synchronize(port_id, &info, first_time);
     if (!interrupts_wanted || !find_interrupt_descriptors())
         for (unsigned i = 0; i < device.queue_count; i++)
             device.queues[i].descriptor = -1;
@@ -183,7 +184,7 @@ static int on_reset_event(uint16_t port, enum rte_eth_event_type event, void *co
     return 0;
 }
 
-/* The kernel's driver that the device is bound to; empty for none. */
+/* Returns the name of the kernel driver that the device is bound to, or an empty string. */
 static const char *read_driver(const char *path, char target[static PATH_MAX])
 {
     char link[PATH_MAX];
@@ -222,8 +223,8 @@ static bool open_pci(const char *name, struct buffer *error)
     if (port_id == RTE_MAX_ETHPORTS)
         return explain_missing_port(driver, error);
     rte_eth_dev_callback_register(port_id, RTE_ETH_EVENT_INTR_RESET, on_reset_event, NULL);
-    /* Interrupts only serve to end naps. uio has none for single queues, and a driver that lacks
-     * them says so by failing. */
+    /* RX interrupts serve only to wake sleeping lcores. uio has no per-queue interrupts, and a
+     * driver that lacks them fails to start. */
     interrupts_wanted = !strstr(driver, "uio");
     device.counts_interrupts = strstr(driver, "vfio");
     if (start(true, error))

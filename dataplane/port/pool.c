@@ -7,9 +7,9 @@
 #include "dataplane/port/device.h"
 
 enum {
-    CACHE_BUFFERS = 2 * SEND_BURST,
-    /* A cache fills to one and a half times its size, and one more burst, before it spills. */
-    CORE_BUFFERS = CACHE_BUFFERS * 3 / 2 + 2 * SEND_BURST + 2 * RECEIVE_BURST,
+    CACHE_MBUFS = 2 * TX_BURST,
+    /* A mempool cache grows to 1.5 times its size, plus one burst, before it is flushed. */
+    LCORE_MBUFS = CACHE_MBUFS * 3 / 2 + 2 * TX_BURST + 2 * RX_BURST,
     POOLS_MAX = 2 * QUEUES_MAX,
     PAGE_BYTES = 4096,
     HUGE_PAGE_BYTES = 2 * 1024 * 1024,
@@ -17,11 +17,11 @@ enum {
 
 static struct rte_mempool *pools[POOLS_MAX];
 
-static unsigned buffer_count(const struct pool_shape *shape)
+static unsigned mbuf_count(const struct pool_shape *shape)
 {
     unsigned cores = device.config.core_count;
-    unsigned inboxes = cores == 1 || shape->for_sending ? 0 : cores;
-    return shape->device_buffers + cores * CORE_BUFFERS + inboxes * device.inbox_frames;
+    unsigned handoff_rings = cores == 1 || shape->for_sending ? 0 : cores;
+    return shape->device_buffers + cores * LCORE_MBUFS + handoff_rings * device.handoff_ring_size;
 }
 
 /* Finds a place in `pools`, and a name that is not in use. */
@@ -42,10 +42,10 @@ struct rte_mempool *pool_create_for_dma(const struct pool_shape *shape, int node
     /* Devices count their receive buffers in whole KiB, and some want room for the CRC. */
     unsigned room = RTE_ALIGN_CEIL(shape->frame_max + RTE_ETHER_CRC_LEN + VLAN_TAG_LENGTH, 1024U);
     uint16_t size = (uint16_t)(MAX(room, RTE_MBUF_DEFAULT_DATAROOM) + RTE_PKTMBUF_HEADROOM);
-    *place = rte_pktmbuf_pool_create(name, buffer_count(shape), CACHE_BUFFERS, 0, size, node);
+    *place = rte_pktmbuf_pool_create(name, mbuf_count(shape), CACHE_MBUFS, 0, size, node);
     if (!*place)
-        *place = rte_pktmbuf_pool_create(name, buffer_count(shape), CACHE_BUFFERS, 0, size,
-                                         SOCKET_ID_ANY);
+        *place =
+            rte_pktmbuf_pool_create(name, mbuf_count(shape), CACHE_MBUFS, 0, size, SOCKET_ID_ANY);
     return *place;
 }
 
@@ -61,12 +61,12 @@ static char *map_aligned(size_t size)
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED)
         return NULL;
-    size_t lead = -(uintptr_t)mapped % HUGE_PAGE_BYTES;
-    if (lead)
-        munmap(mapped, lead);
-    munmap(mapped + lead + size, HUGE_PAGE_BYTES - lead);
-    madvise(mapped + lead, size, MADV_HUGEPAGE);
-    return mapped + lead;
+    size_t padding = -(uintptr_t)mapped % HUGE_PAGE_BYTES;
+    if (padding)
+        munmap(mapped, padding);
+    munmap(mapped + padding + size, HUGE_PAGE_BYTES - padding);
+    madvise(mapped + padding, size, MADV_HUGEPAGE);
+    return mapped + padding;
 }
 
 static bool populate(struct rte_mempool *pool, size_t stride, int node)
@@ -88,13 +88,13 @@ struct rte_mempool *pool_create_plain(const struct pool_shape *shape, int node)
 {
     char name[RTE_MEMPOOL_NAMESIZE];
     struct rte_mempool **place = free_place(name);
-    unsigned header = RTE_CACHE_LINE_SIZE; /* the pool's own, before each buffer */
+    unsigned header = RTE_CACHE_LINE_SIZE; /* the mempool's header before each mbuf */
     unsigned needed = header + (unsigned)sizeof(struct rte_mbuf) + RTE_PKTMBUF_HEADROOM;
     /* An odd number of lines spreads the buffers' headers over all of the cache's sets. */
     unsigned lines = (needed + shape->frame_max + CACHE_LINE - 1) / CACHE_LINE | 1;
     unsigned stride = shape->page_each ? PAGE_BYTES : lines * CACHE_LINE;
     struct rte_mempool *pool =
-        rte_mempool_create_empty(name, buffer_count(shape), stride - header, CACHE_BUFFERS,
+        rte_mempool_create_empty(name, mbuf_count(shape), stride - header, CACHE_MBUFS,
                                  sizeof(struct rte_pktmbuf_pool_private), SOCKET_ID_ANY,
                                  RTE_MEMPOOL_F_NO_SPREAD | RTE_MEMPOOL_F_NO_IOVA_CONTIG);
     if (!pool)

@@ -17,7 +17,7 @@
 #pragma weak __lsan_disable
 #pragma weak __lsan_enable
 
-enum { RESET_RETRY_TENDS = 10 };
+enum { RESET_RETRY_TICKS = 10 };
 
 METRIC(link_changes, "dataplane", METRIC_COUNTER, "Times that the link went up or down.")
 METRIC(device_resets, "dataplane", METRIC_COUNTER, "Resets of the device that succeeded.")
@@ -26,7 +26,7 @@ struct device device;
 
 static const struct device_kind *const kinds[] = {&af_xdp_kind, &af_packet_kind, &memif_kind};
 static bool reset_wanted;
-static unsigned tends_until_retry; /* not 0 while a failed reset keeps the lanes paused */
+static unsigned ticks_until_retry; /* not 0 while a failed reset keeps the lcores paused */
 
 bool device_fail(struct buffer *error, const char *format, ...)
 {
@@ -35,7 +35,7 @@ bool device_fail(struct buffer *error, const char *format, ...)
     error->length = 0;
     buffer_vprintf(error, format, values);
     va_end(values);
-    eal_take_complaint(error);
+    eal_take_error(error);
     return false;
 }
 
@@ -57,7 +57,7 @@ const char *port_check_name(struct bytes name)
     if (strlen(text) != name.length ||
         (kind_of(name) == &pci_kind && rte_pci_addr_parse(text, &address) != 0))
         return "expected a PCI address, af_xdp:IFACE, af_packet:IFACE or memif:SOCKET";
-    /* They would be taken for further arguments to the driver. */
+    /* The driver would parse these characters as the start of further arguments. */
     return strpbrk(text, ",=[]") ? "a device's name cannot hold any of , = [ ]" : NULL;
 }
 
@@ -87,14 +87,14 @@ static void close_ports(void)
 bool port_open(const struct port_config *config, struct buffer *error)
 {
     device.config = *config;
-    device.inbox_frames = INBOX_FRAMES;
+    device.handoff_ring_size = HANDOFF_RING_SIZE;
     device.kind = kind_of(bytes_of(config->device));
     struct steering_plan plan;
     steering_propose(&plan, STEERING_TABLE_MAX, config->core_count);
     steering_adopt(&plan);
 
     struct buffer cause = {0};
-    bool opened = open_device(&cause) && lanes_create(&cause);
+    bool opened = open_device(&cause) && lcore_ports_create(&cause);
     if (opened) {
         struct rte_eth_dev_info info = {0};
         struct rte_ether_addr mac = {0};
@@ -117,7 +117,7 @@ bool port_close(void)
 {
     bool can_count = !device.kind->holds_sent_buffers || device.kind->link_is_up();
     close_ports();
-    lanes_destroy();
+    lcore_ports_destroy();
     unsigned buffers, in_use, kept = device.queue_count * device.kind->buffers_kept;
     pools_count(&buffers, &in_use);
     bool balanced = !can_count || in_use <= kept;
@@ -133,7 +133,7 @@ static struct rte_eth_link read_link(void)
     struct rte_eth_link link = {0};
     if (device.kind->link_is_up)
         link.link_status = device.kind->link_is_up();
-    else if (!tends_until_retry)
+    else if (!ticks_until_retry)
         rte_eth_link_get_nowait(device.queues[0].port_id, &link);
     return link;
 }
@@ -150,20 +150,20 @@ static void set_link(bool up)
     device.config.wake(0);
 }
 
-static void reset_device(bool lanes_are_paused)
+static void reset_device(bool lcores_are_paused)
 {
     struct buffer error = {0};
     set_link(false);
-    if (!lanes_are_paused)
-        lanes_pause();
+    if (!lcores_are_paused)
+        lcore_ports_pause();
     if (device.kind->reset(&error)) {
         log_line(LOG_LEVEL_NOTICE, "%s has been reset", device.config.device);
         metric_add(&device_resets, 1);
-        lanes_resume();
+        lcore_ports_resume();
     } else {
         log_line(LOG_LEVEL_WARNING, "Cannot reset %s, and will try again: %s", device.config.device,
                  buffer_string(&error));
-        tends_until_retry = RESET_RETRY_TENDS;
+        ticks_until_retry = RESET_RETRY_TICKS;
     }
     buffer_free(&error);
 }
@@ -179,8 +179,8 @@ bool port_request_reset(void)
 void port_housekeeping(void)
 {
     rte_timer_manage(); /* ENA's watchdog runs on it */
-    if (tends_until_retry) {
-        if (--tends_until_retry == 0)
+    if (ticks_until_retry) {
+        if (--ticks_until_retry == 0)
             reset_device(true);
     } else if (__atomic_exchange_n(&reset_wanted, false, __ATOMIC_RELAXED)) {
         reset_device(false);
@@ -201,7 +201,7 @@ void port_read_status(struct port_status *status)
         if (!rte_eth_dev_is_valid_port(port_id))
             continue;
         struct rte_eth_stats counters;
-        if (tends_until_retry || rte_eth_stats_get(port_id, &counters) != 0)
+        if (ticks_until_retry || rte_eth_stats_get(port_id, &counters) != 0)
             continue;
         status->missed += counters.imissed;
         status->receive_errors += counters.ierrors;

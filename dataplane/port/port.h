@@ -1,7 +1,7 @@
-/* The network device, as the main thread sees it. A process has at most one.
+/* The DPDK port, as the main thread sees it. A process has at most one.
  *
- * port_open starts DPDK and the device. Each polling core then works through its own lane
- * (lane.h), while the main thread calls port_housekeeping. */
+ * port_open starts DPDK and the device. Each polling core then uses the port through lcore_port.h,
+ * while the main thread calls port_housekeeping. */
 #pragma once
 
 #include "core/base/buffer.h"
@@ -13,10 +13,10 @@ struct port_config {
     const char *device; /* a PCI address, af_xdp:IFACE, af_packet:IFACE or memif:SOCKET */
     uint16_t mtu;
     bool tagged;       /* frames carry a VLAN tag */
-    bool offloads;     /* use those that the device has */
+    bool offloads;     /* use the offloads that the device supports */
     bool memif_client; /* connect to the socket, instead of listening on it */
     unsigned core_count;
-    void (*wake)(unsigned core); /* ends that core's nap, or its next one */
+    void (*wake)(unsigned core); /* ends that core's current or next idle sleep */
 };
 
 struct port_status {
@@ -25,8 +25,8 @@ struct port_status {
     bool link_up;
     uint32_t speed_mbps; /* 0 if unknown */
     unsigned queue_count;
-    bool rss;                  /* the device spreads flows over its queues as we would */
-    bool wakes_cores;          /* a napping core learns of a frame at once */
+    bool rss;                  /* the device's RSS agrees with steering.h */
+    bool wakes_cores;          /* an arriving frame wakes a sleeping core */
     bool checks_received;      /* the device verifies checksums */
     uint16_t offloads;         /* as in stack_config */
     uint32_t segmentation_max; /* as in stack_config */
@@ -34,18 +34,18 @@ struct port_status {
     uint64_t missed, receive_errors, send_errors, out_of_buffers; /* the device's own counters */
 };
 
-/* NULL if `name` has the form of a device, or else what is wrong with it. */
+/* Returns NULL if `name` is a well-formed device name, or else an error message. */
 const char *port_check_name(struct bytes name);
 
 /* What `config` points at must outlive the port. On failure `error` gives the cause. */
 MUST_CHECK bool port_open(const struct port_config *config, struct buffer *error);
-/* After every lane has closed. False if packet buffers have gone missing. */
+/* Closes the device, once every lcore has closed. Returns false if mbufs have leaked. */
 bool port_close(void);
 
 /* Follows the link, runs the driver's timers, and resets a device that has asked for it. */
 void port_housekeeping(void);
-/* From any thread: has the next port_housekeeping reset the device. Connections survive that. False
- * if this kind of device has nothing to reset. */
+/* Makes the next port_housekeeping reset the device; connections survive the reset. Any thread may
+ * call this. Returns false if this kind of device cannot be reset. */
 bool port_request_reset(void);
 
 void port_read_status(struct port_status *status);

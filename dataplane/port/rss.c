@@ -40,8 +40,9 @@ static uint16_t *entry(struct rte_eth_rss_reta_entry64 *groups, unsigned index)
     return &group->reta[index % RTE_ETH_RETA_GROUP_SIZE];
 }
 
-/* A device that refuses our table keeps its own. With a queue for each core we can follow it. */
-static bool settle_table(uint16_t port_id, uint16_t size)
+/* A device that rejects our RETA keeps its own. Steering can follow that if each lcore has a
+ * queue. */
+static bool configure_reta(uint16_t port_id, uint16_t size)
 {
     struct rte_eth_rss_reta_entry64 groups[GROUPS_MAX] = {0};
     if (!rte_is_power_of_2(size) || size > STEERING_TABLE_MAX)
@@ -59,8 +60,8 @@ static bool settle_table(uint16_t port_id, uint16_t size)
     return true;
 }
 
-/* Some devices have a fixed key, and ignore ours without a word. */
-static bool settle_key(uint16_t port_id, uint8_t length)
+/* Some devices have a fixed RSS key, and silently ignore the one that they are given. */
+static bool read_back_key(uint16_t port_id, uint8_t length)
 {
     static const uint8_t unset[STEERING_KEY_MAX];
     uint8_t key[STEERING_KEY_MAX] = {0};
@@ -71,12 +72,12 @@ static bool settle_key(uint16_t port_id, uint8_t length)
     return true;
 }
 
-bool rss_settle(uint16_t port_id, const struct rte_eth_dev_info *info, bool adopt)
+bool rss_synchronize(uint16_t port_id, const struct rte_eth_dev_info *info, bool adopt)
 {
     if (device.queue_count == 1)
         return false;
-    bool table_agrees = settle_table(port_id, info->reta_size);
-    bool key_agrees = settle_key(port_id, key_length(info));
+    bool table_agrees = configure_reta(port_id, info->reta_size);
+    bool key_agrees = read_back_key(port_id, key_length(info));
     if (adopt)
         steering_adopt(&plan);
     return table_agrees && key_agrees;

@@ -1,9 +1,9 @@
-/* Segmentation offload for af_xdp on a veth, with the kernel in the place of a NIC.
+/* TCP segmentation offload (TSO) for af_xdp on a veth, done by the kernel instead of a NIC.
  *
- * AF_XDP takes no large frames, and on a veth each one that it sends runs the other end's whole
- * receive path alone: half the rate of the kernel's own TCP, which hands the veth 64 KB at a time.
- * So frames that are to be cut up go the same way, through a packet socket. Both ways deliver
- * before they return, so frames stay in order. */
+ * AF_XDP accepts no large frames, and on a veth each frame runs the peer's whole receive path
+ * separately. That gives half the throughput of kernel TCP, which passes the veth 64 KB at a time.
+ * TSO frames are therefore sent through a packet socket. Both paths deliver before they return, so
+ * frames stay in order. */
 #pragma once
 
 #include "core/base/buffer.h"
@@ -15,5 +15,5 @@ MUST_CHECK bool segmenter_open(unsigned interface_index, struct buffer *error);
 void segmenter_close(void);
 bool segmenter_is_open(void);
 
-/* From any core. False if the kernel did not take the frame. */
+/* Sends a TSO frame, from any core. Returns false if the kernel did not accept it. */
 bool segmenter_send(const struct frame *frame);

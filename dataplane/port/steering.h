@@ -1,7 +1,7 @@
-/* Which core owns a flow: an entry of a table, chosen by the flow's Toeplitz hash, as in RSS.
+/* Software flow steering. As in RSS, a flow's Toeplitz hash indexes a table of owning lcores.
  *
- * The answer is always worked out here and never taken from the device. A device that hashes in
- * the same way delivers every frame to its owner; any other only costs a hop between cores. */
+ * The owner is always computed here and never taken from the device. A device that hashes the same
+ * way delivers every frame to its owner; any other device costs only a handoff between lcores. */
 #pragma once
 
 #include "core/runtime/stream.h"
@@ -14,9 +14,9 @@ struct steering_plan {
     uint8_t owners[STEERING_TABLE_MAX];
 };
 
-/* Our own key, and the cores in turn. */
+/* Fills in the default plan: a fixed key, and table entries assigned to the cores round-robin. */
 void steering_propose(struct steering_plan *plan, unsigned table_size, unsigned core_count);
-/* Before any lane opens. */
+/* Puts a plan into effect. Call it before any lcore opens its port. */
 void steering_adopt(const struct steering_plan *plan);
 
 unsigned steering_owner(struct endpoint local, struct endpoint peer);

@@ -12,19 +12,18 @@ static _Thread_local struct {
     frame_transmitter *transmit;
 } tap;
 
-/* By queue. Each belongs to the one core that receives from that queue. */
+/* The RX callback of each queue. Only the lcore that polls the queue uses its entry. */
 static const struct rte_eth_rxtx_callback *callbacks[QUEUES_MAX];
 
-static uint16_t on_received(uint16_t port_id, uint16_t queue, struct rte_mbuf **buffers,
+static uint16_t on_received(uint16_t port_id, uint16_t queue, struct rte_mbuf **mbufs,
                             uint16_t count, uint16_t room, void *unused)
 {
     (void)port_id, (void)queue, (void)room, (void)unused;
     for (unsigned i = 0; tap.stack && i < count; i++) {
-        (void)!rte_pktmbuf_linearize(buffers[i]);
-        tap.observe(
-            tap.context,
-            (struct bytes){rte_pktmbuf_mtod(buffers[i], const char *), buffers[i]->data_len},
-            buffers[i]->pkt_len, false);
+        (void)!rte_pktmbuf_linearize(mbufs[i]);
+        tap.observe(tap.context,
+                    (struct bytes){rte_pktmbuf_mtod(mbufs[i], const char *), mbufs[i]->data_len},
+                    mbufs[i]->pkt_len, false);
     }
     return count;
 }

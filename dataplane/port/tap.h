@@ -1,6 +1,6 @@
-/* Shows a core the frames that it takes from the device, and those that its stack sends. It hooks
- * into DPDK's receive callbacks and the stack's way out, so there is no trace of it on either path
- * while it is closed. Each core opens and closes its own. */
+/* Packet capture of the frames that a core receives from the device and that its stack sends. It
+ * uses DPDK's RX callbacks and replaces the stack's transmit callback, so it costs nothing while it
+ * is closed. Each core opens and closes its own tap. */
 #pragma once
 
 #include "dataplane/stack/stack.h"
@@ -8,7 +8,7 @@
 /* `start` is all of the frame, unless the device has scattered it over several buffers. */
 typedef void tap_observer(void *context, struct bytes start, uint32_t length, bool is_sent);
 
-/* tap_close follows, even if it fails. */
+/* Starts capturing. The caller must call tap_close even if this fails. */
 MUST_CHECK bool tap_open(struct stack *stack, unsigned core, tap_observer *observe, void *context);
-/* Does nothing if it is closed. */
+/* Stops capturing. It does nothing if the tap is already closed. */
 void tap_close(void);

@@ -29,7 +29,7 @@ enum state {
     OPEN,
     DELIVERING, /* closed by the user, with bytes still queued */
     LINGERING,  /* all is sent */
-    DEAD,       /* freed at the next flush, as this turn's events may point at it */
+    CLOSED,     /* freed at the next flush, as this loop iteration's events may point at it */
 };
 
 struct kernel_stream {
@@ -61,9 +61,9 @@ static void mark_changed(struct kernel_stream *connection)
     connection->sockets->changed_end = &connection->next_changed;
 }
 
-static void bury(struct kernel_stream *connection)
+static void mark_closed(struct kernel_stream *connection)
 {
-    connection->state = DEAD;
+    connection->state = CLOSED;
     cds_list_del(&connection->member);
     mark_changed(connection);
 }
@@ -71,7 +71,7 @@ static void bury(struct kernel_stream *connection)
 static void fail(struct kernel_stream *connection, const char *cause)
 {
     bool has_user = connection->state <= OPEN;
-    bury(connection);
+    mark_closed(connection);
     if (has_user)
         connection->stream.handler->on_closed(&connection->stream, cause);
 }
@@ -130,7 +130,7 @@ static void stream_abort(struct stream *stream)
     struct kernel_stream *connection = connection_of(stream);
     struct linger at_once = {.l_onoff = true};
     setsockopt(connection->descriptor, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
-    bury(connection);
+    mark_closed(connection);
 }
 
 static const struct stream_ops stream_ops = {
@@ -187,7 +187,7 @@ static bool wants_input(const struct kernel_stream *connection)
 static void on_event(struct socket_watch *watch, uint32_t events)
 {
     struct kernel_stream *connection = CONTAINER_OF(watch, struct kernel_stream, watch);
-    if (connection->state == DEAD)
+    if (connection->state == CLOSED)
         return;
     if (events & EPOLLOUT) {
         connection->socket_full = false;
@@ -211,7 +211,7 @@ void kernel_streams_sweep(struct sockets *sockets)
             metric_add(&kernel_closes_abandoned, 1);
             stream_abort(&connection->stream);
         } else {
-            bury(connection);
+            mark_closed(connection);
         }
     }
 }
@@ -250,12 +250,12 @@ static bool send_some(struct kernel_stream *connection)
     return true;
 }
 
-static void go_on_closing(struct kernel_stream *connection)
+static void continue_closing(struct kernel_stream *connection)
 {
     if (connection->queue.length)
         return;
     if (connection->peer_ended) {
-        bury(connection);
+        mark_closed(connection);
     } else if (connection->state == DELIVERING) {
         shutdown(connection->descriptor, SHUT_WR);
         connection->state = LINGERING;
@@ -285,14 +285,14 @@ static void free_connection(struct kernel_stream *connection)
 static bool flush_one(struct kernel_stream *connection)
 {
     connection->changed = false;
-    if (connection->state == DEAD) {
+    if (connection->state == CLOSED) {
         free_connection(connection);
         return false;
     }
     bool called = connection->queue.length && !connection->socket_full && send_some(connection);
     if (connection->state == DELIVERING || connection->state == LINGERING)
-        go_on_closing(connection);
-    if (connection->state != DEAD && !ask_for_events(connection, EPOLL_CTL_MOD))
+        continue_closing(connection);
+    if (connection->state != CLOSED && !ask_for_events(connection, EPOLL_CTL_MOD))
         fail_with(connection, errno);
     return called;
 }
@@ -345,6 +345,6 @@ void kernel_streams_end(struct sockets *sockets)
     while (!cds_list_empty(&sockets->used))
         fail(cds_list_first_entry(&sockets->used, struct kernel_stream, member), "shutting down");
     while (!cds_list_empty(&sockets->closing))
-        bury(cds_list_first_entry(&sockets->closing, struct kernel_stream, member));
+        mark_closed(cds_list_first_entry(&sockets->closing, struct kernel_stream, member));
     sockets_flush(sockets);
 }

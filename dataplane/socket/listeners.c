@@ -16,10 +16,10 @@
 
 enum {
     LISTENERS_MAX = 32,
-    ACCEPTS_PER_TURN = 32,
+    ACCEPTS_PER_ITERATION = 32,
     /* Clients leave this many for snapshots, the log, replication and the admin socket. */
     DESCRIPTORS_RESERVED = 32,
-    REST_MS = 100,
+    ACCEPT_PAUSE_MS = 100,
 };
 
 METRIC(kernel_refused_no_descriptor, "dataplane", METRIC_COUNTER,
@@ -40,7 +40,7 @@ struct receiver {
 
 static struct listener listeners[LISTENERS_MAX];
 static struct receiver receivers[CORES_MAX];
-static struct listener rest_timer = {.descriptor = -1};
+static struct listener pause_timer = {.descriptor = -1};
 static unsigned listener_count, receiver_count, next_receiver;
 static int descriptor_limit;
 static void (*accept_stream)(struct stream *stream);
@@ -54,18 +54,18 @@ static void take(struct receiver *receiver, int descriptor)
         client_accept(stream);
 }
 
-static void on_dealt(struct socket_watch *watch, uint32_t events)
+static void on_dispatched(struct socket_watch *watch, uint32_t events)
 {
     (void)events;
     struct receiver *receiver = CONTAINER_OF(watch, struct receiver, watch);
-    int descriptors[ACCEPTS_PER_TURN];
+    int descriptors[ACCEPTS_PER_ITERATION];
     ssize_t size = read(receiver->pipe[0], descriptors, sizeof descriptors);
     HAPPENS_AFTER(receiver);
     for (ssize_t i = 0; i < size / (ssize_t)sizeof(int); i++)
         take(receiver, descriptors[i]);
 }
 
-static void deal(int descriptor)
+static void dispatch(int descriptor)
 {
     unsigned core = next_receiver++ % receiver_count;
     HAPPENS_BEFORE(&receivers[core]); /* the pipe orders it */
@@ -88,13 +88,13 @@ static void refuse(int descriptor)
 }
 
 /* A listener that cannot accept stays readable, and would keep its core spinning. */
-static void rest(void)
+static void pause_accepting(void)
 {
     metric_add(&kernel_accept_failures, 1);
     for (unsigned i = 0; i < listener_count; i++)
         sockets_unwatch(receivers[0].sockets, listeners[i].descriptor);
-    struct itimerspec delay = {.it_value.tv_nsec = REST_MS * NS_PER_MS};
-    timerfd_settime(rest_timer.descriptor, 0, &delay, NULL);
+    struct itimerspec delay = {.it_value.tv_nsec = ACCEPT_PAUSE_MS * NS_PER_MS};
+    timerfd_settime(pause_timer.descriptor, 0, &delay, NULL);
 }
 
 static bool watch_listeners(void)
@@ -105,30 +105,30 @@ static bool watch_listeners(void)
     return true;
 }
 
-static void on_rested(struct socket_watch *watch, uint32_t events)
+static void on_pause_over(struct socket_watch *watch, uint32_t events)
 {
     (void)watch, (void)events;
     uint64_t expirations;
-    if (read(rest_timer.descriptor, &expirations, sizeof expirations) > 0 && !watch_listeners())
-        rest();
+    if (read(pause_timer.descriptor, &expirations, sizeof expirations) > 0 && !watch_listeners())
+        pause_accepting();
 }
 
 static void on_acceptable(struct socket_watch *watch, uint32_t events)
 {
     (void)events;
     const struct listener *listener = CONTAINER_OF(watch, struct listener, watch);
-    for (unsigned i = 0; i < ACCEPTS_PER_TURN; i++) {
+    for (unsigned i = 0; i < ACCEPTS_PER_ITERATION; i++) {
         int descriptor = accept4(listener->descriptor, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (descriptor < 0) {
             if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)
-                rest();
+                pause_accepting();
             return;
         }
         /* The kernel gives out the lowest free number. */
         if (descriptor >= descriptor_limit - DESCRIPTORS_RESERVED)
             refuse(descriptor);
         else
-            deal(descriptor);
+            dispatch(descriptor);
     }
 }
 
@@ -138,7 +138,7 @@ bool listeners_attach(unsigned core, struct sockets *sockets)
     receiver->sockets = sockets;
     if (core != 0)
         return sockets_watch(sockets, receiver->pipe[0], &receiver->watch);
-    return sockets_watch(sockets, rest_timer.descriptor, &rest_timer.watch) && watch_listeners();
+    return sockets_watch(sockets, pause_timer.descriptor, &pause_timer.watch) && watch_listeners();
 }
 
 static bool add_listener(int descriptor)
@@ -155,12 +155,12 @@ bool listeners_prepare(unsigned core_count, void (*accept)(struct stream *stream
 {
     descriptor_limit = descriptors_raise_limit();
     accept_stream = accept;
-    rest_timer = (struct listener){.watch = {.on_event = on_rested},
-                                   .descriptor =
-                                       timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)};
-    while (rest_timer.descriptor >= 0 && receiver_count < core_count &&
+    pause_timer = (struct listener){
+        .watch = {.on_event = on_pause_over},
+        .descriptor = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)};
+    while (pause_timer.descriptor >= 0 && receiver_count < core_count &&
            pipe2(receivers[receiver_count].pipe, O_NONBLOCK | O_CLOEXEC) == 0)
-        receivers[receiver_count++].watch.on_event = on_dealt;
+        receivers[receiver_count++].watch.on_event = on_dispatched;
     if (receiver_count < core_count) {
         buffer_printf(error, "Cannot prepare the kernel sockets: %s", strerror(errno));
         return false;
@@ -192,7 +192,7 @@ void listeners_close(void)
         close(ends[0]);
         close(ends[1]);
     }
-    if (rest_timer.descriptor >= 0)
-        close(rest_timer.descriptor);
-    rest_timer.descriptor = -1;
+    if (pause_timer.descriptor >= 0)
+        close(pause_timer.descriptor);
+    pause_timer.descriptor = -1;
 }

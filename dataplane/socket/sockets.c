@@ -83,7 +83,9 @@ struct stream *sockets_connect(struct sockets *sockets, struct endpoint peer,
     int descriptor = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (descriptor < 0)
         return NULL;
-    struct sockaddr_in address = {AF_INET, htons(peer.port), {htonl(peer.address)}};
+    struct sockaddr_in address = {.sin_family = AF_INET,
+                                  .sin_port = htons(peer.port),
+                                  .sin_addr.s_addr = htonl(peer.address)};
     if (connect(descriptor, (struct sockaddr *)&address, sizeof address) && errno != EINPROGRESS) {
         close(descriptor);
         return NULL;

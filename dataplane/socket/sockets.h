@@ -1,9 +1,9 @@
 /* One core's kernel sockets, as streams: an epoll set that the polling loop looks at.
  *
- * A turn is: sockets_receive, the streams' users write, sockets_flush. What a turn reads goes into
- * one arena, and what it writes leaves in one system call for each connection, so a request costs
- * a recv and a send, and an idle connection holds no buffer. Only the core's own thread calls
- * these. */
+ * A loop iteration is: sockets_receive, the streams' users write, sockets_flush. What a loop
+ * iteration reads goes into one arena, and what it writes leaves in one system call for each
+ * connection, so a request costs a recv and a send, and an idle connection holds no buffer. Only
+ * the core's own thread calls these. */
 #pragma once
 
 #include "core/runtime/stream.h"
@@ -35,7 +35,8 @@ void sockets_set_keepalive(struct sockets *sockets, uint32_t idle_s);
 /* Calls the handlers of a bounded number of ready sockets, and returns that number. The bytes of
  * the previous call are no longer valid. */
 unsigned sockets_receive(struct sockets *sockets, uint64_t now_ns);
-/* Sends what has been written. True if that called a handler or left work for the next turn. */
+/* Sends what has been written. True if that called a handler or left work for the next loop
+ * iteration. */
 bool sockets_flush(struct sockets *sockets);
 /* When sockets_receive is next needed even if no socket is ready, or NEVER_NS. */
 uint64_t sockets_next_deadline_ns(const struct sockets *sockets);

@@ -121,7 +121,7 @@ static const struct metric *check_ipv4(const struct interface *interface, struct
     const uint8_t *header = (const uint8_t *)packet->ip;
     size_t options_length = (size_t)(packet->payload - header) - sizeof *packet->ip;
     if (!(packet->frame_flags & FRAME_IP_CHECKSUM) &&
-        !checksum_is_right((uint64_t)checksum_of(header, sizeof *packet->ip) +
+        !checksum_is_valid((uint64_t)checksum_of(header, sizeof *packet->ip) +
                            (unlikely(options_length)
                                 ? checksum_of(header + sizeof *packet->ip, options_length)
                                 : 0)))

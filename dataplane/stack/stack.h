@@ -2,9 +2,10 @@
  *
  * It knows nothing of DPDK, reads no clock and draws no randomness: frames, time and secrets come
  * in through this interface, so a seeded simulation can drive it. It never keeps a frame: what
- * must outlive a turn (unacknowledged and out-of-order bytes) lives on the heap.
+ * must outlive a loop iteration (unacknowledged and out-of-order bytes) lives on the heap.
  *
- * A turn is: stack_advance, stack_receive for each frame, the streams' users write, stack_flush. */
+ * A loop iteration is: stack_advance, stack_receive for each frame, the streams' users write,
+ * stack_flush. */
 #pragma once
 
 #include "dataplane/net/link.h"
@@ -40,15 +41,15 @@ void stack_set_keepalive(struct stack *stack, uint32_t idle_s);
 /* The link has come up: tells the neighbours where our address is. */
 void stack_announce(struct stack *stack);
 
-/* Starts a turn: sets the time and runs a bounded number of due timers. Bytes that were handed to
- * on_data in the previous turn are no longer valid. */
+/* Starts a loop iteration: sets the time and runs a bounded number of due timers. Bytes that were
+ * handed to on_data in the previous loop iteration are no longer valid. */
 void stack_advance(struct stack *stack, uint64_t now_ns);
 /* The frame must stay valid until the next stack_advance or stack_flush. */
 void stack_receive(struct stack *stack, const struct frame *frame);
 /* Sends the data and acknowledgements that are due, a bounded number of frames a call. Cheap when
  * there are none. */
 void stack_flush(struct stack *stack);
-/* When the stack next needs a turn: at or before now if it has work left, or NEVER_NS. */
+/* When the stack next needs a loop iteration: at or before now if it has work left, or NEVER_NS. */
 uint64_t stack_next_deadline_ns(const struct stack *stack);
 
 /* Inspection. Like all else here it runs on the stack's own core. */

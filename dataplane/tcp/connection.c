@@ -11,7 +11,7 @@ METRIC(tcp_time_wait_evicted, "dataplane", METRIC_COUNTER,
 METRIC(tcp_orphans_evicted, "dataplane", METRIC_COUNTER,
        "Closed connections that were reset before they had delivered all, to make room.")
 
-#define RESET_PATIENCE_NS NS_PER_S
+#define RESET_TIMEOUT_NS NS_PER_S
 
 /* Keeps the counts of the connection's state, as it enters (1) or leaves (-1) it. */
 static void count_state(const struct connection *connection, int change)
@@ -140,7 +140,8 @@ OUT_OF_LINE void connection_enter_time_wait(struct connection *connection)
     }
 }
 
-OUT_OF_LINE static void close_owing(struct connection *connection, uint8_t due, const char *cause)
+OUT_OF_LINE static void close_with_due(struct connection *connection, uint8_t due,
+                                       const char *cause)
 {
     struct tcp *tcp = connection->tcp;
     assert(connection->state != STATE_CLOSED);
@@ -149,7 +150,7 @@ OUT_OF_LINE static void close_owing(struct connection *connection, uint8_t due, 
     wheel_cancel(&connection->timer);
     connection_set_state(connection, STATE_CLOSED);
     connection->due = due;
-    connection->expires_ns = tcp->now_ns + RESET_PATIENCE_NS;
+    connection->expires_ns = tcp->now_ns + RESET_TIMEOUT_NS;
     cds_list_del(&connection->work_link);
     cds_list_add_tail(&connection->work_link, &tcp->closed);
 
@@ -161,14 +162,14 @@ OUT_OF_LINE static void close_owing(struct connection *connection, uint8_t due, 
 
 void connection_end(struct connection *connection, const char *cause)
 {
-    close_owing(connection, 0, cause);
+    close_with_due(connection, 0, cause);
 }
 
 /* RFC 9293 3.10.5. */
 void connection_abort(struct connection *connection, const char *cause)
 {
-    bool peer_cares = connection->state != STATE_SYN_SENT && connection->state != STATE_TIME_WAIT;
-    close_owing(connection, peer_cares ? DUE_RESET : 0, cause);
+    bool needs_reset = connection->state != STATE_SYN_SENT && connection->state != STATE_TIME_WAIT;
+    close_with_due(connection, needs_reset ? DUE_RESET : 0, cause);
 }
 
 void connection_free(struct connection *connection)

@@ -32,7 +32,7 @@ enum connection_due {
     DUE_LOSS_PROBE = 1 << 4,   /* RFC 8985 7.3 */
     DUE_SMALL_WINDOW = 1 << 5, /* data, however little the window takes; or a probe of it */
     DUE_KEEPALIVE = 1 << 6,
-    DUE_NO_PROMPT_ACK = 1 << 7, /* this turn has had its own */
+    DUE_NO_PROMPT_ACK = 1 << 7, /* this loop iteration has had its own */
 };
 
 enum { RECEIVE_WINDOW_SHIFT = 5, SEGMENT_SIZE_MIN = 128, SEGMENT_SIZE_DEFAULT = 536 };
@@ -133,7 +133,7 @@ static inline bool connection_is_opening(const struct connection *connection)
 }
 
 /* Whether our FIN is queued or in flight. */
-static inline bool connection_owes_fin(const struct connection *connection)
+static inline bool connection_has_pending_fin(const struct connection *connection)
 {
     return (1U << connection->state) &
            (1U << STATE_FIN_WAIT_1 | 1U << STATE_CLOSING | 1U << STATE_LAST_ACK);
@@ -142,7 +142,7 @@ static inline bool connection_owes_fin(const struct connection *connection)
 /* In sequence numbers, so with the FIN. */
 static inline size_t connection_unsent(const struct connection *connection)
 {
-    return connection->queue.length + connection_owes_fin(connection) -
+    return connection->queue.length + connection_has_pending_fin(connection) -
            scoreboard_outstanding(&connection->sent);
 }
 

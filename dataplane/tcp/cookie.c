@@ -51,7 +51,7 @@ static struct segment restore_syn(const struct segment *ack, uint8_t options)
 enum cookie_verdict cookie_check(const struct tcp *tcp, const struct segment *ack,
                                  struct segment *syn)
 {
-    enum cookie_verdict verdict = COOKIE_WRONG;
+    enum cookie_verdict verdict = COOKIE_INVALID;
     uint32_t cookie = ack->acknowledgment - 1;
     /* Outside a flood there is nothing to guess. */
     for (uint64_t age = 0; age < 2 && tcp->now_ns < tcp->cookies_valid_until_ns; age++) {
@@ -59,10 +59,10 @@ enum cookie_verdict cookie_check(const struct tcp *tcp, const struct segment *ac
             compute(tcp, ack, ack->sequence - 1, (uint8_t)cookie, tcp->now_ns / PERIOD_NS - age);
         if (expected == cookie) {
             *syn = restore_syn(ack, (uint8_t)cookie);
-            return COOKIE_RIGHT;
+            return COOKIE_VALID;
         }
         if ((expected - cookie) >> OPTION_BITS <= UINT16_MAX)
-            verdict = COOKIE_OVERTAKEN;
+            verdict = COOKIE_REORDERED;
     }
     return verdict;
 }

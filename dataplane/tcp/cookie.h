@@ -8,9 +8,9 @@
 #include "dataplane/tcp/tcp.h"
 
 enum cookie_verdict {
-    COOKIE_WRONG,
-    COOKIE_RIGHT,
-    COOKIE_OVERTAKEN, /* the peer's first bytes are missing: it will send them again */
+    COOKIE_INVALID,
+    COOKIE_VALID,
+    COOKIE_REORDERED, /* the peer's first bytes are missing: it will send them again */
 };
 
 uint32_t cookie_make(struct tcp *tcp, const struct segment *syn);

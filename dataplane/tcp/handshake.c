@@ -155,8 +155,9 @@ static struct connection *open_from_cookie(struct tcp *tcp, const struct packet 
     return connection;
 }
 
-OUT_OF_LINE struct connection *handshake_on_stranger(struct tcp *tcp, const struct packet *packet,
-                                                     const struct segment *segment)
+OUT_OF_LINE struct connection *handshake_on_unknown_flow(struct tcp *tcp,
+                                                         const struct packet *packet,
+                                                         const struct segment *segment)
 {
     if (!interface_next_hop(tcp->interface, segment->peer.address)) {
         metric_add(&tcp_drop_no_route, 1);
@@ -170,9 +171,9 @@ OUT_OF_LINE struct connection *handshake_on_stranger(struct tcp *tcp, const stru
     if (listening && (segment->flags & (TCP_SYN | TCP_RST | TCP_ACK)) == TCP_ACK) {
         struct segment syn;
         enum cookie_verdict verdict = cookie_check(tcp, segment, &syn);
-        if (verdict == COOKIE_RIGHT)
+        if (verdict == COOKIE_VALID)
             return open_from_cookie(tcp, packet, &syn, segment->acknowledgment - 1);
-        if (verdict == COOKIE_OVERTAKEN) {
+        if (verdict == COOKIE_REORDERED) {
             metric_add(&tcp_drop_cookie_overtaken, 1);
             return NULL;
         }
@@ -188,14 +189,15 @@ OUT_OF_LINE bool handshake_yields_to_cookie(struct connection *connection,
 {
     struct segment syn;
     if (connection->outbound || segment->acknowledgment == connection->sent.start ||
-        !(segment->flags & TCP_ACK) || cookie_check(connection->tcp, segment, &syn) == COOKIE_WRONG)
+        !(segment->flags & TCP_ACK) ||
+        cookie_check(connection->tcp, segment, &syn) == COOKIE_INVALID)
         return false;
     connection_end(connection, NULL);
     return true;
 }
 
 /* Ends TIME-WAIT. Returns an initial number that lies beyond all that the old connection sent. */
-static uint32_t succeed(struct connection *old)
+static uint32_t reuse_time_wait(struct connection *old)
 {
     uint32_t sequence =
         old->sent.end + UINT16_MAX +
@@ -220,7 +222,7 @@ OUT_OF_LINE bool handshake_reopens(struct connection *connection, const struct p
             is_new = sequence_after(segment->timestamp, connection->peer_timestamp);
     }
     if (is_new)
-        answer_syn(tcp, packet, segment, succeed(connection));
+        answer_syn(tcp, packet, segment, reuse_time_wait(connection));
     return is_new;
 }
 
@@ -238,7 +240,7 @@ static uint16_t choose_source_port(struct tcp *tcp, struct endpoint peer, uint32
         struct endpoint local = {tcp->interface->config.address, port};
         if (is_listening(tcp, port) || !link->owns_flow(link->context, local, peer))
             continue;
-        *sequence = old ? succeed(old) : initial_sequence(tcp, port, peer);
+        *sequence = old ? reuse_time_wait(old) : initial_sequence(tcp, port, peer);
         return port;
     }
     return 0;

@@ -5,8 +5,8 @@
 
 /* A segment for which there is no connection (3.10.7.1 and 3.10.7.2). If it brings back a cookie,
  * returns a new connection in SYN-RECEIVED, to which the segment then goes. */
-struct connection *handshake_on_stranger(struct tcp *tcp, const struct packet *packet,
-                                         const struct segment *segment);
+struct connection *handshake_on_unknown_flow(struct tcp *tcp, const struct packet *packet,
+                                             const struct segment *segment);
 /* 3.10.7.3. */
 void handshake_on_syn_sent(struct connection *connection, const struct packet *packet,
                            const struct segment *segment);

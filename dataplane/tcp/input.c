@@ -151,7 +151,7 @@ static void take_ack(struct connection *connection, const struct segment *segmen
     if (board->count)
         recovery_on_ack(connection, segment,
                         !window_changed && segment_end(segment) == segment->sequence);
-    if (connection->queue.length + connection_owes_fin(connection) > acknowledged)
+    if (connection->queue.length + connection_has_pending_fin(connection) > acknowledged)
         connection_schedule(connection, 0);
     if (acknowledged)
         release_acknowledged(connection, acknowledged);
@@ -269,7 +269,7 @@ static void take_fin(struct connection *connection)
 }
 
 /* A segment past a gap is acknowledged at once, for the peer to repair it (RFC 5681 4.2). If it
- * only lengthens a SACK block, one acknowledgment at the end of the turn says it all. */
+ * only lengthens a SACK block, one acknowledgment at the end of the loop iteration says it all. */
 static void hold_out_of_order(struct connection *connection, const struct segment *segment)
 {
     struct sequence_range range = {.start = segment->sequence, .end = segment_end(segment)};
@@ -286,9 +286,9 @@ static void hold_out_of_order(struct connection *connection, const struct segmen
         output_ack_now(connection, repeats ? &range : NULL);
 }
 
-/* One acknowledgment a turn is enough on a sound path. On a lossy one the peer's window is so small
- * that it would be the only one, and its loss would stall the peer (RFC 5681 4.2). So there are
- * two. */
+/* One acknowledgment a loop iteration is enough on a sound path. On a lossy one the peer's window
+ * is so small that it would be the only one, and its loss would stall the peer (RFC 5681 4.2). So
+ * there are two. */
 OUT_OF_LINE static void acknowledge_promptly(struct connection *connection)
 {
     if ((connection->due & DUE_NO_PROMPT_ACK) ||
@@ -344,7 +344,7 @@ void tcp_receive(struct tcp *tcp, const struct packet *packet)
         connection_prefetch(connection);
     if (unlikely(!connection) || (unlikely(connection->state == STATE_SYN_RECEIVED) &&
                                   handshake_yields_to_cookie(connection, &segment))) {
-        connection = handshake_on_stranger(tcp, packet, &segment);
+        connection = handshake_on_unknown_flow(tcp, packet, &segment);
         if (!connection)
             return;
     } else if (unlikely(connection->state == STATE_SYN_SENT)) {

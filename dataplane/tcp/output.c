@@ -210,7 +210,7 @@ static enum output_result resend(struct connection *connection, unsigned index, 
         return OUTPUT_DONE;
     if (!send_range(connection, start, length))
         return OUTPUT_STARVED;
-    scoreboard_mark(board, index, FLIGHT_UNDER_WAY);
+    scoreboard_mark(board, index, FLIGHT_IN_TRANSIT);
     board->flights[index].sent_ns = connection->tcp->now_ns;
     board->flights[index].resent = true;
     connection->retransmits++;
@@ -313,12 +313,12 @@ static enum output_result send_next(struct connection *connection)
 static enum output_result send_data(struct connection *connection, int *frames_left)
 {
     for (int last = *frames_left - FRAMES_PER_VISIT; *frames_left > last;) {
-        uint32_t before = connection->sent.bytes[FLIGHT_UNDER_WAY];
+        uint32_t before = connection->sent.bytes[FLIGHT_IN_TRANSIT];
         enum output_result result = send_next(connection);
         if (result != OUTPUT_MORE)
             return result;
         connection->due = 0; /* data serves as any kind of probe */
-        uint32_t length = connection->sent.bytes[FLIGHT_UNDER_WAY] - before;
+        uint32_t length = connection->sent.bytes[FLIGHT_IN_TRANSIT] - before;
         *frames_left -= likely(length <= connection->segment_size)
                             ? 1
                             : (int)(length / connection->segment_size);
@@ -331,8 +331,8 @@ static enum output_result send_data(struct connection *connection, int *frames_l
 /* A probe is a segment from before the window, which a peer must answer (RFC 9293 3.8.4). */
 static bool send_without_data(struct connection *connection)
 {
-    /* An acknowledgment may have come in the same turn as the timeout. */
-    if (!connection->queue.length && !connection_owes_fin(connection))
+    /* An acknowledgment may have come in the same loop iteration as the timeout. */
+    if (!connection->queue.length && !connection_has_pending_fin(connection))
         connection->due &= (uint8_t)~DUE_SMALL_WINDOW;
     if (connection->due & (DUE_SMALL_WINDOW | DUE_KEEPALIVE)) {
         uint8_t ack_due = connection->due & DUE_ACK;

@@ -1,5 +1,6 @@
 /* Decides what a connection sends (RFC 9293 3.8.6), and sends it. There is no Nagle delay and no
- * delayed acknowledgment: a turn's writes and acknowledgments go out together at its end. */
+ * delayed acknowledgment: a loop iteration's writes and acknowledgments go out together at its end.
+ */
 #pragma once
 
 #include "dataplane/tcp/connection.h"

@@ -15,7 +15,7 @@ struct reassembly_page;
 
 struct reassembly_pool {
     size_t bytes;
-    struct reassembly_page *retired; /* delivered in this turn, so still being read */
+    struct reassembly_page *retired; /* delivered in this loop iteration, so still being read */
 };
 
 /* Keeps a copy of a segment's data and FIN, which lie in the window, past a gap. Creates `*held` if

@@ -60,9 +60,9 @@ uint64_t recovery_timeout_ns(const struct connection *connection)
 
 uint32_t recovery_in_flight(const struct connection *connection)
 {
-    uint32_t under_way = connection->sent.bytes[FLIGHT_UNDER_WAY];
+    uint32_t in_transit = connection->sent.bytes[FLIGHT_IN_TRANSIT];
     uint32_t arrived = (uint32_t)connection->recovery.duplicates * connection->segment_size;
-    return under_way - MIN(arrived, under_way);
+    return in_transit - MIN(arrived, in_transit);
 }
 
 /* RFC 8985 7.2. As in QUIC, a probe also guards the tail of a fast recovery, where a lost
@@ -238,7 +238,7 @@ static void detect_losses(struct connection *connection)
     uint64_t allowed_ns = recovery->latest_rtt_ns + reordering_window_ns(connection);
     for (unsigned i = 0; i < board->count; i++) {
         const struct flight *flight = &board->flights[i];
-        if (flight->state != FLIGHT_UNDER_WAY ||
+        if (flight->state != FLIGHT_IN_TRANSIT ||
             !sent_before_latest(recovery, flight->sent_ns, flight->end))
             continue;
         if (flight->sent_ns + allowed_ns <= connection->tcp->now_ns) {
@@ -280,13 +280,13 @@ static void undo_episode(struct connection *connection)
     congestion_undo(&connection->congestion);
     for (unsigned i = 0; i < connection->sent.count; i++)
         if (connection->sent.flights[i].state == FLIGHT_LOST)
-            scoreboard_mark(&connection->sent, i, FLIGHT_UNDER_WAY);
+            scoreboard_mark(&connection->sent, i, FLIGHT_IN_TRANSIT);
     connection->recovery.reordering_seen |= connection->recovery.phase == PHASE_FAST_RECOVERY;
     connection->recovery.phase = PHASE_OPEN;
 }
 
 /* SND.UNA has moved during an episode, or after a probe (RFC 8985 7.4). */
-static void judge_episode(struct connection *connection, const struct segment *segment)
+static void update_episode(struct connection *connection, const struct segment *segment)
 {
     struct recovery *recovery = &connection->recovery;
     bool needless = echoes_before(connection, segment, recovery->episode_timestamp);
@@ -344,7 +344,7 @@ OUT_OF_LINE static void take_any_ack(struct connection *connection, const struct
             congestion_grow(&connection->congestion, acknowledged, connection->segment_size,
                             recovery->rtt_ns, connection->tcp->now_ns);
         if (unlikely(recovery->phase != PHASE_OPEN || recovery->probe_in_doubt))
-            judge_episode(connection, segment);
+            update_episode(connection, segment);
         connection->timeout_ns = NEVER_NS; /* RFC 6298 5.2 and 5.3 */
     }
     if (likely(!board->count)) {

@@ -45,8 +45,8 @@ static bool are_alike(const struct flight *a, const struct flight *b)
 void scoreboard_add(struct scoreboard *board, uint32_t length, uint64_t now_ns)
 {
     board->end += length;
-    board->bytes[FLIGHT_UNDER_WAY] += length;
-    struct flight flight = {.sent_ns = now_ns, .end = board->end, .state = FLIGHT_UNDER_WAY};
+    board->bytes[FLIGHT_IN_TRANSIT] += length;
+    struct flight flight = {.sent_ns = now_ns, .end = board->end, .state = FLIGHT_IN_TRANSIT};
     if (!board->count || !are_alike(&board->flights[board->count - 1], &flight))
         board->count++;
     board->flights[board->count - 1] = flight;

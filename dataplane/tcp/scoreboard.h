@@ -9,7 +9,7 @@
 
 enum { FLIGHTS_INLINE = 3, FLIGHTS_MAX = 768 };
 
-enum flight_state { FLIGHT_UNDER_WAY, FLIGHT_LOST, FLIGHT_SACKED, FLIGHT_STATES };
+enum flight_state { FLIGHT_IN_TRANSIT, FLIGHT_LOST, FLIGHT_SACKED, FLIGHT_STATES };
 
 struct flight {
     uint64_t sent_ns;

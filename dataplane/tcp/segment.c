@@ -91,7 +91,7 @@ bool segment_parse(struct segment *segment, const struct packet *packet,
     if (unlikely(packet->length < sizeof *header))
         return refuse(&tcp_drop_malformed);
     if (!(packet->frame_flags & FRAME_TCP_CHECKSUM) &&
-        unlikely(!checksum_is_right(checksum_pseudo_header(packet->source, packet->destination,
+        unlikely(!checksum_is_valid(checksum_pseudo_header(packet->source, packet->destination,
                                                            IPPROTO_TCP, packet->length) +
                                     checksum_of(packet->payload, packet->length))))
         return refuse(&tcp_drop_checksum);

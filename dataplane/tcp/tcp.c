@@ -1,4 +1,4 @@
-/* The turn: timers at its start, the flush at its end. */
+/* The loop iteration: timers at its start, the flush at its end. */
 #include "dataplane/tcp/tcp.h"
 
 #include "core/runtime/stats/metric.h"
@@ -10,7 +10,7 @@ METRIC(tcp_drop_reset_unsent, "dataplane", METRIC_COUNTER,
 
 #define STARVED_RETRY_NS (50 * NS_PER_US)
 
-enum { TIMERS_PER_TURN = 256, FRAMES_PER_FLUSH = 512 };
+enum { TIMERS_PER_ITERATION = 256, FRAMES_PER_FLUSH = 512 };
 
 static void read_clock(struct tcp *tcp)
 {
@@ -46,12 +46,12 @@ static struct connection *first_to_work(const struct cds_list_head *list)
 }
 
 /* Frees closed connections. A reset that finds no buffer is waited for, if `patient`. */
-static void bury_closed(struct tcp *tcp, bool patient)
+static void free_closed(struct tcp *tcp, bool may_retry)
 {
     for (int left = FRAMES_PER_FLUSH; left && !is_empty(&tcp->closed); left--) {
         struct connection *connection = first_to_work(&tcp->closed);
         if ((connection->due & DUE_RESET) && !output_reset(connection)) {
-            if (patient && tcp->now_ns < connection->expires_ns) {
+            if (may_retry && tcp->now_ns < connection->expires_ns) {
                 tcp->starved = true;
                 return;
             }
@@ -70,7 +70,7 @@ void tcp_destroy(struct tcp *tcp)
             connection_abort(connection_of_entry(entry), "shutting down");
     }
     while (!is_empty(&tcp->closed))
-        bury_closed(tcp, false);
+        free_closed(tcp, false);
     reassembly_free_retired(&tcp->reassembly);
 }
 
@@ -80,7 +80,7 @@ void tcp_advance(struct tcp *tcp)
     if (unlikely(tcp->reassembly.retired))
         reassembly_free_retired(&tcp->reassembly);
     wheel_advance(&tcp->wheel, tcp->now_ns);
-    for (int left = TIMERS_PER_TURN; left; left--) {
+    for (int left = TIMERS_PER_ITERATION; left; left--) {
         struct wheel_timer *timer = wheel_take_due(&tcp->wheel);
         if (!timer)
             break;
@@ -122,7 +122,7 @@ void tcp_flush(struct tcp *tcp)
     tcp->starved = false;
     /* Resets go first: a new connection of the same flow may be among the ready. */
     if (unlikely(!is_empty(&tcp->closed)))
-        bury_closed(tcp, true);
+        free_closed(tcp, true);
     if (!is_empty(&tcp->ready))
         serve_ready(tcp);
 }

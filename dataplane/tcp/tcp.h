@@ -9,8 +9,8 @@
  *   table        lookup                    path         ICMP errors, the path MTU
  *
  * Input and timers change state and put the connection on the `ready` list; the flush at the end
- * of the turn sends, so a reply carries the acknowledgment of its request. Only the flush frees a
- * connection, so a handler may close any stream at any time. */
+ * of the loop iteration sends, so a reply carries the acknowledgment of its request. Only the flush
+ * frees a connection, so a handler may close any stream at any time. */
 #pragma once
 
 #include "dataplane/net/icmp.h"

@@ -126,7 +126,7 @@ static void on_expiry(struct connection *connection)
 }
 
 /* What needs no punctuality. */
-static void keep_house(struct connection *connection)
+static void run_housekeeping(struct connection *connection)
 {
     struct tcp *tcp = connection->tcp;
     if (connection->path_mtu_expires_ns && tcp->now_ns >= connection->path_mtu_expires_ns) {
@@ -142,7 +142,7 @@ static void keep_house(struct connection *connection)
 void timeouts_run(struct connection *connection)
 {
     uint64_t now_ns = connection->tcp->now_ns;
-    keep_house(connection);
+    run_housekeeping(connection);
     if (now_ns >= connection->expires_ns)
         on_expiry(connection);
     else if (now_ns >= connection->recovery.early_ns)

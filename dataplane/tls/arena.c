@@ -31,9 +31,9 @@ void tls_arena_take(size_t length)
     newest->used += length;
 }
 
-void tls_arena_reset(bool for_good)
+void tls_arena_reset(bool free_all)
 {
-    while (newest && (newest->older || for_good)) {
+    while (newest && (newest->older || free_all)) {
         struct block *block = newest;
         newest = block->older;
         memory_free(MEMORY_BUFFERS, block);

@@ -1,4 +1,4 @@
-/* Where a core's decrypted bytes lie until the end of its turn. */
+/* Where a core's decrypted bytes lie until the end of its loop iteration. */
 #pragma once
 
 #include "core/base/bytes.h"
@@ -7,5 +7,5 @@
 char *tls_arena_reserve(size_t needed, size_t *room);
 /* Keeps so many of those. */
 void tls_arena_take(size_t length);
-/* Empties it. It keeps one block, unless `for_good`. */
-void tls_arena_reset(bool for_good);
+/* Empties it. It keeps one block, unless `free_all`. */
+void tls_arena_reset(bool free_all);

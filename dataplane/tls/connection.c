@@ -17,12 +17,12 @@ enum {
     FLUSH_RECORDS_MAX = 16,
     FLUSHES_PER_BACKLOG = 16,
     WINDOW_BYTES = MIB, /* encrypted, and not yet delivered */
-    SCARCE_WINDOW_BYTES = 64 * KIB,
-    CLOSING_BYTES_MAX = 256 * MIB, /* on a core, besides the newest; then the oldest is reset */
-    SESSION_BYTES = 16 * KIB,      /* about what OpenSSL holds for each */
-    CHATTER_PER_SECOND_MAX = 64,   /* a key update costs as much as a hundred requests */
+    LOW_MEMORY_WINDOW_BYTES = 64 * KIB,
+    CLOSING_BYTES_MAX = 256 * MIB,     /* on a core, besides the newest; then the oldest is reset */
+    SESSION_BYTES = 16 * KIB,          /* about what OpenSSL holds for each */
+    EMPTY_RECORDS_PER_SECOND_MAX = 64, /* a key update costs as much as a hundred requests */
 };
-#define CLOSING_PATIENCE_NS (60 * NS_PER_S)
+#define CLOSING_TIMEOUT_NS (60 * NS_PER_S)
 
 METRIC(tls_connections, "tls", METRIC_GAUGE, "TLS connections, unfinished handshakes included.")
 METRIC(tls_records_sent, "tls", METRIC_COUNTER, "Records of data that were encrypted.")
@@ -61,12 +61,12 @@ static void count_closing(struct tls_connection *connection, size_t bytes)
     connection->closing_bytes = bytes;
 }
 
-void tls_connection_end(struct tls_connection *connection, void (*let_go)(struct stream *transport),
-                        const char *cause)
+void tls_connection_end(struct tls_connection *connection,
+                        void (*release)(struct stream *transport), const char *cause)
 {
     const struct stream_handler *handler = connection->stream.handler;
-    if (let_go)
-        let_go(connection->session.transport);
+    if (release)
+        release(connection->session.transport);
     connection->session.transport = NULL;
     connection->stream.handler = NULL;
     timer_stop(&connection->timer);
@@ -159,7 +159,7 @@ struct tls_connection *tls_connection_new(void)
 /* Sending */
 
 /* Only what is scattered over the queue needs a copy to make a full record. */
-static bool seal_record(struct tls_connection *connection)
+static bool encrypt_record(struct tls_connection *connection)
 {
     struct buffer_chain *queue = &connection->queue;
     size_t length = MIN(queue->length, (size_t)RECORD_BYTES), written;
@@ -181,7 +181,7 @@ static bool seal_record(struct tls_connection *connection)
 
 static bool has_room(const struct stream *transport)
 {
-    return likely(transport->queued_bytes < SCARCE_WINDOW_BYTES) ||
+    return likely(transport->queued_bytes < LOW_MEMORY_WINDOW_BYTES) ||
            (transport->queued_bytes < WINDOW_BYTES && !client_memory_is_over_limit());
 }
 
@@ -199,10 +199,10 @@ static void wait_for_peer(struct tls_connection *connection)
         cds_list_add_tail(&connection->in_closing, &closing);
     }
     count_closing(connection, SESSION_BYTES + connection->stream.queued_bytes);
-    timer_set(&connection->timer, this_core.now_ns + CLOSING_PATIENCE_NS);
+    timer_set(&connection->timer, this_core.now_ns + CLOSING_TIMEOUT_NS);
 }
 
-static void go_on_closing(struct tls_connection *connection)
+static void continue_closing(struct tls_connection *connection)
 {
     if (connection->queue.length) {
         wait_for_peer(connection);
@@ -213,8 +213,9 @@ static void go_on_closing(struct tls_connection *connection)
     tls_connection_end(connection, connection->session.transport->ops->close, NULL);
 }
 
-/* A few records leave whole in the turn that seals them, from the CPU's cache; more would wait in
- * the transport's queue. A long backlog gets more, so that a subscriber or replica catches up. */
+/* A few records leave whole in the loop iteration that seals them, from the CPU's cache; more would
+ * wait in the transport's queue. A long backlog gets more, so that a subscriber or replica catches
+ * up. */
 static size_t records_for_flush(const struct tls_connection *connection)
 {
     size_t share = connection->queue.length / RECORD_BYTES / FLUSHES_PER_BACKLOG;
@@ -230,7 +231,7 @@ static void send_some(struct tls_connection *connection)
             tls_connection_mark_due(connection);
             break;
         }
-        if (unlikely(!seal_record(connection))) {
+        if (unlikely(!encrypt_record(connection))) {
             reset(connection, &tls_record_failures, tls_session_take_failure(&connection->session));
             return;
         }
@@ -238,7 +239,7 @@ static void send_some(struct tls_connection *connection)
     count_queued(connection);
     transport->wants_drain = true;
     if (unlikely(connection->is_closing))
-        go_on_closing(connection);
+        continue_closing(connection);
 }
 
 static void free_connection(struct tls_connection *connection)
@@ -290,7 +291,7 @@ static void on_drain(struct stream *transport)
 
 /* Receiving */
 
-static bool is_heard(const struct tls_connection *connection)
+static bool is_receiving(const struct tls_connection *connection)
 {
     return connection->stream.handler && !connection->peer_has_ended;
 }
@@ -301,18 +302,18 @@ static void note_end(struct tls_connection *connection)
     connection->stream.handler->on_end(&connection->stream);
 }
 
-static bool has_chattered(struct tls_connection *connection)
+static bool exceeds_empty_record_rate(struct tls_connection *connection)
 {
-    if (this_core.now_ns - connection->chatter_since_ns > NS_PER_S) {
-        connection->chatter_since_ns = this_core.now_ns;
-        connection->chatter_count = 0;
+    if (this_core.now_ns - connection->empty_records_since_ns > NS_PER_S) {
+        connection->empty_records_since_ns = this_core.now_ns;
+        connection->empty_record_count = 0;
     }
-    return ++connection->chatter_count > CHATTER_PER_SECOND_MAX;
+    return ++connection->empty_record_count > EMPTY_RECORDS_PER_SECOND_MAX;
 }
 
 /* Opens records while the room holds a whole one, so that OpenSSL keeps no text back. Returns the
  * verdict of SSL_get_error on the read that brought none, if there was one. */
-static int open_records(struct tls_session *session, char *out, size_t room, size_t *length)
+static int decrypt_records(struct tls_session *session, char *out, size_t room, size_t *length)
 {
     do {
         size_t more;
@@ -328,7 +329,7 @@ static void receive_some(struct tls_connection *connection)
     struct tls_session *session = &connection->session;
     size_t room, length = 0;
     char *text = tls_arena_reserve(RECORD_BYTES, &room);
-    int state = text ? open_records(session, text, room, &length) : SSL_ERROR_SYSCALL;
+    int state = text ? decrypt_records(session, text, room, &length) : SSL_ERROR_SYSCALL;
     bool is_sound =
         state == SSL_ERROR_NONE || state == SSL_ERROR_WANT_READ || state == SSL_ERROR_ZERO_RETURN;
     const char *failure = is_sound ? NULL : tls_session_take_failure(session);
@@ -338,10 +339,10 @@ static void receive_some(struct tls_connection *connection)
     }
     if (unlikely(failure) && session->transport)
         fail(connection, failure);
-    else if (unlikely(state == SSL_ERROR_ZERO_RETURN) && is_heard(connection))
+    else if (unlikely(state == SSL_ERROR_ZERO_RETURN) && is_receiving(connection))
         note_end(connection);
-    else if (state == SSL_ERROR_WANT_READ && !session->is_starved && is_heard(connection) &&
-             has_chattered(connection))
+    else if (state == SSL_ERROR_WANT_READ && !session->is_starved && is_receiving(connection) &&
+             exceeds_empty_record_rate(connection))
         reset(connection, &tls_chatter_disconnections, "too many TLS records without data");
 }
 
@@ -352,7 +353,7 @@ static void on_data(struct stream *transport, struct bytes data)
     if (unlikely(ERR_peek_error())) /* SSL_get_error would take it for this connection's */
         ERR_clear_error();
     connection->session.input = data;
-    while (is_heard(connection)) {
+    while (is_receiving(connection)) {
         receive_some(connection);
         if (!connection->session.input.length)
             break;
@@ -365,7 +366,7 @@ static void on_data(struct stream *transport, struct bytes data)
 static void on_end(struct stream *transport)
 {
     struct tls_connection *connection = transport->user;
-    if (!is_heard(connection))
+    if (!is_receiving(connection))
         return;
     metric_add(&tls_ends_without_notice, 1);
     note_end(connection);
@@ -399,7 +400,7 @@ void tls_connection_establish(struct tls_connection *connection, struct bytes re
 bool tls_receive(void)
 {
     tls_arena_reset(false);
-    return tls_handshakes_have_work() && tls_handshakes_go_on();
+    return tls_handshakes_have_work() && tls_handshakes_advance();
 }
 
 bool tls_has_work(void)

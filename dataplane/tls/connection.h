@@ -1,8 +1,8 @@
 /* A TLS connection: the user of a transport's stream, and itself the stream of a client or link.
  *
- * What its user writes waits as plain text, large values by reference, until the turn's flush. So
- * a batch of replies or pushes becomes one record, and a large value is encrypted only as fast as
- * the peer takes it. `queued_bytes` counts that text and the transport's queue together.
+ * What its user writes waits as plain text, large values by reference, until the loop iteration's
+ * flush. So a batch of replies or pushes becomes one record, and a large value is encrypted only as
+ * fast as the peer takes it. `queued_bytes` counts that text and the transport's queue together.
  *
  * Records are decrypted as they arrive, into the core's arena, and none is held back: to stop
  * reading is the transport's business. An idle connection holds no buffer.
@@ -25,8 +25,8 @@ struct tls_connection {
     size_t closing_bytes;            /* what it counts for there */
     struct tls_handshake *handshake; /* until it is established; it is not freed before */
     struct timer timer;              /* of the handshake, and of a close */
-    uint64_t chatter_since_ns;
-    uint32_t chatter_count; /* of records without data */
+    uint64_t empty_records_since_ns;
+    uint32_t empty_record_count; /* of records without data */
     bool is_reading, is_closing, peer_has_ended;
 };
 
@@ -36,14 +36,14 @@ MUST_CHECK struct tls_connection *tls_connection_new(void);
  * arrived behind the handshake. */
 void tls_connection_establish(struct tls_connection *connection, struct bytes rest);
 /* Lets go of the transport, in that way unless it is gone (NULL), and tells any user. */
-void tls_connection_end(struct tls_connection *connection, void (*let_go)(struct stream *transport),
-                        const char *cause);
+void tls_connection_end(struct tls_connection *connection,
+                        void (*release)(struct stream *transport), const char *cause);
 /* Has the next flush look at it, and free it if it is over. */
 void tls_connection_mark_due(struct tls_connection *connection);
 
 /* handshake.c. The first is for a connection that is over; the others serve tls.h. */
 void tls_handshake_abandon(struct tls_connection *connection);
-bool tls_handshakes_go_on(void);
+bool tls_handshakes_advance(void);
 bool tls_handshakes_have_work(void);
 void tls_handshakes_attach(void);
 void tls_handshakes_detach(void);

@@ -54,33 +54,33 @@ AT_LOAD(count_memory)
     CRYPTO_set_mem_functions(allocate, reallocate, release);
 }
 
-struct making {
+struct builder {
     const struct tls_settings *settings;
     struct tls_contexts *contexts;
     X509_STORE *authorities;
     struct buffer *error;
 };
 
-static bool is_set(const struct making *making, enum tls_text text)
+static bool is_set(const struct builder *builder, enum tls_text text)
 {
-    return making->settings->texts[text][0];
+    return builder->settings->texts[text][0];
 }
 
-static struct pem_source source_of(const struct making *making, enum tls_text text)
+static struct pem_source source_of(const struct builder *builder, enum tls_text text)
 {
     return (struct pem_source){
-        .setting = text, .path = making->settings->texts[text], .error = making->error};
+        .setting = text, .path = builder->settings->texts[text], .error = builder->error};
 }
 
-static bool refuse(const struct making *making, const char *cause)
+static bool refuse(const struct builder *builder, const char *cause)
 {
-    buffer_printf(making->error, "%s", cause);
+    buffer_printf(builder->error, "%s", cause);
     return false;
 }
 
-static bool choose_protocols(const struct making *making, SSL_CTX *context)
+static bool choose_protocols(const struct builder *builder, SSL_CTX *context)
 {
-    struct pem_source source = source_of(making, TLS_PROTOCOLS);
+    struct pem_source source = source_of(builder, TLS_PROTOCOLS);
     bool older = false, newer = false;
     for (const char *at = source.path; *(at += strspn(at, " ")); at += strcspn(at, " ")) {
         struct bytes word = {at, strcspn(at, " ")};
@@ -96,11 +96,11 @@ static bool choose_protocols(const struct making *making, SSL_CTX *context)
     return true;
 }
 
-static bool choose_ciphers(const struct making *making, SSL_CTX *context, enum tls_text text,
+static bool choose_ciphers(const struct builder *builder, SSL_CTX *context, enum tls_text text,
                            int (*choose)(SSL_CTX *context, const char *names))
 {
-    return !is_set(making, text) || choose(context, making->settings->texts[text]) ||
-           pem_refuse(source_of(making, text), "it names no cipher that OpenSSL offers");
+    return !is_set(builder, text) || choose(context, builder->settings->texts[text]) ||
+           pem_refuse(source_of(builder, text), "it names no cipher that OpenSSL offers");
 }
 
 /* Whatever the setting says, no cipher leaves out encryption or authentication. */
@@ -114,26 +114,26 @@ static int set_sound_ciphers(SSL_CTX *context, const char *names)
 }
 
 /* Without AUTO_RETRY, a read returns after each record without data, so those can be counted. */
-static bool make_common(const struct making *making, SSL_CTX **made, const SSL_METHOD *method)
+static bool make_common(const struct builder *builder, SSL_CTX **made, const SSL_METHOD *method)
 {
     SSL_CTX *context = *made = SSL_CTX_new(method);
     if (!context)
-        return refuse(making, "OpenSSL cannot make a context");
+        return refuse(builder, "OpenSSL cannot make a context");
     SSL_CTX_set_options(context, SSL_OP_NO_COMPRESSION | SSL_OP_NO_RENEGOTIATION);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_clear_mode(context, SSL_MODE_AUTO_RETRY);
-    SSL_CTX_set1_cert_store(context, making->authorities);
-    return choose_protocols(making, context) &&
-           choose_ciphers(making, context, TLS_CIPHERS, set_sound_ciphers) &&
-           choose_ciphers(making, context, TLS_CIPHERSUITES, SSL_CTX_set_ciphersuites);
+    SSL_CTX_set1_cert_store(context, builder->authorities);
+    return choose_protocols(builder, context) &&
+           choose_ciphers(builder, context, TLS_CIPHERS, set_sound_ciphers) &&
+           choose_ciphers(builder, context, TLS_CIPHERSUITES, SSL_CTX_set_ciphersuites);
 }
 
-static void note_expiry(const struct making *making, struct pem_source source, const X509 *own)
+static void note_expiry(const struct builder *builder, struct pem_source source, const X509 *own)
 {
     struct tm end;
     if (!ASN1_TIME_to_tm(X509_get0_notAfter(own), &end))
         return;
-    int64_t end_s = timegm(&end), *first_s = &making->contexts->expires_at_s;
+    int64_t end_s = timegm(&end), *first_s = &builder->contexts->expires_at_s;
     *first_s = *first_s ? MIN(*first_s, end_s) : end_s;
     if (X509_cmp_current_time(X509_get0_notAfter(own)) < 0)
         log_line(LOG_LEVEL_WARNING, "The certificate in %s has expired", source.path);
@@ -141,9 +141,9 @@ static void note_expiry(const struct making *making, struct pem_source source, c
 
 /* A file without intermediate certificates gets them from the authorities: here, and not in each
  * handshake. The root stays out, as a peer has no use for ours. */
-static bool use_certificates(const struct making *making, SSL_CTX *context, enum tls_text text)
+static bool use_certificates(const struct builder *builder, SSL_CTX *context, enum tls_text text)
 {
-    struct pem_source source = source_of(making, text);
+    struct pem_source source = source_of(builder, text);
     STACK_OF(X509) *chain = pem_read_certificates(source);
     if (!chain)
         return false;
@@ -155,41 +155,41 @@ static bool use_certificates(const struct making *making, SSL_CTX *context, enum
                                               SSL_BUILD_CHAIN_FLAG_IGNORE_ERROR |
                                               SSL_BUILD_CHAIN_FLAG_CLEAR_ERROR);
     if (used)
-        note_expiry(making, source, own);
+        note_expiry(builder, source, own);
     X509_free(own);
     sk_X509_pop_free(chain, X509_free);
     return used;
 }
 
-static bool use_identity(const struct making *making, SSL_CTX *context, bool is_clients)
+static bool use_identity(const struct builder *builder, SSL_CTX *context, bool is_clients)
 {
     enum tls_text certificate = is_clients ? TLS_CLIENT_CERT_FILE : TLS_CERT_FILE;
     enum tls_text key_file = is_clients ? TLS_CLIENT_KEY_FILE : TLS_KEY_FILE;
     enum tls_text password = is_clients ? TLS_CLIENT_KEY_PASSWORD : TLS_KEY_PASSWORD;
-    if (!is_set(making, certificate) || !is_set(making, key_file)) {
-        buffer_printf(making->error, "TLS needs both %s and %s", tls_setting_name(certificate),
+    if (!is_set(builder, certificate) || !is_set(builder, key_file)) {
+        buffer_printf(builder->error, "TLS needs both %s and %s", tls_setting_name(certificate),
                       tls_setting_name(key_file));
         return false;
     }
-    if (!use_certificates(making, context, certificate))
+    if (!use_certificates(builder, context, certificate))
         return false;
-    struct pem_source source = source_of(making, key_file);
-    EVP_PKEY *key = pem_read_key(source, making->settings->texts[password]);
+    struct pem_source source = source_of(builder, key_file);
+    EVP_PKEY *key = pem_read_key(source, builder->settings->texts[password]);
     bool used = key;
     if (used && !X509_check_private_key(SSL_CTX_get0_certificate(context), key)) {
         pem_refuse(source, "it does not belong to the first certificate of ");
-        used = pem_refuse(source_of(making, certificate), "set both at once");
+        used = pem_refuse(source_of(builder, certificate), "set both at once");
     }
     used = used && (SSL_CTX_use_PrivateKey(context, key) || pem_refuse(source, NULL));
     EVP_PKEY_free(key);
     return used;
 }
 
-static bool use_dh_parameters(const struct making *making, SSL_CTX *context)
+static bool use_dh_parameters(const struct builder *builder, SSL_CTX *context)
 {
-    if (!is_set(making, TLS_DH_FILE))
+    if (!is_set(builder, TLS_DH_FILE))
         return SSL_CTX_set_dh_auto(context, true);
-    struct pem_source source = source_of(making, TLS_DH_FILE);
+    struct pem_source source = source_of(builder, TLS_DH_FILE);
     EVP_PKEY *parameters = pem_read_parameters(source);
     if (!parameters)
         return false;
@@ -244,65 +244,66 @@ static int prefer_quick_curves(SSL *session, int *alert, void *unused)
     return SSL_CLIENT_HELLO_SUCCESS;
 }
 
-static bool make_server(const struct making *making)
+static bool make_server(const struct builder *builder)
 {
     static const int checks[] = {
         [TLS_CLIENTS_UNCHECKED] = SSL_VERIFY_NONE,
         [TLS_CLIENTS_REQUIRED] = SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
         [TLS_CLIENTS_OPTIONAL] = SSL_VERIFY_PEER,
     };
-    if (!make_common(making, &making->contexts->server, TLS_server_method()))
+    if (!make_common(builder, &builder->contexts->server, TLS_server_method()))
         return false;
-    SSL_CTX *context = making->contexts->server;
-    SSL_CTX_set_verify(context, checks[making->settings->client_check], NULL);
-    if (making->settings->prefers_own_ciphers)
+    SSL_CTX *context = builder->contexts->server;
+    SSL_CTX_set_verify(context, checks[builder->settings->client_check], NULL);
+    if (builder->settings->prefers_own_ciphers)
         SSL_CTX_set_options(context, SSL_OP_CIPHER_SERVER_PREFERENCE);
     SSL_CTX_set_client_hello_cb(context, prefer_quick_curves, NULL);
-    set_up_sessions(making->settings, context);
-    return use_identity(making, context, false) && use_dh_parameters(making, context);
+    set_up_sessions(builder->settings, context);
+    return use_identity(builder, context, false) && use_dh_parameters(builder, context);
 }
 
-static bool make_client(const struct making *making)
+static bool make_client(const struct builder *builder)
 {
-    if (!make_common(making, &making->contexts->client, TLS_client_method()))
+    if (!make_common(builder, &builder->contexts->client, TLS_client_method()))
         return false;
-    SSL_CTX *context = making->contexts->client;
+    SSL_CTX *context = builder->contexts->client;
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     if (!SSL_CTX_set1_groups_list(context, QUICK_CURVES ":P-384:P-521"))
-        return refuse(making, "OpenSSL lacks the usual curves");
+        return refuse(builder, "OpenSSL lacks the usual curves");
     tls_peer_require_name(context);
-    if (is_set(making, TLS_PEER_NAME) &&
-        !(making->contexts->peer_names = OPENSSL_strdup(making->settings->texts[TLS_PEER_NAME])))
-        return refuse(making, "out of memory");
-    bool has_own = is_set(making, TLS_CLIENT_CERT_FILE) || is_set(making, TLS_CLIENT_KEY_FILE);
-    return !(has_own || is_set(making, TLS_CERT_FILE)) || use_identity(making, context, has_own);
+    if (is_set(builder, TLS_PEER_NAME) &&
+        !(builder->contexts->peer_names = OPENSSL_strdup(builder->settings->texts[TLS_PEER_NAME])))
+        return refuse(builder, "out of memory");
+    bool has_own = is_set(builder, TLS_CLIENT_CERT_FILE) || is_set(builder, TLS_CLIENT_KEY_FILE);
+    return !(has_own || is_set(builder, TLS_CERT_FILE)) || use_identity(builder, context, has_own);
 }
 
-static bool read_authorities(const struct making *making, bool serves)
+static bool read_authorities(const struct builder *builder, bool serves)
 {
-    bool has_file = is_set(making, TLS_CA_FILE), has_folder = is_set(making, TLS_CA_FOLDER);
-    if (!has_file && !has_folder && making->settings->replicates)
-        return refuse(making, "tls-replication needs tls-ca-cert-file or tls-ca-cert-dir, to "
-                              "verify the primary");
-    if (!has_file && !has_folder && serves && making->settings->client_check)
-        return refuse(making, "tls-auth-clients needs tls-ca-cert-file or tls-ca-cert-dir; set it "
-                              "to no if clients have no certificates");
-    return (!has_file || pem_trust_file(source_of(making, TLS_CA_FILE), making->authorities)) &&
-           (!has_folder || pem_trust_folder(source_of(making, TLS_CA_FOLDER), making->authorities));
+    bool has_file = is_set(builder, TLS_CA_FILE), has_folder = is_set(builder, TLS_CA_FOLDER);
+    if (!has_file && !has_folder && builder->settings->replicates)
+        return refuse(builder, "tls-replication needs tls-ca-cert-file or tls-ca-cert-dir, to "
+                               "verify the primary");
+    if (!has_file && !has_folder && serves && builder->settings->client_check)
+        return refuse(builder, "tls-auth-clients needs tls-ca-cert-file or tls-ca-cert-dir; set it "
+                               "to no if clients have no certificates");
+    return (!has_file || pem_trust_file(source_of(builder, TLS_CA_FILE), builder->authorities)) &&
+           (!has_folder ||
+            pem_trust_folder(source_of(builder, TLS_CA_FOLDER), builder->authorities));
 }
 
 bool tls_contexts_make(struct tls_contexts *contexts, const struct tls_settings *settings,
                        bool serves, struct buffer *error)
 {
-    struct making making = {.settings = settings,
-                            .contexts = contexts,
-                            .authorities = X509_STORE_new(),
-                            .error = error};
-    if (!making.authorities)
-        return refuse(&making, "out of memory");
-    bool made = read_authorities(&making, serves) && (!serves || make_server(&making)) &&
-                (!settings->replicates || make_client(&making));
-    X509_STORE_free(making.authorities);
+    struct builder builder = {.settings = settings,
+                              .contexts = contexts,
+                              .authorities = X509_STORE_new(),
+                              .error = error};
+    if (!builder.authorities)
+        return refuse(&builder, "out of memory");
+    bool made = read_authorities(&builder, serves) && (!serves || make_server(&builder)) &&
+                (!settings->replicates || make_client(&builder));
+    X509_STORE_free(builder.authorities);
     return made;
 }
 

@@ -10,16 +10,16 @@
 #include "core/runtime/settings/setting.h"
 #include "core/runtime/stats/metric.h"
 #include "dataplane/tls/connection.h"
-#include "dataplane/tls/handshakers.h"
+#include "dataplane/tls/handshake_threads.h"
 #include "dataplane/tls/tls.h"
 
 enum {
-    ARRIVED_BYTES_MAX = 64 * KIB, /* while a step is under way; then the peer is held back */
-    SCARCE_UNFINISHED_MAX = 64,   /* on a core, once maxmemory-clients is reached */
-    STEPS_PER_TURN = 16,
+    ARRIVED_BYTES_MAX = 64 * KIB,   /* while a step is under way; then the peer is held back */
+    LOW_MEMORY_UNFINISHED_MAX = 64, /* on a core, once maxmemory-clients is reached */
+    STEPS_PER_ITERATION = 16,
 };
 /* When there is no room, a handshake this old that waits for its peer gives way to a new one. */
-#define LAGGARD_NS NS_PER_S
+#define SLOW_HANDSHAKE_NS NS_PER_S
 
 static int64_t timeout_s, unfinished_max;
 
@@ -66,7 +66,7 @@ struct tls_handshake {
     struct buffer input, output; /* the step's */
     struct cds_list_head in_unfinished, in_returned;
     uint64_t began_ns;
-    bool is_away, peer_has_ended;
+    bool is_offloaded, peer_has_ended;
 };
 
 /* Oldest first. One that is away is counted even if its connection is over. */
@@ -89,13 +89,13 @@ static void free_handshake(struct tls_handshake *handshake)
 
 void tls_handshake_abandon(struct tls_connection *connection)
 {
-    if (connection->handshake->is_away)
+    if (connection->handshake->is_offloaded)
         STORE_RELAXED(connection->handshake->step.is_abandoned, true);
     else
         free_handshake(connection->handshake);
 }
 
-static void give_up(struct tls_connection *connection, void (*let_go)(struct stream *transport),
+static void give_up(struct tls_connection *connection, void (*release)(struct stream *transport),
                     const struct metric *counter, const char *cause)
 {
     char address[INET_ADDRSTRLEN];
@@ -104,7 +104,7 @@ static void give_up(struct tls_connection *connection, void (*let_go)(struct str
     log_line(LOG_LEVEL_VERBOSE, "No TLS with %s:%u: %s", address, connection->stream.peer.port,
              cause);
     metric_add(counter, 1);
-    tls_connection_end(connection, let_go, cause);
+    tls_connection_end(connection, release, cause);
 }
 
 static void reset(struct tls_connection *connection, const struct metric *counter,
@@ -119,23 +119,23 @@ static void on_timeout(struct timer *timer)
           "the TLS handshake has timed out");
 }
 
-static void post_step(struct tls_handshake *handshake)
+static void submit_step(struct tls_handshake *handshake)
 {
     struct tls_session *session = &handshake->connection->session;
     session->transport->ops->set_reading(session->transport, true);
     handshake->input = handshake->arrived;
     handshake->arrived = (struct buffer){0};
     session->input = buffer_bytes(&handshake->input);
-    handshake->is_away = true;
-    tls_handshakers_post(&handshake->step);
+    handshake->is_offloaded = true;
+    tls_handshake_threads_submit(&handshake->step);
 }
 
-static void go_on(struct tls_handshake *handshake)
+static void advance(struct tls_handshake *handshake)
 {
-    if (handshake->is_away)
+    if (handshake->is_offloaded)
         return;
     if (handshake->arrived.length)
-        post_step(handshake);
+        submit_step(handshake);
     else if (handshake->peer_has_ended)
         reset(handshake->connection, &tls_handshakes_abandoned,
               "it has closed the connection during the TLS handshake");
@@ -173,7 +173,7 @@ static void finish_step(struct tls_handshake *handshake)
     struct tls_connection *connection = handshake->connection;
     struct stream *transport = connection->session.transport;
     struct buffer *output = &handshake->output;
-    handshake->is_away = false;
+    handshake->is_offloaded = false;
     if (!transport) {
         free_handshake(handshake);
     } else if (output->length && !transport->ops->write(transport, buffer_bytes(output))) {
@@ -183,14 +183,15 @@ static void finish_step(struct tls_handshake *handshake)
     } else if (handshake->step.outcome == TLS_NEEDS_INPUT) {
         buffer_free(&handshake->input);
         buffer_free(output);
-        go_on(handshake);
+        advance(handshake);
     } else {
         give_up(connection, transport->ops->close, refusals[handshake->step.outcome],
                 handshake->step.failure);
     }
 }
 
-/* Mail may come after the turn's requests were served, which is no time to hand a user data. */
+/* Mail may come after the loop iteration's requests were served, which is no time to hand a user
+ * data. */
 static void on_step_done(struct mail *mail)
 {
     struct tls_handshake *handshake = CONTAINER_OF(mail, struct tls_handshake, step.done);
@@ -207,10 +208,10 @@ bool tls_handshakes_have_work(void)
     return !cds_list_empty(&returned);
 }
 
-OUT_OF_LINE bool tls_handshakes_go_on(void)
+OUT_OF_LINE bool tls_handshakes_advance(void)
 {
     unsigned count = 0;
-    for (; count < STEPS_PER_TURN && !cds_list_empty(&returned); count++) {
+    for (; count < STEPS_PER_ITERATION && !cds_list_empty(&returned); count++) {
         struct tls_handshake *handshake =
             cds_list_first_entry(&returned, struct tls_handshake, in_returned);
         cds_list_del(&handshake->in_returned);
@@ -232,7 +233,7 @@ static void on_data(struct stream *transport, struct bytes data)
     }
     if (arrived->length > ARRIVED_BYTES_MAX)
         transport->ops->set_reading(transport, false);
-    go_on(connection->handshake);
+    advance(connection->handshake);
 }
 
 static void on_drain(struct stream *transport)
@@ -244,7 +245,7 @@ static void on_end(struct stream *transport)
 {
     struct tls_connection *connection = transport->user;
     connection->handshake->peer_has_ended = true;
-    go_on(connection->handshake);
+    advance(connection->handshake);
 }
 
 static void on_closed(struct stream *transport, const char *cause)
@@ -255,14 +256,14 @@ static void on_closed(struct stream *transport, const char *cause)
 static void on_connected(struct stream *transport)
 {
     struct tls_connection *connection = transport->user;
-    post_step(connection->handshake);
+    submit_step(connection->handshake);
 }
 
-static const struct stream_handler shaking = {.on_data = on_data,
-                                              .on_drain = on_drain,
-                                              .on_end = on_end,
-                                              .on_closed = on_closed,
-                                              .on_connected = on_connected};
+static const struct stream_handler handshake_handler = {.on_data = on_data,
+                                                        .on_drain = on_drain,
+                                                        .on_end = on_end,
+                                                        .on_closed = on_closed,
+                                                        .on_connected = on_connected};
 
 /* Beginning */
 
@@ -290,7 +291,7 @@ static struct tls_connection *begin(struct stream *transport)
     connection->stream.peer = transport->peer;
     connection->timer.fire = on_timeout;
     timer_set(&connection->timer, this_core.now_ns + (uint64_t)LOAD_RELAXED(timeout_s) * NS_PER_S);
-    transport->handler = &shaking;
+    transport->handler = &handshake_handler;
     transport->user = connection;
     return connection;
 }
@@ -298,12 +299,12 @@ static struct tls_connection *begin(struct stream *transport)
 static bool make_room(void)
 {
     if (unfinished_count * core_count < LOAD_RELAXED(unfinished_max) &&
-        (unfinished_count < SCARCE_UNFINISHED_MAX || !client_memory_is_over_limit()))
+        (unfinished_count < LOW_MEMORY_UNFINISHED_MAX || !client_memory_is_over_limit()))
         return true;
     struct tls_handshake *oldest =
         cds_list_first_entry(&unfinished, struct tls_handshake, in_unfinished);
-    if (oldest->is_away || tls_session_is_outgoing(oldest->step.session) ||
-        this_core.now_ns < oldest->began_ns + LAGGARD_NS)
+    if (oldest->is_offloaded || tls_session_is_outgoing(oldest->step.session) ||
+        this_core.now_ns < oldest->began_ns + SLOW_HANDSHAKE_NS)
         return false;
     reset(oldest->connection, &tls_handshakes_displaced, "newer TLS handshakes need its place");
     return true;
@@ -322,7 +323,7 @@ void tls_accept(struct stream *transport)
 struct stream *tls_connect(tls_connector *connect, struct endpoint peer,
                            const struct stream_handler *handler, void *user)
 {
-    struct stream *transport = connect(peer, &shaking, NULL);
+    struct stream *transport = connect(peer, &handshake_handler, NULL);
     struct tls_connection *connection = transport ? begin(transport) : NULL;
     if (!connection)
         return NULL;
@@ -348,7 +349,7 @@ void tls_handshakes_attach(void)
 void tls_handshakes_detach(void)
 {
     has_detached = true;
-    tls_handshakers_wait();
-    while (tls_handshakes_go_on())
+    tls_handshake_threads_wait();
+    while (tls_handshakes_advance())
         continue;
 }

@@ -68,7 +68,7 @@ bool tls_peer_announce_name(const struct tls_session *session)
 }
 
 /* A resumed handshake verifies nothing, and in TLS 1.3 it earns a ticket with a whole new life. */
-static SSL_TICKET_RETURN judge_ticket(SSL *ssl, SSL_SESSION *session, const unsigned char *key_name,
+static SSL_TICKET_RETURN check_ticket(SSL *ssl, SSL_SESSION *session, const unsigned char *key_name,
                                       size_t key_name_length, SSL_TICKET_STATUS status,
                                       void *unused)
 {
@@ -83,5 +83,5 @@ static SSL_TICKET_RETURN judge_ticket(SSL *ssl, SSL_SESSION *session, const unsi
 
 void tls_peer_limit_tickets(SSL_CTX *context)
 {
-    SSL_CTX_set_session_ticket_cb(context, NULL, judge_ticket, NULL);
+    SSL_CTX_set_session_ticket_cb(context, NULL, check_ticket, NULL);
 }

@@ -88,7 +88,7 @@ static enum tls_outcome take_step(struct tls_session *session)
                                                              : TLS_HAS_FAILED;
 }
 
-enum tls_outcome tls_session_shake_hands(struct tls_session *session, const char **failure)
+enum tls_outcome tls_session_handshake(struct tls_session *session, const char **failure)
 {
     enum tls_outcome outcome = take_step(session);
     if (outcome > TLS_IS_ESTABLISHED)

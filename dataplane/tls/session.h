@@ -34,7 +34,7 @@ MUST_CHECK bool tls_sessions_prepare(void);
 
 /* Takes the handshake as far as the input lets it; the first call opens the session. A refusal
  * sets `failure` to a static text. */
-enum tls_outcome tls_session_shake_hands(struct tls_session *session, const char **failure);
+enum tls_outcome tls_session_handshake(struct tls_session *session, const char **failure);
 void tls_session_free(struct tls_session *session);
 
 static inline bool tls_session_is_outgoing(const struct tls_session *session)

@@ -6,7 +6,7 @@
 #include "core/runtime/host.h"
 #include "core/runtime/settings/staged.h"
 #include "dataplane/tls/context.h"
-#include "dataplane/tls/handshakers.h"
+#include "dataplane/tls/handshake_threads.h"
 #include "dataplane/tls/session.h"
 #include "dataplane/tls/tls.h"
 
@@ -25,9 +25,13 @@ static const struct setting fixed[] = {
 };
 REGISTER_SETTINGS(fixed)
 
-#define TEXT(index, name, flags, help_text)                                                        \
-    [index] = {name,          SETTING_TEXT,       flags, .text = &values.texts[index],             \
-               .initial = "", .help = (help_text)}
+#define TEXT(index, setting_name, setting_flags, help_text)                                        \
+    [index] = {.name = (setting_name),                                                             \
+               .type = SETTING_TEXT,                                                               \
+               .flags = (setting_flags),                                                           \
+               .text = &values.texts[index],                                                       \
+               .initial = "",                                                                      \
+               .help = (help_text)}
 
 static const struct setting staged[] = {
     TEXT(TLS_CERT_FILE, "tls-cert-file", 0,
@@ -100,56 +104,59 @@ const char *tls_setting_name(enum tls_text text)
     return staged[text].name;
 }
 
-struct trial {
+struct staged_config {
     struct tls_settings values;
     struct tls_contexts contexts;
 };
 
 static void release(void *copy)
 {
-    struct trial *trial = copy;
+    struct staged_config *staged_config = copy;
     for (enum tls_text i = 0; i < TLS_TEXT_COUNT; i++)
-        if (trial->values.texts[i])
-            OPENSSL_clear_free(trial->values.texts[i], strlen(trial->values.texts[i]));
-    tls_contexts_free(&trial->contexts);
-    memory_free(MEMORY_BUFFERS, trial);
+        if (staged_config->values.texts[i])
+            OPENSSL_clear_free(staged_config->values.texts[i],
+                               strlen(staged_config->values.texts[i]));
+    tls_contexts_free(&staged_config->contexts);
+    memory_free(MEMORY_BUFFERS, staged_config);
 }
 
 static void *copy_values(void)
 {
-    struct trial *trial = memory_alloc(MEMORY_BUFFERS, sizeof *trial);
-    if (!trial)
+    struct staged_config *staged_config = memory_alloc(MEMORY_BUFFERS, sizeof *staged_config);
+    if (!staged_config)
         return NULL;
-    *trial = (struct trial){.values = values};
+    *staged_config = (struct staged_config){.values = values};
     bool copied = true;
     for (enum tls_text i = 0; i < TLS_TEXT_COUNT; i++)
-        copied &= (trial->values.texts[i] = OPENSSL_strdup(values.texts[i])) != NULL;
+        copied &= (staged_config->values.texts[i] = OPENSSL_strdup(values.texts[i])) != NULL;
     if (copied)
-        return trial;
-    release(trial);
+        return staged_config;
+    release(staged_config);
     return NULL;
 }
 
 /* As in Redis, the files are of no concern while TLS is off. */
 static bool load(void *copy, struct buffer *error)
 {
-    struct trial *trial = copy;
-    if (!port && !trial->values.replicates)
+    struct staged_config *staged_config = copy;
+    if (!port && !staged_config->values.replicates)
         return true;
     bool loaded = tls_sessions_prepare();
     if (!loaded)
         buffer_printf(error, "out of memory");
-    loaded = loaded && tls_contexts_make(&trial->contexts, &trial->values, port != 0, error) &&
-             tls_handshakers_start(error);
+    loaded =
+        loaded &&
+        tls_contexts_make(&staged_config->contexts, &staged_config->values, port != 0, error) &&
+        tls_handshake_threads_start(error);
     ERR_clear_error();
     return loaded;
 }
 
 static void commit(void *copy)
 {
-    struct trial *trial = copy;
-    tls_contexts_exchange(&trial->contexts);
-    STORE_RELEASE(host_connects_with_tls, trial->values.replicates != 0);
+    struct staged_config *staged_config = copy;
+    tls_contexts_exchange(&staged_config->contexts);
+    STORE_RELEASE(host_connects_with_tls, staged_config->values.replicates != 0);
 }
 
 AT_LOAD(register_group)

@@ -4,11 +4,11 @@
  *     context.c      OpenSSL's contexts, made from the settings and the files that pem.c reads
  *     session.c      one connection's state in OpenSSL; peer.c has the checks that it adds
  *     handshake.c    a connection until it is established: its bounds and its timeout
- *     handshakers.c  the threads that do the handshakes' arithmetic, so that no core waits for it
- *     connection.c   an established connection: records are sealed and opened on its own core
+ *     handshake_threads.c  the threads that do the handshakes' arithmetic, so that no core waits
+ * for it connection.c   an established connection: records are sealed and opened on its own core
  *
- * A turn of a core is: tls_receive, the transports receive, the streams' users write, tls_flush,
- * the transports send. */
+ * A loop iteration of a core is: tls_receive, the transports receive, the streams' users write,
+ * tls_flush, the transports send. */
 #pragma once
 
 #include "core/runtime/stream.h"
@@ -26,7 +26,7 @@ struct stream *tls_connect(tls_connector *connect, struct endpoint peer,
                            const struct stream_handler *handler, void *user);
 
 /* Goes on with the handshakes whose step is done, and returns whether there were any. The bytes
- * that the previous turn received are no longer valid. */
+ * that the previous loop iteration received are no longer valid. */
 bool tls_receive(void);
 /* Encrypts what has been written. */
 void tls_flush(void);

@@ -264,7 +264,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                                .prefix_length = 24,
                                                .mtu = MTU,
                                                .connections_max = 4,
-                                               .speaks_for_host = true,
+                                               .is_main_stack = true,
                                                .secret = "thirty-one letters of a secret."};
     int64_t bytes_before = memory_used(MEMORY_BUFFERS);
     session = (struct session){.input = {(const char *)data, size}, .now_ns = NS_PER_S};

@@ -7,7 +7,7 @@
 #include "core/base/memory.h"
 #include "core/runtime/stats/metric.h"
 #include "dataplane/loop/clock.h"
-#include "dataplane/port/lane.h"
+#include "dataplane/port/lcore_port.h"
 
 #define SILENCE_MAX_NS (30 * NS_PER_S)
 #define YIELD_AFTER_NS (200 * NS_PER_US)
@@ -111,14 +111,14 @@ static const struct stream_handler handler = {.on_data = on_data,
                                               .on_closed = on_closed,
                                               .on_connected = ignore};
 
-static void take_turn(struct driver *driver, struct lane *lane, struct stack *stack)
+static void run_iteration(struct driver *driver, struct lcore_port *lcore, struct stack *stack)
 {
     uint64_t start_ns = driver->now_ns;
     stack_advance(stack, start_ns);
-    unsigned received = lane_receive(lane, stack, start_ns);
+    unsigned received = lcore_port_receive(lcore, stack, start_ns);
     stack_flush(stack);
-    lane_send(lane);
-    lane_release(lane);
+    lcore_port_send(lcore);
+    lcore_port_release(lcore);
     if (start_ns - driver->progress_ns > YIELD_AFTER_NS)
         sched_yield(); /* the server may need this CPU */
     driver->now_ns = clock_monotonic_ns();
@@ -129,7 +129,7 @@ static void take_turn(struct driver *driver, struct lane *lane, struct stack *st
 }
 
 /* A core that has finished still passes frames on for the others. */
-static void drive(struct driver *driver, struct lane *lane, struct stack *stack,
+static void drive(struct driver *driver, struct lcore_port *lcore, struct stack *stack,
                   struct client *clients, size_t count)
 {
     struct plan *plan = driver->plan;
@@ -144,16 +144,16 @@ static void drive(struct driver *driver, struct lane *lane, struct stack *stack,
     }
     while (!LOAD_RELAXED(plan->failed) &&
            LOAD_RELAXED(plan->keys_filled) < (uint64_t)plan->workload.keys)
-        take_turn(driver, lane, stack);
+        run_iteration(driver, lcore, stack);
     driver->progress_ns = driver->now_ns;
     driver->end_ns = driver->now_ns + (uint64_t)plan->seconds * NS_PER_S;
     for (size_t i = 0; i < count && !LOAD_RELAXED(plan->failed); i++)
         send_batch(&clients[i]);
     while (!LOAD_RELAXED(plan->failed) && driver->waiting)
-        take_turn(driver, lane, stack);
+        run_iteration(driver, lcore, stack);
     __atomic_fetch_add(&plan->cores_finished, 1, __ATOMIC_RELAXED);
     while (!LOAD_RELAXED(plan->failed) && LOAD_RELAXED(plan->cores_finished) < plan->core_count)
-        take_turn(driver, lane, stack);
+        run_iteration(driver, lcore, stack);
 }
 
 void *driver_run(void *argument)
@@ -166,21 +166,21 @@ void *driver_run(void *argument)
     size_t count =
         ((size_t)plan->connections + plan->core_count - 1 - driver->core) / plan->core_count;
     struct client *clients = memory_zalloc(MEMORY_BUFFERS, count * sizeof *clients);
-    struct lane *lane = clients ? lane_open(driver->core) : NULL;
+    struct lcore_port *lcore = clients ? lcore_port_open(driver->core) : NULL;
     struct stack_config network = plan->network;
-    network.speaks_for_host = driver->core == 0;
-    struct stack_link link = lane_link(lane);
-    struct stack *stack = lane ? stack_create(&network, &link, driver->now_ns) : NULL;
+    network.is_main_stack = driver->core == 0;
+    struct stack_link link = lcore_port_link(lcore);
+    struct stack *stack = lcore ? stack_create(&network, &link, driver->now_ns) : NULL;
     if (stack) {
-        drive(driver, lane, stack, clients, count);
+        drive(driver, lcore, stack, clients, count);
         driver->closing = true;
-        lane_begin_closing(lane);
+        lcore_port_begin_closing(lcore);
         stack_destroy(stack);
     } else {
         fail(driver, "Out of memory", BYTES(""));
     }
-    if (lane)
-        lane_close(lane);
+    if (lcore)
+        lcore_port_close(lcore);
     for (size_t i = 0; clients && i < count; i++)
         buffer_free(&clients[i].expected);
     memory_free(MEMORY_BUFFERS, clients);

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "dataplane/port/eal.h"
-#include "dataplane/port/lane.h"
+#include "dataplane/port/lcore_port.h"
 #include "dataplane/port/pool.h"
 #include "dataplane/port/segmenter.h"
 
@@ -166,13 +166,13 @@ bool segmenter_is_open(void)
     return false;
 }
 
-bool lane_send(struct lane *lane)
+bool lcore_port_send(struct lcore_port *lcore)
 {
-    (void)lane;
+    (void)lcore;
     return true;
 }
 
-void lane_release(struct lane *lane)
+void lcore_port_release(struct lcore_port *lcore)
 {
-    (void)lane;
+    (void)lcore;
 }

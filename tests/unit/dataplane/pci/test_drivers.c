@@ -1,4 +1,4 @@
-/* Starting a PCI device, and napping on it, as the drivers of DPDK 22.11 need it done. */
+/* Starting a PCI device, and sleeping on it, as the drivers of DPDK 22.11 need it done. */
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -8,10 +8,10 @@
 
 #include <cmocka.h>
 
-#include "dataplane/port/lane_state.h"
+#include "dataplane/port/lcore_port_state.h"
 #include "tests/unit/dataplane/pci/mock_nic.h"
 
-enum { CORES = 6, NAPS = 50 };
+enum { CORES = 6, SLEEPS = 50 };
 
 static struct buffer error;
 
@@ -39,11 +39,11 @@ static bool open_nic(void)
     return pci_kind.open("fffe:3b:00.0", &error);
 }
 
-static enum lane_nap begin_nap(struct lane *lane)
+static enum rx_wakeup begin_sleep(struct lcore_port *lcore)
 {
     struct pollfd watched[CORES_MAX];
     unsigned count;
-    return lane_begin_nap(lane, watched, &count);
+    return lcore_port_begin_sleep(lcore, watched, &count);
 }
 
 static void the_mtu_reaches_a_device_that_ignores_its_configuration(void **state)
@@ -90,14 +90,14 @@ static void no_core_relies_on_an_interrupt_that_queues_share(void **state)
     mock_nic.has_one_interrupt = true;
     assert_true(open_nic());
     for (unsigned core = 0; core < CORES; core++)
-        assert_int_equal(begin_nap(&(struct lane){.core = core}), LANE_NAP_BLIND);
+        assert_int_equal(begin_sleep(&(struct lcore_port){.core = core}), RX_WAKEUP_TIMER);
 }
 
 static bool old_interrupt_outlasts_a_nap(void)
 {
     assert_true(open_nic());
     eventfd_write(mock_nic.descriptors[0], 1);
-    assert_int_equal(begin_nap(&(struct lane){0}), LANE_NAP_NOT_YET);
+    assert_int_equal(begin_sleep(&(struct lcore_port){0}), RX_WAKEUP_POLL_AGAIN);
     return eventfd_read(mock_nic.descriptors[0], &(eventfd_t){0}) == 0;
 }
 
@@ -114,12 +114,12 @@ static void an_old_interrupt_is_left_for_mlx5_to_read(void **state)
     assert_true(old_interrupt_outlasts_a_nap());
 }
 
-static void *nap_often(void *context)
+static void *sleep_often(void *context)
 {
-    struct lane lane = {.core = *(unsigned *)context};
-    for (unsigned i = 0; i < NAPS; i++) {
-        begin_nap(&lane);
-        lane_end_nap(&lane);
+    struct lcore_port lcore = {.core = *(unsigned *)context};
+    for (unsigned i = 0; i < SLEEPS; i++) {
+        begin_sleep(&lcore);
+        lcore_port_end_sleep(&lcore);
     }
     return NULL;
 }
@@ -132,7 +132,7 @@ static void cores_lose_no_change_to_a_mask_that_they_share(void **state)
     unsigned cores[CORES];
     for (unsigned i = 0; i < CORES; i++) {
         cores[i] = i;
-        assert_int_equal(pthread_create(&threads[i], NULL, nap_often, &cores[i]), 0);
+        assert_int_equal(pthread_create(&threads[i], NULL, sleep_often, &cores[i]), 0);
     }
     for (unsigned i = 0; i < CORES; i++)
         pthread_join(threads[i], NULL);

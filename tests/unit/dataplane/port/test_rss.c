@@ -75,7 +75,7 @@ static bool settle(uint16_t queue_count, bool takes_table, bool tells_key)
     device.config.core_count = CORES;
     device.queue_count = rss_request(&info, &(struct rte_eth_conf){0});
     assert_int_equal(device.queue_count, queue_count);
-    return rss_settle(0, &info, true);
+    return rss_synchronize(0, &info, true);
 }
 
 static void assert_flows_arrive_at_their_owners(void)

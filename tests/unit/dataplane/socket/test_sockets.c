@@ -58,7 +58,7 @@ static const struct stream_handler handler = {.on_data = on_data,
                                               .on_closed = on_closed,
                                               .on_connected = on_connected};
 
-static void turn(void)
+static void run_iteration(void)
 {
     sockets_receive(sockets, now_ns);
     sockets_flush(sockets);
@@ -68,7 +68,7 @@ static void turn(void)
 static void turn_until(const unsigned *count)
 {
     for (unsigned i = 0; i < TURNS_MAX && !*count; i++)
-        turn();
+        run_iteration();
     assert_int_equal(*count, 1);
 }
 
@@ -77,7 +77,7 @@ static int read_to_end(size_t *total)
 {
     static char scrap[1024 * 1024];
     for (unsigned i = 0; i < TURNS_MAX; i++) {
-        turn();
+        run_iteration();
         ssize_t length = recv(peer, scrap, sizeof scrap, MSG_DONTWAIT);
         if (length == 0 || (length < 0 && errno != EAGAIN))
             return length ? errno : 0;
@@ -164,7 +164,7 @@ static void a_closed_stream_gives_up_on_a_peer_that_never_reads(void **state)
     stream->ops->close(stream);
     for (unsigned i = 0; i < TURNS_MAX && sockets_next_deadline_ns(sockets) != NEVER_NS; i++) {
         now_ns = sockets_next_deadline_ns(sockets);
-        turn();
+        run_iteration();
     }
     assert_int_equal(read_to_end(&(size_t){0}), ECONNRESET);
 }
@@ -174,7 +174,7 @@ static void a_reset_is_noticed_while_not_reading(void **state)
     (void)state;
     turn_until(&seen.connects);
     stream->ops->set_reading(stream, false);
-    turn();
+    run_iteration();
     setsockopt(peer, SOL_SOCKET, SO_LINGER, &(struct linger){true, 0}, sizeof(struct linger));
     close(peer);
     peer = -1;

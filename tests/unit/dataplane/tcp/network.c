@@ -215,7 +215,7 @@ void network_start(struct network *network)
             .segmentation_max = conditions->segmentation ? 65535 - 20000U * i : 0,
             .segmentation_min = 5000 * i,
             .connections_max = 200000,
-            .speaks_for_host = true,
+            .is_main_stack = true,
         };
         for (size_t at = 0; at < STACK_SECRET_LENGTH; at++)
             host->config.secret[at] = (uint8_t)random_next(&network->random);

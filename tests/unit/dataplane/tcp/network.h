@@ -10,8 +10,8 @@ enum { CLIENT, SERVER, HOSTS, SERVER_PORT = 6379 };
 /* Chances are in thousandths. */
 struct conditions {
     unsigned loss, duplication, reordering, corruption;
-    unsigned starvation;     /* that a turn has few or no buffers */
-    unsigned memory_failure; /* that an allocation fails in a turn */
+    unsigned starvation;     /* that a loop iteration has few or no buffers */
+    unsigned memory_failure; /* that an allocation fails in a loop iteration */
     uint64_t delay_ns;
     uint64_t frame_ns; /* if not 0, a bottleneck takes this long a frame, and queues a hundred */
     uint16_t mtu, vlan;
@@ -45,7 +45,7 @@ struct network {
     uint64_t events_made;
 
     void (*accept)(struct stream *stream);
-    void (*before_flush)(void); /* the frames of the turn are still valid */
+    void (*before_flush)(void); /* the frames of the loop iteration are still valid */
 };
 
 /* `conditions`, `random` and the callbacks are set by the caller, and the rest is zero. */
@@ -55,5 +55,6 @@ void network_stop(struct network *network);
 bool network_chance(struct network *network, unsigned thousandths);
 void network_call_later(struct network *network, uint64_t delay_ns, void (*call)(void *argument),
                         void *argument);
-/* Moves on to the next moment at which anything happens, and runs a turn of both hosts. */
+/* Moves on to the next moment at which anything happens, and runs a loop iteration of both hosts.
+ */
 void network_step(struct network *network);

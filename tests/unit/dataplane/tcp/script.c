@@ -138,7 +138,7 @@ int script_set_up(void **state)
                    .prefix_length = 24,
                    .mtu = 1500,
                    .connections_max = 100000,
-                   .speaks_for_host = true,
+                   .is_main_stack = true,
                    .secret = "thirty-one letters of a secret."},
         .now_ns = 1000 * SECONDS,
         .buffers_left = UINT32_MAX,
@@ -291,7 +291,7 @@ void user_connect(void)
     stack_flush(script.stack);
 }
 
-/* One turn, when the stack asks for it or at `limit_ns`. */
+/* One loop iteration, when the stack asks for it or at `limit_ns`. */
 static void step(uint64_t limit_ns)
 {
     uint64_t deadline_ns = stack_next_deadline_ns(script.stack);

@@ -77,7 +77,7 @@ int script_tear_down(void **state);
 /* A new stack from script.config. */
 void script_restart(void);
 
-/* Each of these is a whole turn. */
+/* Each of these is a whole loop iteration. */
 size_t build_shot(uint8_t *frame, struct shot shot);
 void inject(uint8_t *frame, size_t length);
 #define SHOOT(...) shoot((struct shot){__VA_ARGS__})

@@ -58,7 +58,7 @@ static void test_the_first_arp_request_is_answered_by_one_core_and_learnt_by_all
     inject_arp(ARP_REQUEST, PEER_ADDRESS, script.peer_mac, OUR_ADDRESS);
     assert_memory_equal(expect_arp(ARP_REPLY, PEER_ADDRESS)->frame, script.peer_mac, MAC_LENGTH);
 
-    script.config.speaks_for_host = false;
+    script.config.is_main_stack = false;
     for (unsigned operation = ARP_REQUEST; operation <= ARP_REPLY; operation++) {
         script_restart();
         stack_announce(script.stack);

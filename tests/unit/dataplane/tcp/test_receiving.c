@@ -81,7 +81,8 @@ test_a_burst_past_a_gap_is_acknowledged_segment_by_segment_only_without_sack(voi
     }
 }
 
-/* Returns how many acknowledgments ten whole segments draw, when they come in one turn. */
+/* Returns how many acknowledgments ten whole segments draw, when they come in one loop iteration.
+ */
 static size_t acks_for_a_burst(uint32_t *sequence)
 {
     enum { LENGTH = 1448 };

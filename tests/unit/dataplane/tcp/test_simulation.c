@@ -40,7 +40,8 @@ static struct session *sessions, *session_of_port[UINT16_MAX + 1];
 static size_t streams_open, sessions_started;
 static uint64_t finished_ns;
 
-/* What was delivered in this turn. It is compared at the turn's end, until when it must last. */
+/* What was delivered in this loop iteration. It is compared at the loop iteration's end, until when
+ * it must last. */
 static struct {
     struct bytes data;
     const char *expected;
@@ -257,7 +258,7 @@ static void simulate(uint64_t seed, struct conditions conditions, struct workloa
     for (size_t i = 0; i < workload.sessions; i++)
         assert_true(sessions[i].aborted || (has_done_all(&sessions[i].sides[CLIENT]) &&
                                             has_done_all(&sessions[i].sides[SERVER])));
-    for (int turn = 0; turn < 100; turn++)
+    for (int iteration = 0; iteration < 100; iteration++)
         network_step(&network);
     buffer_chain_release_cache();
     assert_int_equal(memory_used(MEMORY_BUFFERS), empty_bytes);

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 #include "core/base/memory.h"
-#include "dataplane/tls/handshakers.h"
+#include "dataplane/tls/handshake_threads.h"
 #include "dataplane/tls/tls.h"
 
 static time_t now_s;
@@ -24,19 +24,19 @@ void wire_pass_s(time_t length_s)
     now_s += length_s;
 }
 
-bool tls_handshakers_start(struct buffer *error)
+bool tls_handshake_threads_start(struct buffer *error)
 {
     (void)error;
     return true;
 }
 
-void tls_handshakers_post(struct tls_step *step)
+void tls_handshake_threads_submit(struct tls_step *step)
 {
-    step->outcome = tls_session_shake_hands(step->session, &step->failure);
+    step->outcome = tls_session_handshake(step->session, &step->failure);
     mail_post(0, &step->done);
 }
 
-void tls_handshakers_wait(void)
+void tls_handshake_threads_wait(void)
 {
 }
 

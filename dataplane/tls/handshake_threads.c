@@ -1,4 +1,4 @@
-#include "dataplane/tls/handshakers.h"
+#include "dataplane/tls/handshake_threads.h"
 
 #include <pthread.h>
 #include <semaphore.h>
@@ -15,27 +15,28 @@ enum { THREADS_MAX = 16, NICENESS = 5 };
 
 static pthread_t threads[THREADS_MAX];
 static int thread_count;
-static unsigned away_counts[CORES_MAX], away_total;
-static struct condvar all_back[CORES_MAX]; /* rung when that core's count falls to zero */
+static unsigned pending_counts[CORES_MAX], pending_total;
+static struct condvar all_done[CORES_MAX]; /* rung when that core's count falls to zero */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CDS_LIST_HEAD(begun);
 static CDS_LIST_HEAD(fresh);
-static sem_t posted; /* once for each step, and for each thread that is to end */
+static sem_t submitted; /* once for each step, and for each thread that is to end */
 
-void tls_handshakers_post(struct tls_step *step)
+void tls_handshake_threads_submit(struct tls_step *step)
 {
+    assert(on_core());
     step->core = core_index();
-    __atomic_fetch_add(&away_counts[step->core], 1, __ATOMIC_RELAXED);
-    __atomic_fetch_add(&away_total, 1, __ATOMIC_RELEASE);
+    __atomic_fetch_add(&pending_counts[step->core], 1, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&pending_total, 1, __ATOMIC_RELEASE);
     bool is_urgent = step->session->ssl || tls_session_is_outgoing(step->session);
     pthread_mutex_lock(&lock);
     cds_list_add_tail(&step->in_queue, is_urgent ? &begun : &fresh);
     pthread_mutex_unlock(&lock);
-    sem_post(&posted);
+    sem_post(&submitted);
 }
 
-void tls_handshakers_wait(void)
+void tls_handshake_threads_wait(void)
 {
     while (tls_has_pending_steps())
         tls_await_steps(NS_PER_S);
@@ -43,22 +44,22 @@ void tls_handshakers_wait(void)
 
 bool tls_has_pending_steps(void)
 {
-    return LOAD_ACQUIRE(away_counts[core_index()]);
+    return LOAD_ACQUIRE(pending_counts[core_index()]);
 }
 
 void tls_await_steps(uint64_t at_most_ns)
 {
-    condvar_wait(&all_back[core_index()], at_most_ns);
+    condvar_wait(&all_done[core_index()], at_most_ns);
 }
 
 bool tls_wants_cpu(void)
 {
-    return LOAD_ACQUIRE(away_total) && threads_share_this_cpu();
+    return LOAD_ACQUIRE(pending_total) && threads_share_this_cpu();
 }
 
 static struct tls_step *take_step(void)
 {
-    while (sem_wait(&posted) != 0)
+    while (sem_wait(&submitted) != 0)
         continue;
     struct tls_step *step = NULL;
     pthread_mutex_lock(&lock);
@@ -80,25 +81,25 @@ static void *run(void *unused)
     memory_count_lazily();
     for (struct tls_step *step; (step = take_step());) {
         if (!LOAD_RELAXED(step->is_abandoned))
-            step->outcome = tls_session_shake_hands(step->session, &step->failure);
+            step->outcome = tls_session_handshake(step->session, &step->failure);
         memory_publish_counts();
         unsigned core = step->core;
-        __atomic_fetch_sub(&away_total, 1, __ATOMIC_RELAXED);
+        __atomic_fetch_sub(&pending_total, 1, __ATOMIC_RELAXED);
         mail_post(core, &step->done);
-        if (__atomic_sub_fetch(&away_counts[core], 1, __ATOMIC_RELEASE) == 0)
-            condvar_signal(&all_back[core]);
+        if (__atomic_sub_fetch(&pending_counts[core], 1, __ATOMIC_RELEASE) == 0)
+            condvar_signal(&all_done[core]);
     }
     return unused;
 }
 
 AT_LOAD(open_queue)
 {
-    sem_init(&posted, false, 0);
+    sem_init(&submitted, false, 0);
     for (unsigned core = 0; core < CORES_MAX; core++)
-        all_back[core] = (struct condvar)CONDVAR_INITIALIZER;
+        all_done[core] = (struct condvar)CONDVAR_INITIALIZER;
 }
 
-bool tls_handshakers_start(struct buffer *error)
+bool tls_handshake_threads_start(struct buffer *error)
 {
     if (thread_count)
         return true;
@@ -115,7 +116,7 @@ bool tls_handshakers_start(struct buffer *error)
 static void stop(void)
 {
     for (int i = 0; i < thread_count; i++)
-        sem_post(&posted);
+        sem_post(&submitted);
     while (thread_count)
         pthread_join(threads[--thread_count], NULL);
 }

@@ -10,8 +10,9 @@
 #include "core/runtime/mail.h"
 #include "dataplane/tls/session.h"
 
-/* From tls_handshakers_post until `done` is delivered, the step and its session are a handshaker's.
- * The core may then only set `is_abandoned`, which spares the work if it has not begun. */
+/* From tls_handshake_threads_submit until `done` is delivered, the step and its session are a
+ * handshaker's. The core may then only set `is_abandoned`, which spares the work if it has not
+ * begun. */
 struct tls_step {
     struct tls_session *session; /* opened by its first step */
     bool is_abandoned;
@@ -23,9 +24,9 @@ struct tls_step {
 };
 
 /* Does nothing if they run. They take the caller's CPUs. */
-MUST_CHECK bool tls_handshakers_start(struct buffer *error);
+MUST_CHECK bool tls_handshake_threads_start(struct buffer *error);
 
 /* On a core. A handshake that has begun goes before new ones, so that a crowd gets through. */
-void tls_handshakers_post(struct tls_step *step);
+void tls_handshake_threads_submit(struct tls_step *step);
 /* Returns once every step of the calling core has been mailed back. */
-void tls_handshakers_wait(void);
+void tls_handshake_threads_wait(void);
