@@ -3,9 +3,9 @@
 #include "core/base/log.h"
 #include "core/runtime/stats/metric.h"
 
-METRIC(net_drop_arp_malformed, "dataplane", METRIC_COUNTER, "ARP messages that made no sense.")
+METRIC(net_drop_arp_malformed, "dataplane", METRIC_COUNTER, "Malformed ARP messages dropped.")
 METRIC(net_drop_arp_not_ours, "dataplane", METRIC_COUNTER, "ARP messages between other hosts.")
-METRIC(net_arp_requests_sent, "dataplane", METRIC_COUNTER, "ARP requests for a neighbour's MAC.")
+METRIC(net_arp_requests_sent, "dataplane", METRIC_COUNTER, "ARP requests sent.")
 METRIC(net_address_conflicts, "dataplane", METRIC_COUNTER,
        "ARP messages in which another host claimed our address.")
 
@@ -13,7 +13,7 @@ METRIC(net_address_conflicts, "dataplane", METRIC_COUNTER,
 #define EXPIRED_NS (300 * NS_PER_S)
 #define EPOCH_NS (20 * NS_PER_S)
 #define REQUEST_INTERVAL_NS NS_PER_S /* for one address */
-#define REQUEST_SPACING_NS NS_PER_MS /* for all together, with a second's worth at once */
+#define REQUEST_SPACING_NS NS_PER_MS /* for all addresses, with bursts of a second's worth */
 #define ANNOUNCE_INTERVAL_NS (2 * NS_PER_S)
 #define DEFEND_INTERVAL_NS (10 * NS_PER_S)
 
@@ -65,7 +65,8 @@ static struct arp_entry *find_entry(struct arp *arp, uint32_t address)
     return NULL;
 }
 
-/* Takes a free entry, or else the one heard from longest ago. The gateway's always stays. */
+/* Takes a free entry, or evicts the one heard from longest ago. The gateway's entry is never
+ * evicted. */
 static struct arp_entry *add_entry(struct arp *arp, uint32_t address)
 {
     struct arp_entry *set = set_of(arp, address), *victim = NULL;
@@ -110,15 +111,15 @@ OUT_OF_LINE const uint8_t *arp_lookup(struct arp *arp, uint32_t address, enum ar
 
 const uint8_t *arp_return_path(struct arp *arp, const struct packet *packet)
 {
-    /* A host that has just spoken is where its frame came from, whatever it had before. A router
-     * is not: the gateway's address may be a virtual one, or the way back another. */
+    /* For a host on the subnet, the frame's source MAC is more current than the table. For a router
+     * it cannot be used: the gateway's address may be virtual, or the return route may differ. */
     const uint8_t *mac = interface_on_subnet(arp->interface, packet->source)
                              ? NULL
                              : arp_lookup(arp, packet->source, ARP_RESOLVE);
     return mac ? mac : packet->ethernet->source;
 }
 
-/* RFC 5227 2.4 (c): the address is configured, so we keep it, and say so now and then. */
+/* RFC 5227 2.4 (c): a statically configured address is kept, and defended at a limited rate. */
 static void defend_address(struct arp *arp, const uint8_t *mac)
 {
     const struct interface *interface = arp->interface;

@@ -2,8 +2,8 @@
 
 typedef uint64_t word_vector __attribute__((vector_size(32)));
 
-/* `all` wraps, but what it loses is carried out of the upper halves, which are also summed alone.
- * So the sum of the lower halves can be had from the two. */
+/* Sums the 32-bit halves of each 64-bit word. `all` overflows, but only out of the upper halves,
+ * which `upper` sums separately, so the sum of the lower halves can be recovered from the two. */
 FOR_EACH_CPU static uint64_t sum_halves(const uint8_t *data, size_t length)
 {
     word_vector all = {0}, upper = {0};

@@ -29,7 +29,7 @@ static inline uint64_t checksum_word(const uint8_t *at)
     return word;
 }
 
-/* Of whole blocks. */
+/* Returns the unfolded sum of `length` bytes, a multiple of CHECKSUM_BLOCK. */
 uint64_t checksum_of_blocks(const uint8_t *data, size_t length);
 
 enum { CHECKSUM_BLOCK = 128 };
@@ -68,7 +68,7 @@ static inline uint64_t checksum_pseudo_header(uint32_t source, uint32_t destinat
     return (uint64_t)source + destination + protocol + length;
 }
 
-/* What goes into the header, in network order. */
+/* Returns the value for a header's checksum field, in network order. */
 static inline uint16_t checksum_field(uint64_t sum)
 {
     return htons((uint16_t)~checksum_fold(sum));

@@ -5,7 +5,7 @@
 METRIC(net_drop_icmp_malformed, "dataplane", METRIC_COUNTER,
        "ICMP messages that were too short or had a wrong checksum.")
 METRIC(net_drop_icmp_unused, "dataplane", METRIC_COUNTER,
-       "ICMP messages that were neither an echo that we can return nor an error about our TCP.")
+       "ICMP messages ignored: neither an answerable ping nor an error about TCP.")
 METRIC(net_echoes_answered, "dataplane", METRIC_COUNTER, "Pings answered.")
 
 enum { QUOTED_TCP_LENGTH = 8 };

@@ -10,8 +10,8 @@ struct icmp_error {
     uint16_t next_hop_mtu; /* if too_big; 0 if the router does not say */
 };
 
-/* Checks lengths only. False unless the ICMP packet is an error about a TCP segment. */
+/* Parses an ICMP error, checking only lengths. Returns false unless it is about a TCP segment. */
 MUST_CHECK bool icmp_parse_error(const struct packet *packet, struct icmp_error *error);
-/* True if the packet is an error that TCP should see. */
+/* Handles an ICMP packet. Returns true, and sets `error`, if it is an error that TCP must see. */
 MUST_CHECK bool icmp_receive(struct arp *arp, const struct packet *packet,
                              struct icmp_error *error);

@@ -3,7 +3,7 @@
 #include "core/runtime/stats/metric.h"
 
 METRIC(net_send_starved, "dataplane", METRIC_COUNTER,
-       "Frames put off or given up because the link had no buffer.")
+       "Frames delayed or dropped because no TX buffer was free.")
 
 void interface_count_starved(void)
 {

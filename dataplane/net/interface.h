@@ -1,4 +1,4 @@
-/* What every protocol of one stack shares: its addresses, the time, and the way out. */
+/* The state that all protocols of one stack share: its addresses, the current time and its link. */
 #pragma once
 
 #include "dataplane/net/checksum.h"
@@ -28,7 +28,7 @@ static inline bool interface_is_peer(const struct interface *interface, uint32_t
            ((address & host_mask) != host_mask && (address & host_mask) != 0);
 }
 
-/* The neighbour that takes packets for that address, or 0 if there is none. */
+/* Returns the next hop towards that address, or 0 if there is no route. */
 static inline uint32_t interface_next_hop(const struct interface *interface, uint32_t address)
 {
     return interface_on_subnet(interface, address) ? address : interface->config.gateway;
@@ -42,8 +42,9 @@ static inline uint8_t interface_header_length(const struct interface *interface)
 
 void interface_count_starved(void);
 
-/* Starts a frame, which is zeroed but for any segment_size, and returns the room for its `length`
- * bytes of payload. NULL if the link has no buffer; otherwise interface_transmit must follow. */
+/* Allocates a frame and writes its Ethernet header. `frame` must be zeroed except for segment_size.
+ * Returns the room for `length` bytes of payload, or NULL if the link has no buffer. On success the
+ * caller must call interface_transmit. */
 static inline uint8_t *interface_begin_frame(struct interface *interface, struct frame *frame,
                                              const uint8_t *mac, uint16_t type, uint32_t length)
 {
@@ -65,7 +66,8 @@ static inline uint8_t *interface_begin_frame(struct interface *interface, struct
     return frame->data + header_length;
 }
 
-/* The same for an IPv4 packet. It may not be fragmented, so needs no identification (RFC 6864). */
+/* Starts a frame as interface_begin_frame does, and adds an IPv4 header. Don't Fragment is set, so
+ * the packet needs no identification (RFC 6864). */
 static inline uint8_t *interface_begin_packet(struct interface *interface, struct frame *frame,
                                               const uint8_t *mac, uint32_t destination,
                                               uint8_t protocol, uint32_t length)

@@ -1,5 +1,5 @@
-/* Takes the Ethernet and IPv4 headers off a received frame. These functions check lengths only:
- * whether a packet is sound and meant for us is for their callers to say. */
+/* Parses the Ethernet and IPv4 headers of a received frame. These functions check only lengths. The
+ * caller checks whether the packet is valid and addressed to this host. */
 #pragma once
 
 #include "dataplane/net/wire.h"
@@ -42,8 +42,8 @@ MUST_CHECK static inline bool packet_parse_ethernet(struct packet *packet,
     return true;
 }
 
-/* Options are skipped and padding is cut off. Only a packet that ICMP has `quoted` may be shorter
- * than its header says. */
+/* Parses the IPv4 header, skipping options and trimming padding. Only a packet `quoted` in an ICMP
+ * error may be shorter than its header says. */
 MUST_CHECK static inline bool packet_parse_ipv4(struct packet *packet, bool quoted)
 {
     const struct ipv4_header *ip = (const void *)packet->payload;

@@ -1,4 +1,5 @@
-/* SipHash-2-4 of two words: the secret function behind sequence numbers, cookies and ports. */
+/* SipHash-2-4 of two words: the keyed hash for initial sequence numbers, SYN cookies and source
+ * ports. */
 #pragma once
 
 #include "core/base/base.h"

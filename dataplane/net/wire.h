@@ -1,4 +1,4 @@
-/* Headers as they lie in a frame: in network byte order, at any alignment. */
+/* Protocol headers in wire format: in network byte order, and at any alignment. */
 #pragma once
 
 #include <arpa/inet.h>
@@ -55,7 +55,7 @@ enum { TCP_FIN = 0x01, TCP_SYN = 0x02, TCP_RST = 0x04, TCP_PSH = 0x08, TCP_ACK =
 struct WIRE_FORMAT tcp_header {
     uint16_t source_port, destination_port;
     uint32_t sequence, acknowledgment;
-    uint8_t words; /* in the upper half */
+    uint8_t words; /* the data offset, in the upper four bits */
     uint8_t flags;
     uint16_t window, checksum, urgent;
 };

@@ -13,7 +13,7 @@ struct listed_address {
     bool is_optional;
 };
 
-/* False at the end of the list. */
+/* Takes the next address off the list. Returns false at the end. */
 static bool take_address(struct bytes *list, struct listed_address *address)
 {
     struct bytes word = {0};
@@ -41,7 +41,8 @@ const char *bind_check(struct bytes addresses)
     return NULL;
 }
 
-/* Returns NULL or the cause. `absent` says that the address is none of this machine's. */
+/* Listens on one address. Returns NULL or an error message, and sets `absent` if this machine does
+ * not have the address. */
 static const char *open_one(const char *name, const struct binding *binding, bool *absent)
 {
     *absent = true;

@@ -11,7 +11,7 @@ struct binding {
     bool (*take)(int descriptor);
 };
 
-/* NULL, or what is wrong as far as can be told without the network: no name is looked up. */
+/* Checks the syntax of a `bind` value without resolving names. Returns NULL or an error message. */
 const char *bind_check(struct bytes addresses);
 MUST_CHECK bool bind_all(const char *addresses, const struct binding *binding,
                          struct buffer *error);

@@ -6,6 +6,6 @@
 /* Raises the limit on open files as far as is allowed, and returns it. */
 int descriptors_raise_limit(void);
 
-/* Lists our sockets of one kind in rising order, and returns how many it set. It is how we find
- * those that a library has opened and does not show. */
+/* Lists the process's sockets of one family and type in ascending order, and returns their number.
+ * This finds sockets that a library has opened and does not expose. */
 size_t descriptors_find(int family, int type, int *found, size_t found_max);

@@ -13,7 +13,7 @@ enum {
     READ_MAX = 256 * 1024,
     READ_MIN = 16 * 1024,
     VECTORS_MAX = 128,
-    /* A closed stream is given up after so many sweeps in which its peer takes nothing. */
+    /* A closed stream is reset after this many sweeps in which its peer reads nothing. */
     DELIVERY_SWEEPS = 60,
     /* Once all is sent, input is still read for a while: closing a socket with unread input resets
      * it, and the peer might lose the last reply. */
@@ -22,7 +22,7 @@ enum {
 
 METRIC(kernel_connections, "dataplane", METRIC_GAUGE, "Open connections through kernel sockets.")
 METRIC(kernel_closes_abandoned, "dataplane", METRIC_COUNTER,
-       "Closed kernel sockets whose peer never took the rest.")
+       "Closed kernel sockets reset because the peer never read the remaining data.")
 
 enum state {
     CONNECTING,
@@ -218,7 +218,7 @@ void kernel_streams_sweep(struct sockets *sockets)
 
 /* Sending */
 
-/* True if it called the handler. */
+/* Sends as much of the queue as the socket accepts. Returns true if it called the handler. */
 static bool send_some(struct kernel_stream *connection)
 {
     struct iovec vectors[VECTORS_MAX];

@@ -1,7 +1,7 @@
-/* A connected kernel socket as a stream, and what sockets.c shares with it.
+/* A connected kernel socket as a stream, and the state that it shares with sockets.c.
  *
- * The stream's operations only note what is wanted. A connection that has changed joins a list, and
- * sockets_flush makes the system calls for it. */
+ * The stream's operations only record what is wanted. A connection that has changed joins a list,
+ * and sockets_flush makes its system calls. */
 #pragma once
 
 #include <urcu/list.h>
@@ -22,9 +22,9 @@ struct sockets {
     char arena[SOCKETS_ARENA_BYTES];
 };
 
-/* Takes over the descriptor. NULL if it had to be closed instead. */
+/* Takes ownership of the descriptor. On failure it closes the descriptor and returns NULL. */
 struct stream *kernel_stream_open(struct sockets *sockets, int descriptor, bool is_connecting);
-/* Once a second: gives up the closed streams whose time is over. */
+/* Drops the closed streams that have timed out. Call it once a second. */
 void kernel_streams_sweep(struct sockets *sockets);
-/* Frees them all, and tells their handlers. */
+/* Frees all streams and tells their handlers. */
 void kernel_streams_end(struct sockets *sockets);

@@ -17,7 +17,8 @@
 enum {
     LISTENERS_MAX = 32,
     ACCEPTS_PER_ITERATION = 32,
-    /* Clients leave this many for snapshots, the log, replication and the admin socket. */
+    /* This many descriptors are reserved for snapshots, the log, replication and the admin
+     * socket. */
     DESCRIPTORS_RESERVED = 32,
     ACCEPT_PAUSE_MS = 100,
 };
@@ -25,7 +26,7 @@ enum {
 METRIC(kernel_refused_no_descriptor, "dataplane", METRIC_COUNTER,
        "Clients of kernel sockets refused at the limit on open files.")
 METRIC(kernel_accept_failures, "dataplane", METRIC_COUNTER,
-       "Times that accepting paused as the system was out of resources.")
+       "Times that accepting paused because the system was out of resources.")
 
 struct listener {
     struct socket_watch watch;
@@ -35,7 +36,7 @@ struct listener {
 struct receiver {
     struct socket_watch watch;
     struct sockets *sockets;
-    int pipe[2]; /* of descriptors */
+    int pipe[2]; /* carries accepted descriptors from core 0 */
 };
 
 static struct listener listeners[LISTENERS_MAX];

@@ -42,7 +42,7 @@ static struct endpoint endpoint_of(int descriptor, bool of_peer)
         getpeername(descriptor, (struct sockaddr *)&address, &size);
     else
         getsockname(descriptor, (struct sockaddr *)&address, &size);
-    if (address.sin_family == AF_UNIX) /* as local as loopback is */
+    if (address.sin_family == AF_UNIX) /* a Unix socket counts as loopback */
         return (struct endpoint){INADDR_LOOPBACK, 0};
     return (struct endpoint){ntohl(address.sin_addr.s_addr), ntohs(address.sin_port)};
 }
@@ -103,7 +103,7 @@ struct sockets *sockets_create(void)
     struct sockets *sockets = memory_alloc(MEMORY_BUFFERS, sizeof *sockets);
     if (!sockets)
         return NULL;
-    memset(sockets, 0, offsetof(struct sockets, arena)); /* whose pages stay untouched until used */
+    memset(sockets, 0, offsetof(struct sockets, arena)); /* the arena's pages stay untouched */
     CDS_INIT_LIST_HEAD(&sockets->used);
     CDS_INIT_LIST_HEAD(&sockets->closing);
     sockets->changed_end = &sockets->changed;

@@ -41,20 +41,20 @@ static const struct setting settings[] = {
      .flags = SETTING_AT_START,
      .text = &path,
      .initial = "",
-     .help = "A Unix socket to serve clients on, too. They count as coming over loopback."},
+     .help = "Path of a Unix socket for clients, which count as loopback clients."},
     {.name = "unixsocketperm",
      .type = SETTING_CUSTOM,
      .flags = SETTING_AT_START,
      .initial = "0",
      .parse = parse_permissions,
      .format = format_permissions,
-     .help = "Its permissions, in octal; 0 for its owner only."},
+     .help = "Permissions of the Unix socket, in octal; 0 for its owner only."},
     {.name = "unixsocketgroup",
      .type = SETTING_TEXT,
      .flags = SETTING_AT_START,
      .text = &group_name,
      .initial = "",
-     .help = "Its group, if not the daemon's."},
+     .help = "Group that owns the Unix socket, if not the daemon's."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -63,7 +63,8 @@ bool unix_listener_is_wanted(void)
     return path[0];
 }
 
-/* Returns NULL or the cause. Nobody can connect before the file has its group. */
+/* Binds and listens. Returns NULL or an error message. No client can connect before the file has
+ * its group. */
 static const char *listen_at_path(int descriptor)
 {
     const struct group *group = group_name[0] ? getgrnam(group_name) : NULL;

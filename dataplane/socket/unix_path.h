@@ -1,4 +1,4 @@
-/* The file that a listening Unix socket leaves behind when its process is killed. */
+/* Removes the stale file that a listening Unix socket leaves when its process is killed. */
 #pragma once
 
 /* Makes sure that `path` can be bound, by removing a socket there that nobody listens on. It

@@ -1,4 +1,4 @@
-/* The congestion window, in bytes: slow start (RFC 5681, 6928) and CUBIC (RFC 9438). */
+/* The congestion window (cwnd), in bytes: slow start (RFC 5681, 6928) and CUBIC (RFC 9438). */
 #pragma once
 
 #include "core/base/base.h"
@@ -10,7 +10,7 @@ struct congestion {
     uint32_t plateau;                       /* W_max */
     float reno_window;                      /* W_est */
     float plateau_s;                        /* K */
-    float growth;                           /* what has not yet made a whole byte */
+    float growth;                           /* the fractional bytes of cwnd growth */
     uint64_t epoch_ns;                      /* when congestion avoidance began, or 0 */
 };
 
@@ -23,17 +23,17 @@ static inline bool congestion_limits(const struct congestion *congestion)
     return congestion->used > congestion->window / 2;
 }
 
-/* The curve starts afresh. Time in which the window is not used must not count (RFC 9438 5.8). */
+/* Restarts the cubic curve, because time in which cwnd is unused must not count (RFC 9438 5.8). */
 static inline void congestion_end_epoch(struct congestion *congestion)
 {
     congestion->epoch_ns = 0;
 }
 
-/* A loss was seen. */
+/* Reduces cwnd and ssthresh after a loss. */
 void congestion_reduce(struct congestion *congestion, uint32_t segment_size);
-/* The retransmission timer has run out. */
+/* Shrinks cwnd to one segment after an RTO. */
 void congestion_collapse(struct congestion *congestion, uint32_t segment_size);
-/* It was no loss after all (RFC 4015). */
+/* Restores cwnd and ssthresh after a spurious retransmission (RFC 4015). */
 void congestion_undo(struct congestion *congestion);
-/* Nothing was sent for that many retransmission timeouts (RFC 7661 4.4, RFC 5681 4.1). */
+/* Decays cwnd after an idle period of `timeouts` RTOs (RFC 7661 4.4, RFC 5681 4.1). */
 void congestion_restart(struct congestion *congestion, uint32_t segment_size, uint64_t timeouts);

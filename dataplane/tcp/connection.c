@@ -9,7 +9,7 @@ METRIC(tcp_time_wait, "dataplane", METRIC_GAUGE, "Connections in TIME-WAIT.")
 METRIC(tcp_time_wait_evicted, "dataplane", METRIC_COUNTER,
        "Connections that left TIME-WAIT early because too many were in it.")
 METRIC(tcp_orphans_evicted, "dataplane", METRIC_COUNTER,
-       "Closed connections that were reset before they had delivered all, to make room.")
+       "Closed connections reset with data undelivered, to make room.")
 
 #define RESET_TIMEOUT_NS NS_PER_S
 
@@ -58,7 +58,7 @@ struct connection *connection_new(struct tcp *tcp, enum connection_state state, 
     table_insert(&tcp->table, &connection->entry);
     CDS_INIT_LIST_HEAD(&connection->work_link);
     CDS_INIT_LIST_HEAD(&connection->age_link);
-    /* The SYN is the handshake's business: the scoreboard starts after it. */
+    /* The handshake retransmits the SYN itself, so the scoreboard starts after it. */
     scoreboard_init(&connection->sent, initial_sequence + 1);
     recovery_init(&connection->recovery, initial_sequence + 1);
     connection_set_state(connection, state);
@@ -103,7 +103,7 @@ void connection_drop_queued(struct connection *connection, size_t length)
 void connection_make_orphan(struct connection *connection)
 {
     struct tcp *tcp = connection->tcp;
-    /* The newcomer always stays, so that one reply of any size can be delivered. */
+    /* The new orphan is never evicted here, so that one reply of any size can be delivered. */
     while (tcp->orphan_bytes > TCP_ORPHAN_BYTES_MAX)
         evict_oldest_orphan(tcp);
     connection->stream.handler = NULL;
@@ -114,7 +114,7 @@ void connection_make_orphan(struct connection *connection)
     connection_wake_by(connection, connection->expires_ns);
 }
 
-/* Gives up all that only the transfer of data needs. */
+/* Frees the buffers that are needed only for data transfer. */
 static void release_buffers(struct connection *connection)
 {
     connection_drop_queued(connection, connection->queue.length);

@@ -1,8 +1,8 @@
-/* A connection: the state of RFC 9293's control block, and how it comes and goes.
+/* A TCP connection: RFC 9293's transmission control block, and its creation and teardown.
  *
- * The send queue starts at SND.UNA. Our FIN takes the sequence number after the queue's last byte,
- * and the state moves on as soon as the user closes, though the FIN may wait behind data. Bytes
- * that arrive in order go straight to the handler, so there is no receive buffer. */
+ * The send queue starts at SND.UNA. The FIN takes the sequence number after the queue's last byte.
+ * The state changes as soon as the user closes, although the FIN may wait behind data. Bytes that
+ * arrive in order go straight to the handler, so there is no receive buffer. */
 #pragma once
 
 #include "dataplane/tcp/congestion.h"
@@ -23,24 +23,24 @@ enum connection_state {
     STATE_TIME_WAIT,
 };
 
-/* What the next flush owes the peer, besides data. */
+/* Flags for what the next flush must send, besides new data. */
 enum connection_due {
     DUE_ACK = 1 << 0,
     DUE_SYN = 1 << 1,
     DUE_RESET = 1 << 2,
-    DUE_RETRANSMIT = 1 << 3,   /* of one lost segment, whatever the congestion window says */
+    DUE_RETRANSMIT = 1 << 3,   /* resend one lost segment regardless of cwnd */
     DUE_LOSS_PROBE = 1 << 4,   /* RFC 8985 7.3 */
-    DUE_SMALL_WINDOW = 1 << 5, /* data, however little the window takes; or a probe of it */
+    DUE_SMALL_WINDOW = 1 << 5, /* send into a small window, or probe a zero window */
     DUE_KEEPALIVE = 1 << 6,
-    DUE_NO_PROMPT_ACK = 1 << 7, /* this loop iteration has had its own */
+    DUE_NO_PROMPT_ACK = 1 << 7, /* this loop iteration has sent its prompt ACK */
 };
 
 enum { RECEIVE_WINDOW_SHIFT = 5, SEGMENT_SIZE_MIN = 128, SEGMENT_SIZE_DEFAULT = 536 };
 
-/* Keeps apart the uses of tcp->secret: the low byte of the second word that is hashed. */
+/* Domain separation for tcp->secret: these values are the low byte of the second hashed word. */
 enum { SECRET_FOR_SEQUENCE, SECRET_FOR_TIMESTAMP, SECRET_FOR_PORT, SECRET_FOR_COOKIE };
 
-#define LINGER_NS (60 * NS_PER_S) /* in TIME-WAIT, and for a closed stream that gets nowhere */
+#define LINGER_NS (60 * NS_PER_S) /* limit on TIME-WAIT, and on a stalled orphan */
 #define PATH_MTU_LIFE_NS (600 * NS_PER_S)
 
 struct CACHE_ALIGNED connection {
@@ -52,7 +52,7 @@ struct CACHE_ALIGNED connection {
     uint8_t options; /* the segment_options that both sides have */
     uint8_t send_shift, receive_shift;
     bool reading;
-    uint16_t segment_size; /* of data, with room left for timestamps */
+    uint16_t segment_size; /* the effective MSS, net of the timestamp option */
     uint32_t receive_next; /* RCV.NXT */
     uint32_t receive_edge; /* the furthest that the window has ever reached */
     uint32_t acknowledged; /* the latest acknowledgment that we sent */
@@ -65,20 +65,21 @@ struct CACHE_ALIGNED connection {
     uint32_t timestamp_offset;
     uint32_t arp_epoch; /* 0 makes the next flush look the MAC up */
     uint8_t mac[MAC_LENGTH];
-    uint8_t backoff;     /* doublings of the timeout */
+    uint8_t backoff;     /* doublings of the RTO */
     uint8_t unanswered;  /* timeouts and probes since the peer last responded */
     bool orphan;         /* its user has closed it, and it is in tcp->orphans */
-    uint8_t prompt_acks; /* left to send, since the peer's data last had a gap */
+    uint8_t prompt_acks; /* prompt ACKs left since the last gap in received data */
     struct reassembly *reassembly;
     uint64_t heard_ns;
-    uint64_t timeout_ns; /* to retransmit or, with nothing in flight, to probe the window */
+    uint64_t timeout_ns; /* the RTO deadline, or the persist timer if nothing is in flight */
     struct scoreboard sent;
     struct recovery recovery;
     struct wheel_timer timer;
     struct congestion congestion;
 
     struct cds_list_head age_link;
-    uint64_t expires_ns; /* of an orphan, of TIME-WAIT, and of the wait for a buffer for a reset */
+    /* The deadline of an orphan, of TIME-WAIT, or of a RST that is waiting for a TX buffer. */
+    uint64_t expires_ns;
     uint64_t next_challenge_ns, keepalive_sent_ns;
     uint64_t path_mtu_expires_ns; /* 0 unless segment_size has been lowered */
     uint32_t retransmits;
@@ -105,7 +106,7 @@ static inline struct connection *connection_find(const struct tcp *tcp, uint16_t
     return connection_of_entry(table_find(&tcp->table, connection_key(local_port, peer)));
 }
 
-/* With many connections each of these lines is a cache miss: they had better overlap. */
+/* Prefetches the connection's hot cache lines, so that their misses overlap. */
 static inline void connection_prefetch(const struct connection *connection)
 {
 #pragma GCC unroll 8
@@ -114,7 +115,7 @@ static inline void connection_prefetch(const struct connection *connection)
         __builtin_prefetch((const char *)connection + at, 1);
 }
 
-/* Has the next flush look at it. */
+/* Adds `due` to the connection's flags and puts it on the ready list for the next flush. */
 static inline void connection_schedule(struct connection *connection, uint8_t due)
 {
     connection->due |= due;
@@ -139,7 +140,7 @@ static inline bool connection_has_pending_fin(const struct connection *connectio
            (1U << STATE_FIN_WAIT_1 | 1U << STATE_CLOSING | 1U << STATE_LAST_ACK);
 }
 
-/* In sequence numbers, so with the FIN. */
+/* Returns the amount of sequence space not yet sent, including the FIN. */
 static inline size_t connection_unsent(const struct connection *connection)
 {
     return connection->queue.length + connection_has_pending_fin(connection) -
@@ -152,20 +153,23 @@ static inline uint32_t connection_timestamp_at(const struct connection *connecti
     return (uint32_t)(time_ns / NS_PER_MS) + connection->timestamp_offset;
 }
 
-/* In that opening state, with its SYN yet to send. NULL if memory has run out. */
+/* Creates a connection in an opening state, with its SYN not yet sent. Returns NULL if memory runs
+ * out. */
 struct connection *connection_new(struct tcp *tcp, enum connection_state state, uint16_t local_port,
                                   struct endpoint peer, uint32_t initial_sequence);
-/* Whether the limit allows one more. If `evict`, an orphan that stands in the way is reset. */
+/* Returns whether the connection limit allows one more. If `evict` is set and the limit is reached,
+ * the oldest orphan is reset to make room. */
 MUST_CHECK bool connection_has_room(struct tcp *tcp, bool evict);
 void connection_set_state(struct connection *connection, enum connection_state state);
 
 /* Takes acknowledged bytes off the queue. */
 void connection_drop_queued(struct connection *connection, size_t length);
-/* The user has let go of it. */
+/* Marks a connection that its user has closed as an orphan, whose time and memory are bounded. */
 void connection_make_orphan(struct connection *connection);
 void connection_enter_time_wait(struct connection *connection);
 
-/* Both make it CLOSED, and give a handler the cause. An abort also resets the peer. */
+/* These move the connection to CLOSED and pass `cause` to its handler. connection_abort also sends
+ * a RST. */
 void connection_end(struct connection *connection, const char *cause);
 void connection_abort(struct connection *connection, const char *cause);
 void connection_free(struct connection *connection);

@@ -53,7 +53,8 @@ enum cookie_verdict cookie_check(const struct tcp *tcp, const struct segment *ac
 {
     enum cookie_verdict verdict = COOKIE_INVALID;
     uint32_t cookie = ack->acknowledgment - 1;
-    /* Outside a flood there is nothing to guess. */
+    /* Cookies are accepted only if some were sent recently, so none can be guessed outside a SYN
+     * flood. */
     for (uint64_t age = 0; age < 2 && tcp->now_ns < tcp->cookies_valid_until_ns; age++) {
         uint32_t expected =
             compute(tcp, ack, ack->sequence - 1, (uint8_t)cookie, tcp->now_ns / PERIOD_NS - age);

@@ -1,8 +1,8 @@
-/* SYN cookies (RFC 4987 3.6): a handshake kept in our initial sequence number.
+/* SYN cookies (RFC 4987 3.6), which store a handshake's state in the initial sequence number.
  *
- * The low 8 bits hold the peer's options. The upper 24 are a secret hash of those, the flow and the
- * minute, plus the peer's own initial number. As that is added and not hashed, a later segment of a
- * genuine peer is told from a stranger's. */
+ * The low 8 bits hold the peer's options. The upper 24 are a keyed hash of those options, the flow
+ * and the 64-second period, plus the peer's initial sequence number. That number is added, not
+ * hashed, so that a later segment from a genuine peer can be told from a forged one. */
 #pragma once
 
 #include "dataplane/tcp/tcp.h"
@@ -14,6 +14,6 @@ enum cookie_verdict {
 };
 
 uint32_t cookie_make(struct tcp *tcp, const struct segment *syn);
-/* If it is right, `syn` is set to the SYN that it stands for. */
+/* Checks the cookie in an ACK. If it is valid, sets `syn` to the SYN that it encodes. */
 enum cookie_verdict cookie_check(const struct tcp *tcp, const struct segment *ack,
                                  struct segment *syn);

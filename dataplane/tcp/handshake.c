@@ -9,7 +9,8 @@
 METRIC(tcp_accepted, "dataplane", METRIC_COUNTER, "Inbound connections established.")
 METRIC(tcp_connected, "dataplane", METRIC_COUNTER, "Outbound connections established.")
 METRIC(tcp_cookies_sent, "dataplane", METRIC_COUNTER, "SYNs answered with a cookie.")
-METRIC(tcp_cookies_accepted, "dataplane", METRIC_COUNTER, "Connections made from a cookie.")
+METRIC(tcp_cookies_accepted, "dataplane", METRIC_COUNTER,
+       "Connections established from a SYN cookie.")
 METRIC(tcp_time_wait_reused, "dataplane", METRIC_COUNTER,
        "Connections that took the place of one in TIME-WAIT.")
 METRIC(tcp_drop_no_route, "dataplane", METRIC_COUNTER,
@@ -18,11 +19,11 @@ METRIC(tcp_drop_no_connection, "dataplane", METRIC_COUNTER,
        "Segments for a closed port or an unknown connection.")
 METRIC(tcp_drop_connection_limit, "dataplane", METRIC_COUNTER,
        "Connections refused at the limit of their core.")
-METRIC(tcp_drop_no_memory, "dataplane", METRIC_COUNTER,
-       "Handshakes put off because there was no memory for a connection.")
+METRIC(tcp_drop_no_memory, "dataplane", METRIC_COUNTER, "Handshakes deferred for lack of memory.")
 METRIC(tcp_drop_cookie_overtaken, "dataplane", METRIC_COUNTER,
        "Segments that arrived before the one that completes a cookie's handshake.")
-METRIC(tcp_drop_bad_handshake, "dataplane", METRIC_COUNTER, "Segments that did not answer our SYN.")
+METRIC(tcp_drop_bad_handshake, "dataplane", METRIC_COUNTER,
+       "Segments dropped in SYN-SENT because they did not answer the SYN.")
 
 enum {
     ALL_OPTIONS =
@@ -226,7 +227,8 @@ OUT_OF_LINE bool handshake_reopens(struct connection *connection, const struct p
     return is_new;
 }
 
-/* RFC 6056 3.3.3, among the ports whose replies come to this core. 0 if none is free. */
+/* Chooses a source port (RFC 6056 3.3.3) whose replies are steered to this core. Returns 0 if none
+ * is free. */
 static uint16_t choose_source_port(struct tcp *tcp, struct endpoint peer, uint32_t *sequence)
 {
     const struct stack_link *link = &tcp->interface->link;
@@ -277,7 +279,7 @@ OUT_OF_LINE void handshake_on_syn_sent(struct connection *connection, const stru
         take_syn(connection, segment);
         connection_schedule(connection, DUE_ACK);
         handshake_complete(connection, segment);
-    } else { /* both sides opened at once */
+    } else { /* simultaneous open */
         take_syn(connection, segment);
         connection_set_state(connection, STATE_SYN_RECEIVED);
         connection_schedule(connection, DUE_SYN);
@@ -297,7 +299,7 @@ static void start_sending(struct connection *connection, const struct segment *s
     congestion_init(&connection->congestion, connection->segment_size);
     if (connection->backoff > 1) /* RFC 6928 2 */
         connection->congestion.window = connection->segment_size;
-    /* RFC 6298 5.7: with no sample after a lost SYN, a second may be too short. */
+    /* RFC 6298 5.7: with no RTT sample after a lost SYN, an RTO of one second may be too short. */
     connection->backoff = !recovery->rtt_ns && connection->backoff ? 2 : 0;
     connection->unanswered = 0;
     connection->timeout_ns = NEVER_NS;

@@ -3,18 +3,19 @@
 
 #include "dataplane/tcp/connection.h"
 
-/* A segment for which there is no connection (3.10.7.1 and 3.10.7.2). If it brings back a cookie,
- * returns a new connection in SYN-RECEIVED, to which the segment then goes. */
+/* Handles a segment that matches no connection (3.10.7.1 and 3.10.7.2). If it carries a valid SYN
+ * cookie, returns a new connection in SYN-RECEIVED, which must then process the segment. */
 struct connection *handshake_on_unknown_flow(struct tcp *tcp, const struct packet *packet,
                                              const struct segment *segment);
-/* 3.10.7.3. */
+/* Handles a segment in the SYN-SENT state (3.10.7.3). */
 void handshake_on_syn_sent(struct connection *connection, const struct packet *packet,
                            const struct segment *segment);
-/* Whether the segment was a SYN that has taken the place of a connection in TIME-WAIT. */
+/* Returns true if the segment was a SYN that has replaced this TIME-WAIT connection. */
 bool handshake_reopens(struct connection *connection, const struct packet *packet,
                        const struct segment *segment);
 /* A SYN that came twice may have got both a cookie and this half-open connection. If the segment
  * shows that the peer took the cookie, ends the connection and returns true. */
 bool handshake_yields_to_cookie(struct connection *connection, const struct segment *segment);
-/* Our SYN is acknowledged. Hands the stream to its user, who may close it at once. */
+/* Completes the handshake once the SYN is acknowledged, and passes the stream to its user, who may
+ * close it at once. */
 void handshake_complete(struct connection *connection, const struct segment *segment);

@@ -1,5 +1,5 @@
-/* A segment arrives (RFC 9293 3.10.7.4), one function a step. A step that returns false has
- * disposed of the segment. Any call of a handler may leave the connection CLOSED. */
+/* Processes an arriving segment (RFC 9293 3.10.7.4), with one function per step. A step that
+ * returns false has consumed the segment. Any call to a handler may leave the connection CLOSED. */
 #include "core/runtime/stats/metric.h"
 #include "dataplane/tcp/handshake.h"
 #include "dataplane/tcp/output.h"
@@ -14,7 +14,7 @@ METRIC(tcp_drop_inexact_reset, "dataplane", METRIC_COUNTER,
        "Resets in the window, but not at its start.")
 METRIC(tcp_drop_unexpected_syn, "dataplane", METRIC_COUNTER, "SYNs on an open connection.")
 METRIC(tcp_drop_bad_ack, "dataplane", METRIC_COUNTER,
-       "Segments that acknowledged nothing, or what cannot have been sent.")
+       "Segments dropped for a missing or impossible acknowledgment.")
 METRIC(tcp_drop_after_close, "dataplane", METRIC_COUNTER,
        "Segments with data for a stream that had ended.")
 
@@ -25,8 +25,8 @@ static bool has_timestamps(const struct connection *connection, const struct seg
     return connection->options & segment->options & OPTION_TIMESTAMPS;
 }
 
-/* Drops an unacceptable segment and tells the peer where we are. Data always gets its answer, or a
- * lost acknowledgment would stall the peer; the rest is limited, so two stacks cannot loop. */
+/* Drops an unacceptable segment and sends an ACK. A data segment is always acknowledged, or a lost
+ * ACK would stall the peer. Other ACKs are rate-limited, so that two stacks cannot loop. */
 OUT_OF_LINE static bool reject(struct connection *connection, const struct segment *segment,
                                const struct metric *reason)
 {
@@ -42,7 +42,7 @@ OUT_OF_LINE static bool reject(struct connection *connection, const struct segme
     return false;
 }
 
-/* RFC 7323 5.3, R1. */
+/* Applies the PAWS check (RFC 7323 5.3, R1). */
 static bool check_timestamp(struct connection *connection, const struct segment *segment)
 {
     if (likely(!sequence_before(segment->timestamp, connection->peer_timestamp)) ||
@@ -54,8 +54,8 @@ static bool check_timestamp(struct connection *connection, const struct segment 
     return true;
 }
 
-/* First. A segment that only touches the window passes too: its acknowledgment is of use even when
- * the window is shut or its data is old. */
+/* Step 1 checks the sequence number. A segment that only touches the window passes too, because its
+ * ACK is useful even when the window is zero or its data is old. */
 static bool check_sequence(struct connection *connection, const struct segment *segment)
 {
     if (likely(
@@ -70,7 +70,7 @@ static bool check_sequence(struct connection *connection, const struct segment *
     return reject(connection, segment, repeats ? &tcp_drop_duplicate : &tcp_drop_outside_window);
 }
 
-/* Second (RFC 5961 3.2). */
+/* Step 2 handles a RST (RFC 5961 3.2). */
 static void take_reset(struct connection *connection, const struct segment *segment)
 {
     if (segment->sequence != connection->receive_next) {
@@ -83,8 +83,8 @@ static void take_reset(struct connection *connection, const struct segment *segm
                                                                        : "reset by peer");
 }
 
-/* Fourth (RFC 5961 4.2). In SYN-RECEIVED, the peer's SYN may come again: alone if our answer was
- * lost, or acknowledging ours if both sides opened at once. */
+/* Step 4 handles a SYN (RFC 5961 4.2). In SYN-RECEIVED the peer's SYN may arrive again: alone if
+ * the SYN-ACK was lost, or with an ACK in a simultaneous open. */
 static bool check_syn(struct connection *connection, struct segment *segment)
 {
     if (connection->state != STATE_SYN_RECEIVED ||
@@ -139,13 +139,13 @@ static void release_acknowledged(struct connection *connection, uint32_t length)
     }
 }
 
-/* Fifth, for an acknowledgment from SND.UNA to SND.NXT. */
+/* Processes an ACK between SND.UNA and SND.NXT, as part of step 5. */
 static void take_ack(struct connection *connection, const struct segment *segment)
 {
     const struct scoreboard *board = &connection->sent;
     uint32_t acknowledged = segment->acknowledgment - board->start;
     bool window_changed = update_send_window(connection, segment);
-    /* A peer that answers, but has no room, is waited for (RFC 1122 4.2.2.17). */
+    /* A peer that answers with a zero window is never timed out (RFC 1122 4.2.2.17). */
     if (acknowledged || !board->count || !connection->send_window)
         connection->unanswered = 0;
     if (board->count)
@@ -157,7 +157,7 @@ static void take_ack(struct connection *connection, const struct segment *segmen
         release_acknowledged(connection, acknowledged);
 }
 
-/* Fifth (with RFC 5961 5.2). */
+/* Step 5 checks the ACK field (with RFC 5961 5.2). */
 static bool check_ack(struct connection *connection, const struct packet *packet,
                       const struct segment *segment)
 {
@@ -193,7 +193,8 @@ static bool check_ack(struct connection *connection, const struct packet *packet
     return connection->state != STATE_CLOSED;
 }
 
-/* Cuts off what came before and what lies past the window. False if nothing is left. */
+/* Trims the data that was already received or lies past the window. Returns false if nothing is
+ * left. */
 static bool trim_to_window(struct connection *connection, struct segment *segment)
 {
     if (unlikely(sequence_before(segment->sequence, connection->receive_next))) {
@@ -252,7 +253,7 @@ static bool deliver_held(struct connection *connection)
     return fin;
 }
 
-/* Eighth. A FIN needs no room in the window. */
+/* Step 8 handles the FIN, which needs no room in the window. */
 static void take_fin(struct connection *connection)
 {
     if (connection->receive_edge == connection->receive_next++)
@@ -268,8 +269,8 @@ static void take_fin(struct connection *connection)
     }
 }
 
-/* A segment past a gap is acknowledged at once, for the peer to repair it (RFC 5681 4.2). If it
- * only lengthens a SACK block, one acknowledgment at the end of the loop iteration says it all. */
+/* An out-of-order segment is acknowledged at once, to trigger fast retransmit (RFC 5681 4.2). If it
+ * only extends a SACK block, one ACK at the end of the loop iteration is enough. */
 static void hold_out_of_order(struct connection *connection, const struct segment *segment)
 {
     struct sequence_range range = {.start = segment->sequence, .end = segment_end(segment)};
@@ -286,9 +287,8 @@ static void hold_out_of_order(struct connection *connection, const struct segmen
         output_ack_now(connection, repeats ? &range : NULL);
 }
 
-/* One acknowledgment a loop iteration is enough on a sound path. On a lossy one the peer's window
- * is so small that it would be the only one, and its loss would stall the peer (RFC 5681 4.2). So
- * there are two. */
+/* One ACK per loop iteration is enough on a loss-free path. On a lossy path the peer's cwnd is so
+ * small that losing that one ACK would stall it (RFC 5681 4.2), so this sends a second. */
 OUT_OF_LINE static void acknowledge_promptly(struct connection *connection)
 {
     if ((connection->due & DUE_NO_PROMPT_ACK) ||
@@ -299,7 +299,7 @@ OUT_OF_LINE static void acknowledge_promptly(struct connection *connection)
     output_ack_now(connection, NULL);
 }
 
-/* Seventh. */
+/* Step 7 processes the segment's data. */
 static void take_text(struct connection *connection, const struct segment *segment)
 {
     if (unlikely(segment->sequence != connection->receive_next)) {

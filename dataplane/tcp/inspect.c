@@ -1,4 +1,4 @@
-/* What an operator sees of connections, in place of ss. */
+/* Lists and resets connections for the operator, as ss does for kernel sockets. */
 #include "dataplane/tcp/connection.h"
 
 enum { BUCKETS_PER_STEP = 4096, REPORTS_PER_STEP = 128 };

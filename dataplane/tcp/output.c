@@ -2,7 +2,7 @@
 
 #include "core/runtime/stats/metric.h"
 
-METRIC(tcp_retransmits, "dataplane", METRIC_COUNTER, "Frames of data sent again.")
+METRIC(tcp_retransmits, "dataplane", METRIC_COUNTER, "Data frames retransmitted.")
 METRIC(tcp_resets_sent, "dataplane", METRIC_COUNTER, "Resets sent.")
 METRIC(tcp_challenge_acks, "dataplane", METRIC_COUNTER,
        "Acknowledgments sent in answer to unacceptable segments.")
@@ -13,7 +13,7 @@ METRIC(tcp_window_probes, "dataplane", METRIC_COUNTER, "Probes of a peer's close
 enum {
     HEADERS_LENGTH = sizeof(struct ipv4_header) + sizeof(struct tcp_header),
     FRAMES_PER_VISIT = 64,
-    DEVICE_SEGMENT_SIZE_MIN = 256, /* i40e refuses to cut smaller ones, and drops the frame */
+    DEVICE_SEGMENT_SIZE_MIN = 256, /* i40e drops a TSO frame with a smaller MSS */
 };
 
 uint16_t output_link_segment_size(const struct tcp *tcp)
@@ -21,8 +21,8 @@ uint16_t output_link_segment_size(const struct tcp *tcp)
     return (uint16_t)(tcp->interface->config.mtu - HEADERS_LENGTH);
 }
 
-/* The window is wide open or, while the user does not read, keeps its right edge. So it never
- * opens by a silly amount (RFC 9293 3.8.6.2.2). */
+/* The advertised window is fully open, or keeps its right edge while the user applies backpressure.
+ * This avoids silly window syndrome (RFC 9293 3.8.6.2.2). */
 static uint16_t window_field(const struct connection *connection)
 {
     uint32_t window = likely(connection->reading)
@@ -61,7 +61,8 @@ static inline bool transmit(struct connection *connection, const struct segment 
     return true;
 }
 
-/* SND.NXT, unless the peer has drawn its window back from there by more than rounding explains. */
+/* Returns SND.NXT, or the window's right edge if the peer has shrunk its window by more than
+ * rounding explains. */
 static uint32_t acceptable_sequence(const struct connection *connection)
 {
     uint32_t outstanding = scoreboard_outstanding(&connection->sent);
@@ -159,7 +160,7 @@ static inline bool send_range(struct connection *connection, uint32_t sequence, 
     return transmit(connection, &segment, &source);
 }
 
-/* The most data that one frame takes: several whole segments if the device cuts them. */
+/* Returns the most data that one frame can carry: one MSS, or a multiple of it with TSO. */
 static uint32_t frame_capacity(const struct connection *connection)
 {
     const struct interface *interface = connection->tcp->interface;
@@ -184,8 +185,8 @@ static uint32_t congestion_room(const struct connection *connection)
     return window - MIN(in_flight, window);
 }
 
-/* How much of `wanted` the next frame takes, if the congestion window has `room`. That window never
- * cuts a segment short. */
+/* Returns how much of `wanted` the next frame carries if cwnd has `room` left. cwnd never shortens
+ * a segment. */
 static inline uint32_t frame_length(const struct connection *connection, size_t wanted,
                                     uint32_t room)
 {
@@ -205,7 +206,7 @@ static enum output_result resend(struct connection *connection, unsigned index, 
 {
     struct scoreboard *board = &connection->sent;
     uint32_t start = scoreboard_start_of(board, index);
-    /* Without room to note it, it waits for an acknowledgment or the timeout, which make room. */
+    /* If the scoreboard is full, the retransmission waits for an ACK or the RTO to make room. */
     if (!length || !scoreboard_split(board, index, start + length))
         return OUTPUT_DONE;
     if (!send_range(connection, start, length))
@@ -258,7 +259,7 @@ OUT_OF_LINE static enum output_result send_tail(struct connection *connection)
     return result;
 }
 
-/* Nothing is in flight, and data is about to leave. */
+/* Updates the timers and cwnd when data is about to be sent with nothing in flight. */
 static void leave_idle(struct connection *connection)
 {
     uint64_t idle_ns = connection->tcp->now_ns - connection->recovery.latest_sent_ns;
@@ -331,7 +332,7 @@ static enum output_result send_data(struct connection *connection, int *frames_l
 /* A probe is a segment from before the window, which a peer must answer (RFC 9293 3.8.4). */
 static bool send_without_data(struct connection *connection)
 {
-    /* An acknowledgment may have come in the same loop iteration as the timeout. */
+    /* An ACK may have arrived in the same loop iteration as the timeout. */
     if (!connection->queue.length && !connection_has_pending_fin(connection))
         connection->due &= (uint8_t)~DUE_SMALL_WINDOW;
     if (connection->due & (DUE_SMALL_WINDOW | DUE_KEEPALIVE)) {
@@ -362,7 +363,7 @@ OUT_OF_LINE static enum output_result output_opening(struct connection *connecti
                                                      int *frames_left)
 {
     bool had_mac = connection->has_mac;
-    /* Anyone can forge a SYN, so answering one asks the network nothing. */
+    /* A SYN can be forged, so answering one sends no ARP request from here. */
     if (connection->outbound)
         refresh_next_hop(connection);
     if (!connection->has_mac) {
@@ -395,7 +396,8 @@ enum output_result output_connection(struct connection *connection, int *frames_
         if (!send_without_data(connection))
             return OUTPUT_STARVED;
     }
-    /* No acknowledgment is coming, so a lost window update would stall it (RFC 9293 3.8.6.1). */
+    /* Start the persist timer: no ACK is expected, so a lost window update would stall the
+     * connection (RFC 9293 3.8.6.1). */
     if (unlikely(connection->timeout_ns == NEVER_NS) && connection_unsent(connection)) {
         connection->timeout_ns = connection->tcp->now_ns + recovery_timeout_ns(connection);
         connection_wake_by(connection, connection->timeout_ns);

@@ -7,24 +7,25 @@
 
 enum output_result {
     OUTPUT_DONE,
-    OUTPUT_MORE,    /* its share of the flush is used up */
+    OUTPUT_MORE,    /* the connection has used its share of this flush */
     OUTPUT_STARVED, /* the link has no buffer */
 };
 
-/* Sends what is due and allowed, counting frames, as the wire sees them, off `frames_left`. */
+/* Sends what is due and what the windows allow. Subtracts the frames sent, counted after TSO, from
+ * `frames_left`. */
 enum output_result output_connection(struct connection *connection, int *frames_left);
 
 /* Acknowledges at once, or in a flush if the link has no buffer. `duplicate` is data that arrived
  * twice (RFC 2883), or NULL. */
 void output_ack_now(struct connection *connection, const struct sequence_range *duplicate);
-/* The same, at a limited rate (RFC 5961 7). The limit is the connection's own: a shared one would
- * tell an attacker about other connections. */
+/* Sends a challenge ACK at a limited rate (RFC 5961 7). The limit is per connection, because a
+ * shared limit would leak information about other connections. */
 void output_challenge(struct connection *connection);
 
-/* False if the link has no buffer. */
+/* Sends a RST. Returns false if the link has no buffer. */
 bool output_reset(struct connection *connection);
-/* Answers a segment that belongs to no connection (RFC 9293 3.10.7.1). */
+/* Answers a segment that belongs to no connection with a RST (RFC 9293 3.10.7.1). */
 void output_refusal(struct tcp *tcp, const struct packet *packet, const struct segment *segment);
 
-/* The largest segment that the link takes, which is what a SYN offers. */
+/* Returns the MSS that the link's MTU allows, which is the one advertised in a SYN. */
 uint16_t output_link_segment_size(const struct tcp *tcp);

@@ -1,14 +1,14 @@
-/* What ICMP says about a connection's path: its MTU (RFC 1191), or that it leads nowhere. Anyone
- * can forge such a message, so it is checked and believed as RFC 5927 advises. */
+/* Handles ICMP errors about a connection: path MTU discovery (RFC 1191) and unreachable
+ * destinations. Such messages can be forged, so they are validated as RFC 5927 advises. */
 #include "core/runtime/stats/metric.h"
 #include "dataplane/tcp/connection.h"
 
 METRIC(tcp_path_mtu_reductions, "dataplane", METRIC_COUNTER,
-       "Times that a router made a connection use smaller segments.")
+       "Times that path MTU discovery lowered a connection's MSS.")
 METRIC(tcp_drop_icmp_unfounded, "dataplane", METRIC_COUNTER,
        "ICMP errors that matched nothing in flight, or claimed an MTU that was no smaller.")
 METRIC(tcp_icmp_soft_errors, "dataplane", METRIC_COUNTER,
-       "ICMP errors about an established connection, which goes on trying.")
+       "ICMP errors about an established connection, which stays open.")
 
 static void lower_path_mtu(struct connection *connection, unsigned mtu)
 {
@@ -22,7 +22,7 @@ static void lower_path_mtu(struct connection *connection, unsigned mtu)
     metric_add(&tcp_path_mtu_reductions, 1);
     connection->segment_size = size;
     connection->path_mtu_expires_ns = connection->tcp->now_ns + PATH_MTU_LIFE_NS;
-    /* It is not congestion, so the window stays. */
+    /* This loss is not congestion, so cwnd is unchanged. */
     scoreboard_lose_all(&connection->sent);
     connection_schedule(connection, DUE_RETRANSMIT);
 }

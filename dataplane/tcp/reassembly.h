@@ -1,9 +1,9 @@
-/* Bytes that came ahead of a gap.
+/* The reassembly queue for out-of-order data.
  *
- * They are copied into pages that are indexed by sequence number, so overlaps need no care and many
- * small segments share a page. A sorted array says which ranges are there. A connection has this
- * state only while it has a gap; the window bounds its size, and a budget bounds that of a stack.
- */
+ * Data is copied into pages indexed by sequence number, so overlaps need no special handling and
+ * small segments share a page. A sorted array lists the ranges held. A connection has this state
+ * only while it has a gap. The receive window bounds it per connection, and REASSEMBLY_BYTES_MAX
+ * per stack. */
 #pragma once
 
 #include "dataplane/tcp/segment.h"
@@ -23,13 +23,13 @@ struct reassembly_pool {
 void reassembly_add(struct reassembly **held, struct reassembly_pool *pool,
                     const struct segment *segment);
 
-/* The next held bytes from `sequence` on, before which all has been delivered. They stay valid
- * until reassembly_free_retired. An empty result means a gap or, if it sets `fin`, the end. It may
- * free `*held` and set it to NULL. */
+/* Returns the next held bytes from `sequence`, up to which all data has been delivered. They stay
+ * valid until reassembly_free_retired. An empty result means a gap, or the end of the stream if
+ * `fin` is set. The call may free `*held` and set it to NULL. */
 struct bytes reassembly_take(struct reassembly **held, struct reassembly_pool *pool,
                              uint32_t sequence, bool *fin);
 
-/* SACK blocks, the latest first (RFC 2018 4). Returns how many. */
+/* Fills in SACK blocks, most recent first (RFC 2018 4), and returns their number. */
 uint8_t reassembly_report(const struct reassembly *held, struct sequence_range *blocks,
                           uint8_t blocks_max);
 /* Whether every byte of the range is held. */

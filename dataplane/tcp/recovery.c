@@ -3,7 +3,8 @@
 #include "core/runtime/stats/metric.h"
 #include "dataplane/tcp/connection.h"
 
-METRIC(tcp_fast_recoveries, "dataplane", METRIC_COUNTER, "Losses found from acknowledgments.")
+METRIC(tcp_fast_recoveries, "dataplane", METRIC_COUNTER,
+       "Fast recoveries started by SACKs or duplicate ACKs.")
 METRIC(tcp_timeouts, "dataplane", METRIC_COUNTER, "Retransmission timeouts of data.")
 METRIC(tcp_loss_probes, "dataplane", METRIC_COUNTER, "Tail-loss probes.")
 METRIC(tcp_spurious_recoveries, "dataplane", METRIC_COUNTER,
@@ -18,10 +19,10 @@ METRIC(tcp_spurious_recoveries, "dataplane", METRIC_COUNTER,
 
 enum { DUPLICATE_THRESHOLD = 3, REORDERING_MEMORY = 16, BACKOFF_MAX = 10, PROBES_MAX = 2 };
 
-/* What one acknowledgment shows. */
+/* What one ACK reports as newly delivered. */
 struct delivery {
     bool any;
-    uint32_t furthest_before; /* its blocks come in any order, which is no sign of reordering */
+    uint32_t furthest_before; /* RACK.fack before this ACK, whose SACK blocks may be in any order */
     uint64_t sampled_sent_ns; /* of the latest flight that was sent only once, or NEVER_NS */
 };
 
@@ -147,7 +148,7 @@ static void take_cumulative(struct connection *connection, const struct segment 
                                         connection_timestamp_at(connection, flight->sent_ns)),
                       delivery);
     }
-    if (unlikely(ambiguous)) /* Karn's rule; what lay behind the gap also waited for it */
+    if (unlikely(ambiguous)) /* Karn's rule; data after the gap was delayed too */
         delivery->sampled_sent_ns = NEVER_NS;
     scoreboard_acknowledge(board, acknowledged);
 }
@@ -250,7 +251,7 @@ static void detect_losses(struct connection *connection)
     }
 }
 
-/* RFC 6582 3.2: the third duplicate, or a partial acknowledgment, condemns the first segment. */
+/* RFC 6582 3.2: the third duplicate ACK, or a partial ACK, marks the first segment as lost. */
 static void count_duplicates(struct connection *connection, uint32_t acknowledged, bool duplicate)
 {
     struct recovery *recovery = &connection->recovery;
@@ -371,7 +372,7 @@ void recovery_on_ack(struct connection *connection, const struct segment *segmen
         take_any_ack(connection, segment, duplicate);
         return;
     }
-    /* One small flight has arrived without incident: all that is left to do. */
+    /* Fast path: the only flight is fully acknowledged, and no recovery is in progress. */
     recovery_sample_rtt(recovery, connection->tcp->now_ns - flight->sent_ns);
     recovery->furthest_end = board->end;
     recovery->early_ns = connection->timeout_ns = NEVER_NS;

@@ -1,11 +1,11 @@
-/* Finds out what was lost: the retransmission timer (RFC 6298), SACK (RFC 2018, 2883, 6675) judged
- * by time (RACK-TLP, RFC 8985), and duplicate acknowledgments (RFC 6582) for peers without SACK.
- * It marks the scoreboard and moves the congestion window; the output does the sending. */
+/* Loss detection: the RTO (RFC 6298), SACK (RFC 2018, 2883, 6675) with RACK-TLP (RFC 8985), and
+ * duplicate ACKs (RFC 6582) for peers without SACK. This module marks the scoreboard and adjusts
+ * cwnd; output.c does the sending. */
 #pragma once
 
 #include "dataplane/tcp/segment.h"
 
-#define TIMEOUT_MARGIN_NS (200 * NS_PER_MS) /* the timeout exceeds the RTT by at least this */
+#define TIMEOUT_MARGIN_NS (200 * NS_PER_MS) /* the RTO exceeds the RTT by at least this */
 
 struct connection;
 
@@ -35,14 +35,14 @@ struct recovery {
 
 void recovery_init(struct recovery *recovery, uint32_t sequence);
 void recovery_sample_rtt(struct recovery *recovery, uint64_t rtt_ns);
-/* With the connection's backoff. */
+/* Returns the RTO, including the connection's exponential backoff. */
 uint64_t recovery_timeout_ns(const struct connection *connection);
 /* The bytes thought to be in the network (RFC 6675's pipe). */
 uint32_t recovery_in_flight(const struct connection *connection);
 
 /* Takes in an acknowledgment from SND.UNA to SND.NXT while data is outstanding. */
 void recovery_on_ack(struct connection *connection, const struct segment *segment, bool duplicate);
-/* Data has left: starts the timers. */
+/* Starts the RTO and the loss probe timer after data has been sent. */
 void recovery_on_send(struct connection *connection);
 void recovery_on_probe_resent(struct connection *connection);
 void recovery_on_early_timer(struct connection *connection);

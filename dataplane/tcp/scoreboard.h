@@ -1,8 +1,8 @@
-/* What has been sent and not yet acknowledged: when it left, and what has become of it.
+/* The SACK scoreboard, which records the send time and state of all unacknowledged data.
  *
- * The sequence space from `start` on is cut into flights, each sent at one time and in one state. A
- * burst is a single flight until a SACK or a retransmission splits it. The first few lie in the
- * struct itself, so requests and replies allocate nothing. */
+ * The sequence space from `start` on is divided into flights: ranges with one send time and one
+ * state. A burst is a single flight until a SACK or a retransmission splits it. The first few
+ * flights are stored inline, so request-reply traffic allocates nothing. */
 #pragma once
 
 #include "dataplane/tcp/segment.h"
@@ -47,7 +47,7 @@ static inline uint32_t scoreboard_outstanding(const struct scoreboard *board)
     return board->end - board->start;
 }
 
-/* New data has left. There must be room. */
+/* Records newly sent data. The caller must have called scoreboard_reserve. */
 void scoreboard_add(struct scoreboard *board, uint32_t length, uint64_t now_ns);
 /* Moves `start` up to `sequence`. */
 void scoreboard_acknowledge(struct scoreboard *board, uint32_t sequence);
@@ -56,7 +56,8 @@ void scoreboard_acknowledge(struct scoreboard *board, uint32_t sequence);
  * no room. Pointers to flights do not survive it. */
 MUST_CHECK bool scoreboard_split(struct scoreboard *board, unsigned index, uint32_t sequence);
 void scoreboard_mark(struct scoreboard *board, unsigned index, enum flight_state state);
-/* Joins neighbours that differ in nothing that matters. */
+/* Merges adjacent flights that are equivalent. */
 void scoreboard_compact(struct scoreboard *board);
-/* Makes all one lost flight, forgetting SACKs, which a peer may go back on (RFC 2018 8). */
+/* Merges everything into one lost flight. SACKs are forgotten, because a peer may renege on them
+ * (RFC 2018 8). */
 void scoreboard_lose_all(struct scoreboard *board);

@@ -19,7 +19,7 @@ struct sequence_range {
 };
 
 struct segment {
-    const uint8_t *data; /* of a received one */
+    const uint8_t *data; /* set on RX only */
     uint32_t length;     /* of the data */
     uint32_t sequence, acknowledgment;
     uint32_t timestamp, timestamp_echo;
@@ -33,7 +33,7 @@ struct segment {
     const struct sequence_range *sacks;
 };
 
-/* Sequence numbers and timestamps compare on a circle. */
+/* Sequence numbers and timestamps are compared modulo 2^32. */
 static inline bool sequence_before(uint32_t a, uint32_t b)
 {
     return (int32_t)(a - b) < 0;
@@ -50,7 +50,7 @@ static inline bool sequence_within(uint32_t value, uint32_t low, uint32_t high)
     return value - low <= high - low;
 }
 
-/* Just past the segment, whose SYN and FIN count as a byte each. */
+/* Returns the sequence number after the segment. SYN and FIN count as one each. */
 static inline uint32_t segment_end(const struct segment *segment)
 {
     return segment->sequence + segment->length + !!(segment->flags & TCP_SYN) +
@@ -65,9 +65,10 @@ MUST_CHECK bool segment_parse(struct segment *segment, const struct packet *pack
 struct segment_source {
     struct buffer_chain *queue;
     size_t offset;
-    uint16_t piece_length; /* longer data is for the device to cut up */
+    uint16_t piece_length; /* the MSS; longer data is sent with TSO */
 };
 
-/* False if the link has no buffer. `source` may be NULL if there is no data. */
+/* Builds and sends a segment. Returns false if the link has no buffer. `source` may be NULL if
+ * there is no data. */
 bool segment_send(struct interface *interface, const uint8_t *mac, const struct segment *segment,
                   const struct segment_source *source);

@@ -1,4 +1,5 @@
-/* The user's calls (RFC 9293 3.10.2 to 3.10.5). None of them sends: the flush does. */
+/* The stream operations of a TCP connection (RFC 9293 3.10.2 to 3.10.5). They only queue work; the
+ * flush sends it. */
 #include "dataplane/tcp/connection.h"
 
 static struct connection *connection_of(struct stream *stream)
@@ -56,7 +57,7 @@ static void close_stream(struct stream *stream)
     set_reading(stream, true);
     connection_make_orphan(connection);
     if (connection_is_opening(connection))
-        return; /* the end of the handshake goes on from here */
+        return; /* handshake_complete continues the close */
     connection_set_state(connection,
                          connection->state == STATE_CLOSE_WAIT ? STATE_LAST_ACK : STATE_FIN_WAIT_1);
     connection_schedule(connection, 0);

@@ -29,7 +29,7 @@ static void link_entry(struct table *table, struct table_entry *entry)
 
 static void begin_growth(struct table *table)
 {
-    /* The new buckets are cleared as their turn comes. */
+    /* The new buckets are cleared later, as each old bucket is rehashed. */
     struct table_entry **buckets =
         memory_alloc(MEMORY_BUFFERS, sizeof *buckets << (table->bits + 1));
     if (!buckets)

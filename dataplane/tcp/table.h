@@ -1,8 +1,14 @@
-/* Finds a connection by its ports and peer.
+/* The connection table: a chained hash table keyed by the local port and the peer's address and
+ * port.
  *
- * Chains hang from the top bits of a keyed hash, so peers cannot aim at one. The table doubles when
- * it has as many entries as buckets, and each insertion after that moves a few old chains over, so
- * there is no pause. When it is empty it returns to its first, built-in size. */
+ * The top bits of a keyed hash select the bucket, so peers cannot force collisions. The table
+ * doubles when it has as many entries as buckets, and each later insertion rehashes a few old
+ * buckets, so growth causes no pause. An empty table returns to its built-in buckets.
+ *
+ * This is separate from core/base/dict.h because it is searched for every segment. Its lookup is
+ * inline and compares one 64-bit key held in a 16-byte entry, whereas a dict hashes and compares a
+ * byte string that follows its 16-byte node. Insertion here also cannot fail, and the hash secret
+ * is passed in so that a simulation can be replayed. */
 #pragma once
 
 #include "core/base/base.h"
@@ -24,9 +30,9 @@ struct table {
     struct table_entry *first_buckets[1 << TABLE_BITS_MIN];
 };
 
-/* `table` starts zeroed. An empty one holds no memory. */
+/* Initialises a zeroed table. An empty table holds no heap memory. */
 void table_init(struct table *table, const uint8_t secret[static 16]);
-/* Without memory to grow, chains get longer. */
+/* Inserts an entry. If there is no memory to grow the table, its chains get longer instead. */
 void table_insert(struct table *table, struct table_entry *entry);
 void table_remove(struct table *table, struct table_entry *entry);
 
@@ -52,6 +58,6 @@ static inline struct table_entry *table_find(const struct table *table, uint64_t
     return entry;
 }
 
-/* The chain at `*cursor`, which starts at 0 and moves on, to 0 after the last. It is a place among
- * the hashes, so it survives growth. */
+/* Returns the chain at `*cursor` and advances the cursor, which starts at 0 and returns to 0 after
+ * the last chain. The cursor is a hash value, so it stays valid when the table grows. */
 struct table_entry *table_scan(const struct table *table, uint32_t *cursor);

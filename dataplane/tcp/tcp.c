@@ -1,4 +1,4 @@
-/* The loop iteration: timers at its start, the flush at its end. */
+/* TCP's work in each loop iteration: due timers at the start, and the flush at the end. */
 #include "dataplane/tcp/tcp.h"
 
 #include "core/runtime/stats/metric.h"
@@ -6,7 +6,7 @@
 #include "dataplane/tcp/timeouts.h"
 
 METRIC(tcp_drop_reset_unsent, "dataplane", METRIC_COUNTER,
-       "Resets given up because the link had no buffer for a second.")
+       "Resets dropped because no TX buffer was free for a second.")
 
 #define STARVED_RETRY_NS (50 * NS_PER_US)
 
@@ -45,7 +45,8 @@ static struct connection *first_to_work(const struct cds_list_head *list)
     return CONTAINER_OF(list->next, struct connection, work_link);
 }
 
-/* Frees closed connections. A reset that finds no buffer is waited for, if `patient`. */
+/* Sends pending RSTs and frees closed connections. With `may_retry`, a RST that finds no TX buffer
+ * is retried in a later flush. */
 static void free_closed(struct tcp *tcp, bool may_retry)
 {
     for (int left = FRAMES_PER_FLUSH; left && !is_empty(&tcp->closed); left--) {
@@ -94,7 +95,8 @@ void tcp_neighbours_changed(struct tcp *tcp)
     CDS_INIT_LIST_HEAD(&tcp->unresolved);
 }
 
-/* Each ready connection has one share, in turn, so a bulk transfer holds up no small reply. */
+/* Serves the ready connections round-robin, a bounded share each, so that a bulk transfer does not
+ * delay small replies. */
 HOT_PATH static void serve_ready(struct tcp *tcp)
 {
     const struct cds_list_head *last = tcp->ready.prev;

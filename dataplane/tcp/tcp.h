@@ -1,6 +1,6 @@
 /* One core's TCP (RFC 9293), as the stack sees it.
  *
- *   segment      the wire format           connection   a connection's state, birth and death
+ *   segment      the wire format           connection   a connection's state and lifetime
  *   handshake    opening, SYN cookies      input        arriving segments, in the RFC's order
  *   output       what to send              recovery     RTT, SACK, RACK-TLP, timeouts of data
  *   scoreboard   what is in flight         congestion   CUBIC
@@ -21,12 +21,12 @@
 
 enum { TCP_LISTENERS_MAX = 8, TCP_PATH_MTU_MIN = 576 };
 
-/* What peers can make one core hold, besides stack_config.connections_max. */
+/* Limits on what peers can make one core hold, besides stack_config.connections_max. */
 enum {
-    TCP_HALF_OPEN_MAX = 1024,         /* then SYN cookies */
-    TCP_TIME_WAIT_MAX = 16384,        /* then the oldest goes */
+    TCP_HALF_OPEN_MAX = 1024,         /* beyond this, SYN cookies are used */
+    TCP_TIME_WAIT_MAX = 16384,        /* beyond this, the oldest is dropped */
     TCP_ORPHAN_BYTES_MAX = 256 << 20, /* held by closed streams; then the oldest is reset */
-    TCP_ORPHAN_OVERHEAD = 2048,       /* what each counts for besides its queue */
+    TCP_ORPHAN_OVERHEAD = 2048,       /* bytes charged per orphan, besides its queue */
 };
 
 struct connection;
@@ -43,7 +43,7 @@ struct tcp {
     struct cds_list_head closed;     /* to be freed, perhaps after a reset */
     bool starved;                    /* the latest flush ran out of buffers */
 
-    /* And its age_link in one of these, the oldest first. */
+    /* A connection's age_link is in at most one of these lists, which are ordered oldest first. */
     struct cds_list_head orphans; /* closed by their users, and still delivering */
     struct cds_list_head time_waiting;
 
@@ -61,12 +61,13 @@ struct tcp {
     struct timer_wheel wheel;
 };
 
-/* `tcp` starts zeroed. */
+/* Initialises TCP. The caller must have zeroed `tcp`. */
 void tcp_init(struct tcp *tcp, struct interface *interface, struct arp *arp);
 void tcp_destroy(struct tcp *tcp);
 
 MUST_CHECK bool tcp_listen(struct tcp *tcp, uint16_t port);
-/* NULL if memory, ports or the allowed connections have run out. */
+/* Starts an outbound connection. Returns NULL if memory, source ports or the connection limit have
+ * run out. */
 struct stream *tcp_connect(struct tcp *tcp, struct endpoint peer,
                            const struct stream_handler *handler, void *user);
 

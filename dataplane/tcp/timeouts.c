@@ -36,7 +36,8 @@ static uint64_t keepalive_deadline_ns(const struct connection *connection)
 void timeouts_arm(struct connection *connection)
 {
     const struct tcp *tcp = connection->tcp;
-    /* The keepalive starts to count, with no timer filed, when the last data is acknowledged. */
+    /* The keepalive interval starts when the last data is acknowledged, without rescheduling the
+     * timer, so the timer must fire at least once per interval. */
     uint64_t deadline_ns = tcp->now_ns + (tcp->keepalive_ns ? tcp->keepalive_ns : HOUSEKEEPING_NS);
     uint64_t keepalive_ns = keepalive_deadline_ns(connection);
     deadline_ns = MIN(deadline_ns, MIN(keepalive_ns, connection->expires_ns));
@@ -71,7 +72,7 @@ static void retry_handshake(struct connection *connection)
     connection_schedule(connection, DUE_SYN);
 }
 
-/* A path may drop large packets without a word (RFC 2923 2.1): smaller ones are worth a try. */
+/* A path MTU black hole drops large packets silently (RFC 2923 2.1), so try a smaller MSS. */
 static void suspect_black_hole(struct connection *connection)
 {
     if (connection->segment_size <= BLACK_HOLE_SEGMENT_SIZE ||
@@ -125,7 +126,7 @@ static void on_expiry(struct connection *connection)
     connection_abort(connection, NULL);
 }
 
-/* What needs no punctuality. */
+/* Does the periodic work that needs no exact deadline. */
 static void run_housekeeping(struct connection *connection)
 {
     struct tcp *tcp = connection->tcp;

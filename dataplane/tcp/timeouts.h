@@ -3,7 +3,8 @@
 
 #include "dataplane/tcp/connection.h"
 
-/* Files the timer for the earliest deadline. Even with none it comes up every few minutes. */
+/* Schedules the timer for the connection's earliest deadline. Even without one, the timer fires
+ * every few minutes. */
 void timeouts_arm(struct connection *connection);
-/* The timer has come up: does whatever is due, which may be nothing. */
+/* Handles the timer's expiry by doing whatever is due, which may be nothing. */
 void timeouts_run(struct connection *connection);

@@ -1,9 +1,9 @@
-/* Lazy timers: a timer says only "look at me no later than this".
+/* A timer wheel with lazy timers, which may fire before their real deadline.
  *
- * Its owner keeps the real deadlines, and files the timer again when it comes up early. So pushing
- * a deadline back, which TCP does on every segment, costs one comparison. There are two rings of
- * slots: a fine one (131 us a slot, 134 ms in all), and a coarse one (134 ms a slot, 137 s in all)
- * whose timers come up early. A fine timer is late by less than a slot. */
+ * A timer's owner keeps the real deadlines, and reschedules the timer when it fires early.
+ * Postponing a deadline, which TCP does on every segment, therefore costs one comparison. There are
+ * two rings of slots: a fine one (131 us per slot, 134 ms in all), and a coarse one (134 ms per
+ * slot, 137 s in all) whose timers fire early. A fine timer is late by less than one slot. */
 #pragma once
 
 #include <urcu/list.h>
@@ -13,7 +13,7 @@
 enum { WHEEL_RINGS = 2, WHEEL_SLOT_BITS = 10, WHEEL_SLOTS = 1 << WHEEL_SLOT_BITS };
 
 struct wheel_timer {
-    uint64_t filed_ns; /* when it comes up; NEVER_NS if it is not filed */
+    uint64_t filed_ns; /* when it fires; NEVER_NS if it is not scheduled */
     struct cds_list_head link;
 };
 
@@ -40,6 +40,6 @@ static inline void wheel_wake_by(struct timer_wheel *wheel, struct wheel_timer *
 }
 
 void wheel_advance(struct timer_wheel *wheel, uint64_t now_ns);
-/* A timer that has come up, and is no longer filed; or NULL. */
+/* Removes and returns a timer that has fired, or returns NULL if there is none. */
 struct wheel_timer *wheel_take_due(struct timer_wheel *wheel);
 uint64_t wheel_next_deadline_ns(const struct timer_wheel *wheel);

@@ -13,7 +13,7 @@
 
 enum {
     RECORD_BYTES = SSL3_RT_MAX_PLAIN_LENGTH,
-    FLUSH_RECORDS_MIN = 4, /* of one connection */
+    FLUSH_RECORDS_MIN = 4, /* per connection and flush */
     FLUSH_RECORDS_MAX = 16,
     FLUSHES_PER_BACKLOG = 16,
     WINDOW_BYTES = MIB, /* encrypted, and not yet delivered */
@@ -25,15 +25,15 @@ enum {
 #define CLOSING_TIMEOUT_NS (60 * NS_PER_S)
 
 METRIC(tls_connections, "tls", METRIC_GAUGE, "TLS connections, unfinished handshakes included.")
-METRIC(tls_records_sent, "tls", METRIC_COUNTER, "Records of data that were encrypted.")
+METRIC(tls_records_sent, "tls", METRIC_COUNTER, "TLS data records sent.")
 METRIC(tls_record_failures, "tls", METRIC_COUNTER,
-       "Established connections ended by a bad record, an alert or lack of memory.")
+       "Established TLS connections ended by a bad record, an alert or lack of memory.")
 METRIC(tls_chatter_disconnections, "tls", METRIC_COUNTER,
-       "Connections closed for more than 64 records without data in a second.")
+       "TLS connections closed for sending over 64 records without data in a second.")
 METRIC(tls_ends_without_notice, "tls", METRIC_COUNTER,
        "Peers that ended their stream without a close_notify.")
 METRIC(tls_closes_abandoned, "tls", METRIC_COUNTER,
-       "Closed connections whose peer did not take the rest in time, or gave way to newer ones.")
+       "Closed TLS connections reset with data unsent, on timeout or to make room.")
 
 static _Thread_local struct cds_list_head due, closing;
 static _Thread_local size_t closing_bytes;
@@ -158,7 +158,7 @@ struct tls_connection *tls_connection_new(void)
 
 /* Sending */
 
-/* Only what is scattered over the queue needs a copy to make a full record. */
+/* Encrypts one record. The plaintext is copied only if it spans several chunks of the queue. */
 static bool encrypt_record(struct tls_connection *connection)
 {
     struct buffer_chain *queue = &connection->queue;
@@ -213,9 +213,9 @@ static void continue_closing(struct tls_connection *connection)
     tls_connection_end(connection, connection->session.transport->ops->close, NULL);
 }
 
-/* A few records leave whole in the loop iteration that seals them, from the CPU's cache; more would
- * wait in the transport's queue. A long backlog gets more, so that a subscriber or replica catches
- * up. */
+/* A few records can be sent in the loop iteration that encrypts them, while they are still in the
+ * CPU cache; more would wait in the transport's queue. A long backlog gets more, so that a
+ * subscriber or replica catches up. */
 static size_t records_for_flush(const struct tls_connection *connection)
 {
     size_t share = connection->queue.length / RECORD_BYTES / FLUSHES_PER_BACKLOG;
@@ -311,8 +311,8 @@ static bool exceeds_empty_record_rate(struct tls_connection *connection)
     return ++connection->empty_record_count > EMPTY_RECORDS_PER_SECOND_MAX;
 }
 
-/* Opens records while the room holds a whole one, so that OpenSSL keeps no text back. Returns the
- * verdict of SSL_get_error on the read that brought none, if there was one. */
+/* Decrypts records while `room` can hold a whole one, so that OpenSSL buffers no plaintext. Returns
+ * the SSL_get_error result of the read that returned nothing, or SSL_ERROR_NONE. */
 static int decrypt_records(struct tls_session *session, char *out, size_t room, size_t *length)
 {
     do {
@@ -395,7 +395,7 @@ void tls_connection_establish(struct tls_connection *connection, struct bytes re
         on_data(transport, rest);
 }
 
-/* The core's turn */
+/* Work in each loop iteration */
 
 bool tls_receive(void)
 {

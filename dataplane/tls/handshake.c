@@ -1,6 +1,6 @@
-/* A connection until it is established. Its core gathers what arrives, lends the session to a
- * handshaker for each step, and sends what that step wrote. Nothing of the user's is sent before
- * the handshake is over. A peer that has sent nothing costs no session. */
+/* The state of a TLS connection during its handshake. The core collects incoming bytes, passes the
+ * session to a handshake thread for each step, and sends that step's output. No user data is sent
+ * before the handshake ends. A peer that has sent nothing costs no session. */
 #include <arpa/inet.h>
 
 #include "core/base/log.h"
@@ -14,11 +14,11 @@
 #include "dataplane/tls/tls.h"
 
 enum {
-    ARRIVED_BYTES_MAX = 64 * KIB,   /* while a step is under way; then the peer is held back */
+    ARRIVED_BYTES_MAX = 64 * KIB,   /* buffered during a step; then backpressure applies */
     LOW_MEMORY_UNFINISHED_MAX = 64, /* on a core, once maxmemory-clients is reached */
     STEPS_PER_ITERATION = 16,
 };
-/* When there is no room, a handshake this old that waits for its peer gives way to a new one. */
+/* At the limit, a handshake this old that is waiting for its peer is dropped for a new one. */
 #define SLOW_HANDSHAKE_NS NS_PER_S
 
 static int64_t timeout_s, unfinished_max;
@@ -37,39 +37,42 @@ static const struct setting settings[] = {
      .initial = "16384",
      .min = 1,
      .max = INT32_MAX,
-     .help = "The most unfinished TLS handshakes; each core has an equal part."},
+     .help = "Maximum number of TLS handshakes in progress, split equally among the cores."},
 };
 REGISTER_SETTINGS(settings)
 
-METRIC(tls_handshakes_unfinished, "tls", METRIC_GAUGE, "Handshakes under way.")
-METRIC(tls_handshakes, "tls", METRIC_COUNTER, "Handshakes that succeeded, in either direction.")
-METRIC(tls_handshakes_resumed, "tls", METRIC_COUNTER, "Those of them that resumed a session.")
+METRIC(tls_handshakes_unfinished, "tls", METRIC_GAUGE, "TLS handshakes in progress.")
+METRIC(tls_handshakes, "tls", METRIC_COUNTER, "Successful TLS handshakes, inbound and outbound.")
+METRIC(tls_handshakes_resumed, "tls", METRIC_COUNTER,
+       "Successful TLS handshakes that resumed a session.")
 METRIC(tls_handshakes_abandoned, "tls", METRIC_COUNTER,
        "Connections that were lost or ended by the peer during the handshake.")
 METRIC(tls_handshakes_timed_out, "tls", METRIC_COUNTER,
        "Handshakes that outlasted tls-handshake-timeout.")
 METRIC(tls_handshakes_displaced, "tls", METRIC_COUNTER,
-       "Slow handshakes that gave way to new ones at tls-max-handshakes.")
+       "Slow TLS handshakes dropped for new ones at tls-max-handshakes.")
 METRIC(tls_refused_too_many, "tls", METRIC_COUNTER,
        "Connections refused at tls-max-handshakes or maxmemory-clients.")
 METRIC(tls_refused_no_memory, "tls", METRIC_COUNTER, "Handshakes given up for lack of memory.")
-METRIC(tls_refused_no_certificate, "tls", METRIC_COUNTER, "Clients that showed no certificate.")
+METRIC(tls_refused_no_certificate, "tls", METRIC_COUNTER,
+       "TLS clients refused for presenting no certificate.")
 METRIC(tls_refused_bad_certificate, "tls", METRIC_COUNTER,
-       "Peers whose certificate did not verify.")
+       "TLS peers refused because their certificate did not verify.")
 METRIC(tls_refused_protocol, "tls", METRIC_COUNTER,
        "Peers that spoke no TLS, shared no version or cipher with us, or sent an alert.")
 
 struct tls_handshake {
     struct tls_step step;
     struct tls_connection *connection;
-    struct buffer arrived;       /* the core's, at all times */
-    struct buffer input, output; /* the step's */
+    struct buffer arrived;       /* always owned by the core */
+    struct buffer input, output; /* owned by the current step */
     struct cds_list_head in_unfinished, in_returned;
     uint64_t began_ns;
     bool is_offloaded, peer_has_ended;
 };
 
-/* Oldest first. One that is away is counted even if its connection is over. */
+/* The lists are ordered oldest first. An offloaded handshake is counted even if its connection has
+ * ended. */
 static _Thread_local struct cds_list_head unfinished, returned;
 static _Thread_local int64_t unfinished_count;
 static _Thread_local bool has_detached;
@@ -190,8 +193,8 @@ static void finish_step(struct tls_handshake *handshake)
     }
 }
 
-/* Mail may come after the loop iteration's requests were served, which is no time to hand a user
- * data. */
+/* Mail may arrive after this loop iteration's requests were served, when users must not be given
+ * data, so the step is finished in the next tls_receive. */
 static void on_step_done(struct mail *mail)
 {
     struct tls_handshake *handshake = CONTAINER_OF(mail, struct tls_handshake, step.done);

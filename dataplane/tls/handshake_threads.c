@@ -16,7 +16,7 @@ enum { THREADS_MAX = 16, NICENESS = 5 };
 static pthread_t threads[THREADS_MAX];
 static int thread_count;
 static unsigned pending_counts[CORES_MAX], pending_total;
-static struct condvar all_done[CORES_MAX]; /* rung when that core's count falls to zero */
+static struct condvar all_done[CORES_MAX]; /* signalled when that core's count is zero */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CDS_LIST_HEAD(begun);
@@ -76,7 +76,7 @@ static void *run(void *unused)
 {
     /* On Linux this concerns the calling thread alone. */
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
-    /* So that a step does not take the CPU from the core that posts it, in mid-turn. */
+    /* SCHED_BATCH keeps this thread from preempting the core that has just submitted a step. */
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
     memory_count_lazily();
     for (struct tls_step *step; (step = take_step());) {

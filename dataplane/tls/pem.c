@@ -37,7 +37,7 @@ static size_t drop_byte_order_marks(char *text, size_t length)
     return kept;
 }
 
-/* NULL, or what went wrong. */
+/* Reads a PEM file into `out`. Returns NULL or an error message. */
 static const char *read_text(int descriptor, BIO *out)
 {
     struct stat status;
@@ -65,7 +65,7 @@ static const char *read_text(int descriptor, BIO *out)
     return fault;
 }
 
-/* A pipe in the file's place must not hang the open. */
+/* Opens without blocking, so that a FIFO at the path cannot hang the caller. */
 static BIO *open_text(struct pem_source source)
 {
     BIO *text = BIO_new(BIO_s_mem());

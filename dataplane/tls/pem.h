@@ -1,5 +1,5 @@
-/* Reading the files that the settings name. These wait for the disk, so no core calls them. Each
- * failure names the setting, the file and the cause. */
+/* Reads the PEM files that the settings name. These functions block on the disk, so no polling core
+ * calls them. Each error message names the setting, the file and the cause. */
 #pragma once
 
 #include <openssl/x509.h>
@@ -13,14 +13,16 @@ struct pem_source {
     struct buffer *error;
 };
 
-/* Returns false. A NULL `cause` stands for the first in this thread's queue of OpenSSL's errors. */
+/* Appends an error message and returns false. If `cause` is NULL, the first error in this thread's
+ * OpenSSL error queue is used. */
 bool pem_refuse(struct pem_source source, const char *cause);
 
-/* One or more, in the file's order. */
+/* Reads one or more certificates, in file order. Returns NULL on failure. */
 STACK_OF(X509) * pem_read_certificates(struct pem_source source);
 EVP_PKEY *pem_read_key(struct pem_source source, const char *password);
 EVP_PKEY *pem_read_parameters(struct pem_source source);
 
 MUST_CHECK bool pem_trust_file(struct pem_source source, X509_STORE *store);
-/* Reads at once the files that OpenSSL would look for there during handshakes. */
+/* Loads now all the hashed files that OpenSSL would otherwise read from the folder during
+ * handshakes. */
 MUST_CHECK bool pem_trust_folder(struct pem_source source, X509_STORE *store);

@@ -1,5 +1,5 @@
-/* OpenSSL's state for one connection, and the memory that stands in for its socket. One thread uses
- * it at a time, and leaves its own queue of OpenSSL's errors empty. */
+/* OpenSSL's state for one connection, with a memory BIO instead of a socket. One thread uses a
+ * session at a time, and leaves its own OpenSSL error queue empty. */
 #pragma once
 
 #include <openssl/ssl.h>
@@ -7,15 +7,16 @@
 #include "core/base/buffer.h"
 #include "core/runtime/stream.h"
 
-/* It must not move once it is open. A write by OpenSSL is taken whole or fails for good, so none is
- * ever partial or retried. */
+/* A session must not move in memory once it is open. A write by OpenSSL either succeeds in full or
+ * fails permanently, so it is never partial or retried. */
 struct tls_session {
     SSL *ssl;
     struct bytes input; /* what OpenSSL has yet to read */
-    /* What it writes goes to the buffer while there is one, and else to the transport. */
+    /* OpenSSL's output goes to `output` if that is set, and otherwise to the transport. */
     struct buffer *output;
     struct stream *transport;
-    /* If it is outgoing: those that the peer may have, with spaces between. From OPENSSL_strdup. */
+    /* For an outgoing session, the space-separated names that the peer may have. Allocated by
+     * OPENSSL_strdup. */
     char *peer_names;
     bool is_starved; /* its last read found no input */
 };
@@ -29,7 +30,8 @@ enum tls_outcome {
     TLS_HAS_FAILED,
 };
 
-/* Before the first session, from one thread at a time. False if memory has run out. */
+/* Creates the BIO method. Call it before the first session, from one thread at a time. Returns
+ * false if memory runs out. */
 MUST_CHECK bool tls_sessions_prepare(void);
 
 /* Takes the handshake as far as the input lets it; the first call opens the session. A refusal
@@ -47,5 +49,5 @@ static inline struct tls_session *tls_session_of(const SSL *ssl)
     return BIO_get_data(SSL_get_rbio(ssl));
 }
 
-/* After a call has failed: the static text of the cause. It empties the queue of errors. */
+/* Returns a static description of why the last call failed, and clears the error queue. */
 const char *tls_session_take_failure(const struct tls_session *session);

@@ -36,22 +36,23 @@ REGISTER_SETTINGS(fixed)
 static const struct setting staged[] = {
     TEXT(TLS_CERT_FILE, "tls-cert-file", 0,
          "A PEM file with this server's certificate, and then any intermediate ones."),
-    TEXT(TLS_KEY_FILE, "tls-key-file", 0, "A PEM file with that certificate's private key."),
+    TEXT(TLS_KEY_FILE, "tls-key-file", 0, "A PEM file with the private key for tls-cert-file."),
     TEXT(TLS_KEY_PASSWORD, "tls-key-file-pass", SETTING_SECRET,
-         "The password of that key, if it is encrypted."),
+         "The password of tls-key-file, if it is encrypted."),
     TEXT(TLS_CLIENT_CERT_FILE, "tls-client-cert-file", 0,
          "The certificate for outgoing connections, if it is not that of tls-cert-file."),
-    TEXT(TLS_CLIENT_KEY_FILE, "tls-client-key-file", 0, "That certificate's private key."),
+    TEXT(TLS_CLIENT_KEY_FILE, "tls-client-key-file", 0,
+         "The private key for tls-client-cert-file."),
     TEXT(TLS_CLIENT_KEY_PASSWORD, "tls-client-key-file-pass", SETTING_SECRET,
-         "The password of that key, if it is encrypted."),
+         "The password of tls-client-key-file, if it is encrypted."),
     TEXT(TLS_CA_FILE, "tls-ca-cert-file", 0,
-         "A PEM file with the authorities that vouch for clients and for the primary."),
+         "A PEM file with the CA certificates that verify clients and the primary."),
     TEXT(TLS_CA_FOLDER, "tls-ca-cert-dir", 0,
-         "A folder of such authorities, prepared by `openssl rehash`."),
+         "A directory of CA certificates, prepared by `openssl rehash`."),
     TEXT(TLS_DH_FILE, "tls-dh-params-file", 0,
          "A PEM file with the parameters for TLS 1.2's DHE ciphers, in place of built-in ones."),
     TEXT(TLS_PROTOCOLS, "tls-protocols", SETTING_WORDS,
-         "TLSv1.2, TLSv1.3 or, as when it is empty, both."),
+         "The TLS versions allowed: TLSv1.2, TLSv1.3 or, if empty, both."),
     TEXT(TLS_CIPHERS, "tls-ciphers", 0, "The ciphers for TLS 1.2, in OpenSSL's syntax."),
     TEXT(TLS_CIPHERSUITES, "tls-ciphersuites", 0, "The ciphers for TLS 1.3, joined by colons."),
     TEXT(TLS_PEER_NAME, "tls-expected-peer-name", SETTING_WORDS,
@@ -84,7 +85,7 @@ static const struct setting staged[] = {
      .number = &values.sessions_max,
      .initial = "20480",
      .max = INT32_MAX,
-     .help = "The most sessions that are kept by id; 0 for no limit."},
+     .help = "Maximum number of TLS sessions cached by id; 0 for no limit."},
     {.name = "tls-session-cache-timeout",
      .type = SETTING_INTEGER,
      .number = &values.session_life_s,
@@ -135,7 +136,7 @@ static void *copy_values(void)
     return NULL;
 }
 
-/* As in Redis, the files are of no concern while TLS is off. */
+/* As in Redis, the files are not read while TLS is off. */
 static bool load(void *copy, struct buffer *error)
 {
     struct staged_config *staged_config = copy;

@@ -1,11 +1,11 @@
 /* TLS, as a stream over any other stream. OpenSSL does the protocol, and sees only memory.
  *
- *     settings.c     the settings; a change is loaded apart from the cores, then put in force
- *     context.c      OpenSSL's contexts, made from the settings and the files that pem.c reads
- *     session.c      one connection's state in OpenSSL; peer.c has the checks that it adds
- *     handshake.c    a connection until it is established: its bounds and its timeout
- *     handshake_threads.c  the threads that do the handshakes' arithmetic, so that no core waits
- * for it connection.c   an established connection: records are sealed and opened on its own core
+ *   settings.c           the settings; a change is loaded off the cores, then activated
+ *   context.c            OpenSSL's contexts, built from the settings and the files that pem.c reads
+ *   session.c            one connection's state in OpenSSL; peer.c has the checks that it adds
+ *   handshake.c          a connection until it is established: its bounds and its timeout
+ *   handshake_threads.c  the threads that do the handshakes' arithmetic, so that no core waits
+ * for it connection.c   an established connection: its core encrypts and decrypts records
  *
  * A loop iteration of a core is: tls_receive, the transports receive, the streams' users write,
  * tls_flush, the transports send. */
@@ -13,7 +13,7 @@
 
 #include "core/runtime/stream.h"
 
-/* 0 for none. */
+/* Returns the tls-port setting, which is 0 if there is no TLS port. */
 uint16_t tls_port(void);
 
 /* Takes over a new connection, and gives client_accept its TLS stream once that is established. */
@@ -21,20 +21,22 @@ void tls_accept(struct stream *transport);
 
 typedef struct stream *tls_connector(struct endpoint peer, const struct stream_handler *handler,
                                      void *user);
-/* As host.connect. `on_connected` comes once the peer's certificate has been verified. */
+/* Opens an outgoing TLS connection as host.connect does. `on_connected` is called once the peer's
+ * certificate has been verified. */
 struct stream *tls_connect(tls_connector *connect, struct endpoint peer,
                            const struct stream_handler *handler, void *user);
 
-/* Goes on with the handshakes whose step is done, and returns whether there were any. The bytes
- * that the previous loop iteration received are no longer valid. */
+/* Continues the handshakes whose step has finished, and returns whether there were any. Bytes
+ * received in the previous loop iteration become invalid. */
 bool tls_receive(void);
 /* Encrypts what has been written. */
 void tls_flush(void);
-/* Whether one of those two has something to do. */
+/* Returns whether tls_receive or tls_flush has work to do. */
 bool tls_has_work(void);
-/* Whether handshakes wait for the calling core's CPU, so that it should not poll in vain. */
+/* Returns whether handshake threads need the calling core's CPU, so that it should not
+ * busy-poll. */
 bool tls_wants_cpu(void);
-/* Whether the handshakers have steps of the calling core's. */
+/* Returns whether the calling core has submitted steps that are not finished. */
 bool tls_has_pending_steps(void);
-/* Sleeps until they have mailed all of those back. It may return early. */
+/* Sleeps until all of the calling core's steps are finished. It may return early. */
 void tls_await_steps(uint64_t at_most_ns);

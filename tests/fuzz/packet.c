@@ -9,6 +9,7 @@
 
 #include "core/base/log.h"
 #include "core/base/memory.h"
+#include "dataplane/stack/stack.h"
 #include "dataplane/tcp/segment.h"
 
 enum { OUR_ADDRESS = 0x0a000001, PEER_ADDRESS = 0x0a000002, PORT = 6379, MTU = 1500 };

@@ -19,7 +19,7 @@ struct client {
     struct buffer expected;
     size_t checked; /* of the expected bytes */
     uint64_t sent_ns;
-    uint64_t fills; /* the requests in flight, if they are part of the filling */
+    uint64_t fills; /* the requests in flight that fill the keyspace */
 };
 
 static void fail(struct driver *driver, const char *what, struct bytes detail)
@@ -128,7 +128,7 @@ static void run_iteration(struct driver *driver, struct lcore_port *lcore, struc
         fail(driver, "The server does not answer", BYTES(""));
 }
 
-/* A core that has finished still passes frames on for the others. */
+/* A core that has finished keeps polling, to hand off frames to the other cores. */
 static void drive(struct driver *driver, struct lcore_port *lcore, struct stack *stack,
                   struct client *clients, size_t count)
 {

@@ -106,7 +106,7 @@ static bool read_arguments(int count, char **arguments, struct buffer *error)
 
 static void wake_nobody(unsigned core)
 {
-    (void)core; /* these cores never nap */
+    (void)core; /* the load generator's cores never sleep */
 }
 
 static bool wait_for_link(struct buffer *error)

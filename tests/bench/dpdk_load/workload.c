@@ -38,7 +38,7 @@ void workload_free(struct workload_texts *texts)
     buffer_free(&texts->value);
 }
 
-/* Eight letters, one for each four bits. */
+/* Encodes a number as eight letters, one for each four bits. */
 static uint64_t spell(uint32_t number)
 {
     uint64_t spread = number;

@@ -27,7 +27,7 @@ ssize_t __wrap_readlink(const char *path, char *target, size_t size)
     return snprintf(target, size, "../drivers/%s", mock_nic.kernel_driver);
 }
 
-/* DPDK. What is missing here goes to the library, which knows of no such port. */
+/* Mocks of DPDK's ethdev calls. Any other call reaches the real library, which has no such port. */
 
 uint16_t rte_eth_find_next(uint16_t port_id)
 {
@@ -110,7 +110,7 @@ static int change_mask(void)
     static bool is_changing;
     if (__atomic_exchange_n(&is_changing, true, __ATOMIC_SEQ_CST))
         STORE_RELAXED(mock_nic.has_lost_a_change, true);
-    usleep(100); /* for another core to come between */
+    usleep(100); /* gives another core time to race */
     STORE_RELEASE(is_changing, false);
     return 0;
 }
@@ -127,7 +127,7 @@ int rte_eth_dev_rx_intr_disable(uint16_t port_id, uint16_t queue_id)
     return change_mask();
 }
 
-/* The rest of the port */
+/* Stubs for the rest of dataplane/port */
 
 bool device_fail(struct buffer *error, const char *format, ...)
 {

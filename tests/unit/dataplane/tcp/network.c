@@ -102,7 +102,7 @@ static void observe(struct simulated_host *sender, const struct layers *layers)
     network->digest = (network->digest + network->now_ns + layers->tcp->checksum) * 0x100000001b3;
 }
 
-/* Takes a finished frame across. */
+/* Carries a finished frame across the simulated network. */
 static void carry(struct simulated_host *sender, uint8_t *data, size_t length)
 {
     struct network *network = sender->network;
@@ -135,8 +135,8 @@ static void carry(struct simulated_host *sender, uint8_t *data, size_t length)
         arrive(receiver, data, length, leaves_ns + 2 * conditions->delay_ns);
 }
 
-/* What a device's segmentation offload does. */
-static void cut_up(struct simulated_host *host, const struct frame *frame)
+/* Segments a large frame as a NIC's TSO does. */
+static void segment_frame(struct simulated_host *host, const struct frame *frame)
 {
     static uint8_t piece[FRAME_MAX];
     struct layers whole = layers_of(frame->data, frame->length);
@@ -175,7 +175,7 @@ static void transmit(void *context, const struct frame *frame)
     if (frame->flags & FRAME_TCP_CHECKSUM)
         assert_int_equal(layers.tcp->checksum, 0);
     if (frame->segment_size) {
-        cut_up(host, frame);
+        segment_frame(host, frame);
     } else {
         if (frame->flags)
             seal_frame(frame->data, frame->length);

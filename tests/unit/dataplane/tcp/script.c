@@ -169,30 +169,32 @@ static uint8_t *put_words(uint8_t *at, const uint32_t *words, size_t count)
     return at;
 }
 
-static uint8_t *put_options(uint8_t *at, const struct shot *shot)
+static uint8_t *put_options(uint8_t *at, const struct peer_segment *peer_segment)
 {
-    if (shot->raw_options.length)
-        return mempcpy(at, shot->raw_options.data, shot->raw_options.length);
-    uint8_t offered = shot->flags & TCP_SYN ? script.peer_options : 0;
+    if (peer_segment->raw_options.length)
+        return mempcpy(at, peer_segment->raw_options.data, peer_segment->raw_options.length);
+    uint8_t offered = peer_segment->flags & TCP_SYN ? script.peer_options : 0;
     if (offered & OPTION_SEGMENT_SIZE)
         at = put_words(at, (uint32_t[]){0x02040000U | script.peer_segment_size}, 1);
     if (offered & OPTION_WINDOW_SHIFT)
         at = put_words(at, (uint32_t[]){0x01030300 | PEER_SHIFT}, 1);
     if (offered & OPTION_SACK_PERMITTED)
         at = put_words(at, (uint32_t[]){0x04020101}, 1);
-    uint32_t clock = (uint32_t)(script.now_ns / MS) + (uint32_t)shot->timestamp_change_ms;
+    uint32_t clock = (uint32_t)(script.now_ns / MS) + (uint32_t)peer_segment->timestamp_change_ms;
     if (script.peer_options & OPTION_TIMESTAMPS)
-        at = put_words(
-            at, (uint32_t[]){0x0101080a, clock, shot->echo ? shot->echo : script.our_timestamp}, 3);
+        at = put_words(at,
+                       (uint32_t[]){0x0101080a, clock,
+                                    peer_segment->echo ? peer_segment->echo : script.our_timestamp},
+                       3);
     uint32_t blocks = 0;
-    while (blocks < ARRAY_COUNT(shot->sacks) && shot->sacks[blocks].end)
+    while (blocks < ARRAY_COUNT(peer_segment->sacks) && peer_segment->sacks[blocks].end)
         blocks++;
     if (blocks)
         at = put_words(at, (uint32_t[]){0x01010502 + 8 * blocks}, 1);
     for (size_t i = 0; i < blocks; i++)
         at = put_words(at,
-                       (uint32_t[]){script.our_base + shot->sacks[i].start,
-                                    script.our_base + shot->sacks[i].end},
+                       (uint32_t[]){script.our_base + peer_segment->sacks[i].start,
+                                    script.our_base + peer_segment->sacks[i].end},
                        2);
     return at;
 }
@@ -208,7 +210,7 @@ static uint8_t *put_link_header(uint8_t *frame, const uint8_t *source, uint16_t 
     return at;
 }
 
-size_t build_shot(uint8_t *frame, struct shot shot)
+size_t build_segment(uint8_t *frame, struct peer_segment peer_segment)
 {
     struct ipv4_header *ip = (void *)put_link_header(frame, script.peer_mac, ETHER_TYPE_IPV4);
     *ip = (struct ipv4_header){.version_and_words = IPV4_PLAIN,
@@ -217,19 +219,19 @@ size_t build_shot(uint8_t *frame, struct shot shot)
                                .source = htonl(script.peer.address),
                                .destination = htonl(OUR_ADDRESS)};
     struct tcp_header *tcp = (void *)(ip + 1);
-    uint8_t *at = put_options((uint8_t *)(tcp + 1), &shot);
-    int32_t window = shot.window ? MAX(shot.window, 0) : 1 << 20;
-    if ((script.peer_options & OPTION_WINDOW_SHIFT) && !(shot.flags & TCP_SYN))
+    uint8_t *at = put_options((uint8_t *)(tcp + 1), &peer_segment);
+    int32_t window = peer_segment.window ? MAX(peer_segment.window, 0) : 1 << 20;
+    if ((script.peer_options & OPTION_WINDOW_SHIFT) && !(peer_segment.flags & TCP_SYN))
         window >>= PEER_SHIFT;
     *tcp = (struct tcp_header){.source_port = htons(script.peer.port),
                                .destination_port = htons(script.our_port),
-                               .sequence = htonl(script.peer_base + shot.sequence),
-                               .acknowledgment = htonl(script.our_base + shot.ack),
+                               .sequence = htonl(script.peer_base + peer_segment.sequence),
+                               .acknowledgment = htonl(script.our_base + peer_segment.ack),
                                .words = (uint8_t)((at - (uint8_t *)tcp) << 2),
-                               .flags = shot.flags,
+                               .flags = peer_segment.flags,
                                .window = htons((uint16_t)MIN(window, UINT16_MAX))};
-    for (uint32_t i = 0; i < shot.length; i++)
-        *at++ = byte_at(shot.sequence + i);
+    for (uint32_t i = 0; i < peer_segment.length; i++)
+        *at++ = byte_at(peer_segment.sequence + i);
     seal_frame(frame, (size_t)(at - frame));
     return (size_t)(at - frame);
 }
@@ -243,10 +245,10 @@ void inject(uint8_t *frame, size_t length)
     free(exact);
 }
 
-void shoot(struct shot shot)
+void inject_segment(struct peer_segment peer_segment)
 {
     static uint8_t frame[FRAME_MAX];
-    inject(frame, build_shot(frame, shot));
+    inject(frame, build_segment(frame, peer_segment));
 }
 
 void inject_arp(uint16_t operation, uint32_t sender, const uint8_t *mac, uint32_t target)
@@ -325,10 +327,10 @@ uint64_t wait_for_segment_ms(void)
 
 void establish(void)
 {
-    SHOOT(TCP_SYN);
+    INJECT(TCP_SYN);
     EXPECT(TCP_SYN | TCP_ACK, 0, 1, 0);
     pass_time(10 * MS);
-    SHOOT(TCP_ACK, 1, 1);
+    INJECT(TCP_ACK, 1, 1);
     assert_non_null(script.stream);
 }
 

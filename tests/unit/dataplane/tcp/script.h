@@ -24,7 +24,7 @@ enum {
 };
 
 /* A segment from the peer. What is left zero takes a sensible value. */
-struct shot {
+struct peer_segment {
     uint8_t flags;
     uint32_t sequence, ack, length;
     int32_t window;
@@ -78,10 +78,10 @@ int script_tear_down(void **state);
 void script_restart(void);
 
 /* Each of these is a whole loop iteration. */
-size_t build_shot(uint8_t *frame, struct shot shot);
+size_t build_segment(uint8_t *frame, struct peer_segment peer_segment);
 void inject(uint8_t *frame, size_t length);
-#define SHOOT(...) shoot((struct shot){__VA_ARGS__})
-void shoot(struct shot shot);
+#define INJECT(...) inject_segment((struct peer_segment){__VA_ARGS__})
+void inject_segment(struct peer_segment peer_segment);
 void inject_arp(uint16_t operation, uint32_t sender, const uint8_t *mac, uint32_t target);
 void user_write(size_t length);
 void user_close(void);

@@ -8,6 +8,7 @@
 
 #include <cmocka.h>
 
+#include "dataplane/stack/stack.h"
 #include "dataplane/tcp/segment.h"
 
 enum { FRAME_MAX = 65600 };

@@ -7,7 +7,7 @@ static void reach_time_wait(void)
 {
     establish();
     user_close();
-    SHOOT(TCP_FIN | TCP_ACK, 1, 2);
+    INJECT(TCP_FIN | TCP_ACK, 1, 2);
     take_all_segments();
 }
 
@@ -15,7 +15,7 @@ static void test_a_half_closed_peer_still_gets_its_answer(void **state)
 {
     (void)state;
     establish();
-    SHOOT(TCP_FIN | TCP_ACK, 1, 1, 10);
+    INJECT(TCP_FIN | TCP_ACK, 1, 1, 10);
     EXPECT(TCP_ACK, 1, 12, 0);
     assert_int_equal(script.ended, 1);
     pass_time(600 * SECONDS);
@@ -23,7 +23,7 @@ static void test_a_half_closed_peer_still_gets_its_answer(void **state)
     EXPECT(TCP_ACK, 1, 12, 20);
     user_close();
     EXPECT(TCP_FIN | TCP_ACK, 21, 12, 0);
-    SHOOT(TCP_ACK, 12, 22);
+    INJECT(TCP_ACK, 12, 22);
     assert_int_equal(stack_connection_count(script.stack), 0);
     assert_null(script.closed_cause);
 }
@@ -35,14 +35,14 @@ static void test_a_lost_fin_is_sent_again_and_again(void **state)
         script_restart();
         establish();
         if (peer_closes_first)
-            SHOOT(TCP_FIN | TCP_ACK, 1, 1);
+            INJECT(TCP_FIN | TCP_ACK, 1, 1);
         take_all_segments();
         user_close();
         for (int sent = 0; sent < 6; sent++) {
             wait_for_segment_ms();
             EXPECT(TCP_FIN | TCP_ACK, 1, 1 + peer_closes_first, 0);
         }
-        SHOOT(TCP_ACK, 1 + peer_closes_first, 2);
+        INJECT(TCP_ACK, 1 + peer_closes_first, 2);
         assert_string_equal(report().state, peer_closes_first ? "CLOSED" : "FIN-WAIT-2");
     }
 }
@@ -52,7 +52,7 @@ static void test_time_wait_lasts_a_minute_from_the_last_fin(void **state)
     (void)state;
     reach_time_wait();
     pass_time(50 * SECONDS);
-    SHOOT(TCP_FIN | TCP_ACK, 1, 2);
+    INJECT(TCP_FIN | TCP_ACK, 1, 2);
     EXPECT(TCP_ACK, 2, 2, 0);
     pass_time(59 * SECONDS);
     assert_string_equal(report().state, "TIME-WAIT");
@@ -77,7 +77,7 @@ static void test_time_wait_gives_way_to_a_newer_syn_only(void **state)
         script.peer_options = cases[i].options;
         script_restart();
         reach_time_wait();
-        SHOOT(TCP_SYN, cases[i].sequence, .timestamp_change_ms = cases[i].timestamp_change_ms);
+        INJECT(TCP_SYN, cases[i].sequence, .timestamp_change_ms = cases[i].timestamp_change_ms);
         assert_string_equal(report().state, cases[i].outcome);
     }
 }
@@ -87,18 +87,18 @@ static void test_a_peer_that_never_closes_or_never_reads_is_given_a_minute(void 
     (void)state;
     establish();
     user_close();
-    SHOOT(TCP_ACK, 1, 2);
+    INJECT(TCP_ACK, 1, 2);
     pass_time(61 * SECONDS);
     assert_string_equal(report().state, "CLOSED");
 
     take_all_segments();
     establish();
-    SHOOT(TCP_ACK, 1, 1, .window = SHUT);
+    INJECT(TCP_ACK, 1, 1, .window = SHUT);
     user_write(100000);
     user_close();
     for (int second = 0; second < 59; second++) {
         pass_time(SECONDS);
-        SHOOT(TCP_ACK, 1, 1, .window = SHUT);
+        INJECT(TCP_ACK, 1, 1, .window = SHUT);
     }
     take_all_segments();
     pass_time(2 * SECONDS);
@@ -109,13 +109,13 @@ static void test_a_slow_reader_of_a_closed_stream_gets_everything(void **state)
 {
     (void)state;
     establish();
-    SHOOT(TCP_ACK, 1, 1, .window = 1024);
+    INJECT(TCP_ACK, 1, 1, .window = 1024);
     user_write(10 * FULL);
     user_close();
     for (uint32_t taken = 1; taken <= 9; taken++) {
         pass_time(40 * SECONDS);
         take_all_segments();
-        SHOOT(TCP_ACK, 1, 1 + taken * FULL, .window = 1024);
+        INJECT(TCP_ACK, 1, 1 + taken * FULL, .window = 1024);
     }
     assert_string_equal(report().state, "FIN-WAIT-1");
 }
@@ -128,7 +128,7 @@ static void test_closed_streams_hold_a_bounded_total(void **state)
         script.peer.port++;
         take_all_segments();
         establish();
-        SHOOT(TCP_ACK, 1, 1, .window = SHUT);
+        INJECT(TCP_ACK, 1, 1, .window = SHUT);
         assert_true(script.stream->ops->write_blob(script.stream, blob, blob_bytes(blob)));
         user_close();
     }
@@ -144,10 +144,10 @@ static void test_keepalive_keeps_a_live_peer_and_ends_a_dead_one(void **state)
     for (int round = 0; round < 5; round++) {
         assert_int_equal(wait_for_segment_ms(), 30000);
         EXPECT(TCP_ACK, 0, 1, 0);
-        SHOOT(TCP_ACK, 1, 1);
+        INJECT(TCP_ACK, 1, 1);
     }
     user_write(1);
-    SHOOT(TCP_ACK, 1, 2);
+    INJECT(TCP_ACK, 1, 2);
     take_all_segments();
     pass_time(59 * SECONDS);
     assert_int_equal(take_all_segments(), 3);
@@ -175,7 +175,7 @@ static void test_without_keepalive_an_idle_connection_stays(void **state)
     pass_time(SECONDS * 3600 * 24 * 30);
     EXPECT_SILENCE();
     /* By now the peer's timestamps have gone more than half way round. */
-    SHOOT(TCP_ACK, 1, 1, 10);
+    INJECT(TCP_ACK, 1, 1, 10);
     assert_int_equal(script.received, 10);
 }
 
@@ -189,10 +189,10 @@ static void test_a_handler_may_abort_while_more_is_waiting(void **state)
 {
     (void)state;
     establish();
-    SHOOT(TCP_FIN | TCP_ACK, 11, 1, 10);
+    INJECT(TCP_FIN | TCP_ACK, 11, 1, 10);
     take_all_segments();
     script.on_data = abort_stream;
-    SHOOT(TCP_ACK, 1, 1, 10);
+    INJECT(TCP_ACK, 1, 1, 10);
     EXPECT(TCP_RST | TCP_ACK, 1, 11, 0);
     assert_int_equal(script.received, 10);
     assert_int_equal(script.ended, 0);

@@ -40,7 +40,7 @@ static const char *state_of_peer(void)
 
 static size_t build_echo(uint8_t *frame, uint32_t length)
 {
-    size_t total = build_shot(frame, (struct shot){.length = length});
+    size_t total = build_segment(frame, (struct peer_segment){.length = length});
     struct layers layers = layers_of(frame, total);
     layers.ip->protocol = IPPROTO_ICMP;
     *(struct icmp_header *)layers.tcp =
@@ -79,7 +79,7 @@ static void test_entries_age_and_are_refreshed_in_use(void **state)
     user_write(1);
     expect_arp(ARP_REQUEST, PEER_ADDRESS);
     EXPECT(TCP_ACK, 1, 1, 1);
-    SHOOT(TCP_ACK, 1, 2);
+    INJECT(TCP_ACK, 1, 2);
     inject_arp(ARP_REPLY, PEER_ADDRESS, script.peer_mac, OUR_ADDRESS);
     assert_string_equal(state_of_peer(), "reachable");
     pass_time(301 * SECONDS);
@@ -95,7 +95,7 @@ static void test_a_connection_follows_a_neighbour_that_moves(void **state)
     user_write(1);
     assert_memory_equal(EXPECT(TCP_ACK, 1, 1, 1)->frame, other_mac, MAC_LENGTH);
 
-    /* It moves back without a word: the silence makes us ask. */
+    /* The peer silently moves back to its old MAC, and the timeouts trigger an ARP request. */
     int64_t requests = counter("net_arp_requests_sent");
     pass_time(2 * SECONDS);
     assert_int_equal(counter("net_arp_requests_sent"), requests + 1);
@@ -137,7 +137,7 @@ static void test_other_subnets_are_served_through_the_gateway_only(void **state)
     (void)state;
     script.peer.address = FAR_ADDRESS;
     assert_false(stack_reaches(script.stack, FAR_ADDRESS));
-    SHOOT(TCP_SYN);
+    INJECT(TCP_SYN);
     expect_no_frame();
 
     script.config.gateway = GATEWAY_ADDRESS;
@@ -145,14 +145,14 @@ static void test_other_subnets_are_served_through_the_gateway_only(void **state)
     script_restart();
     assert_true(stack_reaches(script.stack, FAR_ADDRESS));
     assert_false(stack_reaches(script.stack, INADDR_LOOPBACK));
-    SHOOT(TCP_SYN);
+    INJECT(TCP_SYN);
     expect_arp(ARP_REQUEST, GATEWAY_ADDRESS);
     assert_memory_equal(EXPECT(TCP_SYN | TCP_ACK, 0, 1, 0)->frame, script.peer_mac, MAC_LENGTH);
     inject_arp(ARP_REPLY, GATEWAY_ADDRESS, other_mac, OUR_ADDRESS);
     pass_time(MS);
-    for (uint32_t host = 256; host < 30000; host++) /* a crowd does not push the gateway out */
+    for (uint32_t host = 256; host < 30000; host++) /* many neighbours do not evict the gateway */
         inject_arp(ARP_REPLY, OUR_ADDRESS + host, script.peer_mac, OUR_ADDRESS);
-    SHOOT(TCP_ACK, 1, 1, 1);
+    INJECT(TCP_ACK, 1, 1, 1);
     assert_memory_equal(EXPECT(TCP_ACK, 1, 2, 0)->frame, other_mac, MAC_LENGTH);
 }
 
@@ -160,9 +160,9 @@ static void test_only_our_vlan_is_served(void **state)
 {
     (void)state;
     uint8_t untagged[128], tagged[128];
-    size_t untagged_length = build_shot(untagged, (struct shot){TCP_SYN});
+    size_t untagged_length = build_segment(untagged, (struct peer_segment){TCP_SYN});
     script.config.vlan = 101;
-    size_t tagged_length = build_shot(tagged, (struct shot){TCP_SYN});
+    size_t tagged_length = build_segment(tagged, (struct peer_segment){TCP_SYN});
     inject(tagged, tagged_length);
     expect_no_frame();
     script.config.vlan = 100;
@@ -170,7 +170,7 @@ static void test_only_our_vlan_is_served(void **state)
     inject(tagged, tagged_length);
     inject(untagged, untagged_length);
     expect_no_frame();
-    SHOOT(TCP_SYN);
+    INJECT(TCP_SYN);
     assert_memory_equal(EXPECT(TCP_SYN | TCP_ACK, 0, 1, 0)->frame + 12, "\x81\x00\x00\x64\x08\x00",
                         6);
 }
@@ -222,7 +222,7 @@ static void test_each_kind_of_bad_frame_has_its_counter(void **state)
     };
     for (size_t i = 0; i < ARRAY_COUNT(faults); i++) {
         uint8_t frame[128];
-        size_t length = build_shot(frame, (struct shot){TCP_SYN});
+        size_t length = build_segment(frame, (struct peer_segment){TCP_SYN});
         frame[faults[i].offset] = faults[i].value;
         if (faults[i].resealed)
             seal_frame(frame, length);
@@ -239,7 +239,7 @@ static void test_short_frames_are_dropped_and_padding_and_ip_options_skipped(voi
     (void)state;
     establish();
     uint8_t frame[128] = {0};
-    size_t length = build_shot(frame, (struct shot){TCP_ACK, 1, 1, 3});
+    size_t length = build_segment(frame, (struct peer_segment){TCP_ACK, 1, 1, 3});
     for (size_t cut = 0; cut < length; cut++)
         inject(frame, cut);
     assert_int_equal(script.received, 0);
@@ -285,11 +285,12 @@ static void test_frames_are_routed_to_their_cores(void **state)
 {
     (void)state;
     uint8_t frame[128];
-    assert_int_equal(route_of(frame, build_shot(frame, (struct shot){TCP_SYN})), ROUTE_FLOW);
+    assert_int_equal(route_of(frame, build_segment(frame, (struct peer_segment){TCP_SYN})),
+                     ROUTE_FLOW);
     assert_int_equal(route_of(frame, 40), ROUTE_HOST);
     assert_int_equal(route_of(frame, build_echo(frame, 0)), ROUTE_HOST);
     stack_announce(script.stack);
-    SHOOT(TCP_SYN);
+    INJECT(TCP_SYN);
     assert_int_equal(route_of(script.sent[0].frame, script.sent[0].frame_length), ROUTE_EVERY_CORE);
     size_t length = make_icmp_error(frame, script.sent[1].frame, script.sent[1].frame_length,
                                     GATEWAY_ADDRESS, 4, 0);

@@ -1,4 +1,4 @@
-/* Handshakes from both sides, SYN cookies, and crowds. */
+/* Tests active and passive opens, SYN cookies and large numbers of connections. */
 #include "core/base/memory.h"
 #include "dataplane/net/siphash.h"
 #include "dataplane/tcp/connection.h"
@@ -14,7 +14,7 @@ static void flood(uint32_t count)
 {
     for (uint32_t i = 0; i < count; i++) {
         become_client(i);
-        SHOOT(TCP_SYN);
+        INJECT(TCP_SYN);
         EXPECT(TCP_SYN | TCP_ACK, 0, 1, 0);
     }
     script.peer = (struct endpoint){PEER_ADDRESS, PEER_PORT};
@@ -33,13 +33,13 @@ static void test_only_offered_options_are_used(void **state)
     for (unsigned options = 0; options <= ALL_OPTIONS; options++) {
         script.peer_options = (uint8_t)options;
         script.peer.port++;
-        SHOOT(TCP_SYN);
+        INJECT(TCP_SYN);
         const struct layers *answer = &EXPECT(TCP_SYN | TCP_ACK, 0, 1, 0)->layers;
         assert_memory_equal(find_option(answer, 2), "\x02\x04\x05\xb4", 4);
         assert_int_equal(!find_option(answer, 3), !(options & OPTION_WINDOW_SHIFT));
         assert_int_equal(!find_option(answer, 4), !(options & OPTION_SACK_PERMITTED));
         assert_int_equal(!find_option(answer, 8), !(options & OPTION_TIMESTAMPS));
-        SHOOT(TCP_ACK, 1, 1, 1);
+        INJECT(TCP_ACK, 1, 1, 1);
         assert_int_equal(EXPECT(TCP_ACK, 1, 2, 0)->window,
                          options & OPTION_WINDOW_SHIFT ? 1 << 20 : 65535);
         assert_int_equal(report().segment_size, (options & OPTION_SEGMENT_SIZE ? 1012 : 536) -
@@ -69,13 +69,13 @@ static void test_broken_options_are_dropped_and_odd_ones_ignored(void **state)
                                    BYTES("\x01\x01\x08\x0a")};
     for (size_t i = 0; i < ARRAY_COUNT(broken); i++) {
         int64_t before = counter("tcp_drop_malformed");
-        SHOOT(TCP_SYN, .raw_options = broken[i]);
+        INJECT(TCP_SYN, .raw_options = broken[i]);
         EXPECT_SILENCE();
         assert_int_equal(counter("tcp_drop_malformed"), before + 1);
     }
-    SHOOT(TCP_SYN, .raw_options = BYTES("\x63\x03\x00\x02\x04\x02\x58\x03\x03\xff\x00\x63"));
+    INJECT(TCP_SYN, .raw_options = BYTES("\x63\x03\x00\x02\x04\x02\x58\x03\x03\xff\x00\x63"));
     EXPECT(TCP_SYN | TCP_ACK, 0, 1, 0);
-    SHOOT(TCP_ACK, 1, 1, .window = 1 << PEER_SHIFT);
+    INJECT(TCP_ACK, 1, 1, .window = 1 << PEER_SHIFT);
     assert_int_equal(report().segment_size, 600);
     assert_int_equal(report().send_window, 1 << 14);
 }
@@ -83,7 +83,7 @@ static void test_broken_options_are_dropped_and_odd_ones_ignored(void **state)
 static void test_a_lost_syn_ack_is_sent_again_and_again(void **state)
 {
     (void)state;
-    SHOOT(TCP_SYN);
+    INJECT(TCP_SYN);
     EXPECT(TCP_SYN | TCP_ACK, 0, 1, 0);
     uint32_t base = script.our_base;
     for (uint64_t wait_ms = 1000; wait_ms <= 16000; wait_ms *= 2) {
@@ -100,16 +100,16 @@ static void test_a_lost_syn_ack_is_sent_again_and_again(void **state)
 static void test_data_on_a_syn_waits_for_the_handshake(void **state)
 {
     (void)state;
-    SHOOT(TCP_SYN, 0, 0, 10);
+    INJECT(TCP_SYN, 0, 0, 10);
     EXPECT(TCP_SYN | TCP_ACK, 0, 1, 0);
-    SHOOT(TCP_ACK, 1, 1, 10);
+    INJECT(TCP_ACK, 1, 1, 10);
     assert_int_equal(script.received, 10);
 }
 
 static uint32_t probe_initial_sequence(void)
 {
-    SHOOT(TCP_SYN);
-    SHOOT(TCP_RST, 1);
+    INJECT(TCP_SYN);
+    INJECT(TCP_RST, 1);
     return script.our_base;
 }
 
@@ -144,7 +144,7 @@ static void test_a_syn_flood_holds_bounded_memory_and_lets_clients_in(void **sta
     establish();
     assert_int_equal(report().segment_size, 1448);
     assert_int_equal(report().send_window, 1 << 20);
-    SHOOT(TCP_ACK, 11, 1, 10);
+    INJECT(TCP_ACK, 11, 1, 10);
     assert_int_equal(EXPECT(TCP_ACK, 1, 1, 0)->sacks[0].start, 11);
 }
 
@@ -152,18 +152,18 @@ static void test_wrong_and_old_cookies_are_refused(void **state)
 {
     (void)state;
     flood(TCP_HALF_OPEN_MAX);
-    SHOOT(TCP_SYN);
+    INJECT(TCP_SYN);
     for (unsigned bit = 0; bit < 32; bit++)
-        SHOOT(TCP_ACK, 1, (script.our_base ^ 1U << bit) - script.our_base + 1);
+        INJECT(TCP_ACK, 1, (script.our_base ^ 1U << bit) - script.our_base + 1);
     script.peer.port++;
-    SHOOT(TCP_ACK, 1, 1);
+    INJECT(TCP_ACK, 1, 1);
     script.peer.port--;
     uint32_t cookie = script.our_base;
     pass_time(129 * SECONDS);
     take_all_segments();
     flood(TCP_HALF_OPEN_MAX + 1);
     script.our_base = cookie;
-    SHOOT(TCP_ACK, 1, 1);
+    INJECT(TCP_ACK, 1, 1);
     EXPECT(TCP_RST, 1, 0, 0);
     assert_int_equal(script.accepted, 0);
 }
@@ -172,11 +172,11 @@ static void test_a_cookie_loses_no_first_bytes(void **state)
 {
     (void)state;
     flood(TCP_HALF_OPEN_MAX);
-    SHOOT(TCP_SYN);
+    INJECT(TCP_SYN);
     EXPECT(TCP_SYN | TCP_ACK, 0, 1, 0);
-    SHOOT(TCP_ACK, 4, 1, 10);
+    INJECT(TCP_ACK, 4, 1, 10);
     EXPECT_SILENCE();
-    SHOOT(TCP_ACK, 1, 1, 13);
+    INJECT(TCP_ACK, 1, 1, 13);
     assert_int_equal(script.received, 13);
 }
 
@@ -184,12 +184,12 @@ static void test_a_cookie_holds_though_the_syn_came_again(void **state)
 {
     (void)state;
     memory_fail_at(1);
-    SHOOT(TCP_SYN);
+    INJECT(TCP_SYN);
     uint32_t cookie = script.our_base;
-    SHOOT(TCP_SYN);
+    INJECT(TCP_SYN);
     assert_int_not_equal(script.our_base, cookie);
     script.our_base = cookie;
-    SHOOT(TCP_ACK, 1, 1, 10);
+    INJECT(TCP_ACK, 1, 1, 10);
     assert_int_equal(script.received, 10);
 }
 
@@ -198,13 +198,13 @@ static void test_syns_are_answered_after_crowds_come_and_go(void **state)
     (void)state;
     for (uint32_t i = 0; i < 3 * TCP_TIME_WAIT_MAX; i++) {
         become_client(i);
-        SHOOT(TCP_SYN);
+        INJECT(TCP_SYN);
         EXPECT(TCP_SYN | TCP_ACK, 0, 1, 0);
         if (i % 16 == 0)
             continue;
-        SHOOT(TCP_ACK, 1, 1);
+        INJECT(TCP_ACK, 1, 1);
         user_close();
-        SHOOT(i % 4 == 1 ? TCP_RST : TCP_FIN | TCP_ACK, 1, 2);
+        INJECT(i % 4 == 1 ? TCP_RST : TCP_FIN | TCP_ACK, 1, 2);
         take_all_segments();
     }
     assert_int_equal(stack_connection_count(script.stack), TCP_HALF_OPEN_MAX + TCP_TIME_WAIT_MAX);
@@ -225,10 +225,10 @@ static void test_many_idle_connections_are_small_and_spread_evenly(void **state)
     uint32_t count = script.config.connections_max;
     for (uint32_t i = 0; i < count; i++) {
         become_client(i);
-        SHOOT(TCP_SYN);
-        SHOOT(TCP_ACK, 1, 1, 20);
+        INJECT(TCP_SYN);
+        INJECT(TCP_ACK, 1, 1, 20);
         user_write(20);
-        SHOOT(TCP_ACK, 21, 21);
+        INJECT(TCP_ACK, 21, 21);
     }
     assert_int_equal(script.accepted, count);
     assert_in_range(memory_used(MEMORY_BUFFERS) - bytes, 0, 700 * count);
@@ -263,8 +263,8 @@ static void test_a_listing_sees_each_connection_once_while_the_table_grows(void 
     do {
         for (uint32_t end = clients ? clients + 300 : 3000; clients < MIN(end, 40000); clients++) {
             become_client(clients);
-            SHOOT(TCP_SYN);
-            SHOOT(TCP_ACK, 1, 1);
+            INJECT(TCP_SYN);
+            INJECT(TCP_ACK, 1, 1);
         }
         cursor = stack_list_connections(script.stack, cursor, count_first_clients, &listed);
     } while (cursor);
@@ -279,7 +279,7 @@ static void test_the_limit_refuses_clients_but_evicts_orphans(void **state)
     script_restart();
     establish();
     script.peer.port++;
-    SHOOT(TCP_SYN);
+    INJECT(TCP_SYN);
     assert_int_equal(take_frame()->flags, TCP_RST | TCP_ACK);
     user_close();
     take_all_segments();
@@ -298,7 +298,7 @@ static void test_connecting_waits_for_arp_and_then_sends_what_was_written(void *
     EXPECT_SILENCE();
     inject_arp(ARP_REPLY, PEER_ADDRESS, script.peer_mac, OUR_ADDRESS);
     assert_memory_equal(EXPECT(TCP_SYN, 0, 0, 0)->frame, script.peer_mac, MAC_LENGTH);
-    SHOOT(TCP_SYN | TCP_ACK, 0, 1);
+    INJECT(TCP_SYN | TCP_ACK, 0, 1);
     EXPECT(TCP_ACK, 1, 1, 10);
     assert_int_equal(script.connected, 1);
 }
@@ -309,7 +309,7 @@ static void test_closing_before_the_handshake_ends_still_delivers(void **state)
     connect_to_known_peer();
     user_write(10);
     user_close();
-    SHOOT(TCP_SYN | TCP_ACK, 0, 1);
+    INJECT(TCP_SYN | TCP_ACK, 0, 1);
     EXPECT(TCP_FIN | TCP_ACK, 1, 1, 10);
     assert_int_equal(script.connected, 0);
 }
@@ -318,9 +318,9 @@ static void test_both_sides_open_at_once(void **state)
 {
     (void)state;
     connect_to_known_peer();
-    SHOOT(TCP_SYN);
+    INJECT(TCP_SYN);
     EXPECT(TCP_SYN | TCP_ACK, 0, 1, 0);
-    SHOOT(TCP_SYN | TCP_ACK, 0, 1);
+    INJECT(TCP_SYN | TCP_ACK, 0, 1);
     assert_string_equal(report().state, "ESTABLISHED");
     assert_int_equal(script.connected, 1);
     assert_int_equal(script.accepted, 0);
@@ -334,7 +334,7 @@ static void test_a_failed_connection_names_its_cause(void **state)
     assert_string_equal(script.closed_cause, "no route to host");
 
     connect_to_known_peer();
-    SHOOT(TCP_RST | TCP_ACK, 0, 1);
+    INJECT(TCP_RST | TCP_ACK, 0, 1);
     assert_string_equal(script.closed_cause, "connection refused");
 
     connect_to_known_peer();
@@ -357,9 +357,9 @@ static void test_source_ports_run_out_and_return_from_time_wait(void **state)
     script.flow_divisor = 60000;
     connect_to_known_peer();
     assert_null(stack_connect(script.stack, script.peer, script.stream->handler, NULL));
-    SHOOT(TCP_SYN | TCP_ACK, 0, 1);
+    INJECT(TCP_SYN | TCP_ACK, 0, 1);
     user_close();
-    SHOOT(TCP_FIN | TCP_ACK, 1, 2);
+    INJECT(TCP_FIN | TCP_ACK, 1, 2);
     assert_string_equal(report().state, "TIME-WAIT");
     take_all_segments();
     uint32_t old_base = script.our_base;

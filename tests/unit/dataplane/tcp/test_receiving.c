@@ -20,7 +20,7 @@ static void test_a_lone_reply_leaves_in_its_turn_and_carries_the_ack(void **stat
     (void)state;
     establish();
     script.on_data = reply;
-    SHOOT(TCP_ACK, 1, 1, 10);
+    INJECT(TCP_ACK, 1, 1, 10);
     assert_true(EXPECT(TCP_ACK, 1, 11, 3)->flags & TCP_PSH);
     EXPECT_SILENCE();
 }
@@ -30,10 +30,10 @@ static void test_requests_and_replies_allocate_nothing(void **state)
     (void)state;
     establish();
     user_write(10);
-    SHOOT(TCP_ACK, 1, 11);
+    INJECT(TCP_ACK, 1, 11);
     memory_fail_at(1);
     for (uint32_t i = 0; i < 1000; i++) {
-        SHOOT(TCP_ACK, 1 + 10 * i, 11 + 30 * i, 10);
+        INJECT(TCP_ACK, 1 + 10 * i, 11 + 30 * i, 10);
         user_write(30);
         pass_time(MS);
     }
@@ -44,20 +44,20 @@ static void test_gaps_are_reported_latest_first_and_filled(void **state)
 {
     (void)state;
     establish();
-    SHOOT(TCP_ACK, 101, 1, 100);
+    INJECT(TCP_ACK, 101, 1, 100);
     ASSERT_SACKS(EXPECT(TCP_ACK, 1, 1, 0), {101, 201});
-    SHOOT(TCP_ACK, 501, 1, 100);
-    SHOOT(TCP_ACK, 701, 1, 100);
+    INJECT(TCP_ACK, 501, 1, 100);
+    INJECT(TCP_ACK, 701, 1, 100);
     take_all_segments();
-    SHOOT(TCP_ACK, 301, 1, 100);
+    INJECT(TCP_ACK, 301, 1, 100);
     ASSERT_SACKS(EXPECT(TCP_ACK, 1, 1, 0), {301, 401}, {701, 801}, {501, 601});
-    SHOOT(TCP_ACK, 351, 1, 200);
+    INJECT(TCP_ACK, 351, 1, 200);
     ASSERT_SACKS(EXPECT(TCP_ACK, 1, 1, 0), {301, 601}, {701, 801}, {101, 201});
-    SHOOT(TCP_ACK, 1, 1, 150);
+    INJECT(TCP_ACK, 1, 1, 150);
     ASSERT_SACKS(EXPECT(TCP_ACK, 1, 201, 0), {301, 601}, {701, 801});
-    SHOOT(TCP_FIN | TCP_ACK, 801, 1);
+    INJECT(TCP_FIN | TCP_ACK, 801, 1);
     take_all_segments();
-    SHOOT(TCP_ACK, 151, 1, 600);
+    INJECT(TCP_ACK, 151, 1, 600);
     ASSERT_SACKS(EXPECT(TCP_ACK, 1, 802, 0), {0});
     assert_int_equal(script.received, 800);
     assert_int_equal(script.ended, 1);
@@ -73,7 +73,7 @@ test_a_burst_past_a_gap_is_acknowledged_segment_by_segment_only_without_sack(voi
         establish();
         for (uint32_t sequence = 11; sequence < 111; sequence += 10) {
             uint8_t frame[128];
-            size_t length = build_shot(frame, (struct shot){TCP_ACK, sequence, 1, 10});
+            size_t length = build_segment(frame, (struct peer_segment){TCP_ACK, sequence, 1, 10});
             stack_receive(script.stack, &(struct frame){.data = frame, .length = (uint32_t)length});
         }
         stack_flush(script.stack);
@@ -88,7 +88,7 @@ static size_t acks_for_a_burst(uint32_t *sequence)
     enum { LENGTH = 1448 };
     for (int i = 0; i < 10; i++, *sequence += LENGTH) {
         uint8_t frame[2048];
-        size_t length = build_shot(frame, (struct shot){TCP_ACK, *sequence, 1, LENGTH});
+        size_t length = build_segment(frame, (struct peer_segment){TCP_ACK, *sequence, 1, LENGTH});
         stack_receive(script.stack, &(struct frame){.data = frame, .length = (uint32_t)length});
     }
     stack_flush(script.stack);
@@ -101,8 +101,8 @@ static void test_a_burst_is_acknowledged_twice_for_a_while_after_a_gap(void **st
     establish();
     uint32_t sequence = 1;
     assert_int_equal(acks_for_a_burst(&sequence), 1);
-    SHOOT(TCP_ACK, sequence + 10, 1, 10);
-    SHOOT(TCP_ACK, sequence, 1, 10);
+    INJECT(TCP_ACK, sequence + 10, 1, 10);
+    INJECT(TCP_ACK, sequence, 1, 10);
     sequence += 20;
     take_all_segments();
     assert_int_equal(acks_for_a_burst(&sequence), 2);
@@ -115,12 +115,12 @@ static void test_data_that_comes_twice_is_reported(void **state)
 {
     (void)state;
     establish();
-    SHOOT(TCP_ACK, 1, 1, 100);
-    SHOOT(TCP_ACK, 201, 1, 100);
+    INJECT(TCP_ACK, 1, 1, 100);
+    INJECT(TCP_ACK, 201, 1, 100);
     take_all_segments();
-    SHOOT(TCP_ACK, 1, 1, 100);
+    INJECT(TCP_ACK, 1, 1, 100);
     ASSERT_SACKS(EXPECT(TCP_ACK, 1, 101, 0), {1, 101}, {201, 301});
-    SHOOT(TCP_ACK, 201, 1, 50);
+    INJECT(TCP_ACK, 201, 1, 50);
     ASSERT_SACKS(EXPECT(TCP_ACK, 1, 101, 0), {201, 251}, {201, 301});
     assert_int_equal(script.received, 100);
 }
@@ -129,10 +129,10 @@ static void test_a_peer_that_contradicts_its_fin_gets_no_byte_invented(void **st
 {
     (void)state;
     establish();
-    SHOOT(TCP_FIN | TCP_ACK, 21, 1);
-    SHOOT(TCP_ACK, 22, 1, 10);
-    SHOOT(TCP_FIN | TCP_ACK, 41, 1);
-    SHOOT(TCP_ACK, 1, 1, 25);
+    INJECT(TCP_FIN | TCP_ACK, 21, 1);
+    INJECT(TCP_ACK, 22, 1, 10);
+    INJECT(TCP_FIN | TCP_ACK, 41, 1);
+    INJECT(TCP_ACK, 1, 1, 25);
     assert_int_equal(script.received, 25);
     assert_int_equal(script.ended, 0);
 }
@@ -143,14 +143,14 @@ static void test_one_byte_segments_pin_no_buffer_each(void **state)
     establish();
     int64_t bytes = memory_used(MEMORY_BUFFERS);
     for (uint32_t sequence = 1; sequence <= 10000; sequence++)
-        SHOOT(TCP_ACK, sequence, 1, 1);
+        INJECT(TCP_ACK, sequence, 1, 1);
     assert_int_equal(memory_used(MEMORY_BUFFERS), bytes);
     for (uint32_t sequence = 10002; sequence <= 20000; sequence++)
-        SHOOT(TCP_ACK, sequence, 1, 1);
+        INJECT(TCP_ACK, sequence, 1, 1);
     for (uint32_t sequence = 20002; sequence <= 40000; sequence += 2)
-        SHOOT(TCP_ACK, sequence, 1, 1);
+        INJECT(TCP_ACK, sequence, 1, 1);
     assert_in_range(memory_used(MEMORY_BUFFERS) - bytes, 0, 40000);
-    SHOOT(TCP_ACK, 10001, 1, 1);
+    INJECT(TCP_ACK, 10001, 1, 1);
     assert_int_equal(script.received, 20000);
 }
 
@@ -163,11 +163,11 @@ static void test_out_of_order_data_has_a_bounded_total_and_life(void **state)
         take_all_segments();
         establish();
         for (uint32_t sequence = 2; sequence < RECEIVE_WINDOW; sequence += 8192)
-            SHOOT(TCP_ACK, sequence, 1, 1);
+            INJECT(TCP_ACK, sequence, 1, 1);
     }
     assert_in_range(memory_used(MEMORY_BUFFERS) - bytes, REASSEMBLY_BYTES_MAX / 2,
                     REASSEMBLY_BYTES_MAX * 5 / 4 + MIB);
-    SHOOT(TCP_ACK, 1, 1, 1000);
+    INJECT(TCP_ACK, 1, 1, 1000);
     assert_int_equal(script.received, 1000);
     pass_time(600 * SECONDS);
     assert_in_range(memory_used(MEMORY_BUFFERS) - bytes, 0, 60 * 700);
@@ -177,17 +177,17 @@ static void test_the_window_closes_without_retreating_and_reopens(void **state)
 {
     (void)state;
     establish();
-    SHOOT(TCP_ACK, 1, 1, 32);
+    INJECT(TCP_ACK, 1, 1, 32);
     uint32_t edge = 33 + EXPECT(TCP_ACK, 1, 33, 0)->window;
     script.stream->ops->set_reading(script.stream, false);
     for (uint32_t sequence = 33; sequence < edge; sequence += 1440) {
-        SHOOT(TCP_ACK, sequence, 1, 1440);
+        INJECT(TCP_ACK, sequence, 1, 1440);
         uint32_t next = MIN(sequence + 1440, edge);
         assert_int_equal(EXPECT(TCP_ACK, 1, next, 0)->window, edge - next);
     }
     user_write(5);
     take_all_segments();
-    SHOOT(TCP_ACK, edge, 6, 1); /* its acknowledgment counts, and its data does not */
+    INJECT(TCP_ACK, edge, 6, 1); /* its acknowledgment counts, and its data does not */
     assert_int_equal(EXPECT(TCP_ACK, 6, edge, 0)->window, 0);
     assert_int_equal(script.stream->queued_bytes, 0);
     assert_int_equal(script.received, edge - 1);
@@ -196,7 +196,7 @@ static void test_the_window_closes_without_retreating_and_reopens(void **state)
     assert_int_equal(wait_for_segment_ms(), 0);
     assert_int_equal(EXPECT(TCP_ACK, 6, edge, 0)->window, RECEIVE_WINDOW);
     pass_time(200 * MS); /* that update is lost, and the peer probes */
-    SHOOT(TCP_ACK, edge - 1, 6);
+    INJECT(TCP_ACK, edge - 1, 6);
     assert_int_equal(EXPECT(TCP_ACK, 6, edge, 0)->window, RECEIVE_WINDOW);
 }
 
@@ -205,9 +205,9 @@ static void test_the_echo_is_of_the_segment_that_moved_the_window(void **state)
     (void)state;
     establish();
     uint32_t start_ms = (uint32_t)(script.now_ns / MS);
-    SHOOT(TCP_ACK, 11, 1, 10, .timestamp_change_ms = 7);
+    INJECT(TCP_ACK, 11, 1, 10, .timestamp_change_ms = 7);
     assert_int_equal(EXPECT(TCP_ACK, 1, 1, 0)->echo, start_ms);
-    SHOOT(TCP_ACK, 1, 1, 10, .timestamp_change_ms = 5);
+    INJECT(TCP_ACK, 1, 1, 10, .timestamp_change_ms = 5);
     assert_int_equal(EXPECT(TCP_ACK, 1, 21, 0)->echo, start_ms + 5);
 }
 
@@ -218,7 +218,7 @@ static void test_challenges_are_limited_for_each_connection(void **state)
         script.peer.port++;
         establish();
         for (uint32_t guess = 2; guess < 100; guess++)
-            SHOOT(TCP_RST, guess);
+            INJECT(TCP_RST, guess);
         assert_int_equal(take_all_segments(), 1);
     }
 }

@@ -26,7 +26,7 @@ static void test_slow_start_doubles_and_bounds_what_is_in_flight(void **state)
         pass_time(10 * MS);
         assert_int_equal(take_all_segments(), window);
         sent += window;
-        SHOOT(TCP_ACK, 1, at(sent));
+        INJECT(TCP_ACK, 1, at(sent));
     }
 }
 
@@ -37,7 +37,7 @@ static void test_small_writes_are_bounded_by_both_windows_too(void **state)
     for (int i = 0; i < 300; i++)
         user_write(100);
     assert_int_equal(take_all_segments(), 100);
-    SHOOT(TCP_ACK, 1, 10001, .window = 2048);
+    INJECT(TCP_ACK, 1, 10001, .window = 2048);
     assert_int_equal(take_all_segments(), 2);
     assert_int_equal(report().unacknowledged_bytes, 2 * FULL);
 }
@@ -60,11 +60,11 @@ static void test_an_unused_window_does_not_grow_and_an_idle_one_shrinks(void **s
     establish();
     for (uint32_t i = 1; i <= 100; i++) {
         user_write(FULL);
-        SHOOT(TCP_ACK, 1, at(i));
+        INJECT(TCP_ACK, 1, at(i));
     }
     assert_int_equal(report().congestion_window, 10 * FULL);
     user_write(10 * FULL);
-    SHOOT(TCP_ACK, 1, at(110));
+    INJECT(TCP_ACK, 1, at(110));
     assert_int_equal(report().congestion_window, 20 * FULL);
     take_all_segments();
     pass_time(SECONDS);
@@ -95,7 +95,7 @@ static void test_a_delayed_ack_causes_no_probe(void **state)
     establish();
     user_write(30);
     pass_time(54 * MS);
-    SHOOT(TCP_ACK, 1, 31);
+    INJECT(TCP_ACK, 1, 31);
     pass_time(SECONDS);
     assert_int_equal(take_all_segments(), 1);
     assert_int_equal(report().rtt_us, 10000 + 44000 / 8);
@@ -105,14 +105,14 @@ static void test_only_the_holes_are_resent(void **state)
 {
     (void)state;
     send_ten_segments();
-    SHOOT(TCP_ACK, 1, at(1), .sacks = {{at(6), at(10)}, {at(2), at(4)}});
+    INJECT(TCP_ACK, 1, at(1), .sacks = {{at(6), at(10)}, {at(2), at(4)}});
     EXPECT(TCP_ACK, at(1), 1, FULL);
     EXPECT(TCP_ACK, at(4), 1, FULL);
     EXPECT(TCP_ACK, at(5), 1, FULL);
     EXPECT_SILENCE();
     assert_int_equal(report().congestion_window, 7700 - 1); /* 0.7 of eleven, rounded down */
     pass_time(10 * MS);
-    SHOOT(TCP_ACK, 1, at(10));
+    INJECT(TCP_ACK, 1, at(10));
     pass_time(SECONDS);
     EXPECT_SILENCE();
 }
@@ -121,10 +121,10 @@ static void test_a_lost_retransmission_is_found_without_a_timeout(void **state)
 {
     (void)state;
     send_ten_segments();
-    SHOOT(TCP_ACK, 1, at(1), .sacks = {{at(5), at(10)}, {at(2), at(4)}});
+    INJECT(TCP_ACK, 1, at(1), .sacks = {{at(5), at(10)}, {at(2), at(4)}});
     assert_int_equal(take_all_segments(), 2);
     pass_time(10 * MS);
-    SHOOT(TCP_ACK, 1, at(1), .sacks = {{at(2), at(10)}});
+    INJECT(TCP_ACK, 1, at(1), .sacks = {{at(2), at(10)}});
     EXPECT(TCP_ACK, at(1), 1, FULL);
     assert_int_equal(wait_for_segment_ms(), 22); /* and once more, by a probe */
     EXPECT(TCP_ACK, at(1), 1, FULL);
@@ -136,14 +136,14 @@ static void test_what_waited_behind_a_hole_gives_no_rtt_sample(void **state)
     script.peer_options = OPTION_SEGMENT_SIZE | OPTION_TIMESTAMPS;
     send_ten_segments();
     pass_time(300 * MS);
-    SHOOT(TCP_ACK, 1, at(10));
+    INJECT(TCP_ACK, 1, at(10));
     assert_int_equal(report().rtt_us, 10000);
 
     user_write(2 * FULL);
     for (int duplicate = 0; duplicate < 3; duplicate++)
-        SHOOT(TCP_ACK, 1, at(10));
+        INJECT(TCP_ACK, 1, at(10));
     pass_time(100 * MS);
-    SHOOT(TCP_ACK, 1, at(12));
+    INJECT(TCP_ACK, 1, at(12));
     assert_int_equal(report().rtt_us, 10000);
 }
 
@@ -183,7 +183,7 @@ static uint32_t send_whole_windows(uint32_t sent, unsigned rounds)
         uint32_t count = report().congestion_window / FULL;
         user_write(count * FULL);
         pass_time(10 * MS);
-        SHOOT(TCP_ACK, 1, at(sent += count));
+        INJECT(TCP_ACK, 1, at(sent += count));
         take_all_segments();
     }
     return sent;
@@ -192,7 +192,7 @@ static uint32_t send_whole_windows(uint32_t sent, unsigned rounds)
 static void lose_the_first_of_ten(void)
 {
     send_ten_segments();
-    SHOOT(TCP_ACK, 1, at(0), .sacks = {{at(1), at(10)}});
+    INJECT(TCP_ACK, 1, at(0), .sacks = {{at(1), at(10)}});
     EXPECT(TCP_ACK, at(0), 1, FULL);
     pass_time(10 * MS);
 }
@@ -201,12 +201,12 @@ static void test_time_spent_on_small_replies_does_not_grow_the_window(void **sta
 {
     (void)state;
     lose_the_first_of_ten();
-    SHOOT(TCP_ACK, 1, at(10));
+    INJECT(TCP_ACK, 1, at(10));
     uint32_t sent = send_whole_windows(10, 2);
     for (int i = 0; i < 200; i++) {
         user_write(FULL);
         pass_time(10 * MS);
-        SHOOT(TCP_ACK, 1, at(++sent));
+        INJECT(TCP_ACK, 1, at(++sent));
         pass_time(90 * MS);
         take_all_segments();
     }
@@ -219,11 +219,11 @@ static void test_a_needless_copy_of_a_whole_reply_widens_the_wait_for_reordering
 {
     (void)state;
     lose_the_first_of_ten();
-    SHOOT(TCP_ACK, 1, at(10), .sacks = {{at(0), at(1)}});
+    INJECT(TCP_ACK, 1, at(10), .sacks = {{at(0), at(1)}});
     user_write(2 * FULL);
     take_all_segments();
     pass_time(10 * MS);
-    SHOOT(TCP_ACK, 1, at(10), .sacks = {{at(11), at(12)}});
+    INJECT(TCP_ACK, 1, at(10), .sacks = {{at(11), at(12)}});
     assert_int_equal(wait_for_segment_ms(), 5);
 }
 
@@ -231,11 +231,11 @@ static void test_a_lost_tail_is_found_by_a_probe(void **state)
 {
     (void)state;
     send_ten_segments();
-    SHOOT(TCP_ACK, 1, at(7));
+    INJECT(TCP_ACK, 1, at(7));
     assert_int_equal(wait_for_segment_ms(), 22);
     EXPECT(TCP_ACK, at(9), 1, FULL);
     pass_time(10 * MS);
-    SHOOT(TCP_ACK, 1, at(7), .sacks = {{at(9), at(10)}});
+    INJECT(TCP_ACK, 1, at(7), .sacks = {{at(9), at(10)}});
     EXPECT(TCP_ACK, at(7), 1, FULL);
     EXPECT(TCP_ACK, at(8), 1, FULL);
 }
@@ -244,7 +244,7 @@ static void test_a_lost_probe_is_sent_once_more_before_the_timeout(void **state)
 {
     (void)state;
     send_ten_segments();
-    SHOOT(TCP_ACK, 1, at(7));
+    INJECT(TCP_ACK, 1, at(7));
     for (unsigned wait_ms = 22; wait_ms <= 44; wait_ms *= 2) {
         assert_int_equal(wait_for_segment_ms(), wait_ms);
         EXPECT(TCP_ACK, at(9), 1, FULL);
@@ -260,11 +260,11 @@ static void test_a_probe_costs_window_only_if_it_repaired_a_loss(void **state)
     user_write(30);
     uint32_t original = script.our_timestamp;
     pass_time(100 * MS);
-    SHOOT(TCP_ACK, 1, 31, .echo = original);
+    INJECT(TCP_ACK, 1, 31, .echo = original);
     assert_int_equal(report().congestion_window, 10 * FULL);
     user_write(30);
     pass_time(100 * MS);
-    SHOOT(TCP_ACK, 1, 61);
+    INJECT(TCP_ACK, 1, 61);
     assert_int_equal(report().congestion_window, 7 * FULL);
 }
 
@@ -272,12 +272,12 @@ static void test_slight_reordering_is_waited_out(void **state)
 {
     (void)state;
     send_ten_segments();
-    SHOOT(TCP_ACK, 1, at(0), .sacks = {{at(1), at(2)}});
+    INJECT(TCP_ACK, 1, at(0), .sacks = {{at(1), at(2)}});
     pass_time(2 * MS);
-    SHOOT(TCP_ACK, 1, at(2));
+    INJECT(TCP_ACK, 1, at(2));
     EXPECT_SILENCE();
     /* Now that reordering is known, even many later segments do not condemn one at once. */
-    SHOOT(TCP_ACK, 1, at(2), .sacks = {{at(3), at(10)}});
+    INJECT(TCP_ACK, 1, at(2), .sacks = {{at(3), at(10)}});
     EXPECT_SILENCE();
     assert_int_equal(wait_for_segment_ms(), 2);
     EXPECT(TCP_ACK, at(2), 1, FULL);
@@ -290,10 +290,10 @@ static void test_without_sack_duplicates_and_partial_acks_repair(void **state)
     send_ten_segments();
     for (int duplicate = 0; duplicate < 3; duplicate++) {
         EXPECT_SILENCE();
-        SHOOT(TCP_ACK, 1, at(0));
+        INJECT(TCP_ACK, 1, at(0));
     }
     EXPECT(TCP_ACK, at(0), 1, FULL);
-    SHOOT(TCP_ACK, 1, at(4));
+    INJECT(TCP_ACK, 1, at(4));
     EXPECT(TCP_ACK, at(4), 1, FULL);
     EXPECT_SILENCE();
 }
@@ -302,13 +302,13 @@ static void test_a_timeout_starts_from_one_segment_and_trusts_no_sack(void **sta
 {
     (void)state;
     send_ten_segments();
-    SHOOT(TCP_ACK, 1, at(0), .sacks = {{at(1), at(10)}});
+    INJECT(TCP_ACK, 1, at(0), .sacks = {{at(1), at(10)}});
     pass_time(100 * MS);
     take_all_segments();
     wait_for_segment_ms();
     EXPECT(TCP_ACK, at(0), 1, FULL);
     EXPECT_SILENCE();
-    SHOOT(TCP_ACK, 1, at(1));
+    INJECT(TCP_ACK, 1, at(1));
     EXPECT(TCP_ACK, at(1), 1, FULL);
     EXPECT(TCP_ACK, at(2), 1, FULL);
     EXPECT_SILENCE();
@@ -322,7 +322,7 @@ static void test_a_needless_timeout_is_undone(void **state)
     pass_time(300 * MS);
     assert_int_equal(report().congestion_window, FULL);
     take_all_segments();
-    SHOOT(TCP_ACK, 1, at(1), .echo = original);
+    INJECT(TCP_ACK, 1, at(1), .echo = original);
     EXPECT_SILENCE();
     assert_int_equal(report().congestion_window, 10 * FULL);
 }
@@ -331,7 +331,7 @@ static void test_nonsense_sacks_change_nothing(void **state)
 {
     (void)state;
     send_ten_segments();
-    SHOOT(TCP_ACK, 1, at(0), .sacks = {{at(0), at(10)}, {at(5), at(11)}, {at(8), at(3)}});
+    INJECT(TCP_ACK, 1, at(0), .sacks = {{at(0), at(10)}, {at(5), at(11)}, {at(8), at(3)}});
     EXPECT_SILENCE();
     wait_for_segment_ms();
     EXPECT(TCP_ACK, at(9), 1, FULL);
@@ -341,20 +341,20 @@ static void test_a_closed_window_is_probed_for_as_long_as_the_peer_answers(void 
 {
     (void)state;
     establish();
-    SHOOT(TCP_ACK, 1, 1, .window = SHUT);
+    INJECT(TCP_ACK, 1, 1, .window = SHUT);
     user_write(30);
     for (unsigned probe = 0; probe < 25; probe++) {
         assert_int_equal(wait_for_segment_ms(), MIN(210U << MIN(probe, 10), 60000));
         EXPECT(TCP_ACK, 0, 1, 0);
-        SHOOT(TCP_ACK, 1, 1, .window = SHUT);
+        INJECT(TCP_ACK, 1, 1, .window = SHUT);
     }
     wait_for_segment_ms(); /* the window has opened, but the update was lost */
     EXPECT(TCP_ACK, 0, 1, 0);
-    SHOOT(TCP_ACK, 1, 1);
+    INJECT(TCP_ACK, 1, 1);
     EXPECT(TCP_ACK, 1, 1, 30);
     assert_int_equal(report().retransmit_timeout_ms, 210);
 
-    SHOOT(TCP_ACK, 1, 31, .window = SHUT);
+    INJECT(TCP_ACK, 1, 31, .window = SHUT);
     user_write(30);
     pass_time(600 * SECONDS);
     assert_string_equal(script.closed_cause, "timed out");
@@ -365,11 +365,11 @@ static void test_a_window_that_is_taken_back_is_respected(void **state)
     (void)state;
     send_ten_segments();
     for (int round = 0; round < 20; round++) {
-        SHOOT(TCP_ACK, 1, at(2), .window = SHUT);
+        INJECT(TCP_ACK, 1, at(2), .window = SHUT);
         wait_for_segment_ms();
         EXPECT(TCP_ACK, at(2) - 1, 1, 0);
     }
-    SHOOT(TCP_ACK, 1, at(2));
+    INJECT(TCP_ACK, 1, at(2));
     EXPECT(TCP_ACK, at(2), 1, FULL);
 }
 
@@ -377,7 +377,7 @@ static void test_a_silly_window_is_used_only_after_a_wait(void **state)
 {
     (void)state;
     establish();
-    SHOOT(TCP_ACK, 1, 1, .window = 128);
+    INJECT(TCP_ACK, 1, 1, .window = 128);
     user_write(5 * FULL);
     assert_int_equal(wait_for_segment_ms(), 210);
     EXPECT(TCP_ACK, 1, 1, 128);
@@ -388,10 +388,10 @@ static void test_drain_is_signalled_once(void **state)
     (void)state;
     send_ten_segments();
     script.stream->wants_drain = true;
-    SHOOT(TCP_ACK, 1, at(0));
+    INJECT(TCP_ACK, 1, at(0));
     assert_int_equal(script.drained, 0);
-    SHOOT(TCP_ACK, 1, at(1));
-    SHOOT(TCP_ACK, 1, at(2));
+    INJECT(TCP_ACK, 1, at(1));
+    INJECT(TCP_ACK, 1, at(2));
     assert_int_equal(script.drained, 1);
     assert_int_equal(script.stream->queued_bytes, 8 * FULL);
 }
@@ -434,7 +434,7 @@ static void test_the_path_mtu_falls_on_good_evidence_and_is_tried_again(void **s
     EXPECT(TCP_ACK, 749, 1, 252);
     report_too_big(large, 0, 68);
     EXPECT(TCP_ACK, 1, 1, 524);
-    SHOOT(TCP_ACK, 1, at(1));
+    INJECT(TCP_ACK, 1, at(1));
     assert_int_equal(report().congestion_window, 10 * FULL);
     pass_time(900 * SECONDS);
     assert_int_equal(report().segment_size, FULL);

@@ -1,4 +1,4 @@
-/* Crowds of connections over a simulated bad network. Each side writes a known run of bytes in
+/* Many connections over a simulated bad network. Each side writes a known run of bytes in
  * random pieces, pauses its reading at random, and checks all that it gets. In the end every
  * transfer must be whole, and nothing may be left.
  *
@@ -40,8 +40,8 @@ static struct session *sessions, *session_of_port[UINT16_MAX + 1];
 static size_t streams_open, sessions_started;
 static uint64_t finished_ns;
 
-/* What was delivered in this loop iteration. It is compared at the loop iteration's end, until when
- * it must last. */
+/* The data delivered in this loop iteration. It is compared at the iteration's end, to check that
+ * it stays valid until then. */
 static struct {
     struct bytes data;
     const char *expected;

@@ -32,7 +32,7 @@ static const struct {
  * then the answer: none (.), Ack, Reset, or Syn-ack; then + if data was delivered. */
 static const struct row {
     const char *name;
-    struct shot shot;
+    struct peer_segment peer_segment;
     const char *outcomes;
 } rows[] = {
     // clang-format off
@@ -105,17 +105,17 @@ static void reach(enum state state)
         user_connect();
     }
     if (state == SYN_RECEIVED)
-        SHOOT(TCP_SYN);
+        INJECT(TCP_SYN);
     if (state >= ESTABLISHED)
         establish();
     if (state == CLOSE_WAIT || state == LAST_ACK)
-        SHOOT(TCP_FIN | TCP_ACK, 1, 1);
+        INJECT(TCP_FIN | TCP_ACK, 1, 1);
     if (states[state].our_next == 2)
         user_close();
     if (state == FIN_WAIT_2)
-        SHOOT(TCP_ACK, 1, 2);
+        INJECT(TCP_ACK, 1, 2);
     if (state == CLOSING || state == TIME_WAIT)
-        SHOOT(TCP_FIN | TCP_ACK, 1, state == CLOSING ? 1 : 2);
+        INJECT(TCP_FIN | TCP_ACK, 1, state == CLOSING ? 1 : 2);
     take_all_segments();
     assert_string_equal(report().state, states[state].name);
 }
@@ -138,10 +138,10 @@ static bool behaves(const struct row *row, enum state state)
 {
     script_set_up(NULL);
     reach(state);
-    struct shot shot = row->shot;
-    shot.sequence += states[state].peer_next;
-    shot.ack += states[state].our_next;
-    shoot(shot);
+    struct peer_segment peer_segment = row->peer_segment;
+    peer_segment.sequence += states[state].peer_next;
+    peer_segment.ack += states[state].our_next;
+    inject_segment(peer_segment);
     enum state after = CLOSED;
     while (strcmp(states[after].name, report().state) != 0)
         after++;

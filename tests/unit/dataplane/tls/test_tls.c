@@ -15,8 +15,8 @@ static int64_t held_bytes(void)
     return memory_used(MEMORY_BUFFERS);
 }
 
-/* `attempt` opens the wire, and returns whether it got its way. Its allocations fail in
- * turn, but only one of every `stride`: a handshake has a thousand. */
+/* Fails every `stride`th allocation of `attempt`, one per run; a handshake makes about a thousand.
+ * `attempt` opens the wire and returns whether it succeeded. */
 static void fail_allocations(bool (*attempt)(void), unsigned stride)
 {
     unsigned refusals = 0;
@@ -95,8 +95,8 @@ static const char *peer_name(const struct stream *stream)
     return stream->user;
 }
 
-/* Whether the server at the wire's end, asked for under that name, was told a secret. */
-static bool confides_in(char *name)
+/* Returns whether data was sent to the test's server when it was expected under that name. */
+static bool sends_data_to(char *name)
 {
     static const struct stream_handler handler = {.on_closed = on_closed, .peer_name = peer_name};
     wire_listen(&wire);
@@ -115,13 +115,13 @@ static bool confides_in(char *name)
 
 static bool reach_the_right_peer(void)
 {
-    return confides_in((char[]){CERTIFIED_NAME});
+    return sends_data_to((char[]){CERTIFIED_NAME});
 }
 
 static bool refuse_the_wrong_peer(void)
 {
     int64_t before = rig_metric("tls_refused_bad_certificate");
-    assert_false(confides_in((char[]){"other.test"}));
+    assert_false(sends_data_to((char[]){"other.test"}));
     return rig_metric("tls_refused_bad_certificate") > before;
 }
 
@@ -132,7 +132,7 @@ static void test_only_the_right_peer_is_told_anything_whichever_allocation_fails
     fail_allocations(refuse_the_wrong_peer, 1);
 }
 
-/* Replaces the session with the one that this visit earns. */
+/* Connects and returns whether the client was served. Replaces `session` with the new one. */
 static bool is_served(SSL_SESSION **session)
 {
     wire_accept(&wire, TLS1_3_VERSION, *session);
