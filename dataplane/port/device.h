@@ -31,7 +31,7 @@ struct device_kind {
     const char *prefix; /* starts the device's name; the rest is the `target` */
     /* Starts the EAL and the device, and fills in the queues. */
     bool (*open)(const char *target, struct buffer *error);
-    /* The rest are optional. */
+    /* The remaining members are optional. */
     bool (*link_is_up)(void); /* for drivers that do not report the link */
     bool (*reset)(struct buffer *error);
     void (*before_close)(void);

@@ -25,7 +25,7 @@ bool ethdev_set_up_queue(struct port_queue *queue, uint16_t rx_descriptors, uint
         return device_fail(error, "there is no memory for packet buffers");
     struct rte_eth_dev_info info;
     int result = rte_eth_dev_info_get(queue->port_id, &info);
-    /* Otherwise some NICs (ixgbe, igb) hold up all their queues while one is full. */
+    /* Without rx_drop_en, some NICs (ixgbe, igb) stall all RX queues while one is full. */
     if (device.queue_count > 1)
         info.default_rxconf.rx_drop_en = true;
     if (result == 0)

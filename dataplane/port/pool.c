@@ -90,7 +90,7 @@ struct rte_mempool *pool_create_plain(const struct pool_shape *shape, int node)
     struct rte_mempool **place = free_place(name);
     unsigned header = RTE_CACHE_LINE_SIZE; /* the mempool's header before each mbuf */
     unsigned needed = header + (unsigned)sizeof(struct rte_mbuf) + RTE_PKTMBUF_HEADROOM;
-    /* An odd number of lines spreads the buffers' headers over all of the cache's sets. */
+    /* An odd number of cache lines per mbuf spreads the mbuf headers over all cache sets. */
     unsigned lines = (needed + shape->frame_max + CACHE_LINE - 1) / CACHE_LINE | 1;
     unsigned stride = shape->page_each ? PAGE_BYTES : lines * CACHE_LINE;
     struct rte_mempool *pool =

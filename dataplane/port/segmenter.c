@@ -12,7 +12,7 @@ static int sender = -1;
 
 bool segmenter_open(unsigned interface_index, struct buffer *error)
 {
-    /* With no protocol it receives nothing. */
+    /* A packet socket bound with protocol 0 receives nothing. */
     struct sockaddr_ll address = {.sll_family = AF_PACKET, .sll_ifindex = (int)interface_index};
     sender = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (sender < 0 ||

@@ -1,9 +1,9 @@
-/* One core's kernel sockets, as streams: an epoll set that the polling loop looks at.
+/* One core's kernel sockets as streams, in an epoll set that the polling loop checks.
  *
- * A loop iteration is: sockets_receive, the streams' users write, sockets_flush. What a loop
- * iteration reads goes into one arena, and what it writes leaves in one system call for each
- * connection, so a request costs a recv and a send, and an idle connection holds no buffer. Only
- * the core's own thread calls these. */
+ * Each loop iteration calls sockets_receive, lets the streams' users write, and calls
+ * sockets_flush. Input is read into one arena, and output leaves in one system call per connection.
+ * A request therefore costs one recv and one send, and an idle connection holds no buffer. Only the
+ * core's own thread calls these functions. */
 #pragma once
 
 #include "core/runtime/stream.h"

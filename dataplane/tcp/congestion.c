@@ -8,7 +8,7 @@
 
 enum { WINDOW_MAX = 64 << 20 };
 
-/* RFC 6928 2. */
+/* Returns the initial cwnd (RFC 6928 2). */
 static uint32_t initial_window(uint32_t segment_size)
 {
     return MIN(10 * segment_size, MAX(2 * segment_size, 14600));
@@ -29,7 +29,8 @@ static void begin_epoch(struct congestion *congestion, uint32_t segment_size, ui
         (float)cbrt((congestion->plateau - congestion->window) / (CUBIC_C * segment_size));
 }
 
-/* RFC 9438 4.2 to 4.5: the cubic curve one RTT ahead, or Reno's window if that is larger. */
+/* Grows cwnd towards the cubic curve one RTT ahead, or to Reno's window if that is larger (RFC 9438
+ * 4.2 to 4.5). */
 static void avoid_congestion(struct congestion *congestion, uint32_t acknowledged,
                              uint32_t segment_size, uint64_t rtt_ns, uint64_t now_ns)
 {
@@ -64,7 +65,7 @@ void congestion_grow(struct congestion *congestion, uint32_t acknowledged, uint3
         avoid_congestion(congestion, acknowledged, segment_size, rtt_ns, now_ns);
 }
 
-/* RFC 9438 4.6, with fast convergence (4.7). */
+/* Applies the multiplicative decrease (RFC 9438 4.6), with fast convergence (4.7). */
 void congestion_reduce(struct congestion *congestion, uint32_t segment_size)
 {
     uint32_t window = congestion->window;
@@ -77,7 +78,7 @@ void congestion_reduce(struct congestion *congestion, uint32_t segment_size)
     congestion_end_epoch(congestion);
 }
 
-/* RFC 9438 4.8. */
+/* After an RTO, CUBIC restarts from slow start (RFC 9438 4.8). */
 void congestion_collapse(struct congestion *congestion, uint32_t segment_size)
 {
     congestion->window = segment_size;

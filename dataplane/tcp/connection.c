@@ -165,7 +165,7 @@ void connection_end(struct connection *connection, const char *cause)
     close_with_due(connection, 0, cause);
 }
 
-/* RFC 9293 3.10.5. */
+/* An abort sends a RST except in SYN-SENT and TIME-WAIT (RFC 9293 3.10.5). */
 void connection_abort(struct connection *connection, const char *cause)
 {
     bool needs_reset = connection->state != STATE_SYN_SENT && connection->state != STATE_TIME_WAIT;

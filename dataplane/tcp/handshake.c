@@ -33,7 +33,8 @@ enum {
     SEQUENCE_TICK_NS = 64,
 };
 
-/* RFC 6528. The clock ticks fast enough to outrun the data of an earlier connection. */
+/* Returns an initial sequence number (RFC 6528). Its clock advances faster than an earlier
+ * connection could have sent data. */
 static uint32_t initial_sequence(const struct tcp *tcp, uint16_t local_port, struct endpoint peer)
 {
     return (
@@ -41,7 +42,8 @@ static uint32_t initial_sequence(const struct tcp *tcp, uint16_t local_port, str
                   tcp->now_ns / SEQUENCE_TICK_NS);
 }
 
-/* Hides the uptime (RFC 7323 7.1), yet rises from one connection of a flow to the next. */
+/* Returns a per-flow timestamp offset. It hides the uptime (RFC 7323 7.1), and timestamps still
+ * increase from one connection of a flow to the next. */
 static uint32_t timestamp_offset(const struct tcp *tcp, uint16_t local_port, struct endpoint peer)
 {
     return (uint32_t)siphash_pair(tcp->secret, connection_key(local_port, peer),
@@ -208,7 +210,8 @@ static uint32_t reuse_time_wait(struct connection *old)
     return sequence;
 }
 
-/* RFC 6191 2, and RFC 1122 4.2.2.13 without timestamps. */
+/* A SYN may reopen TIME-WAIT if its timestamp is newer (RFC 6191 2) or, without timestamps, if its
+ * sequence number is (RFC 1122 4.2.2.13). */
 OUT_OF_LINE bool handshake_reopens(struct connection *connection, const struct packet *packet,
                                    const struct segment *segment)
 {
@@ -286,7 +289,7 @@ OUT_OF_LINE void handshake_on_syn_sent(struct connection *connection, const stru
     }
 }
 
-/* Sets up sending, with what the handshake has shown of the path. */
+/* Initialises the RTT estimate and cwnd from the handshake. */
 static void start_sending(struct connection *connection, const struct segment *segment)
 {
     struct recovery *recovery = &connection->recovery;

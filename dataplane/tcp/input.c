@@ -184,7 +184,7 @@ static bool check_ack(struct connection *connection, const struct packet *packet
         return false;
     }
     connection->heard_ns = connection->tcp->now_ns;
-    /* RFC 7323 4.3. */
+    /* Update TS.Recent (RFC 7323 4.3). */
     if (has_timestamps(connection, segment) &&
         !sequence_after(segment->sequence, connection->acknowledged))
         connection->peer_timestamp = segment->timestamp;

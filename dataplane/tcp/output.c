@@ -71,7 +71,7 @@ static uint32_t acceptable_sequence(const struct connection *connection)
                : connection->sent.start + connection->send_window;
 }
 
-/* Only bare acknowledgments carry SACK blocks, so data always has the same room. */
+/* Only pure ACKs carry SACK blocks, so data segments always have the same effective MSS. */
 OUT_OF_LINE static bool send_ack(struct connection *connection, uint32_t sequence,
                                  const struct sequence_range *duplicate)
 {
@@ -146,7 +146,7 @@ OUT_OF_LINE static bool send_syn(struct connection *connection)
     return true;
 }
 
-/* Sends that much of the sequence space, whose last number may be the FIN's. */
+/* Sends `length` bytes of sequence space, the last of which may be the FIN. */
 static inline bool send_range(struct connection *connection, uint32_t sequence, uint32_t length)
 {
     struct segment_source source = {.queue = &connection->queue,
@@ -201,7 +201,7 @@ static inline uint32_t frame_length(const struct connection *connection, size_t 
     return limit < 2 * size ? (limit < size ? 0 : size) : limit / size * size;
 }
 
-/* Sends the first `length` numbers of a flight again. */
+/* Retransmits the first `length` bytes of a flight. */
 static enum output_result resend(struct connection *connection, unsigned index, uint32_t length)
 {
     struct scoreboard *board = &connection->sent;
@@ -299,7 +299,7 @@ static enum output_result send_new(struct connection *connection, size_t unsent)
     return OUTPUT_MORE;
 }
 
-/* RFC 6675 NextSeg: what is lost goes before what is new. */
+/* Lost data is sent before new data (NextSeg in RFC 6675). */
 static enum output_result send_next(struct connection *connection)
 {
     if (unlikely(connection->sent.bytes[FLIGHT_LOST]))

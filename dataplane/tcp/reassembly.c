@@ -8,7 +8,7 @@ METRIC(tcp_out_of_order, "dataplane", METRIC_COUNTER,
 METRIC(tcp_drop_reassembly_full, "dataplane", METRIC_COUNTER,
        "Out-of-order segments for which there was no room.")
 
-/* The window can touch one page more than it is long; the count also divides 2^32. */
+/* An unaligned window spans one extra page. The page count must also divide 2^32. */
 enum { PAGE_LENGTH = 8192, PAGES = 2 * RECEIVE_WINDOW / PAGE_LENGTH, RANGES_MAX = 128 };
 
 struct reassembly_page {
@@ -132,7 +132,7 @@ OUT_OF_LINE struct bytes reassembly_take(struct reassembly **held, struct reasse
                                          uint32_t sequence, bool *fin)
 {
     struct reassembly *state = *held;
-    /* Data that runs past a held FIN disproves it. */
+    /* A held FIN is discarded if in-order data has run past it. */
     if (state->has_fin && !sequence_before(sequence, state->fin_sequence)) {
         *fin = sequence == state->fin_sequence;
         reassembly_discard(held, pool);

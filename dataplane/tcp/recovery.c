@@ -34,7 +34,7 @@ void recovery_init(struct recovery *recovery, uint32_t sequence)
                                   .reordering_steps = 1};
 }
 
-/* RFC 6298 2. */
+/* Updates SRTT and RTTVAR (RFC 6298 2). */
 void recovery_sample_rtt(struct recovery *recovery, uint64_t rtt_ns)
 {
     uint32_t sample = (uint32_t)MIN(MAX(rtt_ns, 1), UINT32_MAX), smoothed = recovery->rtt_ns;
@@ -85,7 +85,7 @@ static void schedule_probe(struct connection *connection)
     recovery->early_ns = connection->tcp->now_ns + (wait_ns << recovery->probes);
 }
 
-/* RFC 6298 5.1. */
+/* The RTO is started only if it is not already running (RFC 6298 5.1). */
 void recovery_on_send(struct connection *connection)
 {
     if (connection->timeout_ns == NEVER_NS)
@@ -108,7 +108,7 @@ static bool sent_before_latest(const struct recovery *recovery, uint64_t sent_ns
            (sent_ns == recovery->latest_sent_ns && sequence_before(end, recovery->latest_end));
 }
 
-/* RFC 8985 6.2, steps 2 and 3, for a flight that has arrived up to `end`. */
+/* Updates the RACK state for a flight delivered up to `end` (RFC 8985 6.2, steps 2 and 3). */
 static void note_delivery(struct connection *connection, const struct flight *flight, uint32_t end,
                           bool original_arrived, struct delivery *delivery)
 {
@@ -175,7 +175,7 @@ static void take_sack(struct connection *connection, struct sequence_range block
     }
 }
 
-/* RFC 2883 5: whether the first block tells of data that arrived twice. */
+/* Returns whether the first SACK block is a D-SACK (RFC 2883 5). */
 static bool reports_duplicate(const struct segment *segment)
 {
     const struct sequence_range *blocks = segment->sacks;
@@ -185,7 +185,8 @@ static bool reports_duplicate(const struct segment *segment)
              !sequence_after(blocks[0].end, blocks[1].end)));
 }
 
-/* RFC 8985 6.2, step 4: a needless retransmission widens the window, once an episode. */
+/* A spurious retransmission widens the reordering window, once per recovery episode (RFC 8985 6.2,
+ * step 4). */
 static void widen_reordering_window(struct recovery *recovery)
 {
     if (recovery->reordering_widened)
@@ -231,7 +232,8 @@ static void declare_lost(struct connection *connection, unsigned index)
     }
 }
 
-/* RFC 8985 6.2, step 5: what left before a delivered segment is lost once it is overdue. */
+/* Marks as lost the overdue data that was sent before a delivered segment (RFC 8985 6.2, step
+ * 5). */
 static void detect_losses(struct connection *connection)
 {
     struct recovery *recovery = &connection->recovery;
@@ -286,7 +288,8 @@ static void undo_episode(struct connection *connection)
     connection->recovery.phase = PHASE_OPEN;
 }
 
-/* SND.UNA has moved during an episode, or after a probe (RFC 8985 7.4). */
+/* Ends or undoes recovery when SND.UNA advances during an episode or after a loss probe (RFC 8985
+ * 7.4). */
 static void update_episode(struct connection *connection, const struct segment *segment)
 {
     struct recovery *recovery = &connection->recovery;
@@ -407,7 +410,7 @@ void recovery_on_early_timer(struct connection *connection)
     connection_schedule(connection, DUE_LOSS_PROBE);
 }
 
-/* RFC 6298 5.4 and RFC 5681 3.1. */
+/* An RTO marks all outstanding data as lost and collapses cwnd (RFC 6298 5.4, RFC 5681 3.1). */
 void recovery_on_timeout(struct connection *connection)
 {
     struct recovery *recovery = &connection->recovery;

@@ -105,7 +105,8 @@ void scoreboard_lose_all(struct scoreboard *board)
 {
     if (!board->count)
         return;
-    /* It counts as resent so that it gives no RTT sample: its parts left at different times. */
+    /* The merged flight is marked as resent so that it gives no RTT sample, because its parts were
+     * sent at different times. */
     board->flights[0] = (struct flight){.sent_ns = board->flights[board->count - 1].sent_ns,
                                         .end = board->end,
                                         .state = FLIGHT_LOST,

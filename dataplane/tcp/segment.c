@@ -115,7 +115,7 @@ bool segment_parse(struct segment *segment, const struct packet *packet,
            refuse(&tcp_drop_malformed);
 }
 
-/* Returns how many words it set. */
+/* Formats the segment's options, and returns the number of 32-bit words written. */
 static uint32_t format_options(const struct segment *segment, uint32_t *words)
 {
     uint32_t count = 0;

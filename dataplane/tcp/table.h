@@ -24,7 +24,7 @@ struct table {
     uint64_t secret[2];
     struct table_entry **buckets;
     struct table_entry **old_buckets; /* half as many, while it grows; or NULL */
-    size_t moved;                     /* old buckets below this one are empty for good */
+    size_t moved;                     /* old buckets below this index are rehashed */
     unsigned bits;
     uint32_t count;
     struct table_entry *first_buckets[1 << TABLE_BITS_MIN];

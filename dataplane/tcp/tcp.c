@@ -106,7 +106,7 @@ HOT_PATH static void serve_ready(struct tcp *tcp)
         int frames_before = frames_left;
         enum output_result result = output_connection(connection, &frames_left);
         if (unlikely(result == OUTPUT_STARVED)) {
-            /* It keeps its place unless it has had some of its share. */
+            /* The connection stays first in the list unless it has already sent something. */
             cds_list_add(&connection->work_link,
                          frames_left == frames_before ? &tcp->ready : tcp->ready.prev);
             tcp->starved = true;

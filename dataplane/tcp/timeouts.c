@@ -23,7 +23,8 @@ enum {
     BLACK_HOLE_SEGMENT_SIZE = 1024,
 };
 
-/* RFC 1122 4.2.3.6. While anything is to be sent, the retransmission timer watches the peer. */
+/* Returns when the next keepalive probe is due (RFC 1122 4.2.3.6). While data is pending, the RTO
+ * detects a dead peer instead. */
 static uint64_t keepalive_deadline_ns(const struct connection *connection)
 {
     uint64_t idle_ns = connection->tcp->keepalive_ns;

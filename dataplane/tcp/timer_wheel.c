@@ -41,8 +41,8 @@ void wheel_file(struct timer_wheel *wheel, struct wheel_timer *timer, uint64_t d
     timer->filed_ns = MIN(tick << shifts[level], deadline_ns);
 }
 
-/* The first occupied tick after the ring's own, looking at least as far as `last`; or UINT64_MAX.
- */
+/* Returns the first occupied tick after the ring's current one, searching at least as far as
+ * `last`, or UINT64_MAX if there is none. */
 static uint64_t next_occupied_tick(const struct wheel_ring *ring, uint64_t last)
 {
     last = MIN(last, ring->tick + WHEEL_SLOTS);

@@ -252,7 +252,7 @@ static void free_connection(struct tls_connection *connection)
 
 OUT_OF_LINE static void flush_due(void)
 {
-    /* Those that become due meanwhile wait for the next flush. */
+    /* Connections that become due during this flush wait for the next one. */
     CDS_LIST_HEAD(batch);
     cds_list_splice(&due, &batch);
     CDS_INIT_LIST_HEAD(&due);
@@ -346,7 +346,7 @@ static void receive_some(struct tls_connection *connection)
         reset(connection, &tls_chatter_disconnections, "too many TLS records without data");
 }
 
-/* With no data it still reads once, which frees the buffer that the handshake has left. */
+/* Even with no data this reads once, which frees the buffer left over from the handshake. */
 static void on_data(struct stream *transport, struct bytes data)
 {
     struct tls_connection *connection = transport->user;

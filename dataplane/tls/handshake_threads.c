@@ -74,7 +74,7 @@ static struct tls_step *take_step(void)
 
 static void *run(void *unused)
 {
-    /* On Linux this concerns the calling thread alone. */
+    /* On Linux, setpriority affects only the calling thread. */
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
     /* SCHED_BATCH keeps this thread from preempting the core that has just submitted a step. */
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});

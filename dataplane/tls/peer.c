@@ -67,7 +67,8 @@ bool tls_peer_announce_name(const struct tls_session *session)
     return true;
 }
 
-/* A resumed handshake verifies nothing, and in TLS 1.3 it earns a ticket with a whole new life. */
+/* Rejects a ticket whose certificate has expired. A resumed handshake verifies nothing, and in TLS
+ * 1.3 it is issued a ticket with a full new lifetime. */
 static SSL_TICKET_RETURN check_ticket(SSL *ssl, SSL_SESSION *session, const unsigned char *key_name,
                                       size_t key_name_length, SSL_TICKET_STATUS status,
                                       void *unused)

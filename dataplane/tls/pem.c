@@ -86,7 +86,7 @@ struct password {
     bool was_wanted;
 };
 
-/* Without this, OpenSSL would ask at the terminal. */
+/* Supplies the key's password. Without this callback, OpenSSL would prompt on the terminal. */
 static int give_password(char *out, int room, int is_writing, void *context)
 {
     (void)is_writing;

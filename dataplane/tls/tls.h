@@ -4,11 +4,11 @@
  *   context.c            OpenSSL's contexts, built from the settings and the files that pem.c reads
  *   session.c            one connection's state in OpenSSL; peer.c has the checks that it adds
  *   handshake.c          a connection until it is established: its bounds and its timeout
- *   handshake_threads.c  the threads that do the handshakes' arithmetic, so that no core waits
- * for it connection.c   an established connection: its core encrypts and decrypts records
+ *   handshake_threads.c  the threads that run handshake steps, so that no core blocks on one
+ *   connection.c         an established connection: its core encrypts and decrypts records
  *
- * A loop iteration of a core is: tls_receive, the transports receive, the streams' users write,
- * tls_flush, the transports send. */
+ * In each loop iteration a core calls tls_receive, receives on its transports, lets the streams'
+ * users write, calls tls_flush, and sends on its transports. */
 #pragma once
 
 #include "core/runtime/stream.h"
