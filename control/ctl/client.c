@@ -1,6 +1,8 @@
 #include "control/ctl/client.h"
 
 #include <errno.h>
+#include <libgen.h>
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -25,24 +27,31 @@ static pid_t server_pid;
 static struct buffer refusal;
 static volatile sig_atomic_t is_interrupted;
 
-/* In a folder such as /tmp, anybody can plant a socket, and would be told the passwords. */
-static bool is_planted(const struct stat *found)
+/* Chooses the default socket in `directory`, if there is one. In a directory such as /tmp any user
+ * could create that socket and receive passwords, so its owner is checked. */
+static bool find_socket_in(const char *directory)
 {
-    struct stat folder;
-    return found->st_uid != 0 && found->st_uid != geteuid() &&
-           (stat(".", &folder) != 0 || folder.st_uid != found->st_uid);
+    static char path[PATH_MAX + sizeof "/" ADMIN_SOCKET_DEFAULT];
+    struct stat found, parent;
+    (void)snprintf(path, sizeof path, "%s/" ADMIN_SOCKET_DEFAULT, directory);
+    if (lstat(path, &found) != 0)
+        return false;
+    socket_path = path;
+    is_suspect = found.st_uid != 0 && found.st_uid != geteuid() &&
+                 (stat(directory, &parent) != 0 || parent.st_uid != found.st_uid);
+    return true;
 }
 
 void client_choose_socket(const char *path)
 {
-    struct stat found;
     socket_path = path ? path : getenv(ADMIN_SOCKET_VARIABLE);
     is_default_socket = !socket_path;
-    if (!is_default_socket)
+    if (!is_default_socket || find_socket_in("."))
         return;
-    bool is_here = lstat(ADMIN_SOCKET_DEFAULT, &found) == 0;
-    socket_path = is_here ? ADMIN_SOCKET_DEFAULT : ADMIN_SOCKET_OF_SERVICE;
-    is_suspect = is_here && is_planted(&found);
+    /* `make run` serves from the build directory, which also holds this program. */
+    char program[PATH_MAX];
+    if (!realpath("/proc/self/exe", program) || !find_socket_in(dirname(program)))
+        socket_path = ADMIN_SOCKET_OF_SERVICE;
 }
 
 static FILE *open_connection(void)
@@ -176,8 +185,7 @@ enum exit_code client_follow(json_t *request, struct follower *follower, json_t 
     *result = NULL;
     buffer_free(&refusal);
     if (is_suspect) {
-        display_error("./%s is another user's; if you trust it, name it with --socket",
-                      socket_path);
+        display_error("%s is another user's; if you trust it, name it with --socket", socket_path);
         return EXIT_UNREACHABLE;
     }
     char *text = json_dumps(request, JSON_COMPACT);

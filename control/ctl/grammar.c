@@ -11,8 +11,9 @@ static size_t command_count;
 const struct ctl_parameter ctl_common_options[CTL_OPTIONS_MAX] = {
     {.name = "socket",
      .value = "PATH",
-     .help = "mayflyd's admin socket. Without this: $" ADMIN_SOCKET_VARIABLE
-             ", else ./" ADMIN_SOCKET_DEFAULT " if it is there, else " ADMIN_SOCKET_OF_SERVICE,
+     .help = "The admin socket of mayflyd. The default is $" ADMIN_SOCKET_VARIABLE
+             ", then " ADMIN_SOCKET_DEFAULT
+             " in the current directory or beside mayflyctl, then " ADMIN_SOCKET_OF_SERVICE,
      .flags = CTL_PATH,
      .letter = 's'},
     {.name = "json", .value = NULL, .help = "Print JSON instead of tables", .letter = 'j'},

@@ -7,3 +7,7 @@
 
 MUST_CHECK bool log_file_start(struct buffer *error);
 bool log_file_is_standard_output(void);
+
+/* Writes a warning whatever `loglevel` is, and not to syslog. It takes no lock and allocates
+ * nothing, so a signal handler may call it. */
+void log_file_write_from_signal(const char *line);

@@ -15,6 +15,7 @@
 #include "control/config/reload.h"
 #include "control/daemon/account.h"
 #include "control/daemon/background.h"
+#include "control/daemon/crash.h"
 #include "control/daemon/files.h"
 #include "control/daemon/log_file.h"
 #include "control/daemon/notify.h"
@@ -124,6 +125,7 @@ static bool serve(struct buffer *error)
 
 static bool run(struct buffer *error)
 {
+    crash_report_start();
     log_line(LOG_LEVEL_NOTICE, "Mayfly %s is starting", MAYFLY_VERSION);
     config_log_ignored();
     signal_descriptor = take_signals();

@@ -2,6 +2,8 @@
 
 import os
 import pathlib
+import re
+import shutil
 import signal
 
 import pytest
@@ -15,6 +17,7 @@ class Machine:
     def __init__(self, spawn, directory):
         self.host, self.spawn, self.directory = Host.create(), spawn, directory
         self.runs = 0
+        self.variables = [f"BUILD={BUILD}", f"ARGS=--dir {directory}"]
 
     def make_run(self):
         """Starts it in a process group of its own, as a terminal does."""
@@ -22,8 +25,7 @@ class Machine:
         self.output = self.directory.with_suffix(f".{self.runs}.log")
         with self.output.open("w") as output:
             return self.spawn("env", "--default-signal", "--unset=MAKEFLAGS", "make", "-C", ROOT,
-                              "--assume-old=all", "run", f"BUILD={BUILD}",
-                              f"ARGS=--dir {self.directory}", host=self.host,
+                              "--assume-old=all", "run", *self.variables, host=self.host,
                               stdout=output, stderr=output, start_new_session=True)
 
     def run_until_ready(self):
@@ -47,7 +49,7 @@ class Machine:
 
 
 def family_of(pid):
-    """A process and its descendants, the eldest first."""
+    """A process and its descendants, parents first."""
     children = [int(stat.parent.name) for stat in pathlib.Path("/proc").glob("[0-9]*/stat")
                 if parent_in(stat) == pid]
     return [pid, *(descendant for child in children for descendant in family_of(child))]
@@ -69,6 +71,34 @@ def test_ctrl_c_leaves_nothing_behind(machine):
     make = machine.run_until_ready()
     assert "af_xdp" in machine.output.read_text()
     machine.interrupt(make)
+
+
+def test_the_first_minute_of_the_readme_works_as_typed(machine, tmp_path_factory):
+    checkout = tmp_path_factory.mktemp("checkout")
+    build = checkout / "build"
+    build.mkdir()
+    (build / "mayflyd").symlink_to(BUILD / "mayflyd")
+    shutil.copy(BUILD / "mayflyctl", build)
+    machine.variables = [f"BUILD={build}"]
+    make = machine.run_until_ready()
+
+    section = (ROOT / "README.md").read_text().split("## The first minute")[1].split("\n## ")[0]
+    # The tests already run as root, and sudo may not be installed.
+    greeting, status, top, _, storm = (
+        machine.host.run("bash", "-c", f'sudo() {{ "$@"; }}; {line}', cwd=checkout).stdout
+        for line in re.findall(r"^    (.+)", section, re.MULTILINE))
+    assert greeting == "OK\n"
+    assert re.search(r"state +serving", status)
+    assert "EXPIRED PER S" in top
+    assert storm.count("EXPIRED PER S") == 12
+
+    def ask(*words):
+        return machine.host.run(*LINE_TO_PASTE.split(), *words).stdout
+
+    wait_until(lambda: ask("dbsize") == "2\n")
+    assert int(re.search(r"^expired_keys:(\d+)", ask("info", "stats"), re.MULTILINE)[1]) > 10000
+    machine.interrupt(make)
+    assert sorted(file.name for file in build.iterdir()) == ["mayflyctl", "mayflyd"]
 
 
 @pytest.mark.parametrize("victims", [slice(0, 1), slice(1, 2), slice(2, 3), slice(0, 3)],

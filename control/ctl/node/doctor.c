@@ -23,8 +23,9 @@ void checkup_prescribe(struct checkup *checkup, const char *format, ...)
     va_list values;
     va_start(values, format);
     json_array_append_new(checkup->fixes,
-                          json_pack("{s:O, s:o}", "to_mend", json_object_get(finding, "check"),
-                                    "run", json_vsprintf(format, values)));
+                          json_pack("{s:O, s:o}", display_as_json ? "to_mend" : "to_fix",
+                                    json_object_get(finding, "check"), "run",
+                                    json_vsprintf(format, values)));
     va_end(values);
 }
 
