@@ -10,8 +10,8 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer."
 
-      # Steady traffic has a busiest second too. But that one is like the seconds that have just
-      # passed, or it recedes as sessions are extended. A herd's is far busier, and stays put.
+      # Steady traffic also has a peak second, but it is close to the recent expiry rate, or it moves
+      # later as TTLs are extended. A herd's peak is far higher, and its time does not change.
       - alert: MayflyHerdComing
         expr: |
           mayfly_expiry_forecast_peak_keys >= 10000

@@ -27,15 +27,15 @@ static const struct setting settings[] = {
      .flags = SETTING_AT_START | SETTING_PROTECTED,
      .text = &socket_path,
      .initial = ADMIN_SOCKET_DEFAULT,
-     .help = "The Unix socket for mayflyctl; \"\" for none."},
+     .help = "Path of the Unix socket that mayflyctl uses; \"\" disables it."},
 };
 REGISTER_SETTINGS(settings)
 
 struct session {
-    struct bufferevent *connection; /* NULL if this one is free */
-    struct job *job;                /* the request that has yet to be answered */
-    struct event *timer;            /* for its next poll */
-    bool ended;                     /* the client will send no more */
+    struct bufferevent *connection; /* NULL if this slot is free */
+    struct job *job;                /* the request that is in progress */
+    struct event *timer;            /* schedules the job's next poll */
+    bool ended;                     /* the client has closed its sending side */
 };
 
 static const struct admin_request *requests[REQUESTS_MAX];
@@ -62,7 +62,7 @@ static json_t *dispatch(const json_t *request, struct buffer *error)
     return NULL;
 }
 
-/* Releases `result` and `error`. */
+/* Writes the result, or the error if `result` is NULL, and releases both. */
 static bool write_answer(struct evbuffer *output, json_t *result, struct buffer *error)
 {
     struct bytes cause = error->length ? buffer_bytes(error) : BYTES("out of memory");
@@ -84,7 +84,7 @@ static void sweep(evutil_socket_t descriptor, short what, void *unused)
         run_in(sweeper, PAUSE_MS);
 }
 
-static void part_with_job(struct session *session)
+static void retire_session_job(struct session *session)
 {
     if (!session->job)
         return;
@@ -95,14 +95,14 @@ static void part_with_job(struct session *session)
 
 static void end_session(struct session *session)
 {
-    part_with_job(session);
+    retire_session_job(session);
     if (session->timer)
         event_free(session->timer);
     bufferevent_free(session->connection);
     *session = (struct session){0};
 }
 
-/* False if the session is over. */
+/* Handles the next request line, if one has arrived. Returns false if the session must end. */
 static bool take_request(struct session *session, struct evbuffer *output)
 {
     struct evbuffer *input = bufferevent_get_input(session->connection);
@@ -120,7 +120,7 @@ static bool take_request(struct session *session, struct evbuffer *output)
         run_in(session->timer, PAUSE_MS);
         return true;
     }
-    part_with_job(session);
+    retire_session_job(session);
     return write_answer(output, result, &error);
 }
 
@@ -133,12 +133,13 @@ static bool follow_job(struct session *session, struct evbuffer *output)
         run_in(session->timer, MAX(session->job->kind->pause_ms, PAUSE_MS));
         return true;
     }
-    part_with_job(session);
+    retire_session_job(session);
     return write_answer(output, result, &error);
 }
 
-/* All waits until the previous line has left, so a client that never reads holds little. */
-static void go_on(struct bufferevent *connection, void *context)
+/* Advances the session, but only once its previous line has been sent. A client that never reads
+ * therefore holds little memory. */
+static void advance_session(struct bufferevent *connection, void *context)
 {
     struct session *session = context;
     struct evbuffer *output = bufferevent_get_output(connection);
@@ -151,7 +152,7 @@ static void go_on(struct bufferevent *connection, void *context)
 static void on_timer(evutil_socket_t descriptor, short what, void *context)
 {
     (void)descriptor, (void)what;
-    go_on(((struct session *)context)->connection, context);
+    advance_session(((struct session *)context)->connection, context);
 }
 
 static void on_event(struct bufferevent *connection, short what, void *context)
@@ -161,7 +162,7 @@ static void on_event(struct bufferevent *connection, short what, void *context)
     if (what & (BEV_EVENT_ERROR | BEV_EVENT_WRITING))
         end_session(session);
     else
-        go_on(connection, session);
+        advance_session(connection, session);
 }
 
 static void on_accept(struct evconnlistener *from, evutil_socket_t descriptor,
@@ -184,12 +185,12 @@ static void on_accept(struct evconnlistener *from, evutil_socket_t descriptor,
         return;
     }
     bufferevent_set_max_single_write(session->connection, LINE_MAX_BYTES);
-    bufferevent_setcb(session->connection, go_on, go_on, on_event, session);
+    bufferevent_setcb(session->connection, advance_session, advance_session, on_event, session);
     bufferevent_setwatermark(session->connection, EV_READ, 0, LINE_MAX_BYTES);
     bufferevent_enable(session->connection, EV_READ);
 }
 
-/* Returns NULL or the cause. */
+/* Opens the admin socket. Returns NULL on success, or the reason for the failure. */
 static const char *open_listener(struct event_base *events)
 {
     const char *obstacle = unix_path_make_free(socket_path);
@@ -215,7 +216,8 @@ bool admin_start(struct event_base *events, struct buffer *error)
     const char *cause = socket_path[0] ? open_listener(events) : NULL;
     if (!cause)
         return true;
-    /* Nobody asked for the default one, and a second server in one directory is common. */
+    /* Failing to open the default socket is only a warning, because the user did not ask for it and
+     * two servers often share a directory. */
     if (strcmp(socket_path, ADMIN_SOCKET_DEFAULT) == 0) {
         log_line(LOG_LEVEL_WARNING,
                  "mayflyctl cannot reach this server, until admin-socket or dir is set: %s: %s",
@@ -226,8 +228,9 @@ bool admin_start(struct event_base *events, struct buffer *error)
     return false;
 }
 
-/* There will be no further turn of the event loop, so the client gets what its socket takes now. */
-static void say_farewell(struct session *session)
+/* Ends a session at shutdown. The event loop will not run again, so the client receives only what
+ * its socket accepts now. */
+static void end_session_at_shutdown(struct session *session)
 {
     struct evbuffer *output = bufferevent_get_output(session->connection);
     struct buffer error = {0};
@@ -248,7 +251,7 @@ void admin_stop(void)
         return;
     for (size_t i = 0; i < SESSIONS_MAX; i++)
         if (sessions[i].connection)
-            say_farewell(&sessions[i]);
+            end_session_at_shutdown(&sessions[i]);
     while (!jobs_sweep())
         usleep(PAUSE_MS * NS_PER_MS / NS_PER_US);
     if (sweeper)

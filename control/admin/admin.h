@@ -16,7 +16,7 @@ struct event_base;
 
 struct admin_request {
     const char *name;
-    /* Returns a new reference, or NULL with the cause in `error`. For long work see job.h. */
+    /* Returns a new reference, or NULL with the reason in `error`. Long requests use job.h. */
     json_t *(*handle)(const json_t *request, struct buffer *error);
 };
 
@@ -29,5 +29,5 @@ void admin_register(const struct admin_request *table, size_t count);
     }
 
 MUST_CHECK bool admin_start(struct event_base *events, struct buffer *error);
-/* While the cores still run. */
+/* Closes the socket and its sessions. The cores must still be running, so that jobs can end. */
 void admin_stop(void);

@@ -1,4 +1,5 @@
-/* `mayflyctl arp`. Every core has a table of neighbours; the freshest entry for each is shown. */
+/* The server side of `mayflyctl arp`. Each core has its own neighbour table, and the most recent
+ * entry for each address is shown. */
 #include <stdlib.h>
 
 #include "control/admin/job.h"

@@ -1,5 +1,5 @@
-/* `mayflyctl keys biggest`. Each core keeps as many of its largest keys as are to be shown. Keys
- * come in the order of their hashes, so few displace another. */
+/* The server side of `mayflyctl keys biggest`. Each core keeps its `limit` largest keys. Keys are
+ * scanned in hash order, so few of them displace an earlier one. */
 #include <stdlib.h>
 
 #include "control/admin/key_choice.h"
@@ -9,8 +9,8 @@
 #include "core/store/keyspace/value_type.h"
 
 struct big_key {
-    size_t bytes;   /* 0 for an empty place */
-    int64_t ttl_ms; /* negative for none */
+    size_t bytes;   /* 0 for an unused slot */
+    int64_t ttl_ms; /* negative if the key has no TTL */
     unsigned db;
     enum item_type type;
     struct kept_name name;
@@ -20,11 +20,11 @@ struct biggest {
     struct job job;
     struct key_scan key_scan;
     struct key_choice choice;
-    struct big_key *keys;       /* `limit` for each core */
-    size_t smallest[CORES_MAX]; /* among each core's */
+    struct big_key *keys;       /* `limit` slots per core */
+    size_t smallest[CORES_MAX]; /* the index of each core's smallest key */
 };
 
-static void weigh(struct key *key, void *context)
+static void consider_key(struct key *key, void *context)
 {
     struct biggest *biggest = context;
     size_t limit = (size_t)biggest->choice.limit, bytes = object_memory_usage(key->item);
@@ -82,7 +82,8 @@ static json_t *handle_biggest(const json_t *request, struct buffer *error)
         return NULL;
     biggest->keys = memory_zalloc(MEMORY_BUFFERS, core_count * (size_t)biggest->choice.limit *
                                                       sizeof *biggest->keys);
-    return biggest->keys ? job_start_key_scan(&biggest->job, &biggest->key_scan, weigh) : NULL;
+    return biggest->keys ? job_start_key_scan(&biggest->job, &biggest->key_scan, consider_key)
+                         : NULL;
 }
 
 static const struct admin_request requests[] = {{.name = "keys biggest", .handle = handle_biggest}};

@@ -1,7 +1,8 @@
-/* `mayflyctl capture`. Each core taps its frames, runs the client's filter on them, and copies
- * those that pass into a ring of its own; if that is full it counts a drop, and never waits. The
- * main thread merges the rings in order of time into parts. The client writes the file, so the
- * daemon needs no access to it. The capture ends when the client shuts its side of the socket. */
+/* The server side of `mayflyctl capture`. Each core taps its frames, runs the client's BPF filter,
+ * and copies matching frames into its own ring. If the ring is full, the core counts a drop instead
+ * of waiting. The main thread merges the rings by timestamp and sends the frames in parts. The
+ * client writes the file, so the daemon needs no access to it. The capture ends when the client
+ * shuts down its sending side. */
 #include <pcap/pcap.h>
 #include <stdlib.h>
 
@@ -20,11 +21,11 @@ enum {
     PART_BYTES = MIB,
     INSTRUCTIONS_MAX = 4096,
     SNAP_BYTES_MAX = 262144,
-    /* A frame waits so long for other cores' earlier ones. */
+    /* How long a frame is held back, so that earlier frames from other cores can precede it. */
     SETTLING_US = 5000,
 };
 
-/* One core writes and the main thread reads. Positions only rise. */
+/* A byte ring that one core writes and the main thread reads. The positions only increase. */
 struct ring {
     CACHE_ALIGNED uint64_t written, dropped;
     bool is_tapped, has_failed;
@@ -38,7 +39,7 @@ struct capture {
     struct bpf_insn filter[INSTRUCTIONS_MAX];
     int64_t snap_bytes;
     bool takes_received, takes_sent, has_begun;
-    struct ring *rings; /* by core */
+    struct ring *rings; /* one per core */
 };
 
 static struct capture *running;
@@ -79,7 +80,7 @@ static void on_frame(void *context, struct bytes start, uint32_t length, bool is
     STORE_RELEASE(ring->written, end);
 }
 
-/* The errand lasts until it is cancelled. */
+/* Opens this core's tap. The per-core job then stays pending until it is cancelled. */
 static uint64_t begin_tapping(struct core_job *core_job)
 {
     struct capture *capture = CONTAINER_OF(core_job, struct capture, core_job);
@@ -95,7 +96,8 @@ static void end_tapping(struct core_job *core_job)
     tap_close();
 }
 
-/* The ring with the oldest frame, and that frame's header; NULL if all are empty. */
+/* Returns the ring with the oldest frame and copies that frame's header, or returns NULL if all
+ * rings are empty. */
 static struct ring *find_oldest(const struct capture *capture, struct captured_frame *oldest)
 {
     struct ring *found = NULL;
@@ -136,7 +138,8 @@ static json_t *describe_drops(const struct capture *capture)
     return json_pack("{s:I}", "dropped", (json_int_t)dropped);
 }
 
-/* The first part, which may be empty, tells that every core is tapping. */
+/* Sends the captured frames. The first part may be empty; it tells the client that every core has
+ * started capturing. */
 static json_t *poll_capture(struct job *job, struct buffer *error)
 {
     struct capture *capture = (struct capture *)job;
@@ -169,7 +172,8 @@ static void release(struct job *job)
     memory_free(MEMORY_BUFFERS, capture->rings);
 }
 
-/* libpcap allows jumps backwards, with which a filter could hold a core for ever. */
+/* Reads and validates the BPF program. libpcap accepts backward jumps, which are refused here
+ * because they could make a core loop forever. */
 static bool read_filter(struct capture *capture, json_t *program, struct buffer *error)
 {
     size_t count = json_array_size(program);
@@ -204,7 +208,7 @@ static json_t *handle_capture(const json_t *request, struct buffer *error)
         !(capture->rings =
               memory_alloc_aligned(MEMORY_BUFFERS, core_count * sizeof *capture->rings)))
         return NULL;
-    /* All of it, so that no core waits for a page. */
+    /* Touch every page now, so that no core takes a page fault. */
     memset(capture->rings, 0, core_count * sizeof *capture->rings);
     struct bytes direction = request_text(request, "direction", "both");
     capture->takes_received = !bytes_is(direction, "out");

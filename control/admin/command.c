@@ -18,24 +18,24 @@
 struct operation {
     struct job job;
     struct core_job core_job;
-    json_t *words; /* which hold argv's bytes */
+    json_t *words; /* owns the bytes that argv points to */
     size_t argc;
     struct bytes *argv;
     json_t *(*convert)(struct bytes text);
-    const struct core *taker;
+    const struct core *owner;
     bool is_done;
-    /* The taker's, until it is done. */
+    /* Only the core in `owner` may use these fields until is_done is set. */
     struct client *client;
     struct reply reply;
     struct lockset locks;
 };
 
-static bool is_mine(struct operation *operation)
+static bool claim_operation(struct operation *operation)
 {
-    const struct core *taker = NULL;
-    return __atomic_compare_exchange_n(&operation->taker, &taker, &this_core, false,
+    const struct core *owner = NULL;
+    return __atomic_compare_exchange_n(&operation->owner, &owner, &this_core, false,
                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED) ||
-           taker == &this_core;
+           owner == &this_core;
 }
 
 static enum call_outcome dispatch(struct operation *operation)
@@ -54,10 +54,10 @@ static enum call_outcome dispatch(struct operation *operation)
 static uint64_t try_command(struct core_job *core_job)
 {
     struct operation *operation = CONTAINER_OF(core_job, struct operation, core_job);
-    if (!is_mine(operation))
+    if (!claim_operation(operation))
         return NEVER_NS;
     if (!operation->client && (operation->client = client_new(NULL))) {
-        client_hold(operation->client); /* the command may close it */
+        client_hold(operation->client); /* the command may close the client */
         client_set_flags(operation->client, CLIENT_OPERATOR, true);
     }
     if (!operation->client)
@@ -71,7 +71,7 @@ static uint64_t try_command(struct core_job *core_job)
 static void leave(struct core_job *core_job)
 {
     struct operation *operation = CONTAINER_OF(core_job, struct operation, core_job);
-    if (LOAD_RELAXED(operation->taker) != &this_core || !operation->client)
+    if (LOAD_RELAXED(operation->owner) != &this_core || !operation->client)
         return;
     client_close(operation->client);
     client_release(operation->client);
@@ -129,7 +129,8 @@ static int percent_of_snapshot(const struct job *job)
     return walk_percent();
 }
 
-/* The commands that mayflyctl uses. Others may need a stream, or reply with aggregates. */
+/* Whether this is one of the commands that mayflyctl uses. Other commands may need a stream, or
+ * reply with aggregate types. */
 static bool is_offered(size_t argc, const struct bytes *argv)
 {
     static const char *const names[] = {"config|set", "config|rewrite", "info",
@@ -142,7 +143,7 @@ static bool is_offered(size_t argc, const struct bytes *argv)
     return false;
 }
 
-/* Takes over `words`. */
+/* Starts the command in `words`, and takes ownership of that array. */
 static json_t *start(json_t *words, json_t *(*convert)(struct bytes text), struct buffer *error)
 {
     static const struct job_kind kind = {.size = sizeof(struct operation),

@@ -1,6 +1,7 @@
-/* `mayflyctl conn`. Each core notes its TCP connections and its clients, in slices. The main thread
- * joins the two by their endpoints, so a client of a kernel socket has a row without TCP's figures,
- * and a connection that is opening or closing one without a client. Rows leave in pages. */
+/* The server side of `mayflyctl conn`. Each core lists its TCP connections and its clients in time
+ * slices, and the main thread joins the two lists by endpoint. A kernel-socket client has a row
+ * without TCP statistics, and a connection that is opening or closing has a row without a client.
+ * Rows are sent in pages. */
 #include <stdlib.h>
 
 #include "control/admin/job.h"
@@ -19,13 +20,13 @@ enum order { BY_PEER, BY_RTT, BY_RETRANSMITS, BY_QUEUED, BY_IDLE, ORDERS };
 static const char *const order_names[ORDERS] = {"peer", "rtt", "retransmits", "queued", "idle"};
 
 struct row {
-    struct connection_report tcp; /* `state` is NULL if our TCP does not carry it */
-    uint64_t client_id;           /* or 0 */
+    struct connection_report tcp; /* `state` is NULL for a kernel socket */
+    uint64_t client_id;           /* 0 if there is no client */
     unsigned core;
     char name[NAME_BYTES_MAX];
 };
 
-/* One core's part. */
+/* One core's rows, and its position in the listing. */
 struct share {
     struct conn_list *list;
     struct buffer rows;
@@ -38,7 +39,7 @@ struct share {
 struct conn_list {
     struct job job;
     struct core_job core_job;
-    struct endpoint peer; /* 0 matches any address, or any port */
+    struct endpoint peer; /* an address or port of 0 matches any */
     enum order order;
     bool kills;
     int64_t limit;
@@ -58,15 +59,16 @@ static void keep(struct share *share, const struct row *row)
     buffer_append(&share->rows, (struct bytes){(const char *)row, sizeof *row});
 }
 
-static void note_connection(void *context, const struct connection_report *report)
+static void visit_connection(void *context, const struct connection_report *report)
 {
     struct share *share = context;
     if (is_wanted(share->list, report->peer))
         keep(share, &(struct row){.tcp = *report, .core = core_index()});
 }
 
-/* By now, killing has closed all the clients of our own TCP. */
-static void note_client(struct client *client, void *context)
+/* Lists or kills one client. When killing, the dataplane's connections have already been reset, so
+ * only kernel-socket clients remain. */
+static void visit_client(struct client *client, void *context)
 {
     struct share *share = context;
     if (!is_wanted(share->list, client->peer) || client->flags & CLIENT_CLOSING)
@@ -91,7 +93,7 @@ static void note_client(struct client *client, void *context)
 static void step_through_tcp(struct share *share, struct stack *stack)
 {
     share->cursor =
-        stack ? stack_list_connections(stack, share->cursor, note_connection, share) : 0;
+        stack ? stack_list_connections(stack, share->cursor, visit_connection, share) : 0;
     share->has_listed_tcp = share->cursor == 0;
     if (!share->list->kills)
         return;
@@ -101,13 +103,13 @@ static void step_through_tcp(struct share *share, struct stack *stack)
     share->rows.length = 0;
 }
 
-static uint64_t go_on(struct core_job *core_job)
+static uint64_t list_on_core(struct core_job *core_job)
 {
     struct share *share = &CONTAINER_OF(core_job, struct conn_list, core_job)->shares[core_index()];
     do {
         if (!share->has_listed_tcp)
             step_through_tcp(share, poller_current()->stack);
-        else if (!client_walk_step(&share->clients, note_client, share))
+        else if (!client_walk_step(&share->clients, visit_client, share))
             return NEVER_NS;
     } while (!slice_is_over());
     return TASK_AGAIN;
@@ -266,7 +268,7 @@ static json_t *start(const json_t *request, bool kills, struct buffer *error)
         return NULL;
     for (unsigned core = 0; core < core_count; core++)
         list->shares[core].list = list;
-    list->core_job = (struct core_job){.step = go_on, .leave = leave};
+    list->core_job = (struct core_job){.step = list_on_core, .leave = leave};
     return job_start_on_cores(&list->job, &list->core_job);
 }
 

@@ -1,6 +1,6 @@
-/* `mayflyctl expiry forecast`. One survey counts the deadlines in each coming second; a herd is a
- * run of seconds far above the usual rate around them; a second survey counts the herds' prefixes.
- */
+/* The server side of `mayflyctl expiry forecast`. A first key scan counts the keys that expire in
+ * each coming second. A herd is a run of seconds whose counts are far above the median around them.
+ * A second scan counts the key prefixes in each herd. */
 #include <stdlib.h>
 
 #include "control/admin/job.h"
@@ -22,7 +22,7 @@ enum {
 };
 
 struct herd {
-    int64_t first_s, length_s; /* from the forecast's start */
+    int64_t first_s, length_s; /* first_s counts from the start of the forecast */
     int64_t keys, peak;
 };
 
@@ -32,7 +32,8 @@ struct prefix {
     char text[PREFIX_BYTES_MAX];
 };
 
-/* The first prefixes that a core meets. Keys come in random order, so the common ones are there. */
+/* The first prefixes that a core finds. Keys are scanned in hash order, so the common prefixes are
+ * among them. */
 struct prefixes {
     struct prefix each[PREFIXES_COUNTED];
 };
@@ -42,8 +43,8 @@ struct forecast {
     struct key_scan key_scan;
     bool has_sought_herds;
     int64_t start_s, horizon_s, rate_min;
-    uint32_t *counts; /* by core and second, the last for all later ones; in the end, core 0 sums */
-    struct prefixes *prefixes; /* by core and herd */
+    uint32_t *counts; /* per core and second, plus a slot for later; summed into core 0's */
+    struct prefixes *prefixes; /* per core and herd */
     struct herd herds[HERDS_MAX];
     size_t herd_count;
 };
@@ -70,7 +71,8 @@ static void count_deadline(struct key *key, void *context)
         forecast->counts[core_index() * (forecast->horizon_s + 1) + second]++;
 }
 
-/* Up to the last colon before any digit, as in "user:profile:" for "user:profile:17:name". */
+/* Returns the name up to the last colon before any digit: "user:profile:" for
+ * "user:profile:17:name". */
 static struct bytes prefix_of(struct bytes name)
 {
     size_t end = 0, colon = 0;
@@ -107,7 +109,7 @@ static int compare_counts(const void *a, const void *b)
            (*(const uint32_t *)a < *(const uint32_t *)b);
 }
 
-/* The median of the stretch that starts there. */
+/* Returns the median count of the SURROUNDINGS_S seconds that start at first_s. */
 static int64_t usual_rate(const struct forecast *forecast, int64_t first_s)
 {
     uint32_t counts[SURROUNDINGS_S];
@@ -117,7 +119,7 @@ static int64_t usual_rate(const struct forecast *forecast, int64_t first_s)
     return counts[(length - 1) / 2];
 }
 
-/* The largest stay, in order of time. */
+/* Adds a herd to the list, which keeps the HERDS_MAX largest in time order. */
 static void keep_herd(struct forecast *forecast, struct herd herd)
 {
     struct herd *herds = forecast->herds, *smallest = herds;
@@ -192,7 +194,7 @@ static json_t *describe_herds(const struct forecast *forecast)
     return rows;
 }
 
-/* The chart ends with the last deadline within the horizon. */
+/* Builds the chart's rows, up to the last expiry within the horizon. */
 static json_t *draw_chart(const struct forecast *forecast, int64_t *total)
 {
     int64_t end_s = forecast->horizon_s, keys[CHART_ROWS] = {0}, most = 0;

@@ -1,9 +1,10 @@
-/* `mayflyctl keys hottest`: watches the requests for a while, through a gate that is otherwise off.
+/* The server side of `mayflyctl keys hottest`. It counts key accesses for a while, through a gate
+ * that is otherwise off.
  *
- * Each core counts in a table of fixed size, by the method of Misra and Gries within each bucket: a
- * use of a key that has no place takes a vote from the bucket's weakest, and takes its place when
- * it has none left. So a count is never too high, and a key that stands out is counted from its
- * first uses on. */
+ * Each core counts in a fixed-size table, using the Misra-Gries algorithm within each bucket. An
+ * access to a key that has no slot takes one vote from the bucket's weakest entry, and replaces
+ * that entry when its votes reach zero. A count is therefore never too high, and a hot key is
+ * counted from its first few accesses. */
 #include <stdlib.h>
 
 #include "control/admin/key_choice.h"
@@ -14,10 +15,10 @@
 #include "core/runtime/core.h"
 #include "core/runtime/host.h"
 
-enum { WAYS = 4, PLACES = 4096, SECONDS_MAX = 3600 };
+enum { WAYS = 4, SLOTS = 4096, SECONDS_MAX = 3600 };
 
 struct hot_key {
-    uint64_t identity; /* of the name and the database */
+    uint64_t identity; /* a hash of the name and the database */
     int64_t uses, writes;
     unsigned db;
     struct kept_name name;
@@ -27,8 +28,8 @@ struct table {
     struct {
         uint64_t identity;
         int64_t votes;
-    } places[PLACES];
-    struct hot_key keys[PLACES];
+    } slots[SLOTS];
+    struct hot_key keys[SLOTS];
     int64_t uses;
 };
 
@@ -37,10 +38,10 @@ struct hottest {
     struct core_job core_job;
     struct key_choice choice;
     uint64_t start_ns, length_ns;
-    struct table *tables; /* by core */
+    struct table *tables; /* one per core */
 };
 
-static struct hottest *running; /* the main thread's */
+static struct hottest *running; /* used only by the main thread */
 static _Thread_local struct hottest *watcher;
 
 static void count_use(size_t index, enum key_use use, void *context)
@@ -51,25 +52,25 @@ static void count_use(size_t index, enum key_use use, void *context)
         return;
     struct table *table = &watcher->tables[core_index()];
     uint64_t identity = call_hash(call, index) + call->db;
-    size_t first = identity % (PLACES / WAYS) * WAYS, place = first, weakest = first;
-    for (; place < first + WAYS && table->places[place].identity != identity; place++)
-        weakest = table->places[place].votes < table->places[weakest].votes ? place : weakest;
+    size_t first = identity % (SLOTS / WAYS) * WAYS, slot = first, weakest = first;
+    for (; slot < first + WAYS && table->slots[slot].identity != identity; slot++)
+        weakest = table->slots[slot].votes < table->slots[weakest].votes ? slot : weakest;
     table->uses++;
-    if (place == first + WAYS) {
-        if (--table->places[weakest].votes > 0)
+    if (slot == first + WAYS) {
+        if (--table->slots[weakest].votes > 0)
             return;
-        place = weakest;
-        table->places[place].identity = identity;
-        table->places[place].votes = 0;
-        table->keys[place] = (struct hot_key){.identity = identity, .db = call->db};
-        kept_name_set(&table->keys[place].name, call->argv[index]);
+        slot = weakest;
+        table->slots[slot].identity = identity;
+        table->slots[slot].votes = 0;
+        table->keys[slot] = (struct hot_key){.identity = identity, .db = call->db};
+        kept_name_set(&table->keys[slot].name, call->argv[index]);
     }
-    table->places[place].votes++;
-    table->keys[place].uses++;
-    table->keys[place].writes += (call->command->flags & CMD_WRITE) != 0;
+    table->slots[slot].votes++;
+    table->keys[slot].uses++;
+    table->keys[slot].writes += (call->command->flags & CMD_WRITE) != 0;
 }
 
-/* A request that found a lock busy has been here before. */
+/* Counts the keys of a call. A call that is retried after a busy lock has already been counted. */
 static bool observe(struct call *call)
 {
     if (watcher && (call->parent || !call->client->lock_failures))
@@ -105,7 +106,7 @@ static int most_uses_first(const void *first, const void *second)
     return (a->uses < b->uses) - (a->uses > b->uses);
 }
 
-/* Adds up what the cores counted of each key, and puts the hottest first. */
+/* Sums the cores' counts for each key, and sorts the hottest keys first. */
 static void rank(struct hot_key **keys, size_t count)
 {
     qsort(keys, count, sizeof(void *), by_identity);
@@ -123,7 +124,7 @@ static json_t *report(struct job *job, struct buffer *error)
 {
     (void)error;
     struct hottest *hottest = (struct hottest *)job;
-    size_t count = (size_t)core_count * PLACES;
+    size_t count = (size_t)core_count * SLOTS;
     struct hot_key **keys = memory_alloc(MEMORY_BUFFERS, count * sizeof(void *));
     if (!keys)
         return NULL;
@@ -131,7 +132,7 @@ static json_t *report(struct job *job, struct buffer *error)
     for (unsigned core = 0; core < core_count; core++)
         all_uses += hottest->tables[core].uses;
     for (size_t i = 0; i < count; i++)
-        keys[i] = &hottest->tables[i / PLACES].keys[i % PLACES];
+        keys[i] = &hottest->tables[i / SLOTS].keys[i % SLOTS];
     rank(keys, count);
     json_t *rows = json_array();
     for (size_t i = 0; i < MIN(count, (size_t)hottest->choice.limit) && keys[i]->uses; i++)

@@ -4,6 +4,7 @@
 
 #include "core/base/memory.h"
 #include "core/runtime/host.h"
+#include "core/runtime/thread.h"
 
 #define PROGRESS_INTERVAL_NS (100 * NS_PER_MS)
 
@@ -26,9 +27,10 @@ bool admin_write_line(struct evbuffer *output, json_t *line)
 
 void *job_new(const struct job_kind *kind)
 {
+    assert(on_main_thread());
     newest = memory_zalloc(MEMORY_BUFFERS, kind->size);
     if (newest)
-        *newest = (struct job){.kind = kind, .spoke_ns = host.monotonic_ns()};
+        *newest = (struct job){.kind = kind, .progress_sent_ns = host.monotonic_ns()};
     return newest;
 }
 
@@ -81,9 +83,9 @@ json_t *job_poll(struct job *job, struct buffer *error)
                          ? JOB_PENDING
                          : job->kind->poll(job, error);
     uint64_t now_ns = host.monotonic_ns();
-    if (result != JOB_PENDING || now_ns - job->spoke_ns < PROGRESS_INTERVAL_NS)
+    if (result != JOB_PENDING || now_ns - job->progress_sent_ns < PROGRESS_INTERVAL_NS)
         return result;
-    job->spoke_ns = now_ns;
+    job->progress_sent_ns = now_ns;
     int percent = job->percent ? job->percent(job) : -1;
     json_t *line =
         json_pack("{s:o}", "progress", percent < 0 ? json_null() : json_integer(percent));
@@ -100,6 +102,7 @@ void job_retire(struct job *job)
 
 bool jobs_sweep(void)
 {
+    assert(on_main_thread());
     struct job *job, *next;
     cds_list_for_each_entry_safe (job, next, &retired, in_retired) {
         if (is_with_cores(job))

@@ -1,5 +1,6 @@
-/* `mayflyctl rule`: the `ttl-rule` setting, a rule at a time. A change edits the setting's text
- * under the settings' lock, so the setting's own parser judges it. */
+/* The server side of `mayflyctl rule`, which edits the `ttl-rule` setting one rule at a time. A
+ * change rewrites the setting's text under the settings lock, so the setting's own parser validates
+ * it. */
 #include "control/admin/admin.h"
 #include "control/admin/values.h"
 #include "core/base/glob.h"
@@ -23,7 +24,7 @@ static json_t *describe(const struct rule *rule, size_t index)
     return row;
 }
 
-/* All the rules, or with a "key" the one that applies to it. */
+/* Lists all the rules or, if the request has a "key", the rule that applies to that key. */
 static json_t *handle_list(const json_t *request, struct buffer *error)
 {
     (void)error;
@@ -52,14 +53,14 @@ static void append_new_rule(struct buffer *text, const json_t *request)
     rule_format(text, &(struct rule){.pattern = request_text(request, "pattern", "")});
     for (size_t i = 0; i < json_array_size(actions); i++) {
         buffer_append(text, BYTES(" "));
-        /* As a pattern is, so that it stays one word of one rule. */
+        /* Quote the action like a pattern, so that it stays one word of one rule. */
         rule_format(text, &(struct rule){.pattern = value_bytes(json_array_get(actions, i))});
     }
     buffer_append(text, BYTES(";"));
 }
 
-/* The rules without the request's pattern, and with its new rule if `adds`. That goes where it is
- * asked to, else where the pattern was, else last. */
+/* Writes the rules to `text`, without the one that has the request's pattern. If `adds` is set, the
+ * new rule goes at the requested position, or else replaces the old rule, or else goes last. */
 static bool edit(const json_t *request, bool adds, struct buffer *text, struct buffer *error)
 {
     int64_t position = 0;

@@ -1,4 +1,5 @@
-/* `mayflyctl config get`. Unlike CONFIG GET it needs no core, and keeps secrets unless asked. */
+/* The server side of `mayflyctl config get`. Unlike CONFIG GET, it runs on the main thread and
+ * hides secrets by default. */
 #include "control/admin/admin.h"
 #include "control/admin/values.h"
 #include "core/base/glob.h"

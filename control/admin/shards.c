@@ -1,5 +1,5 @@
-/* `mayflyctl shard list`. Each core reports on its own shards, and waits only briefly for a lock,
- * since a script may hold one for ever. */
+/* The server side of `mayflyctl shard list`. Each core reports on its own shards. It waits only
+ * briefly for a shard's lock, because a script may hold the lock indefinitely. */
 #include "control/admin/job.h"
 #include "core/runtime/core.h"
 #include "core/runtime/task.h"
@@ -9,9 +9,9 @@
 enum { LOCK_TRIES = 20 };
 
 struct shard_report {
-    uint64_t keys, volatile_keys, hints, table_bytes;
+    uint64_t keys, volatile_keys, expiry_entries, table_bytes;
     unsigned tries;
-    bool is_read; /* under the lock; otherwise only the counts of keys are known */
+    bool is_read; /* false if the lock was busy, so that only the key counts are known */
 };
 
 struct shard_list {
@@ -29,7 +29,7 @@ static void read_shard(struct shard *shard, struct shard_report *report)
         report->volatile_keys += size.volatile_keys;
         const struct partition *partition = shard_partition(shard, db);
         if (report->is_read && partition) {
-            report->hints += partition->wheel.entry_count;
+            report->expiry_entries += partition->wheel.entry_count;
             report->table_bytes += keymap_memory(&partition->table);
         }
     }
@@ -61,13 +61,14 @@ static json_t *report_shards(struct job *job, struct buffer *error)
     for (unsigned i = 0; i < shard_count; i++) {
         const struct shard_report *report = &((struct shard_list *)job)->reports[i];
         json_array_append_new(
-            rows, json_pack("{s:i, s:i, s:I, s:I, s:o?, s:o?, s:b}", "shard", (int)i, "core",
-                            (int)shard_owner(&shards[i]), "keys", (json_int_t)report->keys,
-                            "with_ttl", (json_int_t)report->volatile_keys, "timers",
-                            report->is_read ? json_integer((json_int_t)report->hints) : NULL,
-                            "table_bytes",
-                            report->is_read ? json_integer((json_int_t)report->table_bytes) : NULL,
-                            "held", !report->is_read));
+            rows,
+            json_pack("{s:i, s:i, s:I, s:I, s:o?, s:o?, s:b}", "shard", (int)i, "core",
+                      (int)shard_owner(&shards[i]), "keys", (json_int_t)report->keys, "with_ttl",
+                      (json_int_t)report->volatile_keys, "timers",
+                      report->is_read ? json_integer((json_int_t)report->expiry_entries) : NULL,
+                      "table_bytes",
+                      report->is_read ? json_integer((json_int_t)report->table_bytes) : NULL,
+                      "held", !report->is_read));
     }
     return rows;
 }

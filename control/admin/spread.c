@@ -1,5 +1,5 @@
-/* `mayflyctl expiry spread`: brings each matching key's deadline forward by a random part of a
- * window. */
+/* The server side of `mayflyctl expiry spread`, which shortens each matching key's TTL by a random
+ * amount within a window. */
 #include "control/admin/job.h"
 #include "control/admin/values.h"
 #include "core/base/glob.h"
@@ -8,9 +8,9 @@
 #include "core/services/stampede/lifetime.h"
 #include "core/store/expiry/expiry.h"
 
-enum { SECONDS = 1 << 17 }; /* deadlines are counted modulo this, a day and a half */
+enum { SECONDS = 1 << 17 }; /* expiry times are counted modulo this: about 36 hours */
 
-struct tally {
+struct expiry_counts {
     uint32_t before[SECONDS], after[SECONDS];
 };
 
@@ -20,14 +20,14 @@ struct spread {
     struct buffer pattern;
     int64_t window_s, db;
     bool is_dry_run;
-    struct tally *tallies; /* by core */
+    struct expiry_counts *counts; /* one per core */
 };
 
 static void release(struct job *job)
 {
     struct spread *spread = (struct spread *)job;
     buffer_free(&spread->pattern);
-    memory_free(MEMORY_BUFFERS, spread->tallies);
+    memory_free(MEMORY_BUFFERS, spread->counts);
 }
 
 static void spread_key(struct key *key, void *context)
@@ -41,8 +41,8 @@ static void spread_key(struct key *key, void *context)
     int64_t shift_ms = (int64_t)random_below(&this_core.random, (uint64_t)room_ms + 1);
     if (!spread->is_dry_run && !lifetime_shorten(key, shift_ms))
         return;
-    spread->tallies[core_index()].before[deadline_ms / 1000 % SECONDS]++;
-    spread->tallies[core_index()].after[(deadline_ms - shift_ms) / 1000 % SECONDS]++;
+    spread->counts[core_index()].before[deadline_ms / 1000 % SECONDS]++;
+    spread->counts[core_index()].after[(deadline_ms - shift_ms) / 1000 % SECONDS]++;
 }
 
 static json_t *report(struct job *job, struct buffer *error)
@@ -53,8 +53,8 @@ static json_t *report(struct job *job, struct buffer *error)
     for (size_t second = 0; second < SECONDS; second++) {
         json_int_t before = 0, after = 0;
         for (unsigned core = 0; core < core_count; core++) {
-            before += spread->tallies[core].before[second];
-            after += spread->tallies[core].after[second];
+            before += spread->counts[core].before[second];
+            after += spread->counts[core].after[second];
         }
         keys += before;
         peak_before = MAX(peak_before, before);
@@ -77,9 +77,9 @@ static json_t *handle_spread(const json_t *request, struct buffer *error)
         return NULL;
     }
     spread->is_dry_run = json_is_true(json_object_get(request, "dry-run"));
-    spread->tallies = memory_zalloc(MEMORY_BUFFERS, core_count * sizeof(struct tally));
+    spread->counts = memory_zalloc(MEMORY_BUFFERS, core_count * sizeof(struct expiry_counts));
     buffer_append(&spread->pattern, request_text(request, "pattern", ""));
-    if (!spread->tallies || spread->pattern.failed)
+    if (!spread->counts || spread->pattern.failed)
         return NULL;
     return job_start_key_scan(&spread->job, &spread->key_scan, spread_key);
 }

@@ -1,5 +1,5 @@
-/* The admin requests about the server as a whole and its device. The main thread answers them from
- * what the cores publish, so they need no core's help. */
+/* The admin requests about the whole server and its device. The main thread answers them from the
+ * counters that the cores publish, so they work while a core is stuck. */
 #include <unistd.h>
 
 #include "control/admin/admin.h"

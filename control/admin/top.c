@@ -1,6 +1,6 @@
-/* `mayflyctl top`: a part for each interval, with what each core did in it. A core counts its busy
- * time when a turn ends, so one that is stuck within a turn is found by an errand that it fails to
- * take. */
+/* The server side of `mayflyctl top`, which sends each core's figures for every interval. A core
+ * adds to its busy time only at the end of a loop iteration. A core that is stuck within an
+ * iteration is therefore detected by a per-core job that it fails to run. */
 #include "control/admin/job.h"
 #include "control/admin/values.h"
 #include "core/base/memory.h"
@@ -14,7 +14,7 @@
 
 enum { INTERVAL_MIN_MS = 10, INTERVAL_MAX_MS = 3600000 };
 
-/* Those before CLIENTS only rise. */
+/* The figures before CLIENTS are counters, and the rest are gauges. */
 enum figure {
     COMMANDS,
     BUSY_NS,
@@ -48,7 +48,7 @@ struct top {
     struct core_job barrier;
     int64_t interval_ms, frames_left;
     uint64_t sampled_ns;
-    struct sample *samples; /* by core */
+    struct sample *samples; /* one per core */
 };
 
 static uint64_t pass_barrier(struct core_job *core_job)
@@ -69,7 +69,7 @@ static void take_sample(struct sample *sample, unsigned core)
     histogram_merge(&sample->lags_us, reclaim_lags_us(core));
 }
 
-/* A count that has fallen has been reset. */
+/* Returns a counter's increase. A counter that has decreased has been reset. */
 static uint64_t rise(uint64_t before, uint64_t after)
 {
     return after >= before ? after - before : after;
@@ -81,7 +81,7 @@ static void subtract_histogram(struct histogram *later, const struct histogram *
         later->counts[i] = rise(earlier->counts[i], later->counts[i]);
 }
 
-/* What the core has done since its last sample, which is replaced. */
+/* Takes a new sample of the core, and sets `change` to the difference from its previous sample. */
 static void take_change(struct top *top, unsigned core, struct sample *change)
 {
     struct sample earlier = top->samples[core];
@@ -94,7 +94,7 @@ static void take_change(struct top *top, unsigned core, struct sample *change)
     subtract_histogram(&change->lags_us, &earlier.lags_us);
 }
 
-/* In thousands of the histogram's unit; null if nothing was measured. */
+/* Returns the quantile divided by 1,000, or JSON null if the histogram is empty. */
 static json_t *quantile(const struct histogram *histogram, double share)
 {
     for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++)

@@ -1,4 +1,4 @@
-/* Between the server's values and the JSON of admin requests and answers. */
+/* Conversions between the server's values and the JSON of admin requests and answers. */
 #pragma once
 
 #include <jansson.h>
@@ -6,33 +6,34 @@
 #include "core/base/buffer.h"
 #include "core/runtime/stream.h"
 
-/* A request's number, as such or as text. `value` stays as it is if none is given. */
+/* Reads an integer member, given as a number or as text. If it is absent, `value` is unchanged, and
+ * must already be within the range. */
 MUST_CHECK bool request_number(const json_t *request, const char *name, int64_t min, int64_t max,
                                int64_t *value, struct buffer *error);
-/* Its "db", or -1 for all. */
+/* Reads the request's "db", or sets -1 (all databases) if it is absent. */
 MUST_CHECK bool request_database(const json_t *request, int64_t *db, struct buffer *error);
-/* `absent` if there is none. */
+/* Returns a string member of the request, or `absent` if there is none. */
 struct bytes request_text(const json_t *request, const char *name, const char *absent);
 
-/* Empty if it is no string. */
+/* Returns a JSON string's bytes, or empty bytes for any other value. */
 struct bytes value_bytes(const json_t *value);
 
-/* Each is a new reference, or NULL if memory has run out. */
+/* The following functions return a new reference, or NULL if out of memory. */
 
-/* A client's bytes, in printable ASCII with C escapes. */
+/* Converts a client's bytes to printable ASCII with C escapes. */
 json_t *value_escaped(struct bytes text);
-/* An operator's text: as it is if that is UTF-8, and otherwise escaped. */
+/* Converts an operator's text, escaping it only if it is not valid UTF-8. */
 json_t *value_text(struct bytes text);
 json_t *value_address(uint32_t address);
 json_t *value_endpoint(struct endpoint endpoint);
 json_t *value_mac(const uint8_t *mac);
 json_t *value_moment(int64_t unix_s);
-/* To a tenth; null if the whole is 0. */
+/* Returns a percentage rounded to one decimal, or JSON null if `whole` is 0. */
 json_t *value_percent(int64_t part, int64_t whole);
 
-/* Of a metric that exists. */
+/* These return a metric's value. The metric must exist. */
 json_int_t metric_named(const char *name);
 json_int_t metric_named_on_core(const char *name, unsigned core);
 
-/* False, with the cause in `error`, on a server that has only kernel sockets. */
+/* Returns false, with the reason in `error`, if the server has no dataplane device. */
 MUST_CHECK bool require_device(struct buffer *error);

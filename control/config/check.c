@@ -20,7 +20,8 @@
 #include "core/session/acl/file.h"
 #include "dataplane/loop/loop_settings.h"
 
-/* The daemon's main thread waits for the checker, which an include of a FIFO could hold up. */
+/* The daemon's main thread waits for the checker process. The time limit is needed because an
+ * included FIFO could block the checker forever. */
 enum { CHECKER_SECONDS_MAX = 20 };
 enum { ANSWER_BYTES_MAX = 256 * MIB };
 
@@ -32,7 +33,7 @@ static json_t *split(const char *text, char ending)
     return parts;
 }
 
-/* What is valid in this process's settings, yet looks unwise. */
+/* Lists the settings of this process that are valid but probably mistaken. */
 static json_t *list_warnings(void)
 {
     struct buffer text = {0};
@@ -64,7 +65,7 @@ static json_t *describe(void)
                      split(config_ignored(), ' '), "warnings", list_warnings());
 }
 
-/* The checking process */
+/* ---- In the checker process */
 
 static void drop_line(enum log_level level, const char *line)
 {
@@ -114,7 +115,7 @@ int config_check_main(int count, char **arguments)
     return is_valid ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-/* The daemon */
+/* ---- In the daemon */
 
 static char **make_command(const char *file)
 {
@@ -129,7 +130,8 @@ static char **make_command(const char *file)
     return command;
 }
 
-/* Returns 0 or an errno. /proc/self/exe is this very program, even after an upgrade. */
+/* Starts the checker. Returns 0 or an errno. /proc/self/exe is the running program, even after an
+ * upgrade has replaced its file. */
 static int spawn_checker(const char *file, int output, pid_t *checker)
 {
     char **command = make_command(file);
@@ -150,7 +152,7 @@ static int spawn_checker(const char *file, int output, pid_t *checker)
     return result;
 }
 
-/* Returns 0 or an errno. */
+/* Runs the checker and collects its output and exit status. Returns 0 or an errno. */
 static int run_checker(const char *file, struct buffer *output, int *status)
 {
     int ends[2];
@@ -161,7 +163,7 @@ static int run_checker(const char *file, struct buffer *output, int *status)
     close(ends[1]);
     if (!result)
         (void)!file_read_all(ends[0], ANSWER_BYTES_MAX,
-                             output); /* a part of an answer is no JSON */
+                             output); /* truncated output fails to parse later */
     close(ends[0]);
     return !result && waitpid(checker, status, 0) < 0 ? errno : result;
 }
@@ -184,7 +186,8 @@ json_t *config_check(const char *file, struct buffer *error)
     return report;
 }
 
-/* Without a file, the warnings are also about what has been set at run time. */
+/* Checks a file. If the request names none, it checks the daemon's own file, and also warns about
+ * values that were set at run time. */
 static json_t *handle_check(const json_t *request, struct buffer *error)
 {
     const char *file = json_string_value(json_object_get(request, "file"));

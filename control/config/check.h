@@ -1,16 +1,16 @@
 /* Checks a config file without starting anything.
  *
- * The only true test of a value is to set it, and that has effects. So a running daemon leaves the
- * work to a process of its own, `mayflyd --check --values`, which reads the file exactly as a start
- * would and answers in JSON. */
+ * A value can only be fully validated by setting it, which has side effects. A running daemon
+ * therefore starts a separate process, `mayflyd --check --values`, which reads the file exactly as
+ * at startup and answers in JSON. */
 #pragma once
 
 #include <jansson.h>
 
 #include "core/base/buffer.h"
 
-/* `mayflyd --check [--json | --values] [FILE] [--name value ...]`, from after --check. Returns the
- * exit status. */
+/* Runs `mayflyd --check [--json | --values] [FILE] [--name value ...]`, given the arguments after
+ * --check. Returns the exit status. */
 int config_check_main(int count, char **arguments);
 
 /* Checks `file`; or, if that is NULL, the daemon's own file and command line. Returns a new object

@@ -9,6 +9,7 @@
 #include "control/config/include.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
+#include "core/runtime/core.h"
 #include "core/runtime/stats/info.h"
 
 static char file_path[PATH_MAX], first_directory[PATH_MAX];
@@ -57,6 +58,7 @@ bool config_has_argument(size_t index)
 
 void config_lock(void)
 {
+    assert(!on_core());
     pthread_mutex_lock(&lock);
 }
 
@@ -82,7 +84,8 @@ static bool is_option(const char *argument)
     return strncmp(argument, "--", 2) == 0;
 }
 
-/* A first value may itself start with dashes, as a password can, unless it names a setting. */
+/* Whether the argument is a value rather than the next option. An option's first value may start
+ * with dashes, as a password can, unless it names a setting. */
 static bool is_value(const char *argument, bool is_first)
 {
     if (!is_option(argument))
@@ -91,7 +94,7 @@ static bool is_value(const char *argument, bool is_first)
     return is_first && !setting_find(name) && !foreign_find(name);
 }
 
-/* Returns a copy that lasts, and has a NULL at its end; or NULL if memory has run out. */
+/* Returns a NULL-terminated copy of the words that is never freed, or NULL if out of memory. */
 static char **copy_words(char *const *words)
 {
     size_t count = 0, size = sizeof *words;
@@ -106,7 +109,7 @@ static char **copy_words(char *const *words)
     return copy;
 }
 
-/* How many values follow the option at `at`. */
+/* Returns the number of values that follow the option at `at`. */
 static size_t count_values(char *const *at)
 {
     size_t count = 0;
@@ -115,7 +118,7 @@ static size_t count_values(char *const *at)
     return count;
 }
 
-/* Every account on the machine can read a process's arguments. */
+/* Erases passwords from the arguments, because every user can read a process's command line. */
 static void wipe_secrets(char **words)
 {
     for (size_t count; *words && is_option(*words); words += 1 + count) {
@@ -157,7 +160,7 @@ bool config_load(int count, char **arguments, struct buffer *error)
     if (!getcwd(first_directory, sizeof first_directory))
         first_directory[0] = '\0';
     if (has_file && !realpath(arguments[0], file_path))
-        file_path[0] = '\0'; /* it may be a pipe; if it is missing, include_file says so */
+        file_path[0] = '\0'; /* the file may be a pipe; include_file reports a missing one */
     bool loaded = (!has_file || include_file(&loader, arguments[0])) && load_options(&loader) &&
                   loader_finish(&loader);
     buffer_append(&ignored, buffer_bytes(&loader.ignored));

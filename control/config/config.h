@@ -1,30 +1,31 @@
 /* Reads settings as redis-server does: a file of "name value ..." lines, then "--name value ..."
- * arguments. It remembers what they gave, for CONFIG REWRITE and for a reload. */
+ * arguments. The values are remembered for CONFIG REWRITE and for reloading. */
 #pragma once
 
 #include "core/base/buffer.h"
 
-/* `arguments` is [FILE] [--name value ...] and then NULL, and the passwords among them are
- * wiped. `error` names the file and line, or the argument. */
+/* Loads the settings. `arguments` is [FILE] [--name value ...] followed by NULL, and any passwords
+ * in it are erased. On failure, `error` names the file and line, or the argument. */
 MUST_CHECK bool config_load(int count, char **arguments, struct buffer *error);
 
-/* The names of the settings that have no meaning here, each with a space after it. */
+/* Returns the names of the Redis settings that were ignored, each followed by a space. */
 const char *config_ignored(void);
-/* Names those in one line. */
+/* Logs the names of the ignored settings in one line. */
 void config_log_ignored(void);
 
-/* The file's absolute path; empty if there was none. */
+/* Returns the config file's absolute path, or "" if there is no file. */
 const char *config_file_path(void);
-/* The arguments after the file, and the working directory in which they were given. */
+/* These return the command-line arguments after the file, and the working directory at startup. */
 char *const *config_options(void);
 const char *config_first_directory(void);
-/* Whether the command line has given setting_at(index). */
+/* Whether setting_at(index) was given on the command line. */
 bool config_has_argument(size_t index);
 
-/* Held by whoever rewrites or reloads the file, and never by a core. The next two need it. */
+/* This lock is held while the file is rewritten or reloaded, and never by a polling core.
+ * config_given and config_note_given require it. */
 void config_lock(void);
 void config_unlock(void);
-/* The value of setting_at(index) that was last taken from the file, or written to it. */
+/* Returns the value of setting_at(index) that was last read from the file or written to it. */
 struct bytes config_given(size_t index);
-/* Takes over the buffer's content. */
+/* Records the value that config_given will return, and takes ownership of the buffer's content. */
 void config_note_given(size_t index, struct buffer *value);

@@ -1,5 +1,5 @@
-/* A setting's last line takes its new value, and its other lines go. One that has no line, or that
- * a later `include` could override, is added at the end. */
+/* A setting's last line receives the new value, and its other lines are removed. A setting that has
+ * no line, or that a later `include` could override, is appended to the file. */
 #include "control/config/edit.h"
 
 #include "control/config/loader.h"
@@ -16,7 +16,7 @@ struct editor {
     struct buffer *out;
 };
 
-/* A long name is cut short, and is then no setting's. */
+/* Returns the line's first word. An overlong word is truncated, and then matches no setting. */
 static struct bytes name_of(struct bytes content, char room[static NAME_BYTES_MAX])
 {
     size_t length;
@@ -53,7 +53,8 @@ static void write_line(const struct editor *editor, const struct setting *settin
     buffer_printf(out, "%s", editor->line_end);
 }
 
-/* Nothing need be said of an empty default. A list is emptied of what was included. */
+/* Writes a setting's lines. An empty value that is also the default needs no line. If the file has
+ * includes, a list is first reset with "", to drop the included entries. */
 static void write_setting(const struct editor *editor, const struct edit *edit)
 {
     const struct setting *setting = edit->setting;

@@ -1,4 +1,4 @@
-/* Puts new values into the text of a config file. Every other line stays as it is. */
+/* Puts new values into the text of a config file, and leaves all other lines unchanged. */
 #pragma once
 
 #include "core/runtime/settings/setting.h"
@@ -6,8 +6,8 @@
 struct edit {
     const struct setting *setting;
     struct buffer value;
-    const char *last_line; /* config_edit's own */
+    const char *last_line; /* private to config_edit */
 };
 
-/* Sets out->failed if memory runs out. */
+/* Appends the edited text to `out`. Sets out->failed if out of memory. */
 void config_edit(struct bytes text, struct edit *edits, size_t count, struct buffer *out);

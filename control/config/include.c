@@ -12,10 +12,10 @@
 
 enum { DEPTH_MAX = 16, FILES_MAX = 1024 };
 
-/* A file that is being read. */
+/* A file in the current chain of includes. */
 struct reading {
     struct stat status;
-    char path[PATH_MAX]; /* absolute, as `dir` may move us; empty for a pipe */
+    char path[PATH_MAX]; /* absolute, because `dir` may change directory; empty for a pipe */
 };
 
 static struct reading chain[DEPTH_MAX];
@@ -26,7 +26,7 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-/* Returns NULL or the cause of a failure. */
+/* Reads a file as the next in the chain. Returns NULL on success, or the reason for the failure. */
 static const char *read_next_in_chain(const char *path, int descriptor, struct buffer *text)
 {
     if (depth == DEPTH_MAX || ++file_count > FILES_MAX)
@@ -63,14 +63,16 @@ static bool has_wildcards(const char *pattern)
     return strpbrk(pattern, "*?[");
 }
 
-/* To skip a folder that is there, but closed to us, might skip a password. */
+/* glob's error callback. An unreadable directory is an error, because skipping it could skip a
+ * password. */
 static int stops_search(const char *folder, int cause)
 {
     (void)folder;
     return cause != ENOENT && cause != ENOTDIR;
 }
 
-/* The pattern starts from the folder of `neighbour`, unless that is empty. */
+/* Expands the pattern relative to the directory of the file `neighbour`, or to the working
+ * directory if `neighbour` is empty. */
 static bool search(const char *neighbour, const char *pattern, glob_t *found)
 {
     struct buffer whole = {0};
@@ -91,7 +93,7 @@ static bool differ(const glob_t *a, const glob_t *b)
             !is_same_file(&first, &second));
 }
 
-/* The names are made absolute first, since any of the files may change `dir`. */
+/* Reads the matching files. Their paths are made absolute, because any of them may change `dir`. */
 static bool include_found(struct loader *loader, const glob_t *found)
 {
     char folder[PATH_MAX];
@@ -120,7 +122,7 @@ bool include_pattern(struct loader *loader, const char *pattern)
                       "whole path",
                       beside.gl_pathv[0], here.gl_pathv[0]);
     else if (!here.gl_pathc && !beside.gl_pathc && !has_wildcards(pattern))
-        is_read = include_file(loader, pattern); /* which says what is wrong */
+        is_read = include_file(loader, pattern); /* this reports why the file is missing */
     else
         is_read = include_found(loader, beside.gl_pathc ? &beside : &here);
     globfree(&here);

@@ -12,11 +12,11 @@ enum { NAME_SHOWN_MAX = 64, REPEATS_MAX = 1024, SUM_BYTES_MAX = 256 * KIB };
 
 struct directive {
     struct bytes name;
-    const struct setting *setting;         /* or NULL */
-    const struct foreign_setting *foreign; /* or NULL */
-    struct buffer value;                   /* its words, joined by spaces */
+    const struct setting *setting;         /* NULL if Mayfly has no such setting */
+    const struct foreign_setting *foreign; /* NULL unless only Redis or Valkey has it */
+    struct buffer value;                   /* the words, joined by spaces */
     unsigned word_count;
-    bool has_equals_sign; /* unquoted, after its name */
+    bool has_equals_sign; /* an unquoted = follows the name */
     bool is_objectionable;
 };
 
@@ -51,7 +51,7 @@ static void add_word(struct directive *directive, struct bytes word)
         directive->is_objectionable = true;
 }
 
-/* Errors */
+/* ---- Errors */
 
 static bool refuse(struct loader *loader, const struct directive *directive, const char *cause)
 {
@@ -106,11 +106,12 @@ static bool refuse_value(struct loader *loader, const struct directive *directiv
     return false;
 }
 
-/* Values */
+/* ---- Values */
 
-/* Beyond what CONFIG SET takes, people write "2 gb", "1.5gb", "512MiB" and "1tb". A fraction of
- * three digits is left to be refused: in much of the world, 1.500 is fifteen hundred. */
-static bool spell_out_size(struct buffer *value)
+/* Converts sizes that CONFIG SET does not accept, such as "2 gb", "1.5gb", "512MiB" and "1tb", to
+ * bytes. A size with three decimals is left to be refused, because in many countries 1.500 means
+ * fifteen hundred. */
+static bool normalise_size(struct buffer *value)
 {
     static const char powers[] = "kmgt", digits[] = "0123456789";
     const char *text = buffer_string(value);
@@ -134,7 +135,8 @@ static bool spell_out_size(struct buffer *value)
     return true;
 }
 
-/* An empty value starts the list afresh, as `save ""` does. NULL if it grows too long. */
+/* Appends a value to a repeatable setting's list. An empty value resets the list, as `save ""`
+ * does. Returns NULL if the list grows too long. */
 static struct buffer *add_up(struct loader *loader, const struct setting *setting,
                              struct bytes value)
 {
@@ -200,17 +202,17 @@ static bool apply(struct loader *loader, struct directive *directive)
     if (directive->has_equals_sign && directive->word_count > 1)
         return refuse(loader, directive, "put a space between a name and its value, no = or :");
     if (!is_include && directive->setting->type == SETTING_BYTES &&
-        spell_out_size(&directive->value))
+        normalise_size(&directive->value))
         directive->word_count = 1;
     if (directive->word_count > 1 && !has_flag(directive, SETTING_WORDS | SETTING_DIRECTIVE))
         return refuse(loader, directive, "it takes one value; quote one that holds spaces");
     return is_include ? loader->include(loader, value) : set(loader, directive);
 }
 
-/* Lines */
+/* ---- Lines */
 
-/* After a value, # starts a comment. Where it might start a password or a pattern instead, it has
- * to stand alone for that. */
+/* Whether a comment starts here, after a value. If the setting takes a password or a pattern, which
+ * may start with #, the # must be followed by a space or the end of the line. */
 static bool is_comment(const struct directive *directive, struct bytes written)
 {
     return directive->word_count && written.data[0] == '#' &&
@@ -224,7 +226,8 @@ static void skip_spaces(struct bytes *line)
         *line = (struct bytes){line->data + 1, line->length - 1};
 }
 
-/* `line` starts with a word, and `room` is as long. Returns NULL or what is wrong. */
+/* Takes the word at the start of `line` into `room`, which must be as long as the line. Returns
+ * NULL on success, or an error message. */
 static const char *take_word(struct bytes *line, char *room, struct bytes *word)
 {
     bool is_quoted = *line->data == '"' || *line->data == '\'';
@@ -252,7 +255,7 @@ static bool read_line(struct loader *loader, struct bytes line, char *room)
     return is_read;
 }
 
-/* Returns NULL or what is wrong. */
+/* Returns an error message if the line is not plain text, or NULL. */
 static const char *check_encoding(struct bytes line)
 {
     struct bytes start = {line.data, MIN(line.length, 2)};

@@ -1,29 +1,29 @@
-/* Gives the settings the values of a config file's lines, or of the command line. A later value
- * replaces an earlier one, unless the setting is one that repeats. No error shows a value, as any
+/* Applies the lines of a config file, or command-line options, to the settings. A later value
+ * replaces an earlier one, unless the setting is repeatable. Errors never show a value, because it
  * might be a password. */
 #pragma once
 
 #include "core/runtime/settings/setting.h"
 
-/* All zero but `error` and `include` to begin with. */
+/* Initialise `error` and `include`, and zero the other fields. */
 struct loader {
     struct buffer *error;
     bool (*include)(struct loader *loader, const char *pattern);
-    struct buffer ignored; /* the names of foreign settings, each with a space after it */
+    struct buffer ignored; /* the names of ignored settings, each followed by a space */
     struct {
         struct buffer value;
         unsigned lines;
-    } sums[SETTINGS_MAX]; /* what the settings that repeat have been given so far */
-    struct buffer objections[SETTINGS_MAX]; /* errors that a later value would undo */
+    } sums[SETTINGS_MAX];                   /* the values of each repeatable setting so far */
+    struct buffer objections[SETTINGS_MAX]; /* errors that a later valid value cancels */
 };
 
-/* An error starts with `path` and the line's number. */
+/* Applies a file's text. An error starts with `path` and the line number. */
 MUST_CHECK bool loader_read_text(struct loader *loader, struct bytes text, const char *path);
 MUST_CHECK bool loader_read_option(struct loader *loader, const char *name, size_t word_count,
                                    char *const *words);
-/* After the last of either. */
+/* Call this after the last file and option. It fails if an error in `objections` remains. */
 MUST_CHECK bool loader_finish(struct loader *loader);
 void loader_free(struct loader *loader);
 
-/* As setting_find, but it also knows the names that are only for files. */
+/* Like setting_find, but also accepts the aliases that are valid only in config files. */
 const struct setting *loader_find_setting(struct bytes name);

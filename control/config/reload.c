@@ -8,6 +8,7 @@
 #include "core/base/log.h"
 #include "core/base/words.h"
 #include "core/runtime/settings/staged.h"
+#include "core/runtime/thread.h"
 
 enum { STAGING_POLLS_MAX = 20 * NS_PER_S / STAGED_POLL_NS };
 
@@ -16,10 +17,10 @@ enum outcome { UNCHANGED, APPLIED, NEEDS_RESTART, KEPT, OUTCOMES };
 static const char *const outcome_names[OUTCOMES] = {
     [APPLIED] = "applied", [NEEDS_RESTART] = "needs a restart", [KEPT] = "kept as set at run time"};
 
-/* Values that let more clients in, besides an empty `requirepass`. */
+/* The values that loosen access control, besides an empty `requirepass`. */
 static const struct {
     const char *name, *value;
-} openings[] = {
+} loosening_values[] = {
     {"protected-mode", "no"}, {"tls-auth-clients", "no"}, {"tls-auth-clients", "optional"}};
 
 struct plan {
@@ -38,7 +39,7 @@ static bool unquote(const json_t *word, struct buffer *value)
            words_next(&text, value->data, &value->length) == WORD_FOUND;
 }
 
-static enum outcome judge(size_t index, struct bytes in_file, struct bytes running)
+static enum outcome classify_change(size_t index, struct bytes in_file, struct bytes running)
 {
     unsigned flags = setting_at(index)->flags;
     if (bytes_equal(in_file, running))
@@ -69,16 +70,18 @@ static void defer_if_set_to(struct plan *plan, const char *name, const char *val
         plan->each[index].outcome = NEEDS_RESTART;
 }
 
-/* A file may give up one guard because it sets another: users, `bind`, client certificates. If that
- * waits for a restart, so must the giving up. Users may also give the default one a password. */
-static void keep_guards(struct plan *plan)
+/* A file may remove one protection because it adds another, such as users, `bind` or client
+ * certificates. If any change needs a restart, the removal is deferred until then too. Clearing
+ * `requirepass` is also deferred if there are ACL users, which may set the default user's
+ * password. */
+static void defer_loosening(struct plan *plan)
 {
     bool is_partial = needs_restart(plan);
     if (is_partial || plan->each[index_of("user")].in_file.length ||
         plan->each[index_of("aclfile")].in_file.length)
         defer_if_set_to(plan, "requirepass", "");
-    for (size_t i = 0; is_partial && i < ARRAY_COUNT(openings); i++)
-        defer_if_set_to(plan, openings[i].name, openings[i].value);
+    for (size_t i = 0; is_partial && i < ARRAY_COUNT(loosening_values); i++)
+        defer_if_set_to(plan, loosening_values[i].name, loosening_values[i].value);
 }
 
 static bool make_plan(struct plan *plan, const json_t *values, struct buffer *error)
@@ -91,9 +94,9 @@ static bool make_plan(struct plan *plan, const json_t *values, struct buffer *er
             buffer_printf(error, "out of memory");
             return false;
         }
-        plan->each[i].outcome = judge(i, buffer_bytes(in_file), buffer_bytes(running));
+        plan->each[i].outcome = classify_change(i, buffer_bytes(in_file), buffer_bytes(running));
     }
-    keep_guards(plan);
+    defer_loosening(plan);
     for (size_t i = 0; (setting = setting_at(i)); i++) {
         if (plan->each[i].outcome == APPLIED) {
             plan->words[plan->word_count++] = bytes_of(setting->name);
@@ -103,13 +106,13 @@ static bool make_plan(struct plan *plan, const json_t *values, struct buffer *er
     return true;
 }
 
-/* The staged settings are loaded even if none has changed: that reads renewed certificates. */
+/* Loads the staged settings even if none has changed, so that renewed certificates are read. */
 static bool stage(struct staged_change *change, const struct plan *plan, struct buffer *error)
 {
     enum staged_status status;
-    size_t blamed;
+    size_t failed_at;
     for (unsigned polls = 0; (status = staged_poll(change, plan->word_count, plan->words, error,
-                                                   &blamed)) == STAGED_PENDING;
+                                                   &failed_at)) == STAGED_PENDING;
          polls++) {
         if (polls == STAGING_POLLS_MAX) {
             buffer_printf(error, "reading the certificates takes too long");
@@ -128,7 +131,7 @@ static bool has_staged_settings(void)
     return setting_at(index);
 }
 
-static bool carry_out(const struct plan *plan, struct buffer *error)
+static bool apply_plan(const struct plan *plan, struct buffer *error)
 {
     struct staged_change *change = NULL;
     if (has_staged_settings() && (!(change = staged_new()) || !stage(change, plan, error))) {
@@ -136,14 +139,14 @@ static bool carry_out(const struct plan *plan, struct buffer *error)
         return false;
     }
     struct buffer cause = {0};
-    size_t blamed;
+    size_t failed_at;
     settings_lock();
-    bool is_done = settings_change(plan->word_count, plan->words, &cause, &blamed);
+    bool is_done = settings_change(plan->word_count, plan->words, &cause, &failed_at);
     if (is_done && change)
         staged_commit(change);
     settings_unlock();
     if (!is_done)
-        buffer_printf(error, "%s: %s", plan->words[blamed].data, buffer_string(&cause));
+        buffer_printf(error, "%s: %s", plan->words[failed_at].data, buffer_string(&cause));
     buffer_free(&cause);
     staged_end(change);
     return is_done;
@@ -189,7 +192,7 @@ static json_t *reload(struct buffer *error)
     static struct plan plan;
     json_t *checked = config_check(NULL, error);
     bool is_done = checked && make_plan(&plan, json_object_get(checked, "values"), error) &&
-                   carry_out(&plan, error);
+                   apply_plan(&plan, error);
     json_t *result = is_done ? report(&plan) : NULL;
     for (size_t i = 0; setting_at(i); i++) {
         enum outcome outcome = plan.each[i].outcome;
@@ -224,6 +227,7 @@ REGISTER_ADMIN_REQUESTS(requests)
 
 void config_reload(void)
 {
+    assert(on_main_thread());
     struct buffer error = {0};
     json_decref(handle_reload(NULL, &error));
     buffer_free(&error);

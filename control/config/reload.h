@@ -1,9 +1,9 @@
-/* Reads the config file again: for SIGHUP and `mayflyctl config reload`.
+/* Reloads the config file, for SIGHUP and `mayflyctl config reload`.
  *
- * The whole file is checked first. Then the settings that have changed in the file since it was
- * last read or rewritten are changed together. So a reload does not undo a CONFIG SET, of a
- * password for one, unless the file has something new to say about that setting. */
+ * The whole file is checked first. The settings that have changed in the file since it was last
+ * read or rewritten are then applied together. A reload therefore does not undo a CONFIG SET, such
+ * as a new password, unless that setting has also changed in the file. */
 #pragma once
 
-/* On the main thread. The outcome goes to the log. */
+/* Reloads the file and logs the outcome. Call it on the main thread. */
 void config_reload(void);

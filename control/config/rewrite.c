@@ -1,8 +1,8 @@
 /* CONFIG REWRITE. It writes the settings that have changed since the file was read, and those from
- * the command line; the file already gives the rest, in the user's own words.
+ * the command line. All other lines stay as the user wrote them.
  *
- * A thread of its own replaces the file, so that neither a core nor Sentinel waits for the disk or
- * for a snapshot. Requests that come while it writes are served by one more rewrite. */
+ * A background I/O thread replaces the file, so that no core waits for the disk and Sentinel does
+ * not wait for a snapshot. Requests that arrive during a rewrite share one further rewrite. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -23,7 +23,7 @@
 enum { FAILURE_BYTES_MAX = 512 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static uint64_t asked, done; /* counts of requests */
+static uint64_t asked, done; /* the numbers of rewrites requested and completed */
 static char failure[FAILURE_BYTES_MAX];
 
 static size_t collect_edits(struct edit *edits)
@@ -63,7 +63,7 @@ static bool has_secret(const struct edit *edits, size_t count)
     return false;
 }
 
-/* No file is written that a start would refuse. */
+/* Replaces the config file, unless the new text is too large to be loaded at startup. */
 static bool replace_file(struct bytes text, const struct stat *status, struct buffer *error)
 {
     if (text.length <= CONFIG_FILE_BYTES_MAX)
@@ -133,7 +133,7 @@ static void release_number(void *number)
     memory_free(MEMORY_BUFFERS, number);
 }
 
-/* A transaction cannot wait, so there a failure is only logged. */
+/* Inside a transaction the command cannot wait, so it replies OK and a failure is only logged. */
 static void run_rewrite(struct call *call)
 {
     uint64_t *number = call_kept(call);

@@ -12,7 +12,7 @@ struct bytes syntax_order_mark(struct bytes text)
     return bytes_start_with(text, mark) ? mark : BYTES("");
 }
 
-/* Any line may have a byte-order mark, as files are joined with cat. */
+/* Any line may start with a byte-order mark, because files are often joined with cat. */
 struct config_line syntax_take_line(struct bytes *text)
 {
     size_t start = syntax_order_mark(*text).length, end = start;

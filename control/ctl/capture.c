@@ -1,4 +1,5 @@
-/* `mayflyctl capture`: compiles the filter, which the cores run, and writes what they send. */
+/* `mayflyctl capture`: compiles the filter for the cores to run, and writes their frames to a pcap
+ * file. */
 #include <errno.h>
 #include <fcntl.h>
 #include <pcap/pcap.h>
@@ -19,10 +20,10 @@ struct recorder {
     const json_t *request;
     const char *path;
     pcap_t *format;
-    pcap_dumper_t *file; /* NULL until the cores are tapping */
+    pcap_dumper_t *file; /* NULL until the cores have started capturing */
     int64_t bytes_max, bytes, frames, dropped;
     struct timespec start;
-    const char *limit; /* the one that has been reached */
+    const char *limit; /* the name of the limit that was reached, or NULL */
 };
 
 static bool is_standard_output(const char *path)
@@ -30,8 +31,8 @@ static bool is_standard_output(const char *path)
     return strcmp(path, "-") == 0;
 }
 
-/* Frames hold passwords and values, so the file is its owner's alone. A file that is replaced is
- * made anew, since others may have the old one open. */
+/* Creates the file with mode 0600, because frames contain passwords and values. An existing file is
+ * unlinked instead of truncated, because other users may have it open. */
 static FILE *create(const char *path, bool replaces)
 {
     struct stat old;
@@ -103,12 +104,12 @@ static enum exit_code take_part(struct follower *follower, json_t *part, struct 
     }
     follower->wants_end = recorder->limit || is_time_up(recorder);
     if (!part && !is_standard_output(recorder->path))
-        display_tally("%lld frames, %lld dropped", (long long)recorder->frames,
-                      (long long)recorder->dropped);
+        display_progress_text("%lld frames, %lld dropped", (long long)recorder->frames,
+                              (long long)recorder->dropped);
     return EXIT_DONE;
 }
 
-/* NULL if the filter is wrong. */
+/* Compiles the filter to a JSON array of BPF instructions. Returns NULL if it is invalid. */
 static json_t *compile(pcap_t *format, const json_t *words)
 {
     struct buffer text = {0};
@@ -194,44 +195,43 @@ static enum exit_code run_capture(json_t *request, json_t **result)
 static const struct ctl_command commands[] = {
     {.name = "capture",
      .summary = "Record the dataplane's frames in a pcap file",
-     .details = "It ends at the first limit, or at Ctrl-C. Frames that come faster than they can "
-                "be written "
-                "are left out and counted; traffic never waits. "
-                "The file holds passwords and values, so only its owner may read it.",
+     .details = "The capture ends at the first limit reached, or at Ctrl-C. Frames that arrive "
+                "faster than they can be written are left out and counted; traffic never waits. "
+                "The file contains passwords and values, so only its owner can read it.",
      .arguments = {{.name = "file",
                     .value = "FILE",
                     .help = "A new file, or - for standard output",
                     .flags = CTL_PATH},
                    {.name = "filter",
                     .value = "FILTER",
-                    .help = "Only these frames, as for tcpdump",
+                    .help = "Capture only frames that match this tcpdump filter",
                     .flags = CTL_OPTIONAL | CTL_REPEATED}},
      .options = {{.name = "count",
                   .value = "N",
-                  .help = "End after so many frames",
+                  .help = "Stop after N frames",
                   .min = 1,
                   .max = INT64_MAX,
                   .letter = 'n'},
                  {.name = "seconds",
                   .value = "S",
-                  .help = "End after so long",
+                  .help = "Stop after S seconds",
                   .min = 1,
                   .max = INT32_MAX},
                  {.name = "size",
                   .value = "BYTES",
-                  .help = "End before the file is larger",
+                  .help = "Stop before the file exceeds this size",
                   .initial = "1gb"},
                  {.name = "snap",
                   .value = "BYTES",
-                  .help = "Keep so much of each frame",
+                  .help = "Keep at most this many bytes of each frame",
                   .min = 14,
                   .max = 262144,
                   .initial = "262144"},
                  {.name = "direction",
                   .value = "in|out|both",
-                  .help = "Received frames, or sent ones",
+                  .help = "Capture received frames, sent frames or both",
                   .initial = "both"},
-                 {.name = "force", .value = NULL, .help = "Replace the file if it exists"}},
+                 {.name = "force", .help = "Replace the file if it exists"}},
      .run = run_capture,
      .example = "capture slow.pcap host 192.0.2.7 -n 1000"},
 };

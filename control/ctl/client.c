@@ -17,7 +17,7 @@
 #include "control/ctl/display.h"
 #include "core/base/buffer.h"
 
-/* A server that works on a request says so ten times a second. */
+/* A server that is working on a request reports progress ten times a second. */
 enum { TIMEOUT_S = 30, PROGRESS_INTERVAL_MS = 100 };
 
 bool client_is_quiet;
@@ -57,7 +57,7 @@ void client_choose_socket(const char *path)
 static FILE *open_connection(void)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    /* An empty path is an abstract address, which anybody may take. */
+    /* An empty path would be an abstract socket address, which any user can bind. */
     if (!socket_path[0] || strlen(socket_path) >= sizeof address.sun_path) {
         errno = socket_path[0] ? ENAMETOOLONG : ENOENT;
         return NULL;
@@ -98,7 +98,7 @@ static void on_signal(int number)
     is_interrupted = true;
 }
 
-/* A second signal ends the program. */
+/* Makes the first SIGINT or SIGTERM end the request cleanly. A second one ends the program. */
 static void catch_signals(void)
 {
     static const int numbers[] = {SIGINT, SIGTERM};
@@ -109,7 +109,8 @@ static void catch_signals(void)
                   NULL);
 }
 
-/* With a timeout on the socket, any signal interrupts a read, and so does being stopped. */
+/* Clears and reports an EINTR. On a socket with a timeout, any signal interrupts a read, and so
+ * does suspending the process. */
 static bool was_interrupted(FILE *connection)
 {
     bool interrupted = ferror(connection) && errno == EINTR;
@@ -118,7 +119,7 @@ static bool was_interrupted(FILE *connection)
     return interrupted;
 }
 
-/* NULL if there is no whole one. */
+/* Reads one line of JSON. Returns NULL if the line is incomplete or invalid. */
 static json_t *read_line(FILE *connection)
 {
     struct buffer line = {0};
@@ -198,7 +199,7 @@ enum exit_code client_follow(json_t *request, struct follower *follower, json_t 
     if (connection) {
         if (follower && follower->is_endless)
             catch_signals();
-        /* Even if sending fails, the server may have said why. */
+        /* Ignore a failure to send, because the server may already have written the reason. */
         struct iovec pieces[] = {{text, strlen(text)}, {"\n", 1}};
         sendmsg(fileno(connection),
                 &(struct msghdr){.msg_iov = pieces, .msg_iovlen = ARRAY_COUNT(pieces)},

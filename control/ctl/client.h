@@ -1,33 +1,33 @@
-/* mayflyctl's end of the admin socket. On any other outcome than EXIT_DONE these calls have told
- * the user why, and `result` is NULL. */
+/* The client side of the admin socket. Unless a function returns EXIT_DONE, it has printed the
+ * reason for its failure and set `result` to NULL. */
 #pragma once
 
 #include "control/ctl/grammar.h"
 #include "core/base/bytes.h"
 
-/* NULL for the default. */
+/* Sets the path of the admin socket. NULL searches the default locations. */
 void client_choose_socket(const char *path);
 
 /* Sends a request, shows its progress if it takes long, and sets `result` to a new reference. */
 enum exit_code client_ask(json_t *request, json_t **result);
-/* The same for a request that it releases. */
+/* Like client_ask, but also releases the request. */
 enum exit_code client_ask_new(json_t *request, json_t **result);
-/* Has the server run a command, whose reply is of no interest. It releases the array `words`. */
+/* Runs a Redis command on the server and discards its reply. It releases the array `words`. */
 enum exit_code client_run(json_t *words);
 
-/* For a request that is answered in parts (control/admin/job.h). */
+/* The receiver for a request that is answered in parts (see control/admin/job.h). */
 struct follower {
-    /* Gets each part, and NULLs for a sign of life. Anything but EXIT_DONE hangs up. */
+    /* Receives each part, or NULL for a progress line. Any result but EXIT_DONE disconnects. */
     enum exit_code (*take)(struct follower *follower, json_t *part, struct bytes raw);
-    bool is_endless; /* SIGINT and SIGTERM act as `wants_end` does */
-    bool wants_end;  /* asks the server to wrap up; parts may still follow */
+    bool is_endless; /* SIGINT and SIGTERM have the effect of `wants_end` */
+    bool wants_end;  /* asks the server to finish; more parts may still arrive */
 };
 
 enum exit_code client_follow(json_t *request, struct follower *follower, json_t **result);
 
-/* Of the server that was last asked. */
+/* Returns the error message of the last request. */
 const char *client_last_refusal(void);
-/* Waits for the process to end, if it can be seen from here. */
+/* Waits for the server's process to exit, if it is visible in this PID namespace. */
 void client_await_exit(void);
-/* Whether refusals are kept from the user. */
+/* If set, the server's error messages are not printed. */
 extern bool client_is_quiet;

@@ -10,8 +10,8 @@
 #include "control/ctl/client.h"
 #include "control/ctl/display.h"
 
-/* Only mayflyd knows the settings, so this process becomes one: from its own folder, from the sbin
- * beside that, or from the PATH. */
+/* Only mayflyd knows the settings, so this executes `mayflyd --check`. It looks for the program in
+ * mayflyctl's own directory, then in ../sbin, and then in the PATH. */
 static enum exit_code check_file(const char *file)
 {
     static const char *const places[] = {"mayflyd", "../sbin/mayflyd"};
@@ -41,20 +41,18 @@ static enum exit_code check(json_t *request, json_t **result)
 
 static const struct ctl_command commands[] = {
     {.name = "config check",
-     .summary = "Check a config file, and warn of settings that look unwise",
-     .details =
-         "With a file, no daemon need be running, and nothing is started. Without one, the daemon "
-         "checks its own file as it is now, with its command line, and its running rules.",
+     .summary = "Check a config file, and warn about likely mistakes",
+     .details = "Checking a FILE needs no running daemon and starts nothing. Without FILE, the "
+                "daemon checks its own config file, its command line and its current TTL rules.",
      .arguments = {{.name = "file",
                     .value = "FILE",
-                    .help = "A config file",
+                    .help = "The config file to check",
                     .flags = CTL_OPTIONAL | CTL_PATH}},
      .run = check,
      .example = "config check /etc/mayfly/mayfly.conf"},
     {.name = "config reload",
      .summary = "Apply what has changed in the config file",
-     .details =
-         "All of the changes are made, or none. Those that need a restart are named, and TLS "
-         "certificates are read again. SIGHUP does the same."},
+     .details = "The changes are applied atomically, and those that need a restart are listed. TLS "
+                "certificates are read again. SIGHUP has the same effect."},
 };
 REGISTER_CTL_COMMANDS(commands)

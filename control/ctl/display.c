@@ -15,17 +15,17 @@ enum {
     JSON_STYLE = JSON_ENSURE_ASCII | JSON_ENCODE_ANY | JSON_REAL_PRECISION(12)
 };
 
-/* Where tables go, and what has gone there. */
-struct sheet {
+/* An output stream for tables, and the state of the last table printed to it. */
+struct printer {
     FILE *out;
     bool has_table;
-    bool continues;             /* the last table, with its widths and without headings */
+    bool continues;             /* extend the last table: same widths, no headings */
     size_t widths[COLUMNS_MAX]; /* of the last table's columns */
 };
 
 bool display_as_json;
-static struct sheet pages;
-static time_t progress_start_s; /* 0 while none is shown */
+static struct printer pages;
+static time_t progress_start_s; /* 0 while no progress is shown */
 
 static void end_progress(void)
 {
@@ -48,7 +48,8 @@ static void append_size(struct buffer *text, double bytes)
     buffer_printf(text, "%.*f %s", unit > 0, bytes, units[unit]);
 }
 
-/* The C library calls these printable, but a terminal hides them, or turns the line around. */
+/* Whether the text starts with a zero-width or bidirectional control character. The C library
+ * considers these printable, but a terminal hides them or reverses the line. */
 static bool starts_invisibly(const char *text)
 {
     static const char *const ranges[][2] = {{"\xe2\x80\x8b", "\xe2\x80\x8f"},
@@ -93,7 +94,7 @@ static void append_value(struct buffer *text, const char *name, const json_t *va
     }
 }
 
-/* Returns its width. */
+/* Formats a value into a table cell, and returns the cell's width. */
 static size_t set_cell(struct libscols_line *line, size_t column, const char *name,
                        const json_t *value)
 {
@@ -105,7 +106,8 @@ static size_t set_cell(struct libscols_line *line, size_t column, const char *na
     return width;
 }
 
-/* Without a unit that the values show. */
+/* Appends a member's name as a label. It omits _bytes and _percent, because the values show those
+ * units. */
 static void append_label(struct buffer *text, const char *name, bool capitals)
 {
     const char *end = bytes_end_with(bytes_of(name), BYTES("_bytes")) ||
@@ -116,19 +118,20 @@ static void append_label(struct buffer *text, const char *name, bool capitals)
         buffer_printf(text, "%c", *name == '_' ? ' ' : capitals ? toupper(*name) : *name);
 }
 
-/* libsmartcols escapes what is not printable. The server's own escapes are to stay as they are. */
+/* libsmartcols escapes unprintable characters. Backslashes are exempt, so that the server's escapes
+ * are not escaped twice. */
 static void add_column(struct libscols_table *table, const char *heading, size_t width, int flags)
 {
     scols_column_set_safechars(scols_table_new_column(table, heading, (double)width, flags), "\\");
 }
 
-static void print_table(struct sheet *sheet, struct libscols_table *table)
+static void print_table(struct printer *printer, struct libscols_table *table)
 {
     if (!scols_table_is_empty(table)) {
-        if (sheet->has_table && !sheet->continues)
-            (void)fputc('\n', sheet->out);
-        sheet->has_table = true;
-        scols_table_set_stream(table, sheet->out);
+        if (printer->has_table && !printer->continues)
+            (void)fputc('\n', printer->out);
+        printer->has_table = true;
+        scols_table_set_stream(table, printer->out);
         scols_table_set_termforce(table, SCOLS_TERMFORCE_NEVER);
         scols_table_set_column_separator(table, "  ");
         scols_print_table(table);
@@ -146,10 +149,10 @@ static bool is_text_column(const json_t *rows, const char *name)
     return false;
 }
 
-static void show_rows(struct sheet *sheet, json_t *rows)
+static void show_rows(struct printer *printer, json_t *rows)
 {
     struct libscols_table *table = scols_new_table();
-    scols_table_enable_noheadings(table, sheet->continues);
+    scols_table_enable_noheadings(table, printer->continues);
     json_t *first = json_array_get(rows, 0), *row, *value;
     const char *name;
     size_t index, column = 0;
@@ -157,8 +160,8 @@ static void show_rows(struct sheet *sheet, json_t *rows)
     json_object_foreach (first, name, value) {
         struct buffer heading = {0};
         append_label(&heading, name, true);
-        sheet->widths[column] = sheet->continues ? sheet->widths[column] : heading.length;
-        add_column(table, buffer_string(&heading), sheet->widths[column++],
+        printer->widths[column] = printer->continues ? printer->widths[column] : heading.length;
+        add_column(table, buffer_string(&heading), printer->widths[column++],
                    is_text_column(rows, name) ? 0 : SCOLS_FL_RIGHT);
         buffer_free(&heading);
     }
@@ -167,14 +170,14 @@ static void show_rows(struct sheet *sheet, json_t *rows)
         column = 0;
         json_object_foreach (first, name, value) {
             size_t width = set_cell(line, column, name, json_object_get(row, name));
-            sheet->widths[column] = MAX(sheet->widths[column], width);
+            printer->widths[column] = MAX(printer->widths[column], width);
             column++;
         }
     }
-    print_table(sheet, table);
+    print_table(printer, table);
 }
 
-static void show_object(struct sheet *sheet, json_t *object, const char *title)
+static void show_object(struct printer *printer, json_t *object, const char *title)
 {
     struct libscols_table *table = scols_new_table();
     scols_table_enable_noheadings(table, true);
@@ -185,7 +188,7 @@ static void show_object(struct sheet *sheet, json_t *object, const char *title)
     json_object_foreach (object, name, value) {
         if (json_is_object(value) || is_table(value))
             continue;
-        /* A section's title stands in for its "name". */
+        /* A section's "name" member is labelled with the section's title. */
         struct buffer label = {0};
         append_label(&label, title && strcmp(name, "name") == 0 ? title : name, false);
         struct libscols_line *line = scols_table_new_line(table, NULL);
@@ -193,23 +196,23 @@ static void show_object(struct sheet *sheet, json_t *object, const char *title)
         set_cell(line, 1, name, value);
         buffer_free(&label);
     }
-    print_table(sheet, table);
+    print_table(printer, table);
     json_object_foreach (object, name, value) {
         if (json_is_object(value))
-            show_object(sheet, value, name);
+            show_object(printer, value, name);
         else if (is_table(value))
-            show_rows(sheet, value);
+            show_rows(printer, value);
     }
 }
 
 static void show(FILE *out, json_t *result, size_t json_style)
 {
     end_progress();
-    struct sheet sheet = {.out = out};
+    struct printer printer = {.out = out};
     if (!display_as_json && json_is_object(result)) {
-        show_object(&sheet, result, NULL);
+        show_object(&printer, result, NULL);
     } else if (!display_as_json && is_table(result)) {
-        show_rows(&sheet, result);
+        show_rows(&printer, result);
     } else if (!display_as_json && json_is_array(result) && !json_array_size(result)) {
         (void)fputs("(none)\n", out);
     } else {
@@ -251,7 +254,7 @@ void display_end_pages(void)
     (void)fflush(stdout);
 }
 
-void display_tally(const char *format, ...)
+void display_progress_text(const char *format, ...)
 {
     if (!isatty(STDERR_FILENO))
         return;
@@ -272,10 +275,10 @@ void display_progress(int percent)
     char bar[BAR_WIDTH];
     memset(bar, '#', sizeof bar);
     if (percent < 0)
-        display_tally("Working");
+        display_progress_text("Working");
     else
-        display_tally("[%-*.*s] %d%%", BAR_WIDTH, MIN(percent, 100) * BAR_WIDTH / 100, bar,
-                      percent);
+        display_progress_text("[%-*.*s] %d%%", BAR_WIDTH, MIN(percent, 100) * BAR_WIDTH / 100, bar,
+                              percent);
 }
 
 void display_error(const char *format, ...)

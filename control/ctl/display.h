@@ -1,5 +1,5 @@
-/* All of mayflyctl's output. A command produces JSON; this shows it as it is, for scripts, or as
- * tables, for people. Neither lets a control character through. */
+/* All of mayflyctl's output. Each command produces JSON, which is printed as JSON for scripts or as
+ * tables for people. Both forms escape control characters. */
 #pragma once
 
 #include <jansson.h>
@@ -9,19 +9,20 @@
 
 extern bool display_as_json;
 
-/* As tables, an object's plain members are rows of a name and a value, an object within it is a
- * section of its own, and an array of objects has a row for each. A member named "..._bytes" is
- * shown with a unit, and one named "..._percent" with its sign. */
+/* Prints a result. In table form, an object's scalar members become name and value rows, a nested
+ * object becomes a section, and an array of objects becomes a table. Members named "..._bytes" are
+ * shown with a unit, and those named "..._percent" with a percent sign. */
 void display(json_t *result);
-/* The same for one of a series of results, each of which takes one line as JSON. */
+/* Like display, for one of a series of results. As JSON, each result takes one line. */
 void display_frame(FILE *out, json_t *frame);
-/* One long array of objects, a page at a time. */
+/* These print one long array of objects, a page at a time. */
 void display_page(json_t *rows);
 void display_end_pages(void);
 
-/* On standard error, if that is a terminal. A negative number is for work of unknown length. */
+/* These show progress on standard error, if that is a terminal. A negative percentage means that
+ * the length of the work is unknown. */
 void display_progress(int percent);
-PRINTF_LIKE(1, 2) void display_tally(const char *format, ...);
+PRINTF_LIKE(1, 2) void display_progress_text(const char *format, ...);
 
-/* On standard error; for remarks too. */
+/* Prints an error or a notice on standard error. */
 PRINTF_LIKE(1, 2) void display_error(const char *format, ...);

@@ -1,12 +1,11 @@
-/* `mayflyctl expiry`. */
+/* The declarations of `mayflyctl expiry forecast` and `mayflyctl expiry spread`. */
 #include "control/ctl/grammar.h"
 
 static const struct ctl_command commands[] = {
     {.name = "expiry forecast",
-     .summary = "Chart the coming expirations, and name the herds",
-     .details =
-         "A herd is a run of seconds in each of which many keys die, and five times as many as is "
-         "usual around then.",
+     .summary = "Chart upcoming expirations, and list the herds",
+     .details = "A herd is a run of seconds in which many keys expire, at more than five times the "
+                "usual rate.",
      .options = {{.name = "horizon",
                   .value = "S",
                   .help = "Look this many seconds ahead",
@@ -15,23 +14,25 @@ static const struct ctl_command commands[] = {
                   .initial = "86400"},
                  {.name = "rate",
                   .value = "KEYS",
-                  .help = "The fewest keys a second that make a herd",
+                  .help = "Minimum expirations per second that count as a herd",
                   .min = 1,
                   .max = INT32_MAX,
                   .initial = "1000"}}},
     {.name = "expiry spread",
-     .summary = "Spread deadlines over the seconds before them",
-     .details =
-         "Each matching key's deadline moves to a random earlier moment. No key lives longer.",
-     .arguments = {{.name = "pattern", .value = "PATTERN", .help = "The keys, as for KEYS"}},
-     .options = {{.name = "window",
-                  .value = "S",
-                  .help = "Move a deadline by at most this many seconds",
-                  .flags = CTL_REQUIRED,
-                  .min = 1,
-                  .max = INT32_MAX},
-                 {.name = "db", .value = "N", .help = "Only in this database", .max = INT32_MAX},
-                 {.name = "dry-run", .value = NULL, .help = "Only show what it would do"}},
+     .summary = "Spread out the expiry times of matching keys",
+     .details = "Each matching key's TTL is shortened by a random amount. No TTL is extended.",
+     .arguments = {{.name = "pattern",
+                    .value = "PATTERN",
+                    .help = "Glob pattern that selects the keys"}},
+     .options =
+         {{.name = "window",
+           .value = "S",
+           .help = "Shorten each TTL by at most S seconds",
+           .flags = CTL_REQUIRED,
+           .min = 1,
+           .max = INT32_MAX},
+          {.name = "db", .value = "N", .help = "Change only keys in database N", .max = INT32_MAX},
+          {.name = "dry-run", .help = "Show the effect without changing any key"}},
      .example = "expiry spread 'page:*' --window 300"},
 };
 REGISTER_CTL_COMMANDS(commands)

@@ -16,12 +16,9 @@ const struct ctl_parameter ctl_common_options[CTL_OPTIONS_MAX] = {
              " in the current directory or beside mayflyctl, then " ADMIN_SOCKET_OF_SERVICE,
      .flags = CTL_PATH,
      .letter = 's'},
-    {.name = "json", .value = NULL, .help = "Print JSON instead of tables", .letter = 'j'},
-    {.name = "help",
-     .value = NULL,
-     .help = "Explain a command, or list a noun's commands",
-     .letter = 'h'},
-    {.name = "version", .value = NULL, .help = "Print the version", .letter = 'v'},
+    {.name = "json", .help = "Print JSON instead of tables", .letter = 'j'},
+    {.name = "help", .help = "Explain a command, or list a noun's commands", .letter = 'h'},
+    {.name = "version", .help = "Print the version", .letter = 'v'},
 };
 
 static struct bytes noun_of(const struct ctl_command *command)

@@ -2,9 +2,9 @@
  * completion and the man page all derive from the declaration:
  *
  *     static const struct ctl_command commands[] = {
- *         {"nic bind", "Hand a NIC to DPDK", "More about it, for --help and the man page.",
- *          .arguments = {{"device", "DEVICE", "A PCI address"}},
- *          .options = {{"force", NULL, "Even if it carries an address"}}, .run = bind_nic},
+ *         {.name = "nic bind", .summary = "Bind a NIC to DPDK", .run = bind_nic,
+ *          .arguments = {{.name = "device", .value = "DEVICE", .help = "The PCI address"}},
+ *          .options = {{.name = "force", .help = "Bind the NIC even if it is in use"}}},
  *     };
  *     REGISTER_CTL_COMMANDS(commands)
  */
@@ -19,32 +19,32 @@ enum exit_code { EXIT_DONE, EXIT_REFUSED, EXIT_USAGE, EXIT_UNREACHABLE };
 enum { CTL_ARGUMENTS_MAX = 3, CTL_OPTIONS_MAX = 8 };
 
 enum ctl_parameter_flag {
-    CTL_OPTIONAL = 1, /* of an argument */
-    CTL_REPEATED = 2, /* of the last argument: the request has an array */
-    CTL_REQUIRED = 4, /* of an option */
+    CTL_OPTIONAL = 1, /* an argument that may be omitted */
+    CTL_REPEATED = 2, /* a last argument that repeats; the request holds an array */
+    CTL_REQUIRED = 4, /* an option that must be given */
     CTL_PATH = 8,     /* bash completes file names */
 };
 
 /* An argument or an option. */
 struct ctl_parameter {
-    const char *name;  /* in the request, and after an option's dashes */
-    const char *value; /* as usage shows it. NULL: a switch. "a|b": one of those words. */
+    const char *name;  /* the member's name in the request, and an option's long name */
+    const char *value; /* the placeholder in usage; NULL for a switch, "a|b" for a choice */
     const char *help;
     unsigned flags;
-    int64_t min, max;         /* with a `max` it is a whole number, in the request too */
-    const char *initial;      /* what the request has if the user gives none */
+    int64_t min, max;         /* if `max` is set, the value is an integer in this range */
+    const char *initial;      /* the default value */
     json_t *(*suggest)(void); /* for completion: a new array of strings, or NULL */
-    char letter;              /* an option's short form */
+    char letter;              /* the option's short form, or 0 */
 };
 
 struct ctl_command {
-    const char *name;    /* a noun, and a verb if it has several */
+    const char *name;    /* a noun, followed by a verb if the noun has several commands */
     const char *summary; /* one line */
-    const char *details; /* sentences, or NULL; they are wrapped */
+    const char *details; /* optional sentences, which are wrapped for display */
     struct ctl_parameter arguments[CTL_ARGUMENTS_MAX], options[CTL_OPTIONS_MAX];
-    /* `request` has the command's name as "request", and a member for each parameter that was
-     * given. Whatever this leaves in `result` is displayed and released, even on failure. It
-     * explains a failure with display_error. NULL stands for client_ask. */
+    /* Runs the command; NULL means client_ask. `request` holds the command's name as "request", and
+     * a member for each parameter. Whatever is left in `result` is displayed and released, even on
+     * failure. The function explains a failure with display_error. */
     enum exit_code (*run)(json_t *request, json_t **result);
     const char *example; /* the words after "mayflyctl", or NULL */
 };
@@ -57,10 +57,10 @@ void ctl_register(const struct ctl_command *table, size_t count);
         ctl_register(table, ARRAY_COUNT(table));                                                   \
     }
 
-/* In alphabetical order of their nouns; NULL after the last. */
+/* Returns the commands in alphabetical order of their nouns, and NULL after the last. */
 const struct ctl_command *ctl_command_at(size_t index);
 const struct ctl_command *ctl_command_named(const char *name);
-/* Whether its name starts with those whole words. Every name starts with "". */
+/* Whether the command's name starts with those whole words. Every name starts with "". */
 bool ctl_command_is_under(const struct ctl_command *command, const char *words);
 
 /* The options that every command takes. */

@@ -38,7 +38,7 @@ void help_append_meaning(struct buffer *text, const struct ctl_parameter *parame
         buffer_printf(text, " (default: %s)", parameter->initial);
 }
 
-/* Up to the next space outside brackets. */
+/* Returns the length of the text up to the next space that is outside brackets. */
 static int word_length(const char *text)
 {
     int length = 0;
@@ -47,7 +47,7 @@ static int word_length(const char *text)
     return length;
 }
 
-/* The line has `indent` columns already. */
+/* Prints wrapped and indented text. The cursor must already be at column `indent`. */
 static void print_wrapped(FILE *out, int indent, const char *text)
 {
     for (int column = indent, length; *text; text += length + (text[length] == ' ')) {

@@ -1,4 +1,4 @@
-/* The grammar in words, for --help and the man page. */
+/* Formats the command declarations for --help and the man page. */
 #pragma once
 
 #include <stdio.h>
@@ -7,17 +7,17 @@
 #include "core/base/buffer.h"
 
 #define CTL_DESCRIPTION                                                                            \
-    "Watches and steers a running mayflyd through its admin socket. The kernel's tools do not "    \
-    "see the dataplane, so this stands in for ss, tcpdump and ethtool as well."
+    "Inspects and controls a running mayflyd through its admin socket. It also replaces ss, "      \
+    "tcpdump and ethtool, which cannot see the dataplane."
 
-/* By exit code. */
+/* The meaning of each exit status. */
 extern const char *const help_exit_meanings[EXIT_UNREACHABLE + 1];
 
-/* "conn kill PEER [--all]" */
+/* Appends a command's synopsis, such as "conn kill ADDRESS[:PORT]". */
 void help_append_usage(struct buffer *text, const struct ctl_command *command);
-/* "-s, --socket PATH" */
+/* Appends a parameter's label, such as "-s, --socket PATH". */
 void help_append_label(struct buffer *text, const struct ctl_parameter *parameter, bool is_option);
 void help_append_meaning(struct buffer *text, const struct ctl_parameter *parameter);
 
-/* For a command, a noun, or with "" the whole program. */
+/* Prints the help for a command, for a noun, or for the whole program if `name` is "". */
 void help_print(FILE *out, const char *name);

@@ -1,4 +1,4 @@
-/* mayflyctl: reads the command line by the grammar, runs the command, and displays its result. */
+/* mayflyctl: parses the command line, runs the command, and displays its result. */
 #include <errno.h>
 #include <locale.h>
 

@@ -1,9 +1,9 @@
-/* `mayflyctl manual`: the grammar as a man page. */
+/* `mayflyctl manual`: prints the command declarations as a man page. */
 #include "control/admin/protocol.h"
 #include "control/ctl/help.h"
 #include "core/base/version.h"
 
-/* A line of text that roff takes literally. */
+/* Prints a line of text, escaped so that roff takes it literally. */
 static void print_line(const char *text)
 {
     printf("\\&");
@@ -60,7 +60,7 @@ static enum exit_code print_manual(json_t *request, json_t **result)
 {
     (void)request, (void)result;
     printf(".TH MAYFLYCTL 1 \"\" \"Mayfly " MAYFLY_VERSION "\" \"Mayfly Manual\"\n.nh\n.ad l\n"
-           ".SH NAME\nmayflyctl \\- watch and steer a Mayfly node\n"
+           ".SH NAME\nmayflyctl \\- inspect and control a Mayfly node\n"
            ".SH SYNOPSIS\n.B mayflyctl\n.I COMMAND\n.RI [ OPTION ...]\n"
            ".SH DESCRIPTION\n" CTL_DESCRIPTION "\n.SH OPTIONS\n");
     FOR_EACH_PARAMETER (option, ctl_common_options)

@@ -1,4 +1,5 @@
-/* The commands that stand in for ethtool, ss and ip neighbour. */
+/* `mayflyctl port`, `arp` and `conn`, which replace ethtool, ip neighbour and ss for the
+ * dataplane. */
 #include "control/ctl/client.h"
 #include "control/ctl/display.h"
 
@@ -29,28 +30,24 @@ static enum exit_code list_connections(json_t *request, json_t **result)
 static const struct ctl_command commands[] = {
     {.name = "port",
      .summary = "Show the link, queues, offloads, and NIC and drop counters",
-     .options = {{.name = "all",
-                  .value = NULL,
-                  .help = "Also the counters that are zero",
-                  .letter = 'a'}}},
+     .options = {{.name = "all", .help = "Include counters that are zero", .letter = 'a'}}},
     {.name = "port reset", .summary = "Reset the NIC; connections survive"},
-    {.name = "arp", .summary = "Show the dataplane's neighbours"},
+    {.name = "arp", .summary = "Show the dataplane's ARP table"},
     {.name = "conn list",
      .summary = "Show connections, with TCP's state, RTT and windows",
-     .details = "The windows, and what is queued for the peer, are in bytes. A client of a kernel "
-                "socket is "
-                "listed without TCP's figures, which ss -ti has.",
+     .details = "Windows and queued data are in bytes. Kernel-socket clients are listed without "
+                "TCP statistics; use ss -ti for those.",
      .arguments = {{.name = "peer",
                     .value = "ADDRESS[:PORT]",
-                    .help = "Only this peer's",
+                    .help = "Show only this peer's connections",
                     .flags = CTL_OPTIONAL}},
      .options = {{.name = "sort",
                   .value = "peer|rtt|retransmits|queued|idle",
-                  .help = "By address, or with the highest first",
+                  .help = "Sort by peer address, or by a figure in descending order",
                   .initial = "peer"},
                  {.name = "limit",
                   .value = "N",
-                  .help = "Only the first so many",
+                  .help = "Show at most N connections",
                   .min = 1,
                   .max = INT32_MAX,
                   .letter = 'n'}},

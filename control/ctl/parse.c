@@ -9,7 +9,7 @@
 
 enum { OPTIONS_MAX = 2 * CTL_OPTIONS_MAX, FIRST_LONG_OPTION = 256 };
 
-/* What getopt_long may meet, given the command so far. */
+/* The options that getopt_long accepts, given the command that has been parsed so far. */
 struct option_table {
     const struct ctl_parameter *parameters[OPTIONS_MAX];
     struct option longs[OPTIONS_MAX + 1];
@@ -85,7 +85,7 @@ json_t *parameter_choices(const struct ctl_parameter *parameter)
     return words;
 }
 
-/* Ends an error with the likeliest of the names, which it releases. Returns false. */
+/* Appends the closest of `names` to the error as a suggestion, releases them, and returns false. */
 static bool suggest(struct command_line *invocation, struct bytes typed, json_t *names)
 {
     struct nearest nearest = nearest_start(typed);
@@ -97,7 +97,8 @@ static bool suggest(struct command_line *invocation, struct bytes typed, json_t 
     return false;
 }
 
-/* NULL, with the error set, if the parameter does not take that. */
+/* Converts a parameter's text to JSON. If the text is invalid, it sets the error and returns
+ * NULL. */
 static json_t *read_value(struct command_line *invocation, const struct ctl_parameter *parameter,
                           bool is_option, const char *text)
 {
@@ -152,7 +153,7 @@ static bool take_word(struct command_line *invocation, const char *word)
     const char *space = name->length ? " " : "";
     if (!name->length && strcmp(word, "help") == 0)
         return json_object_set_new(invocation->common, "help", json_true()) == 0;
-    /* A command's own option or argument settles which command it is. */
+    /* Once the command has an option or argument of its own, its name is complete. */
     json_t *next = json_object_size(invocation->request) ? NULL : invocation_next_words(invocation);
     const struct ctl_parameter *argument = invocation_next_argument(invocation);
     bool is_in_name = has_word(next, bytes_of(word));
@@ -172,7 +173,7 @@ static bool take_word(struct command_line *invocation, const char *word)
     return argument && take_argument(invocation, argument, word);
 }
 
-/* `code` is getopt_long's, and `typed` the word that it looked at. */
+/* Stores one option. `code` is getopt_long's result, and `typed` is the word that it parsed. */
 static bool take_option(struct command_line *invocation, const struct option_table *table, int code,
                         const char *typed)
 {

@@ -8,9 +8,10 @@
 #include <termios.h>
 #include <unistd.h>
 
-/* The alternate screen, no cursor, no wrapping; and back. */
-static const char entry[] = "\033[?1049h\033[?25l\033[?7l",
-                  way_back[] = "\033[?7h\033[?25h\033[?1049l";
+/* Escape sequences that enter and leave the alternate screen, with no cursor and no line
+ * wrapping. */
+static const char enter_sequence[] = "\033[?1049h\033[?25l\033[?7l",
+                  leave_sequence[] = "\033[?7h\033[?25h\033[?1049l";
 
 static struct termios usual_mode;
 static bool has_keyboard;
@@ -24,7 +25,7 @@ static void take(void)
     if (has_keyboard)
         tcsetattr(STDIN_FILENO, TCSANOW, &mode);
     is_taken = true;
-    (void)!write(STDOUT_FILENO, entry, sizeof entry - 1);
+    (void)!write(STDOUT_FILENO, enter_sequence, sizeof enter_sequence - 1);
 }
 
 void screen_close(void)
@@ -33,11 +34,12 @@ void screen_close(void)
         return;
     if (has_keyboard)
         tcsetattr(STDIN_FILENO, TCSAFLUSH, &usual_mode);
-    (void)!write(STDOUT_FILENO, way_back, sizeof way_back - 1);
+    (void)!write(STDOUT_FILENO, leave_sequence, sizeof leave_sequence - 1);
     is_taken = false;
 }
 
-/* Does what the signal would have done. Only a stop comes back from that. */
+/* Restores the terminal and performs the signal's default action. raise returns only if the process
+ * was suspended and then continued. */
 static void on_signal(int number)
 {
     bool was_taken = is_taken;

@@ -1,14 +1,14 @@
-/* The whole terminal, for a live display. Whatever ends or stops the program, short of SIGKILL,
- * gives the terminal back as it was. */
+/* A full-screen terminal display. The terminal is restored when the program exits or is suspended,
+ * but not after SIGKILL. */
 #pragma once
 
 #include "core/base/base.h"
 
-/* False if standard output is no terminal that can do it. */
+/* Enters the full-screen display. Returns false if standard output is not a capable terminal. */
 MUST_CHECK bool screen_open(void);
 void screen_close(void);
 
-/* Replaces what is shown with these lines of ASCII, cut to the terminal's size. */
+/* Replaces the screen's content with these ASCII lines, truncated to the terminal's size. */
 void screen_draw(const char *text);
-/* Whether q has been pressed. */
+/* Whether the user has pressed q. */
 bool screen_is_dismissed(void);

@@ -5,7 +5,7 @@
 #include "control/ctl/client.h"
 #include "control/ctl/display.h"
 
-/* Releases `names`. */
+/* Fetches the named settings from the server, and releases `names`. */
 static enum exit_code get(json_t *names, json_t **rows)
 {
     return client_ask_new(json_pack("{s:s, s:o}", "request", "config get", "patterns", names),
@@ -22,7 +22,7 @@ static json_t *suggest_names(void)
     return names;
 }
 
-/* A line of standard input, which a terminal does not echo. NULL if there is none. */
+/* Reads a line of standard input, without echo on a terminal. Returns NULL at the end of input. */
 static json_t *read_value(void)
 {
     if (isatty(STDIN_FILENO)) {
@@ -118,17 +118,16 @@ static const struct ctl_command commands[] = {
      .summary = "Show running settings",
      .arguments = {{.name = "patterns",
                     .value = "PATTERN",
-                    .help = "Names, with wildcards; all without",
+                    .help = "Setting names or glob patterns; all settings by default",
                     .flags = CTL_OPTIONAL | CTL_REPEATED,
                     .suggest = suggest_names}},
-     .options = {{.name = "explain", .value = NULL, .help = "Also each one's default and meaning"},
-                 {.name = "secrets", .value = NULL, .help = "Show passwords too"}},
+     .options = {{.name = "explain", .help = "Also show each setting's default and description"},
+                 {.name = "secrets", .help = "Show passwords too"}},
      .example = "config get 'maxmemory*'"},
     {.name = "config set",
-     .summary = "Change running settings: all of them, or none",
-     .details = "It may change those that clients may not, such as dir. The config file stays as "
-                "it is until "
-                "config rewrite.",
+     .summary = "Change running settings atomically",
+     .details = "This can also change protected settings, such as dir. The config file is "
+                "unchanged until you run config rewrite.",
      .arguments =
          {{.name = "pairs",
            .value = "NAME VALUE",
@@ -140,13 +139,13 @@ static const struct ctl_command commands[] = {
      .example = "config set maxmemory 4gb maxmemory-policy allkeys-lru"},
     {.name = "config rewrite",
      .summary = "Write the running settings to the config file",
-     .details = "Its comments and other lines are kept.",
+     .details = "The file's comments and other lines are kept.",
      .run = rewrite},
     {.name = "log-level",
      .summary = "Show or change how much the server logs",
      .arguments = {{.name = "level",
                     .value = "debug|verbose|notice|warning|nothing",
-                    .help = "The new level",
+                    .help = "The new log level",
                     .flags = CTL_OPTIONAL}},
      .run = log_level},
 };

@@ -1,4 +1,4 @@
-/* The commands about the server as a whole. */
+/* `mayflyctl status`, `shard list`, `script kill` and `shutdown`. */
 #include "control/ctl/client.h"
 #include "control/ctl/display.h"
 
@@ -44,22 +44,21 @@ static const struct ctl_command commands[] = {
     {.name = "status", .summary = "Show the server, its device, and each core's work"},
     {.name = "shard list",
      .summary = "Show each shard's keys, timers and table",
-     .details = "A shard is held if its lock stayed taken for some 20 ms, as by a long script."},
+     .details = "A shard is shown as held if its lock stayed busy for about 20 ms, as during a "
+                "long script."},
     {.name = "script kill",
-     .summary = "End the long scripts or function that have not written",
+     .summary = "Kill long-running scripts or functions that have not written",
      .run = kill_script},
     {.name = "shutdown",
-     .summary = "Stop the server, and wait until it has gone",
-     .details = "As SHUTDOWN does, it lets replicas catch up, and saves a snapshot if there are "
-                "save points. "
-                "If that fails, the server goes on.",
+     .summary = "Stop the server, and wait until it has exited",
+     .details = "Like SHUTDOWN, this waits for replicas to catch up, and saves a snapshot if there "
+                "are save points. If the save fails, the server keeps running.",
      .options =
-         {{.name = "save", .value = NULL, .help = "Save a snapshot even without save points"},
+         {{.name = "save", .help = "Save a snapshot even without save points"},
           {.name = "nosave",
-           .value = NULL,
-           .help = "Save none; this also gets past a script that cannot be killed"},
-          {.name = "now", .value = NULL, .help = "Do not wait for replicas"},
-          {.name = "force", .value = NULL, .help = "Stop even if the files cannot be written"}},
+           .help = "Do not save a snapshot; this also works during a script that cannot be killed"},
+          {.name = "now", .help = "Do not wait for replicas"},
+          {.name = "force", .help = "Stop even if the files cannot be written"}},
      .run = shut_down},
 };
 REGISTER_CTL_COMMANDS(commands)

@@ -1,5 +1,5 @@
-/* `mayflyctl snapshot` and `mayflyctl replica`: the server's own commands, and INFO made legible.
- */
+/* `mayflyctl snapshot` and `mayflyctl replica`. They run the server's own commands, and present
+ * INFO's fields in a readable form. */
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -49,7 +49,7 @@ static enum exit_code snapshot_status(json_t *request, json_t **result)
     (void)request;
     json_t *fields, *settings = NULL;
     enum exit_code code = get_info("persistence", &fields);
-    if (code == EXIT_DONE) /* they come in order of name */
+    if (code == EXIT_DONE) /* the settings come back in name order */
         code = client_ask_new(json_pack("{s:s, s:[s,s,s]}", "request", "config get", "patterns",
                                         "dbfilename", "dir", "save"),
                               &settings);
@@ -67,7 +67,7 @@ static enum exit_code snapshot_save(json_t *request, json_t **result)
     return code == EXIT_DONE ? snapshot_status(request, result) : code;
 }
 
-/* Of a field such as "ip=192.0.2.7,port=6379,state=online". */
+/* Splits an INFO field such as "ip=192.0.2.7,port=6379,state=online" into an object. */
 static json_t *split_field(const char *text)
 {
     json_t *parts = json_object();
@@ -165,35 +165,35 @@ static enum exit_code promote(json_t *request, json_t **result)
 
 static const struct ctl_command commands[] = {
     {.name = "snapshot status",
-     .summary = "Show where snapshots go, and how the last one went",
+     .summary = "Show the snapshot file and the last save's result",
      .run = snapshot_status},
     {.name = "snapshot save",
      .summary = "Save a snapshot, and wait until it is on disk",
-     .details = "Clients are served meanwhile.",
-     .options = {{.name = "background", .value = NULL, .help = "Only start it"}},
+     .details = "Clients are still served during the save.",
+     .options = {{.name = "background", .help = "Start the save, and do not wait for it"}},
      .run = snapshot_save},
     {.name = "replica status",
      .summary = "Show the role, the link to the primary, and the replicas",
      .run = replica_status},
     {.name = "replica follow",
      .summary = "Become a replica of another server",
-     .details = "Its keys replace those that this server has.",
+     .details = "The primary's keys replace all keys on this server.",
      .arguments = {{.name = "host", .value = "HOST", .help = "The primary's address or name"},
                    {.name = "port",
                     .value = "PORT",
-                    .help = "Its port",
+                    .help = "The primary's port",
                     .min = 1,
                     .max = UINT16_MAX,
                     .initial = "6379"}},
      .options = {{.name = "wait",
                   .value = "S",
-                  .help = "Wait up to so long for the link to be up, and fail if it is not",
+                  .help = "Wait up to S seconds for the link to come up, and fail if it does not",
                   .min = 1,
                   .max = INT32_MAX}},
      .run = follow,
      .example = "replica follow 192.0.2.1 --wait 600"},
     {.name = "replica promote",
-     .summary = "Stop following the primary, keep the keys, and take writes",
+     .summary = "Become a primary: keep the keys, and accept writes",
      .run = promote},
 };
 REGISTER_CTL_COMMANDS(commands)

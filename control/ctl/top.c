@@ -1,4 +1,4 @@
-/* `mayflyctl top`. */
+/* `mayflyctl top`: displays the figures that the server sends for each interval. */
 #include <stdlib.h>
 
 #include "control/ctl/client.h"
@@ -70,22 +70,18 @@ static const struct ctl_command commands[] = {
     {.name = "top",
      .summary = "Watch each core's load, latency and expiry, live",
      .details =
-         "BUSY is the share of the time that did work, where the system sees a polling core as "
-         "always "
-         "busy. "
-         "P50 to P999 are the times that commands take to run, from a sample. BACKLOG is the keys "
-         "that "
-         "are due and not yet reclaimed, "
-         "and LAG the 99th percentile of the time from deadline to reclaiming. In a pipe or with a "
-         "count, frames follow one another; with --json, one a line.",
+         "BUSY is the share of time spent on real work, excluding empty polling. P50 to P999 are "
+         "sampled command run times. BACKLOG is the number of expired keys that are not yet "
+         "removed, and LAG is the p99 delay from expiry to removal. In a pipe or with --count, "
+         "reports are printed one after another; with --json, one per line.",
      .options = {{.name = "interval",
                   .value = "S",
-                  .help = "Seconds between frames",
+                  .help = "Seconds between reports",
                   .initial = "1",
                   .letter = 'i'},
                  {.name = "count",
                   .value = "N",
-                  .help = "End after so many frames",
+                  .help = "Stop after N reports",
                   .min = 1,
                   .max = INT32_MAX,
                   .letter = 'n'}},

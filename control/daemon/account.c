@@ -18,6 +18,7 @@
 #include "core/durability/storage/save.h"
 #include "core/runtime/module.h"
 #include "core/runtime/settings/setting.h"
+#include "core/runtime/thread.h"
 
 static char *name;
 static bool is_prepared;
@@ -38,7 +39,8 @@ static const struct setting settings[] = {
      .text = &name,
      .initial = "",
      .parse = check_name,
-     .help = "The account that the daemon becomes once the device is open; \"\" to stay as it is."},
+     .help = "Account that the daemon switches to once the device is open; \"\" keeps the current "
+             "one."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -52,6 +54,7 @@ static bool refuse(struct buffer *error, const char *cause)
 
 bool account_prepare(struct buffer *error)
 {
+    assert(on_main_thread());
     if (!name[0])
         return true;
     const struct passwd *entry = getpwnam(name);
@@ -64,14 +67,14 @@ bool account_prepare(struct buffer *error)
     if (initgroups(name, group) != 0)
         return refuse(error, "only root can change its account");
     prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-    /* A reset of a vfio device may map hugepages anew, which root alone may do beyond this limit.
-     */
+    /* Resetting a vfio device may map hugepages again, and only root may exceed this limit. */
     setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
     is_prepared = true;
     return true;
 }
 
-/* Any change of a thread's identity makes the kernel forget this signal. */
+/* Returns the parent-death signal, which the kernel clears whenever a thread's credentials
+ * change. */
 static int parent_death_signal(void)
 {
     int number = 0;
@@ -101,7 +104,7 @@ static bool has_capabilities(void)
     return sets[0].permitted || sets[1].permitted;
 }
 
-/* Leaving root takes the capabilities of every thread, unless a secure bit says otherwise. */
+/* Leaving root drops every thread's capabilities, unless a securebits flag prevents that. */
 static bool check_capabilities(struct buffer *error)
 {
     return user == 0 || !has_capabilities() ||
@@ -116,7 +119,7 @@ static bool check_directory(struct buffer *error)
     struct buffer cause = {0};
     buffer_printf(&cause, "it cannot write to %s, which is `dir`; give it a folder of its own",
                   getcwd(path, sizeof path) ? path : ".");
-    /* Where it cannot even look, it cannot tell that there is nothing to load. */
+    /* If the account cannot search the directory, it cannot tell whether there is data to load. */
     bool is_needed = save_has_points() || aof_is_wanted() || access(".", X_OK) != 0;
     if (is_needed)
         refuse(error, buffer_string(&cause));
@@ -126,13 +129,13 @@ static bool check_directory(struct buffer *error)
     return !is_needed;
 }
 
-/* For every thread, and for good. */
-static bool assume(struct buffer *error)
+/* Switches every thread to the account, permanently. */
+static bool switch_account(struct buffer *error)
 {
     if (!is_prepared)
         return true;
     int death_signal = parent_death_signal();
-    /* The C library has every thread make these calls. */
+    /* The C library applies these calls to every thread. */
     if (setresgid(group, group, group) != 0 || setresuid(user, user, user) != 0)
         return refuse(error, strerror(errno));
     prctl(PR_SET_PDEATHSIG, death_signal);
@@ -141,4 +144,4 @@ static bool assume(struct buffer *error)
     log_line(LOG_LEVEL_NOTICE, "Running as %s", name);
     return true;
 }
-MODULE(run_as, .start = assume)
+MODULE(run_as, .start = switch_account)

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "core/runtime/settings/setting.h"
+#include "core/runtime/thread.h"
 
 enum supervision { UNSUPERVISED, BY_SYSTEMD, BY_WHICHEVER };
 
@@ -20,15 +21,16 @@ static const struct setting settings[] = {
      .flags = SETTING_AT_START,
      .number = &daemonizes,
      .initial = "no",
-     .help = "Whether to go into the background once ready. Set logfile too, or there is no log."},
+     .help = "Whether the daemon moves to the background once ready. It then needs logfile to keep "
+             "a log."},
     {.name = "supervised",
      .type = SETTING_CHOICE,
      .flags = SETTING_AT_START,
      .number = &supervision,
      .choices = supervisors,
      .initial = "no",
-     .help = "With systemd, daemonize has no effect. A unit of Type=notify is recognised, and told "
-             "of readiness, whatever this says."},
+     .help = "The service manager. With systemd, daemonize is ignored. A Type=notify unit is "
+             "always told of readiness."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -43,6 +45,7 @@ static void wait_for_start(pid_t daemon, int from_daemon)
 
 bool background_begin(struct buffer *error)
 {
+    assert(on_main_thread());
     if (!daemonizes || supervision == BY_SYSTEMD || getenv("NOTIFY_SOCKET"))
         return true;
     int ends[2];

@@ -1,10 +1,11 @@
-/* `daemonize`. The command that was typed waits for the start, so that its exit status and any
- * error reach whoever typed it. Under a service manager the daemon stays in the foreground. */
+/* `daemonize`. The parent process waits until the server has started, so that the user sees any
+ * error and the right exit status. Under a service manager the daemon stays in the foreground. */
 #pragma once
 
 #include "core/base/buffer.h"
 
-/* Before any thread starts. It returns only in the process that is to serve. */
+/* Forks if `daemonize` is set, and returns only in the process that will serve. Call it before any
+ * thread starts. */
 MUST_CHECK bool background_begin(struct buffer *error);
-/* Once the server is ready: lets go of the terminal, and ends that command. */
+/* Detaches from the terminal and lets the parent exit. Call it once the server is ready. */
 void background_report_ready(void);

@@ -18,7 +18,7 @@ static const char *change_directory(struct bytes value)
     (void)snprintf(path, sizeof path, "%.*s", BYTES_SHOWN(value, sizeof path - 1));
     if (strlen(path) != value.length)
         return "that is not a path";
-    /* Staying where we are needs no permission. */
+    /* Skip chdir for ".", because staying in the directory should need no permission. */
     return strcmp(path, ".") == 0 || chdir(path) == 0 ? NULL : strerrordesc_np(errno);
 }
 
@@ -36,13 +36,13 @@ static const struct setting settings[] = {
      .initial = ".",
      .parse = change_directory,
      .format = format_directory,
-     .help = "The working directory, from which other relative paths start."},
+     .help = "Working directory, which is the base of all other relative paths."},
     {.name = "pidfile",
      .type = SETTING_TEXT,
      .flags = SETTING_AT_START | SETTING_PROTECTED,
      .text = &pidfile,
      .initial = "",
-     .help = "A file that holds the process's number while it runs."},
+     .help = "File that holds the process ID while the server runs."},
 };
 REGISTER_SETTINGS(settings)
 

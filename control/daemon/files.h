@@ -1,9 +1,9 @@
-/* The daemon's place in the file system: `dir`, which is its working directory, and `pidfile`. */
+/* The `dir` setting, which is the daemon's working directory, and the `pidfile` setting. */
 #pragma once
 
-/* Whatever umask the daemon was given, no file that it makes is open to everybody. */
+/* Tightens the umask, so that the daemon creates no world-accessible or group-writable file. */
 void files_keep_private(void);
 
-/* As in Redis, a pidfile that cannot be written is only a warning. */
+/* As in Redis, a failure to write the pidfile is only a warning. */
 void pidfile_write(void);
 void pidfile_remove(void);

@@ -18,7 +18,7 @@ enum { S_PER_MINUTE = 60, S_PER_HOUR = 3600, S_PER_DAY = 86400 };
 
 static char *path;
 static long utc_offset_s; /* the time zone's offset when the last ordinary line was logged */
-static bool was_lost;     /* the last line could not go to the file */
+static bool was_lost;     /* the file could not be opened for the last line */
 
 static const char *const levels[] = {"debug", "verbose", "notice", "warning", "nothing", NULL};
 static const struct setting settings[] = {
@@ -33,7 +33,7 @@ static const struct setting settings[] = {
      .number = &log_threshold,
      .choices = levels,
      .initial = "notice",
-     .help = "The least important lines to log. DPDK's own come with `verbose`."},
+     .help = "Minimum severity of logged messages. `verbose` includes DPDK's messages."},
 };
 REGISTER_SETTINGS(settings)
 

@@ -1,6 +1,6 @@
-/* Where the daemon's log goes: `logfile`, or standard output. The lines look like Redis's. The
- * file is opened for each line, so it can be rotated at any time. While it cannot be opened, the
- * lines go to standard error. */
+/* Writes the daemon's log to `logfile` or to standard output, in Redis's format. The file is opened
+ * for each line, so it can be rotated at any time. While it cannot be opened, the lines go to
+ * standard error. */
 #pragma once
 
 #include "core/base/buffer.h"

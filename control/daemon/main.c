@@ -1,5 +1,6 @@
-/* mayflyd. The main thread reads the settings, starts the polling cores, and from then on serves
- * only signals, the admin socket and the device's upkeep, so that these work under any load. */
+/* mayflyd. The main thread reads the settings and starts the polling cores. After that it handles
+ * only signals, the admin socket, Prometheus and the device's housekeeping, so that these work
+ * under any load. */
 #include <errno.h>
 #include <event2/event.h>
 #include <signal.h>
@@ -79,7 +80,8 @@ static void on_tick(evutil_socket_t descriptor, short what, void *unused)
     notify_housekeeping();
 }
 
-/* Before any other thread starts, so that all inherit the mask. */
+/* Blocks the shutdown and reload signals, and returns a signalfd for them. Call it before any other
+ * thread starts, so that all threads inherit the mask. */
 static int take_signals(void)
 {
     (void)signal(SIGPIPE, SIG_IGN);

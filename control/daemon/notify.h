@@ -1,6 +1,6 @@
-/* What the daemon tells systemd, if that is what started it. */
+/* Reports the daemon's state to systemd, if systemd started it. */
 #pragma once
 
-/* Once the cores serve, and regularly from then on. The daemon is ready when its data is loaded. */
+/* Call this regularly once the cores are running. It reports readiness when the data has loaded. */
 void notify_housekeeping(void);
 void notify_stopping(void);

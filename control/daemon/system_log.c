@@ -19,24 +19,24 @@ static const struct setting settings[] = {
      .flags = SETTING_AT_START,
      .number = &is_enabled,
      .initial = "no",
-     .help = "Whether the log also goes to the system's logger."},
+     .help = "Whether the log is also sent to syslog."},
     {.name = "syslog-ident",
      .type = SETTING_TEXT,
      .flags = SETTING_AT_START,
      .text = &identity,
      .initial = "mayfly",
-     .help = "The name that its lines have there."},
+     .help = "Program name in syslog messages."},
     {.name = "syslog-facility",
      .type = SETTING_CHOICE,
      .flags = SETTING_AT_START,
      .number = &facility,
      .choices = facility_names,
      .initial = "local0",
-     .help = "The facility that they have there."},
+     .help = "Facility of syslog messages."},
 };
 REGISTER_SETTINGS(settings)
 
-/* The logger is opened for each line, as DPDK opens it too, under a name of its own. */
+/* openlog is called for each line, because DPDK also calls it, with a different name. */
 void system_log_write(enum log_level level, const char *line)
 {
     static const int priorities[] = {LOG_DEBUG, LOG_INFO, LOG_NOTICE, LOG_WARNING, LOG_WARNING};

@@ -1,7 +1,7 @@
-/* `syslog-enabled`: a copy of the log for the system's logger. */
+/* `syslog-enabled`: sends a copy of the log to syslog. */
 #pragma once
 
 #include "core/base/log.h"
 
-/* Does nothing without that setting. */
+/* Does nothing unless `syslog-enabled` is set. */
 void system_log_write(enum log_level level, const char *line);

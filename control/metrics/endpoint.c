@@ -11,7 +11,7 @@
 #include "dataplane/loop/loop_settings.h"
 #include "dataplane/socket/bind.h"
 
-enum { CONNECTIONS_MAX = 8, HEADER_BYTES_MAX = 8 * KIB, PATIENCE_S = 10, BACKLOG = 64 };
+enum { CONNECTIONS_MAX = 8, HEADER_BYTES_MAX = 8 * KIB, TIMEOUT_S = 10, BACKLOG = 64 };
 
 static int64_t port;
 static const struct setting settings[] = {
@@ -26,9 +26,9 @@ static const struct setting settings[] = {
 REGISTER_SETTINGS(settings)
 
 static struct evhttp *http;
-/* Oldest first. libevent has no limit on connections, and does not say when one ends; so we hold a
- * reference to each, and know an ended one by its having no callbacks left. Its socket stays
- * open as long as that reference, since its events do: they must not meet a reused descriptor. */
+/* The open connections, oldest first. libevent neither limits connections nor reports when one
+ * ends. We therefore hold a reference to each, and recognise an ended one by its cleared callbacks.
+ * The reference also keeps the socket open, so that its events never see a reused descriptor. */
 static struct bufferevent *connections[CONNECTIONS_MAX];
 static size_t connection_count;
 
@@ -46,7 +46,7 @@ static void forget_ended(void)
     connection_count = kept;
 }
 
-/* The oldest makes way, so that idle connections cannot lock Prometheus out. */
+/* At the limit, the oldest connection is closed, so that idle ones cannot lock Prometheus out. */
 static struct bufferevent *open_connection(struct event_base *events, void *unused)
 {
     (void)unused;
@@ -111,7 +111,7 @@ bool metrics_endpoint_start(struct event_base *events, struct buffer *error)
     evhttp_set_allowed_methods(http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
     evhttp_set_max_headers_size(http, HEADER_BYTES_MAX);
     evhttp_set_max_body_size(http, 0);
-    evhttp_set_timeout(http, PATIENCE_S);
+    evhttp_set_timeout(http, TIMEOUT_S);
     sampler_enable();
     struct binding binding = {.port = (uint16_t)port,
                               .backlog = BACKLOG,

@@ -7,5 +7,5 @@
 struct event_base;
 
 MUST_CHECK bool metrics_endpoint_start(struct event_base *events, struct buffer *error);
-/* Also after a start that has failed. */
+/* Stops the endpoint. It is also safe to call after a failed start. */
 void metrics_endpoint_stop(void);

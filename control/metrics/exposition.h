@@ -1,23 +1,24 @@
-/* Prometheus's text format, and its rules for names. */
+/* Prometheus's text exposition format, and its naming conventions. */
 #pragma once
 
 #include "core/base/buffer.h"
 
 enum { FAMILY_NAME_BYTES = 128 };
 
-/* A metric with all of its series. */
+/* A metric family: one metric with all of its series. */
 struct family {
     struct buffer *out;
     char name[FAMILY_NAME_BYTES];
-    double divisor; /* from the declared unit to Prometheus's */
+    double divisor; /* converts the declared unit to Prometheus's base unit */
 };
 
-/* Writes its HELP and TYPE. `name` is as INFO has it: the prefix and a counter's _total are added,
- * and a name that ends in _ms, _us or _ns becomes one in seconds. */
+/* Writes a family's HELP and TYPE lines. `name` is the name in INFO. It receives the mayfly_ prefix
+ * and, for a counter, the _total suffix. A name that ends in _ms, _us or _ns is converted to
+ * seconds. */
 struct family family_begin(struct buffer *out, const char *name, const char *type,
                            const char *help);
 
-/* Each writes one series. `value` is in the declared unit; a label's text may be anyone's. */
+/* Each of these writes one series. `value` is in the declared unit, and label text is escaped. */
 void family_write(const struct family *family, double value);
 void family_write_labelled(const struct family *family, const char *label, const char *text,
                            double value);

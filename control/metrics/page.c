@@ -13,7 +13,7 @@
 #include "core/runtime/stats/metric.h"
 #include "core/server/server.h"
 
-/* A histogram's bounds double from 128 ns, or from 8 us, to over half a minute. */
+/* A histogram's bucket bounds double from 128 ns, or from 8 us, up to over half a minute. */
 enum { FIRST_BOUND_BITS_NS = 7, FIRST_BOUND_BITS_US = 3, LAST_BOUND_S = 60 };
 
 static bool is_drop(const struct metric *metric)
@@ -22,7 +22,8 @@ static bool is_drop(const struct metric *metric)
            (strstr(metric->name, "_drop_") || strstr(metric->name, "dropped_") == metric->name);
 }
 
-/* A core's part of a gauge means nothing by itself: another core may undo what this one did. */
+/* Only counters are written per core. One core's part of a gauge is meaningless, because another
+ * core may subtract what this one added. */
 static void write_metric(struct buffer *out, const struct metric *metric)
 {
     bool is_counter = metric->kind == METRIC_COUNTER;
@@ -55,10 +56,11 @@ static void write_metrics(struct buffer *out)
 static void write_cores(struct buffer *out)
 {
     const struct metric *clients = metric_find("connected_clients");
-    struct family family = family_begin(out, "core_clients", "gauge", "Each core's clients.");
+    struct family family =
+        family_begin(out, "core_clients", "gauge", "Number of clients connected to each core.");
     for (unsigned core = 0; core < core_count; core++)
         family_write_numbered(&family, "core", core, (double)metric_on_core(clients, core));
-    family = family_begin(out, "core_keys", "gauge", "The keys in each core's shards.");
+    family = family_begin(out, "core_keys", "gauge", "Number of keys in each core's shards.");
     for (unsigned core = 0; core < core_count; core++)
         family_write_numbered(&family, "core", core, (double)server_keys_on_core(core));
 }
@@ -83,25 +85,28 @@ static void write_commands(struct buffer *out)
 {
     static const struct {
         const char *name, *help;
-    } tallies[COMMAND_STAT_COUNT] = {
-        [COMMAND_STAT_CALLS] = {"command_calls", "Calls of each command."},
+    } counters[COMMAND_STAT_COUNT] = {
+        [COMMAND_STAT_CALLS] = {"command_calls", "Number of calls of each command."},
         [COMMAND_STAT_TIME_NS] = {"command_busy_ns",
-                                  "The time that they took to run, from a sample."},
-        [COMMAND_STAT_REJECTED] = {"command_rejections",
-                                   "Calls that were refused before they ran."},
-        [COMMAND_STAT_FAILED] = {"command_failures", "Calls that ran and replied with an error."},
+                                  "Time spent running each command, estimated from a sample."},
+        [COMMAND_STAT_REJECTED] =
+            {"command_rejections",
+             "Number of calls of each command that were refused before running."},
+        [COMMAND_STAT_FAILED] = {"command_failures",
+                                 "Number of calls of each command that ran and returned an error."},
     };
     const struct command *command;
     for (enum tally which = 0; which < COMMAND_STAT_COUNT; which++) {
         struct family family =
-            family_begin(out, tallies[which].name, "counter", tallies[which].help);
+            family_begin(out, counters[which].name, "counter", counters[which].help);
         for (size_t id = 0; (command = command_at(id)); id++)
             if (statistics_calls_of(command) ||
                 statistics_counter_of(command, COMMAND_STAT_REJECTED))
                 family_write_labelled(&family, "command", command->name,
                                       (double)statistics_counter_of(command, which));
     }
-    struct family errors = family_begin(out, "errors", "counter", "Error replies, by first word.");
+    struct family errors =
+        family_begin(out, "errors", "counter", "Number of error replies, by error code.");
     const char *code;
     uint64_t count;
     for (unsigned index = 0; (code = statistics_error_at(index, &count)); index++)
@@ -117,8 +122,9 @@ static void write_forecast(struct buffer *out)
     static double keys[SAMPLER_SECONDS];
     int64_t now_s = host.unix_us() / 1000000;
     sampler_read_deadlines(now_s, keys);
-    struct family family = family_begin(out, "expiry_forecast_keys", "gauge",
-                                        "Keys that are due within that time, from a sample.");
+    struct family family =
+        family_begin(out, "expiry_forecast_keys", "gauge",
+                     "Number of keys that expire within each period, estimated from a sample.");
     double sum = 0;
     unsigned peak = 0;
     for (unsigned span = 0, second = 0; span < ARRAY_COUNT(spans); span++) {
@@ -129,14 +135,15 @@ static void write_forecast(struct buffer *out)
         family_write_labelled(&family, "within", spans[span].name, round(sum));
     }
     family = family_begin(out, "expiry_forecast_peak_keys", "gauge",
-                          "The most keys that are due in one second of the next hour.");
+                          "Largest number of keys that expire in one second of the next hour.");
     family_write(&family, round(keys[peak]));
     family =
-        family_begin(out, "expiry_forecast_peak_time", "gauge", "That second; 0 if no key is due.");
+        family_begin(out, "expiry_forecast_peak_time", "gauge",
+                     "The second of the next hour in which the most keys expire; 0 if none do.");
     family_write(&family, sum > 0 ? (double)(now_s + peak) : 0);
 }
 
-/* What follows `start` in INFO's text, or NULL. */
+/* Returns the text that follows `start` in INFO's output, or NULL. */
 static const char *after(const char *info, const char *start)
 {
     const char *found = strstr(info, start);
@@ -147,15 +154,19 @@ static void write_states(struct buffer *out, const char *info)
 {
     static const struct {
         const char *name, *start;
-        const char *word; /* that stands for 1; NULL if the field is a number */
+        const char *word; /* the value that means 1; NULL if the field is a number */
         const char *help;
     } states[] = {
-        {"is_replica", "\nrole:", "slave", "1 on a replica."},
-        {"primary_link_up", "\nmaster_link_status:", "up", "On a replica, 1 while it follows."},
-        {"connected_replicas", "\nconnected_slaves:", NULL, "Replicas of this server."},
-        {"replication_offset_bytes", "\nmaster_repl_offset:", NULL, "Its place in the stream."},
+        {"is_replica", "\nrole:", "slave", "1 if this server is a replica."},
+        {"primary_link_up", "\nmaster_link_status:", "up",
+         "1 while this replica's link to its primary is up."},
+        {"connected_replicas", "\nconnected_slaves:", NULL,
+         "Number of replicas connected to this server."},
+        {"replication_offset_bytes", "\nmaster_repl_offset:", NULL,
+         "This server's offset in the replication stream."},
         {"last_save_ok", "\nrdb_last_bgsave_status:", "ok", "0 if the last snapshot has failed."},
-        {"aof_write_ok", "\naof_last_write_status:", "ok", "0 while the AOF cannot be written."},
+        {"aof_write_ok", "\naof_last_write_status:", "ok",
+         "0 while the append-only file cannot be written."},
     };
     for (size_t i = 0; i < ARRAY_COUNT(states); i++) {
         const char *value = after(info, states[i].start), *word = states[i].word;
@@ -177,7 +188,8 @@ static void write_databases(struct buffer *out, const char *info, const char *na
 
 void metrics_write_page(struct buffer *out)
 {
-    struct family build = family_begin(out, "build_info", "gauge", "Always 1.");
+    struct family build =
+        family_begin(out, "build_info", "gauge", "Always 1; the label gives Mayfly's version.");
     family_write_labelled(&build, "version", MAYFLY_VERSION, 1);
     write_metrics(out);
     write_cores(out);
@@ -189,9 +201,10 @@ void metrics_write_page(struct buffer *out)
     struct buffer info = {0};
     sampler_read_info(&info);
     write_states(out, buffer_string(&info));
-    write_databases(out, buffer_string(&info), "db_keys", "keys=", "Keys in each database.");
+    write_databases(out, buffer_string(&info), "db_keys",
+                    "keys=", "Number of keys in each database.");
     write_databases(out, buffer_string(&info), "db_keys_expiring",
-                    "expires=", "Those that have a deadline.");
+                    "expires=", "Number of keys with a TTL in each database.");
     out->failed |= info.failed;
     buffer_free(&info);
 }

@@ -1,7 +1,7 @@
-/* The text of /metrics. Most of it follows from the declarations in core/runtime/stats/metric.h. */
+/* Generates the /metrics page, mostly from the declarations in core/runtime/stats/metric.h. */
 #pragma once
 
 #include "core/base/buffer.h"
 
-/* While the cores run. Sets out->failed if memory runs out. */
+/* Appends the page to `out`, or sets out->failed if out of memory. The cores must be running. */
 void metrics_write_page(struct buffer *out);

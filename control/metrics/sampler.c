@@ -19,12 +19,12 @@ struct deadlines {
 
 struct sampler {
     struct deadlines counted;
-    unsigned shard, db; /* the shard is one of the core's own */
+    unsigned shard, db; /* `shard` counts within the core's own shards */
     uint64_t cursor, hash_limit;
-    /* A core only ever tries for the lock. */
+    /* Protects the fields below. A core only uses trylock, so it never waits. */
     pthread_mutex_t lock;
     struct deadlines published;
-    struct buffer info; /* core 0's only */
+    struct buffer info; /* used only in core 0's sampler */
 };
 
 static bool is_enabled;
@@ -43,7 +43,8 @@ static void count_item(struct item *item, void *context)
         sampler->counted.keys[second] += (float)KEYMAP_END / (float)sampler->hash_limit;
 }
 
-/* The same share of every database is sampled. */
+/* Chooses the hash below which keys are sampled, which is the same for all of a shard's
+ * databases. */
 static uint64_t choose_hash_limit(const struct shard *shard)
 {
     uint64_t keys = 0;
@@ -54,7 +55,7 @@ static uint64_t choose_hash_limit(const struct shard *shard)
     return KEYMAP_END * SAMPLES_PER_SHARD / MAX(keys, SAMPLES_PER_SHARD);
 }
 
-/* False if the shard is busy. */
+/* Samples the next few buckets. Returns false if the shard's lock is busy. */
 static bool step(struct sampler *sampler)
 {
     struct shard *shard = &shards[core_index() * SHARDS_PER_CORE + sampler->shard];

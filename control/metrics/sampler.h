@@ -1,18 +1,20 @@
-/* What a scrape needs that only a core can read: the deadlines to come, and INFO's text. Each core
- * publishes its part every second or so, in slices; the main thread takes the latest.
+/* Collects the data for a scrape that only a core can read: upcoming expiry times and INFO's text.
+ * Each core gathers its part in time slices and publishes it about once a second, and the main
+ * thread reads the latest.
  *
- * The forecast comes from a sample: in each table, the keys whose hashes are lowest. So its cost
- * does not grow with the keys, it is exact while they are few, and it holds still while they do. */
+ * The forecast samples the keys with the lowest hashes in each table. Its cost therefore does not
+ * grow with the number of keys, it is exact for small tables, and it is stable while the keys
+ * are. */
 #pragma once
 
 #include "core/base/buffer.h"
 
 enum { SAMPLER_SECONDS = 3600 };
 
-/* Before the cores start. Without it they do nothing. */
+/* Turns sampling on. Call it before the cores start. */
 void sampler_enable(void);
 
-/* The keys that are due in each second from `first_s` on, which is Unix time. */
+/* Estimates the number of keys that expire in each second from the Unix time `first_s` on. */
 void sampler_read_deadlines(int64_t first_s, double keys[static SAMPLER_SECONDS]);
 /* Appends INFO's persistence, replication and keyspace sections. */
 void sampler_read_info(struct buffer *out);

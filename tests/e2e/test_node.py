@@ -193,7 +193,7 @@ def test_a_ready_machine(ready):
      "isolcpus=7 "),
     (lambda m: None, ["--cores", "7-8"], "cores", "fault", "'cores 6-7'"),
 ])
-def test_each_fault_is_named_with_the_command_that_mends_it(ready, change, words, check, state,
+def test_each_fault_is_named_with_the_command_that_fixes_it(ready, change, words, check, state,
                                                             command):
     change(ready)
     status = int(state == "fault")

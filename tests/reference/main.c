@@ -33,7 +33,7 @@ static const struct group {
 
 static struct buffer page;
 
-/* Within a table's cell, and outside a code span unless `is_code`. */
+/* Writes text escaped for a table cell. `is_code` says that it is inside a code span. */
 static void write_text(const char *text, bool is_code)
 {
     for (; *text; text++)
@@ -54,7 +54,7 @@ static void end_row(const char *description)
     buffer_printf(&page, " |\n");
 }
 
-/* SORT has the categories of all that it sorts. */
+/* A command with several collection categories, such as SORT, is listed under keys. */
 static const struct group *group_of(const struct command *command)
 {
     uint32_t categories = command->categories;
@@ -80,7 +80,7 @@ static void write_command(const struct command *command)
     end_row(command->summary);
 }
 
-/* In the order of the source within a group, as a summary may refer to the one before. */
+/* Within a group, commands appear in source order. */
 static void write_commands(void)
 {
     buffer_printf(&page, "# Commands\n\n" NOTICE
@@ -142,7 +142,7 @@ static void write_settings(void)
     }
 }
 
-/* The first in order of name after `previous`; NULL if there is none. */
+/* Returns the section that follows `previous` in name order, or NULL. */
 static const char *next_section(const char *previous)
 {
     const char *next = NULL;
@@ -153,7 +153,7 @@ static const char *next_section(const char *previous)
     return next;
 }
 
-/* In the order of the source within a section, as a text may refer to the one before. */
+/* Within a section, metrics appear in source order. */
 static int by_column(const void *left, const void *right)
 {
     return (int)(*(const struct metric *const *)left)->column -

@@ -1,4 +1,4 @@
-/* The doctor's checks of the CPUs, and of the memory beside them. */
+/* The checks of `mayflyctl doctor` for CPUs, NUMA and hugepages. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -62,7 +62,7 @@ static cpu_set_t cpus_near_nic(const struct checkup *checkup)
     return CPU_COUNT(&near) ? near : set_of(sysfs_read(CPU_FOLDER "/online"));
 }
 
-/* The last ones, as the system favours the first. */
+/* Proposes the highest-numbered CPUs near the NIC, because the system favours the lowest. */
 static cpu_set_t propose(const struct checkup *checkup, size_t count)
 {
     cpu_set_t set = cpus_near_nic(checkup);
@@ -82,25 +82,27 @@ bool checkup_choose_cpus(struct checkup *checkup, const char *list)
     return checkup->core_count;
 }
 
-static void prescribe_cpus(struct checkup *checkup)
+static void suggest_cpus(struct checkup *checkup)
 {
     cpu_set_t better = propose(checkup, checkup->core_count);
-    checkup_prescribe(checkup, "echo 'cores %s' | sudo tee -a /etc/mayfly/mayfly.conf",
-                      list_of(&better).text);
+    checkup_add_fix(checkup, "echo 'cores %s' | sudo tee -a /etc/mayfly/mayfly.conf",
+                    list_of(&better).text);
 }
 
 static void check_numa(struct checkup *checkup)
 {
     cpu_set_t far = without(&checkup->cpus, cpus_near_nic(checkup));
     if (checkup->nic->node < 0) {
-        checkup_note(checkup, "numa", VERDICT_OK, "the NIC is as near to one CPU as to another");
+        checkup_add_finding(checkup, "numa", VERDICT_OK,
+                            "the NIC is as near to one CPU as to another");
     } else if (CPU_COUNT(&far)) {
-        checkup_note(checkup, "numa", VERDICT_WARNING, "the NIC is on node %d, but CPU %s is not",
-                     checkup->nic->node, list_of(&far).text);
-        prescribe_cpus(checkup);
+        checkup_add_finding(checkup, "numa", VERDICT_WARNING,
+                            "the NIC is on node %d, but CPU %s is not", checkup->nic->node,
+                            list_of(&far).text);
+        suggest_cpus(checkup);
     } else {
-        checkup_note(checkup, "numa", VERDICT_OK, "the NIC and CPU %s are on node %d",
-                     list_of(&checkup->cpus).text, checkup->nic->node);
+        checkup_add_finding(checkup, "numa", VERDICT_OK, "the NIC and CPU %s are on node %d",
+                            list_of(&checkup->cpus).text, checkup->nic->node);
     }
 }
 
@@ -109,23 +111,23 @@ static void check_isolation(struct checkup *checkup)
     struct sysfs_text list = list_of(&checkup->cpus);
     cpu_set_t shared = without(&checkup->cpus, set_of(sysfs_read(CPU_FOLDER "/isolated")));
     if (!CPU_COUNT(&shared)) {
-        checkup_note(checkup, "isolation", VERDICT_OK, "CPU %s is isolated", list.text);
+        checkup_add_finding(checkup, "isolation", VERDICT_OK, "CPU %s is isolated", list.text);
         return;
     }
-    checkup_note(checkup, "isolation", VERDICT_WARNING, "other tasks may run on CPU %s",
-                 list_of(&shared).text);
-    /* The system needs a CPU, and the one that boots cannot go without ticks. */
+    checkup_add_finding(checkup, "isolation", VERDICT_WARNING, "other tasks may run on CPU %s",
+                        list_of(&shared).text);
+    /* CPU 0 cannot be isolated: the system needs a CPU, and the boot CPU needs timer ticks. */
     cpu_set_t isolable = checkup->cpus;
     CPU_CLR(0, &isolable);
     if (!CPU_COUNT(&isolable)) {
-        prescribe_cpus(checkup);
+        suggest_cpus(checkup);
         return;
     }
     list = list_of(&isolable);
     struct buffer options = {0};
     buffer_printf(&options, "isolcpus=%s nohz_full=%s rcu_nocbs=%s", list.text, list.text,
                   list.text);
-    checkup_prescribe_boot_options(checkup, "cores", buffer_string(&options));
+    checkup_add_fix_boot_options(checkup, "cores", buffer_string(&options));
     buffer_free(&options);
 }
 
@@ -133,9 +135,9 @@ void check_cpus(struct checkup *checkup)
 {
     cpu_set_t missing = without(&checkup->cpus, set_of(sysfs_read(CPU_FOLDER "/online")));
     if (CPU_COUNT(&missing)) {
-        checkup_note(checkup, "cores", VERDICT_FAULT, "CPU %s is not online",
-                     list_of(&missing).text);
-        prescribe_cpus(checkup);
+        checkup_add_finding(checkup, "cores", VERDICT_FAULT, "CPU %s is not online",
+                            list_of(&missing).text);
+        suggest_cpus(checkup);
         return;
     }
     if (checkup->nic)
@@ -143,7 +145,7 @@ void check_cpus(struct checkup *checkup)
     check_isolation(checkup);
 }
 
-/* `kind` is free_hugepages or nr_hugepages. */
+/* Returns a NUMA node's hugepages in MB. `kind` is "free_hugepages" or "nr_hugepages". */
 static int64_t hugepage_mb(const char *node_path, const char *kind)
 {
     glob_t sizes = sysfs_find("%s/hugepages/hugepages-*kB", node_path);
@@ -155,7 +157,8 @@ static int64_t hugepage_mb(const char *node_path, const char *kind)
     return total_kb / KB_PER_MB;
 }
 
-/* A daemon that runs has taken its pages already. */
+/* A running daemon has already taken its hugepages, so the reserved pages are counted then instead
+ * of the free ones. */
 static void check_node_hugepages(struct checkup *checkup, const char *path, bool is_running)
 {
     cpu_set_t here = set_of(sysfs_read("%s/cpulist", path));
@@ -165,16 +168,16 @@ static void check_node_hugepages(struct checkup *checkup, const char *path, bool
     int needed_mb =
         NODE_MB + CORE_MB * CPU_COUNT(&here) * (int)checkup->core_count / CPU_COUNT(&checkup->cpus);
     int had_mb = (int)hugepage_mb(path, is_running ? "nr_hugepages" : "free_hugepages");
-    checkup_note(checkup, "hugepages", had_mb < needed_mb ? VERDICT_FAULT : VERDICT_OK,
-                 "%s has %d MB %s, and needs %d MB", basename(path), had_mb,
-                 is_running ? "reserved" : "free", needed_mb);
+    checkup_add_finding(checkup, "hugepages", had_mb < needed_mb ? VERDICT_FAULT : VERDICT_OK,
+                        "%s has %d MB %s, and needs %d MB", basename(path), had_mb,
+                        is_running ? "reserved" : "free", needed_mb);
     if (had_mb >= needed_mb)
         return;
     static const char count_file[] = "hugepages/hugepages-2048kB/nr_hugepages";
-    checkup_prescribe(checkup, "echo %d | sudo tee %s/%s",
-                      (int)sysfs_number(0, "%s/%s", path, count_file) +
-                          (needed_mb - had_mb) / HUGEPAGE_MB,
-                      path, count_file);
+    checkup_add_fix(checkup, "echo %d | sudo tee %s/%s",
+                    (int)sysfs_number(0, "%s/%s", path, count_file) +
+                        (needed_mb - had_mb) / HUGEPAGE_MB,
+                    path, count_file);
 }
 
 void check_hugepages(struct checkup *checkup)
@@ -185,8 +188,8 @@ void check_hugepages(struct checkup *checkup)
         check_node_hugepages(checkup, nodes.gl_pathv[i], is_running);
     globfree(&nodes);
     if (strstr(sysfs_read(TRANSPARENT_HUGEPAGES).text, "[never]")) {
-        checkup_note(checkup, "hugepages", VERDICT_WARNING,
-                     "transparent ones are off, which slows a large keyspace");
-        checkup_prescribe(checkup, "echo madvise | sudo tee " TRANSPARENT_HUGEPAGES);
+        checkup_add_finding(checkup, "hugepages", VERDICT_WARNING,
+                            "transparent ones are off, which slows a large keyspace");
+        checkup_add_fix(checkup, "echo madvise | sudo tee " TRANSPARENT_HUGEPAGES);
     }
 }

@@ -1,25 +1,28 @@
-/* The doctor's checks of the NIC. */
+/* The checks of `mayflyctl doctor` for the NIC's driver and the IOMMU. */
 #include "control/ctl/node/checkup.h"
 #include "control/ctl/node/usage.h"
 
 enum { CLASS_SHIFT = 8, CLASS_PCI_BRIDGE = 0x0604 };
 
-/* DPDK reaches it through the kernel's verbs, and takes all frames for its MAC address. */
+/* Checks a NIC that keeps its kernel driver. DPDK reaches it through the kernel's RDMA verbs, and
+ * takes all frames for its MAC address. */
 static void check_bifurcated(struct checkup *checkup, struct buffer *use)
 {
     const struct nic *nic = checkup->nic;
     if (!sysfs_exists(PCI_DEVICES "/%s/infiniband_verbs", nic->address)) {
-        checkup_note(checkup, "driver", VERDICT_FAULT, "%s is bound to %s, but has no verbs device",
-                     nic->address, nic->driver);
-        checkup_prescribe(checkup, "sudo modprobe --all ib_uverbs %.*s_ib",
-                          (int)strcspn(nic->driver, "_"), nic->driver);
+        checkup_add_finding(checkup, "driver", VERDICT_FAULT,
+                            "%s is bound to %s, but has no verbs device", nic->address,
+                            nic->driver);
+        checkup_add_fix(checkup, "sudo modprobe --all ib_uverbs %.*s_ib",
+                        (int)strcspn(nic->driver, "_"), nic->driver);
     } else if (usage_by_kernel(nic, use)) {
-        checkup_note(checkup, "driver", VERDICT_WARNING,
-                     "Mayfly would take the kernel's frames on %s, and %s", nic->address,
-                     buffer_string(use));
-        checkup_prescribe(checkup, "mayflyctl nic list # then free it, or choose another");
+        checkup_add_finding(checkup, "driver", VERDICT_WARNING,
+                            "Mayfly would take the kernel's frames on %s, and %s", nic->address,
+                            buffer_string(use));
+        checkup_add_fix(checkup, "mayflyctl nic list # then free it, or choose another");
     } else {
-        checkup_note(checkup, "driver", VERDICT_OK, "%s is bound to %s", nic->address, nic->driver);
+        checkup_add_finding(checkup, "driver", VERDICT_OK, "%s is bound to %s", nic->address,
+                            nic->driver);
     }
 }
 
@@ -28,26 +31,27 @@ void check_driver(struct checkup *checkup)
     const struct nic *nic = checkup->nic;
     struct buffer use = {0};
     if (!nic) {
-        checkup_note(checkup, "driver", VERDICT_FAULT,
-                     "no NIC is bound to DPDK, and the kernel has none to spare");
-        checkup_prescribe(checkup, "mayflyctl nic list # then free one, or add one");
+        checkup_add_finding(checkup, "driver", VERDICT_FAULT,
+                            "no NIC is bound to DPDK, and the kernel has none to spare");
+        checkup_add_fix(checkup, "mayflyctl nic list # then free one, or add one");
     } else if (nic_is_bifurcated(nic)) {
         check_bifurcated(checkup, &use);
     } else if (nic_is_for_dpdk(nic)) {
-        checkup_note(checkup, "driver", VERDICT_OK, "%s is bound to %s", nic->address, nic->driver);
+        checkup_add_finding(checkup, "driver", VERDICT_OK, "%s is bound to %s", nic->address,
+                            nic->driver);
     } else {
         const char *driver = nic_suits_vfio(nic) ? "vfio-pci" : "uio_pci_generic";
         bool is_used = usage_by_kernel(nic, &use);
-        checkup_note(checkup, "driver", VERDICT_FAULT, "%s is bound to %s%s%s", nic->address,
-                     nic->driver[0] ? nic->driver : "no driver", is_used ? ", and " : "",
-                     buffer_string(&use));
-        checkup_prescribe(checkup, "sudo modprobe %s && sudo mayflyctl nic bind %s --driver %s",
-                          driver, nic->address, driver);
+        checkup_add_finding(checkup, "driver", VERDICT_FAULT, "%s is bound to %s%s%s", nic->address,
+                            nic->driver[0] ? nic->driver : "no driver", is_used ? ", and " : "",
+                            buffer_string(&use));
+        checkup_add_fix(checkup, "sudo modprobe %s && sudo mayflyctl nic bind %s --driver %s",
+                        driver, nic->address, driver);
     }
     buffer_free(&use);
 }
 
-/* vfio opens a group only if the kernel drives none of its devices, bridges aside. */
+/* vfio opens an IOMMU group only if the kernel drives none of its devices, except for bridges. */
 static bool check_group(struct checkup *checkup)
 {
     const struct nic *nic = checkup->nic;
@@ -60,10 +64,11 @@ static bool check_group(struct checkup *checkup)
             strcmp(driver.text, "pci-stub") == 0 ||
             sysfs_number(0, "%s/class", path) >> CLASS_SHIFT == CLASS_PCI_BRIDGE)
             continue;
-        checkup_note(checkup, "iommu", VERDICT_FAULT, "%s shares group %s, and is bound to %s",
-                     address, nic->iommu_group, driver.text);
-        checkup_prescribe(checkup, "sudo mayflyctl nic bind %s # or move the NIC to another slot",
-                          address);
+        checkup_add_finding(checkup, "iommu", VERDICT_FAULT,
+                            "%s shares group %s, and is bound to %s", address, nic->iommu_group,
+                            driver.text);
+        checkup_add_fix(checkup, "sudo mayflyctl nic bind %s # or move the NIC to another slot",
+                        address);
         is_free = false;
     }
     globfree(&members);
@@ -74,23 +79,23 @@ void check_iommu(struct checkup *checkup)
 {
     const struct nic *nic = checkup->nic;
     if (nic_is_bifurcated(nic)) {
-        checkup_note(checkup, "iommu", VERDICT_OK, "%s needs none", nic->driver);
+        checkup_add_finding(checkup, "iommu", VERDICT_OK, "%s needs none", nic->driver);
     } else if (!nic->iommu_group[0] ||
                strcmp(sysfs_read(PCI_DEVICES "/%s/iommu_group/name", nic->address).text,
                       "vfio-noiommu") == 0) {
-        checkup_note(checkup, "iommu", VERDICT_WARNING,
-                     "it is off, here or in the firmware, so %s can reach all of memory",
-                     nic->address);
-        checkup_prescribe_boot_options(checkup, "iommu", "intel_iommu=on iommu=pt");
+        checkup_add_finding(checkup, "iommu", VERDICT_WARNING,
+                            "it is off, here or in the firmware, so %s can reach all of memory",
+                            nic->address);
+        checkup_add_fix_boot_options(checkup, "iommu", "intel_iommu=on iommu=pt");
     } else if (strstr(nic->driver, "uio")) {
         bool passes = strcmp(sysfs_read(PCI_DEVICES "/%s/iommu_group/type", nic->address).text,
                              "identity") == 0;
-        checkup_note(checkup, "iommu", passes ? VERDICT_WARNING : VERDICT_FAULT,
-                     "it is on, but %s does not use it", nic->driver);
-        checkup_prescribe(checkup, "sudo modprobe vfio-pci && sudo mayflyctl nic bind %s",
-                          nic->address);
+        checkup_add_finding(checkup, "iommu", passes ? VERDICT_WARNING : VERDICT_FAULT,
+                            "it is on, but %s does not use it", nic->driver);
+        checkup_add_fix(checkup, "sudo modprobe vfio-pci && sudo mayflyctl nic bind %s",
+                        nic->address);
     } else if (check_group(checkup)) {
-        checkup_note(checkup, "iommu", VERDICT_OK, "%s is in group %s", nic->address,
-                     nic->iommu_group);
+        checkup_add_finding(checkup, "iommu", VERDICT_OK, "%s is in group %s", nic->address,
+                            nic->iommu_group);
     }
 }

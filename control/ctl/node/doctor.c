@@ -1,11 +1,11 @@
-/* `mayflyctl doctor`. It only reads; the operator runs the commands that it prints. */
+/* `mayflyctl doctor`. It changes nothing, and prints commands for the operator to run. */
 #include "control/ctl/display.h"
 #include "control/ctl/grammar.h"
 #include "control/ctl/node/checkup.h"
 #include "control/ctl/node/usage.h"
 
-void checkup_note(struct checkup *checkup, const char *check, enum verdict verdict,
-                  const char *format, ...)
+void checkup_add_finding(struct checkup *checkup, const char *check, enum verdict verdict,
+                         const char *format, ...)
 {
     static const char *const names[] = {"ok", "warning", "fault"};
     va_list values;
@@ -17,7 +17,7 @@ void checkup_note(struct checkup *checkup, const char *check, enum verdict verdi
     checkup->has_fault |= verdict == VERDICT_FAULT;
 }
 
-void checkup_prescribe(struct checkup *checkup, const char *format, ...)
+void checkup_add_fix(struct checkup *checkup, const char *format, ...)
 {
     json_t *finding = json_array_get(checkup->findings, json_array_size(checkup->findings) - 1);
     va_list values;
@@ -29,15 +29,16 @@ void checkup_prescribe(struct checkup *checkup, const char *format, ...)
     va_end(values);
 }
 
-void checkup_prescribe_boot_options(struct checkup *checkup, const char *name, const char *options)
+void checkup_add_fix_boot_options(struct checkup *checkup, const char *name, const char *options)
 {
-    checkup_prescribe(checkup,
-                      "echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX %s\"' | sudo tee "
-                      "/etc/default/grub.d/mayfly-%s.cfg && sudo update-grub # then reboot",
-                      options, name);
+    checkup_add_fix(checkup,
+                    "echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX %s\"' | sudo tee "
+                    "/etc/default/grub.d/mayfly-%s.cfg && sudo update-grub # then reboot",
+                    options, name);
 }
 
-/* One that is bound already, or else one that the kernel can spare. */
+/* Returns a NIC that is already bound to DPDK, or else one that the kernel is not using, or
+ * NULL. */
 static const struct nic *likeliest_nic(void)
 {
     size_t count;
@@ -91,21 +92,21 @@ static enum exit_code examine(json_t *request, json_t **result)
 
 static const struct ctl_command commands[] = {
     {.name = "doctor",
-     .summary = "Check that this machine is ready, and say how to mend it",
-     .details =
-         "It checks the IOMMU, the NIC's driver, hugepages, NUMA and isolated cores, and changes "
-         "nothing. A fault keeps Mayfly from starting, and makes the exit code 1. A warning costs "
-         "speed "
-         "or safety.",
-     .arguments = {{.name = "device",
-                    .value = "DEVICE",
-                    .help =
-                        "As dataplane-device; by default a NIC that is bound to DPDK, or unused",
-                    .flags = CTL_OPTIONAL,
-                    .suggest = nics_suggest}},
+     .summary = "Check that this machine is ready, and suggest fixes",
+     .details = "This checks the IOMMU, the NIC's driver, hugepages, NUMA and CPU isolation, and "
+                "changes nothing. A fault prevents Mayfly from starting, and makes the exit status "
+                "1. A warning costs speed or safety.",
+     .arguments =
+         {{.name = "device",
+           .value = "DEVICE",
+           .help =
+               "The dataplane-device to check; by default a NIC that is bound to DPDK or unused",
+           .flags = CTL_OPTIONAL,
+           .suggest = nics_suggest}},
      .options = {{.name = "cores",
                   .value = "LIST",
-                  .help = "As the setting; by default the isolated CPUs, or one CPU"}},
+                  .help =
+                      "The CPUs of the polling cores; by default the isolated CPUs, or one CPU"}},
      .run = examine,
      .example = "doctor 0000:3b:00.0 --cores 2-5"},
 };

@@ -1,5 +1,5 @@
-/* `mayflyctl nic`. A device changes its driver through driver_override, which touches no other
- * device of the same model. */
+/* `mayflyctl nic`. It changes a device's driver through driver_override, which does not affect
+ * other devices of the same model. */
 #include <errno.h>
 
 #include "control/ctl/display.h"
@@ -37,7 +37,8 @@ static enum exit_code list_nics(json_t *request, json_t **result)
     return EXIT_DONE;
 }
 
-/* The kernel would wait for a process to let go, so --force does not cover that. */
+/* Whether the NIC may be taken from its driver. --force does not apply to a NIC that a process has
+ * open, because the kernel would block until the process closed it. */
 static bool may_take(const struct nic *nic, bool is_forced)
 {
     int process = usage_by_process(nic);
@@ -65,7 +66,7 @@ static bool can_drive(const char *driver, const struct nic *nic)
     return false;
 }
 
-/* An empty `driver` leaves the choice to the kernel. */
+/* Rebinds the device to `driver`. If that is empty, the kernel chooses the driver. */
 static bool probe(const char *address, const char *driver)
 {
     return sysfs_write(driver, PCI_DEVICES "/%s/driver_override", address) &&
@@ -119,9 +120,10 @@ static enum exit_code unbind_nic(json_t *request, json_t **result)
 }
 
 // clang-format off
-#define DEVICE {"device", "DEVICE", "A PCI address, or an interface", .suggest = nics_suggest}
-#define FORCE {"force", NULL, "Even if the kernel is using it"}
-#define DRY_RUN {"dry-run", NULL, "Only check that it may be done"}
+#define DEVICE {.name = "device", .value = "DEVICE", .help = "A PCI address or an interface name", \
+                .suggest = nics_suggest}
+#define FORCE {.name = "force", .help = "Proceed even if the kernel is using the NIC"}
+#define DRY_RUN {.name = "dry-run", .help = "Run the checks, but change nothing"}
 // clang-format on
 
 static const struct ctl_command commands[] = {
@@ -129,22 +131,22 @@ static const struct ctl_command commands[] = {
      .summary = "List this machine's NICs, their drivers, and what uses them",
      .run = list_nics},
     {.name = "nic bind",
-     .summary = "Take a NIC from the kernel, for DPDK",
-     .details = "It refuses a NIC whose interface carries an address, a route or another "
-                "interface, such as a "
-                "bond or a VLAN. The change lasts until the next boot.",
+     .summary = "Bind a NIC to a driver for DPDK",
+     .details = "A NIC is refused if its interface has an address or a route, or carries another "
+                "interface such as a bond or a VLAN. The binding lasts until the next boot.",
      .arguments = {DEVICE},
      .options = {{.name = "driver",
                   .value = "vfio-pci|uio_pci_generic|igb_uio",
-                  .help = "uio is for machines without an IOMMU",
+                  .help = "The driver to bind; use uio on machines without an IOMMU",
                   .initial = "vfio-pci"},
                  FORCE,
                  DRY_RUN},
      .run = bind_nic,
      .example = "nic bind 0000:3b:00.0"},
     {.name = "nic unbind",
-     .summary = "Take a NIC from its driver, and let the kernel choose one",
-     .details = "It refuses what bind does. Neither takes a NIC that a process has open.",
+     .summary = "Unbind a NIC, and let the kernel choose its driver",
+     .details = "A NIC that is in use is refused, as by nic bind. Even --force does not take a NIC "
+                "that a process has open.",
      .arguments = {DEVICE},
      .options = {FORCE, DRY_RUN},
      .run = unbind_nic},

@@ -13,23 +13,24 @@ enum { NICS_MAX = 1024, NIC_INTERFACES_MAX = 8, NIC_NAME_MAX = 64 };
 
 struct nic {
     char address[NIC_NAME_MAX];
-    char driver[NIC_NAME_MAX]; /* empty for none */
+    char driver[NIC_NAME_MAX]; /* empty if no driver is bound */
     char iommu_group[NIC_NAME_MAX];
     char interfaces[NIC_INTERFACES_MAX][IF_NAMESIZE];
     size_t interface_count;
-    int node; /* negative if the machine does not say */
+    int node; /* the NUMA node; negative if unknown */
 };
 
-/* Reads them anew, in order of address. The array lasts until the next call. */
+/* Reads the NICs in order of PCI address. The array is valid until the next call. */
 const struct nic *nics_read(size_t *count);
-/* By PCI address, with or without its domain, or by interface. NULL after displaying why not. */
+/* Finds a NIC by PCI address, with or without its domain, or by interface name. If there is none,
+ * it prints an error and returns NULL. */
 const struct nic *nics_find(const char *name);
-/* For completion. */
+/* Returns a new array of the NICs' addresses, for shell completion. */
 json_t *nics_suggest(void);
 
-/* Whether its driver is one that hands it to a process: vfio or uio. */
+/* Whether the NIC is bound to a userspace I/O driver: vfio or uio. */
 bool nic_is_for_dpdk(const struct nic *nic);
-/* Whether DPDK uses it beside its kernel driver. */
+/* Whether DPDK shares the NIC with its kernel driver, as with mlx5. */
 bool nic_is_bifurcated(const struct nic *nic);
-/* Whether vfio-pci can take it. */
+/* Whether vfio-pci can bind the NIC. */
 bool nic_suits_vfio(const struct nic *nic);

@@ -15,7 +15,8 @@ struct search {
     char found[INET6_ADDRSTRLEN + sizeof "the address "];
 };
 
-/* Where there are both, IFA_ADDRESS is the far end's and IFA_LOCAL comes after it. */
+/* If both attributes are present, IFA_ADDRESS is the peer's address, and the later IFA_LOCAL
+ * replaces it. */
 static int keep_address(const struct nlattr *attribute, void *address)
 {
     if (mnl_attr_get_type(attribute) == IFA_ADDRESS || mnl_attr_get_type(attribute) == IFA_LOCAL)
@@ -55,7 +56,8 @@ static int stop_at_interface(const struct nlattr *attribute, void *context)
     return MNL_CB_OK;
 }
 
-/* The kernel's own routes only follow from addresses. */
+/* Looks for a route through the interface. Routes that the kernel derives from addresses are
+ * skipped. */
 static int see_route(const struct nlmsghdr *message, void *context)
 {
     struct search *search = context;
@@ -67,7 +69,8 @@ static int see_route(const struct nlmsghdr *message, void *context)
     return MNL_CB_STOP;
 }
 
-/* Of every family, and every routing table. On failure errno says why. */
+/* Passes a netlink dump of all address families and routing tables to `see`. On failure it returns
+ * false and sets errno. */
 static bool dump(uint16_t type, mnl_cb_t see, struct search *search)
 {
     struct mnl_socket *kernel = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
@@ -114,7 +117,8 @@ bool usage_by_kernel(const struct nic *nic, struct buffer *reason)
     return reason->length || reason->failed;
 }
 
-/* vfio gives a process the device's group; uio and verbs, a device file of its own. */
+/* Finds the file that a process opens to use the NIC: the IOMMU group's file for vfio, or the
+ * device's own file for uio and verbs. */
 static glob_t find_device_file(const struct nic *nic)
 {
     glob_t own = sysfs_find(PCI_DEVICES "/%s/{uio,infiniband_verbs}/*", nic->address);

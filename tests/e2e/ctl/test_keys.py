@@ -135,6 +135,6 @@ def test_rules_are_edited_one_at_a_time(server, client):
     assert "may cover locks" in server.ctl("rule", "set", "*", "early-refresh", "5%").stdout
 
 
-def test_a_pattern_cannot_turn_the_line_around(server, client):
+def test_a_pattern_cannot_reverse_the_text_direction(server, client):
     client("CONFIG", "SET", "ttl-rule", "é\u202e* max-ttl 5")
     assert "é\\xe2\\x80\\xae*" in server.ctl("rule", "list", env={"LC_ALL": "C.UTF-8"}).stdout

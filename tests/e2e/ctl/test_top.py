@@ -15,7 +15,7 @@ pytestmark = pytest.mark.servers("xdp4")
 ENTRY, WAY_BACK = b"\x1b[?1049h", b"\x1b[?1049l"
 
 
-def test_a_frame_tells_of_its_own_interval(server, client, spawn):
+def test_a_frame_covers_only_its_own_interval(server, client, spawn):
     top = begin(spawn, server, "top", "--json", "-i", 0.05)
 
     def totals():
@@ -67,7 +67,7 @@ def test_a_pipe_gets_plain_frames(server):
 
 
 @pytest.mark.parametrize("ending", ["q", signal.SIGINT, signal.SIGTERM, "server"])
-def test_the_terminal_is_given_back(start_mayfly, own, spawn, ending):
+def test_the_terminal_is_restored(start_mayfly, own, spawn, ending):
     server, terminal = start_mayfly("kernel"), own(Terminal())
     usual = termios.tcgetattr(terminal.device)
     top = begin(spawn, server, "top", "-i", 0.05, stdin=terminal.device, stdout=terminal.device,
