@@ -12,6 +12,7 @@ import subprocess
 import pytest
 
 from rig import BUILD, ROOT, wait_until
+from rig.resp import ReplyError
 from rig.servers import Mayfly
 
 SANITIZED = "-DSANITIZED" in (BUILD / "compile-flags").read_text()
@@ -104,5 +105,6 @@ def test_exactly_one_kind_of_report_is_written(start_mayfly):
 @pytest.mark.parametrize("fault", ["segfault", "stack-overflow"])
 def test_clients_cannot_crash_the_server_by_default(start_mayfly, fault):
     client = start_mayfly("kernel", enable_debug_command=None).connect()
-    assert "not allowed" in str(client("DEBUG", fault))
-    assert "not allowed" in str(client("EVAL", f"redis.call('debug', '{fault}')", 0))
+    for command in (["DEBUG", fault], ["EVAL", f"redis.call('debug', '{fault}')", 0]):
+        with pytest.raises(ReplyError, match="DEBUG command not allowed"):
+            client(*command)
