@@ -12,7 +12,12 @@ struct buffer_chunk {
     char storage[];
 };
 
-enum { SIZE_CLASSES = 3, BLOB_PART_MIN = 512 };
+enum {
+    SIZE_CLASSES = 3,
+    BLOB_PART_MIN = 512,
+    LONG_QUEUE_BYTES = 256 * KIB, /* more than the cache of spare chunks could supply */
+    GROWN_CHUNK_BYTES_MAX = 112 * KIB,
+};
 
 /* The sizes are not powers of two, so that the busy first lines of many chunks spread over the
  * CPU cache's sets. A chunk that is larger than these has the class SIZE_CLASSES. */
@@ -81,6 +86,21 @@ static void fill_last_chunk(struct buffer_chain *queue, const char *data, size_t
     memcpy(end, data, length);
 }
 
+/* In a long queue, each chunk of a run of copied bytes is twice as large as the one before, up to a
+ * limit. That needs few allocations, and keeps the unused room in proportion to the run. */
+OUT_OF_LINE static struct buffer_chunk *chunk_new_after(const struct buffer_chunk *last,
+                                                        size_t length)
+{
+    size_t last_size = (size_t)(last->data - (const char *)last) + last->length + last->room;
+    size_t capacity = MAX(MIN(2 * last_size, GROWN_CHUNK_BYTES_MAX) - sizeof *last, length);
+    struct buffer_chunk *chunk = chunk_new(SIZE_CLASSES, capacity);
+    if (chunk) {
+        chunk->length = length;
+        chunk->room = (uint32_t)(capacity - length);
+    }
+    return chunk;
+}
+
 bool buffer_chain_append(struct buffer_chain *queue, struct bytes data)
 {
     const struct buffer_chunk *last = queue->last;
@@ -89,7 +109,10 @@ bool buffer_chain_append(struct buffer_chain *queue, struct bytes data)
     if (fitting < data.length) {
         /* A run of copied bytes moves on to larger chunks. */
         uint32_t size_class = last && !last->blob ? MIN(last->size_class + 1, SIZE_CLASSES - 1) : 0;
-        chunk = chunk_new(size_class, data.length - fitting);
+        if (unlikely(size_class == SIZE_CLASSES - 1) && queue->length >= LONG_QUEUE_BYTES)
+            chunk = chunk_new_after(last, data.length - fitting);
+        else
+            chunk = chunk_new(size_class, data.length - fitting);
         if (!chunk)
             return false;
     }

@@ -26,6 +26,11 @@ MUST_CHECK bool buffer_chain_append_blob(struct buffer_chain *queue, struct blob
 /* The bytes that lie together from that offset on, which is in the queue. Going on from the
  * previous call costs no search. */
 struct bytes buffer_chain_at(struct buffer_chain *queue, size_t offset);
+/* Returns the contiguous bytes at the front of the queue, or no bytes if the queue is empty. */
+static inline struct bytes buffer_chain_front(struct buffer_chain *queue)
+{
+    return queue->length ? buffer_chain_at(queue, 0) : BYTES("");
+}
 /* Describes the front of the queue, until its next change. Returns how many vectors it set. */
 size_t buffer_chain_view(const struct buffer_chain *queue, struct iovec *vectors,
                          size_t vectors_max);

@@ -1,8 +1,8 @@
 #include "core/durability/replication/applier.h"
 
+#include "core/base/buffer_chain.h"
 #include "core/base/log.h"
 #include "core/durability/replication/backlog.h"
-#include "core/durability/replication/spool.h"
 #include "core/engine/client/client.h"
 #include "core/engine/command/gate.h"
 #include "core/runtime/core.h"
@@ -19,7 +19,7 @@ static struct applier {
     struct client *client; /* NULL once it has ended */
     void (*wake)(void);
     struct buffer first;
-    struct spool unsettled;
+    struct buffer_chain unsettled;
     /* Counts of the bytes that the client has been given. */
     uint64_t received, admitted, applied;
     /* The last command, and where its reply starts, until that has been looked at. */
@@ -129,13 +129,13 @@ void applier_settle(void)
     applier.is_due = false;
     note_progress();
     for (uint64_t left; (left = applier.applied - (applier.received - applier.unsettled.length));) {
-        struct bytes piece = spool_peek(&applier.unsettled);
+        struct bytes piece = buffer_chain_front(&applier.unsettled);
         piece.length = MIN(piece.length, left);
         if (!backlog_append(piece, applier.client->db)) {
             fail("the backlog has a gap", true);
             return;
         }
-        spool_advance(&applier.unsettled, piece.length);
+        buffer_chain_drop(&applier.unsettled, piece.length);
     }
 }
 
@@ -209,7 +209,7 @@ void applier_take(struct bytes data)
 {
     if (!applier.client || applier.client->flags & CLIENT_CLOSING || applier.failure)
         return;
-    if (!spool_add(&applier.unsettled, data)) {
+    if (!buffer_chain_append(&applier.unsettled, data)) {
         fail("out of memory", true);
         return;
     }
@@ -232,7 +232,7 @@ void applier_end(void)
     if (applier.has_diverged)
         backlog_reset();
     buffer_free(&applier.first);
-    spool_clear(&applier.unsettled);
+    buffer_chain_clear(&applier.unsettled);
     applier = (struct applier){0};
 }
 

@@ -6,6 +6,7 @@
 #include "core/base/log.h"
 #include "core/durability/replication/applier.h"
 #include "core/durability/replication/settings.h"
+#include "core/durability/replication/sync_buffer.h"
 #include "core/durability/replication/wait.h"
 #include "core/engine/client/input.h"
 #include "core/engine/client/output_limit.h"
@@ -81,7 +82,7 @@ void feed_end(struct replica *replica)
     cds_list_del(&replica->in_core);
     snapshot_close(&replica->sink);
     journal_close(&replica->reader);
-    spool_clear(&replica->spool);
+    buffer_chain_clear(&replica->sync_buffer);
 }
 
 static void enter(struct replica *replica, enum replica_state state)
@@ -186,11 +187,11 @@ static uint64_t gather_snapshot(struct replica *replica)
     show_life(replica);
     if (status == SNAPSHOT_FAILED)
         return drop(replica, replica->sink.failure);
-    if (status == SNAPSHOT_MORE &&
-        (spool_is_full(&replica->spool) || !spool_add(&replica->spool, piece)))
+    if (status == SNAPSHOT_MORE && (sync_buffer_is_full(&replica->sync_buffer) ||
+                                    !buffer_chain_append(&replica->sync_buffer, piece)))
         return drop(replica, "it lacks `capa eof`, and the snapshot is too large to hold");
     if (status == SNAPSHOT_COMPLETE) {
-        send_header(replica, "$%" PRIu64 "\r\n", replica->spool.length);
+        send_header(replica, "$%zu\r\n", replica->sync_buffer.length);
         enter(replica, REPLICA_GETS_SNAPSHOT);
     }
     return status == SNAPSHOT_WAITING ? NEVER_NS : TASK_AGAIN;
@@ -211,7 +212,7 @@ static uint64_t send_snapshot(struct replica *replica)
 {
     if (!has_window(replica) && snapshot_has_room())
         return this_core.now_ns + NS_PER_MS;
-    struct bytes piece = spool_peek(&replica->spool);
+    struct bytes piece = buffer_chain_front(&replica->sync_buffer);
     enum snapshot_status status =
         piece.length ? SNAPSHOT_MORE : snapshot_read(&replica->sink, &piece);
     if (status == SNAPSHOT_FAILED)
@@ -221,8 +222,8 @@ static uint64_t send_snapshot(struct replica *replica)
     if (status != SNAPSHOT_MORE)
         return NEVER_NS;
     send_bytes(replica, piece);
-    if (replica->spool.length)
-        spool_advance(&replica->spool, piece.length);
+    if (replica->sync_buffer.length)
+        buffer_chain_drop(&replica->sync_buffer, piece.length);
     return TASK_AGAIN;
 }
 

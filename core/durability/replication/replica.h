@@ -2,8 +2,8 @@
  * of them serves any thread. */
 #pragma once
 
+#include "core/base/buffer_chain.h"
 #include "core/durability/replication/backlog.h"
-#include "core/durability/replication/spool.h"
 #include "core/durability/snapshot/snapshot.h"
 #include "core/engine/client/client.h"
 #include "core/runtime/resolver.h"
@@ -35,7 +35,7 @@ struct replica {
     struct backlog_state start; /* where its stream starts; set at the cut, before `is_cut` */
     bool is_cut;
     struct snapshot_sink sink;
-    struct spool spool;
+    struct buffer_chain sync_buffer;
     char mark[REPLICATION_ID_LENGTH + 1];
     uint64_t progress_ns, soft_since_ns;
     struct cds_list_head in_register, in_core;

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "core/base/log.h"
-#include "core/durability/replication/spool.h"
+#include "core/durability/replication/sync_buffer.h"
 #include "core/runtime/file.h"
 #include "core/runtime/io_thread.h"
 #include "core/runtime/module.h"
@@ -21,10 +21,10 @@ enum order { ORDER_WRITE, ORDER_READ, ORDER_CLEAR };
 static struct disk {
     int descriptor;
     uint64_t written_bytes, read_bytes;
-    struct spool fetched, unwritten;
+    struct buffer_chain fetched, unwritten;
     bool cannot_write, cannot_read;
 } disk = {.descriptor = -1};
-static struct spool fresh;
+static struct buffer_chain fresh;
 static bool stays_in_memory; /* the core's copy of cannot_write */
 static bool has_used_disk;
 
@@ -42,10 +42,10 @@ static void write_out(void)
 {
     disk.cannot_write = disk.descriptor < 0 && !open_file();
     while (disk.unwritten.length && !disk.cannot_write) {
-        struct bytes piece = spool_peek(&disk.unwritten), rest = piece;
+        struct bytes piece = buffer_chain_front(&disk.unwritten), rest = piece;
         if (!(disk.cannot_write = !file_write_some(disk.descriptor, &rest))) {
             disk.written_bytes += piece.length - rest.length;
-            spool_advance(&disk.unwritten, piece.length - rest.length);
+            buffer_chain_drop(&disk.unwritten, piece.length - rest.length);
         }
     }
     if (disk.cannot_write)
@@ -68,7 +68,8 @@ static void read_back(void)
         errno = EIO; /* for a file that ends early */
         ssize_t count =
             TEMP_FAILURE_RETRY(pread(disk.descriptor, piece, sizeof piece, (off_t)disk.read_bytes));
-        if (count <= 0 || !spool_add(&disk.fetched, (struct bytes){piece, (size_t)count})) {
+        if (count <= 0 ||
+            !buffer_chain_append(&disk.fetched, (struct bytes){piece, (size_t)count})) {
             log_line(LOG_LEVEL_WARNING, "Cannot read the primary's snapshot back: %s",
                      strerrordesc_np(count > 0 ? ENOMEM : errno));
             disk.cannot_read = true;
@@ -83,8 +84,8 @@ static void read_back(void)
 static void clear_disk(void)
 {
     close_file();
-    spool_clear(&disk.fetched);
-    spool_clear(&disk.unwritten);
+    buffer_chain_clear(&disk.fetched);
+    buffer_chain_clear(&disk.unwritten);
     disk = (struct disk){.descriptor = -1};
 }
 
@@ -97,6 +98,7 @@ static uint64_t obey(void)
         return NEVER_NS;
     int order = __builtin_ctz(given);
     handlers[order]();
+    buffer_chain_release_cache(); /* this thread frees chunks that core 0 has allocated */
     __atomic_fetch_and(&orders, ~(1U << order), __ATOMIC_RELEASE);
     LOAD_RELAXED(wake_owner)();
     return 0;
@@ -123,7 +125,7 @@ bool spill_file_is_busy(void)
 
 bool spill_file_add(struct bytes data)
 {
-    return spool_add(&fresh, data);
+    return buffer_chain_append(&fresh, data);
 }
 
 uint64_t spill_file_bytes_in_memory(void)
@@ -133,7 +135,7 @@ uint64_t spill_file_bytes_in_memory(void)
 
 bool spill_file_has_room(void)
 {
-    return stays_in_memory ? !spool_is_full(&fresh) : fresh.length < 2 * (uint64_t)LOAD_BYTES;
+    return stays_in_memory ? !sync_buffer_is_full(&fresh) : fresh.length < 2 * (uint64_t)LOAD_BYTES;
 }
 
 bool spill_file_make_room(void)
@@ -141,13 +143,13 @@ bool spill_file_make_room(void)
     stays_in_memory = disk.cannot_write;
     if (!stays_in_memory && fresh.length >= LOAD_BYTES) {
         disk.unwritten = fresh;
-        fresh = (struct spool){0};
+        fresh = (struct buffer_chain){0};
         give(ORDER_WRITE);
     }
     return spill_file_has_room();
 }
 
-static struct spool *oldest(void)
+static struct buffer_chain *oldest(void)
 {
     return disk.fetched.length ? &disk.fetched : disk.unwritten.length ? &disk.unwritten : &fresh;
 }
@@ -160,18 +162,18 @@ enum spill_file_state spill_file_peek(struct bytes *piece)
         give(ORDER_READ);
         return SPILL_FILE_FETCHES;
     }
-    *piece = spool_peek(oldest());
+    *piece = buffer_chain_front(oldest());
     return piece->length ? SPILL_FILE_HAS_BYTES : SPILL_FILE_EMPTY;
 }
 
 void spill_file_advance(size_t length)
 {
-    spool_advance(oldest(), length);
+    buffer_chain_drop(oldest(), length);
 }
 
 void spill_file_clear(void)
 {
-    spool_clear(&fresh);
+    buffer_chain_clear(&fresh);
     if (has_used_disk)
         give(ORDER_CLEAR);
 }
@@ -185,6 +187,7 @@ static void stop(void)
 {
     io_thread_stop(&io_thread);
     clear_disk();
-    spool_clear(&fresh);
+    buffer_chain_clear(&fresh);
+    buffer_chain_release_cache();
 }
 MODULE(spill_file, .start = start, .stop = stop)

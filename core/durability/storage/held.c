@@ -1,5 +1,6 @@
 #include "core/durability/storage/held.h"
 
+#include "core/base/buffer_chain.h"
 #include "core/base/memory.h"
 #include "core/durability/aof/appender.h"
 #include "core/durability/storage/save.h"
@@ -20,7 +21,7 @@ struct filter {
     bool is_closing;
     /* The first `first_length` bytes wait for `first_offset`, so a pipeline that never pauses is
      * still answered. The rest wait for `last_offset`. */
-    struct buffer text;
+    struct buffer_chain replies;
     size_t first_length;
     uint64_t first_offset, last_offset;
     uint64_t flush_number; /* all of them wait for its snapshot; 0 for none */
@@ -43,7 +44,7 @@ static struct filter *filter_of(const struct stream *stream)
 static void forget_stream(struct filter *filter)
 {
     cds_list_del_init(&filter->in_waiting);
-    buffer_free(&filter->text);
+    buffer_chain_clear(&filter->replies);
     filter->stream = NULL;
     if (!filter->client)
         memory_free(MEMORY_BUFFERS, filter);
@@ -87,7 +88,7 @@ static bool awaits_save(struct filter *filter)
 
 static bool must_hold(struct filter *filter)
 {
-    if (filter->text.length || awaits_save(filter))
+    if (filter->replies.length || awaits_save(filter))
         return true;
     if (!appender_syncs_always())
         return false;
@@ -97,13 +98,14 @@ static bool must_hold(struct filter *filter)
 
 static bool hold(struct filter *filter, struct bytes data)
 {
-    bool is_first = !filter->text.length;
-    buffer_append(&filter->text, data);
+    bool is_first = !filter->replies.length;
+    if (!buffer_chain_append(&filter->replies, data))
+        return false;
     uint64_t offset = awaited_offset();
     filter->last_offset = is_first ? offset : MAX(offset, filter->last_offset);
     if (is_first || filter->first_offset == filter->last_offset) {
         filter->first_offset = filter->last_offset;
-        filter->first_length = filter->text.length;
+        filter->first_length = filter->replies.length;
     }
     if (cds_list_empty(&waiting)) {
         __atomic_store_n(&cores[core_index()].is_waiting, true, __ATOMIC_SEQ_CST);
@@ -111,7 +113,7 @@ static bool hold(struct filter *filter, struct bytes data)
     }
     if (cds_list_empty(&filter->in_waiting))
         cds_list_add_tail(&filter->in_waiting, &waiting);
-    return !filter->text.failed;
+    return true;
 }
 
 static bool filter_write(struct stream *stream, struct bytes data)
@@ -151,7 +153,7 @@ static void filter_close(struct stream *stream)
                                                   .on_closed = on_closed,
                                                   .on_connected = ignore};
     struct filter *filter = filter_of(stream);
-    if (!filter->text.length) {
+    if (!filter->replies.length) {
         end_stream(filter, true);
         return;
     }
@@ -202,7 +204,7 @@ void held_await_save(struct client *client, uint64_t flush_number)
 bool held_has_room(struct client *client)
 {
     const struct filter *filter = client->parts[CLIENT_PART_HELD_REPLIES];
-    return !filter || filter->text.length < HELD_BYTES_MAX;
+    return !filter || filter->replies.length < HELD_BYTES_MAX;
 }
 
 static void disconnect(struct filter *filter)
@@ -213,24 +215,34 @@ static void disconnect(struct filter *filter)
         client_abort(filter->client);
 }
 
+/* Moves the first `length` held bytes to the transport. Returns false if memory has run out. */
+static bool forward(struct filter *filter, size_t length)
+{
+    while (length) {
+        struct bytes piece = buffer_chain_front(&filter->replies);
+        piece.length = MIN(piece.length, length);
+        if (!filter->transport->write(filter->stream, piece))
+            return false;
+        buffer_chain_drop(&filter->replies, piece.length);
+        length -= piece.length;
+    }
+    return true;
+}
+
 static void release(struct filter *filter)
 {
-    struct buffer *text = &filter->text;
     enum durability all = appender_durability(filter->last_offset);
-    size_t length = all == DURABLE                                         ? text->length
+    size_t length = all == DURABLE                                         ? filter->replies.length
                     : appender_durability(filter->first_offset) == DURABLE ? filter->first_length
                                                                            : 0;
-    if (all == NOT_DURABLE ||
-        (length && !filter->transport->write(filter->stream, (struct bytes){text->data, length}))) {
+    if (all == NOT_DURABLE || !forward(filter, length)) {
         disconnect(filter);
-    } else if (length == text->length && filter->is_closing) {
+    } else if (!filter->replies.length && filter->is_closing) {
         end_stream(filter, true);
-    } else if (length == text->length) {
+    } else if (!filter->replies.length) {
         cds_list_del_init(&filter->in_waiting);
-        buffer_free(text);
     } else if (length) {
-        memmove(text->data, text->data + length, text->length - length);
-        filter->first_length = text->length -= length;
+        filter->first_length = filter->replies.length;
         filter->first_offset = filter->last_offset;
     }
 }

@@ -82,11 +82,38 @@ static void test_steady_use_allocates_nothing(void **state)
     buffer_chain_release_cache();
 }
 
+static void test_a_long_queue_gets_large_chunks(void **state)
+{
+    (void)state;
+    enum { PIECE_LENGTH = 1000, PIECE_COUNT = 8000, ALLOCATIONS_MAX = 120 };
+    struct buffer_chain queue = {0};
+    char piece[PIECE_LENGTH];
+    memory_fail_at(ALLOCATIONS_MAX);
+    for (int i = 0; i < PIECE_COUNT; i++) {
+        memset(piece, i % 127, sizeof piece);
+        assert_true(buffer_chain_append(&queue, (struct bytes){piece, sizeof piece}));
+    }
+    memory_fail_at(0);
+    assert_true((size_t)memory_used(MEMORY_BUFFERS) < queue.length + queue.length / 20);
+
+    size_t offset = 0, wrong_count = 0;
+    for (struct bytes front; (front = buffer_chain_front(&queue)).length;) {
+        for (size_t i = 0; i < front.length; i++, offset++)
+            wrong_count += front.data[i] != (char)(offset / PIECE_LENGTH % 127);
+        buffer_chain_drop(&queue, front.length);
+    }
+    assert_int_equal(offset, PIECE_LENGTH * PIECE_COUNT);
+    assert_int_equal(wrong_count, 0);
+    buffer_chain_release_cache();
+    assert_int_equal(memory_used(MEMORY_BUFFERS), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_random_operations_with_failing_allocations),
         cmocka_unit_test(test_steady_use_allocates_nothing),
+        cmocka_unit_test(test_a_long_queue_gets_large_chunks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
