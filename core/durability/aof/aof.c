@@ -113,6 +113,7 @@ static void note_size(uint64_t bytes)
 
 void aof_stop(void)
 {
+    assert(on_storage_thread());
     set_listed(false);
     if (!appender_stop() && appender_failure())
         log_line(LOG_LEVEL_WARNING, "The append-only file lacks the last changes: %s",
@@ -216,6 +217,7 @@ static void stop_if_useless(void)
 
 bool aof_housekeeping(void)
 {
+    assert(on_storage_thread());
     stop_if_useless();
     bool is_due = LOAD_RELAXED(state.is_requested) ||
                   (state.is_listed
@@ -229,6 +231,7 @@ bool aof_housekeeping(void)
 
 bool aof_finish(void)
 {
+    assert(on_storage_thread());
     stop_if_useless();
     return !aof_is_wanted() || ((state.is_listed || rewrite(true)) && appender_flush());
 }
@@ -240,6 +243,7 @@ bool aof_exists(void)
 
 bool aof_load(struct buffer *error)
 {
+    assert(on_storage_thread());
     return folder_load(error);
 }
 
@@ -253,6 +257,7 @@ static uint64_t cut_on_core(void *unused)
 /* Without an increment to go on with, the files are written anew as soon as the loading ends. */
 bool aof_resume(struct buffer *error)
 {
+    assert(on_storage_thread());
     struct folder folder;
     bool is_fine = folder_open(&folder, error);
     const struct part *last = is_fine ? manifest_last(&folder.manifest, PART_INCREMENT) : NULL;

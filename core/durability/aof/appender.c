@@ -14,6 +14,7 @@
 #include "core/runtime/settings/setting.h"
 #include "core/runtime/stats/metric.h"
 #include "core/store/journal/journal.h"
+#include "core/store/keyspace/lockset.h"
 
 enum { PACE_BYTES = 8 * MIB, UNWRITTEN_BYTES_MAX = 64 * MIB, UNCHECKED_BYTES = 256 * KIB };
 enum policy { SYNC_EVERY_SECOND, SYNC_ALWAYS, SYNC_NEVER };
@@ -74,6 +75,7 @@ bool appender_syncs_always(void)
 
 bool appender_is_running(void)
 {
+    assert(on_storage_thread());
     return state.is_running;
 }
 
@@ -144,6 +146,7 @@ enum durability appender_durability(uint64_t offset)
 
 void appender_note_listed(void)
 {
+    assert(on_storage_thread());
     STORE_RELEASE(state.whole_until, UINT64_MAX);
 }
 
@@ -241,6 +244,7 @@ static uint64_t serve(void)
 
 bool appender_prepare(int prepared, struct buffer *error)
 {
+    assert(on_storage_thread());
     if (!io_thread_start(&thread, error))
         return false;
     state.is_running = true;
@@ -256,6 +260,7 @@ bool appender_prepare(int prepared, struct buffer *error)
 
 void appender_cut(void)
 {
+    assert(all_shards_are_held());
     pthread_mutex_lock(&lock);
     uint64_t offset = journal_mark(disk_journal);
     STORE_RELAXED(state.cut_offset, offset);
@@ -276,6 +281,7 @@ void appender_cut(void)
 
 void appender_cancel(void)
 {
+    assert(on_storage_thread());
     pthread_mutex_lock(&lock);
     if (!is_cut && next_descriptor >= 0) {
         close(next_descriptor);
@@ -286,6 +292,7 @@ void appender_cancel(void)
 
 bool appender_flush(void)
 {
+    assert(on_storage_thread());
     if (!LOAD_ACQUIRE(state.is_reading))
         return !appender_is_broken();
     uint64_t end = journal_end(disk_journal);
@@ -299,6 +306,7 @@ bool appender_flush(void)
 
 bool appender_stop(void)
 {
+    assert(on_storage_thread());
     if (!state.is_running)
         return true;
     bool is_flushed = appender_flush();

@@ -9,6 +9,7 @@
 
 #include "core/base/log.h"
 #include "core/durability/aof/part.h"
+#include "core/durability/storage/storage.h"
 #include "core/runtime/file.h"
 #include "core/runtime/settings/setting.h"
 
@@ -103,6 +104,7 @@ static bool make_folder(void)
 
 bool folder_open(struct folder *folder, struct buffer *error)
 {
+    assert(on_storage_thread());
     *folder = (struct folder){.descriptor = -1};
     if (!make_folder())
         return file_fail(error, "make", folder_name);
@@ -165,6 +167,7 @@ static bool load_parts(const struct folder *folder, struct buffer *error)
 
 bool folder_load(struct buffer *error)
 {
+    assert(on_storage_thread());
     if (!folder_has_manifest())
         return load_file(AT_FDCWD, stem, true, error);
     struct folder folder;

@@ -116,6 +116,7 @@ static bool cut_off(int directory, const char *name, const struct replay *replay
 
 bool part_load(int directory, const char *name, bool may_be_torn, struct buffer *error)
 {
+    assert(on_storage_thread());
     int descriptor = openat(directory, name, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) {
         buffer_printf(error, "at all: %s", strerrordesc_np(errno));

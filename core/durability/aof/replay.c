@@ -170,6 +170,7 @@ static uint64_t apply_some(struct replay *replay)
 
 uint64_t replay_step(struct replay *replay)
 {
+    assert(on_core());
     if (!replay->client) {
         if (!(replay->client = client_new(NULL))) {
             fail(replay, 0, "out of memory");

@@ -124,6 +124,7 @@ void applier_note_ack_request(void)
 
 void applier_settle(void)
 {
+    DEBUG_ASSERT(core_index() == 0);
     if (!applier.client || applier.has_diverged)
         return;
     applier.is_due = false;
@@ -178,6 +179,7 @@ static void on_client_end(struct stream *stream)
 
 bool applier_begin(const struct stream *link, struct buffer *first, void (*wake)(void))
 {
+    assert(core_index() == 0);
     static struct stream_ops ops = {.name = NULL,
                                     .write = drop_replies,
                                     .write_blob = drop_blob,
@@ -207,6 +209,7 @@ bool applier_begin(const struct stream *link, struct buffer *first, void (*wake)
 
 void applier_take(struct bytes data)
 {
+    DEBUG_ASSERT(core_index() == 0);
     if (!applier.client || applier.client->flags & CLIENT_CLOSING || applier.failure)
         return;
     if (!buffer_chain_append(&applier.unsettled, data)) {
@@ -225,6 +228,7 @@ void applier_end_input(void)
 
 void applier_end(void)
 {
+    assert(core_index() == 0);
     if (applier.client) {
         part_with_client();
         applier.stand_in.handler->on_closed(&applier.stand_in, "the link was given up");

@@ -3,7 +3,9 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "core/runtime/core.h"
 #include "core/runtime/host.h"
+#include "core/store/keyspace/lockset.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct backlog_state history = {.is_own = true};
@@ -81,6 +83,7 @@ uint64_t backlog_generation(void)
 
 void backlog_set_own(bool is_own)
 {
+    assert(!on_core() || all_shards_are_held());
     enter();
     if (is_own && !history.is_own) {
         if (history.is_kept)
@@ -95,6 +98,7 @@ void backlog_set_own(bool is_own)
 
 bool backlog_open_at_end(struct journal_reader *reader, struct backlog_state *now)
 {
+    assert(all_shards_are_held());
     enter();
     if (history.is_own && !history.is_kept) {
         history.is_kept = true;
@@ -128,6 +132,7 @@ bool backlog_open_at(struct bytes id, uint64_t offset, struct journal_reader *re
 
 void backlog_adopt(struct bytes id, uint64_t offset, unsigned db)
 {
+    assert(core_index() == 0);
     enter();
     start_anew(offset);
     memcpy(history.id, id.data, REPLICATION_ID_LENGTH);
@@ -138,6 +143,7 @@ void backlog_adopt(struct bytes id, uint64_t offset, unsigned db)
 
 void backlog_change_id(struct bytes id)
 {
+    assert(core_index() == 0);
     enter();
     if (history.is_kept && !bytes_is(id, history.id)) {
         retire_name();

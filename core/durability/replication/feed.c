@@ -69,6 +69,7 @@ void feed_prepare(struct replica *replica)
 
 void feed_begin(struct replica *replica)
 {
+    assert(core_index() == replica->client->core);
     replica->client->stream->handler = &handler;
     replica->progress_ns = this_core.now_ns;
     cds_list_add_tail(&replica->in_core, &fed);
@@ -99,6 +100,7 @@ static void enter(struct replica *replica, enum replica_state state)
 
 void feed_note_ack(struct replica *replica, uint64_t offset)
 {
+    assert(core_index() == replica->client->core);
     STORE_RELAXED(replica->acked_offset, MAX(replica->acked_offset, offset));
     STORE_RELAXED(replica->acked_ns, this_core.now_ns);
     if (replica->state == REPLICA_LOADS)

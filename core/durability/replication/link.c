@@ -287,6 +287,7 @@ static void tend_stream(void)
 
 uint64_t link_housekeeping(void)
 {
+    DEBUG_ASSERT(core_index() == 0);
     uint64_t again_ns = this_core.now_ns + NS_PER_S / 10;
     if (uplink.stream && !uplink.uses_tls && LOAD_RELAXED(host_connects_with_tls))
         fail("it is not encrypted, and tls-replication has been turned on");
@@ -323,6 +324,7 @@ void link_start(const struct primary *primary, void (*wake)(void))
 
 bool link_stop(void)
 {
+    assert(core_index() == 0);
     if (uplink.primary.host[0])
         go_down();
     uplink.primary.host[0] = '\0';

@@ -7,6 +7,7 @@
 
 #include "core/base/log.h"
 #include "core/durability/replication/sync_buffer.h"
+#include "core/runtime/core.h"
 #include "core/runtime/file.h"
 #include "core/runtime/io_thread.h"
 #include "core/runtime/module.h"
@@ -114,6 +115,7 @@ static void give(enum order order)
 
 void spill_file_begin(void (*wake)(void))
 {
+    assert(core_index() == 0);
     STORE_RELAXED(wake_owner, wake);
     stays_in_memory = false;
 }
@@ -125,6 +127,7 @@ bool spill_file_is_busy(void)
 
 bool spill_file_add(struct bytes data)
 {
+    assert(core_index() == 0);
     return buffer_chain_append(&fresh, data);
 }
 
@@ -140,6 +143,7 @@ bool spill_file_has_room(void)
 
 bool spill_file_make_room(void)
 {
+    assert(!spill_file_is_busy());
     stays_in_memory = disk.cannot_write;
     if (!stays_in_memory && fresh.length >= LOAD_BYTES) {
         disk.unwritten = fresh;
@@ -156,6 +160,7 @@ static struct buffer_chain *oldest(void)
 
 enum spill_file_state spill_file_peek(struct bytes *piece)
 {
+    assert(!spill_file_is_busy());
     if (disk.cannot_read)
         return SPILL_FILE_FAILED;
     if (!disk.fetched.length && disk.read_bytes < disk.written_bytes) {
@@ -168,11 +173,13 @@ enum spill_file_state spill_file_peek(struct bytes *piece)
 
 void spill_file_advance(size_t length)
 {
+    assert(!spill_file_is_busy());
     buffer_chain_drop(oldest(), length);
 }
 
 void spill_file_clear(void)
 {
+    assert(core_index() == 0);
     buffer_chain_clear(&fresh);
     if (has_used_disk)
         give(ORDER_CLEAR);

@@ -32,6 +32,7 @@ static void (*wake_owner)(void);
 
 bool transfer_begin(struct bytes header, const char *id, uint64_t offset, void (*wake)(void))
 {
+    assert(core_index() == 0);
     static const char prefix[] = "$EOF:";
     transfer = (struct transfer){.offset = offset, .length = -1};
     if (header.length == strlen(prefix) + MARK_LENGTH &&
@@ -184,6 +185,7 @@ static enum transfer_status load(uint64_t *again_ns)
 /* Giving up does not wait for the disk, as a promotion may be waiting for that. */
 enum transfer_status transfer_step(uint64_t *again_ns)
 {
+    assert(core_index() == 0);
     if (transfer.stage == STAGE_GATHERS && transfer.has_input_ended && !transfer.is_whole)
         return conclude(TRANSFER_HAS_FAILED);
     if (spill_file_is_busy())
@@ -204,6 +206,7 @@ enum transfer_status transfer_step(uint64_t *again_ns)
 
 void transfer_free(void)
 {
+    assert(!on_core());
     if (transfer.stage == STAGE_LOADS)
         loader_end();
     transfer.stage = STAGE_NONE;

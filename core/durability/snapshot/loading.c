@@ -4,12 +4,14 @@
 #include <pthread.h>
 
 #include "core/durability/storage/gate.h"
+#include "core/runtime/core.h"
 #include "core/runtime/host.h"
 #include "core/runtime/stats/info.h"
 #include "core/session/script/functions.h"
 #include "core/store/expiry/expiry.h"
 #include "core/store/journal/journal.h"
 #include "core/store/keyspace/database.h"
+#include "core/store/keyspace/lockset.h"
 
 #define PATIENCE_NS (200 * NS_PER_MS)
 
@@ -40,6 +42,7 @@ bool loading_begin(uint64_t bytes)
 
 void loading_empty_keyspace(void)
 {
+    assert(on_core() && all_shards_are_held());
     database_flush(-1, NULL);
     functions_flush();
 }

@@ -227,6 +227,7 @@ static void free_legs(void)
 
 bool walk_begin(void)
 {
+    assert(all_shards_are_held());
     free_legs();
     db_count = databases_used;
     size_t bytes = shard_count * (sizeof *legs + db_count * sizeof(struct partition *));

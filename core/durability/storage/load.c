@@ -15,6 +15,7 @@
 #include "core/durability/storage/shutdown.h"
 #include "core/durability/storage/snapshot_file.h"
 #include "core/durability/storage/storage.h"
+#include "core/runtime/core.h"
 #include "core/runtime/file.h"
 #include "core/runtime/host.h"
 #include "core/session/connection/debug.h"
@@ -37,6 +38,7 @@ static bool snapshot_exists(uint64_t *bytes)
 
 void load_prepare(void)
 {
+    assert(!on_core());
     uint64_t bytes;
     loads_at_start =
         (snapshot_exists(&bytes) || aof_is_wanted()) && loading_begin(aof_is_wanted() ? 0 : bytes);
@@ -82,6 +84,7 @@ static bool conclude(bool is_loaded, bool is_new_data, uint64_t start_ns, struct
  * wait until it stands. */
 void load_at_start(void)
 {
+    assert(on_storage_thread());
     if (!loads_at_start)
         return;
     uint64_t start_ns = host.monotonic_ns(), bytes;

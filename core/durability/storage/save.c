@@ -139,6 +139,7 @@ static void note_cut(struct snapshot_sink *sink, struct buffer *fields)
 
 bool save_now(bool is_urgent)
 {
+    assert(on_storage_thread());
     char name[NAME_MAX + 1];
     save_file_name(name);
     struct snapshot_sink sink = {.cut = note_cut, .is_urgent = is_urgent};
@@ -200,6 +201,7 @@ static void save_in_background(void)
 /* A flush's save is no background save, so that it makes no SAVE or BGSAVE fail. */
 bool save_housekeeping(void)
 {
+    assert(on_storage_thread());
     uint64_t flushes = LOAD_ACQUIRE(state.flushes);
     if (loading_is_on())
         return false;

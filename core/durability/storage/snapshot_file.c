@@ -44,6 +44,7 @@ static bool copy_snapshot(struct snapshot_sink *sink, struct temp_file *draft)
 bool snapshot_file_write(int directory, const char *name, struct snapshot_sink *sink,
                          struct buffer *error)
 {
+    assert(on_storage_thread());
     struct temp_file draft;
     if (!temp_file_begin(&draft, directory, name, error))
         return false;
@@ -81,6 +82,7 @@ static void feed(int descriptor, uint64_t *length, struct buffer *error)
 bool snapshot_file_load(int descriptor, bool keeps_expired_keys, uint64_t *length,
                         struct buffer *error)
 {
+    assert(on_storage_thread());
     *length = 0;
     posix_fadvise(descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
     loader_begin(&(struct loader_options){.keeps_expired_keys = keeps_expired_keys,

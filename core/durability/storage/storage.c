@@ -29,6 +29,12 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CDS_LIST_HEAD(queue);
 static unsigned urgent_count; /* in the queue */
 static bool runs_request, runs_urgent_job, is_barred, is_stopping;
+static _Thread_local bool is_storage_thread;
+
+bool on_storage_thread(void)
+{
+    return is_storage_thread;
+}
 
 void storage_wake(void)
 {
@@ -38,6 +44,7 @@ void storage_wake(void)
 /* An urgent job may be waiting for the locks of a script that never ends. */
 void storage_wait(void)
 {
+    assert(on_storage_thread());
     condvar_wait(&bell, runs_urgent_job ? SCRIPT_CHECK_NS : NS_PER_S);
     if (runs_urgent_job && !is_barred && (is_barred = !scripts_stop_for_shutdown()))
         log_line(LOG_LEVEL_WARNING, "A long script has changed data, so nothing can be saved");
@@ -45,6 +52,7 @@ void storage_wait(void)
 
 bool storage_is_awaited(void)
 {
+    assert(on_storage_thread());
     return runs_request;
 }
 
@@ -55,6 +63,7 @@ bool storage_has_lost_cores(void)
 
 bool storage_is_interrupted(void)
 {
+    assert(on_storage_thread());
     return LOAD_ACQUIRE(is_stopping) || (runs_urgent_job ? is_barred : LOAD_RELAXED(urgent_count));
 }
 
@@ -123,6 +132,7 @@ static void run_request(struct request *request)
 
 static void *run_thread(void *unused)
 {
+    is_storage_thread = true;
     load_at_start();
     while (!LOAD_ACQUIRE(is_stopping)) {
         struct request *request = take_request();
@@ -155,6 +165,7 @@ EXCLUSIVE_TASK(TASK_STORAGE_EXCLUSIVE_STEP, run_step)
 
 bool storage_run_on_core(uint64_t (*step)(void *context), void *context, bool locks_all_shards)
 {
+    assert(on_storage_thread());
     core_step.step = step;
     core_step.context = context;
     core_step.is_finished = false;
@@ -166,6 +177,7 @@ bool storage_run_on_core(uint64_t (*step)(void *context), void *context, bool lo
 
 bool storage_freeze(void)
 {
+    assert(on_storage_thread());
     storage_gate_set(STORAGE_IS_FROZEN, true);
     uint64_t number = core_barrier_begin();
     while (!core_barrier_is_passed(number) && !storage_is_interrupted())
@@ -175,6 +187,7 @@ bool storage_freeze(void)
 
 void storage_unfreeze(void)
 {
+    assert(on_storage_thread());
     storage_gate_set(STORAGE_IS_FROZEN, false);
 }
 

@@ -5,6 +5,8 @@
 
 #include "core/engine/command/call.h"
 
+bool on_storage_thread(void);
+
 struct storage_job {
     bool (*run)(unsigned options);
     bool is_urgent; /* it interrupts the running job */
