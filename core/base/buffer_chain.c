@@ -7,7 +7,7 @@ struct buffer_chunk {
     struct blob *blob; /* NULL if the bytes are in `storage` */
     const char *data;
     size_t length;
-    uint32_t room; /* free in `storage`, after the bytes */
+    uint32_t room; /* the free bytes in `storage` after the data */
     uint32_t size_class;
     char storage[];
 };
@@ -30,7 +30,7 @@ static _Thread_local struct {
     uint32_t count;
 } spares[SIZE_CLASSES];
 
-/* An empty chunk of at least that class, with room for `length` bytes. */
+/* Returns a chunk of at least that size class, whose `length` bytes the caller must fill. */
 static struct buffer_chunk *chunk_new(uint32_t size_class, size_t length)
 {
     size_t size = sizeof(struct buffer_chunk) + length;

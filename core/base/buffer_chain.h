@@ -1,8 +1,10 @@
-/* The bytes that a stream has been given and has not yet delivered; all zero is an empty queue.
+/* A buffer chain: a FIFO queue of bytes that never moves them as it grows. The transports use it as
+ * their send queue. A zeroed struct is an empty queue. One thread at a time may use it.
  *
- * It is a list of chunks. A chunk holds copied bytes, or points into a blob that it keeps alive.
- * An empty queue holds no memory: chunks return to a small cache of the thread's own, so a steady
- * exchange of requests and replies never reaches malloc. */
+ * The queue is a list of chunks. A chunk holds copied bytes, or points into a blob of which it
+ * holds a reference. An empty queue holds no memory: freed chunks go to a small per-thread cache,
+ * so a steady exchange of requests and replies never reaches malloc. A long queue gets larger
+ * chunks, which are not cached. */
 #pragma once
 
 #include <sys/uio.h>
@@ -13,31 +15,34 @@ struct buffer_chunk;
 
 struct buffer_chain {
     struct buffer_chunk *first, *last;
-    struct buffer_chunk *cursor; /* where the latest search ended, or NULL */
-    size_t cursor_offset;        /* of that chunk's first byte, from the front */
+    struct buffer_chunk *cursor; /* the chunk that buffer_chain_at found last, or NULL */
+    size_t cursor_offset;        /* the queue offset of the cursor's first byte */
     size_t length;
 };
 
-/* Both leave the queue as it was if memory runs out. `part` lies within `blob`. */
+/* Both functions return false, and leave the queue unchanged, if memory runs out. `part` must lie
+ * within `blob`. */
 MUST_CHECK bool buffer_chain_append(struct buffer_chain *queue, struct bytes data);
 MUST_CHECK bool buffer_chain_append_blob(struct buffer_chain *queue, struct blob *blob,
                                          struct bytes part);
 
-/* The bytes that lie together from that offset on, which is in the queue. Going on from the
- * previous call costs no search. */
+/* Returns the contiguous bytes that start at `offset`, which must be within the queue. A call that
+ * continues from the previous one needs no search. */
 struct bytes buffer_chain_at(struct buffer_chain *queue, size_t offset);
 /* Returns the contiguous bytes at the front of the queue, or no bytes if the queue is empty. */
 static inline struct bytes buffer_chain_front(struct buffer_chain *queue)
 {
     return queue->length ? buffer_chain_at(queue, 0) : BYTES("");
 }
-/* Describes the front of the queue, until its next change. Returns how many vectors it set. */
+/* Fills `vectors` with the chunks at the front of the queue, and returns how many it has filled.
+ * They are valid until the queue next changes. */
 size_t buffer_chain_view(const struct buffer_chain *queue, struct iovec *vectors,
                          size_t vectors_max);
 
-/* Takes `length` bytes, which it has, off the front. */
+/* Removes `length` bytes from the front. The queue must hold at least that many. */
 void buffer_chain_drop(struct buffer_chain *queue, size_t length);
 void buffer_chain_clear(struct buffer_chain *queue);
 
-/* Frees the calling thread's spare chunks. Call it before the thread ends. */
+/* Frees the calling thread's spare chunks. Every thread that drops or clears bytes must call this
+ * before it ends. */
 void buffer_chain_release_cache(void);

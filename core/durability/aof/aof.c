@@ -22,15 +22,16 @@
 
 static int64_t is_wanted, growth_percent, rewrite_bytes_min;
 
-/* The storage thread writes these, but for `is_requested`, and any thread reads them. */
+/* Only the storage thread and its snapshot callback write these fields, except for `is_requested`.
+ * Any thread reads them. */
 static struct {
-    bool is_listed; /* the manifest on disk leads to the appender's file */
+    bool is_listed; /* the manifest on disk lists the appender's file */
     bool is_requested, is_rewriting, has_failed;
     uint64_t start_ns, end_ns;
-    int64_t base_bytes, bytes_at_cut, rewrite_count, last_length_s;
-} state = {.last_length_s = -1};
+    int64_t base_bytes, bytes_at_rotation, rewrite_count, last_duration_s;
+} state = {.last_duration_s = -1};
 
-static void wish_changed(void)
+static void appendonly_changed(void)
 {
     aof_update_gate();
     storage_wake();
@@ -41,22 +42,22 @@ static const struct setting settings[] = {
      .type = SETTING_BOOLEAN,
      .number = &is_wanted,
      .initial = "no",
-     .changed = wish_changed,
-     .help = "Whether every change is logged to the append-only file, which is then what is "
-             "loaded at the start."},
+     .changed = appendonly_changed,
+     .help = "Whether every change is logged to the append-only file, which is then loaded at "
+             "startup in place of the snapshot."},
     {.name = "auto-aof-rewrite-percentage",
      .type = SETTING_INTEGER,
      .number = &growth_percent,
      .initial = "100",
      .max = INT32_MAX,
-     .help =
-         "The file is rewritten once it has grown by so much since the last time; 0 for never."},
+     .help = "Growth in percent since the last rewrite at which the append-only file is rewritten; "
+             "0 for never."},
     {.name = "auto-aof-rewrite-min-size",
      .type = SETTING_BYTES,
      .number = &rewrite_bytes_min,
      .initial = "64mb",
      .max = INT64_MAX,
-     .help = "But not while it is smaller than this."},
+     .help = "Size below which the append-only file is not rewritten automatically."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -70,7 +71,7 @@ static bool is_unready(void)
     return aof_is_wanted() && (!LOAD_ACQUIRE(state.is_listed) || appender_is_broken());
 }
 
-bool aof_is_sound(void)
+bool aof_is_healthy(void)
 {
     return !aof_is_wanted() || (!is_unready() && !appender_failure());
 }
@@ -102,13 +103,13 @@ static void set_listed(bool is_listed)
 
 static int64_t read_size(void)
 {
-    return LOAD_RELAXED(state.bytes_at_cut) + (int64_t)appender_bytes_since_cut();
+    return LOAD_RELAXED(state.bytes_at_rotation) + (int64_t)appender_bytes_since_rotation();
 }
 
 static void note_size(uint64_t bytes)
 {
     STORE_RELAXED(state.base_bytes, (int64_t)bytes);
-    STORE_RELAXED(state.bytes_at_cut, (int64_t)bytes);
+    STORE_RELAXED(state.bytes_at_rotation, (int64_t)bytes);
 }
 
 void aof_stop(void)
@@ -120,30 +121,30 @@ void aof_stop(void)
                  appender_failure());
 }
 
-static bool hand_over(const struct folder *folder, const struct part *increment,
-                      struct buffer *error)
+static bool prepare_increment(const struct folder *folder, const struct part *increment,
+                              struct buffer *error)
 {
     int descriptor = folder_open_increment(folder, increment, error);
-    bool is_handed = descriptor >= 0 && appender_prepare(descriptor, error);
-    if (descriptor >= 0 && !is_handed)
+    bool is_prepared = descriptor >= 0 && appender_prepare(descriptor, error);
+    if (descriptor >= 0 && !is_prepared)
         close(descriptor);
-    return is_handed;
+    return is_prepared;
 }
 
-static void cut(struct snapshot_sink *sink, struct buffer *fields)
+static void on_snapshot_point(struct snapshot_sink *sink, struct buffer *fields)
 {
     (void)sink;
     rdb_put_auxiliary(fields, "aof-base", BYTES("1"));
-    STORE_RELAXED(state.bytes_at_cut, read_size());
-    appender_cut();
+    STORE_RELAXED(state.bytes_at_rotation, read_size());
+    appender_rotate();
 }
 
 static bool write_files(struct folder *folder, bool is_urgent, struct buffer *error)
 {
     struct part base = folder_new_part(folder, PART_BASE);
     struct part increment = folder_new_part(folder, PART_INCREMENT);
-    struct snapshot_sink sink = {.cut = cut, .is_urgent = is_urgent};
-    if (hand_over(folder, &increment, error) &&
+    struct snapshot_sink sink = {.on_snapshot_point = on_snapshot_point, .is_urgent = is_urgent};
+    if (prepare_increment(folder, &increment, error) &&
         (!state.is_listed || folder_list_also(folder, &increment, error)) &&
         snapshot_file_write(folder->descriptor, base.name, &sink, error) &&
         (state.is_listed || appender_flush()) &&
@@ -159,7 +160,7 @@ static bool write_files(struct folder *folder, bool is_urgent, struct buffer *er
     return false;
 }
 
-/* With appendonly off, the files are written all the same, as in Redis, and then left alone. */
+/* With `appendonly` off, the files are still written, as in Redis, but are not appended to. */
 static bool rewrite(bool is_urgent)
 {
     struct folder folder;
@@ -187,7 +188,7 @@ static bool rewrite(bool is_urgent)
                  buffer_string(&error));
     buffer_free(&error);
     state.end_ns = host.monotonic_ns();
-    STORE_RELAXED(state.last_length_s, (int64_t)((state.end_ns - state.start_ns) / NS_PER_S));
+    STORE_RELAXED(state.last_duration_s, (int64_t)((state.end_ns - state.start_ns) / NS_PER_S));
     STORE_RELAXED(state.rewrite_count, state.rewrite_count + is_written);
     STORE_RELAXED(state.has_failed, has_failed);
     info_note_outcome();
@@ -207,7 +208,7 @@ static bool has_outgrown_base(void)
            (size - state.base_bytes) * 100 / MAX(state.base_bytes, 1) >= percent;
 }
 
-static void stop_if_useless(void)
+static void stop_if_off_or_broken(void)
 {
     if (appender_is_running() && (!aof_is_wanted() || appender_is_broken()))
         aof_stop();
@@ -218,7 +219,7 @@ static void stop_if_useless(void)
 bool aof_housekeeping(void)
 {
     assert(on_storage_thread());
-    stop_if_useless();
+    stop_if_off_or_broken();
     bool is_due = LOAD_RELAXED(state.is_requested) ||
                   (state.is_listed
                        ? has_outgrown_base() && may_retry(REWRITE_RETRY_NS)
@@ -232,7 +233,7 @@ bool aof_housekeeping(void)
 bool aof_finish(void)
 {
     assert(on_storage_thread());
-    stop_if_useless();
+    stop_if_off_or_broken();
     return !aof_is_wanted() || ((state.is_listed || rewrite(true)) && appender_flush());
 }
 
@@ -247,24 +248,24 @@ bool aof_load(struct buffer *error)
     return folder_load(error);
 }
 
-static uint64_t cut_on_core(void *unused)
+static uint64_t rotate_on_core(void *unused)
 {
     (void)unused;
-    appender_cut();
+    appender_rotate();
     return NEVER_NS;
 }
 
-/* Without an increment to go on with, the files are written anew as soon as the loading ends. */
+/* If the manifest lists no increment, the AOF is rewritten as soon as the loading ends. */
 bool aof_resume(struct buffer *error)
 {
     assert(on_storage_thread());
     struct folder folder;
     bool is_fine = folder_open(&folder, error);
     const struct part *last = is_fine ? manifest_last(&folder.manifest, PART_INCREMENT) : NULL;
-    if (last && (is_fine = hand_over(&folder, last, error) &&
-                           storage_run_on_core(cut_on_core, NULL, true))) {
+    if (last && (is_fine = prepare_increment(&folder, last, error) &&
+                           storage_run_on_core(rotate_on_core, NULL, true))) {
         note_size(folder_size(&folder, PART_BASE));
-        STORE_RELAXED(state.bytes_at_cut,
+        STORE_RELAXED(state.bytes_at_rotation,
                       state.base_bytes + (int64_t)folder_size(&folder, PART_INCREMENT));
         set_listed(true);
     }
@@ -301,16 +302,17 @@ static int64_t read_rewrites(void)
 
 METRIC(aof_enabled, "persistence", METRIC_GAUGE, "1 if appendonly is on.", .read = read_enabled)
 METRIC(aof_rewrite_in_progress, "persistence", METRIC_GAUGE,
-       "1 while the append-only file is being written anew, or waits its turn.",
-       .read = read_rewriting)
-METRIC(aof_rewrites, "persistence", METRIC_GAUGE, "Times that it has been.", .read = read_rewrites)
-METRIC(aof_current_size, "persistence", METRIC_GAUGE, "Its size in bytes.", .read = read_size)
+       "1 while a rewrite of the append-only file is running or queued.", .read = read_rewriting)
+METRIC(aof_rewrites, "persistence", METRIC_GAUGE,
+       "Number of times the append-only file has been rewritten.", .read = read_rewrites)
+METRIC(aof_current_size, "persistence", METRIC_GAUGE, "Size of the append-only file in bytes.",
+       .read = read_size)
 
 static void write_info(struct buffer *out)
 {
     uint64_t start_ns = LOAD_RELAXED(state.start_ns), running_ns = host.monotonic_ns() - start_ns;
     info_line(out, "aof_rewrite_scheduled:%d", is_unready() && !aof_is_rewriting());
-    info_line(out, "aof_last_rewrite_time_sec:%" PRId64, LOAD_RELAXED(state.last_length_s));
+    info_line(out, "aof_last_rewrite_time_sec:%" PRId64, LOAD_RELAXED(state.last_duration_s));
     info_line(out, "aof_current_rewrite_time_sec:%" PRId64,
               LOAD_RELAXED(state.is_rewriting) ? (int64_t)(running_ns / NS_PER_S) : -1);
     info_line(out, "aof_last_bgrewrite_status:%s", LOAD_RELAXED(state.has_failed) ? "err" : "ok");
@@ -324,7 +326,7 @@ static const struct command commands[] = {
     {.name = "bgrewriteaof", .run = run_bgrewriteaof, .arity = 1,
      .flags = CMD_ADMIN | CMD_NO_SCRIPT,
      .syntax = "",
-     .summary = "Starts replacing the append-only file by a snapshot and what follows it."},
+     .summary = "Starts a background rewrite of the append-only file."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -1,32 +1,36 @@
-/* The append-only file, in Redis 7's layout: a folder with a manifest, a base that is a snapshot,
- * and increments of commands. The manifest is replaced whole, and at every moment names files that
- * lead to the keyspace as it was at some point.
+/* The append-only file (AOF), in the multi-part layout of Redis 7: a directory with a manifest, a
+ * base file that is a snapshot, and incremental files of commands (increments). The manifest is
+ * replaced atomically, and always names files that reproduce the keyspace as it was at some moment.
  *
- *     switching on   an unlisted increment starts at a snapshot's cut; both are listed once the
- *                    snapshot is on disk
- *     rewriting      a new increment is listed after the old ones, and starts at the cut; the old
- *                    files go once the snapshot is on disk */
+ * When the AOF is switched on, an increment that the manifest does not list starts at a snapshot
+ * point. Both files are listed once the snapshot is on disk.
+ *
+ * In a rewrite, a new increment is listed after the old ones and starts at the snapshot point. The
+ * old files are removed once the snapshot is on disk. */
 #pragma once
 
 #include "core/base/buffer.h"
 
-/* ---- From any thread. */
+/* ---- Any thread may call these functions. */
 
+/* Whether `appendonly` is on. */
 bool aof_is_wanted(void);
-/* Whether it is off, or else lacks nothing but what the appender is about to write. */
-bool aof_is_sound(void);
+/* Whether the AOF is off, or lacks only the records that the appender is about to write. */
+bool aof_is_healthy(void);
 bool aof_is_rewriting(void);
+/* Updates the storage gate's conditions from the AOF's settings and state. */
 void aof_update_gate(void);
 
-/* ---- For the storage thread. */
+/* ---- Only the storage thread may call these functions. */
 
-/* Follows the settings and BGREWRITEAOF. Returns whether there was anything to do. */
+/* Starts, stops or rewrites the AOF as the settings and BGREWRITEAOF require. Returns whether it
+ * has attempted a rewrite. */
 bool aof_housekeeping(void);
-/* Puts all so far on disk, if it is wanted. */
+/* Writes and syncs all changes so far, if `appendonly` is on. Returns false on failure. */
 MUST_CHECK bool aof_finish(void);
 void aof_stop(void);
 
 bool aof_exists(void);
 MUST_CHECK bool aof_load(struct buffer *error);
-/* After aof_load: goes on appending to its last increment. */
+/* Continues appending to the last increment. Call this after aof_load. */
 MUST_CHECK bool aof_resume(struct buffer *error);

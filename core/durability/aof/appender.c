@@ -16,9 +16,9 @@
 #include "core/store/journal/journal.h"
 #include "core/store/keyspace/lockset.h"
 
-enum { PACE_BYTES = 8 * MIB, UNWRITTEN_BYTES_MAX = 64 * MIB, UNCHECKED_BYTES = 256 * KIB };
+enum { EXPIRY_LAG_BYTES = 8 * MIB, UNWRITTEN_BYTES_MAX = 64 * MIB, UNCHECKED_BYTES = 256 * KIB };
 enum policy { SYNC_EVERY_SECOND, SYNC_ALWAYS, SYNC_NEVER };
-#define GATHER_NS NS_PER_MS /* under load the thread polls, so that no core has to wake it */
+#define POLL_NS NS_PER_MS /* under load the thread polls, so no core has to wake it */
 #define RETRY_NS (100 * NS_PER_MS)
 
 static uint64_t serve(void);
@@ -40,7 +40,7 @@ static const struct setting settings[] = {
      .initial = "everysec",
      .changed = policy_changed,
      .help = "When the append-only file is synced: every second, before a write is answered, or "
-             "when the system chooses."},
+             "when the operating system chooses."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -50,23 +50,23 @@ static void wake(struct journal_reader *reader)
     io_thread_wake(&thread);
 }
 
-static struct journal_reader reader = {.wake = wake, .pace_bytes = PACE_BYTES};
-static int descriptor = -1; /* the thread's */
+static struct journal_reader reader = {.wake = wake, .pace_bytes = EXPIRY_LAG_BYTES};
+static int descriptor = -1; /* the current increment; the appender thread owns it */
 
-/* The lock orders a cut before the thread's reading of what follows it. */
+/* The lock ensures that the thread sees a rotation before it reads the records that follow it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int next_descriptor = -1;
-static bool is_cut;
+static bool is_rotating;
 
-/* Any thread reads these. */
+/* Any thread may read these fields. */
 static struct {
     bool is_running, is_reading, is_broken, must_stop;
     int error;
-    uint64_t cut_offset, written_offset, synced_offset, wanted_offset;
-    /* Beyond this, a file was given up with records missing. The next file's syncs do not make up
-     * for that until its base is on disk too. */
-    uint64_t whole_until;
-} CACHE_ALIGNED state = {.whole_until = UINT64_MAX};
+    uint64_t rotation_offset, written_offset, synced_offset, wanted_offset;
+    /* Records after this offset are missing from a file that was abandoned. Syncing the next file
+     * does not make them durable until that file's base is on disk too. */
+    uint64_t complete_until;
+} CACHE_ALIGNED state = {.complete_until = UINT64_MAX};
 
 bool appender_syncs_always(void)
 {
@@ -88,7 +88,7 @@ void appender_set_failure(int error)
 {
     if (__atomic_exchange_n(&state.error, error, __ATOMIC_SEQ_CST) == error)
         return;
-    /* At once: a writer may already have been disconnected for it, and be trying again. */
+    /* Close the gate first: a writer that was disconnected for this failure may be retrying. */
     storage_gate_set(STORAGE_LOG_HAS_FAILED, error);
     if (error)
         log_line(LOG_LEVEL_WARNING, "Cannot write the append-only file: %s; refusing writes",
@@ -113,21 +113,22 @@ static int64_t read_unwritten(void)
     return end > written ? (int64_t)(end - written) : 0;
 }
 METRIC(aof_buffer_length, "persistence", METRIC_GAUGE,
-       "Bytes that have yet to be written to the append-only file.", .read = read_unwritten)
+       "Number of bytes not yet written to the append-only file.", .read = read_unwritten)
 
-/* The journal's end is too dear to ask for at each write. */
+/* journal_end is too expensive for every write, so each core checks only every UNCHECKED_BYTES. */
 bool appender_has_room(void)
 {
-    static _Thread_local uint64_t fine_until;
-    if (journal_own_bytes() >= fine_until && read_unwritten() < UNWRITTEN_BYTES_MAX)
-        fine_until = journal_own_bytes() + UNCHECKED_BYTES;
-    return journal_own_bytes() < fine_until;
+    static _Thread_local uint64_t checked_until;
+    if (journal_own_bytes() >= checked_until && read_unwritten() < UNWRITTEN_BYTES_MAX)
+        checked_until = journal_own_bytes() + UNCHECKED_BYTES;
+    return journal_own_bytes() < checked_until;
 }
 
-uint64_t appender_bytes_since_cut(void)
+uint64_t appender_bytes_since_rotation(void)
 {
-    uint64_t cut = LOAD_RELAXED(state.cut_offset), written = LOAD_RELAXED(state.written_offset);
-    return written > cut ? written - cut : 0;
+    uint64_t rotation = LOAD_RELAXED(state.rotation_offset),
+             written = LOAD_RELAXED(state.written_offset);
+    return written > rotation ? written - rotation : 0;
 }
 
 enum durability appender_durability(uint64_t offset)
@@ -135,7 +136,7 @@ enum durability appender_durability(uint64_t offset)
     if (!appender_syncs_always() || !aof_is_wanted())
         return DURABLE;
     bool is_synced = offset <= LOAD_ACQUIRE(state.synced_offset);
-    if (offset > LOAD_ACQUIRE(state.whole_until))
+    if (offset > LOAD_ACQUIRE(state.complete_until))
         return NOT_DURABLE;
     if (is_synced)
         return DURABLE;
@@ -147,10 +148,10 @@ enum durability appender_durability(uint64_t offset)
 void appender_note_listed(void)
 {
     assert(on_storage_thread());
-    STORE_RELEASE(state.whole_until, UINT64_MAX);
+    STORE_RELEASE(state.complete_until, UINT64_MAX);
 }
 
-static bool break_down(int error)
+static bool mark_broken(int error)
 {
     if (error)
         appender_set_failure(error);
@@ -166,7 +167,7 @@ static bool sync_written(void)
     if (state.synced_offset == reader.offset)
         return true;
     if (fdatasync(descriptor) != 0)
-        return break_down(errno);
+        return mark_broken(errno);
     STORE_RELEASE(state.synced_offset, reader.offset);
     held_wake();
     if (LOAD_RELAXED(state.wanted_offset))
@@ -174,7 +175,7 @@ static bool sync_written(void)
     return true;
 }
 
-/* The old file is on disk before the new one has a byte, so only the last can be torn. */
+/* The old file is synced before the new one gets a byte, so only the last file can be torn. */
 static bool switch_files(void)
 {
     if (!sync_written())
@@ -184,7 +185,7 @@ static bool switch_files(void)
     pthread_mutex_lock(&lock);
     descriptor = next_descriptor;
     next_descriptor = -1;
-    is_cut = false;
+    is_rotating = false;
     pthread_mutex_unlock(&lock);
     return true;
 }
@@ -194,15 +195,15 @@ static bool write_until(uint64_t end)
     for (;;) {
         struct bytes data = journal_peek(&reader);
         pthread_mutex_lock(&lock);
-        uint64_t before_cut = is_cut ? state.cut_offset - reader.offset : UINT64_MAX;
+        uint64_t before_rotation = is_rotating ? state.rotation_offset - reader.offset : UINT64_MAX;
         pthread_mutex_unlock(&lock);
         if (journal_is_lost(&reader))
-            return break_down(0);
-        if (before_cut == 0 && !switch_files())
+            return mark_broken(0);
+        if (before_rotation == 0 && !switch_files())
             return false;
         if (!data.length || reader.offset >= end)
             return true;
-        size_t length = data.length = before_cut ? MIN(data.length, before_cut) : 0;
+        size_t length = data.length = before_rotation ? MIN(data.length, before_rotation) : 0;
         if (length && !file_write_some(descriptor, &data)) {
             appender_set_failure(errno);
             return false;
@@ -212,8 +213,8 @@ static bool write_until(uint64_t end)
     }
 }
 
-/* Returns how long to wait, unless the bell rings. */
-static uint64_t take_turn(void)
+/* Writes and syncs what is due. Returns how long to sleep unless the thread is woken. */
+static uint64_t write_and_sync(void)
 {
     static uint64_t sync_due_ns;
     uint64_t start = reader.offset, now_ns = host.monotonic_ns();
@@ -229,7 +230,7 @@ static uint64_t take_turn(void)
     if (reader.offset != start)
         appender_set_failure(0);
     if (mode != SYNC_ALWAYS && reader.offset != start)
-        return GATHER_NS;
+        return POLL_NS;
     if (!journal_sleep(&reader))
         return 0;
     return mode == SYNC_EVERY_SECOND ? sync_due_ns - now_ns : NS_PER_S;
@@ -239,7 +240,7 @@ static uint64_t serve(void)
 {
     bool has_work =
         LOAD_ACQUIRE(state.is_reading) && !LOAD_ACQUIRE(state.must_stop) && !appender_is_broken();
-    return has_work ? take_turn() : NEVER_NS;
+    return has_work ? write_and_sync() : NEVER_NS;
 }
 
 bool appender_prepare(int prepared, struct buffer *error)
@@ -254,17 +255,17 @@ bool appender_prepare(int prepared, struct buffer *error)
         next_descriptor = prepared;
     pthread_mutex_unlock(&lock);
     if (!is_free)
-        buffer_printf(error, "The increment before the last is still being written");
+        buffer_printf(error, "The previous increment is still being written");
     return is_free;
 }
 
-void appender_cut(void)
+void appender_rotate(void)
 {
     assert(all_shards_are_held());
     pthread_mutex_lock(&lock);
     uint64_t offset = journal_mark(disk_journal);
-    STORE_RELAXED(state.cut_offset, offset);
-    is_cut = true;
+    STORE_RELAXED(state.rotation_offset, offset);
+    is_rotating = true;
     pthread_mutex_unlock(&lock);
     if (!state.is_reading) {
         STORE_RELAXED(state.written_offset, offset);
@@ -283,7 +284,7 @@ void appender_cancel(void)
 {
     assert(on_storage_thread());
     pthread_mutex_lock(&lock);
-    if (!is_cut && next_descriptor >= 0) {
+    if (!is_rotating && next_descriptor >= 0) {
         close(next_descriptor);
         next_descriptor = -1;
     }
@@ -314,13 +315,13 @@ bool appender_stop(void)
     STORE_RELEASE(state.must_stop, true);
     io_thread_stop(&thread);
     if (!is_flushed)
-        STORE_RELEASE(state.whole_until, MIN(state.whole_until, state.synced_offset));
+        STORE_RELEASE(state.complete_until, MIN(state.complete_until, state.synced_offset));
     journal_close(&reader);
     journal_restart(disk_journal, journal_end(disk_journal) + 1);
     if (descriptor >= 0)
         close(descriptor);
     descriptor = -1;
-    is_cut = state.is_running = state.must_stop = false;
+    is_rotating = state.is_running = state.must_stop = false;
     appender_cancel();
     STORE_RELEASE(state.is_reading, false);
     STORE_RELEASE(state.is_broken, false);

@@ -1,42 +1,47 @@
-/* The thread that copies the disk's journal to the current increment, and syncs it as appendfsync
- * says. When a write fails it keeps what is unwritten and tries again; writes are refused
- * meanwhile. After a failed sync nothing is known of the file, so the appender is broken, as it is
- * by a gap in the journal, and the append-only file must be written anew. */
+/* The appender: the thread that copies disk_journal to the current increment of the append-only
+ * file, and syncs it as `appendfsync` says.
+ *
+ * When a write fails, the appender keeps the unwritten bytes and retries, and write commands are
+ * refused meanwhile. After a failed sync the file's content is unknown. The appender is then
+ * broken, as it is after a gap in the journal, and the append-only file must be rewritten. */
 #pragma once
 
 #include "core/base/buffer.h"
 
-/* ---- For the storage thread. */
+/* ---- Only the storage thread may call these functions, except for appender_rotate. */
 
-/* Hands over the file that takes all records from the next cut on, and starts the thread if need
- * be. On failure the descriptor is still the caller's. */
+/* Passes in the file that will receive all records after the next appender_rotate, and starts the
+ * thread if needed. On failure the caller still owns the descriptor. */
 MUST_CHECK bool appender_prepare(int descriptor, struct buffer *error);
-/* With all shards locked. */
-void appender_cut(void);
-/* Closes a prepared file whose cut has not come. */
+/* Directs all later records to the prepared file. A core calls this with all shards locked, while
+ * the storage thread waits for it. */
+void appender_rotate(void);
+/* Closes the prepared file, unless appender_rotate has been called for it. */
 void appender_cancel(void);
-/* Returns once all so far is on disk, or false if it cannot be. */
+/* Returns true once all records so far are on disk, or false if they cannot be written. */
 MUST_CHECK bool appender_flush(void);
-/* The manifest now leads to the file, and its base holds all that came before. */
+/* Notes that the manifest now lists the appender's file, and that the base holds all earlier
+ * changes. */
 void appender_note_listed(void);
-/* After a last flush, whose outcome it returns. */
+/* Flushes and stops the thread. Returns whether the flush has succeeded. */
 bool appender_stop(void);
 bool appender_is_running(void);
+
+/* ---- Any thread may call these functions. */
+
 bool appender_is_broken(void);
-
-/* ---- From any thread. */
-
 bool appender_syncs_always(void);
-/* What has been written since the last cut. */
-uint64_t appender_bytes_since_cut(void);
-/* False while so much is unwritten that writers should wait. */
+/* Returns the number of bytes written since the last appender_rotate. */
+uint64_t appender_bytes_since_rotation(void);
+/* Returns false while so many bytes are unwritten that writers should wait. */
 bool appender_has_room(void);
 
-/* Makes writes fail with that errno; 0 lets them pass. */
+/* Makes write commands fail with that errno, or accepts them again if it is 0. */
 void appender_set_failure(int error);
-/* Its text; NULL if there is none. */
+/* Returns the description of that errno, or NULL if there is no failure. */
 const char *appender_failure(void);
 
-/* What a reply that follows that offset of the journal may do. */
+/* Whether the journal is on disk up to an offset, for a reply that depends on it. The answer is
+ * always DURABLE unless the append-only file is on with `appendfsync always`. */
 enum durability { DURABLE, DURABLE_SOON, NOT_DURABLE };
 enum durability appender_durability(uint64_t offset);

@@ -15,7 +15,7 @@
 
 enum { MANIFEST_BYTES_MAX = 16 * MIB };
 
-static char *folder_name, *stem;
+static char *folder_name, *name_prefix;
 static int64_t accepts_torn;
 
 static const struct setting settings[] = {
@@ -25,19 +25,20 @@ static const struct setting settings[] = {
      .text = &folder_name,
      .initial = "appendonlydir",
      .parse = file_check_name,
-     .help = "The folder of the append-only file, in dir."},
+     .help = "Name of the directory, within dir, that holds the append-only file."},
     {.name = "appendfilename",
      .type = SETTING_TEXT,
      .flags = SETTING_AT_START,
-     .text = &stem,
+     .text = &name_prefix,
      .initial = "appendonly.aof",
      .parse = file_check_name,
-     .help = "What the names of the files in it start with."},
+     .help = "Prefix of the names of the append-only file's parts."},
     {.name = "aof-load-truncated",
      .type = SETTING_BOOLEAN,
      .number = &accepts_torn,
      .initial = "yes",
-     .help = "Whether a torn last record is cut off at the start; if not, it stops the start."},
+     .help = "Whether an incomplete last record of the append-only file is truncated at startup; "
+             "if not, startup fails."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -48,7 +49,7 @@ struct manifest_name {
 static struct manifest_name manifest_name(void)
 {
     struct manifest_name name;
-    (void)snprintf(name.text, sizeof name.text, "%s.manifest", stem);
+    (void)snprintf(name.text, sizeof name.text, "%s.manifest", name_prefix);
     return name;
 }
 
@@ -67,7 +68,7 @@ bool folder_has_manifest(void)
 
 bool folder_has_old_file(void)
 {
-    return exists(AT_FDCWD, stem);
+    return exists(AT_FDCWD, name_prefix);
 }
 
 static bool read_manifest(struct folder *folder, struct buffer *error)
@@ -147,8 +148,8 @@ static bool load_file(int directory, const char *name, bool is_last, struct buff
     return is_loaded;
 }
 
-/* An increment is listed before its first record, so the last one that has any may be torn. A base
- * was whole when it was listed. */
+/* An increment is listed before it gets its first record, so the last non-empty one may be torn. A
+ * base was complete when it was listed. */
 static bool load_parts(const struct folder *folder, struct buffer *error)
 {
     size_t count, last = 0;
@@ -169,7 +170,7 @@ bool folder_load(struct buffer *error)
 {
     assert(on_storage_thread());
     if (!folder_has_manifest())
-        return load_file(AT_FDCWD, stem, true, error);
+        return load_file(AT_FDCWD, name_prefix, true, error);
     struct folder folder;
     bool is_loaded = folder_open(&folder, error) && load_parts(&folder, error);
     folder_close(&folder);
@@ -181,8 +182,8 @@ struct part folder_new_part(const struct folder *folder, enum part_type type)
     const struct part *last = manifest_last(&folder->manifest, type);
     struct part part = {.sequence = last ? last->sequence : 0, .type = type};
     for (;;) {
-        (void)snprintf(part.name, sizeof part.name, "%s.%" PRId64 ".%s", stem, ++part.sequence,
-                       type == PART_BASE ? "base.rdb" : "incr.aof");
+        (void)snprintf(part.name, sizeof part.name, "%s.%" PRId64 ".%s", name_prefix,
+                       ++part.sequence, type == PART_BASE ? "base.rdb" : "incr.aof");
         if (faccessat(folder->descriptor, part.name, F_OK, 0) != 0)
             return part;
         log_line(LOG_LEVEL_WARNING, "%s/%s is in no manifest: it is neither loaded nor removed",
@@ -205,12 +206,13 @@ static bool write_manifest(const struct folder *folder, const struct manifest *m
 {
     struct manifest_name name = manifest_name();
     struct buffer text = {0};
-    struct temp_file draft;
+    struct temp_file temporary;
     manifest_format(manifest, &text);
-    bool is_written = text.failed
-                          ? file_fail(error, "make", name.text)
-                          : temp_file_begin(&draft, folder->descriptor, name.text, error) &&
-                                temp_file_end(&draft, temp_file_write(&draft, buffer_bytes(&text)));
+    bool is_written =
+        text.failed
+            ? file_fail(error, "make", name.text)
+            : temp_file_begin(&temporary, folder->descriptor, name.text, error) &&
+                  temp_file_end(&temporary, temp_file_write(&temporary, buffer_bytes(&text)));
     buffer_free(&text);
     return is_written;
 }

@@ -27,7 +27,7 @@ const struct part *manifest_last(const struct manifest *manifest, enum part_type
     return count ? &parts[count - 1] : NULL;
 }
 
-/* Words that a later Redis may add are passed over. */
+/* Returns NULL or an error message. Unknown names, which a later Redis may add, are ignored. */
 static const char *take_pair(struct part *part, struct bytes name, struct bytes value)
 {
     if (bytes_is(name, "file")) {

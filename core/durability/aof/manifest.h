@@ -18,7 +18,7 @@ struct part {
     enum part_type type;
 };
 
-/* All zero is empty. It has `failed` if memory has run out. */
+/* A zeroed struct is an empty manifest. `parts.failed` is set if memory has run out. */
 struct manifest {
     struct buffer parts;
 };
@@ -29,12 +29,12 @@ static inline struct part *manifest_parts(const struct manifest *manifest, size_
     return (void *)manifest->parts.data;
 }
 
-/* A base goes first, and any other part last. */
+/* Adds a base at the front, and any other part at the end. */
 void manifest_add(struct manifest *manifest, const struct part *part);
-/* NULL if there is none. */
+/* Returns the last part of that type, or NULL if there is none. */
 const struct part *manifest_last(const struct manifest *manifest, enum part_type type);
 
-/* `error` gets the line and the cause. */
+/* On failure, `error` gets the line number and the cause. */
 MUST_CHECK bool manifest_parse(struct manifest *manifest, struct bytes text, struct buffer *error);
 void manifest_format(const struct manifest *manifest, struct buffer *out);
 void manifest_free(struct manifest *manifest);

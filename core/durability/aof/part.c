@@ -22,7 +22,8 @@ static bool starts_with_snapshot(int descriptor)
            (memcmp(magic, "REDIS", sizeof magic) == 0 || memcmp(magic, "VALKE", sizeof magic) == 0);
 }
 
-/* A power cut can leave a file longer than what reached the disk. No command ends in a zero. */
+/* Returns the end of the file without its trailing zero bytes. A power failure can leave a file
+ * longer than the data that reached the disk, and no command ends in a zero byte. */
 static uint64_t end_without_zeros(int descriptor, uint64_t start, uint64_t end)
 {
     char block[4 * KIB];
@@ -69,34 +70,34 @@ static bool read_more(int descriptor, struct replay *replay, uint64_t end, struc
 static bool replay_commands(int descriptor, struct replay *replay, uint64_t end,
                             struct buffer *error)
 {
-    bool is_going = true;
-    while (is_going && !replay->has_failed && replay->offset + replay->text.length < end) {
-        if ((is_going = read_more(descriptor, replay, end, error)))
+    bool is_ok = true;
+    while (is_ok && !replay->has_failed && replay->offset + replay->text.length < end) {
+        if ((is_ok = read_more(descriptor, replay, end, error)))
             replay_frame(replay);
-        is_going = is_going && storage_run_on_core(step, replay, false);
+        is_ok = is_ok && storage_run_on_core(step, replay, false);
     }
     if (!storage_run_on_core(end_on_core, replay, false))
         replay_end(replay);
     if (replay->has_failed)
         buffer_append(error, buffer_bytes(&replay->failure));
-    return is_going && !replay->has_failed;
+    return is_ok && !replay->has_failed;
 }
 
-/* A damaged length looks just like a torn record, so the bytes are kept if there is room. */
+/* A corrupt length looks just like a torn record, so the bytes are saved if the disk has room. */
 static void keep_torn_bytes(int directory, const char *name, struct bytes torn)
 {
     char torn_name[NAME_MAX + 1];
-    struct temp_file draft;
+    struct temp_file temporary;
     struct buffer error = {0};
     (void)snprintf(torn_name, sizeof torn_name, "%s.torn", name);
-    if (temp_file_begin(&draft, directory, torn_name, &error) &&
-        temp_file_end(&draft, temp_file_write(&draft, torn)))
+    if (temp_file_begin(&temporary, directory, torn_name, &error) &&
+        temp_file_end(&temporary, temp_file_write(&temporary, torn)))
         log_line(LOG_LEVEL_WARNING, "The torn bytes are kept in %s", torn_name);
     buffer_free(&error);
 }
 
-static bool cut_off(int directory, const char *name, const struct replay *replay, uint64_t size,
-                    struct buffer *error)
+static bool truncate_torn_record(int directory, const char *name, const struct replay *replay,
+                                 uint64_t size, struct buffer *error)
 {
     log_line(LOG_LEVEL_WARNING,
              "The last record of %s is torn: cutting off %" PRIu64 " bytes at offset %" PRIu64,
@@ -104,14 +105,14 @@ static bool cut_off(int directory, const char *name, const struct replay *replay
     if (replay->text.length)
         keep_torn_bytes(directory, name, buffer_bytes(&replay->text));
     int descriptor = openat(directory, name, O_WRONLY | O_CLOEXEC);
-    bool is_cut = descriptor >= 0 && ftruncate(descriptor, (off_t)replay->offset) == 0 &&
-                  fsync(descriptor) == 0;
-    if (!is_cut)
+    bool is_truncated = descriptor >= 0 && ftruncate(descriptor, (off_t)replay->offset) == 0 &&
+                        fsync(descriptor) == 0;
+    if (!is_truncated)
         buffer_printf(error, "at offset %" PRIu64 ": a torn record cannot be cut off: %s",
                       replay->offset, strerrordesc_np(errno));
     if (descriptor >= 0)
         close(descriptor);
-    return is_cut;
+    return is_truncated;
 }
 
 bool part_load(int directory, const char *name, bool may_be_torn, struct buffer *error)
@@ -132,7 +133,7 @@ bool part_load(int directory, const char *name, bool may_be_torn, struct buffer 
     if (is_loaded && replay.offset < size) {
         if (!may_be_torn)
             buffer_printf(error, "at offset %" PRIu64 ": it ends within a record", replay.offset);
-        is_loaded = may_be_torn && cut_off(directory, name, &replay, size, error);
+        is_loaded = may_be_torn && truncate_torn_record(directory, name, &replay, size, error);
     }
     buffer_free(&replay.text);
     buffer_free(&replay.failure);

@@ -26,8 +26,9 @@ PRINTF_LIKE(3, 4) static void fail(struct replay *replay, size_t at, const char 
     replay->has_failed = true;
 }
 
-/* A line that starts with '#' is a remark, such as Redis's timestamps. It has no arguments. */
-static enum parse_result parse_remark(struct bytes input, struct request *request)
+/* A line that starts with '#' is an annotation, such as Redis's timestamps. It is parsed as a
+ * request without arguments. */
+static enum parse_result parse_annotation(struct bytes input, struct request *request)
 {
     const char *line_end = memchr(input.data, '\n', MIN(input.length, PARSE_LINE_MAX));
     if (!line_end)
@@ -45,7 +46,7 @@ static enum parse_result parse_at(struct replay *replay, size_t at, struct parse
     request->is_unauthenticated = false;
     request->error[0] = '\0';
     if (unlikely(input.data[0] != '*'))
-        return input.data[0] == '#' ? parse_remark(input, request) : PARSE_ERROR;
+        return input.data[0] == '#' ? parse_annotation(input, request) : PARSE_ERROR;
     enum parse_result result;
     do {
         if (!buffer_reserve(&replay->arguments, request->argc * sizeof *request->argv))
@@ -121,8 +122,8 @@ static void fail_for_reply(struct replay *replay, const struct request *request)
     buffer_free(&text);
 }
 
-/* Nobody sees the keyspace meanwhile, so a transaction is just its commands. Messages were for the
- * subscribers of their time. */
+/* No client sees the keyspace during a replay, so MULTI and EXEC are skipped. So are published
+ * messages, which were meant for the subscribers of that time. */
 static enum call_outcome apply(struct replay *replay, const struct request *request)
 {
     if (!request->argc || is_just(request, "multi") || is_just(request, "exec"))

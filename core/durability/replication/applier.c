@@ -12,22 +12,22 @@
 enum { ERROR_BYTES_SHOWN = 100 };
 
 METRIC(unexpected_error_replies, "stats", METRIC_COUNTER,
-       "Commands from the primary that have failed here; the log names them.")
+       "Number of commands from the primary that have failed on this replica.")
 
 static struct applier {
-    struct stream stand_in;
+    struct stream proxy;
     struct client *client; /* NULL once it has ended */
     void (*wake)(void);
     struct buffer first;
-    struct buffer_chain unsettled;
-    /* Counts of the bytes that the client has been given. */
+    struct buffer_chain pending;
+    /* Byte counts of the stream: given to the client, admitted by the gate, and applied. */
     uint64_t received, admitted, applied;
-    /* The last command, and where its reply starts, until that has been looked at. */
+    /* The last command and the start of its reply, until check_last_reply has examined it. */
     const struct command *command;
     const struct reply *reply;
     size_t mark;
     const char *failure;
-    bool is_reading, owes_ack, is_due, has_diverged;
+    bool is_reading, is_ack_requested, is_due, has_diverged;
 } applier;
 
 static void fail(const char *cause, bool has_diverged)
@@ -37,15 +37,18 @@ static void fail(const char *cause, bool has_diverged)
     applier.wake();
 }
 
-/* A pop takes nothing that its reply cannot hold. */
+/* A pop removes nothing that its reply cannot hold, so a failed reply means that we have
+ * diverged. */
 static void notice_lost_reply(void)
 {
     if (applier.reply && unlikely(reply_has_failed(applier.reply)))
         fail("there was no memory for the reply to one of its commands", true);
 }
 
-/* As in Redis, the stream goes on past a command that fails: a resynchronisation would not teach us
- * one that we lack. But it mends a lack of memory, and no write may go to the wrong database. */
+/* As in Redis, the stream continues after a command that fails, since a resynchronisation would not
+ * help with a command that Mayfly lacks. The two exceptions end the link: a lack of memory, which a
+ * resynchronisation does fix, and a failed SELECT, after which writes would go to the wrong
+ * database. */
 static void check_last_reply(void)
 {
     static uint64_t quiet_until_ns;
@@ -119,31 +122,32 @@ void applier_note_refusal(struct call *call, size_t mark)
 
 void applier_note_ack_request(void)
 {
-    applier.owes_ack = true;
+    applier.is_ack_requested = true;
 }
 
-void applier_settle(void)
+void applier_update_backlog(void)
 {
     DEBUG_ASSERT(core_index() == 0);
     if (!applier.client || applier.has_diverged)
         return;
     applier.is_due = false;
     note_progress();
-    for (uint64_t left; (left = applier.applied - (applier.received - applier.unsettled.length));) {
-        struct bytes piece = buffer_chain_front(&applier.unsettled);
+    for (uint64_t left; (left = applier.applied - (applier.received - applier.pending.length));) {
+        struct bytes piece = buffer_chain_front(&applier.pending);
         piece.length = MIN(piece.length, left);
         if (!backlog_append(piece, applier.client->db)) {
             fail("the backlog has a gap", true);
             return;
         }
-        buffer_chain_drop(&applier.unsettled, piece.length);
+        buffer_chain_drop(&applier.pending, piece.length);
     }
 }
 
-/* Of a command that is still running apart, nobody knows whether it will take effect. */
-static void part_with_client(void)
+/* If a command such as a long script is still running, it is unknown whether it will take effect,
+ * so the replica counts as diverged. */
+static void detach_client(void)
 {
-    applier_settle();
+    applier_update_backlog();
     applier.has_diverged |= applier.client->kept != NULL;
     applier.client = NULL;
 }
@@ -174,27 +178,25 @@ static void on_client_end(struct stream *stream)
     notice_lost_reply();
     fail(applier.client->input_has_ended ? "the connection has ended" : "its client was closed",
          false);
-    part_with_client();
+    detach_client();
 }
 
 bool applier_begin(const struct stream *link, struct buffer *first, void (*wake)(void))
 {
     assert(core_index() == 0);
-    static struct stream_ops ops = {.name = NULL,
-                                    .write = drop_replies,
+    static struct stream_ops ops = {.write = drop_replies,
                                     .write_blob = drop_blob,
                                     .set_reading = set_reading,
                                     .close = on_client_end,
                                     .abort = on_client_end};
     ops.name = link->ops->name;
-    applier = (struct applier){.stand_in = {.ops = &ops, .local = link->local, .peer = link->peer},
+    applier = (struct applier){.proxy = {.ops = &ops, .local = link->local, .peer = link->peer},
                                .wake = wake,
                                .is_reading = true};
     struct backlog_state now = backlog_state();
     if (now.db >= database_count)
         backlog_reset();
-    if (!now.is_kept || now.db >= database_count ||
-        !(applier.client = client_new(&applier.stand_in)))
+    if (!now.is_kept || now.db >= database_count || !(applier.client = client_new(&applier.proxy)))
         return false;
     client_set_flags(applier.client,
                      CLIENT_PRIMARY | CLIENT_REPLAYS | CLIENT_AUTHENTICATED | CLIENT_NO_EVICT,
@@ -212,31 +214,31 @@ void applier_take(struct bytes data)
     DEBUG_ASSERT(core_index() == 0);
     if (!applier.client || applier.client->flags & CLIENT_CLOSING || applier.failure)
         return;
-    if (!buffer_chain_append(&applier.unsettled, data)) {
+    if (!buffer_chain_append(&applier.pending, data)) {
         fail("out of memory", true);
         return;
     }
     applier.received += data.length;
-    applier.stand_in.handler->on_data(&applier.stand_in, data);
+    applier.proxy.handler->on_data(&applier.proxy, data);
 }
 
 void applier_end_input(void)
 {
     if (applier.client)
-        applier.stand_in.handler->on_end(&applier.stand_in);
+        applier.proxy.handler->on_end(&applier.proxy);
 }
 
 void applier_end(void)
 {
     assert(core_index() == 0);
     if (applier.client) {
-        part_with_client();
-        applier.stand_in.handler->on_closed(&applier.stand_in, "the link was given up");
+        detach_client();
+        applier.proxy.handler->on_closed(&applier.proxy, "the link was given up");
     }
     if (applier.has_diverged)
         backlog_reset();
     buffer_free(&applier.first);
-    buffer_chain_clear(&applier.unsettled);
+    buffer_chain_clear(&applier.pending);
     applier = (struct applier){0};
 }
 
@@ -250,9 +252,9 @@ const char *applier_failure(void)
     return applier.failure;
 }
 
-bool applier_owes_ack(void)
+bool applier_take_ack_request(void)
 {
-    bool owes = applier.owes_ack;
-    applier.owes_ack = false;
-    return owes;
+    bool is_requested = applier.is_ack_requested;
+    applier.is_ack_requested = false;
+    return is_requested;
 }

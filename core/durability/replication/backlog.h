@@ -1,9 +1,10 @@
-/* The history that the keyspace is a state of: its name, and the stream of changes in
- * replica_journal, whose offsets are those of the protocol.
+/* The replication ID and the backlog. The backlog is the stream of changes in replica_journal that
+ * has led to the keyspace, and its offsets are those of the replication protocol.
  *
- * A primary writes its own history, from its first replica on. A replica copies its primary's byte
- * for byte, so that it can serve replicas itself, and go on under a new name once it is promoted.
- * Any thread may call these, but only core 0 changes whose history it is. */
+ * A primary writes its own backlog, from when its first replica connects. A replica copies its
+ * primary's stream byte for byte, so that it can serve replicas itself, and can continue under a
+ * new ID once it is promoted. Any thread may call these functions, but only core 0 changes the
+ * role or adopts a primary's ID. */
 #pragma once
 
 #include "core/store/journal/journal.h"
@@ -13,45 +14,49 @@ enum { REPLICATION_ID_LENGTH = 40 };
 struct backlog_state {
     char id[REPLICATION_ID_LENGTH + 1];
     char former_id[REPLICATION_ID_LENGTH + 1];
-    int64_t former_end; /* the last offset that the two names share; -1 if there is no other */
+    int64_t former_end; /* the last offset that both IDs share; -1 without a former ID */
     uint64_t end;
-    uint64_t era; /* rises with each new name; a replica of an earlier era has to ask again */
-    unsigned db;  /* that a copied stream has selected at its end */
+    /* This rises with each new ID. Replicas of an earlier generation must send PSYNC again. */
+    uint64_t generation;
+    unsigned db; /* the database that a copied stream has selected at its end */
     bool is_own;
-    bool is_kept; /* whether the stream leads to the keyspace; if not, nobody can resume it */
+    bool is_kept; /* whether the stream leads to the keyspace; if not, no replica can resume */
 };
 
 struct backlog_state backlog_state(void);
 uint64_t backlog_generation(void);
-/* Random, as names are. */
+/* Generates a random replication ID. */
 void replication_id_generate(char id[static REPLICATION_ID_LENGTH + 1]);
 
-/* ---- With all shards locked, or before the cores run. */
+/* ---- Call these two with all shards locked, or before the cores run. */
 
-/* The server becomes a primary, or a replica. */
+/* Makes the backlog that of a primary (`is_own`) or of a replica. */
 void backlog_set_own(bool is_own);
-/* For a snapshot that a replica will go on from: opens the reader here, if `now->is_kept`. */
+/* Opens the reader at the current end, for a replica that will continue from a snapshot taken now.
+ * Returns false if the backlog is not kept or memory has run out. */
 MUST_CHECK bool backlog_open_at_end(struct journal_reader *reader, struct backlog_state *now);
 
-/* Starts an empty one. A primary needs all shards locked. */
+/* Starts an empty backlog under a new ID. On a primary, all shards must be locked. */
 void backlog_reset(void);
-/* False unless the stream of that name is still held from that offset on. */
+/* Opens the reader for a partial resynchronisation. Returns false unless the backlog still holds
+ * the stream with that ID from that offset on. */
 MUST_CHECK bool backlog_open_at(struct bytes id, uint64_t offset, struct journal_reader *reader,
                                 struct backlog_state *now);
 
-/* ---- For a replica. */
+/* ---- These functions are for a replica. */
 
-/* The keyspace is now the state of that history at that offset. */
+/* Notes that the keyspace now matches the stream with that ID at that offset. */
 void backlog_adopt(struct bytes id, uint64_t offset, unsigned db);
-/* The primary goes on under that name, which may be the same. */
+/* Notes that the primary continues under that ID, which may be the current one. */
 void backlog_change_id(struct bytes id);
-/* What has been applied. False, and all is forgotten, if the stream has been left with a gap. */
+/* Appends bytes that have been applied. If that leaves a gap, the backlog is reset and the result
+ * is false. */
 MUST_CHECK bool backlog_append(struct bytes applied, unsigned db);
 
-/* ---- For a primary; they do nothing on a replica. */
+/* ---- These functions are for a primary. On a replica they append nothing. */
 
 void backlog_ping(void);
-/* Has the replicas say how far they are, once they have reached that offset. */
+/* Appends REPLCONF GETACK, unless there already is one at or after that offset. */
 void backlog_request_acks(uint64_t offset);
-/* The end, but for such a request, which is not acknowledged itself. */
+/* Returns the end of the stream, excluding a trailing GETACK, which replicas do not acknowledge. */
 uint64_t backlog_end_to_acknowledge(void);

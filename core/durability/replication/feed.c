@@ -17,15 +17,15 @@
 
 enum {
     WINDOW_BYTES = MIB,
-    STEP_BYTES = 256 * KIB, /* for one replica in one turn */
-    PACE_BYTES = 4 * MIB,
+    STEP_BYTES = 256 * KIB, /* for one replica in one loop iteration */
+    EXPIRY_LAG_BYTES = 4 * MIB,
     HEADER_BYTES_MAX = 128,
 };
-#define REVIEW_NS (NS_PER_S / 10)
+#define CHECK_PERIOD_NS (NS_PER_S / 10)
 
-METRIC(total_net_repl_output_bytes, "stats", METRIC_COUNTER, "Bytes sent to replicas.")
+METRIC(total_net_repl_output_bytes, "stats", METRIC_COUNTER, "Number of bytes sent to replicas.")
 
-static _Thread_local struct cds_list_head fed;
+static _Thread_local struct cds_list_head own_replicas;
 static struct stream_handler handler;
 
 void feed_wake(const struct replica *replica)
@@ -49,22 +49,23 @@ static void on_drain(struct stream *stream)
     task_wake(TASK_REPLICATION_FEED, core_index());
 }
 
-static void on_cut(struct snapshot_sink *sink, struct buffer *fields)
+static void on_snapshot_point(struct snapshot_sink *sink, struct buffer *fields)
 {
     (void)fields;
     struct replica *replica = CONTAINER_OF(sink, struct replica, sink);
-    applier_settle();
+    applier_update_backlog();
     if (replica->wants_snapshot_only)
         replica->start = backlog_state();
     else
         STORE_RELEASE(replica->is_reading, backlog_open_at_end(&replica->reader, &replica->start));
-    STORE_RELEASE(replica->is_cut, true);
+    STORE_RELEASE(replica->has_snapshot_point, true);
 }
 
 void feed_prepare(struct replica *replica)
 {
-    replica->reader = (struct journal_reader){.wake = on_journal, .pace_bytes = PACE_BYTES};
-    replica->sink = (struct snapshot_sink){.cut = on_cut, .wake = on_snapshot};
+    replica->reader = (struct journal_reader){.wake = on_journal, .pace_bytes = EXPIRY_LAG_BYTES};
+    replica->sink =
+        (struct snapshot_sink){.on_snapshot_point = on_snapshot_point, .wake = on_snapshot};
 }
 
 void feed_begin(struct replica *replica)
@@ -72,8 +73,8 @@ void feed_begin(struct replica *replica)
     assert(core_index() == replica->client->core);
     replica->client->stream->handler = &handler;
     replica->progress_ns = this_core.now_ns;
-    cds_list_add_tail(&replica->in_core, &fed);
-    if (replica->state == REPLICA_AWAITS_CUT)
+    cds_list_add_tail(&replica->in_core, &own_replicas);
+    if (replica->state == REPLICA_AWAITS_SNAPSHOT)
         snapshot_request(&replica->sink);
     feed_wake(replica);
 }
@@ -139,14 +140,15 @@ PRINTF_LIKE(2, 3) static void send_header(struct replica *replica, const char *f
     send_bytes(replica, bytes_of(text));
 }
 
-/* If not, it is woken when there may be. */
+/* Whether the connection's send window has room. If not, the task is woken when the queue
+ * drains. */
 static bool has_window(struct replica *replica)
 {
     struct stream *stream = replica->client->stream;
     return is_connected(replica) && !(stream->wants_drain = stream->queued_bytes >= WINDOW_BYTES);
 }
 
-static void show_life(struct replica *replica)
+static void send_keepalive(struct replica *replica)
 {
     if (this_core.now_ns >= replica->progress_ns + NS_PER_S)
         send_bytes(replica, BYTES("\n"));
@@ -154,7 +156,7 @@ static void show_life(struct replica *replica)
 
 static uint64_t resume(struct replica *replica)
 {
-    if (replica->takes_new_id)
+    if (replica->has_capa_psync2)
         send_header(replica, "+CONTINUE %s\r\n", replica->start.id);
     else
         send_bytes(replica, BYTES("+CONTINUE\r\n"));
@@ -163,30 +165,30 @@ static uint64_t resume(struct replica *replica)
     return TASK_AGAIN;
 }
 
-static uint64_t await_cut(struct replica *replica)
+static uint64_t await_snapshot_point(struct replica *replica)
 {
-    if (!LOAD_ACQUIRE(replica->is_cut)) {
-        show_life(replica);
+    if (!LOAD_ACQUIRE(replica->has_snapshot_point)) {
+        send_keepalive(replica);
         return NEVER_NS;
     }
     if (!replica->is_reading && !replica->wants_snapshot_only)
         return drop(replica, "there is no stream to follow its snapshot");
-    if (!replica->is_ancient)
+    if (!replica->uses_sync)
         send_header(replica, "+FULLRESYNC %s %" PRIu64 "\r\n", replica->start.id,
                     replica->start.end);
-    if (replica->takes_end_mark) {
+    if (replica->has_capa_eof) {
         replication_id_generate(replica->mark);
         send_header(replica, "$EOF:%s\r\n", replica->mark);
     }
-    enter(replica, replica->takes_end_mark ? REPLICA_GETS_SNAPSHOT : REPLICA_AWAITS_LENGTH);
+    enter(replica, replica->has_capa_eof ? REPLICA_GETS_SNAPSHOT : REPLICA_AWAITS_LENGTH);
     return TASK_AGAIN;
 }
 
-static uint64_t gather_snapshot(struct replica *replica)
+static uint64_t buffer_snapshot(struct replica *replica)
 {
     struct bytes piece;
     enum snapshot_status status = snapshot_read(&replica->sink, &piece);
-    show_life(replica);
+    send_keepalive(replica);
     if (status == SNAPSHOT_FAILED)
         return drop(replica, replica->sink.failure);
     if (status == SNAPSHOT_MORE && (sync_buffer_is_full(&replica->sync_buffer) ||
@@ -201,15 +203,16 @@ static uint64_t gather_snapshot(struct replica *replica)
 
 static void finish_snapshot(struct replica *replica)
 {
-    if (replica->takes_end_mark)
+    if (replica->has_capa_eof)
         send_bytes(replica, bytes_of(replica->mark));
     if (replica->wants_snapshot_only)
         client_close(replica->client);
     else
-        enter(replica, replica->takes_end_mark ? REPLICA_LOADS : REPLICA_IS_ONLINE);
+        enter(replica, replica->has_capa_eof ? REPLICA_LOADS : REPLICA_IS_ONLINE);
 }
 
-/* Writers are not made to wait for a slow replica: what they add goes beyond its window. */
+/* Writers never wait for a slow replica: once they have filled the snapshot's buffer, its bytes are
+ * queued beyond the window. */
 static uint64_t send_snapshot(struct replica *replica)
 {
     if (!has_window(replica) && snapshot_has_room())
@@ -231,10 +234,11 @@ static uint64_t send_snapshot(struct replica *replica)
 
 static bool is_outdated(const struct replica *replica)
 {
-    return replica->start.era != backlog_generation() || journal_is_lost(&replica->reader);
+    return replica->start.generation != backlog_generation() || journal_is_lost(&replica->reader);
 }
 
-/* The era is asked after the peek, so nothing is sent under a name that it does not belong to. */
+/* The generation is checked after the peek, so that no bytes are sent under the wrong replication
+ * ID. */
 static uint64_t send_stream(struct replica *replica)
 {
     for (size_t sent = 0; sent < STEP_BYTES;) {
@@ -255,30 +259,30 @@ static uint64_t send_stream(struct replica *replica)
 
 static bool has_timed_out(const struct replica *replica)
 {
-    uint64_t alive_ns = replica->client->active_ns;
+    uint64_t active_ns = replica->client->active_ns;
     if (replica->state == REPLICA_IS_ONLINE)
-        alive_ns = replica->is_ancient ? this_core.now_ns : MAX(alive_ns, replica->acked_ns);
+        active_ns = replica->uses_sync ? this_core.now_ns : MAX(active_ns, replica->acked_ns);
     else
-        alive_ns = MAX(alive_ns, replica->progress_ns);
+        active_ns = MAX(active_ns, replica->progress_ns);
     return replica->state >= REPLICA_GETS_SNAPSHOT &&
-           this_core.now_ns > alive_ns + replication_timeout_ns();
+           this_core.now_ns > active_ns + replication_timeout_ns();
 }
 
 static uint64_t feed(struct replica *replica)
 {
     if (replica->state == REPLICA_RESUMES)
         return resume(replica);
-    if (replica->state == REPLICA_AWAITS_CUT)
-        return await_cut(replica);
+    if (replica->state == REPLICA_AWAITS_SNAPSHOT)
+        return await_snapshot_point(replica);
     if (replica->is_reading && is_outdated(replica))
-        return drop(replica, "the history has changed, so it has to ask again");
+        return drop(replica, "the replication ID or backlog has changed, so it must resynchronise");
     uint64_t unread = replica->client->stream->queued_bytes +
                       (replica->is_reading ? journal_lag(&replica->reader) : 0);
     if (output_limit_is_passed(OUTPUT_REPLICA, unread, &replica->soft_since_ns))
         return drop(replica, "it is further behind than client-output-buffer-limit allows");
     if (has_timed_out(replica))
         return drop(replica, "it has been silent for too long");
-    return replica->state == REPLICA_AWAITS_LENGTH   ? gather_snapshot(replica)
+    return replica->state == REPLICA_AWAITS_LENGTH   ? buffer_snapshot(replica)
            : replica->state == REPLICA_GETS_SNAPSHOT ? send_snapshot(replica)
            : replica->state == REPLICA_IS_ONLINE     ? send_stream(replica)
                                                      : NEVER_NS;
@@ -286,9 +290,10 @@ static uint64_t feed(struct replica *replica)
 
 static uint64_t feed_own_replicas(void)
 {
-    uint64_t again_ns = cds_list_empty(&fed) ? NEVER_NS : this_core.now_ns + REVIEW_NS;
+    uint64_t again_ns =
+        cds_list_empty(&own_replicas) ? NEVER_NS : this_core.now_ns + CHECK_PERIOD_NS;
     struct replica *replica;
-    cds_list_for_each_entry (replica, &fed, in_core) {
+    cds_list_for_each_entry (replica, &own_replicas, in_core) {
         uint64_t due_ns = is_connected(replica) ? feed(replica) : NEVER_NS;
         again_ns = MIN(again_ns, due_ns);
     }
@@ -306,6 +311,6 @@ static bool start(struct buffer *error)
 
 static void attach(void)
 {
-    CDS_INIT_LIST_HEAD(&fed);
+    CDS_INIT_LIST_HEAD(&own_replicas);
 }
 MODULE(replication_feed, .start = start, .attach = attach)

@@ -1,16 +1,16 @@
-/* Feeding a replica, on its client's core: a snapshot if it needs one, and then the journal.
+/* Sends a replica its data, on its client's core: a snapshot if it needs one, and then the journal.
  *
- * All replicas read the one journal, and only a window of it is ever queued on a connection. What a
- * replica has yet to read counts against its client-output-buffer-limit. */
+ * All replicas read the same journal, and only a window of it is ever queued on a connection. The
+ * bytes that a replica has yet to read count against its client-output-buffer-limit. */
 #pragma once
 
 #include "core/durability/replication/replica.h"
 
-/* Before its reader is opened. */
+/* Sets the callbacks of the replica's reader and sink. Call this before the reader is opened. */
 void feed_prepare(struct replica *replica);
-/* It is REPLICA_AWAITS_CUT, or REPLICA_RESUMES with an open reader. */
+/* The replica's state must be REPLICA_AWAITS_SNAPSHOT, or REPLICA_RESUMES with an open reader. */
 void feed_begin(struct replica *replica);
 void feed_note_ack(struct replica *replica, uint64_t offset);
 void feed_end(struct replica *replica);
-/* From any thread. */
+/* Makes the replica's core check it for work. Any thread may call this. */
 void feed_wake(const struct replica *replica);

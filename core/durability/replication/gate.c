@@ -12,7 +12,7 @@
 
 #define RETRY_NS (NS_PER_MS / 2)
 
-void replication_gate_review(void)
+void replication_gate_update(void)
 {
     settings_lock();
     gate_switch_for_all(GATE_REPLICATION,
@@ -30,8 +30,8 @@ static bool admit_on_replica(struct call *call, uint32_t flags)
                              "set to 'no'.");
 }
 
-/* A transaction is judged as a whole, and so is a script that has written, lest either be left half
- * done. */
+/* A transaction is admitted as a whole, and so is a script that has written, so that neither is
+ * left half done. */
 static bool is_decided(const struct call *call)
 {
     return call->parent && (!(call->flags & CALL_IN_SCRIPT) || call->parent->has_changed);
@@ -46,7 +46,7 @@ static bool admit(struct call *call)
     if (is_decided(call))
         return true;
     uint32_t flags = call->parent ? call->command->flags : transaction_call_flags(call);
-    /* In this order, so that no write slips into a promotion before the history is its own. */
+    /* The order of these reads keeps writes out of a promotion until the backlog is our own. */
     bool is_replica = role_is_replica(), is_changing = role_is_changing();
     if (unlikely(is_changing) && !call->parent && flags & (CMD_WRITE | CMD_MAY_REPLICATE)) {
         call_wait(call, this_core.now_ns + RETRY_NS);

@@ -1,6 +1,7 @@
-/* GATE_REPLICATION: what a server's role does to commands. On a primary it is off, unless
- * min-replicas-to-write is set. */
+/* GATE_REPLICATION refuses or delays commands according to the server's role. On a primary it is
+ * off, unless min-replicas-to-write is set. */
 #pragma once
 
-/* From any thread, after the role or that setting has changed. */
-void replication_gate_review(void);
+/* Switches the gate on or off after the role or that setting has changed. Any thread may call
+ * this. */
+void replication_gate_update(void);

@@ -7,7 +7,7 @@
 #include "core/runtime/host.h"
 #include "core/runtime/settings/setting.h"
 
-#define SAY(out, ...)                                                                              \
+#define ENCODE(out, ...)                                                                           \
     encode_command(out, ARRAY_COUNT(((struct bytes[]){__VA_ARGS__})), (struct bytes[]){__VA_ARGS__})
 
 static int64_t number_of(struct bytes name)
@@ -24,7 +24,8 @@ static int64_t announced_port(void)
     return secure && (!plain || LOAD_RELAXED(host_connects_with_tls)) ? secure : plain;
 }
 
-/* Valkey leaves out what a replica's version cannot read, such as the deadlines of fields. */
+/* The replica announces a version because Valkey omits what older replicas cannot read, such as the
+ * expiry times of hash fields. */
 void handshake_begin(struct handshake *handshake, struct buffer *out)
 {
     char digits[INTEGER_TEXT_MAX];
@@ -33,28 +34,29 @@ void handshake_begin(struct handshake *handshake, struct buffer *out)
     struct bytes password = bytes_of(replication_settings.password);
     struct bytes address = bytes_of(replication_settings.announced_address);
     if (password.length && user.length)
-        SAY(out, BYTES("AUTH"), user, password);
+        ENCODE(out, BYTES("AUTH"), user, password);
     else if (password.length)
-        SAY(out, BYTES("AUTH"), password);
+        ENCODE(out, BYTES("AUTH"), password);
     if (address.length)
-        SAY(out, BYTES("REPLCONF"), BYTES("ip-address"), address);
-    SAY(out, BYTES("REPLCONF"), BYTES("listening-port"), format_integer(digits, announced_port()));
-    SAY(out, BYTES("REPLCONF"), BYTES("capa"), BYTES("eof"), BYTES("capa"), BYTES("psync2"));
-    SAY(out, BYTES("REPLCONF"), BYTES("version"), BYTES("9.0.0"));
+        ENCODE(out, BYTES("REPLCONF"), BYTES("ip-address"), address);
+    ENCODE(out, BYTES("REPLCONF"), BYTES("listening-port"),
+           format_integer(digits, announced_port()));
+    ENCODE(out, BYTES("REPLCONF"), BYTES("capa"), BYTES("eof"), BYTES("capa"), BYTES("psync2"));
+    ENCODE(out, BYTES("REPLCONF"), BYTES("version"), BYTES("9.0.0"));
     *handshake =
-        (struct handshake){.replies_owed = 3U + (password.length > 0) + (address.length > 0),
+        (struct handshake){.pending_replies = 3U + (password.length > 0) + (address.length > 0),
                            .awaits_login = password.length > 0};
     settings_unlock();
 }
 
-static void ask_for_stream(struct buffer *out)
+static void write_psync(struct buffer *out)
 {
     char digits[INTEGER_TEXT_MAX];
     struct backlog_state now = backlog_state();
     if (now.is_kept)
-        SAY(out, BYTES("PSYNC"), bytes_of(now.id), format_integer(digits, (int64_t)now.end + 1));
+        ENCODE(out, BYTES("PSYNC"), bytes_of(now.id), format_integer(digits, (int64_t)now.end + 1));
     else
-        SAY(out, BYTES("PSYNC"), BYTES("?"), BYTES("-1"));
+        ENCODE(out, BYTES("PSYNC"), BYTES("?"), BYTES("-1"));
 }
 
 static bool take_prefix(struct bytes *line, const char *prefix)
@@ -78,13 +80,13 @@ static bool take_id(struct handshake *handshake, struct bytes *line)
     return true;
 }
 
-static enum handshake_result take_verdict(struct handshake *handshake, struct bytes line)
+static enum handshake_result take_psync_reply(struct handshake *handshake, struct bytes line)
 {
     int64_t offset;
     if (take_prefix(&line, "+CONTINUE")) {
         if (take_id(handshake, &line))
             backlog_change_id(bytes_of(handshake->id));
-        return HANDSHAKE_CONTINUES;
+        return HANDSHAKE_RESUMES;
     }
     if (!take_prefix(&line, "+FULLRESYNC") || !take_id(handshake, &line) ||
         !take_prefix(&line, " ") || !parse_integer(line, &offset) || offset < 0)
@@ -93,23 +95,23 @@ static enum handshake_result take_verdict(struct handshake *handshake, struct by
     return HANDSHAKE_NEEDS_SNAPSHOT;
 }
 
-/* A primary need not know every option of REPLCONF. */
+/* An error in reply to REPLCONF is ignored, because a primary need not know every option. */
 enum handshake_result handshake_take(struct handshake *handshake, struct bytes line,
                                      struct buffer *out)
 {
-    if (!handshake->replies_owed)
-        return take_verdict(handshake, line);
+    if (!handshake->pending_replies)
+        return take_psync_reply(handshake, line);
     if (line.data[0] != '+' &&
         (handshake->awaits_login || line.data[0] != '-' || take_prefix(&line, "-DENIED")))
         return HANDSHAKE_IS_REFUSED;
     handshake->awaits_login = false;
-    if (--handshake->replies_owed == 0)
-        ask_for_stream(out);
-    return HANDSHAKE_GOES_ON;
+    if (--handshake->pending_replies == 0)
+        write_psync(out);
+    return HANDSHAKE_IN_PROGRESS;
 }
 
 void handshake_write_ack(struct buffer *out, uint64_t offset)
 {
     char digits[INTEGER_TEXT_MAX];
-    SAY(out, BYTES("REPLCONF"), BYTES("ACK"), format_integer(digits, (int64_t)offset));
+    ENCODE(out, BYTES("REPLCONF"), BYTES("ACK"), format_integer(digits, (int64_t)offset));
 }

@@ -1,27 +1,27 @@
-/* What a replica says to its primary, and makes of the answers, until the data begin. */
+/* The replica's side of the replication handshake, up to the primary's answer to PSYNC. */
 #pragma once
 
 #include "core/base/buffer.h"
 #include "core/durability/replication/backlog.h"
 
 struct handshake {
-    unsigned replies_owed; /* before PSYNC can be sent */
+    unsigned pending_replies; /* the replies to await before PSYNC is sent */
     bool awaits_login;
-    /* With HANDSHAKE_NEEDS_SNAPSHOT: what that will be a state of. */
+    /* With HANDSHAKE_NEEDS_SNAPSHOT, these are the snapshot's replication ID and offset. */
     char id[REPLICATION_ID_LENGTH + 1];
     uint64_t offset;
 };
 
 enum handshake_result {
-    HANDSHAKE_GOES_ON,
+    HANDSHAKE_IN_PROGRESS,
     HANDSHAKE_IS_REFUSED, /* the line says why */
-    HANDSHAKE_CONTINUES,
+    HANDSHAKE_RESUMES,
     HANDSHAKE_NEEDS_SNAPSHOT,
 };
 
-/* Both add what is to be sent to `out`. */
+/* handshake_begin and handshake_take append the commands to be sent to `out`. */
 void handshake_begin(struct handshake *handshake, struct buffer *out);
-/* `line` is not empty, and has no line end. */
+/* Handles one reply of the primary. `line` is not empty, and excludes the line ending. */
 enum handshake_result handshake_take(struct handshake *handshake, struct bytes line,
                                      struct buffer *out);
 

@@ -7,29 +7,30 @@
 #include "core/runtime/task.h"
 #include "core/store/keyspace/exclusive_task.h"
 
-#define BEAT_NS (NS_PER_S / 4)
+#define HEARTBEAT_PERIOD_NS (NS_PER_S / 4)
 
 static uint64_t pinged_ns, needed_ns;
 
 static bool backlog_is_stale(void)
 {
-    uint64_t life_ns = (uint64_t)LOAD_RELAXED(replication_settings.backlog_life_s) * NS_PER_S;
+    uint64_t ttl_ns = (uint64_t)LOAD_RELAXED(replication_settings.backlog_ttl_s) * NS_PER_S;
     if (!needed_ns || replicas_count() || !backlog_state().is_own)
         needed_ns = this_core.now_ns;
-    return life_ns && this_core.now_ns > needed_ns + life_ns;
+    return ttl_ns && this_core.now_ns > needed_ns + ttl_ns;
 }
 
 static uint64_t drop_backlog(void)
 {
     if (backlog_is_stale()) {
-        log_line(LOG_LEVEL_NOTICE, "Dropping the backlog: no replica has come back for it");
+        log_line(LOG_LEVEL_NOTICE,
+                 "Dropping the backlog: there has been no replica for repl-backlog-ttl");
         backlog_reset();
     }
     return NEVER_NS;
 }
 EXCLUSIVE_TASK(TASK_BACKLOG_DROP, drop_backlog)
 
-static uint64_t beat(void)
+static uint64_t run_heartbeat(void)
 {
     if (core_index() != 0)
         return NEVER_NS;
@@ -46,9 +47,9 @@ static uint64_t beat(void)
     replicas_recount();
     if (backlog_is_stale())
         exclusive_task_wake(TASK_BACKLOG_DROP);
-    return this_core.now_ns + BEAT_NS;
+    return this_core.now_ns + HEARTBEAT_PERIOD_NS;
 }
-TASK(TASK_REPLICATION_HEARTBEAT, .run = beat)
+TASK(TASK_REPLICATION_HEARTBEAT, .run = run_heartbeat)
 
 void heartbeat_wake(void)
 {

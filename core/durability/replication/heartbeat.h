@@ -1,6 +1,6 @@
-/* What a primary does by the clock: it pings its replicas, notices those that lag, and drops a
- * backlog that nobody has come back for. */
+/* A primary's periodic work, on core 0: it pings its replicas, notices those that lag, and drops
+ * the backlog after repl-backlog-ttl without replicas. */
 #pragma once
 
-/* From any thread: there is a new replica, or a new role. */
+/* Starts the periodic work for a new replica or a new role. Any thread may call this. */
 void heartbeat_wake(void);

@@ -12,11 +12,13 @@
 
 enum { LINE_BYTES_MAX = 4096, LINE_BYTES_SHOWN = 300 };
 #define RETRY_NS NS_PER_S
-/* A snapshot costs the primary much, so one that does not help is asked for ever more rarely. */
+/* A snapshot is expensive for the primary, so failed full resynchronisations back off
+ * exponentially. */
 #define SNAPSHOT_RETRY_NS_MAX (60 * NS_PER_S)
 #define CONNECT_NS_MAX (5 * NS_PER_S)
 
-METRIC(total_net_repl_input_bytes, "stats", METRIC_COUNTER, "Bytes from the primary.")
+METRIC(total_net_repl_input_bytes, "stats", METRIC_COUNTER,
+       "Number of bytes received from the primary.")
 
 static struct link_status status;
 
@@ -27,7 +29,7 @@ static struct {
     struct stream *stream;
     struct handshake handshake;
     struct buffer input; /* an incomplete line, or the start of the stream */
-    uint64_t retry_ns, snapshot_retry_ns, spoke_ns, up_since_ns;
+    uint64_t retry_ns, snapshot_retry_ns, sent_ns, up_since_ns;
     bool is_reading, uses_tls;
 } uplink;
 
@@ -39,7 +41,7 @@ struct link_status link_status(void)
                                 .transferred_bytes = LOAD_RELAXED(status.transferred_bytes)};
 }
 
-static void note_life(void)
+static void note_activity(void)
 {
     STORE_RELAXED(status.heard_ns, this_core.now_ns);
 }
@@ -47,7 +49,7 @@ static void note_life(void)
 static void enter(enum link_state state)
 {
     STORE_RELAXED(status.state, state);
-    note_life();
+    note_activity();
     uplink.wake();
 }
 
@@ -64,7 +66,7 @@ static void retry_snapshot_later(void)
     uplink.snapshot_retry_ns = MIN(2 * uplink.snapshot_retry_ns, SNAPSHOT_RETRY_NS_MAX);
 }
 
-/* A transfer has its own end, and may even succeed. */
+/* Closes the connection. A snapshot transfer continues to its own end, and may even succeed. */
 static void go_down(void)
 {
     close_stream();
@@ -101,10 +103,10 @@ static void fail(const char *cause)
     fail_with(cause, BYTES(""));
 }
 
-/* Frees the text. */
-static void say(struct buffer *text)
+/* Sends the text to the primary, and frees it. */
+static void send_text(struct buffer *text)
 {
-    uplink.spoke_ns = this_core.now_ns;
+    uplink.sent_ns = this_core.now_ns;
     if (uplink.stream && (text->failed || (text->length && !uplink.stream->ops->write(
                                                                uplink.stream, buffer_bytes(text)))))
         fail("out of memory");
@@ -115,7 +117,7 @@ static void acknowledge(void)
 {
     struct buffer text = {0};
     handshake_write_ack(&text, journal_end(replica_journal));
-    say(&text);
+    send_text(&text);
 }
 
 static void go_up(const char *how)
@@ -131,7 +133,7 @@ static void go_up(const char *how)
     acknowledge();
 }
 
-/* Returns whether the stream of commands comes next. */
+/* Handles one line from the primary. Returns whether the stream of commands comes next. */
 static bool take_line(struct bytes line)
 {
     if (status.state == LINK_AWAITS_SNAPSHOT) {
@@ -147,11 +149,11 @@ static bool take_line(struct bytes line)
         fail_with("it answered ", redact_peer_error(line));
     else if (result == HANDSHAKE_NEEDS_SNAPSHOT)
         enter(LINK_AWAITS_SNAPSHOT);
-    say(&answer);
-    return result == HANDSHAKE_CONTINUES;
+    send_text(&answer);
+    return result == HANDSHAKE_RESUMES;
 }
 
-/* Returns the rest. An empty line is a sign of life. */
+/* Consumes at most one line, and returns the remaining bytes. An empty line is a keepalive. */
 static struct bytes take_text(struct bytes data)
 {
     const char *end = memchr(data.data, '\n', data.length);
@@ -174,7 +176,7 @@ static void on_data(struct stream *stream, struct bytes data)
 {
     (void)stream;
     metric_add(&total_net_repl_input_bytes, (int64_t)data.length);
-    note_life();
+    note_activity();
     while (data.length && uplink.stream && status.state < LINK_TRANSFERS)
         data = take_text(data);
     if (status.state == LINK_IS_UP) {
@@ -206,9 +208,9 @@ static void on_connected(struct stream *stream)
 {
     (void)stream;
     struct buffer greeting = {0};
-    enter(LINK_SHAKES_HANDS);
+    enter(LINK_IN_HANDSHAKE);
     handshake_begin(&uplink.handshake, &greeting);
-    say(&greeting);
+    send_text(&greeting);
 }
 
 static void on_drain(struct stream *stream)
@@ -242,26 +244,27 @@ static void connect_once_resolved(void)
         fail(failure ? failure : "no connection can be opened");
 }
 
-/* Its silence counts only while it is listened to. */
-static void regulate(bool reading)
+/* Pauses or resumes reading. The primary's silence counts towards the timeout only while we
+ * read. */
+static void set_reading(bool reading)
 {
     if (!reading || !uplink.is_reading)
-        note_life();
+        note_activity();
     if (uplink.stream && reading != uplink.is_reading)
         uplink.stream->ops->set_reading(uplink.stream, reading);
     uplink.is_reading = reading;
 }
 
-static void tend_transfer(uint64_t *again_ns)
+static void step_transfer(uint64_t *again_ns)
 {
     enum transfer_status outcome = transfer_step(again_ns);
     STORE_RELAXED(status.transferred_bytes, transfer_received_bytes());
-    if (outcome == TRANSFER_GOES_ON) {
-        regulate(transfer_wants_input());
-        if (this_core.now_ns >= uplink.spoke_ns + NS_PER_S) {
-            struct buffer sign_of_life = {0};
-            buffer_append(&sign_of_life, BYTES("\n"));
-            say(&sign_of_life);
+    if (outcome == TRANSFER_IN_PROGRESS) {
+        set_reading(transfer_wants_input());
+        if (this_core.now_ns >= uplink.sent_ns + NS_PER_S) {
+            struct buffer keepalive = {0};
+            buffer_append(&keepalive, BYTES("\n"));
+            send_text(&keepalive);
         }
         return;
     }
@@ -275,13 +278,13 @@ static void tend_transfer(uint64_t *again_ns)
         retry_snapshot_later();
 }
 
-static void tend_stream(void)
+static void step_stream(void)
 {
-    applier_settle();
-    regulate(applier_wants_input());
+    applier_update_backlog();
+    set_reading(applier_wants_input());
     if (applier_failure())
         fail(applier_failure());
-    else if (applier_owes_ack() || this_core.now_ns >= uplink.spoke_ns + NS_PER_S)
+    else if (applier_take_ack_request() || this_core.now_ns >= uplink.sent_ns + NS_PER_S)
         acknowledge();
 }
 
@@ -302,13 +305,13 @@ uint64_t link_housekeeping(void)
         connect_once_resolved();
         again_ns = this_core.now_ns + RESOLVER_POLL_NS;
     } else if (status.state == LINK_TRANSFERS) {
-        tend_transfer(&again_ns);
+        step_transfer(&again_ns);
     } else if (status.state == LINK_IS_UP) {
-        tend_stream();
+        step_stream();
     }
-    uint64_t patience_ns =
+    uint64_t timeout_ns =
         MIN(replication_timeout_ns(), status.state == LINK_CONNECTS ? CONNECT_NS_MAX : NEVER_NS);
-    if (status.state != LINK_IS_DOWN && this_core.now_ns > status.heard_ns + patience_ns)
+    if (status.state != LINK_IS_DOWN && this_core.now_ns > status.heard_ns + timeout_ns)
         fail("it has been silent for too long");
     return again_ns;
 }

@@ -11,9 +11,12 @@
 
 enum { OPTION_BYTES_SHOWN = 128 };
 
-METRIC(sync_full, "stats", METRIC_COUNTER, "Full resynchronisations that replicas have begun.")
-METRIC(sync_partial_ok, "stats", METRIC_COUNTER, "Partial resynchronisations that were granted.")
-METRIC(sync_partial_err, "stats", METRIC_COUNTER, "Those that were not.")
+METRIC(sync_full, "stats", METRIC_COUNTER,
+       "Number of full resynchronisations that replicas have begun.")
+METRIC(sync_partial_ok, "stats", METRIC_COUNTER,
+       "Number of partial resynchronisations granted to replicas.")
+METRIC(sync_partial_err, "stats", METRIC_COUNTER,
+       "Number of partial resynchronisations refused to replicas.")
 
 static bool take_option(struct call *call, struct replica *replica, size_t at)
 {
@@ -29,8 +32,8 @@ static bool take_option(struct call *call, struct replica *replica, size_t at)
         (void)snprintf(replica->address, sizeof replica->address, "%.*s",
                        BYTES_SHOWN(value, HOST_NAME_BYTES_MAX));
     } else if (call_option_is(call, at, "capa")) {
-        replica->takes_end_mark |= bytes_is(value, "eof");
-        replica->takes_new_id |= bytes_is(value, "psync2");
+        replica->has_capa_eof |= bytes_is(value, "eof");
+        replica->has_capa_psync2 |= bytes_is(value, "psync2");
     } else if (call_option_is(call, at, "rdb-only")) {
         if (!call_integer_within(call, at + 1, 0, 1, NULL, &number))
             return false;
@@ -70,7 +73,7 @@ static void run_replconf(struct call *call)
         reply_ok(call->reply);
 }
 
-/* NULL if it has replied with an error. */
+/* Returns the client's replica state, or NULL after replying with an error. */
 static struct replica *admit_replica(struct call *call)
 {
     enum { BUSY = CLIENT_PRIMARY | CLIENT_MONITOR | CLIENT_SUBSCRIBER | CLIENT_TRACKING };
@@ -89,29 +92,29 @@ static void resynchronise_fully(struct replica *replica)
     log_line(LOG_LEVEL_NOTICE, "The replica %s:%u gets a snapshot", replica->address,
              replica->port);
     metric_add(&sync_full, 1);
-    replica_enrol(replica, REPLICA_AWAITS_CUT);
+    replica_register(replica, REPLICA_AWAITS_SNAPSHOT);
 }
 
 static void run_sync(struct call *call)
 {
     struct replica *replica = admit_replica(call);
     if (replica) {
-        replica->is_ancient = true;
+        replica->uses_sync = true;
         resynchronise_fully(replica);
     }
 }
 
 static void resynchronise_partly(struct replica *replica, uint64_t offset)
 {
-    log_line(LOG_LEVEL_NOTICE, "The replica %s:%u goes on from its offset", replica->address,
+    log_line(LOG_LEVEL_NOTICE, "The replica %s:%u continues from its offset", replica->address,
              replica->port);
     metric_add(&sync_partial_ok, 1);
     replica->is_reading = true;
     replica->acked_offset = offset;
-    replica_enrol(replica, REPLICA_RESUMES);
+    replica_register(replica, REPLICA_RESUMES);
 }
 
-/* The protocol counts bytes from 1. */
+/* The offset in PSYNC is that of the next byte wanted, counted from 1. */
 static void run_psync(struct call *call)
 {
     int64_t next;
@@ -137,12 +140,13 @@ enum { SYNCS = CMD_ADMIN | CMD_NO_SCRIPT | CMD_NO_MULTI };
 static const struct command commands[] = {
     {.name = "replconf", .run = run_replconf, .arity = -1,
      .flags = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE | CMD_ALLOW_BUSY,
-     .syntax = "[option value ...]", .summary = "Tells a primary about its replica."},
+     .syntax = "[option value ...]",
+     .summary = "Sends a primary its replica's options or acknowledged offset."},
     {.name = "psync", .run = run_psync, .arity = -3, .flags = SYNCS,
      .syntax = "id offset",
-     .summary = "Makes this connection a replica's, which goes on from there if it can."},
+     .summary = "Starts replication on this connection, from that ID and offset if possible."},
     {.name = "sync", .run = run_sync, .arity = 1, .flags = SYNCS,
-     .syntax = "", .summary = "Makes this connection a replica's, which starts with a snapshot."},
+     .syntax = "", .summary = "Starts replication on this connection, beginning with a snapshot."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -12,8 +12,9 @@
 #include "core/runtime/core.h"
 #include "core/store/keyspace/change.h"
 
-/* The journal paces expiry to a replica that is reading. One that is loading, or has stalled, is
- * waited for here, well short of its default limits, until it goes on or times out. */
+/* The journal throttles active expiry for a replica that is reading. For one that is loading or has
+ * stalled, expiry pauses at this lag, well below the default output buffer limits, until the
+ * replica continues or times out. */
 #define EXPIRY_LAG_BYTES_MAX ((uint64_t)(32 * MIB))
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -24,7 +25,7 @@ void replicas_visit(void (*visit)(const struct replica *replica, void *context),
 {
     struct replica *replica;
     pthread_mutex_lock(&lock);
-    cds_list_for_each_entry (replica, &replicas, in_register)
+    cds_list_for_each_entry (replica, &replicas, in_registry)
         visit(replica, context);
     pthread_mutex_unlock(&lock);
 }
@@ -43,7 +44,7 @@ static bool has_room_for_expiry(void)
 }
 CHANGE_LISTENER(LISTENER_REPLICA_BACKPRESSURE, .has_room = has_room_for_expiry)
 
-static void count_in(int64_t more)
+static void add_to_count(int64_t more)
 {
     STORE_RELAXED(count, count + more);
     change_listen(LISTENER_REPLICA_BACKPRESSURE, count > 0);
@@ -53,11 +54,11 @@ static void end_replica(struct client *client, void *state)
 {
     (void)client;
     struct replica *replica = state;
-    if (replica->state != REPLICA_INTRODUCES_ITSELF) {
+    if (replica->state != REPLICA_IN_HANDSHAKE) {
         log_line(LOG_LEVEL_NOTICE, "The replica %s:%u is gone", replica->address, replica->port);
         pthread_mutex_lock(&lock);
-        cds_list_del(&replica->in_register);
-        count_in(-1);
+        cds_list_del(&replica->in_registry);
+        add_to_count(-1);
         pthread_mutex_unlock(&lock);
         feed_end(replica);
         replicas_recount();
@@ -79,15 +80,15 @@ struct replica *replica_of(struct client *client)
     return client->parts[CLIENT_PART_REPLICA] = replica;
 }
 
-void replica_enrol(struct replica *replica, enum replica_state state)
+void replica_register(struct replica *replica, enum replica_state state)
 {
     client_become_replica(replica->client);
     gate_switch(GATE_REPLICATION, replica->client, true);
     replica->state = state;
     replica->acked_ns = this_core.now_ns;
     pthread_mutex_lock(&lock);
-    cds_list_add_tail(&replica->in_register, &replicas);
-    count_in(1);
+    cds_list_add_tail(&replica->in_registry, &replicas);
+    add_to_count(1);
     pthread_mutex_unlock(&lock);
     feed_begin(replica);
     replicas_recount();
@@ -115,7 +116,7 @@ int64_t replicas_count_at(uint64_t offset)
     int64_t reached = 0;
     struct replica *replica;
     pthread_mutex_lock(&lock);
-    cds_list_for_each_entry (replica, &replicas, in_register)
+    cds_list_for_each_entry (replica, &replicas, in_registry)
         reached += LOAD_RELAXED(replica->state) == REPLICA_IS_ONLINE &&
                    LOAD_RELAXED(replica->acked_offset) >= offset;
     pthread_mutex_unlock(&lock);
@@ -132,7 +133,7 @@ void replicas_recount(void)
     int64_t good = 0;
     struct replica *replica;
     pthread_mutex_lock(&lock);
-    cds_list_for_each_entry (replica, &replicas, in_register)
+    cds_list_for_each_entry (replica, &replicas, in_registry)
         good += LOAD_RELAXED(replica->state) == REPLICA_IS_ONLINE &&
                 replica_lag_s(replica, this_core.now_ns) <=
                     (uint64_t)LOAD_RELAXED(replication_settings.lag_max_s);

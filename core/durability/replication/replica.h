@@ -1,5 +1,5 @@
-/* This server's replicas. Each is a client, and is fed by that client's core (feed.h); the register
- * of them serves any thread. */
+/* This server's replicas. Each is a client, and is fed by that client's core (feed.h). Any thread
+ * may call the replicas_ functions, which use the registry of all replicas. */
 #pragma once
 
 #include "core/base/buffer_chain.h"
@@ -9,22 +9,22 @@
 #include "core/runtime/resolver.h"
 
 enum replica_state {
-    REPLICA_INTRODUCES_ITSELF,
+    REPLICA_IN_HANDSHAKE,
     REPLICA_RESUMES,
-    REPLICA_AWAITS_CUT,
-    REPLICA_AWAITS_LENGTH, /* its snapshot is being gathered */
+    REPLICA_AWAITS_SNAPSHOT,
+    REPLICA_AWAITS_LENGTH, /* its snapshot is being buffered, to learn the length */
     REPLICA_GETS_SNAPSHOT,
-    REPLICA_LOADS, /* the stream must not follow the end mark before it has acknowledged */
+    REPLICA_LOADS, /* the stream must not follow the EOF mark until the replica acknowledges */
     REPLICA_IS_ONLINE,
 };
 
 struct replica {
     struct client *client;
-    /* What it has said of itself. */
+    /* What the replica has announced with REPLCONF. */
     char address[HOST_NAME_BYTES_MAX + 1];
     uint16_t port;
-    bool takes_end_mark, takes_new_id, wants_snapshot_only;
-    bool is_ancient; /* it has asked with SYNC, and never acknowledges */
+    bool has_capa_eof, has_capa_psync2, wants_snapshot_only;
+    bool uses_sync; /* the replica has sent SYNC, and never acknowledges */
 
     /* Other threads read these within replicas_visit. */
     enum replica_state state;
@@ -32,27 +32,28 @@ struct replica {
     bool is_reading; /* `reader` is open */
     struct journal_reader reader;
 
-    struct backlog_state start; /* where its stream starts; set at the cut, before `is_cut` */
-    bool is_cut;
+    struct backlog_state start; /* where its stream starts; set before `has_snapshot_point` */
+    bool has_snapshot_point;
     struct snapshot_sink sink;
     struct buffer_chain sync_buffer;
     char mark[REPLICATION_ID_LENGTH + 1];
     uint64_t progress_ns, soft_since_ns;
-    struct cds_list_head in_register, in_core;
+    struct cds_list_head in_registry, in_core;
 };
 
-/* Made at the first call. NULL if memory has run out. */
+/* Returns the client's replica state, which the first call creates, or NULL if memory has run
+ * out. */
 struct replica *replica_of(struct client *client);
-/* From now on the client is a replica, which is fed and is sent nothing else. */
-void replica_enrol(struct replica *replica, enum replica_state state);
+/* Makes the client a replica. From now on it is sent the replication stream and nothing else. */
+void replica_register(struct replica *replica, enum replica_state state);
 
 void replicas_visit(void (*visit)(const struct replica *replica, void *context), void *context);
-/* Has all of them looked at. */
+/* Makes the cores check all replicas for work. */
 void replicas_wake(void);
 int64_t replicas_count(void);
-/* Those that are online and have acknowledged that offset. */
+/* Counts the replicas that are online and have acknowledged that offset. */
 int64_t replicas_count_at(uint64_t offset);
-/* Those that have acknowledged within min-replicas-max-lag, as of the last recount. */
+/* Counts the replicas that had acknowledged within min-replicas-max-lag at the last recount. */
 int64_t replicas_good_count(void);
 void replicas_recount(void);
 

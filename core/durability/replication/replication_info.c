@@ -18,7 +18,7 @@ static struct replication_info {
 static void write_fields(struct buffer *fields)
 {
     char digits[INTEGER_TEXT_MAX];
-    applier_settle();
+    applier_update_backlog();
     journal_mark(replica_journal);
     struct backlog_state now = backlog_state();
     if (!now.is_kept)
@@ -54,8 +54,9 @@ unsigned replication_info_db(void)
     return (unsigned)MIN(MAX(loaded.db, 0), INT32_MAX);
 }
 
-/* An append-only file has gone on beyond its bookmark. And a key that was left out as dead may have
- * been given a later deadline since. */
+/* Resuming is unsafe with an append-only file, whose increments go beyond the recorded offset. It
+ * is also unsafe if a key was skipped as expired, since the primary may have extended its
+ * deadline. */
 void replication_info_resume(void)
 {
     if (loaded.id[0] && loaded.has_offset && !aof_is_wanted() &&

@@ -1,11 +1,13 @@
-/* The fields of a snapshot that say where in a history it was cut. They are Redis's. */
+/* The auxiliary RDB fields that record a snapshot's replication ID, offset and selected database.
+ * They are the same as in Redis. */
 #pragma once
 
 #include "core/base/bytes.h"
 
-/* Before a load. */
+/* Forgets the fields of the last snapshot. Call this before a load. */
 void replication_info_clear(void);
-/* After it: the database that the stream had selected. */
+/* Returns the database that the stream had selected, according to the snapshot just loaded. */
 unsigned replication_info_db(void);
-/* For a replica that has loaded its own snapshot at the start: goes on from there, if it can. */
+/* Adopts the loaded ID and offset if that is safe, so that a replica that has loaded its own
+ * snapshot at startup can ask for a partial resynchronisation. */
 void replication_info_resume(void);

@@ -67,33 +67,33 @@ static void write_replica(const struct replica *replica, void *context)
               LOAD_RELAXED(replica->acked_offset), replica_lag_s(replica, this_core.now_ns));
 }
 
-static void write_history(struct buffer *out, const struct backlog_state *history)
+static void write_backlog(struct buffer *out, const struct backlog_state *backlog)
 {
-    uint64_t start = MIN(journal_start(replica_journal), history->end);
+    uint64_t start = MIN(journal_start(replica_journal), backlog->end);
     info_line(out, "master_failover_state:no-failover");
-    info_line(out, "master_replid:%s", history->id);
-    info_line(out, "master_replid2:%s", history->former_id);
-    info_line(out, "master_repl_offset:%" PRIu64, history->end);
+    info_line(out, "master_replid:%s", backlog->id);
+    info_line(out, "master_replid2:%s", backlog->former_id);
+    info_line(out, "master_repl_offset:%" PRIu64, backlog->end);
     info_line(out, "second_repl_offset:%" PRId64,
-              history->former_end < 0 ? -1 : history->former_end + 1);
-    info_line(out, "repl_backlog_active:%d", history->is_kept);
+              backlog->former_end < 0 ? -1 : backlog->former_end + 1);
+    info_line(out, "repl_backlog_active:%d", backlog->is_kept);
     info_line(out, "repl_backlog_size:%" PRId64, LOAD_RELAXED(replication_settings.backlog_bytes));
-    info_line(out, "repl_backlog_first_byte_offset:%" PRIu64, history->is_kept ? start + 1 : 0);
-    info_line(out, "repl_backlog_histlen:%" PRIu64, history->end - start);
+    info_line(out, "repl_backlog_first_byte_offset:%" PRIu64, backlog->is_kept ? start + 1 : 0);
+    info_line(out, "repl_backlog_histlen:%" PRIu64, backlog->end - start);
 }
 
 static void write_replication(struct buffer *out)
 {
     struct primary primary = role_primary();
-    struct backlog_state history = backlog_state();
+    struct backlog_state backlog = backlog_state();
     info_line(out, "role:%s", primary.host[0] ? "slave" : "master");
     if (primary.host[0])
-        write_link(out, &primary, history.end);
+        write_link(out, &primary, backlog.end);
     info_line(out, "connected_slaves:%" PRId64, replicas_count());
     if (replication_quorum())
         info_line(out, "min_slaves_good_slaves:%" PRId64, replicas_good_count());
     replicas_visit(write_replica, &(struct listing){.lines = out});
-    write_history(out, &history);
+    write_backlog(out, &backlog);
 }
 INFO_WRITER(replication_writer, "replication", .write = write_replication)
 
@@ -140,7 +140,8 @@ static const struct command commands[] = {
     {.name = "role", .run = run_role, .arity = 1,
      .flags = CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE | CMD_FAST,
      .categories = ACL_ADMIN | ACL_DANGEROUS,
-     .syntax = "", .summary = "Tells whether this is a primary or a replica."},
+     .syntax = "",
+     .summary = "Returns whether this server is a primary or a replica, with its replication state."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -23,11 +23,12 @@
 #define CHANGE_POLL_NS (NS_PER_MS / 5)
 #define LOADING_POLL_NS (5 * NS_PER_MS)
 
-/* Under the settings' lock. */
+/* The settings lock guards these two variables. */
 static struct primary wanted;
 static bool is_replica;
-/* Counts of changes, and the roll call for the last one. */
-static uint64_t asked, done, barrier;
+/* The role changes that have been requested and completed, and the cross-core barrier of the
+ * latest. */
+static uint64_t requested_count, completed_count, barrier;
 
 static bool awaits_first_load;
 
@@ -38,7 +39,7 @@ bool role_is_replica(void)
 
 bool role_is_changing(void)
 {
-    return LOAD_ACQUIRE(done) != LOAD_ACQUIRE(asked);
+    return LOAD_ACQUIRE(completed_count) != LOAD_ACQUIRE(requested_count);
 }
 
 struct primary role_primary(void)
@@ -54,7 +55,7 @@ bool role_is_linked(void)
     return !role_is_changing() && link_status().state == LINK_IS_UP;
 }
 
-static void wake_keeper(void)
+static void wake_role_task(void)
 {
     task_wake(TASK_REPLICATION_ROLE, 0);
 }
@@ -68,9 +69,9 @@ static void take_role(void)
 {
     backlog_set_own(!is_replica);
     expiry_hold(HOLD_FOR_REPLICA, is_replica);
-    link_start(&wanted, wake_keeper);
-    STORE_RELEASE(done, asked);
-    replication_gate_review();
+    link_start(&wanted, wake_role_task);
+    STORE_RELEASE(completed_count, requested_count);
+    replication_gate_update();
 }
 
 static uint64_t change_role(void)
@@ -91,12 +92,12 @@ static uint64_t change_role(void)
         heartbeat_wake();
     }
     settings_unlock();
-    wake_keeper();
+    wake_role_task();
     return NEVER_NS;
 }
 EXCLUSIVE_TASK(TASK_REPLICATION_ROLE_CHANGE, change_role)
 
-static uint64_t keep_role(void)
+static uint64_t run_role_task(void)
 {
     if (awaits_first_load) {
         if (loading_is_on())
@@ -111,7 +112,7 @@ static uint64_t keep_role(void)
     uint64_t again_ns = link_housekeeping();
     return MIN(again_ns, this_core.now_ns + CHANGE_POLL_NS);
 }
-TASK(TASK_REPLICATION_ROLE, .run = keep_role, .is_on_demand = true, .is_urgent = true)
+TASK(TASK_REPLICATION_ROLE, .run = run_role_task, .is_on_demand = true, .is_urgent = true)
 
 static const char *parse_words(struct bytes name, struct bytes port_text, struct primary *primary)
 {
@@ -128,7 +129,7 @@ static const char *parse_words(struct bytes name, struct bytes port_text, struct
     return NULL;
 }
 
-static void want(const struct primary *primary)
+static void set_primary(const struct primary *primary)
 {
     wanted = *primary;
     STORE_RELEASE(is_replica, wanted.host[0] != '\0');
@@ -145,7 +146,7 @@ static const char *parse_primary(struct bytes value)
                             (struct bytes){space + 1, value.length - length - 1}, &primary);
     }
     if (!fault)
-        want(&primary);
+        set_primary(&primary);
     return fault;
 }
 
@@ -163,27 +164,27 @@ static const struct setting settings[] = {
      .initial = "",
      .parse = parse_primary,
      .format = format_primary,
-     .help = "The host and port of this server's primary. REPLICAOF changes it."},
+     .help = "Host and port of this server's primary. REPLICAOF changes it."},
 };
 REGISTER_SETTINGS(settings)
 
-/* False if nothing changes. */
-static bool ask_for(const struct primary *primary)
+/* Requests a change of role. Returns false if the server already has that role and primary. */
+static bool request_change(const struct primary *primary)
 {
     settings_lock();
     bool differs = strcasecmp(primary->host, wanted.host) != 0 || primary->port != wanted.port;
     if (differs) {
         gate_switch_for_all(GATE_REPLICATION, true);
-        STORE_RELEASE(asked, asked + 1);
-        want(primary);
+        STORE_RELEASE(requested_count, requested_count + 1);
+        set_primary(primary);
         STORE_RELEASE(barrier, core_barrier_begin());
-        wake_keeper();
+        wake_role_task();
     }
     settings_unlock();
     return differs;
 }
 
-static void keep_nothing(void *state)
+static void release_nothing(void *state)
 {
     (void)state;
 }
@@ -197,12 +198,12 @@ static void run_replicaof(struct call *call)
             call_error(call, "ERR %s", fault);
             return;
         }
-        if (!ask_for(&primary) && primary.host[0]) {
+        if (!request_change(&primary) && primary.host[0]) {
             reply_status(call->reply, "OK Already connected to specified master");
             return;
         }
         if (!call->parent)
-            call_keep(call, &asked, keep_nothing);
+            call_keep(call, &requested_count, release_nothing);
     }
     if (!call->parent && role_is_changing())
         call_wait(call, this_core.now_ns + CHANGE_POLL_NS);
@@ -229,7 +230,7 @@ static bool start(struct buffer *error)
     backlog_reset();
     awaits_first_load = is_replica;
     take_role();
-    wake_keeper();
+    wake_role_task();
     return true;
 }
 

@@ -12,13 +12,14 @@
 #include "core/runtime/io_thread.h"
 #include "core/runtime/module.h"
 
-enum { LOAD_BYTES = 4 * MIB, READ_BYTES = 64 * KIB }; /* of one order, and of one read */
+/* of one operation, and of one read call */
+enum { BATCH_BYTES = 4 * MIB, READ_BYTES = 64 * KIB };
 
-/* Only a clearing is ever given on top of another order, and it comes after that. */
-enum order { ORDER_WRITE, ORDER_READ, ORDER_CLEAR };
+/* Only a clear is ever requested while another operation is pending, and it runs after that one. */
+enum operation { OPERATION_WRITE, OPERATION_READ, OPERATION_CLEAR };
 
-/* The queue, oldest first, is `fetched`, the file from `read_bytes` on, `unwritten` and `fresh`.
- * While there is an order, all of `disk` is the clerk's. */
+/* From oldest to newest, the queue consists of `fetched`, the file from `read_bytes` on,
+ * `unwritten` and `fresh`. While an operation is pending, the I/O thread owns all of `disk`. */
 static struct disk {
     int descriptor;
     uint64_t written_bytes, read_bytes;
@@ -26,10 +27,10 @@ static struct disk {
     bool cannot_write, cannot_read;
 } disk = {.descriptor = -1};
 static struct buffer_chain fresh;
-static bool stays_in_memory; /* the core's copy of cannot_write */
+static bool stays_in_memory; /* core 0's copy of `cannot_write` */
 static bool has_used_disk;
 
-static unsigned orders; /* a bit for each */
+static unsigned pending_operations; /* a bit for each pending operation */
 static void (*wake_owner)(void);
 
 static bool open_file(void)
@@ -61,11 +62,12 @@ static void close_file(void)
     disk.descriptor = -1;
 }
 
-/* The file goes once it is read, as the save that follows the load may need its room. */
+/* The file is closed as soon as it has been read, because the save after the load may need its
+ * space. */
 static void read_back(void)
 {
     static char piece[READ_BYTES];
-    while (disk.read_bytes < disk.written_bytes && disk.fetched.length < LOAD_BYTES) {
+    while (disk.read_bytes < disk.written_bytes && disk.fetched.length < BATCH_BYTES) {
         errno = EIO; /* for a file that ends early */
         ssize_t count =
             TEMP_FAILURE_RETRY(pread(disk.descriptor, piece, sizeof piece, (off_t)disk.read_bytes));
@@ -90,26 +92,27 @@ static void clear_disk(void)
     disk = (struct disk){.descriptor = -1};
 }
 
-static uint64_t obey(void)
+static uint64_t serve(void)
 {
-    static void (*const handlers[])(void) = {
-        [ORDER_WRITE] = write_out, [ORDER_READ] = read_back, [ORDER_CLEAR] = clear_disk};
-    unsigned given = LOAD_ACQUIRE(orders);
-    if (!given)
+    static void (*const handlers[])(void) = {[OPERATION_WRITE] = write_out,
+                                             [OPERATION_READ] = read_back,
+                                             [OPERATION_CLEAR] = clear_disk};
+    unsigned pending = LOAD_ACQUIRE(pending_operations);
+    if (!pending)
         return NEVER_NS;
-    int order = __builtin_ctz(given);
-    handlers[order]();
+    int operation = __builtin_ctz(pending);
+    handlers[operation]();
     buffer_chain_release_cache(); /* this thread frees chunks that core 0 has allocated */
-    __atomic_fetch_and(&orders, ~(1U << order), __ATOMIC_RELEASE);
+    __atomic_fetch_and(&pending_operations, ~(1U << operation), __ATOMIC_RELEASE);
     LOAD_RELAXED(wake_owner)();
     return 0;
 }
-IO_THREAD(io_thread, .name = "reservoir", .serve = obey)
+IO_THREAD(io_thread, .name = "reservoir", .serve = serve)
 
-static void give(enum order order)
+static void submit(enum operation operation)
 {
-    has_used_disk = order != ORDER_CLEAR;
-    __atomic_fetch_or(&orders, 1U << order, __ATOMIC_RELEASE);
+    has_used_disk = operation != OPERATION_CLEAR;
+    __atomic_fetch_or(&pending_operations, 1U << operation, __ATOMIC_RELEASE);
     io_thread_wake(&io_thread);
 }
 
@@ -122,7 +125,7 @@ void spill_file_begin(void (*wake)(void))
 
 bool spill_file_is_busy(void)
 {
-    return LOAD_ACQUIRE(orders);
+    return LOAD_ACQUIRE(pending_operations);
 }
 
 bool spill_file_add(struct bytes data)
@@ -138,17 +141,18 @@ uint64_t spill_file_bytes_in_memory(void)
 
 bool spill_file_has_room(void)
 {
-    return stays_in_memory ? !sync_buffer_is_full(&fresh) : fresh.length < 2 * (uint64_t)LOAD_BYTES;
+    return stays_in_memory ? !sync_buffer_is_full(&fresh)
+                           : fresh.length < 2 * (uint64_t)BATCH_BYTES;
 }
 
 bool spill_file_make_room(void)
 {
     assert(!spill_file_is_busy());
     stays_in_memory = disk.cannot_write;
-    if (!stays_in_memory && fresh.length >= LOAD_BYTES) {
+    if (!stays_in_memory && fresh.length >= BATCH_BYTES) {
         disk.unwritten = fresh;
         fresh = (struct buffer_chain){0};
-        give(ORDER_WRITE);
+        submit(OPERATION_WRITE);
     }
     return spill_file_has_room();
 }
@@ -164,7 +168,7 @@ enum spill_file_state spill_file_peek(struct bytes *piece)
     if (disk.cannot_read)
         return SPILL_FILE_FAILED;
     if (!disk.fetched.length && disk.read_bytes < disk.written_bytes) {
-        give(ORDER_READ);
+        submit(OPERATION_READ);
         return SPILL_FILE_FETCHES;
     }
     *piece = buffer_chain_front(oldest());
@@ -182,7 +186,7 @@ void spill_file_clear(void)
     assert(core_index() == 0);
     buffer_chain_clear(&fresh);
     if (has_used_disk)
-        give(ORDER_CLEAR);
+        submit(OPERATION_CLEAR);
 }
 
 static bool start(struct buffer *error)

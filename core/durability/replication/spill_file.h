@@ -1,32 +1,35 @@
-/* Where a primary's snapshot waits for its load: a queue of bytes whose oldest can go to a nameless
- * file in `dir`. Core 0 uses it, and a thread of its own waits for the disk.
+/* The queue in which a primary's snapshot waits to be loaded. Its oldest bytes can be spilled to an
+ * unlinked temporary file in `dir`. Core 0 uses the queue, and a background I/O thread does the
+ * disk operations.
  *
- * While it is busy, it may be begun, added to, asked for its room and cleared, and nothing else. */
+ * The queue is busy during a disk operation. spill_file_make_room, spill_file_peek and
+ * spill_file_advance must not be called then. */
 #pragma once
 
 #include "core/base/bytes.h"
 
-/* For one that is empty. `wake` runs on any thread, each time that it stops being busy. */
+/* Prepares the queue, which must be empty. `wake` runs on any thread when a disk operation ends. */
 void spill_file_begin(void (*wake)(void));
 bool spill_file_is_busy(void);
 
-/* False if memory has run out. */
+/* Appends to the queue. Returns false if memory has run out. */
 MUST_CHECK bool spill_file_add(struct bytes data);
 uint64_t spill_file_bytes_in_memory(void);
-/* Sends what is in memory to the disk, if that is much. Not once reading has begun. False if the
- * disk has refused, and memory holds all that a snapshot may take. */
+/* Starts writing the bytes in memory to disk, if there are enough. Do not call this once reading
+ * has begun. Returns false if the disk has failed and the memory limit of sync_buffer.h is
+ * reached. */
 bool spill_file_make_room(void);
 bool spill_file_has_room(void);
 
 enum spill_file_state {
-    SPILL_FILE_HAS_BYTES, /* `piece` has some of the oldest */
-    SPILL_FILE_FETCHES,   /* it has become busy */
+    SPILL_FILE_HAS_BYTES, /* `piece` holds some of the oldest bytes */
+    SPILL_FILE_FETCHES,   /* the queue has become busy reading the file */
     SPILL_FILE_EMPTY,
     SPILL_FILE_FAILED, /* the file could not be read back */
 };
 
 enum spill_file_state spill_file_peek(struct bytes *piece);
-/* At most as much as was last peeked. */
+/* Removes `length` bytes, at most as many as the last peek has returned. */
 void spill_file_advance(size_t length);
-/* It may become busy. */
+/* Empties the queue, which may make it busy. */
 void spill_file_clear(void);

@@ -16,16 +16,16 @@
 enum { MARK_LENGTH = 40, AHEAD_BYTES_MAX = 4 * MIB };
 #define LOADING_RETRY_NS (10 * NS_PER_MS)
 
-enum stage { STAGE_NONE, STAGE_GATHERS, STAGE_EMPTIES, STAGE_LOADS, STAGE_CLEANS_UP };
+enum stage { STAGE_NONE, STAGE_BUFFERING, STAGE_EMPTYING, STAGE_LOADING, STAGE_CLEANING_UP };
 
 static struct transfer {
     enum stage stage;
     char id[REPLICATION_ID_LENGTH];
     uint64_t offset;
-    int64_t length; /* -1 if it ends with the mark */
+    int64_t length; /* -1 if the snapshot ends with the EOF mark */
     uint64_t received;
     char mark[MARK_LENGTH], tail[MARK_LENGTH];
-    bool is_whole, has_input_ended, is_emptied;
+    bool is_complete, has_input_ended, is_emptied;
 } transfer;
 
 static void (*wake_owner)(void);
@@ -43,13 +43,14 @@ bool transfer_begin(struct bytes header, const char *id, uint64_t offset, void (
              transfer.length <= 0)
         return false;
     memcpy(transfer.id, id, REPLICATION_ID_LENGTH);
-    transfer.stage = STAGE_GATHERS;
+    transfer.stage = STAGE_BUFFERING;
     wake_owner = wake;
     spill_file_begin(wake);
     return true;
 }
 
-/* A primary sends nothing after the mark until it has been acknowledged. */
+/* Only the last bytes need checking, because a primary sends nothing after the EOF mark until the
+ * replica has acknowledged. */
 static bool ends_with_mark(struct bytes data)
 {
     size_t fresh = MIN(data.length, MARK_LENGTH);
@@ -61,7 +62,7 @@ static bool ends_with_mark(struct bytes data)
 size_t transfer_take(struct bytes data)
 {
     if (transfer.has_input_ended)
-        return transfer.is_whole ? 0 : data.length;
+        return transfer.is_complete ? 0 : data.length;
     if (transfer.length >= 0)
         data.length = MIN(data.length, (uint64_t)transfer.length - transfer.received);
     transfer.received += data.length;
@@ -70,7 +71,7 @@ size_t transfer_take(struct bytes data)
         transfer.has_input_ended = true;
     } else if (transfer.length < 0 ? ends_with_mark(data)
                                    : transfer.received == (uint64_t)transfer.length) {
-        transfer.is_whole = transfer.has_input_ended = true;
+        transfer.is_complete = transfer.has_input_ended = true;
     }
     return data.length;
 }
@@ -83,8 +84,8 @@ void transfer_end_input(void)
 bool transfer_wants_input(void)
 {
     return !transfer.has_input_ended &&
-           (transfer.stage == STAGE_GATHERS ? spill_file_has_room()
-                                            : spill_file_bytes_in_memory() < AHEAD_BYTES_MAX);
+           (transfer.stage == STAGE_BUFFERING ? spill_file_has_room()
+                                              : spill_file_bytes_in_memory() < AHEAD_BYTES_MAX);
 }
 
 uint64_t transfer_received_bytes(void)
@@ -107,15 +108,15 @@ static enum transfer_status begin_emptying(enum stage stage)
     transfer.stage = stage;
     transfer.is_emptied = false;
     exclusive_task_wake(TASK_REPLICATION_FLUSH);
-    return TRANSFER_GOES_ON;
+    return TRANSFER_IN_PROGRESS;
 }
 
-static enum transfer_status conclude(enum transfer_status outcome)
+static enum transfer_status finish(enum transfer_status outcome)
 {
     if (outcome == TRANSFER_IS_LOADED) {
         loading_end(true);
         save_soon();
-    } else if (transfer.stage != STAGE_GATHERS) {
+    } else if (transfer.stage != STAGE_BUFFERING) {
         loading_end_with_data_lost();
     }
     spill_file_clear();
@@ -131,14 +132,14 @@ static bool has_keys(void)
     return false;
 }
 
-static enum transfer_status gather(uint64_t *again_ns)
+static enum transfer_status buffer_snapshot(uint64_t *again_ns)
 {
     if (!transfer.has_input_ended && has_keys() && spill_file_make_room())
-        return TRANSFER_GOES_ON;
-    if (loading_begin(transfer.is_whole ? transfer.received : (uint64_t)MAX(transfer.length, 0)))
-        return begin_emptying(STAGE_EMPTIES);
+        return TRANSFER_IN_PROGRESS;
+    if (loading_begin(transfer.is_complete ? transfer.received : (uint64_t)MAX(transfer.length, 0)))
+        return begin_emptying(STAGE_EMPTYING);
     *again_ns = MIN(*again_ns, this_core.now_ns + LOADING_RETRY_NS);
-    return TRANSFER_GOES_ON;
+    return TRANSFER_IN_PROGRESS;
 }
 
 static void on_loader_ready(void *context)
@@ -165,41 +166,42 @@ static void feed_loader(uint64_t *again_ns)
 static enum transfer_status load(uint64_t *again_ns)
 {
     enum loader_state state = loader_state();
-    if (state == LOADER_HUNGRY) {
+    if (state == LOADER_NEEDS_INPUT) {
         feed_loader(again_ns);
     } else if (state == LOADER_FAILED) {
         log_line(LOG_LEVEL_WARNING, "Cannot load the primary's snapshot %s", loader_failure());
         loader_end();
-        return begin_emptying(STAGE_CLEANS_UP);
+        return begin_emptying(STAGE_CLEANING_UP);
     } else if (state == LOADER_DONE && transfer.has_input_ended) {
         loader_end();
         backlog_adopt((struct bytes){transfer.id, REPLICATION_ID_LENGTH}, transfer.offset,
                       replication_info_db());
-        return conclude(TRANSFER_IS_LOADED);
+        return finish(TRANSFER_IS_LOADED);
     } else if (state == LOADER_DONE) {
         spill_file_clear();
     }
-    return TRANSFER_GOES_ON;
+    return TRANSFER_IN_PROGRESS;
 }
 
-/* Giving up does not wait for the disk, as a promotion may be waiting for that. */
+/* An incomplete transfer fails without waiting for the disk, because a promotion may be waiting for
+ * it to end. */
 enum transfer_status transfer_step(uint64_t *again_ns)
 {
     assert(core_index() == 0);
-    if (transfer.stage == STAGE_GATHERS && transfer.has_input_ended && !transfer.is_whole)
-        return conclude(TRANSFER_HAS_FAILED);
+    if (transfer.stage == STAGE_BUFFERING && transfer.has_input_ended && !transfer.is_complete)
+        return finish(TRANSFER_HAS_FAILED);
     if (spill_file_is_busy())
-        return TRANSFER_GOES_ON;
-    if (transfer.stage == STAGE_GATHERS)
-        return gather(again_ns);
+        return TRANSFER_IN_PROGRESS;
+    if (transfer.stage == STAGE_BUFFERING)
+        return buffer_snapshot(again_ns);
     if (!transfer.is_emptied)
-        return TRANSFER_GOES_ON;
-    if (transfer.stage == STAGE_CLEANS_UP)
-        return conclude(TRANSFER_HAS_FAILED);
-    if (transfer.stage == STAGE_EMPTIES) {
+        return TRANSFER_IN_PROGRESS;
+    if (transfer.stage == STAGE_CLEANING_UP)
+        return finish(TRANSFER_HAS_FAILED);
+    if (transfer.stage == STAGE_EMPTYING) {
         replication_info_clear();
         loader_begin(&(struct loader_options){.keeps_expired_keys = true, .wake = on_loader_ready});
-        transfer.stage = STAGE_LOADS;
+        transfer.stage = STAGE_LOADING;
     }
     return load(again_ns);
 }
@@ -207,7 +209,7 @@ enum transfer_status transfer_step(uint64_t *again_ns)
 void transfer_free(void)
 {
     assert(!on_core());
-    if (transfer.stage == STAGE_LOADS)
+    if (transfer.stage == STAGE_LOADING)
         loader_end();
     transfer.stage = STAGE_NONE;
 }

@@ -9,7 +9,8 @@
 #include "core/engine/command/call.h"
 #include "core/runtime/core.h"
 
-#define TIMEOUT_MS_MAX ((int64_t)1 << 43) /* for ever, and still within the monotonic clock */
+/* in effect for ever, but within the monotonic clock's range */
+#define TIMEOUT_MS_MAX ((int64_t)1 << 43)
 
 struct waiting {
     struct client *client;
@@ -65,7 +66,7 @@ static bool parse_waiting(struct call *call, struct waiting *waiting)
     return true;
 }
 
-/* NULL if the call has been answered. */
+/* Blocks the client, or returns NULL if the call has been answered at once. */
 static struct waiting *begin_waiting(struct call *call)
 {
     struct waiting asked = {0};
@@ -112,8 +113,8 @@ static void run_wait(struct call *call)
 static const struct command commands[] = {
     {.name = "wait", .run = run_wait, .arity = 3, .categories = ACL_CONNECTION,
      .syntax = "replicas milliseconds",
-     .summary = "Waits until so many replicas have this connection's writes, and tells how many "
-                "do."},
+     .summary = "Waits until that many replicas have acknowledged this connection's writes, and "
+                "returns how many have."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)
@@ -121,7 +122,7 @@ REGISTER_COMMANDS(commands)
 static void find_earliest(const struct replica *replica, void *context)
 {
     uint64_t *earliest = context, offset = LOAD_RELAXED(replica->acked_offset);
-    if (LOAD_RELAXED(replica->state) == REPLICA_IS_ONLINE && !replica->is_ancient)
+    if (LOAD_RELAXED(replica->state) == REPLICA_IS_ONLINE && !replica->uses_sync)
         *earliest = MIN(*earliest, offset);
 }
 

@@ -1,7 +1,7 @@
-/* Waiting for replicas to acknowledge: WAIT, and a shutdown. */
+/* Waits for replicas to acknowledge writes, on behalf of WAIT and of a shutdown. */
 #pragma once
 
 #include "core/base/base.h"
 
-/* From any thread: wakes the clients that wait for no more than that offset. */
+/* Wakes the clients that wait for that offset or an earlier one. Any thread may call this. */
 void wait_note_progress(uint64_t offset);

@@ -6,7 +6,7 @@
 
 #include "core/base/log.h"
 #include "core/durability/rdb/libraries.h"
-#include "core/durability/snapshot/filler.h"
+#include "core/durability/snapshot/load_batch.h"
 #include "core/durability/snapshot/loading.h"
 #include "core/runtime/core.h"
 #include "core/runtime/stats/metric.h"
@@ -21,12 +21,12 @@ enum {
     MODULE_NAME_LETTERS = 9,
 };
 
-/* The feeder's. */
+/* The feeding thread owns this state. The task that installs `libraries` reads it after the end. */
 static struct {
     struct rdb_reader reader;
-    struct buffer text, entries; /* of the next batch */
-    size_t framed;               /* of `text`; the rest is an incomplete record */
-    uint64_t offset, checksum;   /* of all before `text` */
+    struct buffer text, entries; /* the batch being built */
+    size_t framed;               /* the bytes of whole records in `text`; the rest is incomplete */
+    uint64_t offset, checksum;   /* of all the bytes before `text` */
     struct buffer libraries;
     bool has_ended;
 } feeder;
@@ -35,9 +35,9 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     struct loader_options options;
     struct batch *first, *last;
-    unsigned busy_count; /* of batches, and the libraries, that the cores have not finished */
-    bool has_sleeper, has_failed, awaits_end;
-    uint64_t loaded_keys, dead_keys;
+    unsigned busy_count; /* unfinished batches, plus one while the libraries are pending */
+    bool feeder_is_waiting, has_failed, awaits_end;
+    uint64_t loaded_keys, expired_keys;
     char failure[FAILURE_BYTES_MAX];
 } shared;
 
@@ -48,15 +48,15 @@ static int64_t read_loaded_keys(void)
     return (int64_t)LOAD_RELAXED(shared.loaded_keys);
 }
 
-static int64_t read_dead_keys(void)
+static int64_t read_expired_keys(void)
 {
-    return (int64_t)LOAD_RELAXED(shared.dead_keys);
+    return (int64_t)LOAD_RELAXED(shared.expired_keys);
 }
 
 METRIC(rdb_last_load_keys_loaded, "persistence", METRIC_GAUGE,
-       "Keys that the last load of a snapshot has made.", .read = read_loaded_keys)
+       "Number of keys loaded from the last snapshot.", .read = read_loaded_keys)
 METRIC(rdb_last_load_keys_expired, "persistence", METRIC_GAUGE,
-       "Keys that it left out because they were dead.", .read = read_dead_keys)
+       "Number of expired keys skipped while loading the last snapshot.", .read = read_expired_keys)
 
 void loader_set_field_listener(void (*listen)(struct bytes name, struct bytes value))
 {
@@ -68,10 +68,10 @@ void loader_begin(const struct loader_options *options)
     pthread_mutex_lock(&lock);
     shared.options = *options;
     shared.busy_count = 0;
-    shared.has_sleeper = shared.awaits_end = false;
+    shared.feeder_is_waiting = shared.awaits_end = false;
     STORE_RELAXED(shared.has_failed, false);
     STORE_RELAXED(shared.loaded_keys, 0);
-    STORE_RELAXED(shared.dead_keys, 0);
+    STORE_RELAXED(shared.expired_keys, 0);
     pthread_mutex_unlock(&lock);
 }
 
@@ -95,14 +95,14 @@ const char *loader_failure(void)
     return shared.failure;
 }
 
-static void finish_work(uint64_t loaded_keys, uint64_t dead_keys)
+static void finish_work(uint64_t loaded_keys, uint64_t expired_keys)
 {
     pthread_mutex_lock(&lock);
     STORE_RELAXED(shared.loaded_keys, shared.loaded_keys + loaded_keys);
-    STORE_RELAXED(shared.dead_keys, shared.dead_keys + dead_keys);
+    STORE_RELAXED(shared.expired_keys, shared.expired_keys + expired_keys);
     unsigned wake_count = shared.awaits_end ? 0 : core_count * BATCHES_PER_CORE / 2;
-    if (--shared.busy_count <= wake_count && shared.has_sleeper) {
-        shared.has_sleeper = false;
+    if (--shared.busy_count <= wake_count && shared.feeder_is_waiting) {
+        shared.feeder_is_waiting = false;
         shared.options.wake(shared.options.context);
     }
     pthread_mutex_unlock(&lock);
@@ -125,10 +125,10 @@ static void batch_free(struct batch *batch)
     memory_free(MEMORY_BUFFERS, batch);
 }
 
-void loader_return_batch(struct batch *batch, uint64_t loaded_keys, uint64_t dead_keys)
+void loader_return_batch(struct batch *batch, uint64_t loaded_keys, uint64_t expired_keys)
 {
     batch_free(batch);
-    finish_work(loaded_keys, dead_keys);
+    finish_work(loaded_keys, expired_keys);
 }
 
 static void fail(const char *cause)
@@ -147,8 +147,7 @@ static void post_batch(void)
     }
     buffer_append(&rest, (struct bytes){feeder.text.data + feeder.framed,
                                         feeder.text.length - feeder.framed});
-    *batch = (struct batch){.next = NULL,
-                            .text = feeder.text,
+    *batch = (struct batch){.text = feeder.text,
                             .entries = feeder.entries,
                             .offset = feeder.offset,
                             .keeps_expired_keys = shared.options.keeps_expired_keys};
@@ -164,7 +163,7 @@ static void post_batch(void)
     shared.last = batch;
     shared.busy_count++;
     pthread_mutex_unlock(&lock);
-    filler_wake();
+    loader_wake_cores();
 }
 
 static uint64_t install_libraries(void)
@@ -179,7 +178,7 @@ static uint64_t install_libraries(void)
 }
 EXCLUSIVE_TASK(TASK_LOAD_FUNCTIONS, install_libraries)
 
-/* Redis writes a sum of zero when rdbchecksum is off. */
+/* Handles the end of the snapshot. Redis writes a checksum of zero when rdbchecksum is off. */
 static void take_end(const struct rdb_record *record)
 {
     struct rdb_input input = rdb_input_of(record->operands);
@@ -230,7 +229,7 @@ static void take_field(struct bytes operands)
     buffer_free(&scratches[1].expanded);
 }
 
-/* A module's number holds its name, in letters of six bits. */
+/* The ID of a Redis module encodes its name, at six bits a letter. */
 static void report_module_data(struct bytes operands)
 {
     static const char letters[] =
@@ -255,7 +254,7 @@ static void take_other(const struct rdb_record *record)
         report_module_data(record->operands);
 }
 
-/* Returns how many bytes follow the snapshot's end. */
+/* Handles every whole record in the buffer. Returns how many bytes follow the snapshot's end. */
 static size_t frame_records(void)
 {
     struct buffer error = {0};
@@ -311,11 +310,11 @@ enum loader_state loader_state(void)
     pthread_mutex_lock(&lock);
     enum loader_state state = shared.has_failed  ? LOADER_FAILED
                               : feeder.has_ended ? LOADER_DONE
-                                                 : LOADER_HUNGRY;
-    shared.awaits_end = state != LOADER_HUNGRY;
+                                                 : LOADER_NEEDS_INPUT;
+    shared.awaits_end = state != LOADER_NEEDS_INPUT;
     if (shared.busy_count > (shared.awaits_end ? 0 : core_count * BATCHES_PER_CORE))
         state = LOADER_BUSY;
-    shared.has_sleeper = state == LOADER_BUSY;
+    shared.feeder_is_waiting = state == LOADER_BUSY;
     pthread_mutex_unlock(&lock);
     return state;
 }

@@ -1,43 +1,47 @@
-/* The loader: takes a stream of RDB bytes, and fills the keyspace from it.
+/* The loader fills the keyspace from a stream of RDB bytes.
  *
- * Whoever feeds it only cuts the stream into records and checks its sum. Batches of records go to
- * all the cores, which decode and insert them in slices. There is one load at a time, fed by one
- * thread, which may be a core:
+ * The thread that feeds it only splits the stream into records and verifies the checksum. Batches
+ * of records go to all the cores, which decode and insert them in time slices. There is one load at
+ * a time, fed by one thread, which may be a core:
  *
  *     loading_begin; empty the keyspace and the function libraries
  *     loader_begin
  *     until loader_state is LOADER_DONE or LOADER_FAILED:
- *         if it is LOADER_HUNGRY, loader_feed, or loader_end_input if there is no more
+ *         if it is LOADER_NEEDS_INPUT, loader_feed, or loader_end_input if there is no more
  *         if it is LOADER_BUSY, wait for `wake`
  *     loader_end; loading_end
  *
- * After a failure the keyspace holds part of the data. Nothing is logged or announced. */
+ * After a failure the keyspace holds part of the data. Loaded keys are neither written to the
+ * journal nor announced to listeners. */
 #pragma once
 
 #include "core/base/bytes.h"
 
 struct loader_options {
-    /* For a replica, and for the start of a log, which may extend a deadline later on. */
+    /* Set for a replica, and for the base of an append-only file, because a later command may
+     * extend a key's deadline. */
     bool keeps_expired_keys;
-    /* Once after loader_state has said LOADER_BUSY, on any thread; it may not call the loader. */
+    /* Runs once, on any thread, after loader_state has returned LOADER_BUSY. It must not call the
+     * loader. */
     void (*wake)(void *context);
     void *context;
 };
 
-enum loader_state { LOADER_HUNGRY, LOADER_BUSY, LOADER_DONE, LOADER_FAILED };
+enum loader_state { LOADER_NEEDS_INPUT, LOADER_BUSY, LOADER_DONE, LOADER_FAILED };
 
 void loader_begin(const struct loader_options *options);
 enum loader_state loader_state(void);
-/* Returns how many of the bytes belong to the snapshot: all, unless it ends or fails within them.
- * It takes them when it is busy, too, but then its memory is not bounded. */
+/* Returns how many of the bytes belong to the snapshot: all, unless it ends or fails within them. A
+ * busy loader accepts bytes too, but then its memory use is not bounded. */
 size_t loader_feed(struct bytes data);
-/* Fails the load, unless the snapshot's end has been fed. This is also how to give up. */
+/* Fails the load, unless the end of the snapshot has been fed. This is also how to cancel a
+ * load. */
 void loader_end_input(void);
-/* With the offset, the key if there is one, and the cause. Valid until loader_end. */
+/* Returns the error message: the offset, the key if any, and the cause. Valid until loader_end. */
 const char *loader_failure(void);
-/* Once it is done or has failed; or once the cores have stopped. */
+/* Frees the loader's state. Call this once it is done or has failed, or the cores have stopped. */
 void loader_end(void);
 
-/* Has that function told of the auxiliary fields of every snapshot, on the feeder's thread. Call
- * it at load. */
+/* Registers the function that receives the auxiliary fields of every snapshot, on the feeder's
+ * thread. Call this from AT_LOAD. */
 void loader_set_field_listener(void (*listen)(struct bytes name, struct bytes value));

@@ -13,10 +13,10 @@
 #include "core/store/keyspace/database.h"
 #include "core/store/keyspace/lockset.h"
 
-#define PATIENCE_NS (200 * NS_PER_MS)
+#define SLOW_LOAD_NS (200 * NS_PER_MS)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static bool is_on, has_left_void;
+static bool is_on, has_lost_data;
 static uint64_t start_ns, total_bytes, loaded_bytes;
 
 static void switch_loading(bool on)
@@ -47,12 +47,12 @@ void loading_empty_keyspace(void)
     functions_flush();
 }
 
-static void end_loading(bool is_new_data, bool leaves_void)
+static void end_loading(bool is_new_data, bool is_data_lost)
 {
     if (is_new_data)
         journal_restart(disk_journal, journal_end(disk_journal) + 1);
     pthread_mutex_lock(&lock);
-    STORE_RELEASE(has_left_void, leaves_void);
+    STORE_RELEASE(has_lost_data, is_data_lost);
     switch_loading(false);
     pthread_mutex_unlock(&lock);
 }
@@ -69,12 +69,12 @@ void loading_end_with_data_lost(void)
 
 bool loading_has_lost_data(void)
 {
-    return LOAD_ACQUIRE(has_left_void);
+    return LOAD_ACQUIRE(has_lost_data);
 }
 
 void loading_accept_data_loss(void)
 {
-    STORE_RELEASE(has_left_void, false);
+    STORE_RELEASE(has_lost_data, false);
 }
 
 bool loading_is_on(void)
@@ -84,7 +84,7 @@ bool loading_is_on(void)
 
 bool loading_is_slow(void)
 {
-    return loading_is_on() && host.monotonic_ns() > LOAD_RELAXED(start_ns) + PATIENCE_NS;
+    return loading_is_on() && host.monotonic_ns() > LOAD_RELAXED(start_ns) + SLOW_LOAD_NS;
 }
 
 void loading_add_progress(uint64_t bytes)

@@ -1,27 +1,28 @@
-/* The time during which the keyspace is being filled, and is not to be seen or saved. Clients get
- * the LOADING error, but for those with CLIENT_REPLAYS; nothing expires; no snapshot is cut. Any
- * thread may call these. */
+/* The loading state, in which the keyspace is being filled and must not be read or saved. Clients
+ * without CLIENT_REPLAYS get the LOADING error, no key expires, and no snapshot begins. Any thread
+ * may call these functions, except where stated. */
 #pragma once
 
 #include "core/base/base.h"
 
-/* False if a load is going on already, such as the one at the start: try again later. `bytes` is
- * for INFO, and 0 if it is not known. */
+/* Returns false if another load is running, such as the one at startup; try again later. `bytes` is
+ * the total size for INFO, or 0 if that is unknown. */
 MUST_CHECK bool loading_begin(uint64_t bytes);
-/* On a core, with all shards locked. The function libraries go too. */
+/* Removes all keys and function libraries. Call this on a core, with all shards locked. */
 void loading_empty_keyspace(void);
-/* `is_new_data` says that the append-only file no longer leads to this keyspace, as after a full
- * resynchronisation. It is then written anew. */
+/* `is_new_data` says that replaying the append-only file would no longer give this keyspace, as
+ * after a full resynchronisation. The file is then rewritten. */
 void loading_end(bool is_new_data);
 
-/* For a resynchronisation that has failed and left the keyspace empty. The files may hold the last
- * copy of the data, so they are not replaced until a load succeeds or the void is accepted. */
+/* Ends a resynchronisation that has failed and left the keyspace empty. The files on disk may hold
+ * the last copy of the data, so they are not replaced until a load succeeds or
+ * loading_accept_data_loss is called. */
 void loading_end_with_data_lost(void);
 bool loading_has_lost_data(void);
 void loading_accept_data_loss(void);
 bool loading_is_on(void);
-/* Whether it has gone on for so long that clients get the error. At first they only wait. */
+/* Whether the load has lasted so long that clients get the LOADING error. Until then they wait. */
 bool loading_is_slow(void);
 
-/* For INFO. */
+/* Adds to the count of loaded bytes that INFO shows. */
 void loading_add_progress(uint64_t bytes);

@@ -1,4 +1,5 @@
-/* The queue of sinks, the cut, and the chunks on their way from the walk to the sink. */
+/* The queue of sinks, the start of a snapshot, and the chunks on their way from the walk to the
+ * sink. `lock` guards the queue and `stream`. */
 #include "core/durability/snapshot/snapshot.h"
 
 #include <endian.h>
@@ -18,7 +19,7 @@
 
 enum {
     PIECE_BYTES_MAX = 256 * KIB,
-    WAKE_BYTES = 512 * KIB, /* a sink is not woken for less, until the end */
+    WAKE_BYTES = 512 * KIB, /* a sink is not woken for less until the walk has ended */
     PAUSE_BYTES = 4 * MIB,
     FULL_BYTES_MIN = 16 * MIB,
     FULL_SHARE_OF_DATA = 25, /* writers wait once the buffer holds 4% of the data */
@@ -31,12 +32,12 @@ static CDS_LIST_HEAD(queue);
 static void (*annotator)(struct buffer *fields);
 
 static struct {
-    struct snapshot_sink *sink; /* NULL once nobody wants it, though the walk must go on */
-    bool is_walking, has_sleeper;
+    struct snapshot_sink *sink; /* NULL once the sink has gone; the walk must still finish */
+    bool is_walking, sink_is_waiting;
     struct chunk *first, *last;
     size_t bytes, full_bytes;
-    /* These two follow from the rest, for those who take no lock. */
-    CACHE_ALIGNED enum walk_pace pace;
+    /* These two fields are derived from the others, and are read without the lock. */
+    CACHE_ALIGNED enum walk_mode mode;
     bool is_full;
 } stream;
 
@@ -45,7 +46,8 @@ static size_t chunk_length(const struct chunk *chunk)
     return chunk->text.length + (chunk->tail ? chunk->tail->length : 0);
 }
 
-/* A held string costs no memory of its own, so it only counts far enough to pause the walk. */
+/* A string that is only referenced costs no extra memory, so it counts at most enough to pause the
+ * walk. */
 static size_t chunk_weight(const struct chunk *chunk)
 {
     return chunk->text.length + (chunk->tail ? MIN(chunk->tail->length, PAUSE_BYTES) : 0);
@@ -66,25 +68,27 @@ static void chunk_free(struct chunk *chunk)
     memory_free(MEMORY_BUFFERS, chunk);
 }
 
-/* After any change to the stream. */
-static void settle(void)
+/* Applies backpressure and wakes whoever can now continue. Call this after any change to
+ * `stream`. */
+static void update_stream(void)
 {
-    enum walk_pace before = stream.pace;
+    enum walk_mode before = stream.mode;
     size_t pause_bytes = before == WALK_PAUSES ? PAUSE_BYTES / 2 : PAUSE_BYTES;
-    enum walk_pace pace = !stream.sink                  ? WALK_DISCARDS
+    enum walk_mode mode = !stream.sink                  ? WALK_DISCARDS
                           : stream.bytes >= pause_bytes ? WALK_PAUSES
                                                         : WALK_WRITES;
     bool is_full = stream.is_walking && stream.bytes > stream.full_bytes;
-    if (pace != before)
-        STORE_RELAXED(stream.pace, pace);
+    if (mode != before)
+        STORE_RELAXED(stream.mode, mode);
     if (is_full != stream.is_full) {
         STORE_RELAXED(stream.is_full, is_full);
         storage_gate_set(STORAGE_SNAPSHOT_IS_BEHIND, is_full);
     }
-    if (before == WALK_PAUSES && pace != WALK_PAUSES)
+    if (before == WALK_PAUSES && mode != WALK_PAUSES)
         walk_resume();
-    if (stream.sink && stream.has_sleeper && (stream.bytes >= WAKE_BYTES || !stream.is_walking)) {
-        stream.has_sleeper = false;
+    if (stream.sink && stream.sink_is_waiting &&
+        (stream.bytes >= WAKE_BYTES || !stream.is_walking)) {
+        stream.sink_is_waiting = false;
         stream.sink->wake(stream.sink);
     }
     if (!stream.sink && !stream.is_walking && !cds_list_empty(&queue))
@@ -100,7 +104,7 @@ static void drop_sink(const char *failure)
     }
     stream.sink = NULL;
     stream.bytes = 0;
-    if ((sink->failure = failure) && stream.has_sleeper)
+    if ((sink->failure = failure) && stream.sink_is_waiting)
         sink->wake(sink);
 }
 
@@ -117,10 +121,10 @@ static void add_chunk(struct chunk *chunk)
         stream.last = copy;
         stream.bytes += chunk_weight(copy);
     }
-    settle();
+    update_stream();
 }
 
-void stream_add_chunk(struct chunk *chunk)
+void snapshot_add_chunk(struct chunk *chunk)
 {
     pthread_mutex_lock(&lock);
     add_chunk(chunk);
@@ -128,16 +132,16 @@ void stream_add_chunk(struct chunk *chunk)
     chunk_clear(chunk);
 }
 
-enum walk_pace stream_pace(void)
+enum walk_mode snapshot_walk_mode(void)
 {
-    return LOAD_RELAXED(stream.pace);
+    return LOAD_RELAXED(stream.mode);
 }
 
-void stream_end_walk(void)
+void snapshot_end_walk(void)
 {
     pthread_mutex_lock(&lock);
     stream.is_walking = false;
-    settle();
+    update_stream();
     pthread_mutex_unlock(&lock);
 }
 
@@ -169,7 +173,7 @@ static unsigned needed_version(void)
     return RDB_VERSION_WRITTEN;
 }
 
-/* The sizes let Redis make its tables large enough at once. */
+/* Writes all that precedes the keys. The database sizes let Redis allocate its tables at once. */
 static void write_preamble(struct snapshot_sink *sink, struct buffer *out)
 {
     char header[RDB_HEADER_BYTES + 1];
@@ -180,8 +184,8 @@ static void write_preamble(struct snapshot_sink *sink, struct buffer *out)
     put_number_field(out, "redis-bits", 64);
     put_number_field(out, "ctime", this_core.unix_ms / 1000);
     put_number_field(out, "used-mem", memory_used(MEMORY_DATA));
-    if (sink->cut)
-        sink->cut(sink, out);
+    if (sink->on_snapshot_point)
+        sink->on_snapshot_point(sink, out);
     if (annotator)
         annotator(out);
     rdb_put_libraries(out);
@@ -203,19 +207,19 @@ static void begin(struct snapshot_sink *sink)
     cds_list_del(&sink->in_queue);
     sink->is_queued = false;
     stream.sink = sink;
-    stream.has_sleeper = true;
+    stream.sink_is_waiting = true;
     stream.full_bytes = (size_t)MAX(memory_used(MEMORY_DATA) / FULL_SHARE_OF_DATA, FULL_BYTES_MIN);
-    STORE_RELAXED(stream.pace, WALK_WRITES);
+    STORE_RELAXED(stream.mode, WALK_WRITES);
     write_preamble(sink, &preamble.text);
     preamble.text.failed |= !(stream.is_walking = walk_begin());
     add_chunk(&preamble);
     chunk_clear(&preamble);
-    if (stream.sink && stream.has_sleeper)
+    if (stream.sink && stream.sink_is_waiting)
         sink->wake(sink);
-    stream.has_sleeper = false;
+    stream.sink_is_waiting = false;
 }
 
-static uint64_t cut(void)
+static uint64_t begin_next_snapshot(void)
 {
     pthread_mutex_lock(&lock);
     bool is_wanted = !stream.sink && !stream.is_walking && !cds_list_empty(&queue);
@@ -225,11 +229,11 @@ static uint64_t cut(void)
     pthread_mutex_unlock(&lock);
     return must_wait ? this_core.now_ns + LOADING_RETRY_NS : NEVER_NS;
 }
-EXCLUSIVE_TASK(TASK_SNAPSHOT_BEGIN, cut)
+EXCLUSIVE_TASK(TASK_SNAPSHOT_BEGIN, begin_next_snapshot)
 
 void snapshot_request(struct snapshot_sink *sink)
 {
-    *sink = (struct snapshot_sink){.cut = sink->cut,
+    *sink = (struct snapshot_sink){.on_snapshot_point = sink->on_snapshot_point,
                                    .wake = sink->wake,
                                    .is_urgent = sink->is_urgent,
                                    .is_queued = true,
@@ -241,11 +245,12 @@ void snapshot_request(struct snapshot_sink *sink)
         cds_list_add(&sink->in_queue, &queue);
     else
         cds_list_add_tail(&sink->in_queue, &queue);
-    settle();
+    update_stream();
     pthread_mutex_unlock(&lock);
 }
 
-/* With SNAPSHOT_MORE and no chunk, only the end is left. */
+/* Gives the sink its next chunk. SNAPSHOT_MORE without a chunk means that only the trailer is
+ * left. */
 static enum snapshot_status take_chunk(struct snapshot_sink *sink)
 {
     if (sink->failure)
@@ -253,7 +258,7 @@ static enum snapshot_status take_chunk(struct snapshot_sink *sink)
     if (sink->is_queued)
         return SNAPSHOT_WAITING;
     if (!stream.first && stream.is_walking) {
-        stream.has_sleeper = true;
+        stream.sink_is_waiting = true;
         return SNAPSHOT_WAITING;
     }
     if ((sink->chunk = stream.first)) {
@@ -264,7 +269,7 @@ static enum snapshot_status take_chunk(struct snapshot_sink *sink)
     } else {
         drop_sink(NULL);
     }
-    settle();
+    update_stream();
     return SNAPSHOT_MORE;
 }
 
@@ -314,7 +319,7 @@ void snapshot_close(struct snapshot_sink *sink)
     sink->is_queued = false;
     if (stream.sink == sink) {
         drop_sink(NULL);
-        settle();
+        update_stream();
     }
     pthread_mutex_unlock(&lock);
     chunk_free(sink->chunk);

@@ -1,14 +1,15 @@
-/* How the items of a snapshot get written, each exactly once: by the walk of its shard's owner, or
- * by the first writer to reach it. Within core/durability/snapshot.
+/* The walk over the keyspace that writes each item of a snapshot exactly once: either when the core
+ * that owns its shard reaches it, or just before its first change.
  *
- * A shard gathers records in a chunk, under its lock. The cut holds every partition, so one that is
- * flushed or swapped meanwhile is still walked, under the number that its database had. */
+ * Each shard collects its records in a chunk, under the shard's lock. The walk holds a reference to
+ * every partition that existed at the snapshot point, so a partition that is flushed or swapped
+ * meanwhile is still written, under the database number that it had then. */
 #pragma once
 
 #include "core/base/blob.h"
 #include "core/base/buffer.h"
 
-/* Whole records. It starts with the selection of `first_db`, in `select_bytes`. */
+/* A run of whole RDB records. Its first `select_bytes` bytes select the database `first_db`. */
 struct chunk {
     struct chunk *next;
     struct buffer text;
@@ -16,16 +17,19 @@ struct chunk {
     unsigned first_db, last_db, select_bytes;
 };
 
-/* Makes the cut, with all shards locked and no walk going on. False if memory has run out. */
+/* Sets the snapshot point. All shards must be locked, and no walk may be running. Returns false if
+ * memory has run out. */
 MUST_CHECK bool walk_begin(void);
-/* From any thread: the walk has room again, or only has items left to mark. */
+/* Wakes a paused walk, because the buffer has room again or the sink has gone. Any thread may call
+ * this. */
 void walk_resume(void);
-/* From any thread: how far the walk is, or -1 if there is none. */
+/* Returns the walk's progress in percent, or -1 if none is running. Any thread may call this. */
 int walk_percent(void);
 
-/* What the walk asks of the stream; from any core. */
-enum walk_pace { WALK_WRITES, WALK_PAUSES, WALK_DISCARDS };
-enum walk_pace stream_pace(void);
-/* Takes over the chunk's content, and leaves it all zero. */
-void stream_add_chunk(struct chunk *chunk);
-void stream_end_walk(void);
+/* The walk calls the following functions of snapshot.c, from any core. With WALK_DISCARDS the sink
+ * has gone, and the walk only updates the items' epoch bits. */
+enum walk_mode { WALK_WRITES, WALK_PAUSES, WALK_DISCARDS };
+enum walk_mode snapshot_walk_mode(void);
+/* Takes ownership of the chunk's content, and zeroes the chunk. */
+void snapshot_add_chunk(struct chunk *chunk);
+void snapshot_end_walk(void);

@@ -29,8 +29,8 @@ static bool wait_briefly(struct call *call)
     return false;
 }
 
-/* PING fails with the writes, as in Redis, so that health checks and Sentinel notice. A script that
- * has begun to write goes on. */
+/* PING fails together with the writes, as in Redis, so that health checks and Sentinel notice. A
+ * script that has already written may continue. */
 static bool is_refused_on_failure(const struct call *call, uint32_t flags)
 {
     if (call->parent)

@@ -1,5 +1,6 @@
-/* GATE_STORAGE: what loading, snapshots and the append-only file do to commands. It is on only
- * while one of these conditions holds, and for a client whose FLUSHALL is not saved yet. */
+/* GATE_STORAGE refuses or delays commands on behalf of loading, snapshots and the append-only file.
+ * It is on only while one of these conditions holds, and for a client whose FLUSHALL has not been
+ * saved yet. */
 #pragma once
 
 #include "core/base/base.h"
@@ -9,7 +10,7 @@ enum storage_condition {
     /* Writes are refused. */
     STORAGE_SAVE_HAS_FAILED = 1 << 1,
     STORAGE_LOG_HAS_FAILED = 1 << 2,
-    /* Writes wait. For the first two, so do those from a primary. */
+    /* Writes wait. Under the first two conditions, so do the writes from this replica's primary. */
     STORAGE_SNAPSHOT_IS_BEHIND = 1 << 3,
     STORAGE_IS_FROZEN = 1 << 4,
     STORAGE_LOG_IS_UNREADY = 1 << 5,
@@ -19,5 +20,5 @@ enum storage_condition {
     STORAGE_LOG_SYNCS_ALWAYS = 1 << 7,
 };
 
-/* From any thread. */
+/* Sets or clears a condition. Any thread may call this. */
 void storage_gate_set(enum storage_condition condition, bool holds);

@@ -17,19 +17,19 @@ struct filter {
     struct stream_ops ops;
     const struct stream_ops *transport;
     struct stream *stream; /* NULL once it has ended */
-    struct client *client; /* NULL once it has ended; a close that waits outlasts it */
+    struct client *client; /* NULL once it has ended; a deferred close outlives it */
     bool is_closing;
-    /* The first `first_length` bytes wait for `first_offset`, so a pipeline that never pauses is
-     * still answered. The rest wait for `last_offset`. */
+    /* The first `first_length` bytes wait for the journal offset `first_offset`, so a pipeline that
+     * never pauses is still answered. The rest wait for `last_offset`. */
     struct buffer_chain replies;
     size_t first_length;
     uint64_t first_offset, last_offset;
-    uint64_t flush_number; /* all of them wait for its snapshot; 0 for none */
+    uint64_t flush_number; /* all replies wait for this flush's snapshot; 0 for none */
     struct cds_list_head in_waiting;
 };
 
 static _Thread_local struct cds_list_head waiting;
-/* The writes up to here will not be acknowledged, and need hold back no later reply. */
+/* The writes up to this offset will never be acknowledged, so they need not delay later replies. */
 static _Thread_local uint64_t abandoned_offset;
 
 static struct {
@@ -68,8 +68,10 @@ static void end_filter(struct client *client, void *state)
 }
 CLIENT_PART(CLIENT_PART_HELD_REPLIES, .end = end_filter, .outlasts_reset = true)
 
-/* A write that finds nothing to do, such as a second DEL, rests on one that any core may have made.
- * While the disk fails writes are refused, and the refusals must get out. */
+/* Returns the journal offset that a reply must wait for. A write that changes nothing, such as a
+ * second DEL, depends on a write that any core may have made, so this is the journal's end. While
+ * the disk is failing it is only the end of this core's writes, so that the errors for refused
+ * writes can be sent. */
 static uint64_t awaited_offset(void)
 {
     uint64_t end = journal_end(disk_journal);
@@ -187,7 +189,7 @@ bool held_watch(struct client *client)
     return true;
 }
 
-/* The gate asks held_has_room. */
+/* The storage gate is switched on for this client so that it checks held_has_room. */
 void held_await_save(struct client *client, uint64_t flush_number)
 {
     if (!client->stream)

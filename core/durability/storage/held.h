@@ -1,22 +1,24 @@
-/* Holds a client's replies until what they acknowledge is on disk: all writes so far, for
- * `appendfsync always`, and the snapshot that follows its FLUSHALL.
+/* Holds back a client's replies until the writes that they acknowledge are on disk: all writes so
+ * far under `appendfsync always`, and the snapshot that follows the client's FLUSHALL.
  *
- * A filter takes the place of the operations of the client's stream, from its first such write on.
- * The client goes on being served meanwhile, so one sync covers all pipelines on all cores. If the
- * append-only file fails, a client whose replies are held is disconnected: its writes have been
- * made, so an error would be as untrue as an answer. A client that only reads never waits. */
+ * From the client's first such write on, a filter replaces the operations of its stream. The
+ * client's requests are still served meanwhile, so one sync covers all pipelines on all cores. If
+ * the append-only file fails, a client with held replies is disconnected: its writes have been
+ * applied, so an error reply would be as untrue as a success. A client that only reads never
+ * waits. */
 #pragma once
 
 #include "core/base/base.h"
 
 struct client;
 
-/* Before a write. False if memory has run out. */
+/* Installs the filter, if needed, before a write. Returns false if memory has run out. */
 MUST_CHECK bool held_watch(struct client *client);
-/* Holds its replies from now on, until save_has_followed that flush. If memory has run out, the
- * client is disconnected. */
+/* Holds the client's replies from now until save_has_followed(flush_number). If memory has run out,
+ * the client is disconnected. */
 void held_await_save(struct client *client, uint64_t flush_number);
-/* False while so much is held that the client should wait. */
+/* Returns false while so many bytes are held that the client should wait. */
 bool held_has_room(struct client *client);
-/* From any thread: appender_durability or save_has_followed may have changed. */
+/* Tells the cores that appender_durability or save_has_followed may have changed. Any thread may
+ * call this. */
 void held_wake(void);

@@ -25,7 +25,8 @@ enum reload_option { RELOAD_WITHOUT_SAVING = 1 << 0, RELOAD_FROM_LOG = 1 << 1 };
 
 static bool loads_at_start;
 
-/* 0 bytes with any error but its absence: the load will then explain. */
+/* After any error but ENOENT the file counts as present and empty, so the load reports the
+ * error. */
 static bool snapshot_exists(uint64_t *bytes)
 {
     char name[NAME_MAX + 1];
@@ -65,23 +66,23 @@ static bool load_snapshot(bool keeps_expired_keys, struct buffer *error)
     return is_loaded;
 }
 
-/* After a failure the loading never ends, which is what keeps every save away. */
-static bool conclude(bool is_loaded, bool is_new_data, uint64_t start_ns, struct buffer *error)
+/* After a failure the server stays in the loading state, which prevents every save. */
+static bool finish_load(bool is_loaded, bool is_new_data, uint64_t start_ns, struct buffer *error)
 {
     if (is_loaded) {
         log_line(LOG_LEVEL_NOTICE, "DB loaded from disk: %.3f seconds",
                  (double)(host.monotonic_ns() - start_ns) / NS_PER_S);
         save_note_saved();
         loading_end(is_new_data);
-    } else if (!storage_has_lost_cores()) {
+    } else if (!storage_cores_have_stopped()) {
         shutdown_for_failure(buffer_string(error));
     }
     buffer_free(error);
     return is_loaded;
 }
 
-/* A log that is switched on for the first time starts from the snapshot, if there is one. Writers
- * wait until it stands. */
+/* An append-only file that is switched on for the first time starts from the snapshot, if there is
+ * one. Writers wait until the file has been written. */
 void load_at_start(void)
 {
     assert(on_storage_thread());
@@ -93,7 +94,7 @@ void load_at_start(void)
     bool is_loaded = has_log ? aof_load(&error)
                              : !snapshot_exists(&bytes) || load_snapshot(role_is_replica(), &error);
     storage_gate_set(STORAGE_IS_FROZEN, true);
-    if (!conclude(is_loaded && (!has_log || aof_resume(&error)), false, start_ns, &error))
+    if (!finish_load(is_loaded && (!has_log || aof_resume(&error)), false, start_ns, &error))
         return;
     if (aof_finish())
         storage_unfreeze();
@@ -108,7 +109,8 @@ static uint64_t empty_keyspace(void *unused)
     return NEVER_NS;
 }
 
-/* Dead keys are kept if there is a log, which has yet to hear of their removal. */
+/* Expired keys are loaded too if changes are being logged, because the log must record their
+ * removal. */
 static bool reload_frozen(unsigned options)
 {
     uint64_t start_ns = host.monotonic_ns(), bytes = 0;
@@ -125,7 +127,7 @@ static bool reload_frozen(unsigned options)
                                   : load_snapshot(change_is_logged(), &error));
     if (options)
         journal_restart(replica_journal, journal_end(replica_journal) + 1);
-    return conclude(is_loaded, options == RELOAD_WITHOUT_SAVING, start_ns, &error);
+    return finish_load(is_loaded, options == RELOAD_WITHOUT_SAVING, start_ns, &error);
 }
 
 static bool reload(unsigned options)

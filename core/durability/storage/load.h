@@ -1,8 +1,8 @@
-/* Filling the keyspace from the disk: at the start, and for DEBUG RELOAD and DEBUG LOADAOF. A load
- * that fails stops the server, so that nothing is ever saved over the file. */
+/* Loads the keyspace from disk: at startup, and for DEBUG RELOAD and DEBUG LOADAOF. A failed load
+ * stops the server, so that the file is never overwritten. */
 #pragma once
 
-/* Before the cores run: if there is anything to load, keeps the clients out. */
+/* Enters the loading state if there is anything to load. Call this before the cores run. */
 void load_prepare(void);
-/* The storage thread's first job. */
+/* Loads the stored data. This is the storage thread's first job. */
 void load_at_start(void);

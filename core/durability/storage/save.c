@@ -24,27 +24,28 @@
 
 enum { POINTS_MAX = 32 };
 #define RETRY_NS (5 * NS_PER_S)
-#define CUT_PATIENCE_NS NS_PER_S
+#define BEGIN_TIMEOUT_NS NS_PER_S
 
 struct points {
     size_t count;
     int64_t seconds[POINTS_MAX], changes[POINTS_MAX];
 };
 
-/* These change under the settings' lock. */
+/* The settings lock guards these variables. */
 static struct points points;
 static char *points_text, *file_name;
 static int64_t stops_writes;
 static bool has_failed;
 
-/* The storage thread writes these, but for `is_wanted` and `flushes`, and any thread reads them. */
+/* Only the storage thread and its snapshot callback write these fields, except for `is_wanted` and
+ * `flushes`. Any thread reads them. */
 static struct {
     bool is_wanted, is_running;
-    int64_t saved_changes, changes_at_cut, saved_unix_s, last_length_s, count;
+    int64_t saved_changes, changes_at_begin, saved_unix_s, last_duration_s, count;
     uint64_t saved_ns, start_ns;
-    uint64_t cuts; /* of background saves */
+    uint64_t begun_count; /* the background saves that have reached their snapshot point */
     uint64_t flushes, followed_flushes;
-} state = {.last_length_s = -1};
+} state = {.last_duration_s = -1};
 
 static const char *parse_points(struct bytes text)
 {
@@ -72,15 +73,15 @@ static const struct setting settings[] = {
      .initial = "3600 1 300 100 60 10000",
      .parse = parse_points,
      .changed = update_gate,
-     .help = "Pairs of seconds and changes: a snapshot is saved once both of a pair have passed, "
-             "and at a shutdown. Empty for no snapshots."},
+     .help = "Save points, as pairs of seconds and changes: a snapshot is saved once both of a "
+             "pair are reached, and at shutdown. Empty for no snapshots."},
     {.name = "dbfilename",
      .type = SETTING_TEXT,
      .flags = SETTING_PROTECTED,
      .text = &file_name,
      .initial = "dump.rdb",
      .parse = file_check_name,
-     .help = "The snapshot's file, in dir. It is loaded at the start."},
+     .help = "Name of the snapshot file, within dir. It is loaded at startup."},
     {.name = "stop-writes-on-bgsave-error",
      .type = SETTING_BOOLEAN,
      .number = &stops_writes,
@@ -130,11 +131,11 @@ void save_note_saved(void)
     note_saved_at(total_changes());
 }
 
-static void note_cut(struct snapshot_sink *sink, struct buffer *fields)
+static void note_begun(struct snapshot_sink *sink, struct buffer *fields)
 {
     (void)sink, (void)fields;
-    state.changes_at_cut = total_changes();
-    STORE_RELAXED(state.cuts, state.cuts + LOAD_RELAXED(state.is_running));
+    state.changes_at_begin = total_changes();
+    STORE_RELAXED(state.begun_count, state.begun_count + LOAD_RELAXED(state.is_running));
 }
 
 bool save_now(bool is_urgent)
@@ -142,7 +143,7 @@ bool save_now(bool is_urgent)
     assert(on_storage_thread());
     char name[NAME_MAX + 1];
     save_file_name(name);
-    struct snapshot_sink sink = {.cut = note_cut, .is_urgent = is_urgent};
+    struct snapshot_sink sink = {.on_snapshot_point = note_begun, .is_urgent = is_urgent};
     struct buffer error = {0};
     STORE_RELAXED(state.start_ns, host.monotonic_ns());
     int directory = open(".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -151,7 +152,7 @@ bool save_now(bool is_urgent)
     if (directory >= 0)
         close(directory);
     if (is_saved) {
-        note_saved_at(state.changes_at_cut);
+        note_saved_at(state.changes_at_begin);
         note_failure(false);
         STORE_RELAXED(state.count, state.count + 1);
         log_line(LOG_LEVEL_NOTICE, "DB saved on disk: %s, %" PRIu64 " bytes in %.3f seconds", name,
@@ -179,7 +180,7 @@ static bool point_is_reached(void)
     return is_reached;
 }
 
-/* For a save that no client gets an error of. */
+/* Makes a save whose failure no client is told of, so stop-writes-on-bgsave-error applies. */
 static void save_or_note_failure(void)
 {
     if (!save_now(false) && !storage_is_interrupted() && !loading_has_lost_data())
@@ -192,13 +193,14 @@ static void save_in_background(void)
     STORE_RELAXED(state.is_running, true);
     STORE_RELEASE(state.is_wanted, false);
     save_or_note_failure();
-    STORE_RELAXED(state.last_length_s,
+    STORE_RELAXED(state.last_duration_s,
                   (int64_t)((host.monotonic_ns() - state.start_ns) / NS_PER_S));
     info_note_outcome();
     STORE_RELEASE(state.is_running, false);
 }
 
-/* A flush's save is no background save, so that it makes no SAVE or BGSAVE fail. */
+/* The save after a FLUSHALL does not count as a background save, so that it never makes SAVE or
+ * BGSAVE fail. */
 bool save_housekeeping(void)
 {
     assert(on_storage_thread());
@@ -212,7 +214,7 @@ bool save_housekeeping(void)
     else
         return false;
     if (flushes != state.followed_flushes && !storage_is_interrupted()) {
-        (void)!appender_flush(); /* if there is a log, that is what a restart loads */
+        (void)!appender_flush(); /* a restart loads the append-only file, if there is one */
         STORE_RELEASE(state.followed_flushes, flushes);
         held_wake();
     }
@@ -241,7 +243,7 @@ void save_soon(void)
         want_save();
 }
 
-/* What FLUSHALL has removed must not come back with a restart, once it has been answered. */
+/* Once FLUSHALL has been answered, a restart must not bring back the keys that it has removed. */
 static void follow_flush(int db, struct client *client)
 {
     if (db >= 0 || !client || !save_has_points())
@@ -253,7 +255,7 @@ static void follow_flush(int db, struct client *client)
 }
 CHANGE_LISTENER(LISTENER_SAVE, .flushed = follow_flush)
 
-/* Not at load: the listener may not be registered by then. */
+/* This cannot be done in AT_LOAD, because the listener may not be registered by then. */
 static bool start(struct buffer *error)
 {
     (void)error;
@@ -285,19 +287,20 @@ static void run_save(struct call *call)
         call_error(call, "ERR the snapshot could not be saved; the server's log has the cause");
 }
 
-struct awaited_cut {
-    uint64_t cuts_before, until_ns;
+struct awaited_begin {
+    uint64_t begun_before, until_ns;
 };
 
-static void free_awaited_cut(void *awaited)
+static void free_awaited_begin(void *awaited)
 {
     memory_free(MEMORY_BUFFERS, awaited);
 }
 
-/* "Started" promises that the snapshot holds nothing that the client writes afterwards. */
+/* The reply "started" promises that the snapshot contains none of the client's later writes, so
+ * BGSAVE waits for the snapshot point. */
 static void run_bgsave(struct call *call)
 {
-    struct awaited_cut *awaited = call_kept(call);
+    struct awaited_begin *awaited = call_kept(call);
     if (!awaited) {
         if (call->argc > 2 || (call->argc == 2 && !call_option_is(call, 1, "schedule"))
                 ? !call_syntax_error(call)
@@ -305,13 +308,14 @@ static void run_bgsave(struct call *call)
             return;
         if (!call->parent && !aof_is_rewriting() &&
             (awaited = memory_alloc(MEMORY_BUFFERS, sizeof *awaited))) {
-            *awaited = (struct awaited_cut){.cuts_before = LOAD_RELAXED(state.cuts),
-                                            .until_ns = this_core.now_ns + CUT_PATIENCE_NS};
-            call_keep(call, awaited, free_awaited_cut);
+            *awaited = (struct awaited_begin){.begun_before = LOAD_RELAXED(state.begun_count),
+                                              .until_ns = this_core.now_ns + BEGIN_TIMEOUT_NS};
+            call_keep(call, awaited, free_awaited_begin);
         }
         want_save();
     }
-    if (awaited && (LOAD_RELAXED(state.cuts) != awaited->cuts_before || !read_in_progress()))
+    if (awaited &&
+        (LOAD_RELAXED(state.begun_count) != awaited->begun_before || !read_in_progress()))
         reply_status(call->reply, "Background saving started");
     else if (awaited && this_core.now_ns < awaited->until_ns)
         call_wait(call, this_core.now_ns + NS_PER_MS / 4);
@@ -340,19 +344,19 @@ static int64_t read_count(void)
 }
 
 METRIC(rdb_changes_since_last_save, "persistence", METRIC_GAUGE,
-       "Changes that the snapshot on disk lacks.", .read = read_changes)
+       "Number of changes since the last saved snapshot.", .read = read_changes)
 METRIC(rdb_bgsave_in_progress, "persistence", METRIC_GAUGE,
-       "1 while a background save is under way or waits its turn.", .read = read_in_progress)
+       "1 while a background save is running or queued.", .read = read_in_progress)
 METRIC(rdb_last_save_time, "persistence", METRIC_GAUGE,
-       "The Unix time of the last snapshot, or of the start.", .read = read_last_save)
-METRIC(rdb_saves, "persistence", METRIC_GAUGE, "Snapshots saved since the start.",
+       "Unix time of the last saved snapshot, or else of startup.", .read = read_last_save)
+METRIC(rdb_saves, "persistence", METRIC_GAUGE, "Number of snapshots saved since startup.",
        .read = read_count)
 
 static void write_info(struct buffer *out)
 {
     uint64_t start_ns = LOAD_RELAXED(state.start_ns), running_ns = host.monotonic_ns() - start_ns;
     info_line(out, "rdb_last_bgsave_status:%s", LOAD_RELAXED(has_failed) ? "err" : "ok");
-    info_line(out, "rdb_last_bgsave_time_sec:%" PRId64, LOAD_RELAXED(state.last_length_s));
+    info_line(out, "rdb_last_bgsave_time_sec:%" PRId64, LOAD_RELAXED(state.last_duration_s));
     info_line(out, "rdb_current_bgsave_time_sec:%" PRId64,
               LOAD_RELAXED(state.is_running) ? (int64_t)(running_ns / NS_PER_S) : -1);
 }
@@ -368,7 +372,7 @@ static const struct command commands[] = {
      .syntax = "[SCHEDULE]", .summary = "Starts saving a snapshot."},
     {.name = "lastsave", .run = run_lastsave, .arity = 1,
      .flags = CMD_LOADING | CMD_STALE | CMD_FAST, .categories = ACL_ADMIN | ACL_DANGEROUS,
-     .syntax = "", .summary = "Tells the Unix time of the last snapshot."},
+     .syntax = "", .summary = "Returns the Unix time of the last saved snapshot."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -1,5 +1,6 @@
-/* SHUTDOWN and SIGTERM. Writers are held from before the last snapshot's cut until the end, so no
- * acknowledged write is left out of it. If it cannot be saved, the server goes on. */
+/* SHUTDOWN and SIGTERM. Writes are paused from before the final snapshot point until the server
+ * stops, so the snapshot contains every acknowledged write. If it cannot be saved, the server keeps
+ * running. */
 #include "core/durability/storage/shutdown.h"
 
 #include <stdio.h>
@@ -60,13 +61,13 @@ static bool saves(unsigned options)
     return options & SAVE || (!(options & NO_SAVE) && save_has_points());
 }
 
-/* False if SHUTDOWN ABORT has come meanwhile. */
+/* Returns false if SHUTDOWN ABORT has arrived during the wait. */
 static bool await_condition(void)
 {
     uint64_t end_ns = host.monotonic_ns() + (uint64_t)LOAD_RELAXED(timeout_s) * NS_PER_S;
     STORE_RELAXED(is_abortable, true);
     while (!condition() && host.monotonic_ns() < end_ns && LOAD_RELAXED(is_abortable) &&
-           !storage_has_lost_cores())
+           !storage_cores_have_stopped())
         usleep(CONDITION_CHECK_US);
     return __atomic_exchange_n(&is_abortable, false, __ATOMIC_RELAXED);
 }
@@ -86,7 +87,7 @@ static bool shut_down(unsigned options)
         return true;
     if (!storage_freeze() || (condition && !(options & NOW) && !await_condition()) ||
         !(finish_files(options) || options & FORCE)) {
-        if (!storage_has_lost_cores())
+        if (!storage_cores_have_stopped())
             log_line(LOG_LEVEL_WARNING, "Not shutting down; SHUTDOWN NOSAVE FORCE would");
         storage_unfreeze();
         return false;
@@ -97,10 +98,11 @@ static bool shut_down(unsigned options)
 
 static const struct storage_job job = {.run = shut_down, .is_urgent = true};
 
-/* This way out needs neither the storage thread nor any lock, so no script can be in its way. */
+/* Whether the server can stop at once. That needs neither the storage thread nor any shard lock, so
+ * a running script cannot block it. */
 static bool has_nothing_to_finish(unsigned options)
 {
-    return loading_is_on() || (!saves(options) && (options & FORCE || aof_is_sound()) &&
+    return loading_is_on() || (!saves(options) && (options & FORCE || aof_is_healthy()) &&
                                (!condition || options & NOW || condition()));
 }
 

@@ -1,17 +1,19 @@
-/* The ways in which the server stops. */
+/* The ways in which the server stops: an orderly shutdown, and a stop after a fatal storage
+ * error. */
 #pragma once
 
 #include "core/base/base.h"
 
-/* From any thread: begins an orderly stop, as SHUTDOWN does. It ends in host.shut_down. */
+/* Begins an orderly shutdown, as SHUTDOWN does, which ends in host.shut_down. Any thread may call
+ * this. */
 void shutdown_request(void);
 
-/* From any thread: stops the server at once, with nothing saved and a failure as its exit status.
- */
+/* Stops the server at once, without saving and with a failing exit status. Any thread may call
+ * this. */
 void shutdown_for_failure(const char *cause);
-/* For the program, after server_stop: that cause, or NULL. */
+/* Returns the cause given to shutdown_for_failure, or NULL. Call this after server_stop. */
 const char *shutdown_failure(void);
 
-/* Has a shutdown without NOW wait, for up to shutdown-timeout and with writers held, until that
- * function says true. It runs on any thread. Call this at load. */
+/* Makes a shutdown without NOW wait until `is_ready` returns true, for at most shutdown-timeout and
+ * with writes paused. `is_ready` may run on any thread. Call this from AT_LOAD. */
 void shutdown_set_condition(bool (*is_ready)(void));

@@ -18,13 +18,13 @@ static void wake_for_sink(struct snapshot_sink *sink)
     storage_wake();
 }
 
-static bool copy_snapshot(struct snapshot_sink *sink, struct temp_file *draft)
+static bool copy_snapshot(struct snapshot_sink *sink, struct temp_file *file)
 {
     while (!storage_is_interrupted()) {
         struct bytes data;
         switch (snapshot_read(sink, &data)) {
         case SNAPSHOT_MORE:
-            if (!temp_file_write(draft, data))
+            if (!temp_file_write(file, data))
                 return false;
             break;
         case SNAPSHOT_WAITING:
@@ -33,11 +33,11 @@ static bool copy_snapshot(struct snapshot_sink *sink, struct temp_file *draft)
         case SNAPSHOT_COMPLETE:
             return true;
         case SNAPSHOT_FAILED:
-            buffer_printf(draft->error, "Cannot make a snapshot: %s", sink->failure);
+            buffer_printf(file->error, "Cannot make a snapshot: %s", sink->failure);
             return false;
         }
     }
-    buffer_printf(draft->error, "The snapshot was interrupted");
+    buffer_printf(file->error, "The snapshot was interrupted");
     return false;
 }
 
@@ -45,19 +45,19 @@ bool snapshot_file_write(int directory, const char *name, struct snapshot_sink *
                          struct buffer *error)
 {
     assert(on_storage_thread());
-    struct temp_file draft;
-    if (!temp_file_begin(&draft, directory, name, error))
+    struct temp_file file;
+    if (!temp_file_begin(&file, directory, name, error))
         return false;
     sink->wake = wake_for_sink;
     snapshot_request(sink);
-    draft.is_background = !storage_is_awaited();
-    bool is_whole = copy_snapshot(sink, &draft);
+    file.is_background = !storage_is_awaited();
+    bool is_complete = copy_snapshot(sink, &file);
     snapshot_close(sink);
-    if (is_whole && loading_has_lost_data()) {
+    if (is_complete && loading_has_lost_data()) {
         buffer_printf(error, "A failed resynchronisation has left nothing to save");
-        is_whole = false;
+        is_complete = false;
     }
-    return temp_file_end(&draft, is_whole);
+    return temp_file_end(&file, is_complete);
 }
 
 static void wake_for_loader(void *unused)
@@ -78,7 +78,7 @@ static void feed(int descriptor, uint64_t *length, struct buffer *error)
         loader_end_input();
 }
 
-/* Nothing but the cores' stop interrupts a load: a shutdown does not wait for it. */
+/* Only the stopping of the cores interrupts a load, since a shutdown does not wait for it. */
 bool snapshot_file_load(int descriptor, bool keeps_expired_keys, uint64_t *length,
                         struct buffer *error)
 {
@@ -88,7 +88,7 @@ bool snapshot_file_load(int descriptor, bool keeps_expired_keys, uint64_t *lengt
     loader_begin(&(struct loader_options){.keeps_expired_keys = keeps_expired_keys,
                                           .wake = wake_for_loader});
     enum loader_state state;
-    while ((state = loader_state()) <= LOADER_BUSY && !storage_has_lost_cores()) {
+    while ((state = loader_state()) <= LOADER_BUSY && !storage_cores_have_stopped()) {
         if (state == LOADER_BUSY)
             storage_wait();
         else

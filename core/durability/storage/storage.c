@@ -24,11 +24,11 @@ struct request {
 };
 
 static pthread_t thread;
-static struct condvar bell = CONDVAR_INITIALIZER;
+static struct condvar condvar = CONDVAR_INITIALIZER;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CDS_LIST_HEAD(queue);
-static unsigned urgent_count; /* in the queue */
-static bool runs_request, runs_urgent_job, is_barred, is_stopping;
+static unsigned urgent_count; /* the urgent jobs in the queue */
+static bool runs_request, runs_urgent_job, is_blocked_by_script, is_stopping;
 static _Thread_local bool is_storage_thread;
 
 bool on_storage_thread(void)
@@ -38,15 +38,16 @@ bool on_storage_thread(void)
 
 void storage_wake(void)
 {
-    condvar_signal(&bell);
+    condvar_signal(&condvar);
 }
 
 /* An urgent job may be waiting for the locks of a script that never ends. */
 void storage_wait(void)
 {
     assert(on_storage_thread());
-    condvar_wait(&bell, runs_urgent_job ? SCRIPT_CHECK_NS : NS_PER_S);
-    if (runs_urgent_job && !is_barred && (is_barred = !scripts_stop_for_shutdown()))
+    condvar_wait(&condvar, runs_urgent_job ? SCRIPT_CHECK_NS : NS_PER_S);
+    if (runs_urgent_job && !is_blocked_by_script &&
+        (is_blocked_by_script = !scripts_stop_for_shutdown()))
         log_line(LOG_LEVEL_WARNING, "A long script has changed data, so nothing can be saved");
 }
 
@@ -56,7 +57,7 @@ bool storage_is_awaited(void)
     return runs_request;
 }
 
-bool storage_has_lost_cores(void)
+bool storage_cores_have_stopped(void)
 {
     return LOAD_ACQUIRE(is_stopping);
 }
@@ -64,7 +65,8 @@ bool storage_has_lost_cores(void)
 bool storage_is_interrupted(void)
 {
     assert(on_storage_thread());
-    return LOAD_ACQUIRE(is_stopping) || (runs_urgent_job ? is_barred : LOAD_RELAXED(urgent_count));
+    return LOAD_ACQUIRE(is_stopping) ||
+           (runs_urgent_job ? is_blocked_by_script : LOAD_RELAXED(urgent_count));
 }
 
 static void release(void *state)
@@ -125,7 +127,7 @@ static void run_request(struct request *request)
     runs_request = true;
     runs_urgent_job = request->job->is_urgent;
     bool has_succeeded = request->job->run(request->options);
-    runs_request = runs_urgent_job = is_barred = false;
+    runs_request = runs_urgent_job = is_blocked_by_script = false;
     STORE_RELEASE(request->answer, has_succeeded ? STORAGE_SUCCEEDED : STORAGE_FAILED);
     release(request);
 }
@@ -181,7 +183,7 @@ bool storage_freeze(void)
     storage_gate_set(STORAGE_IS_FROZEN, true);
     uint64_t number = core_barrier_begin();
     while (!core_barrier_is_passed(number) && !storage_is_interrupted())
-        condvar_wait(&bell, ANSWER_CHECK_NS);
+        condvar_wait(&condvar, ANSWER_CHECK_NS);
     return !storage_is_interrupted();
 }
 

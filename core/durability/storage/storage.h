@@ -1,6 +1,6 @@
-/* The storage thread. It does one job at a time, in plain blocking code, so that no core ever waits
- * for the disk: the load at the start, snapshots, rewrites of the append-only file, and the last
- * save. Appending to that file has a thread of its own (core/durability/aof/appender.h). */
+/* The storage thread runs one job at a time in plain blocking code, so that no core ever waits for
+ * the disk. Its jobs are the load at startup, snapshots, rewrites of the append-only file and the
+ * final save. A separate thread appends to that file (core/durability/aof/appender.h). */
 #pragma once
 
 #include "core/engine/command/call.h"
@@ -9,35 +9,36 @@ bool on_storage_thread(void);
 
 struct storage_job {
     bool (*run)(unsigned options);
-    bool is_urgent; /* it interrupts the running job */
+    bool is_urgent; /* an urgent job interrupts the running job */
 };
 
-/* From any thread. False if memory has run out. */
+/* Queues the job, from any thread. Returns false if memory has run out. */
 bool storage_post(const struct storage_job *job, unsigned options);
 
 enum storage_answer { STORAGE_PENDING, STORAGE_SUCCEEDED, STORAGE_FAILED };
 
-/* Posts the job at a request's first run, and makes the call wait until the job has ended. */
+/* Queues the job when a command first runs, and makes the call wait until the job has ended. */
 enum storage_answer storage_ask(struct call *call, const struct storage_job *job, unsigned options);
 
-/* From any thread: ends a storage_wait, or has the thread look at its duties. */
+/* Ends a storage_wait, or makes the idle thread check for work. Any thread may call this. */
 void storage_wake(void);
 
-/* ---- For jobs. */
+/* ---- These functions are for jobs, which run on the storage thread. */
 
-/* Whether the job should give up: because the cores have stopped, for an urgent job, or, if it
- * is one, for a script that cannot be killed. */
+/* Whether the job should give up: the cores have stopped, an urgent job is queued, or the job is
+ * itself urgent and is blocked by a script that cannot be killed. */
 bool storage_is_interrupted(void);
-bool storage_has_lost_cores(void);
-/* Whether somebody waits for the running job, which is not so for one in the background. */
+bool storage_cores_have_stopped(void);
+/* Whether the running job was requested and is being waited for, unlike a background job. */
 bool storage_is_awaited(void);
-/* For a second at most. */
+/* Sleeps until storage_wake is called, for one second at most. */
 void storage_wait(void);
 
-/* Has core 0 run `step` as a task until it returns NEVER_NS. False if the cores have stopped. */
+/* Runs `step` as a task on core 0 until it returns NEVER_NS, and waits for that. Returns false if
+ * the cores have stopped. */
 MUST_CHECK bool storage_run_on_core(uint64_t (*step)(void *context), void *context,
                                     bool locks_all_shards);
-/* Makes writers wait, and returns once every write that was under way has ended. False if it was
- * interrupted. Either way, storage_unfreeze undoes it. */
+/* Pauses writes, and returns once every write in progress has ended. Returns false if it was
+ * interrupted. In either case, call storage_unfreeze afterwards. */
 MUST_CHECK bool storage_freeze(void);
 void storage_unfreeze(void);

@@ -40,24 +40,25 @@ void primary_reach(enum primary_stage stage)
         rig_run_for_ms(STEP_MS);
     }
     end.stream.handler->on_connected(&end.stream);
-    while (stage >= PRIMARY_GREETED && !end.is_closed &&
+    while (stage >= PRIMARY_GOT_PSYNC && !end.is_closed &&
            !strstr(buffer_string(&end.received), "PSYNC"))
         peer_send(&end, BYTES("+OK\r\n"));
-    if (stage >= PRIMARY_OWES_SNAPSHOT)
+    if (stage >= PRIMARY_SENT_FULLRESYNC)
         primary_send(BYTES("+FULLRESYNC 0123456789012345678901234567890123456789 1000\r\n"), KIB);
     if (stage >= PRIMARY_STREAMS)
         primary_send((struct bytes){snapshot, sizeof snapshot - 1}, KIB);
 }
 
-/* Between its commands a replica sends bare line feeds, as signs of life. */
+/* Checks that the replica has sent only commands and the bare line feeds that serve as
+ * keepalives. */
 void primary_hang_up(void)
 {
     uint64_t countdown = memory_fail_at(0);
-    for (struct bytes said = buffer_bytes(&end.received); said.length;)
-        if (said.data[0] == '\n')
-            said = (struct bytes){said.data + 1, said.length - 1};
+    for (struct bytes sent = buffer_bytes(&end.received); sent.length;)
+        if (sent.data[0] == '\n')
+            sent = (struct bytes){sent.data + 1, sent.length - 1};
         else
-            assert_int_equal(audit_take_reply(&said).data[0], '*');
+            assert_int_equal(audit_take_reply(&sent).data[0], '*');
     memory_fail_at(countdown);
     peer_close(&end);
     end.is_closed = true;

@@ -1,4 +1,4 @@
-/* The send queue against a flat array. */
+/* Tests the buffer chain against a flat array, and counts its allocations. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>

@@ -1,4 +1,4 @@
-/* The snapshot stream and the loader, with no disk and every allocation failed in turn. */
+/* Tests the snapshot stream and the loader in memory, also with each allocation failing in turn. */
 #include "core/base/memory.h"
 #include "core/store/rdb/format.h"
 #include "tests/unit/core/snapshots.h"
@@ -35,7 +35,7 @@ static void test_the_checksum_is_that_of_redis(void **state)
     assert_int_equal(sum, 0xe9c6d914c4b8d9ca);
 }
 
-static void test_any_split_loads_and_any_cut_fails(void **state)
+static void test_any_split_loads_and_any_truncation_fails(void **state)
 {
     (void)state;
     struct buffer snapshot = {0};
@@ -83,11 +83,11 @@ static void test_running_out_of_memory_fails_cleanly(void **state)
     buffer_free(&snapshot);
 }
 
-static int turns_before_change;
+static int iterations_before_change;
 
 static void change_large_collections(void)
 {
-    if (turns_before_change-- != 0)
+    if (iterations_before_change-- != 0)
         return;
     ask("LTRIM list 5 9");
     ask("DEL set");
@@ -95,7 +95,8 @@ static void change_large_collections(void)
     ask("HSET hash 5 changed more 1");
 }
 
-/* The walk takes many turns over each, and the change comes in each turn in turn. */
+/* The walk needs many loop iterations for each collection. Every pass of the test makes the change
+ * one iteration later than the pass before. */
 static void test_a_collection_that_changes_while_half_written(void **state)
 {
     (void)state;
@@ -107,9 +108,9 @@ static void test_a_collection_that_changes_while_half_written(void **state)
         ask("HSET hash %d %d", i, i);
     }
     rig_set_tick_ns(NS_PER_MS / 500);
-    int turns = 0;
-    for (; turns_before_change <= 0; turns++) {
-        turns_before_change = turns + 1;
+    int iterations = 0;
+    for (; iterations_before_change <= 0; iterations++) {
+        iterations_before_change = iterations + 1;
         snapshot.length = 0;
         assert_true(snapshot_to_buffer(&snapshot, change_large_collections));
         assert_null(load_from_bytes(buffer_bytes(&snapshot), MIB));
@@ -119,7 +120,7 @@ static void test_a_collection_that_changes_while_half_written(void **state)
         assert_int_equal(integer_in(ask("HLEN hash")), LARGE_COUNT);
         assert_string_equal(ask("HGET hash 5"), "$1\r\n5\r\n");
     }
-    assert_true(turns > 5);
+    assert_true(iterations > 5);
     buffer_free(&snapshot);
 }
 
@@ -127,7 +128,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_checksum_is_that_of_redis),
-        RIG_TEST(test_any_split_loads_and_any_cut_fails),
+        RIG_TEST(test_any_split_loads_and_any_truncation_fails),
         RIG_TEST(test_running_out_of_memory_fails_cleanly),
         RIG_TEST(test_a_collection_that_changes_while_half_written),
     };
