@@ -1,4 +1,4 @@
-/* For test builds. None of this leaves a trace in the product. */
+/* Annotations for test and sanitizer builds. They generate no code in the product. */
 #pragma once
 
 /* State an order that ThreadSanitizer cannot see, because a library or the kernel provides it: what

@@ -22,12 +22,13 @@
 
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 #define MUST_CHECK __attribute__((warn_unused_result))
-/* For the few functions that every request or dying key goes through: all that they call, in any
- * file, is compiled into them. */
+/* Inlines all of a function's callees, from any file. Use it for the few functions that every
+ * request or expiring key goes through. */
 #define HOT_PATH __attribute__((flatten))
-/* For what those reach only rarely, or is long anyway. */
+/* Keeps a long or rarely reached function from being inlined into a HOT_PATH function. */
 #define OUT_OF_LINE __attribute__((noinline))
-/* Compiled once more for wider vectors. The choice between them runs before TSan is ready. */
+/* Compiles a function a second time for AVX2. ThreadSanitizer builds do without, because the choice
+ * between the versions runs before the sanitizer is ready. */
 #ifdef __SANITIZE_THREAD__
 #define FOR_EACH_CPU
 #else
@@ -39,7 +40,7 @@
  * each is declared in one place, beside its code. */
 #define AT_LOAD(name) __attribute__((constructor)) static void name(void)
 
-/* A plain variable that another thread reads while its one writer changes it. */
+/* Atomic access to a plain variable that one thread writes while others read it. */
 #define LOAD_RELAXED(variable) __atomic_load_n(&(variable), __ATOMIC_RELAXED)
 #define STORE_RELAXED(variable, value) __atomic_store_n(&(variable), (value), __ATOMIC_RELAXED)
 #define LOAD_ACQUIRE(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)

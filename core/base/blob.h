@@ -1,6 +1,7 @@
-/* A large string, shared by count between the keyspace and the send queues, so that a reply
- * need not copy it. Any thread may hold and release one. Its bytes change only while it has a
- * single holder. */
+/* A blob is a large reference-counted string. The keyspace and the send queues share it, so that a
+ * reply need not copy it.
+ *
+ * Any thread may hold and release a blob. Its bytes may change only while it has one reference. */
 #pragma once
 
 #include "core/base/bytes.h"
@@ -11,12 +12,13 @@ struct blob {
     char data[];
 };
 
-/* Has one holder. The bytes are not set. */
+/* Returns a blob with one reference and uninitialised bytes. */
 MUST_CHECK struct blob *blob_new(size_t length);
 MUST_CHECK struct blob *blob_copy(struct bytes content);
 
-/* Trades the caller's hold for a blob that nobody else holds, with the same bytes, zero-filled up
- * to `length` if that is longer. Repeated growth is amortised. On failure the hold stays. */
+/* Exchanges the caller's reference for an unshared blob with the same bytes, zero-filled up to
+ * `length` if that is longer. Repeated growth is amortised. On failure the caller keeps its
+ * reference to the old blob. */
 MUST_CHECK struct blob *blob_make_writable(struct blob *blob, size_t length);
 
 void blob_hold(struct blob *blob);

@@ -1,5 +1,7 @@
-/* A growing run of bytes; all zero is an empty one. When memory runs out it sets `failed` and
- * drops what does not fit, so a caller builds the whole text and checks once. */
+/* A growable byte buffer. A zeroed struct is an empty buffer.
+ *
+ * When memory runs out, the buffer sets `failed` and drops what does not fit, so a caller can build
+ * the whole text and check once. */
 #pragma once
 
 #include <stdarg.h>
@@ -36,12 +38,12 @@ static inline struct bytes buffer_bytes(const struct buffer *buffer)
 PRINTF_LIKE(2, 3) void buffer_printf(struct buffer *buffer, const char *format, ...);
 PRINTF_LIKE(2, 0) void buffer_vprintf(struct buffer *buffer, const char *format, va_list values);
 
-/* Appends anyone's bytes as printable ASCII: backslash, the double quote and all else that is not
- * printable become C escapes. */
+/* Appends untrusted bytes as printable ASCII. Backslashes, double quotes and unprintable bytes
+ * become C escapes. */
 void buffer_append_escaped(struct buffer *buffer, struct bytes text);
 
-/* The content with a zero after it, valid until the next change. */
+/* Returns the content as a zero-terminated string, which is valid until the next change. */
 const char *buffer_string(struct buffer *buffer);
 
-/* Leaves it empty and usable. */
+/* Frees the memory, and leaves the buffer empty and usable. */
 void buffer_free(struct buffer *buffer);

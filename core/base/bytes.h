@@ -1,4 +1,5 @@
-/* A borrowed run of bytes. It is binary: never assume a terminating zero. */
+/* A byte string that points into memory owned by someone else. It is binary: never assume a
+ * terminating zero. */
 #pragma once
 
 #include <string.h>
@@ -37,14 +38,14 @@ static inline bool bytes_end_with(struct bytes text, struct bytes end)
            memcmp(text.data + text.length - end.length, end.data, end.length) == 0;
 }
 
-/* Orders as memcmp does, a prefix first. */
+/* Compares as memcmp does. A prefix sorts before the longer string. */
 static inline int bytes_compare(struct bytes a, struct bytes b)
 {
     int order = memcmp(a.data, b.data, MIN(a.length, b.length));
     return order ? order : (a.length > b.length) - (a.length < b.length);
 }
 
-/* Whether `text` is `keyword`, which is in lower case, in any ASCII case. */
+/* Whether `text` equals `keyword`, ignoring ASCII case. `keyword` must be in lower case. */
 static inline bool bytes_is(struct bytes text, const char *keyword)
 {
     if (text.length != strlen(keyword))
@@ -57,7 +58,8 @@ static inline bool bytes_is(struct bytes text, const char *keyword)
     return true;
 }
 
-/* Takes what comes before the first of `separators` off the front of `text`, and that too. */
+/* Returns the part of `text` before the first byte that is in `separators`, and removes that part
+ * and the separator from `text`. */
 static inline struct bytes bytes_take_until(struct bytes *text, const char *separators)
 {
     struct bytes front = {text->data, 0};
@@ -68,7 +70,7 @@ static inline struct bytes bytes_take_until(struct bytes *text, const char *sepa
     return front;
 }
 
-/* The same for a delimiter of several bytes. */
+/* Like bytes_take_until, but splits at a delimiter of several bytes. */
 static inline struct bytes bytes_take_before(struct bytes *text, struct bytes delimiter)
 {
     const char *found = memmem(text->data, text->length, delimiter.data, delimiter.length);

@@ -1,4 +1,5 @@
-/* What a thread sleeps on, for a limited time. A ring is remembered until the next wait. */
+/* A condition variable with a timed wait. A signal that arrives while no thread is waiting is
+ * remembered, and ends the next wait. */
 #pragma once
 
 #include <pthread.h>

@@ -5,6 +5,6 @@
 
 enum cpu_list_result { CPU_LIST_OK, CPU_LIST_MALFORMED, CPU_LIST_TOO_LONG };
 
-/* Keeps the order, and CPUs that repeat. Each is below CPU_SETSIZE. */
+/* Parses a list, keeping its order and any repeated CPUs. Each CPU is below CPU_SETSIZE. */
 MUST_CHECK enum cpu_list_result cpu_list_parse(struct bytes text, int *cpus, size_t capacity,
                                                size_t *count);

@@ -48,7 +48,7 @@ static void continue_resize(struct dict *dict)
     }
 }
 
-/* Without the memory, the dict goes on at its present size. */
+/* If the new buckets cannot be allocated, the dict continues at its present size. */
 static void begin_resize(struct dict *dict, unsigned bits)
 {
     struct dict_node **buckets = memory_zalloc(dict->kind, sizeof(void *) << bits);
@@ -60,7 +60,7 @@ static void begin_resize(struct dict *dict, unsigned bits)
     dict->bits = (uint8_t)bits;
 }
 
-static void keep_in_shape(struct dict *dict)
+static void resize_if_needed(struct dict *dict)
 {
     uint32_t size = 1U << dict->bits;
     if (!dict->old_buckets && dict->count > size && dict->bits < BITS_MAX)
@@ -101,7 +101,7 @@ bool dict_add(struct dict *dict, struct dict_node *node)
     node->hash = (uint32_t)hash_bytes(dict_key(node));
     push(bucket_of(dict, node->hash), node);
     dict->count++;
-    keep_in_shape(dict);
+    resize_if_needed(dict);
     return true;
 }
 
@@ -114,7 +114,7 @@ void dict_remove(struct dict *dict, struct dict_node *node)
     if (--dict->count == 0)
         dict_clear(dict);
     else
-        keep_in_shape(dict);
+        resize_if_needed(dict);
 }
 
 uint32_t dict_scan(const struct dict *dict, uint32_t cursor, struct dict_node **chain)

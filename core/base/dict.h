@@ -34,14 +34,15 @@ static inline struct bytes dict_key(const struct dict_node *node)
 MUST_CHECK void *dict_record_new(enum memory_kind kind, size_t record_size, struct bytes key);
 
 struct dict_node *dict_find(const struct dict *dict, struct bytes key);
-/* The node's key is set and not yet present. Fails only if the dict is empty or holds 2^32 - 1. */
+/* Adds a node whose key is set and is not yet in the dict. It can fail only for an empty dict,
+ * which must allocate its buckets, or for one that holds 2^32 - 1 nodes. */
 MUST_CHECK bool dict_add(struct dict *dict, struct dict_node *node);
 void dict_remove(struct dict *dict, struct dict_node *node);
 
-/* A walk starts at cursor 0 and is over when this returns 0. Each call gives one bucket, whose
- * nodes are linked by `next` until the dict next changes. Every node that is there throughout is
- * given at least once, and exactly once if the dict does not change. */
+/* Iterates over the dict. Start with cursor 0, and stop when this returns 0. Each call sets `chain`
+ * to one bucket, whose nodes are linked by `next` until the dict next changes. A node that is
+ * present throughout is seen at least once, and exactly once if the dict does not change. */
 uint32_t dict_scan(const struct dict *dict, uint32_t cursor, struct dict_node **chain);
 
-/* Forgets the nodes without touching them. */
+/* Empties the dict. The nodes belong to the caller and are not freed. */
 void dict_clear(struct dict *dict);

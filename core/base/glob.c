@@ -1,7 +1,7 @@
-/* A pattern is stretches of one-letter elements, with stars between them. Each stretch is put at
- * the first place where it fits, and the last at the end. It is simply tried at one place after
- * another, until near misses have cost as much as a table would; a bit-parallel search (Shift-And)
- * then takes over, which reads each letter once. */
+/* A pattern consists of segments separated by stars, and each element of a segment matches one
+ * byte. Each segment is matched at the first position where it fits, and the last segment at the
+ * end of the text. Positions are tried one by one until near misses have cost as much as building a
+ * table would. A bit-parallel search (Shift-And), which reads each byte once, then takes over. */
 #include "core/base/glob.h"
 
 #include <ctype.h>
@@ -13,7 +13,8 @@ static int fold(char letter, bool any_case)
     return any_case ? tolower((unsigned char)letter) : letter;
 }
 
-/* `*at` is just past the bracket. A class that is never closed ends with the pattern. */
+/* Matches a [...] class. `*at` is just past the opening bracket. A class that is never closed ends
+ * with the pattern. */
 static bool match_class(const char **at, const char *end, int letter, bool any_case)
 {
     const char *next = *at;
@@ -46,26 +47,27 @@ static bool match_element(const char **at, const char *end, char letter, bool an
     return fold(element, any_case) == fold(letter, any_case);
 }
 
-/* Where the first fit of a stretch of `count` elements starts, from `from` on; else SIZE_MAX. */
-static size_t search(struct bytes stretch, size_t count, struct bytes text, size_t from,
+/* Returns the first position from `from` on where a segment of `count` elements matches, or
+ * SIZE_MAX. */
+static size_t search(struct bytes segment, size_t count, struct bytes text, size_t from,
                      bool any_case)
 {
     size_t words = (count + 63) / 64;
-    uint64_t takers[LETTERS * WORDS_MAX]; /* for each letter, the elements that take it */
-    uint64_t fits[WORDS_MAX] = {0};       /* bit n: the first n + 1 elements end at this letter */
-    memset(takers, 0, LETTERS * words * sizeof *takers);
+    uint64_t masks[LETTERS * WORDS_MAX]; /* for each byte, the elements that match it */
+    uint64_t fits[WORDS_MAX] = {0};      /* bit n: the first n + 1 elements end at this letter */
+    memset(masks, 0, LETTERS * words * sizeof *masks);
     for (size_t letter = 0; letter < LETTERS; letter++) {
-        const char *at = stretch.data, *end = at + stretch.length;
+        const char *at = segment.data, *end = at + segment.length;
         for (size_t i = 0; i < count; i++)
-            takers[letter * words + i / 64] |=
+            masks[letter * words + i / 64] |=
                 (uint64_t)match_element(&at, end, (char)letter, any_case) << i % 64;
     }
     for (size_t position = from; position < text.length; position++) {
-        const uint64_t *takes = takers + (uint8_t)text.data[position] * words;
+        const uint64_t *mask = masks + (uint8_t)text.data[position] * words;
         uint64_t carry = 1;
         for (size_t word = 0; word < words; word++) {
             uint64_t before = fits[word];
-            fits[word] = (before << 1 | carry) & takes[word];
+            fits[word] = (before << 1 | carry) & mask[word];
             carry = before >> 63;
         }
         if (fits[words - 1] >> (count - 1) % 64 & 1)
@@ -74,7 +76,7 @@ static size_t search(struct bytes stretch, size_t count, struct bytes text, size
     return SIZE_MAX;
 }
 
-/* The next place that is worth a try for the stretch at `start`, from `from` on; else SIZE_MAX. */
+/* Returns the next position from `from` on where the segment at `start` may match, or SIZE_MAX. */
 OUT_OF_LINE static size_t skip_ahead(const char *start, const char *end, struct bytes text,
                                      size_t from, bool any_case)
 {
@@ -91,7 +93,8 @@ OUT_OF_LINE static size_t skip_ahead(const char *start, const char *end, struct 
     return search((struct bytes){start, (size_t)(at - start)}, count, text, from, any_case);
 }
 
-/* On a mismatch only the latest star takes one more letter: an earlier star could gain nothing. */
+/* On a mismatch only the latest star consumes one more byte, because backtracking to an earlier
+ * star could gain nothing. */
 static bool match(struct bytes pattern, struct bytes text, bool any_case)
 {
     const char *at = pattern.data, *end = at + pattern.length, *after_star = NULL;

@@ -14,9 +14,9 @@ enum log_level {
 /* Lines below this level are dropped. It is the `loglevel` setting. */
 extern int64_t log_threshold;
 
-/* One line, without its newline. Bytes that are not printable ASCII are escaped, so a client's
- * text can forge no line and drive no terminal. */
+/* Logs one line, given without its newline. Bytes that are not printable ASCII are escaped, so that
+ * a client's text cannot forge a line or control a terminal. */
 PRINTF_LIKE(2, 3) void log_line(enum log_level level, const char *format, ...);
 
-/* Set before other threads start. Until then, lines go to standard error. */
+/* Call this before other threads start. Until it is called, lines go to standard error. */
 void log_set_sink(void (*sink)(enum log_level level, const char *line));

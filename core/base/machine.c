@@ -11,7 +11,7 @@ int64_t machine_memory_bytes(void)
     return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
 }
 
-/* The number that is the file's word at `index`, or 0. */
+/* Returns the number at position `index` in the file's first line, or 0. */
 static int64_t read_number(const char *path, int index)
 {
     char line[128] = "", *at = line;
@@ -26,7 +26,7 @@ static int64_t read_number(const char *path, int index)
     return number;
 }
 
-/* A group is bound by its ancestors too. */
+/* Lowers `bytes` to the memory limit of the control group and of each of its ancestors. */
 static int64_t tighten(int64_t bytes, const char *mount, char *group, const char *name)
 {
     for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {

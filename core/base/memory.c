@@ -10,7 +10,8 @@ const char *malloc_conf = "background_thread:true,max_background_threads:1,dirty
                           "muzzy_decay_ms:0";
 
 enum {
-    /* From this size on jemalloc takes a page more than it says, to vary where a block starts. */
+    /* From this size on, jemalloc uses one page more than it reports, to randomise where a block
+     * starts. */
     PADDED_MIN = 16 * 1024,
     PAD_BYTES = 4096,
 };

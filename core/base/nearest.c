@@ -9,8 +9,8 @@ struct nearest nearest_start(struct bytes typed)
     return (struct nearest){.typed = typed, .name = NULL, .edits = typed.length / 3 + 2};
 }
 
-/* An edit adds, drops or changes a letter, or swaps two neighbours. It stops counting at `limit`.
- */
+/* Returns the edit distance, or `limit` if it is at least that. An edit adds, drops or changes a
+ * letter, or swaps two neighbours. */
 static size_t count_edits(struct bytes a, struct bytes b, size_t limit)
 {
     if (MAX(a.length, b.length) - MIN(a.length, b.length) >= limit)

@@ -29,7 +29,8 @@ bool parse_integer(struct bytes text, int64_t *value)
     return true;
 }
 
-/* strtod wants a terminated string, and would skip leading space. */
+/* Copies the text for strtod, which needs a terminated string. Rejects leading space, which strtod
+ * would skip. */
 static bool terminate(struct bytes text, char out[static LONG_DOUBLE_TEXT_MAX])
 {
     if (text.length == 0 || text.length >= LONG_DOUBLE_TEXT_MAX ||
@@ -46,7 +47,8 @@ static bool in_range(int class)
     return class != FP_NAN && !(errno == ERANGE && (class == FP_INFINITE || class == FP_ZERO));
 }
 
-/* For digits around a point. Dividing two exact doubles rounds correctly, as strtod does. */
+/* The fast path for a short number with a decimal point. Dividing two exact doubles rounds
+ * correctly, as strtod does. */
 static bool parse_short_decimal(struct bytes text, double *value)
 {
     bool is_negative = text.length > 0 && text.data[0] == '-', has_point = false;
@@ -134,8 +136,9 @@ struct bytes format_integer(char out[static INTEGER_TEXT_MAX], int64_t value)
     return (struct bytes){out, length};
 }
 
-/* Takes decimal places one by one, in exact arithmetic, until the rest is less than half the way to
- * a neighbouring double (Steele and White). False for a value too large or small for 128 bits. */
+/* Generates decimal places one by one, in exact arithmetic, until the remainder is less than half
+ * the distance to a neighbouring double (Steele and White). Returns false for a value that is too
+ * large or too small for 128 bits. */
 static bool find_decimal_exactly(double magnitude, int64_t *digits, int *exponent)
 {
     enum { FRACTION_BITS = DBL_MANT_DIG - 1, BIAS = DBL_MAX_EXP - 1, POINT = 124 };

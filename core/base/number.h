@@ -1,4 +1,4 @@
-/* Numbers as Redis reads and writes them. */
+/* Parses and formats numbers exactly as Redis does. */
 #pragma once
 
 #include "core/base/bytes.h"
@@ -9,17 +9,17 @@ enum {
     LONG_DOUBLE_TEXT_MAX = 5 * 1024,
 };
 
-/* Only the canonical form: no plus sign, spaces, leading zeros or "-0". */
+/* Accepts only the canonical form: no plus sign, spaces, leading zeros or "-0". */
 MUST_CHECK bool parse_integer(struct bytes text, int64_t *value);
-/* Infinities pass; NaN, spaces and values out of range do not. */
+/* These accept infinities, and reject NaN, spaces and values out of range. */
 MUST_CHECK bool parse_double(struct bytes text, double *value);
 MUST_CHECK bool parse_long_double(struct bytes text, long double *value);
-/* A count of bytes with an optional unit in any case: b, k, kb, m, mb, g or gb. */
+/* Parses a count of bytes with an optional unit in any case: b, k, kb, m, mb, g or gb. */
 MUST_CHECK bool parse_byte_size(struct bytes text, int64_t *value);
 
-/* Each returns its text, which starts at `out`. */
+/* Each formatting function writes to `out` and returns the text that it wrote. */
 struct bytes format_integer(char out[static INTEGER_TEXT_MAX], int64_t value);
-/* The shortest text that reads back as the same double. */
+/* Writes the shortest text that parses back to the same double. */
 struct bytes format_double(char out[static DOUBLE_TEXT_MAX], double value);
-/* Without an exponent, as INCRBYFLOAT stores it. */
+/* Writes the number without an exponent, as INCRBYFLOAT stores it. */
 struct bytes format_long_double(char out[static LONG_DOUBLE_TEXT_MAX], long double value);

@@ -1,4 +1,5 @@
-/* A fast seeded generator (SplitMix64). Its output shows its state: not for secrets. */
+/* A fast seeded random number generator (SplitMix64). Its output reveals its state, so do not use
+ * it for secrets. */
 #pragma once
 
 #include "core/base/base.h"
@@ -15,7 +16,7 @@ static inline uint64_t random_next(struct random *random)
     return bits ^ bits >> 31;
 }
 
-/* Uniform in 0 .. bound - 1. */
+/* Returns a uniform random number from 0 to bound - 1. */
 static inline uint64_t random_below(struct random *random, uint64_t bound)
 {
     return (uint64_t)((unsigned __int128)random_next(random) * bound >> 64);

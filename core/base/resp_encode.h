@@ -1,4 +1,4 @@
-/* The pieces of RESP that replies and logged commands share. */
+/* The RESP encoding that replies and logged commands share. */
 #pragma once
 
 #include "core/base/buffer.h"
@@ -13,7 +13,7 @@ static inline char *encode_line_end(char *out)
     return out + 2;
 }
 
-/* Such as "$12\r\n". Returns the end. */
+/* Writes a header such as "$12\r\n", and returns its end. */
 static inline char *encode_header(char *out, char marker, int64_t number)
 {
     *out++ = marker;
@@ -32,5 +32,5 @@ static inline char *encode_bulk(char *out, struct bytes value)
     return encode_line_end(mempcpy(out, value.data, value.length));
 }
 
-/* As a client would send it. */
+/* Appends a command as a RESP array of bulk strings, as a client would send it. */
 void encode_command(struct buffer *out, size_t argc, const struct bytes *argv);

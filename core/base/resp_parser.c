@@ -38,7 +38,8 @@ OUT_OF_LINE static enum count_result read_any_count(const char **at, const char 
     return valid ? COUNT_READ : COUNT_INVALID;
 }
 
-/* Reads the number after the marker at `*at`, and steps past its line. Nearly all are short. */
+/* Reads the number after the marker at `*at`, and steps past its line. One or two digits, the usual
+ * case, take a fast path. */
 static inline enum count_result read_count(const char **at, const char *end, int64_t *count)
 {
     const char *line = *at;

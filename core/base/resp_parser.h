@@ -1,18 +1,19 @@
-/* Parses requests, RESP or inline, in place. A declared length reserves nothing. */
+/* Parses RESP and inline requests in place. It allocates nothing, whatever length a request
+ * declares. */
 #pragma once
 
 #include "core/base/bytes.h"
 
 enum {
-    PARSE_LINE_MAX = 64 * 1024, /* of an inline request */
+    PARSE_LINE_MAX = 64 * 1024, /* the longest inline request */
     PARSE_ARGS_MAX = 1 << 24,
 };
 
-/* How far an incomplete request has been checked, so that however it is split, parsing it takes
- * linear time. All zero for a new request. */
+/* Records how far an incomplete request has been checked, so that parsing takes linear time however
+ * the request is split. Zero it for a new request. */
 struct parse_progress {
     size_t checked;
-    size_t needed; /* no point in trying again with fewer bytes */
+    size_t needed; /* the input length at which it is worth parsing again */
     size_t args_left;
 };
 
@@ -23,7 +24,7 @@ struct request {
     char *text; /* for the unquoted words of an inline request */
     size_t text_room;
     size_t bulk_max;
-    bool is_unauthenticated; /* the limits are then far lower */
+    bool is_unauthenticated; /* selects far lower limits */
     /* Set by the parser: */
     size_t argc; /* 0 for a blank line, which gets no reply */
     size_t length, text_used;
@@ -33,10 +34,10 @@ struct request {
 enum parse_result {
     PARSE_DONE,
     PARSE_INCOMPLETE,
-    PARSE_NEEDS_ROOM, /* complete, and wants up to `argc` arguments and `text_used` bytes of text */
+    PARSE_NEEDS_ROOM, /* the request needs room for `argc` arguments and `text_used` bytes */
     PARSE_ERROR,
 };
 
-/* `input` is not empty, and starts where the request does. */
+/* Parses the request at the start of `input`, which must not be empty. */
 enum parse_result parse_request(struct bytes input, struct parse_progress *progress,
                                 struct request *request);

@@ -10,5 +10,5 @@ enum word_result { WORD_FOUND, WORD_END, WORD_BAD_QUOTES };
  * for line->length bytes. */
 enum word_result words_next(struct bytes *line, char *out, size_t *length);
 
-/* Adds the word, in quotes if words_next needs them to read it back. */
+/* Appends the word, in quotes if words_next needs them to read it back. */
 void words_append_quoted(struct buffer *out, struct bytes word);

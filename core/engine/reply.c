@@ -3,7 +3,7 @@
 #include "core/base/resp_encode.h"
 #include "core/engine/client/input.h"
 
-enum { SPLICE_BYTES_MIN = 16 * 1024 }; /* below this a copy is cheaper than a shared count */
+enum { SPLICE_BYTES_MIN = 16 * 1024 }; /* below this, copying is cheaper than a reference */
 
 OUT_OF_LINE static bool grow(struct reply *reply, size_t size)
 {
@@ -15,7 +15,7 @@ OUT_OF_LINE static bool grow(struct reply *reply, size_t size)
     return true;
 }
 
-/* Where up to `size` more bytes can go, or NULL. */
+/* Returns where up to `size` more bytes can be written, or NULL. */
 static inline char *begin(struct reply *reply, size_t size)
 {
     if (unlikely(reply->text.capacity - reply->text.length <= size) && !grow(reply, size))
@@ -141,7 +141,7 @@ static void add_splice(struct reply *reply, struct splice splice)
     reply->spliced_bytes += splice.part.length;
 }
 
-/* A splice always has text on both sides, so no mark is ever at one. */
+/* A splice always has text on both sides, so a mark never has the same position as a splice. */
 OUT_OF_LINE void reply_blob(struct reply *reply, struct blob *blob, struct bytes part)
 {
     if (reply->copies_blobs || part.length < SPLICE_BYTES_MIN) {

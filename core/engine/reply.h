@@ -1,7 +1,9 @@
-/* The reply builder. It writes RESP2 or RESP3 and does not know where that goes: a stream, or a
- * script. A large string is spliced in by reference. When memory runs out or the reply outgrows
- * input_reply_max it sets `text.failed` and drops the rest, so only a loop whose length the client
- * chooses need ask reply_has_failed. All zero, with `protocol` set, is an empty reply. */
+/* The reply builder. It writes RESP2 or RESP3, without knowing whether the reply goes to a stream
+ * or to a script. A large string is spliced in by reference.
+ *
+ * When memory runs out or the reply outgrows input_reply_max, it sets `text.failed` and drops the
+ * rest. Only a loop whose length the client chooses needs to check reply_has_failed. A zeroed
+ * struct with `protocol` set is an empty reply. */
 #pragma once
 
 #include "core/base/blob.h"
@@ -10,7 +12,7 @@
 #define REPLY_BYTES_MAX ((size_t)GIB) /* not counting spliced strings */
 
 struct splice {
-    size_t at; /* in `text` */
+    size_t at; /* the offset in `text` */
     struct blob *blob;
     struct bytes part;
 };
@@ -20,8 +22,8 @@ struct reply {
     struct buffer splices;
     size_t spliced_bytes;
     uint8_t protocol;   /* 2 or 3 */
-    bool copies_blobs;  /* so that `text` is all of it */
-    bool is_for_nobody; /* so maxmemory-clients does not bound it */
+    bool copies_blobs;  /* never splice, so that `text` is the whole reply */
+    bool is_for_nobody; /* no client gets it, so maxmemory-clients does not limit it */
 };
 
 void reply_ok(struct reply *reply);
@@ -37,15 +39,16 @@ void reply_null_array(struct reply *reply);
 void reply_bulk(struct reply *reply, struct bytes value);
 void reply_string(struct reply *reply, const char *value);
 void reply_bulk_integer(struct reply *reply, int64_t value);
-/* `part` lies within `blob`. */
+/* Replies with a bulk string. `part` must lie within `blob`. */
 void reply_blob(struct reply *reply, struct blob *blob, struct bytes part);
-/* Text for people, as INFO sends it. These two free the buffer, and fail if it has. */
+/* reply_verbatim sends human-readable text, as INFO does, and reply_buffer a bulk string. Both free
+ * the buffer, and fail the reply if the buffer has failed. */
 void reply_verbatim(struct reply *reply, struct buffer *text);
 void reply_buffer(struct reply *reply, struct buffer *value);
-/* Bytes that are RESP already. */
+/* Appends bytes that are already encoded as RESP. */
 void reply_raw(struct reply *reply, struct bytes encoded);
 
-/* RESP2 writes them all as arrays. A map's count is of pairs. */
+/* RESP2 writes every kind of aggregate as an array. A map's count is its number of pairs. */
 enum aggregate { AS_ARRAY = '*', AS_MAP = '%', AS_SET = '~', AS_PUSH = '>' };
 
 void reply_aggregate(struct reply *reply, enum aggregate kind, size_t count);
@@ -60,16 +63,16 @@ static inline void reply_map(struct reply *reply, size_t pairs)
     reply_aggregate(reply, AS_MAP, pairs);
 }
 
-/* A place in the reply, to come back to. */
+/* Returns the current position in the reply, for reply_aggregate_at or reply_rollback. */
 static inline size_t reply_mark(const struct reply *reply)
 {
     return reply->text.length;
 }
 
-/* For a count that is known only afterwards: makes what follows the mark an aggregate's content.
- * Later marks are no longer valid. */
+/* Inserts an aggregate's header at the mark, for when the count is known only after the content has
+ * been written. Later marks become invalid. */
 void reply_aggregate_at(struct reply *reply, size_t mark, enum aggregate kind, size_t count);
-/* Drops what follows the mark, and any failure. */
+/* Drops what follows the mark, and clears any failure. */
 void reply_rollback(struct reply *reply, size_t mark);
 /* Moves all of `from` to the end of `reply`. */
 void reply_take(struct reply *reply, struct reply *from);
@@ -95,5 +98,5 @@ static inline struct splice *reply_splices(const struct reply *reply, size_t *co
     return (void *)reply->splices.data;
 }
 
-/* Leaves it empty and usable. */
+/* Frees the memory, and leaves the reply empty and usable. */
 void reply_free(struct reply *reply);

@@ -15,8 +15,8 @@ static struct {
     int64_t unix_ms;
 } CACHE_ALIGNED latest;
 
-/* A reading replaces only one that was published before it was taken. So the latest goes back only
- * if the wall clock does. */
+/* A reading replaces only one that was published before it was taken, so the latest time goes back
+ * only if the wall clock does. */
 void core_read_clocks(void)
 {
     this_core.now_ns = host.monotonic_ns();
@@ -34,7 +34,8 @@ int64_t core_latest_unix_ms(void)
     return LOAD_RELAXED(latest.unix_ms);
 }
 
-/* The two fences ensure that the waker sees the nap, or the napper the work. */
+/* The fences here and in core_set_sleeping ensure that either the waker sees that the core is
+ * asleep, or the core sees the work. */
 void core_wake(unsigned core)
 {
     __atomic_thread_fence(__ATOMIC_SEQ_CST);

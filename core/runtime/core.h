@@ -1,4 +1,4 @@
-/* What each polling core knows of itself: its number, the time and its random numbers. */
+/* The state of each polling core: its number, its cached clock readings and its random numbers. */
 #pragma once
 
 #include "core/base/random.h"
@@ -7,8 +7,8 @@
 
 struct core {
     unsigned index; /* NOT_A_CORE on any other thread; read it with core_index */
-    /* As of the last core_read_clocks. Deadlines of keys follow the wall clock, and all timeouts
-     * the monotonic one. */
+    /* The times of the last core_read_clocks. Key deadlines follow the wall clock, and all timeouts
+     * follow the monotonic clock. */
     uint64_t now_ns;
     int64_t unix_us, unix_ms;
     struct random random;
@@ -23,7 +23,7 @@ static inline bool on_core(void)
     return this_core.index != NOT_A_CORE;
 }
 
-/* Only a polling core may ask. */
+/* Returns the calling core's number. Only a polling core may call it. */
 static inline unsigned core_index(void)
 {
     DEBUG_ASSERT(on_core());
@@ -31,10 +31,11 @@ static inline unsigned core_index(void)
 }
 
 void core_read_clocks(void);
-/* The last reading of any core. Keys that died before it may be gone already. */
+/* Returns the latest wall-clock reading of any core. Keys that expired before it may be gone. */
 int64_t core_latest_unix_ms(void);
 
-/* From any thread, after leaving work for that core: ends its nap, if it is taking one. */
+/* Ends the core's idle sleep, if it is asleep. Any thread may call it, after leaving work for that
+ * core. */
 void core_wake(unsigned core);
-/* A core says that it naps before its last look for work. */
+/* A core sets this before its last check for work, and clears it when it wakes. */
 void core_set_sleeping(bool is_sleeping);

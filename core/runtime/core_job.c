@@ -4,15 +4,15 @@
 #include "core/runtime/module.h"
 #include "core/runtime/task.h"
 
-static _Thread_local struct cds_list_head turns;
+static _Thread_local struct cds_list_head active_shares;
 
 static void attach(void)
 {
-    CDS_INIT_LIST_HEAD(&turns);
+    CDS_INIT_LIST_HEAD(&active_shares);
 }
 MODULE(core_jobs, .attach = attach)
 
-static void take_turn(struct core_job_share *share)
+static void run_share(struct core_job_share *share)
 {
     struct core_job *core_job = share->core_job;
     if (LOAD_RELAXED(core_job->is_cancelled))
@@ -21,7 +21,7 @@ static void take_turn(struct core_job_share *share)
         share->due_ns = core_job->step(core_job);
     if (share->due_ns != NEVER_NS)
         return;
-    cds_list_del(&share->in_turn);
+    cds_list_del(&share->in_active);
     if (core_job->leave)
         core_job->leave(core_job);
     STORE_RELEASE(share->is_pending, false);
@@ -30,16 +30,16 @@ static void take_turn(struct core_job_share *share)
 static uint64_t run_jobs(void)
 {
     struct core_job_share *share, *next;
-    cds_list_for_each_entry_safe (share, next, &turns, in_turn) {
-        take_turn(share);
-        if (&next->in_turn != &turns && slice_is_over()) {
-            cds_list_del(&turns); /* the list now starts with the next one */
-            cds_list_add_tail(&turns, &next->in_turn);
+    cds_list_for_each_entry_safe (share, next, &active_shares, in_active) {
+        run_share(share);
+        if (&next->in_active != &active_shares && slice_is_over()) {
+            cds_list_del(&active_shares); /* the list now starts with the next one */
+            cds_list_add_tail(&active_shares, &next->in_active);
             return TASK_AGAIN;
         }
     }
     uint64_t due_ns = NEVER_NS;
-    cds_list_for_each_entry (share, &turns, in_turn)
+    cds_list_for_each_entry (share, &active_shares, in_active)
         due_ns = MIN(due_ns, share->due_ns);
     return due_ns;
 }
@@ -47,7 +47,7 @@ TASK(TASK_CORE_JOBS, .run = run_jobs)
 
 static void on_arrival(struct mail *mail)
 {
-    cds_list_add(&CONTAINER_OF(mail, struct core_job_share, mail)->in_turn, &turns);
+    cds_list_add(&CONTAINER_OF(mail, struct core_job_share, mail)->in_active, &active_shares);
     task_wake(TASK_CORE_JOBS, core_index());
 }
 

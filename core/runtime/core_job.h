@@ -1,5 +1,5 @@
-/* An errand: work that a thread which is no core has every core do for it, in slices between
- * requests. Any number may be under way; they take turns. */
+/* A per-core job is work that every core does on behalf of a thread that is not a core, in time
+ * slices between requests. Any number of jobs may be running; they are served round-robin. */
 #pragma once
 
 #include <urcu/list.h>
@@ -10,27 +10,28 @@ struct core_job;
 
 struct core_job_share {
     struct mail mail;
-    struct cds_list_head in_turn;
+    struct cds_list_head in_active;
     struct core_job *core_job;
     uint64_t due_ns;
     bool is_pending;
 };
 
-/* All zero but the functions is a finished errand. */
+/* A job with only its functions set counts as finished, and can be started. */
 struct core_job {
     /* Runs as a task does (core/runtime/task.h), until it returns NEVER_NS. */
     uint64_t (*step)(struct core_job *core_job);
-    /* Optional: each core's last word, even if the errand was cancelled before its first step. */
+    /* Optional: runs once on each core at the end, even if the job was cancelled before its first
+     * step. */
     void (*leave)(struct core_job *core_job);
     bool is_cancelled;
     struct core_job_share shares[CORES_MAX];
 };
 
-/* It is finished, and the cores run until it is finished again. */
+/* Starts a job that is not running. The cores must keep running until it has finished. */
 void core_job_start(struct core_job *core_job);
-/* Each core leaves it soon, and runs no further step. */
+/* Makes each core leave the job soon, without running a further step. */
 void core_job_cancel(struct core_job *core_job);
-/* Once this is false for a core, all that it wrote can be read. */
+/* Once this returns false for a core, the caller can read everything that the core wrote. */
 bool core_job_is_pending_on(const struct core_job *core_job, unsigned core);
-/* Only then may it be freed. */
+/* A job may be freed only once this returns true. */
 bool core_job_is_finished(const struct core_job *core_job);

@@ -1,4 +1,5 @@
-/* A set of cores, in which each core sets its own bit and any may read. All zero is empty. */
+/* A set of cores, in which each core sets its own bit and any thread may read. A zeroed struct is
+ * an empty set. */
 #pragma once
 
 #include "core/runtime/core.h"
@@ -23,7 +24,7 @@ static inline void core_set_merge(struct core_set *into, const struct core_set *
         into->words[i] |= LOAD_ACQUIRE(shared->words[i]);
 }
 
-/* Takes a member out of a private set. False if it is empty. */
+/* Removes one member from a private set. Returns false if the set is empty. */
 static inline bool core_set_take(struct core_set *set, unsigned *core)
 {
     for (unsigned i = 0; i < ARRAY_COUNT(set->words); i++) {

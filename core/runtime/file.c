@@ -51,86 +51,87 @@ bool file_read_all(int descriptor, size_t bytes_max, struct buffer *text)
     return false;
 }
 
-/* Another server may share the directory, and have renamed the draft before letting go of it. */
-static bool own_draft(const struct temp_file *draft)
+/* Locks the temporary file, and checks that it still has its name. Another server may share the
+ * directory, and may have renamed the file before unlocking it. */
+static bool lock_temp_file(const struct temp_file *file)
 {
     struct stat opened, named;
-    if (flock(draft->descriptor, LOCK_EX | LOCK_NB) != 0 ||
-        fstat(draft->descriptor, &opened) != 0 ||
-        fstatat(draft->directory, draft->temporary_name, &named, AT_SYMLINK_NOFOLLOW) != 0)
+    if (flock(file->descriptor, LOCK_EX | LOCK_NB) != 0 || fstat(file->descriptor, &opened) != 0 ||
+        fstatat(file->directory, file->temporary_name, &named, AT_SYMLINK_NOFOLLOW) != 0)
         return false;
     errno = EBUSY;
     return opened.st_ino == named.st_ino;
 }
 
-bool temp_file_begin(struct temp_file *draft, int directory, const char *name, struct buffer *error)
+bool temp_file_begin(struct temp_file *file, int directory, const char *name, struct buffer *error)
 {
-    *draft = (struct temp_file){.directory = directory, .name = name, .error = error};
-    (void)snprintf(draft->temporary_name, sizeof draft->temporary_name, "temp-%s", name);
-    draft->descriptor = openat(directory, draft->temporary_name,
-                               O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, FILE_MODE);
-    if (draft->descriptor < 0)
-        return file_fail(error, "create", draft->temporary_name);
+    *file = (struct temp_file){.directory = directory, .name = name, .error = error};
+    (void)snprintf(file->temporary_name, sizeof file->temporary_name, "temp-%s", name);
+    file->descriptor = openat(directory, file->temporary_name,
+                              O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, FILE_MODE);
+    if (file->descriptor < 0)
+        return file_fail(error, "create", file->temporary_name);
     bool is_begun = false;
-    if (!own_draft(draft))
-        file_fail(error, "lock", draft->temporary_name);
-    else if (ftruncate(draft->descriptor, 0) != 0)
-        file_fail(error, "empty", draft->temporary_name);
+    if (!lock_temp_file(file))
+        file_fail(error, "lock", file->temporary_name);
+    else if (ftruncate(file->descriptor, 0) != 0)
+        file_fail(error, "empty", file->temporary_name);
     else
         is_begun = true;
     if (is_begun)
-        draft->old_descriptor = openat(directory, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        file->old_descriptor = openat(directory, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     else
-        close(draft->descriptor);
+        close(file->descriptor);
     return is_begun;
 }
 
-/* Each step leaves the last fsync less to flush, and the rename less of the old file to drop from
- * memory. In the background they are small, with pauses, for a core that shares this CPU. */
-bool temp_file_write(struct temp_file *draft, struct bytes data)
+/* Writeback starts in steps, so that the final fsync has less to flush and the rename has less of
+ * the old file to drop from the page cache. Background writes use small steps with pauses, for the
+ * sake of a core that shares this CPU. */
+bool temp_file_write(struct temp_file *file, struct bytes data)
 {
-    draft->length += data.length;
+    file->length += data.length;
     while (data.length)
-        if (!file_write_some(draft->descriptor, &data))
-            return file_fail(draft->error, "write", draft->temporary_name);
-    bool hurries = !draft->is_background;
-    if (draft->length - draft->flushed_length >= (hurries ? STEP_BYTES : BACKGROUND_STEP_BYTES)) {
-        sync_file_range(draft->descriptor, (off_t)draft->flushed_length,
-                        (off_t)(draft->length - draft->flushed_length), SYNC_FILE_RANGE_WRITE);
-        draft->flushed_length = draft->length;
-        if (draft->old_descriptor >= 0)
-            posix_fadvise(draft->old_descriptor, 0, (off_t)draft->length, POSIX_FADV_DONTNEED);
+        if (!file_write_some(file->descriptor, &data))
+            return file_fail(file->error, "write", file->temporary_name);
+    bool hurries = !file->is_background;
+    if (file->length - file->flushed_length >= (hurries ? STEP_BYTES : BACKGROUND_STEP_BYTES)) {
+        sync_file_range(file->descriptor, (off_t)file->flushed_length,
+                        (off_t)(file->length - file->flushed_length), SYNC_FILE_RANGE_WRITE);
+        file->flushed_length = file->length;
+        if (file->old_descriptor >= 0)
+            posix_fadvise(file->old_descriptor, 0, (off_t)file->length, POSIX_FADV_DONTNEED);
         if (!hurries)
             usleep(PAUSE_US);
     }
     return true;
 }
 
-bool temp_file_end(struct temp_file *draft, bool is_whole)
+bool temp_file_end(struct temp_file *file, bool is_whole)
 {
-    int directory = draft->directory;
+    int directory = file->directory;
     bool is_in_place =
         is_whole &&
-        (fsync(draft->descriptor) == 0 || file_fail(draft->error, "sync", draft->temporary_name)) &&
-        (renameat(directory, draft->temporary_name, directory, draft->name) == 0 ||
-         file_fail(draft->error, "replace", draft->name));
+        (fsync(file->descriptor) == 0 || file_fail(file->error, "sync", file->temporary_name)) &&
+        (renameat(directory, file->temporary_name, directory, file->name) == 0 ||
+         file_fail(file->error, "replace", file->name));
     if (!is_in_place)
-        unlinkat(directory, draft->temporary_name, 0);
-    close(draft->descriptor);
-    if (draft->old_descriptor >= 0)
-        close(draft->old_descriptor);
+        unlinkat(directory, file->temporary_name, 0);
+    close(file->descriptor);
+    if (file->old_descriptor >= 0)
+        close(file->old_descriptor);
     return is_in_place &&
-           (fsync(directory) == 0 || file_fail(draft->error, "sync the folder of", draft->name));
+           (fsync(directory) == 0 || file_fail(file->error, "sync the folder of", file->name));
 }
 
-/* Only root may give a file away; for others it becomes their own, as with any editor. If the group
- * cannot be kept either, its rights do not pass to another. */
-static bool liken(const struct temp_file *draft, const struct stat *like)
+/* Only root may change a file's owner; for other users the file becomes their own, as with any
+ * editor. If the group cannot be kept either, the new group gets no permissions. */
+static bool copy_owner_and_mode(const struct temp_file *file, const struct stat *like)
 {
-    bool has_group = fchown(draft->descriptor, like->st_uid, like->st_gid) == 0 ||
-                     fchown(draft->descriptor, (uid_t)-1, like->st_gid) == 0;
-    return fchmod(draft->descriptor, like->st_mode & ~(mode_t)(has_group ? 0 : S_IRWXG)) == 0 ||
-           file_fail(draft->error, "set the mode of", draft->name);
+    bool has_group = fchown(file->descriptor, like->st_uid, like->st_gid) == 0 ||
+                     fchown(file->descriptor, (uid_t)-1, like->st_gid) == 0;
+    return fchmod(file->descriptor, like->st_mode & ~(mode_t)(has_group ? 0 : S_IRWXG)) == 0 ||
+           file_fail(file->error, "set the mode of", file->name);
 }
 
 bool file_replace(const char *path, struct bytes text, const struct stat *like,
@@ -143,10 +144,10 @@ bool file_replace(const char *path, struct bytes text, const struct stat *like,
     int directory = open(dirname(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (directory < 0)
         return file_fail(error, "open the folder of", path);
-    struct temp_file draft;
-    bool is_replaced =
-        temp_file_begin(&draft, directory, basename(target), error) &&
-        temp_file_end(&draft, temp_file_write(&draft, text) && (!like || liken(&draft, like)));
+    struct temp_file file;
+    bool is_replaced = temp_file_begin(&file, directory, basename(target), error) &&
+                       temp_file_end(&file, temp_file_write(&file, text) &&
+                                                (!like || copy_owner_and_mode(&file, like)));
     close(directory);
     return is_replaced;
 }

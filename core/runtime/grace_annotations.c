@@ -41,7 +41,7 @@ void wrapped_urcu_qsbr_unregister_thread(void)
     real_urcu_qsbr_unregister_thread();
 }
 
-/* A thread that waits is offline meanwhile. */
+/* A thread is offline while it waits for a grace period. */
 void wrapped_urcu_qsbr_synchronize_rcu(void)
 {
     HAPPENS_BEFORE(&readers);
@@ -56,7 +56,7 @@ void wrapped_urcu_qsbr_barrier(void)
     HAPPENS_AFTER(&callbacks);
 }
 
-/* The barrier allocates a note to liburcu's own thread, which frees it. */
+/* rcu_barrier allocates a record that liburcu's own thread frees, which would look like a race. */
 const char *__tsan_default_suppressions(void);
 const char *__tsan_default_suppressions(void)
 {

@@ -1,5 +1,5 @@
-/* What the cache needs from the program around it. The core itself reads no clock, draws no
- * randomness and opens no socket, so a test can supply all three. */
+/* The services that the cache needs from the program around it. The code in core/ reads no clock,
+ * draws no randomness and opens no socket itself, so a test can supply all three. */
 #pragma once
 
 #include "core/runtime/stream.h"
@@ -7,19 +7,19 @@
 struct host {
     uint64_t (*monotonic_ns)(void);
     int64_t (*unix_us)(void);
-    /* Unpredictable bytes. */
+    /* Fills `out` with unpredictable bytes. */
     void (*entropy)(void *out, size_t size);
-    /* From any thread: ends that core's nap, or its next one. */
+    /* Ends the core's current or next idle sleep. Any thread may call it. */
     void (*wake)(unsigned core);
-    /* From any thread: asks the program to stop the cores and exit with success. */
+    /* Asks the program to stop the cores and exit with success. Any thread may call it. */
     void (*shut_down)(void);
-    /* Opens a stream from the calling core, through the transport that reaches the peer. NULL if
-     * it cannot even be tried. */
+    /* Opens a stream from the calling core, through the transport that reaches the peer. Returns
+     * NULL if the attempt cannot even begin. */
     struct stream *(*connect)(struct endpoint peer, const struct stream_handler *handler,
                               void *user);
 };
 
-/* Valid from server_start on. */
+/* This is valid once server_start has been called. */
 extern struct host host;
 
 /* Whether host.connect encrypts. The program sets this once `tls-replication` is in force. */

@@ -22,7 +22,8 @@ struct io_thread {
 
 /* Does nothing if the thread is running already. */
 MUST_CHECK bool io_thread_start(struct io_thread *io_thread, struct buffer *error);
-/* From any thread. */
+/* Any thread may call this. */
 void io_thread_wake(struct io_thread *io_thread);
-/* Returns once `serve` has asked to sleep and the thread has ended. It need not have started. */
+/* Returns once `serve` has asked to sleep and the thread has ended. It also accepts a thread that
+ * was never started. */
 void io_thread_stop(struct io_thread *io_thread);

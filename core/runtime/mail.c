@@ -41,7 +41,7 @@ void mail_deliver_some(void)
 {
     struct mailbox *box = &mailboxes[core_index()];
     if (!oldest)
-        take_mail(box); /* just once, or a steady sender could keep the core from all else */
+        take_mail(box); /* only once, or a steady sender could starve the core's other work */
     for (int i = 0; i < DELIVERIES_MAX && oldest; i++) {
         struct mail *mail = oldest;
         oldest = mail->next;

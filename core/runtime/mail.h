@@ -1,19 +1,20 @@
-/* How any thread has a core do something. Each core's mail is delivered in the order of posting,
- * before it serves requests and after, with no shard locked. */
+/* Mail lets any thread run a function on a core. A core delivers its mail in the order of posting,
+ * before and after it serves requests, with no shard locked. */
 #pragma once
 
 #include "core/base/base.h"
 
-/* Embedded in the sender's own record, which `deliver` takes over. */
+/* The sender embeds this in its own record, and `deliver` takes ownership of that record. */
 struct mail {
     struct mail *next;
     void (*deliver)(struct mail *mail);
 };
 
-/* Never fails, and wakes the core. It is for the sender to bound what it has in the mail. */
+/* Posts the mail and wakes the core. It never fails, so the sender must limit how much mail it has
+ * outstanding. */
 void mail_post(unsigned core, struct mail *mail);
 
-/* For the worker. Delivers a bounded amount, or all that is there. */
+/* The core's loop calls these to deliver a bounded amount of mail, or all of it. */
 void mail_deliver_some(void);
 void mail_deliver_all(void);
 bool mail_is_waiting(void);

@@ -19,7 +19,7 @@ int numa_of_core(unsigned core)
     return nodes[core].is_known ? nodes[core].number : NODE_ANY;
 }
 
-/* This fails for a node without memory, or outside the cpuset. Any memory will do then. */
+/* mbind fails for a node that has no memory or is outside the cpuset. Any memory will do then. */
 void numa_prefer(void *start, size_t bytes, int node)
 {
     if (node == NODE_ANY)

@@ -1,5 +1,5 @@
-/* Turns a host's name into an IPv4 address. The system's resolver blocks, so it is asked on a
- * thread of its own, and the core looks for the answer now and then. */
+/* Resolves a host name to an IPv4 address. The system's resolver blocks, so each lookup runs on its
+ * own thread, and the core polls for the answer. */
 #pragma once
 
 #include "core/base/bytes.h"
@@ -8,12 +8,14 @@ enum { HOST_NAME_BYTES_MAX = 255, RESOLVER_POLL_NS = 1000000 };
 
 struct lookup;
 
-/* Whether it could be a name or an address, and can be shown in INFO and written to a file. */
+/* Whether the text could be a host name or an address, and is safe to show in INFO and to write to
+ * a file. */
 bool resolver_accepts(struct bytes name);
-/* NULL if memory has run out. An address in digits is answered at once. */
+/* Starts a lookup; a numeric address is answered at once. Returns NULL if memory has run out. */
 MUST_CHECK struct lookup *resolver_begin(struct bytes name);
-/* False while it goes on. Then `failure` is a static text, or else NULL and `address` is set. */
+/* Returns false while the lookup is pending. Afterwards `failure` is a static text, or it is NULL
+ * and `address` is set. */
 bool resolver_has_answer(const struct lookup *lookup, uint32_t *address, const char **failure);
 const char *resolver_name(const struct lookup *lookup);
-/* At any stage. Takes NULL, too. */
+/* Releases the lookup, whether or not it has finished. NULL is ignored. */
 void resolver_end(struct lookup *lookup);

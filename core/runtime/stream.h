@@ -1,4 +1,4 @@
-/* The one interface between the cache and its transports: an ordered, two-way byte stream.
+/* The only interface between the cache and its transports: an ordered, two-way byte stream.
  *
  * A transport (our TCP, a kernel socket, TLS over either) embeds a `struct stream` in each
  * connection and fills in `ops`. Its user (a client, a replication link) fills in `handler` and
@@ -6,7 +6,7 @@
  *
  * Calls in `ops` never call the handler back, so a user may make them at any time, from within
  * its handler too. After `close`, `abort` or `on_closed`, neither side calls the other again.
- * What is written leaves before the end of the core's turn, as far as the peer lets it. */
+ * What is written leaves before the end of the loop iteration, as far as the peer lets it. */
 #pragma once
 
 #include "core/base/blob.h"
@@ -20,12 +20,12 @@ struct endpoint {
 
 struct stream_ops {
     const char *name; /* "dataplane", "kernel" or "tls" */
-    /* Queues a copy. False if memory ran out: the user must then abort. */
+    /* Queues a copy of `data`. Returns false if memory ran out, and the user must then abort. */
     bool (*write)(struct stream *stream, struct bytes data);
     /* Queues `part`, which lies within `blob`, and holds the blob until it is delivered. */
     bool (*write_blob)(struct stream *stream, struct blob *blob, struct bytes part);
-    /* Starts true. While it is false the peer is held back, though what it was already allowed to
-     * send may still arrive. */
+    /* Pauses or resumes reading, which starts enabled. While it is paused the peer gets
+     * backpressure, though data that it was already allowed to send may still arrive. */
     void (*set_reading)(struct stream *stream, bool reading);
     /* Delivers what is queued, then ends the stream. Further input is dropped. */
     void (*close)(struct stream *stream);
@@ -34,7 +34,7 @@ struct stream_ops {
 };
 
 struct stream_handler {
-    /* `data` stays valid until this turn's worker_serve returns. */
+    /* `data` stays valid until worker_serve returns in this loop iteration. */
     void (*on_data)(struct stream *stream, struct bytes data);
     /* `queued_bytes` fell while `wants_drain` was set. The transport clears that flag first. */
     void (*on_drain)(struct stream *stream);
@@ -42,10 +42,10 @@ struct stream_handler {
     void (*on_end)(struct stream *stream);
     /* The connection is gone, or could not be made. `cause` is a static text. */
     void (*on_closed)(struct stream *stream, const char *cause);
-    /* Outbound streams only. Writes made before this are queued. */
+    /* An outbound stream has connected. Writes made before this are queued. */
     void (*on_connected)(struct stream *stream);
-    /* Outbound streams only, from within host.connect: the peer's name or address as it was given,
-     * which TLS looks for in its certificate. */
+    /* Returns the peer's name or address as it was given, which TLS looks for in the certificate.
+     * It is called only for outbound streams, from within host.connect. */
     const char *(*peer_name)(const struct stream *stream);
 };
 

@@ -7,10 +7,11 @@
 #include "core/runtime/stats/info.h"
 
 enum {
-    IDLE_SLICE_NS = 5000, /* about one step: a request that comes meanwhile waits for it */
+    IDLE_SLICE_NS = 5000, /* about one step, because a new request must wait for it */
     SHORTEST_BUSY_SLICE_NS = 10000,
     LONGEST_SLICE_NS = 100000,
-    /* Upkeep's share of a saturated core at the lowest effort, and what each step adds. */
+    /* The share of a saturated core that tasks get at the lowest effort, and what each step of
+     * effort adds. */
     SHARE_PERCENT = 16,
     SHARE_PERCENT_PER_EFFORT = 5,
 };
@@ -24,8 +25,9 @@ static const struct setting settings[] = {
      .initial = "1",
      .min = 1,
      .max = 10,
-     .help = "The share of a saturated core that expiry and other upkeep may take: 16% at 1, and "
-             "5 points more for each step. Idle time is always theirs."},
+     .help =
+         "The share of a saturated core that expiry and background work may take: 16% at 1, and "
+         "5 points more for each step. Idle time is not limited."},
     {.name = "hz",
      .type = SETTING_INTEGER,
      .number = &ignored_hz,
@@ -46,11 +48,10 @@ static struct histogram slice_lengths_us[CORES_MAX];
 
 static _Thread_local struct {
     uint64_t due_ns[TASK_COUNT];
-    uint64_t first_due_ns,
-        first_urgent_due_ns; /* of the tasks that run in slices, and the others */
+    uint64_t first_due_ns, first_urgent_due_ns; /* of the sliced tasks, and of the urgent ones */
     uint64_t slice_start_ns, slice_end_ns;
     uint64_t counted_until_ns;
-    int64_t credit_ns; /* upkeep's unspent share of the time that requests took */
+    int64_t credit_ns; /* the tasks' unspent share of the time that requests took */
     unsigned next;
 } schedule;
 
@@ -141,7 +142,8 @@ static void earn_credit(uint64_t now_ns)
     schedule.counted_until_ns = now_ns;
 }
 
-/* The tasks take turns at going first, so that a long job starves no other. */
+/* Each slice starts with the task after the last one that ran, so that a long job starves no
+ * other. */
 static void run_slice(uint64_t length_ns)
 {
     core_read_clocks();
@@ -190,5 +192,4 @@ uint64_t tasks_run(bool idle)
     return MIN(schedule.first_due_ns, schedule.first_urgent_due_ns);
 }
 
-QUANTILE_METRICS(upkeep_slice, "stats", slice_lengths_us,
-                 "wall time of a slice of expiry and other upkeep")
+QUANTILE_METRICS(upkeep_slice, "stats", slice_lengths_us, "wall time of a slice of background work")

@@ -34,7 +34,6 @@ enum task_id {
 
     TASK_IDLE_CLIENTS,
 
-    TASK_BLOCKING_CLEANUP,
     TASK_LEASE_CLEANUP,
 
     TASK_ACL_REVIEW,
@@ -65,14 +64,15 @@ static_assert(TASK_COUNT <= 64, "a core's woken tasks are the bits of one word")
 
 enum {
     TASK_AGAIN = 0,
-    TASK_RETRY_NS = 50000, /* a fair wait for a lock that was busy */
+    TASK_RETRY_NS = 50000, /* how long to wait before retrying a busy lock */
 };
 
 struct task {
-    /* Returns when it wants to run next, on the monotonic clock. It never waits for a shard's
-     * lock, and holds none when it returns. */
+    /* Returns the monotonic time at which the task should next run. It must never wait for a
+     * shard's lock, and must hold none when it returns. */
     uint64_t (*run)(void);
-    /* By default every core runs the task once at its start. This one waits for task_wake. */
+    /* By default every core runs the task once at its start. If this is set, the task first runs
+     * after task_wake. */
     bool is_on_demand;
     /* The task runs in the same loop iteration in which it is woken or falls due, however busy the
      * core is. That lets a replication stream keep pace with the writes that fill it. It has no
@@ -89,14 +89,14 @@ void task_register(enum task_id id, const struct task *task);
         task_register(id, &task);                                                                  \
     }
 
-/* From any thread: has the task run soon on that core, or on every core. */
+/* These make the task run soon on one core, or on every core. Any thread may call them. */
 void task_wake(enum task_id id, unsigned core);
 void task_wake_everywhere(enum task_id id);
 
 /* Whether the running task should return. This reads the clock. */
 bool slice_is_over(void);
-/* The same with the longest slice that is ever allowed, for work that requests have caused and
- * that must keep pace with them. */
+/* Like slice_is_over, but for the longest slice that is ever allowed. Use it for work that requests
+ * have caused and that must keep up with them. */
 bool longest_slice_is_over(void);
 
 /* The rest is for the core's loop. */

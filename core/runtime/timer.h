@@ -1,5 +1,5 @@
-/* Timeouts on the monotonic clock. A timer belongs to the core that sets it, fires there with no
- * shard locked, and needs no memory beyond its own. All zero but `fire` is a stopped timer. */
+/* Timers on the monotonic clock. A timer belongs to the core that sets it, fires there with no
+ * shard locked, and allocates nothing. A zeroed timer with `fire` set is stopped. */
 #pragma once
 
 #include <bsd/sys/tree.h>
@@ -12,10 +12,10 @@ struct timer {
     RB_ENTRY(timer) node;
 };
 
-/* Replaces any earlier time. */
+/* Starts the timer, or moves it if it is already running. */
 void timer_set(struct timer *timer, uint64_t due_ns);
 void timer_stop(struct timer *timer);
 
-/* For the worker. Fires a bounded number. */
+/* The core's loop calls this to fire a bounded number of the timers that are due. */
 void timers_fire(uint64_t now_ns);
 uint64_t timers_next_due_ns(void);

@@ -18,7 +18,6 @@ static const char *const start_order[] = {
     "eviction",
     "exclusive_tasks",
 
-    "blocking",
     "subscribers",
     "ttl_rules",
     "new_key_ttls",

@@ -3,10 +3,10 @@
 
 #include "core/base/buffer.h"
 
-/* On the main thread. After a failure, modules_stop stops those that have started. */
+/* These run on the main thread. After a failure, modules_stop stops the modules that started. */
 MUST_CHECK bool modules_start(struct buffer *error);
 void modules_stop(void);
 
-/* On each core's thread. */
+/* These run on each core's thread. */
 void modules_attach(void);
 void modules_detach(void);

@@ -35,7 +35,7 @@ static void close_keyspace(void)
 
 static bool open_keyspace(struct buffer *error)
 {
-    /* Twice the memory leaves room for swap, and for pages that are partly in use. */
+    /* Reserving twice the machine's memory leaves room for swap, and for partly used pages. */
     if (!heap_open(2 * (size_t)machine_memory_bytes(), compaction_note_free_slots)) {
         buffer_printf(error, "cannot reserve addresses for the keyspace: %s", strerror(errno));
         return false;
@@ -72,6 +72,7 @@ bool server_start(const struct host *services, unsigned cores, struct buffer *er
 
 void server_stop(void)
 {
+    assert(!on_core());
     modules_stop();
     pthread_barrier_destroy(&detaching);
     serve_close();
@@ -109,7 +110,7 @@ void worker_attach(unsigned core)
     modules_attach();
 }
 
-static inline void take_prompt_work(void)
+static inline void run_urgent_work(void)
 {
     if (unlikely(mail_is_waiting()))
         mail_deliver_some();
@@ -118,10 +119,11 @@ static inline void take_prompt_work(void)
 
 unsigned worker_serve(void)
 {
-    take_prompt_work();
+    run_urgent_work();
     unsigned finished = serve_ready_clients();
-    /* What these requests have posted to this core goes out with their replies. */
-    take_prompt_work();
+    /* Mail that these requests posted to this core is delivered now, so that its output is sent
+     * with their replies. */
+    run_urgent_work();
     return finished;
 }
 
@@ -169,7 +171,8 @@ static void wait_for_all_cores(void)
     urcu_qsbr_thread_online();
 }
 
-/* Mail may cause mail, and a batch of retired slots may have every core to visit. */
+/* Finishes deferred work at shutdown. It takes several rounds, because mail may cause more mail,
+ * and a batch of retired slots may have to visit every core. */
 static void settle(void)
 {
     for (unsigned round = 0; round < core_count + 2; round++) {
@@ -186,6 +189,7 @@ static void settle(void)
 
 void worker_detach(void)
 {
+    assert(on_core());
     serve_detach();
     modules_detach();
     settle();

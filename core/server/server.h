@@ -24,10 +24,10 @@
 /* On failure, `error` says why. liburcu's and jemalloc's helper threads start here, with the
  * caller's CPU affinity. */
 MUST_CHECK bool server_start(const struct host *services, unsigned cores, struct buffer *error);
-/* After every core has detached: frees everything. */
+/* Frees everything. Call it after every core has detached. */
 void server_stop(void);
 
-/* From any thread: the keys in the shards that a core owns. */
+/* Returns the number of keys in the shards that a core owns. Any thread may call it. */
 uint64_t server_keys_on_core(unsigned core);
 
 void worker_attach(unsigned core);
@@ -38,10 +38,12 @@ void worker_detach(void);
  * Returns how many it finished. */
 unsigned worker_serve(void);
 
-/* Takes mail, runs timers and a bounded slice of upkeep (a longer one if the turn was `idle`), and
- * reports an RCU quiescent state. Returns the time until there is more to do: 0 for at once. */
+/* Delivers mail, runs timers and a bounded slice of background work, and reports an RCU quiescent
+ * state. `idle` says that the loop iteration served nothing, which lets the tasks run without
+ * earning a share. Returns the time until there is more to do, which may be 0. */
 uint64_t worker_housekeeping(bool idle);
 
-/* False if work has come in since worker_housekeeping; there is then no nap to end. */
+/* Prepares for an idle sleep. Returns false if work has arrived since worker_housekeeping; the core
+ * must then neither sleep nor call worker_sleep_end. */
 MUST_CHECK bool worker_sleep_begin(void);
 void worker_sleep_end(void);

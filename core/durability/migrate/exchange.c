@@ -27,16 +27,16 @@ static void on_data(struct stream *stream, struct bytes data)
     struct exchange *exchange = stream->user;
     struct buffer *replies = &exchange->replies;
     exchange->progress_ns = this_core.now_ns;
-    if (!exchange->owed_count)
+    if (!exchange->pending_count)
         return;
     buffer_append(replies, data);
-    for (size_t i = 0; i < data.length && exchange->owed_count; i++)
-        exchange->owed_count -= data.data[i] == '\n';
+    for (size_t i = 0; i < data.length && exchange->pending_count; i++)
+        exchange->pending_count -= data.data[i] == '\n';
     size_t tail = MIN(replies->length, LINE_BYTES_MAX);
     if (replies->failed ||
         (tail == LINE_BYTES_MAX && !memchr(replies->data + replies->length - tail, '\n', tail)))
         on_end(stream);
-    else if (!exchange->owed_count)
+    else if (!exchange->pending_count)
         client_wake(exchange->client);
 }
 
@@ -61,12 +61,12 @@ static const char *peer_name(const struct stream *stream)
 }
 
 bool exchange_open(struct exchange *exchange, struct client *client, struct bytes name,
-                   uint16_t port, uint64_t patience_ns)
+                   uint16_t port, uint64_t timeout_ns)
 {
     *exchange = (struct exchange){.client = client,
                                   .lookup = resolver_begin(name),
                                   .port = port,
-                                  .patience_ns = patience_ns,
+                                  .timeout_ns = timeout_ns,
                                   .progress_ns = this_core.now_ns};
     return exchange->lookup;
 }
@@ -74,7 +74,7 @@ bool exchange_open(struct exchange *exchange, struct client *client, struct byte
 void exchange_add(struct exchange *exchange, size_t argc, const struct bytes *argv)
 {
     encode_command(&exchange->requests, argc, argv);
-    exchange->owed_count++;
+    exchange->pending_count++;
 }
 
 static void connect_once_resolved(struct exchange *exchange)
@@ -97,7 +97,7 @@ static void connect_once_resolved(struct exchange *exchange)
 static void send_requests(struct exchange *exchange)
 {
     struct stream *stream = exchange->stream;
-    core_read_clocks(); /* making them may have taken long */
+    core_read_clocks(); /* building the requests may have taken long */
     exchange->progress_ns = this_core.now_ns;
     exchange->replies.length = exchange->taken_bytes = 0;
     stream->wants_drain = true;
@@ -112,12 +112,12 @@ enum exchange_status exchange_poll(struct exchange *exchange, uint64_t *wake_ns)
         connect_once_resolved(exchange);
     if (exchange->stream && (exchange->requests.length || exchange->requests.failed))
         send_requests(exchange);
-    if (!exchange->owed_count)
+    if (!exchange->pending_count)
         return EXCHANGE_IS_ANSWERED;
-    uint64_t deadline_ns = exchange->progress_ns + exchange->patience_ns;
+    uint64_t deadline_ns = exchange->progress_ns + exchange->timeout_ns;
     *wake_ns = exchange->lookup ? this_core.now_ns + RESOLVER_POLL_NS : deadline_ns;
     return exchange->has_failed || this_core.now_ns >= deadline_ns ? EXCHANGE_HAS_FAILED
-                                                                   : EXCHANGE_GOES_ON;
+                                                                   : EXCHANGE_IS_PENDING;
 }
 
 struct bytes exchange_take_reply(struct exchange *exchange)

@@ -1,6 +1,7 @@
-/* MIGRATE. Redis stands still while the target answers; here only the client waits, and no shard
- * stays locked. So the keys are watched: one is removed only if the target has it as it is now, and
- * one that has changed on the way is sent again, or deleted there if it has gone. */
+/* MIGRATE. Redis blocks the whole server until the target answers. Here only the client waits, and
+ * no shard stays locked, so the keys are watched instead. A key is removed only if the target has
+ * its current value. A key that changed in flight is sent again, or deleted on the target if it no
+ * longer exists here. */
 #include "core/base/memory.h"
 #include "core/base/number.h"
 #include "core/durability/migrate/exchange.h"
@@ -18,25 +19,25 @@ enum { ROUNDS_MAX = 16, DEFAULT_TIMEOUT_MS = 1000, ERROR_BYTES_SHOWN = 1024 };
 #define PAUSE_RETRY_NS (10 * NS_PER_MS)
 
 struct options {
-    bool copies, replaces, is_faulty;
+    bool copies, replaces, is_invalid;
     size_t login_at, login_count;
     size_t first_key, key_count;
 };
 
-struct traveller {
+struct migrating_key {
     struct watcher watcher;
     struct migration *migration;
-    bool is_watched, is_on_its_way, has_changed;
-    bool has_migrated; /* that change was a migration's, perhaps to the same target */
+    bool is_watched, is_in_flight, has_changed;
+    bool has_migrated; /* the change was made by a MIGRATE, perhaps to the same target */
 };
 
 struct migration {
     struct options options;
     struct exchange exchange;
     unsigned round;
-    size_t refcount;     /* the request, and its watchers */
-    struct buffer error; /* the first of the target's */
-    struct traveller travellers[];
+    size_t refcount;     /* one for the request, and one for each watcher */
+    struct buffer error; /* the first error, usually from the target */
+    struct migrating_key keys[];
 };
 
 static _Thread_local bool is_removing;
@@ -44,7 +45,7 @@ static _Thread_local bool is_removing;
 static struct options read_options(size_t argc, const struct bytes *argv)
 {
     struct options options = {.first_key = KEY_AT, .key_count = 1};
-    for (size_t i = OPTIONS_AT; i < argc && !options.is_faulty; i++) {
+    for (size_t i = OPTIONS_AT; i < argc && !options.is_invalid; i++) {
         size_t login_count = bytes_is(argv[i], "auth") ? 1 : bytes_is(argv[i], "auth2") ? 2 : 0;
         if (bytes_is(argv[i], "copy")) {
             options.copies = true;
@@ -59,7 +60,7 @@ static struct options read_options(size_t argc, const struct bytes *argv)
             options.key_count = argc - i - 1;
             break;
         } else {
-            options.is_faulty = true;
+            options.is_invalid = true;
         }
     }
     return options;
@@ -72,7 +73,7 @@ static void visit_keys(size_t argc, const struct bytes *argv, key_visitor *visit
         visit(options.first_key + i, KEY_ACCESS | KEY_DELETE, context);
 }
 
-static void let_go(struct migration *migration)
+static void release_migration(struct migration *migration)
 {
     if (--migration->refcount == 0)
         memory_free(MEMORY_BUFFERS, migration);
@@ -81,9 +82,9 @@ static void let_go(struct migration *migration)
 static void on_changed(struct watcher *watcher, const struct change *change)
 {
     (void)change;
-    struct traveller *traveller = CONTAINER_OF(watcher, struct traveller, watcher);
-    traveller->has_changed = true;
-    traveller->has_migrated = is_removing;
+    struct migrating_key *migrating_key = CONTAINER_OF(watcher, struct migrating_key, watcher);
+    migrating_key->has_changed = true;
+    migrating_key->has_migrated = is_removing;
 }
 
 static void on_displaced(struct watcher *watcher, const struct key *key, const struct item *item)
@@ -94,7 +95,7 @@ static void on_displaced(struct watcher *watcher, const struct key *key, const s
 
 static void on_released(struct watcher *watcher)
 {
-    let_go(CONTAINER_OF(watcher, struct traveller, watcher)->migration);
+    release_migration(CONTAINER_OF(watcher, struct migrating_key, watcher)->migration);
 }
 
 static void end_migration(void *state)
@@ -103,9 +104,9 @@ static void end_migration(void *state)
     exchange_close(&migration->exchange);
     buffer_free(&migration->error);
     for (size_t i = 0; i < migration->options.key_count; i++)
-        if (migration->travellers[i].is_watched)
-            watcher_abandon(&migration->travellers[i].watcher);
-    let_go(migration);
+        if (migration->keys[i].is_watched)
+            watcher_abandon(&migration->keys[i].watcher);
+    release_migration(migration);
 }
 
 static bool any_key_exists(struct call *call, const struct options *options)
@@ -121,7 +122,7 @@ static bool check(struct call *call, const struct options *options, int64_t *por
                   int64_t *timeout_ms)
 {
     int64_t db;
-    if (options->is_faulty)
+    if (options->is_invalid)
         return call_syntax_error(call);
     if (options->first_key != KEY_AT && call->argv[KEY_AT].length)
         return call_error(call, "ERR When using MIGRATE KEYS option, the key argument must be set "
@@ -136,8 +137,8 @@ static bool check(struct call *call, const struct options *options, int64_t *por
     return false;
 }
 
-/* The keys follow only once the target has accepted the login and the database. NULL if the call
- * has been answered. */
+/* Connects and sends AUTH and SELECT. The keys are sent only once the target has accepted both.
+ * Returns NULL if the call has been answered. */
 static struct migration *begin(struct call *call)
 {
     struct options options = read_options(call->argc, call->argv);
@@ -146,7 +147,7 @@ static struct migration *begin(struct call *call)
         return NULL;
     timeout_ms = timeout_ms > 0 ? MIN(timeout_ms, INT32_MAX) : DEFAULT_TIMEOUT_MS;
     struct migration *migration = memory_zalloc(
-        MEMORY_BUFFERS, sizeof *migration + options.key_count * sizeof *migration->travellers);
+        MEMORY_BUFFERS, sizeof *migration + options.key_count * sizeof *migration->keys);
     if (!migration || !exchange_open(&migration->exchange, call->client, call->argv[HOST_AT],
                                      (uint16_t)port, (uint64_t)timeout_ms * NS_PER_MS)) {
         memory_free(MEMORY_BUFFERS, migration);
@@ -164,29 +165,31 @@ static struct migration *begin(struct call *call)
     return migration;
 }
 
-static bool watch(struct migration *migration, struct traveller *traveller, const struct key *key)
+static bool watch(struct migration *migration, struct migrating_key *migrating_key,
+                  const struct key *key)
 {
     static const struct watcher_kind kind = {
         .changed = on_changed, .displaced = on_displaced, .release = on_released};
-    if (traveller->is_watched || migration->options.copies)
+    if (migrating_key->is_watched || migration->options.copies)
         return true;
-    traveller->watcher = (struct watcher){.kind = &kind, .db = (int)key->db};
-    traveller->migration = migration;
-    traveller->is_watched = watcher_add(&traveller->watcher, key);
-    migration->refcount += traveller->is_watched;
-    return traveller->is_watched;
+    migrating_key->watcher = (struct watcher){.kind = &kind, .db = (int)key->db};
+    migrating_key->migration = migration;
+    migrating_key->is_watched = watcher_add(&migrating_key->watcher, key);
+    migration->refcount += migrating_key->is_watched;
+    return migrating_key->is_watched;
 }
 
-/* After the first round, what is replaced is our own copy. */
+/* Sends RESTORE, or DEL for a key that has gone. After the first round it always uses REPLACE,
+ * because the target holds the copy from the round before. */
 static void send_key(struct call *call, struct migration *migration, size_t index)
 {
-    struct traveller *traveller = &migration->travellers[index];
+    struct migrating_key *migrating_key = &migration->keys[index];
     struct key key;
     call_find(call, &key, migration->options.first_key + index, FOR_WRITING | UNTOUCHED);
-    traveller->is_on_its_way = key.item || (migration->round && !traveller->has_migrated);
-    traveller->has_changed = false;
+    migrating_key->is_in_flight = key.item || (migration->round && !migrating_key->has_migrated);
+    migrating_key->has_changed = false;
     if (!key.item) {
-        if (traveller->is_on_its_way)
+        if (migrating_key->is_in_flight)
             exchange_add(&migration->exchange, 2, (struct bytes[]){BYTES("DEL"), key.name});
         return;
     }
@@ -195,14 +198,14 @@ static void send_key(struct call *call, struct migration *migration, size_t inde
     int64_t deadline_ms = item_deadline_ms(key.item);
     struct bytes ttl = format_integer(digits, deadline_ms ? MAX(deadline_ms - call->now_ms, 1) : 0);
     payload_of_item(&payload, key.item);
-    migration->exchange.requests.failed |= payload.failed || !watch(migration, traveller, &key);
+    migration->exchange.requests.failed |= payload.failed || !watch(migration, migrating_key, &key);
     exchange_add(&migration->exchange, migration->options.replaces || migration->round ? 5 : 4,
                  (struct bytes[]){BYTES("RESTORE"), key.name, ttl, buffer_bytes(&payload),
                                   BYTES("REPLACE")});
     buffer_free(&payload);
 }
 
-static bool take_consent(struct migration *migration)
+static bool take_ok_reply(struct migration *migration)
 {
     struct bytes line = redact_peer_error(exchange_take_reply(&migration->exchange));
     if (bytes_equal(line, BYTES("+OK")) || (line.length && line.data[0] == ':'))
@@ -216,7 +219,8 @@ static bool take_consent(struct migration *migration)
 
 static void send_first_round(struct call *call, struct migration *migration)
 {
-    if ((migration->options.login_count && !take_consent(migration)) || !take_consent(migration)) {
+    if ((migration->options.login_count && !take_ok_reply(migration)) ||
+        !take_ok_reply(migration)) {
         buffer_printf(&migration->error, "%s",
                       migration->error.length ? "" : "IOERR the target gave an empty answer");
         return;
@@ -237,16 +241,16 @@ static void remove_key(struct call *call, size_t argument)
 }
 
 /* Removes the keys that have arrived, and sends again those that have changed. */
-static void settle_round(struct call *call, struct migration *migration, bool may_send)
+static void finish_round(struct call *call, struct migration *migration, bool may_send)
 {
     for (size_t i = 0; i < migration->options.key_count; i++) {
-        struct traveller *traveller = &migration->travellers[i];
-        if (!traveller->is_on_its_way)
+        struct migrating_key *migrating_key = &migration->keys[i];
+        if (!migrating_key->is_in_flight)
             continue;
-        traveller->is_on_its_way = false;
-        if (!take_consent(migration) || migration->options.copies)
+        migrating_key->is_in_flight = false;
+        if (!take_ok_reply(migration) || migration->options.copies)
             continue;
-        if (!traveller->has_changed)
+        if (!migrating_key->has_changed)
             remove_key(call, migration->options.first_key + i);
         else if (may_send && migration->round < ROUNDS_MAX)
             send_key(call, migration, i);
@@ -274,16 +278,16 @@ static void run_migrate(struct call *call)
         return;
     uint64_t wake_ns = NEVER_NS;
     enum exchange_status status;
-    while ((status = exchange_poll(&migration->exchange, &wake_ns)) != EXCHANGE_GOES_ON) {
+    while ((status = exchange_poll(&migration->exchange, &wake_ns)) != EXCHANGE_IS_PENDING) {
         if (migration->round)
-            settle_round(call, migration, status == EXCHANGE_IS_ANSWERED);
+            finish_round(call, migration, status == EXCHANGE_IS_ANSWERED);
         else if (status == EXCHANGE_IS_ANSWERED)
             send_first_round(call, migration);
         migration->round++;
-        if (status == EXCHANGE_HAS_FAILED || !migration->exchange.owed_count)
+        if (status == EXCHANGE_HAS_FAILED || !migration->exchange.pending_count)
             break;
     }
-    if (status == EXCHANGE_GOES_ON)
+    if (status == EXCHANGE_IS_PENDING)
         call_wait(call, wake_ns);
     else if (migration->error.failed)
         call_out_of_memory(call);

@@ -1,4 +1,5 @@
-/* Who may connect, and who must log in first. What users may then do is in core/session/acl. */
+/* Protected mode, and the check that a client has authenticated. The permissions of users are in
+ * core/session/acl. */
 #pragma once
 
 #include "core/engine/client/client.h"
@@ -20,12 +21,14 @@ static inline bool auth_is_pending(const struct client *client)
     return !(client->flags & CLIENT_AUTHENTICATED) && auth_is_required();
 }
 
-/* The error, in RESP, with which protected mode turns that connection away; NULL if it does not. */
+/* Returns the RESP error with which protected mode refuses the connection, or NULL if the
+ * connection is allowed. */
 const char *auth_refusal_of(const struct stream *stream);
 
-/* For settings that allow something to nobody, to all, or to connections over loopback. */
+/* The choices of settings that allow something to no client, to all clients, or only to connections
+ * over loopback. */
 extern const char *const access_names[];
 bool auth_has_access(const struct client *client, int64_t choice);
 
-/* Back to how a new connection is, once its parts have been reset. */
+/* Returns the client to the authentication state of a new connection. Reset its parts first. */
 void auth_log_out(struct client *client);

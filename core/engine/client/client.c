@@ -1,4 +1,4 @@
-/* The life of a client, and each core's register of them. */
+/* Creates and closes clients, and keeps each core's registry of them. */
 #include "core/engine/client/client.h"
 
 #include <pthread.h>
@@ -29,7 +29,7 @@ static const struct setting settings[] = {
      .initial = "250000",
      .min = 1,
      .max = UINT32_MAX,
-     .help = "The most clients at once; further ones get an error."},
+     .help = "Maximum number of connected clients; further ones get an error."},
     {.name = "timeout",
      .type = SETTING_INTEGER,
      .number = &idle_timeout_s,
@@ -48,17 +48,19 @@ static int64_t read_maxclients(void)
 
 METRIC(connected_clients, "clients", METRIC_GAUGE,
        "Clients that are connected, other than replicas.")
-METRIC(maxclients, "clients", METRIC_GAUGE, "The limit on them.", .read = read_maxclients)
+METRIC(maxclients, "clients", METRIC_GAUGE, "Maximum number of connected clients.",
+       .read = read_maxclients)
 METRIC(total_connections_received, "stats", METRIC_COUNTER, "Clients that were accepted.")
 METRIC(rejected_connections, "stats", METRIC_COUNTER,
        "Clients refused for maxclients, protected mode or lack of memory.")
 METRIC(total_net_output_bytes, "stats", METRIC_COUNTER, "Bytes of replies and pushes.")
 
-/* The lock guards the list and its clients' texts against visitors from other threads. */
+/* One core's clients. The lock protects the list and the clients' `texts` against clients_visit on
+ * other threads. */
 static struct registry {
     pthread_mutex_t lock;
     struct cds_list_head clients;
-    struct cds_list_head walks; /* those under way */
+    struct cds_list_head walks; /* the client walks in progress */
     struct client_walk idle_check;
 } CACHE_ALIGNED registries[CORES_MAX];
 
@@ -191,6 +193,7 @@ static bool write_text(struct stream *stream, const char *start, size_t length)
 
 void client_push(struct client *client, struct bytes encoded)
 {
+    DEBUG_ASSERT(client->core == core_index());
     if (client->flags & CLIENT_CLOSING || !client->stream)
         return;
     metric_add(&total_net_output_bytes, (int64_t)encoded.length);
@@ -222,6 +225,7 @@ OUT_OF_LINE void client_send(struct client *client, struct reply *reply)
 
 OUT_OF_LINE void client_close(struct client *client)
 {
+    DEBUG_ASSERT(client->core == core_index());
     if (client->flags & CLIENT_CLOSING)
         return;
     client_set_flags(client, CLIENT_CLOSING, true);
@@ -269,6 +273,7 @@ void client_finish_closing(struct client *client)
 
 void client_become_replica(struct client *client)
 {
+    DEBUG_ASSERT(client->core == core_index());
     metric_add(&connected_clients, client->flags & CLIENT_REPLICA ? 0 : -1);
     client_set_flags(client, CLIENT_REPLICA | CLIENT_REPLIES_OFF, true);
 }

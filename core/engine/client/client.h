@@ -1,5 +1,6 @@
-/* A client: one connection's state. It lives on one core, and only that core changes it. Other
- * threads reach it by mail or through clients_visit, and keep it in memory with client_hold. */
+/* The state of one client connection. A client belongs to one core, and only that core changes it.
+ * Other threads reach it by mail or through clients_visit, and keep it in memory with
+ * client_hold. */
 #pragma once
 
 #include <urcu/list.h>
@@ -10,18 +11,18 @@
 #include "core/runtime/stream.h"
 #include "core/runtime/timer.h"
 
-/* In the order of their letters in CLIENT LIST, and then those that have none. */
+/* Flags that have a letter in CLIENT LIST come first, in the order of those letters. */
 enum client_flag {
     CLIENT_MONITOR = 1 << 0,
     CLIENT_REPLICA = 1 << 1,
     CLIENT_PRIMARY = 1 << 2,
     CLIENT_SUBSCRIBER = 1 << 3,
     CLIENT_IN_MULTI = 1 << 4,
-    CLIENT_BLOCKED = 1 << 5, /* in a command that may wait for ever: if its peer ends, so does it */
+    CLIENT_BLOCKED = 1 << 5, /* in a blocking command; it is closed if its peer stops sending */
     CLIENT_TRACKING = 1 << 6,
     CLIENT_TRACKING_BROKEN = 1 << 7,
     CLIENT_TRACKING_BROADCAST = 1 << 8,
-    CLIENT_CLOSING = 1 << 9, /* it runs nothing more, and takes no pushes */
+    CLIENT_CLOSING = 1 << 9, /* it runs no more commands, and receives no pushes */
     CLIENT_NO_EVICT = 1 << 10,
     CLIENT_NO_TOUCH = 1 << 11,
 
@@ -35,7 +36,7 @@ enum client_flag {
 
 enum client_text { TEXT_NAME, TEXT_LIBRARY, TEXT_LIBRARY_VERSION, TEXT_USER, TEXT_COUNT };
 
-/* What keeps a client from being served. */
+/* The reason why a client is not being served. */
 enum client_stall { STALL_NONE, STALL_WAITING, STALL_OUTPUT };
 
 /* The features that keep state for a client. RESET and a close end the parts in this order. */
@@ -55,8 +56,8 @@ enum client_part_id {
 };
 
 struct client {
-    struct stream *stream; /* NULL once it is gone, and for a client that the server makes up */
-    struct bytes input;    /* not yet run: in `backlog`, or else borrowed for this turn */
+    struct stream *stream; /* NULL once the connection is gone, and for an internal client */
+    struct bytes input;    /* not yet run; in `backlog`, or borrowed for this loop iteration */
     struct buffer backlog;
     struct parse_progress progress; /* of the first request in `input` */
     struct cds_list_head in_ready;
@@ -70,11 +71,12 @@ struct client {
     unsigned core;
     const struct command *last_command;
     uint64_t active_ns;
-    int64_t freed_bytes; /* by its request, while that waits for room under maxmemory */
+    int64_t freed_bytes; /* evicted so far for the request that waits under maxmemory */
 
-    /* Colder. Other cores read these and `flags`, `db` and `last_command`, for CLIENT LIST. */
+    /* The fields below are used less often. Other cores read them, and `flags`, `db` and
+     * `last_command`, for CLIENT LIST. */
     uint64_t id, created_ns;
-    uint64_t input_bytes, output_bytes; /* held, when it was last served */
+    uint64_t input_bytes, output_bytes; /* buffered when the client was last served */
     struct endpoint local, peer;
     const char *transport;
     uint32_t channel_count, pattern_count, shard_channel_count;
@@ -88,15 +90,17 @@ struct client {
     struct timer timer;
     struct mail wake;
     bool kill_is_posted;
-    /* A command of its own is running apart from it. If it is closed meanwhile it keeps its parts,
-     * until whoever clears this calls client_make_ready. */
+    /* Set while one of the client's commands is running outside its request, as a long script does.
+     * A pinned client that is closed keeps its parts until the code that clears this flag calls
+     * client_make_ready. */
     bool is_pinned;
     struct cds_list_head in_registry;
 };
 
-/* A feature's own state for a client, which is NULL until the feature stores some. */
+/* Describes a feature's per-client state. That state is NULL until the feature stores some. */
 struct client_part {
-    /* Frees the state, if there is any, at RESET and at the end. The part is NULL by then. */
+    /* Frees the state at RESET and when the client closes. It is not called for NULL state, and the
+     * client's pointer to the state has already been cleared. */
     void (*end)(struct client *client, void *state);
     bool outlasts_reset;
 };
@@ -115,56 +119,58 @@ static inline void client_set_flags(struct client *client, uint32_t flags, bool 
     STORE_RELAXED(client->flags, on ? client->flags | flags : client->flags & ~flags);
 }
 
-/* On its core. It gets no more replies, and no longer counts among the clients. */
+/* Turns the client into a replica, which gets no more replies and is not counted in
+ * connected_clients. Call it on the client's core. */
 void client_become_replica(struct client *client);
 
-/* On the calling core, and the stream's user from now on. `stream` may be NULL for a client that is
- * driven by call_dispatch alone. NULL if memory has run out. */
+/* Creates a client on the calling core, and makes it the stream's user. `stream` may be NULL for an
+ * internal client that only call_dispatch drives. Returns NULL if memory has run out. */
 MUST_CHECK struct client *client_new(struct stream *stream);
 
 /* Takes on a new connection of the calling core by setting its handler, or refuses it by writing
  * the reason and closing it. */
 void client_accept(struct stream *stream);
 
-/* An empty text clears it. False if memory has run out. */
+/* Sets one of the client's texts; an empty text clears it. Returns false if memory has run out. */
 MUST_CHECK bool client_set_text(struct client *client, enum client_text which, struct bytes text);
-/* Ends its parts, as RESET does. */
+/* Ends the client's parts, as RESET does. */
 void client_reset_parts(struct client *client);
 void client_release_kept(struct client *client);
 
-/* Sends bytes that answer no request, such as a message. Not from within one of this client's own
- * commands, whose replies have yet to be sent. */
+/* Sends bytes that answer no request, such as a Pub/Sub message. Do not call it from one of this
+ * client's own commands, whose replies have yet to be sent. */
 void client_push(struct client *client, struct bytes encoded);
 /* Sends the reply, and empties it. */
 void client_send(struct client *client, struct reply *reply);
 
-/* Both take effect at once and finish later in the turn, so they are safe at any time. Closing
- * delivers the replies so far; aborting resets the connection. */
+/* client_close delivers the replies so far, and client_abort resets the connection. Both stop the
+ * client at once but free it later in the loop iteration, so they are safe to call at any time. */
 void client_close(struct client *client);
 void client_abort(struct client *client);
 
-/* These serve any thread that holds the client, or is visiting it. */
+/* Any thread that holds a reference to the client, or is visiting it, may call the next four. */
 void client_hold(struct client *client);
 void client_release(struct client *client);
-/* Runs its waiting request again. */
+/* Makes the client run its waiting request again. */
 void client_wake(struct client *client);
 void client_kill(struct client *client);
 
-/* Visits every core's clients, oldest first within a core. The visitor only reads, holds, wakes and
- * kills. */
+/* Visits every core's clients, oldest first within a core. The visitor may only read, hold, wake
+ * and kill them. */
 void clients_visit(void (*visit)(struct client *client, void *context), void *context);
 
-/* A core's walk through its own clients, a few at a time. All zero is one that has not begun. */
+/* An incremental iteration over the calling core's clients. Zero it to begin. */
 struct client_walk {
     struct cds_list_head in_walks, *next;
 };
 
-/* False once it is over, and has been ended. The visitor may close its client. */
+/* Visits the next few clients; the visitor may close the one it is given. Returns false once the
+ * walk is over, and has then ended it. */
 bool client_walk_step(struct client_walk *walk, void (*visit)(struct client *client, void *context),
                       void *context);
 void client_walk_end(struct client_walk *walk);
 
-/* Within core/engine/client. */
+/* These are internal to core/engine/client. */
 void client_make_ready(struct client *client);
 void client_finish_closing(struct client *client);
 void clients_close_all(void);

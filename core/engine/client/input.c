@@ -8,14 +8,15 @@
 #include "core/runtime/stats/metric.h"
 #include "core/store/keyspace/lockset.h"
 
-/* Many clients write a whole pipeline before they read. So one that has stopped reading is no
- * longer served, but is still heard, up to a point far beyond what such pipelines need. */
+/* Many clients write a whole pipeline before they read any reply. A client with too much unread
+ * output is therefore no longer served, but its input is still accepted, up to a limit far beyond
+ * what such pipelines need. */
 #define OUTPUT_BYTES_MAX ((size_t)(16 * MIB))
 #define BACKLOG_BYTES_MAX ((size_t)MIB)
 #define STALLED_BACKLOG_BYTES_MAX ((size_t)(128 * MIB))
-/* What each client may hold, in either direction, before AUTH or when all together are over their
- * limit. */
-#define SCARCE_BYTES_MAX ((size_t)(64 * KIB))
+/* The most that a client may buffer in either direction before AUTH, or while all clients together
+ * exceed maxmemory-clients. */
+#define RESTRICTED_BYTES_MAX ((size_t)(64 * KIB))
 
 static int64_t bulk_max, request_max, all_buffers_max;
 
@@ -51,7 +52,7 @@ METRIC(total_net_input_bytes, "stats", METRIC_COUNTER, "Bytes of requests.")
 METRIC(client_query_buffer_limit_disconnections, "stats", METRIC_COUNTER,
        "Clients closed because their request could not be held.")
 METRIC(client_output_stalls, "stats", METRIC_COUNTER,
-       "Times that a client was held back until it had read its replies.")
+       "Number of times a client was paused until it had read its replies.")
 
 static _Thread_local struct client *borrowers;
 
@@ -72,20 +73,20 @@ size_t input_reply_max(void)
     return limit ? MIN(MAX(limit, OUTPUT_BYTES_MAX), REPLY_BYTES_MAX) : REPLY_BYTES_MAX;
 }
 
-static bool must_be_frugal(const struct client *client)
+static bool is_over_shared_limit(const struct client *client)
 {
     return !(client->flags & CLIENT_NO_EVICT) && client_memory_is_over_limit();
 }
 
 bool input_has_room_for_reply(const struct client *client, size_t bytes)
 {
-    return bytes <= SMALL_REPLY_BYTES_MAX || !must_be_frugal(client);
+    return bytes <= SMALL_REPLY_BYTES_MAX || !is_over_shared_limit(client);
 }
 
 static bool exceeds(const struct client *client, size_t bytes, size_t usual_max)
 {
-    return unlikely(bytes > SCARCE_BYTES_MAX) &&
-           (bytes > usual_max || auth_is_pending(client) || must_be_frugal(client));
+    return unlikely(bytes > RESTRICTED_BYTES_MAX) &&
+           (bytes > usual_max || auth_is_pending(client) || is_over_shared_limit(client));
 }
 
 OUT_OF_LINE static void refuse(struct client *client, const char *reason)
@@ -100,13 +101,14 @@ OUT_OF_LINE static void refuse(struct client *client, const char *reason)
     client_close(client);
 }
 
-/* Doubling keeps the copying linear; a request of known length needs no more than that. */
+/* Doubling keeps the total copying linear. For a request of known length, the backlog grows little
+ * beyond that length. */
 static bool grow_backlog(struct client *client, size_t length)
 {
     struct buffer *backlog = &client->backlog;
     size_t capacity = 2 * length, needed = client->progress.needed;
     if (needed > length)
-        capacity = MIN(capacity, needed + SCARCE_BYTES_MAX);
+        capacity = MIN(capacity, needed + RESTRICTED_BYTES_MAX);
     char *data = memory_realloc(MEMORY_BUFFERS, backlog->data, capacity);
     if (data)
         *backlog =
@@ -140,7 +142,7 @@ static void keep_borrowed(struct client *client)
         append_to_backlog(client, client->input);
 }
 
-static void regulate(struct client *client)
+static void apply_backpressure(struct client *client)
 {
     size_t length = client->input.length, needed = client->progress.needed;
     bool reading = true;
@@ -150,7 +152,7 @@ static void regulate(struct client *client)
                      client->stall == STALL_OUTPUT ? STALLED_BACKLOG_BYTES_MAX : BACKLOG_BYTES_MAX);
     else if (needed > (size_t)LOAD_RELAXED(request_max) && !(client->flags & CLIENT_REPLAYS))
         refuse(client, "Protocol error: the request is longer than client-query-buffer-limit");
-    else if (length > SCARCE_BYTES_MAX && must_be_frugal(client) &&
+    else if (length > RESTRICTED_BYTES_MAX && is_over_shared_limit(client) &&
              !(client->flags & CLIENT_REPLAYS))
         refuse(client, "the clients' buffers have reached maxmemory-clients");
     if (unlikely(reading != client->is_reading) && client->stream) {
@@ -178,7 +180,7 @@ static void on_data(struct stream *stream, struct bytes data)
         if (!(client->flags & CLIENT_CLOSING))
             append_to_backlog(client, data);
         STORE_RELAXED(client->active_ns, this_core.now_ns);
-        regulate(client);
+        apply_backpressure(client);
     }
     if (client->stall == STALL_NONE && client->input.length >= client->progress.needed)
         client_make_ready(client);
@@ -233,7 +235,7 @@ bool input_stall_for_output(struct client *client, size_t pending)
         client->flags & CLIENT_REPLICA)
         return false;
     metric_add(&client_output_stalls, 1);
-    lockset_give_up(client); /* a starved request may have gathered shards */
+    lockset_give_up(client); /* a starved request may already hold some shards */
     client->stall = STALL_OUTPUT;
     stream->wants_drain = true;
     return true;
@@ -243,7 +245,7 @@ void input_settle(struct client *client)
 {
     if (client->input.length == 0 && client->backlog.data)
         buffer_free(&client->backlog);
-    regulate(client);
+    apply_backpressure(client);
     if (client->stream)
         STORE_RELAXED(client->output_bytes, client->stream->queued_bytes);
 }

@@ -19,19 +19,19 @@ struct limit {
     int64_t hard_bytes, soft_bytes, soft_s;
 };
 
-/* The state of a client that is behind. */
-struct laggard {
+/* The state of a slow client, which has more than `behind_bytes` of unread output. */
+struct slow_client {
     struct client *client;
     struct timer timer;
-    size_t queued_bytes; /* when last seen */
-    size_t pushed_bytes; /* no more than this of it answers no request */
+    size_t queued_bytes; /* at the last review */
+    size_t pushed_bytes; /* an upper bound on how much of that is pushes */
     uint64_t read_ns, soft_since_ns;
-    bool hears_expiry, is_awaited;
+    bool gets_expiry_events, is_awaited;
 };
 
 static const char *const class_names[] = {"normal", "slave", "pubsub"};
 static struct limit limits[OUTPUT_CLASSES];
-/* With more than this unread a client is behind. It lies well below every limit. */
+/* A client with more unread output than this counts as slow. It is well below every limit. */
 static size_t behind_bytes;
 static int awaited_count;
 
@@ -59,9 +59,9 @@ bool output_limit_is_passed(enum output_class class, size_t bytes, uint64_t *sof
         *soft_since_ns = 0;
     else if (!*soft_since_ns)
         *soft_since_ns = this_core.now_ns;
-    uint64_t patience_ns = (uint64_t)LOAD_RELAXED(limits[class].soft_s) * NS_PER_S;
+    uint64_t soft_limit_ns = (uint64_t)LOAD_RELAXED(limits[class].soft_s) * NS_PER_S;
     return (hard && bytes >= hard) ||
-           (*soft_since_ns && this_core.now_ns > *soft_since_ns + patience_ns);
+           (*soft_since_ns && this_core.now_ns > *soft_since_ns + soft_limit_ns);
 }
 
 static enum output_class class_of(const struct client *client)
@@ -71,39 +71,40 @@ static enum output_class class_of(const struct client *client)
     return client->flags & CLIENT_SUBSCRIBER ? OUTPUT_PUBSUB : OUTPUT_NORMAL;
 }
 
-/* Replies stop when they go unread, but pushes would pile up for ever. So a monitor's and a
- * tracking client's come under the subscribers' limit, unless normal clients have one. */
-static bool is_too_far_behind(struct laggard *laggard)
+/* Replies stop when they go unread, but pushes would pile up without end. The pushes of a monitor
+ * or a tracking client therefore fall under the pubsub limit, unless normal clients have a
+ * limit. */
+static bool is_too_far_behind(struct slow_client *slow_client)
 {
-    const struct client *client = laggard->client;
+    const struct client *client = slow_client->client;
     enum output_class class = class_of(client);
-    if (laggard->pushed_bytes > BEHIND_BYTES_MAX && !(client->flags & CLIENT_NO_EVICT) &&
+    if (slow_client->pushed_bytes > BEHIND_BYTES_MAX && !(client->flags & CLIENT_NO_EVICT) &&
         client_memory_is_over_limit())
         return true;
     if (class == OUTPUT_NORMAL && !is_limited(class))
-        return output_limit_is_passed(OUTPUT_PUBSUB, laggard->pushed_bytes,
-                                      &laggard->soft_since_ns);
-    return output_limit_is_passed(class, laggard->queued_bytes, &laggard->soft_since_ns);
+        return output_limit_is_passed(OUTPUT_PUBSUB, slow_client->pushed_bytes,
+                                      &slow_client->soft_since_ns);
+    return output_limit_is_passed(class, slow_client->queued_bytes, &slow_client->soft_since_ns);
 }
 
-static void set_awaited(struct laggard *laggard, bool is_awaited)
+static void set_awaited(struct slow_client *slow_client, bool is_awaited)
 {
-    if (laggard->is_awaited != is_awaited)
+    if (slow_client->is_awaited != is_awaited)
         __atomic_fetch_add(&awaited_count, is_awaited ? 1 : -1, __ATOMIC_RELAXED);
-    laggard->is_awaited = is_awaited;
+    slow_client->is_awaited = is_awaited;
 }
 
-static void end_laggard(struct client *client, void *state)
+static void end_slow_client(struct client *client, void *state)
 {
     (void)client;
-    struct laggard *laggard = state;
-    set_awaited(laggard, false);
-    timer_stop(&laggard->timer);
-    memory_free(MEMORY_BUFFERS, laggard);
+    struct slow_client *slow_client = state;
+    set_awaited(slow_client, false);
+    timer_stop(&slow_client->timer);
+    memory_free(MEMORY_BUFFERS, slow_client);
 }
-CLIENT_PART(CLIENT_PART_OUTPUT_LIMIT, .end = end_laggard, .outlasts_reset = true)
+CLIENT_PART(CLIENT_PART_OUTPUT_LIMIT, .end = end_slow_client, .outlasts_reset = true)
 
-static void cut_off(struct client *client)
+static void disconnect(struct client *client)
 {
     metric_add(&client_output_buffer_limit_disconnections, 1);
     log_line(LOG_LEVEL_WARNING, "Closing client %" PRIu64 ": it has left %zu bytes unread",
@@ -111,25 +112,25 @@ static void cut_off(struct client *client)
     client_abort(client);
 }
 
-static void review(struct laggard *laggard, size_t just_pushed_bytes)
+static void review(struct slow_client *slow_client, size_t just_pushed_bytes)
 {
-    size_t queued = laggard->client->stream->queued_bytes;
-    size_t if_unread = laggard->queued_bytes + just_pushed_bytes;
-    laggard->pushed_bytes += just_pushed_bytes;
+    size_t queued = slow_client->client->stream->queued_bytes;
+    size_t if_unread = slow_client->queued_bytes + just_pushed_bytes;
+    slow_client->pushed_bytes += just_pushed_bytes;
     if (queued < if_unread) {
-        laggard->read_ns = this_core.now_ns;
-        laggard->pushed_bytes -= MIN(laggard->pushed_bytes, if_unread - queued);
+        slow_client->read_ns = this_core.now_ns;
+        slow_client->pushed_bytes -= MIN(slow_client->pushed_bytes, if_unread - queued);
     }
-    laggard->queued_bytes = queued;
-    if (is_too_far_behind(laggard)) {
-        cut_off(laggard->client);
+    slow_client->queued_bytes = queued;
+    if (is_too_far_behind(slow_client)) {
+        disconnect(slow_client->client);
         return;
     }
-    set_awaited(laggard,
-                laggard->hears_expiry && this_core.now_ns < laggard->read_ns + STUCK_AFTER_NS);
-    uint64_t due_ns = this_core.now_ns + (laggard->is_awaited ? AWAITED_REVIEW_NS : REVIEW_NS);
-    if (!laggard->timer.due_ns || due_ns < laggard->timer.due_ns)
-        timer_set(&laggard->timer, due_ns);
+    set_awaited(slow_client, slow_client->gets_expiry_events &&
+                                 this_core.now_ns < slow_client->read_ns + STUCK_AFTER_NS);
+    uint64_t due_ns = this_core.now_ns + (slow_client->is_awaited ? AWAITED_REVIEW_NS : REVIEW_NS);
+    if (!slow_client->timer.due_ns || due_ns < slow_client->timer.due_ns)
+        timer_set(&slow_client->timer, due_ns);
 }
 
 static bool is_behind(const struct client *client)
@@ -139,30 +140,30 @@ static bool is_behind(const struct client *client)
 
 static void on_timer(struct timer *timer)
 {
-    struct laggard *laggard = CONTAINER_OF(timer, struct laggard, timer);
-    if (is_behind(laggard->client)) {
-        review(laggard, 0);
+    struct slow_client *slow_client = CONTAINER_OF(timer, struct slow_client, timer);
+    if (is_behind(slow_client->client)) {
+        review(slow_client, 0);
     } else {
-        laggard->client->parts[CLIENT_PART_OUTPUT_LIMIT] = NULL;
-        end_laggard(laggard->client, laggard);
+        slow_client->client->parts[CLIENT_PART_OUTPUT_LIMIT] = NULL;
+        end_slow_client(slow_client->client, slow_client);
     }
 }
 
 static void watch(struct client *client, size_t just_pushed_bytes, bool is_for_expiry)
 {
-    struct laggard *laggard = client->parts[CLIENT_PART_OUTPUT_LIMIT];
-    if (!laggard) {
-        laggard = client->parts[CLIENT_PART_OUTPUT_LIMIT] =
-            memory_alloc(MEMORY_BUFFERS, sizeof *laggard);
-        if (!laggard) {
-            cut_off(client);
+    struct slow_client *slow_client = client->parts[CLIENT_PART_OUTPUT_LIMIT];
+    if (!slow_client) {
+        slow_client = client->parts[CLIENT_PART_OUTPUT_LIMIT] =
+            memory_alloc(MEMORY_BUFFERS, sizeof *slow_client);
+        if (!slow_client) {
+            disconnect(client);
             return;
         }
-        *laggard =
-            (struct laggard){.client = client, .timer.fire = on_timer, .read_ns = this_core.now_ns};
+        *slow_client = (struct slow_client){
+            .client = client, .timer.fire = on_timer, .read_ns = this_core.now_ns};
     }
-    laggard->hears_expiry |= is_for_expiry;
-    review(laggard, just_pushed_bytes);
+    slow_client->gets_expiry_events |= is_for_expiry;
+    review(slow_client, just_pushed_bytes);
 }
 
 void output_limit_check(struct client *client)
@@ -173,10 +174,11 @@ void output_limit_check(struct client *client)
 
 void output_push(struct client *client, struct bytes encoded, bool is_for_expiry)
 {
-    /* Each reader gets a copy, and those of readers that are cut off last until the turn ends. */
+    /* Each reader gets its own copy, and a disconnected reader's copy lasts until the loop
+     * iteration ends, so the limit is checked before the push. */
     if (unlikely(encoded.length > BEHIND_BYTES_MAX) && client->stream &&
         !(client->flags & (CLIENT_NO_EVICT | CLIENT_CLOSING)) && client_memory_is_over_limit())
-        cut_off(client);
+        disconnect(client);
     client_push(client, encoded);
     if (is_behind(client) && !(client->flags & CLIENT_CLOSING))
         watch(client, encoded.length, is_for_expiry);

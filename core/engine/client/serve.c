@@ -1,9 +1,10 @@
-/* A batch goes through three stages: parse each request in place, hash its keys and prefetch their
- * buckets; prefetch the items (core/engine/client/lookahead.h); run the requests in order. It spans
- * clients, so the cache misses of unpipelined requests overlap too.
+/* A batch goes through three stages. First, each request is parsed in place, its keys are hashed
+ * and their buckets are prefetched. Second, the items are prefetched
+ * (core/engine/client/lookahead.h). Third, the requests run in order. A batch spans clients, so the
+ * cache misses of unpipelined requests overlap too.
  *
- * A request leaves its client's input only when it has finished. One that cannot, and those behind
- * it, are simply parsed again later. */
+ * A request leaves its client's input only when it has finished. A request that cannot finish, and
+ * those behind it, are parsed again later. */
 #include "core/engine/client/serve.h"
 
 #include "core/base/log.h"
@@ -17,25 +18,25 @@
 #include "core/store/keyspace/lockset.h"
 
 enum {
-    BATCH_REQUESTS = 48,   /* no further client joins a batch that has so many */
-    CLIENT_REQUESTS = 128, /* of one client, in one turn */
-    TURN_REQUESTS = 2048,
+    BATCH_REQUESTS = 48,   /* no further client joins a batch of this size */
+    CLIENT_REQUESTS = 128, /* per client and loop iteration */
+    ITERATION_REQUESTS = 2048,
     ARGUMENTS_MAX = 4096,
     TEXT_BYTES_MAX = 4096,
     REPLY_BYTES_KEPT = 256 * 1024,
-    SPINNING_LOCK_FAILURES = 2000, /* then the holder is a script: look only now and then */
+    SPINNING_LOCK_FAILURES = 2000, /* beyond this a script holds the lock, so retry by timer */
 };
-#define NEWCOMER_NS (100 * NS_PER_MS)
+#define NEW_CLIENT_NS (100 * NS_PER_MS)
 
 struct parsed {
     const struct command *command;
     struct bytes *argv;
     uint64_t *hashes;
     size_t argc, length;
-    unsigned hints_end;
+    unsigned slots_end;
 };
 
-/* One client's requests, and what its input holds after them. */
+/* One client's requests within a batch, and the result of parsing the input that follows them. */
 struct run {
     struct client *client;
     unsigned first, end;
@@ -48,7 +49,7 @@ struct batch {
     struct cds_list_head ready, closing;
     struct reply reply;
     struct lockset locks;
-    uint64_t regular_served_ns;
+    uint64_t established_served_ns;
     unsigned run_count, request_count;
     size_t argument_count, text_used;
     void *extra_room; /* for a request that outgrows the arrays below; it ends the batch */
@@ -98,7 +99,7 @@ bool serve_has_work(void)
 
 uint64_t serve_last_established_client_ns(void)
 {
-    return batch->regular_served_ns;
+    return batch->established_served_ns;
 }
 
 OUT_OF_LINE static enum parse_result
@@ -147,12 +148,13 @@ static inline enum parse_result parse_next(struct run *run, struct bytes input,
         parsed->command = command_find(request->argc, request->argv);
     lookahead_add(&batch->ahead, parsed->command, parsed->argc, parsed->argv, hashes,
                   run->client->db);
-    parsed->hints_end = batch->ahead.count;
+    parsed->slots_end = batch->ahead.count;
     return PARSE_DONE;
 }
 
-/* What follows a request may depend on it: an AUTH lifts the limits. And while the first request
- * keeps coming back, parsing the others each time would be wasted. */
+/* Adds the client's requests to the batch. Only one is parsed before AUTH, because AUTH lifts the
+ * parser's limits for those that follow. Only one is parsed while the first is being retried,
+ * because parsing the others each time would be wasted. */
 HOT_PATH static void add_client(struct client *client)
 {
     struct request request;
@@ -182,11 +184,12 @@ static inline void approach(unsigned next)
 {
     const struct parsed *requests = batch->requests;
     unsigned last = batch->request_count - 1;
-    lookahead_approach(&batch->ahead, requests[MIN(next + LOOKAHEAD_NEAR, last)].hints_end,
-                       requests[MIN(next + LOOKAHEAD_NEXT, last)].hints_end);
+    lookahead_approach(&batch->ahead, requests[MIN(next + LOOKAHEAD_NEAR, last)].slots_end,
+                       requests[MIN(next + LOOKAHEAD_NEXT, last)].slots_end);
 }
 
-/* A browser can be made to post to any port; such a request must not reach its body. */
+/* Detects cross-protocol scripting. A browser can be made to POST to any port, and the body of such
+ * a request must not run as commands. */
 OUT_OF_LINE static bool looks_like_http(const struct parsed *request)
 {
     if (!bytes_is(request->argv[0], "post") && !bytes_is(request->argv[0], "host:"))
@@ -195,13 +198,14 @@ OUT_OF_LINE static bool looks_like_http(const struct parsed *request)
     return true;
 }
 
-/* If a write's reply is lost, an error would say that it had no effect. */
-OUT_OF_LINE static void mend_reply(struct call *call, size_t mark)
+/* Handles a reply that is muted, too large or failed. A write whose reply is lost closes its
+ * client, because an error would suggest that the write had no effect. */
+OUT_OF_LINE static void fix_reply(struct call *call, size_t mark)
 {
     struct client *client = call->client;
     uint32_t flags = client->flags;
     if (flags & CLIENT_REPLAYS && reply_has_failed(call->reply)) {
-        client_close(client); /* its stream finds the reply failed, and draws the consequences */
+        client_close(client); /* the replication or AOF reader sees the failure and aborts */
         return;
     }
     if (!call->has_changed && !input_has_room_for_reply(client, reply_mark(call->reply) - mark) &&
@@ -238,7 +242,7 @@ OUT_OF_LINE static void park(struct client *client, const struct call *call)
         timer_set(&client->timer, wake_ns);
 }
 
-/* False if the request has not finished. */
+/* Runs one request. Returns false if it has not finished. */
 static inline bool execute(struct client *client, const struct parsed *request)
 {
     enum { MUTING = CLIENT_REPLIES_OFF | CLIENT_SKIPS_THIS_REPLY | CLIENT_SKIPS_NEXT_REPLY };
@@ -267,7 +271,7 @@ static inline bool execute(struct client *client, const struct parsed *request)
     }
     if (unlikely(client->flags & MUTING || reply_has_failed(reply) ||
                  reply_mark(reply) - mark > SMALL_REPLY_BYTES_MAX))
-        mend_reply(&call, mark);
+        fix_reply(&call, mark);
     return true;
 }
 
@@ -308,8 +312,8 @@ HOT_PATH static unsigned execute_run(const struct run *run)
     client_send(client, &batch->reply);
     output_limit_check(client);
     STORE_RELAXED(client->active_ns, this_core.now_ns);
-    if (likely(this_core.now_ns - client->created_ns > NEWCOMER_NS))
-        batch->regular_served_ns = this_core.now_ns;
+    if (likely(this_core.now_ns - client->created_ns > NEW_CLIENT_NS))
+        batch->established_served_ns = this_core.now_ns;
     if (likely(!(client->flags & CLIENT_CLOSING)))
         input_settle(client);
     return next - run->first;
@@ -349,12 +353,12 @@ unsigned serve_ready_clients(void)
 {
     unsigned finished = 0;
     if (!cds_list_empty(&batch->ready)) {
-        /* Clients that become ready meanwhile wait for the next turn. */
+        /* Clients that become ready meanwhile wait for the next loop iteration. */
         CDS_LIST_HEAD(clients);
         cds_list_splice(&batch->ready, &clients);
         CDS_INIT_LIST_HEAD(&batch->ready);
         core_read_clocks();
-        while (!cds_list_empty(&clients) && finished < TURN_REQUESTS)
+        while (!cds_list_empty(&clients) && finished < ITERATION_REQUESTS)
             finished += serve_batch(&clients);
         cds_list_splice(&clients, &batch->ready);
         if (unlikely(batch->reply.text.capacity > REPLY_BYTES_KEPT))

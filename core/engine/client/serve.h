@@ -1,4 +1,4 @@
-/* Serving the clients that are ready, a batch at a time. */
+/* Runs the requests of the clients that are ready, a batch at a time. */
 #pragma once
 
 #include "core/base/base.h"
@@ -9,8 +9,8 @@ void serve_attach(void);
 void serve_detach(void);
 void serve_close(void);
 
-/* Returns how many requests it finished. */
+/* Serves the ready clients, and returns the number of requests that finished. */
 unsigned serve_ready_clients(void);
 bool serve_has_work(void);
-/* When this core last served a regular: a client that had been connected for 100 ms or more. */
+/* Returns when this core last served a client that had been connected for 100 ms or more. */
 uint64_t serve_last_established_client_ns(void);

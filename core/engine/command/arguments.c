@@ -1,3 +1,4 @@
+/* Parses command arguments, and writes the error replies that commands share (see call.h). */
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>

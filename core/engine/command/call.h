@@ -1,7 +1,7 @@
-/* One command in execution: all that its handler works with.
+/* A call is one execution of a command, and holds everything that the handler works with.
  *
- * By the time a handler runs, the arity is right and the shards of its keys are locked. It writes
- * exactly one reply. It checks all its arguments and makes what it needs before it changes
+ * When a handler runs, the arity has been checked and the shards of its keys are locked. It writes
+ * exactly one reply. It must check all its arguments and allocate what it needs before it changes
  * anything, so that an error leaves the keyspace as it was. */
 #pragma once
 
@@ -17,7 +17,8 @@ struct lockset;
 enum call_flag {
     CALL_IN_SCRIPT = 1 << 0,
     CALL_IN_TRANSACTION = 1 << 1,
-    /* From a log or a primary: no key is dead, and no limit or rule applies. */
+    /* The call comes from the AOF or a primary. No key counts as expired, and no limit or TTL rule
+     * applies. */
     CALL_REPLAYS = 1 << 2,
     CALL_RESUMED = 1 << 3,    /* the handler has kept state from an earlier run of this request */
     CALL_LACKS_ROOM = 1 << 4, /* it runs a script, and no room could be made under maxmemory */
@@ -25,9 +26,9 @@ enum call_flag {
 
 enum call_outcome {
     CALL_DONE,
-    CALL_YIELDS,      /* to be run again in the next turn */
-    CALL_WAITS,       /* to be run again when its client is woken, or at `wake_ns` */
-    CALL_NEEDS_LOCKS, /* as CALL_YIELDS, and the handler has not run */
+    CALL_YIELDS,      /* run it again in the next loop iteration */
+    CALL_WAITS,       /* run it again when its client is woken, or at `wake_ns` */
+    CALL_NEEDS_LOCKS, /* like CALL_YIELDS, but the handler has not run */
 };
 
 struct call {
@@ -38,11 +39,11 @@ struct call {
     struct reply *reply;
     struct lockset *locks;
     struct call *parent; /* the EXEC or script that this is part of */
-    int64_t now_ms;      /* stands still throughout the outermost call */
+    int64_t now_ms;      /* constant throughout the outermost call */
     unsigned db;
     uint16_t flags;
 
-    /* The rest is the dispatcher's. */
+    /* The remaining fields belong to the dispatcher. */
     uint8_t outcome;
     bool is_lock_free, needs_lock, has_changed, has_new_keys, is_logged;
     uint32_t hits, misses, guard_count;
@@ -51,45 +52,48 @@ struct call {
     uint64_t wake_ns;
 };
 
-/* ---- Finding keys (core/engine/command/access.c). A dead key is never found. */
+/* ---- Finding keys (core/engine/command/access.c). An expired key is never found. */
 
 enum key_access {
     FOR_READING = 0, /* counts a hit or a miss */
     FOR_WRITING = 1 << 0,
     FOR_BOTH = 1 << 1 | FOR_WRITING,
-    UNTOUCHED = 1 << 2, /* with any of those: it does not count as a use, for eviction */
+    UNTOUCHED = 1 << 2, /* may be added to the others: eviction does not see the access */
 };
 
 /* Fills in `key`, and returns key->item. */
 struct item *call_find(struct call *call, struct key *key, size_t argument, enum key_access access);
-/* For a name that is no argument, or another database. Its shard must be locked. */
+/* Finds a key whose name is not an argument, or which is in another database. Its shard must be
+ * locked. */
 struct item *call_find_named(struct call *call, struct key *key, unsigned db, struct bytes name,
                              enum key_access access);
-/* False, with WRONGTYPE as the reply, if the key holds another type. It may be absent. */
+/* Returns false, and replies WRONGTYPE, if the key holds another type. A missing key is no
+ * error. */
 MUST_CHECK bool call_find_typed(struct call *call, struct key *key, size_t argument,
                                 enum key_access access, enum item_type type);
-/* hash_bytes of an argument. */
+/* Returns hash_bytes of an argument. */
 uint64_t call_hash(const struct call *call, size_t argument);
 
-/* For a CMD_LOCK_FREE handler that is about to follow an item's pointer. If this is false it must
- * not, and may reply with anything: it will be run again under the locks. */
+/* A CMD_LOCK_FREE handler calls this before it follows a pointer in an item. If the result is
+ * false, it must not follow the pointer and may reply with anything: it will be run again under the
+ * locks. */
 MUST_CHECK bool call_may_follow_pointers(struct call *call);
 
-/* For a command that is about to allocate far more than its request is long. False, with the OOM
- * error as the reply, if maxmemory can never allow that much more. */
+/* A command calls this before it allocates far more than the size of its request. It returns false,
+ * and replies OOM, if maxmemory can never allow that much more. */
 MUST_CHECK bool call_may_allocate(struct call *call, size_t bytes);
 
-/* Whether setting that deadline amounts to deleting. */
+/* Whether the deadline has passed, so that setting it amounts to deleting the key. */
 bool call_is_past(const struct call *call, int64_t deadline_ms);
 
-/* ---- Saying what has changed. A call that announces a change is logged as it came, unless it has
- * stated its effect with call_log, which it must where that depends on time or chance. */
+/* ---- Announcing changes. A call that announces a change is logged as it was received, unless it
+ * logs its effect with call_log. It must do so if the effect depends on time or chance. */
 
 void call_changed(struct call *call, struct key *key, enum event_class class, const char *event);
 /* Removes the key and announces "del". */
 void call_delete(struct call *call, struct key *key);
-/* For the commands that store a result: takes over a collection of `count` elements, puts it in the
- * key's place or deletes the key if it is empty, and replies with the count. */
+/* Stores a command's result, taking ownership of a collection of `count` elements. It replaces the
+ * key's value, or deletes the key if the collection is empty, and replies with the count. */
 void call_store(struct call *call, struct key *key, enum item_type type, void *object, size_t count,
                 const char *event);
 void call_log(struct call *call, size_t argc, const struct bytes *argv);
@@ -97,19 +101,22 @@ void call_log(struct call *call, size_t argc, const struct bytes *argv);
 #define CALL_LOG(call, ...)                                                                        \
     call_log(call, ARRAY_COUNT(((struct bytes[]){__VA_ARGS__})), (struct bytes[]){__VA_ARGS__})
 
-/* ---- Not finishing yet (core/engine/command/dispatch.c). The reply so far is dropped, the locks
- * are released, and the request stays first in its client's input. A nested call cannot do this. */
+/* ---- Yielding and waiting (core/engine/command/dispatch.c). The reply so far is dropped, the
+ * locks are released, and the request stays first in its client's input to be run again. A nested
+ * call cannot yield or wait. */
 
 void call_yield(struct call *call);
-/* Until client_wake, or that monotonic time, which may be NEVER_NS. Expect needless wakings. */
+/* Waits for client_wake or for the monotonic time `wake_ns`, which may be NEVER_NS. Spurious
+ * wake-ups are possible. */
 void call_wait(struct call *call, uint64_t wake_ns);
 /* Keeps state for this request's later runs, which skip the gates. It is released with no lock
  * held, when the request ends or its client closes. */
 void call_keep(struct call *call, void *state, void (*release)(void *state));
 void *call_kept(const struct call *call);
 
-/* For CMD_ANY_SHARD; a nested call always succeeds. Releases whatever this call had locked. If it
- * fails, the call has been made to yield: return, or take that back with call_continue. */
+/* Locks one shard for a CMD_ANY_SHARD command, releasing whatever the call had locked. It always
+ * succeeds in a nested call. On failure the call has been made to yield: return, or undo that with
+ * call_continue. */
 MUST_CHECK bool call_lock_shard(struct call *call, struct shard *shard);
 void call_continue(struct call *call);
 
@@ -122,20 +129,22 @@ static inline bool call_option_is(const struct call *call, size_t argument, cons
 }
 
 MUST_CHECK bool call_integer(struct call *call, size_t argument, int64_t *value);
-/* `error` may be NULL for Redis's usual texts. */
+/* `error` may be NULL, which selects Redis's usual error texts. */
 MUST_CHECK bool call_integer_within(struct call *call, size_t argument, int64_t min, int64_t max,
                                     const char *error, int64_t *value);
 MUST_CHECK bool call_double(struct call *call, size_t argument, double *value);
-/* The text of an increment's result, which must be finite. */
+/* Formats the result of a floating-point increment, or replies with an error if it is not
+ * finite. */
 MUST_CHECK bool call_format_sum(struct call *call, long double sum,
                                 char scratch[static LONG_DOUBLE_TEXT_MAX], struct bytes *text);
 MUST_CHECK bool call_database(struct call *call, size_t argument, unsigned *db);
-/* A pattern is matched against many names, so it may not be long. */
+/* Refuses a pattern that is too long to be matched against many names. */
 MUST_CHECK bool call_check_pattern(struct call *call, size_t argument);
-/* For a command that goes through the whole of what an argument names, each time that it comes. */
+/* Refuses a request that repeats one name too often. Use it in a command that processes the whole
+ * named object for each occurrence. */
 MUST_CHECK bool call_check_repeats(struct call *call, size_t first, size_t count);
 
-/* These always return false. */
+/* These reply with an error, and always return false. */
 PRINTF_LIKE(2, 3) bool call_error(struct call *call, const char *format, ...);
 bool call_syntax_error(struct call *call);
 bool call_arity_error(struct call *call);

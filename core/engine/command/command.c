@@ -7,6 +7,7 @@
 #include "core/engine/command/rename.h"
 
 enum { INDEX_BITS = 11, INDEX_SIZE = 1 << INDEX_BITS, NAME_MAX_BYTES = 32 };
+static_assert(INDEX_SIZE >= 2 * COMMANDS_MAX, "raise INDEX_BITS together with COMMANDS_MAX");
 #define CASE_BITS 0x2020202020202020
 
 const char *const command_flag_names[] = {"write",   "readonly",     "denyoom",      "admin",
@@ -22,17 +23,18 @@ const char *const command_category_names[] = {
 static struct command commands[COMMANDS_MAX];
 static unsigned command_count;
 
-/* Names that the registry itself makes: a container's, and its HELP's. */
+/* Storage for the generated names of container commands and their HELP subcommands. */
 static char made_names[COMMANDS_MAX][NAME_MAX_BYTES];
 
-/* An open table of the top-level commands, by their first eight bytes. */
+/* An open-addressing hash table of the top-level commands, keyed by their first eight bytes. */
 static struct entry {
-    uint64_t head, letter_bits; /* the latter has the case bit of each letter in the former */
+    uint64_t head, letter_bits; /* letter_bits has the case bit of each letter in head */
     size_t length;
     struct command *command;
 } entries[INDEX_SIZE];
 
-/* The first eight bytes, padded with zeros. The loads overlap so as not to pass the end. */
+/* Returns the name's first eight bytes, padded with zeros. The loads overlap so that they do not
+ * read past the end. */
 static inline uint64_t head_of(struct bytes name)
 {
     size_t length = MIN(name.length, sizeof(uint64_t));
@@ -48,7 +50,7 @@ static inline uint64_t head_of(struct bytes name)
                              (uint64_t)bytes[length - 1] << 8 * (length - 1);
 }
 
-/* The name's entry, or the empty one where it belongs. */
+/* Returns the name's entry, or the empty entry where it belongs. */
 static inline struct entry *entry_for(struct bytes name)
 {
     uint64_t head = head_of(name);
@@ -148,13 +150,19 @@ static void fill(struct command *command, const struct command *declared)
         command->only_key_at = (unsigned)keys[0].first;
 }
 
-static struct command *allocate(void)
+static unsigned next_id(void)
 {
-    assert(command_count < COMMANDS_MAX);
-    return &commands[command_count++];
+    assert(command_count < COMMANDS_MAX && "the command table is full: raise COMMANDS_MAX");
+    return command_count;
 }
 
-/* A container that subcommands have brought about may still be declared itself. */
+static struct command *allocate(void)
+{
+    command_count = next_id() + 1;
+    return &commands[command_count - 1];
+}
+
+/* A container that was created for its subcommands may still be declared later. */
 static struct command *add_top_level(const struct command *declared)
 {
     struct bytes name = bytes_of(declared->name);
@@ -185,11 +193,13 @@ static void add_subcommand(struct command *container, const struct command *decl
 static const char *make_name(struct bytes start, const char *rest)
 {
     assert(start.length + strlen(rest) < NAME_MAX_BYTES);
-    memcpy(mempcpy(made_names[command_count], start.data, start.length), rest, strlen(rest));
-    return made_names[command_count];
+    char *name = made_names[next_id()];
+    memcpy(mempcpy(name, start.data, start.length), rest, strlen(rest));
+    return name;
 }
 
-/* Its HELP is of the same family as `declared`, its first subcommand. */
+/* Finds or creates a container. Its HELP takes its ACL categories from `declared`, the first
+ * subcommand. */
 static struct command *container_named(struct bytes name, const struct command *declared)
 {
     uint32_t family = declared->categories & (ACL_KEYSPACE | ACL_CONNECTION | ACL_SCRIPTING);

@@ -8,15 +8,15 @@
  *     REGISTER_COMMANDS(commands)
  *
  * Dispatch, locking, prefetching, ACL, COMMAND, HELP and the reference all derive from that. A name
- * such as "client|list" is a subcommand; its container, and the container's HELP, come by
- * themselves. */
+ * such as "client|list" is a subcommand; its container, and the container's HELP, are
+ * generated. */
 #pragma once
 
 #include "core/base/bytes.h"
 
 struct call;
 
-/* Redis's flags, in the order of command_flag_names, and then our own. */
+/* Redis's flags come first, in the order of command_flag_names, followed by Mayfly's own. */
 enum command_flag {
     CMD_WRITE = 1 << 0,
     CMD_READONLY = 1 << 1,
@@ -35,22 +35,25 @@ enum command_flag {
     CMD_ALLOW_BUSY = 1 << 14,
 
     CMD_MAY_REPLICATE = 1 << 16,
-    /* Is first tried with no lock, and perhaps run again: it changes nothing but its reply. */
+    /* The command is first tried without locks and may be run again, so it must change nothing but
+     * its reply. */
     CMD_LOCK_FREE = 1 << 17,
     CMD_ALL_SHARDS = 1 << 18,
-    /* Locks shards one at a time with call_lock_shard; within MULTI or a script it needs all. */
+    /* The command locks shards one at a time with call_lock_shard. Within MULTI or a script it
+     * needs all shards. */
     CMD_ANY_SHARD = 1 << 19,
-    CMD_BRIEF = 1 << 20, /* as quick as its arguments are short, though Redis does not say "fast" */
+    CMD_BRIEF = 1 << 20, /* quick for short arguments, though Redis does not flag it "fast" */
     CMD_WHILE_SUBSCRIBED = 1 << 21,
     CMD_NEVER_QUEUED = 1 << 22,     /* runs at once within MULTI */
     CMD_SECRET_ARGUMENTS = 1 << 23, /* may carry a password: logs must not show them all */
 
-    /* What AUTH, HELLO, QUIT and RESET share: they work whatever state the server is in. */
+    /* The flags of AUTH, HELLO, QUIT and RESET, which work whatever state the server is in. */
     CMD_ABOUT_CONNECTION =
         CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE | CMD_FAST | CMD_NO_AUTH | CMD_ALLOW_BUSY,
 };
 
-/* In the order of command_category_names. Those that follow from the flags are added. */
+/* The ACL categories, in the order of command_category_names. Registration adds those that follow
+ * from a command's flags. */
 enum command_category {
     ACL_KEYSPACE = 1 << 0,
     ACL_READ = 1 << 1,
@@ -77,18 +80,18 @@ enum command_category {
     ACL_COLLECTIONS = ACL_SET | ACL_SORTEDSET | ACL_LIST | ACL_HASH,
 };
 
-/* Each ends with NULL. */
+/* Both arrays end with NULL. */
 extern const char *const command_flag_names[];
 extern const char *const command_category_names[];
 
 /* What a command does with a key, in the terms of Redis's key specifications. */
 enum key_use {
-    KEY_PEEK = 0,        /* tells only such things as its length */
+    KEY_PEEK = 0,        /* reads only metadata, such as the length */
     KEY_ACCESS = 1 << 0, /* returns or copies its content */
     KEY_UPDATE = 1 << 1,
     KEY_INSERT = 1 << 2,
     KEY_DELETE = 1 << 3,
-    KEY_WHOLE = 1 << 4,  /* with UPDATE or DELETE: of the whole key, whatever it held */
+    KEY_WHOLE = 1 << 4,  /* with UPDATE or DELETE: replaces or removes the whole key */
     KEY_VARIES = 1 << 5, /* only in a range: more_keys visits the same key, with its real use */
 };
 
@@ -106,28 +109,28 @@ struct key_range {
 
 typedef void key_visitor(size_t index, enum key_use use, void *context);
 
-enum { COMMANDS_MAX = 512, KEY_RANGES_MAX = 2 };
+enum { COMMANDS_MAX = 1024, KEY_RANGES_MAX = 2 };
 
 struct command {
     const char *name;
     void (*run)(struct call *call);
-    int arity; /* counts the name; if negative, a minimum */
+    int arity; /* includes the name; a negative arity is a minimum */
     uint32_t flags, categories;
     struct key_range keys[KEY_RANGES_MAX];
     const char *syntax, *summary;
     /* Optional: visits the keys that no range describes. */
     void (*more_keys)(size_t argc, const struct bytes *argv, key_visitor *visit, void *context);
-    /* Optional: adds to call->locks whatever it needs beyond the shards of its keys. It may be
-     * asked on behalf of a transaction, and more than once. */
+    /* Optional: adds to call->locks the shards that the command needs besides those of its keys. It
+     * may be called on behalf of a transaction, and more than once. */
     void (*more_locks)(struct call *call);
     /* Optional, for prefetching: the argument that names a member of its key's collection. A
      * negative one counts from the end. */
     int member_at;
 
-    /* Filled in by registration. */
+    /* Registration fills in the remaining fields. */
     unsigned id;            /* below COMMANDS_MAX */
-    unsigned only_key_at;   /* if it always has exactly one key; else 0 */
-    const char *short_name; /* after any bar */
+    unsigned only_key_at;   /* the key's argument if there is always exactly one; else 0 */
+    const char *short_name; /* the part of the name after any "|" */
     struct command *container, *first_subcommand, *next_subcommand;
 };
 
@@ -139,12 +142,12 @@ void commands_register(const struct command *table, size_t count);
         commands_register(table, ARRAY_COUNT(table));                                              \
     }
 
-/* The command or subcommand that the request names; the container if only the subcommand is
- * unknown; else NULL. */
+/* Returns the command or subcommand that the request names. Returns the container if only the
+ * subcommand is unknown, and NULL if the command is. */
 const struct command *command_find(size_t argc, const struct bytes *argv);
-/* By a name such as "get" or "client|list", in any case. */
+/* Finds a command by a name such as "get" or "client|list", in any case. */
 const struct command *command_named(struct bytes name);
-/* Containers and subcommands too. NULL past the last. */
+/* Returns the command, container or subcommand with this id, or NULL past the last. */
 const struct command *command_at(size_t id);
 
 static inline bool command_arity_fits(const struct command *command, size_t argc)
@@ -159,6 +162,7 @@ static inline bool command_is_runnable(const struct command *command, size_t arg
            (!command->first_subcommand || argc == 1);
 }
 
-/* The arity fits. Returns false if a count of keys is not valid; those keys are then left out. */
+/* Visits the keys of a request whose arity has been checked. Returns false if a count of keys is
+ * not valid, and then leaves those keys out. */
 bool command_visit_keys(const struct command *command, size_t argc, const struct bytes *argv,
                         key_visitor *visit, void *context);

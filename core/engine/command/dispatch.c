@@ -12,9 +12,9 @@
 
 enum {
     LOCK_FREE_TRIES = 3,
-    STARVED_AFTER = 4, /* failures to lock, after which a request asks for the token */
+    STARVED_AFTER = 4, /* lock failures after which a request takes the starvation lock */
     QUICK_REQUEST_BYTES_MAX = 16 * 1024,
-    TIMING_SAMPLE = 127, /* one quick command in so many is timed, and stands for them all */
+    TIMING_SAMPLE = 127, /* one in this many quick commands is timed, as a sample */
     GATES_BEFORE_MEMORY = (2 << GATE_PAUSE) - 1,
 };
 
@@ -23,7 +23,7 @@ _Thread_local const struct command *running_command;
 static const struct gate_operations *gates[GATE_COUNT];
 static uint32_t on_for_all, with_admit, with_refused, with_starting, with_finished, with_timed;
 static bool times_all;
-static _Thread_local uint64_t apart_ns;
+static _Thread_local uint64_t extra_time_ns;
 
 void gate_register(enum gate gate, const struct gate_operations *operations)
 {
@@ -65,7 +65,7 @@ void dispatch_time_all(bool on)
 
 void dispatch_add_time(uint64_t elapsed_ns)
 {
-    apart_ns = elapsed_ns;
+    extra_time_ns = elapsed_ns;
 }
 
 void call_yield(struct call *call)
@@ -235,10 +235,10 @@ static inline void run_handler(struct call *call)
             first_gate(bits)->finished(call);
 }
 
-/* A command goes by the latest time that any core has seen, as of when it has its keys to itself.
- * By an older one, it could find a key alive after another with the same deadline has been removed.
- * False if its time had to be moved. */
-static inline bool keeps_time(struct call *call)
+/* Brings the call's time up to the latest that any core has seen, once it has its keys to itself.
+ * With an older time it could find a key live after another key with the same deadline has been
+ * removed. Returns false if the time had to be moved. */
+static inline bool time_is_current(struct call *call)
 {
     if (likely(call->now_ms == core_latest_unix_ms()))
         return true;
@@ -252,7 +252,7 @@ static inline bool run_lock_free(struct call *call, size_t mark)
     call->is_lock_free = true;
     for (int try = 0; try < LOCK_FREE_TRIES && !call->needs_lock; try++) {
         call->command->run(call);
-        if (likely(call_saw_no_change(call) && keeps_time(call)))
+        if (likely(call_saw_no_change(call) && time_is_current(call)))
             return true;
         reply_rollback(call->reply, mark);
         call->hits = call->misses = call->guard_count = 0;
@@ -268,20 +268,21 @@ static inline void run_outermost(struct call *call, size_t mark)
         run_lock_free(call, mark))
         return;
     want_locks(call, CMD_ALL_SHARDS);
-    /* The dead keys that a walk comes upon have nothing to do with each other. */
+    /* The expired keys that a scan removes are unrelated, so their log record may be split. */
     uint32_t flags = call->command->flags;
     call->locks->record.is_divisible =
         flags & CMD_READONLY && flags & (CMD_ALL_SHARDS | CMD_ANY_SHARD);
-    /* A walk takes its own locks, and its failures must add up from one run to the next. */
+    /* A CMD_ANY_SHARD command takes its own locks, and its lock failures must add up from one run
+     * to the next. */
     if (unlikely(flags & CMD_ANY_SHARD) || take_locks(call)) {
-        keeps_time(call);
+        time_is_current(call);
         run_handler(call);
         lockset_release(call->locks);
     }
 }
 
-/* Returns how many calls this one's time stands for; 0 if it is not timed. A clock costs as much as
- * a quick command does. */
+/* Returns how many calls this call's time represents, or 0 if it is not timed. Quick commands are
+ * sampled, because reading the clock costs as much as running one. */
 static inline unsigned timing_weight(const struct call *call)
 {
     static _Thread_local unsigned until_sample;
@@ -297,8 +298,8 @@ static inline unsigned timing_weight(const struct call *call)
 OUT_OF_LINE static void finish_timing(struct call *call, uint64_t start_ns, unsigned weight)
 {
     uint64_t end_ns = host.monotonic_ns();
-    start_ns -= apart_ns;
-    apart_ns = 0;
+    start_ns -= extra_time_ns;
+    extra_time_ns = 0;
     statistics_count_time(call, end_ns - start_ns, weight);
     for (uint32_t bits = gates_on(call, with_timed); bits; bits &= bits - 1)
         if (call->outcome == CALL_DONE)

@@ -1,4 +1,5 @@
-/* Runs calls: the checks, the gates, the locks, the handler, the log and the counts. */
+/* The dispatcher takes a call through the checks, the gates, locking, the handler, logging and the
+ * statistics. */
 #pragma once
 
 #include "core/engine/command/call.h"
@@ -6,28 +7,29 @@
 /* The outermost command that this thread is running, or NULL. The crash report names it. */
 extern _Thread_local const struct command *running_command;
 
-/* An outermost call. The caller sets the fields up to `flags`, with an empty lockset, and zeroes
- * the rest; `command` is command_find's answer. */
+/* Runs an outermost call. The caller sets the fields up to `flags`, with an empty lockset and with
+ * `command` from command_find, and zeroes the rest. */
 enum call_outcome call_dispatch(struct call *call);
 
-/* A call within `parent`, whose locks cover it. Set it up with call_nested, adjust it, and run it.
- * It passes the same checks and gates, but for maxmemory. */
+/* A nested call runs within `parent`, whose locks must cover it. Set it up with call_nested, adjust
+ * it, and run it. It passes the same checks and gates, except for maxmemory. */
 struct call call_nested(struct call *parent, size_t argc, const struct bytes *argv);
 void call_run_nested(struct call *call);
 
 /* Adds to call->locks all that a runnable command will need when it is nested. */
 void call_want_locks(struct call *call);
 
-/* The check of maxmemory that CMD_DENY_OOM asks for; no lock may be held. False if the call has
- * been refused or made to yield. */
+/* Makes room under maxmemory, as for a CMD_DENY_OOM command. No lock may be held. Returns false if
+ * the call has been refused or made to yield. */
 MUST_CHECK bool call_make_room(struct call *call);
 
-/* Whether quick commands are all timed, and not just a sample. */
+/* Sets whether every quick command is timed, instead of a sample. */
 void dispatch_time_all(bool on);
 
-/* From the handler of a command that is always timed: adds the time for which it has run apart. */
+/* Adds time that the command spent running outside the dispatcher. Call it from the handler of a
+ * command that is always timed. */
 void dispatch_add_time(uint64_t elapsed_ns);
 
-/* Within core/engine/command. */
+/* These are internal to core/engine/command. */
 void call_explain_unrunnable(struct call *call);
 bool call_saw_no_change(const struct call *call);

@@ -1,4 +1,4 @@
-/* COMMAND: the command table, as clients read it. */
+/* COMMAND and its subcommands, which describe the command table to clients. */
 #include "core/base/glob.h"
 #include "core/engine/command/call.h"
 
@@ -69,7 +69,7 @@ static void reply_key_range(struct reply *reply, const struct key_range *range)
                    range->is_counted ? counted : fixed, ARRAY_COUNT(fixed));
 }
 
-/* The first, last and step of the keys that are always in the same places. */
+/* Replies with the first position, last position and step of the keys that have fixed positions. */
 static void reply_fixed_keys(struct reply *reply, const struct key_range *keys)
 {
     struct key_range all = keys[0].is_counted ? (struct key_range){0} : keys[0];
@@ -141,7 +141,8 @@ static const char *group_of(const struct command *command)
     return "server";
 }
 
-/* The arguments go as one, whose name is their syntax: that is what redis-cli shows as a hint. */
+/* The arguments are reported as a single one whose name is the whole syntax, because redis-cli
+ * shows that name as its hint. */
 static void describe_docs(struct reply *reply, const struct command *command)
 {
     reply_string(reply, command->name);
@@ -165,8 +166,8 @@ static void describe_docs(struct reply *reply, const struct command *command)
     }
 }
 
-/* Those that the arguments name, or else all. An unknown name is a null in an array, and left out
- * of a map. */
+/* Describes the commands that the arguments name, or all if there are none. An unknown name becomes
+ * a null in an array, and is left out of a map. */
 static void describe_commands(struct call *call, enum aggregate kind, describer *describe)
 {
     size_t mark = reply_mark(call->reply), count = 0;
@@ -296,24 +297,24 @@ static const struct command commands[] = {
      .syntax = "", .summary = "Describes every command."},
     {.name = "command|info", .run = run_info, .arity = -2, .flags = ANY_TIME,
      .categories = ACL_CONNECTION,
-     .syntax = "[command ...]", .summary = "Tells commands' arity, flags and keys."},
+     .syntax = "[command ...]", .summary = "Returns the arity, flags and keys of commands."},
     {.name = "command|docs", .run = run_docs, .arity = -2, .flags = ANY_TIME,
      .categories = ACL_CONNECTION,
-     .syntax = "[command ...]", .summary = "Tells commands' syntax and purpose."},
+     .syntax = "[command ...]", .summary = "Returns the syntax and summary of commands."},
     {.name = "command|count", .run = run_count, .arity = 2, .flags = ANY_TIME,
      .categories = ACL_CONNECTION,
      .syntax = "", .summary = "Counts the commands."},
     {.name = "command|list", .run = run_list, .arity = -2, .flags = ANY_TIME,
      .categories = ACL_CONNECTION,
      .syntax = "[FILTERBY MODULE name|ACLCAT category|PATTERN pattern]",
-     .summary = "Names commands."},
+     .summary = "Lists command names."},
     {.name = "command|getkeys", .run = run_getkeys, .arity = -3, .flags = ANY_TIME,
      .categories = ACL_CONNECTION,
-     .syntax = "command [argument ...]", .summary = "Picks the keys out of a request."},
+     .syntax = "command [argument ...]", .summary = "Returns the keys of a request."},
     {.name = "command|getkeysandflags", .run = run_getkeysandflags, .arity = -3, .flags = ANY_TIME,
      .categories = ACL_CONNECTION,
      .syntax = "command [argument ...]",
-     .summary = "Picks them out, with what the command does to each."},
+     .summary = "Returns the keys of a request, and how it uses each."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -1,6 +1,6 @@
 #include "core/engine/command/new_keys.h"
 
-/* The hook stays set while it is off, for the calls that still owe it a `finish`. */
+/* The hook stays installed while it is off, for calls that have yet to run its `finish`. */
 static const struct new_key_hook *installed;
 static bool is_on;
 

@@ -11,9 +11,10 @@ struct new_key_hook {
     void (*finish)(struct call *call);
 };
 
-/* From any thread. The hook lives for ever, and there is only one. It costs one load while off. */
+/* Switches the hook on or off, from any thread. There is only one hook, and it must never be freed.
+ * It costs one load while it is off. */
 void new_key_hook_switch(const struct new_key_hook *hook, bool on);
 
-/* For the dispatcher. */
+/* Only the dispatcher and its key access functions call these. */
 void new_keys_note(struct call *call, const struct key *key);
 void new_keys_finish(struct call *call);

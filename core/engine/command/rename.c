@@ -30,7 +30,7 @@ static const struct command *top_level(const struct command *command)
     return command->container ? command->container : command;
 }
 
-/* The array belongs to the request, which only this core is looking at. */
+/* Changing argv for a moment is safe, because only this core is using the request. */
 OUT_OF_LINE void rename_log(struct call *call, size_t argc)
 {
     struct bytes *name = (struct bytes *)call->argv, as_sent = *name;
@@ -69,8 +69,8 @@ static const char *add_rename(const struct command *command, struct bytes name)
     return NULL;
 }
 
-/* To hide a command that Mayfly lacks, such as MODULE, takes no doing. But any other unknown
- * name is likely a slip, which would leave a command open. */
+/* A Redis command that Mayfly lacks, such as MODULE, is accepted and needs no hiding. Any other
+ * unknown name is refused, because a typing mistake would leave a command exposed. */
 static const char *check_absent(struct bytes name)
 {
     static const char *const absent[] = {

@@ -9,18 +9,18 @@
 enum { ERROR_CODES_MAX = 128, ERROR_CODE_BYTES = 32 };
 
 METRIC(total_commands_processed, "stats", METRIC_COUNTER, "Commands run, nested ones included.")
-METRIC(total_error_replies, "stats", METRIC_COUNTER, "Errors that were replied.")
+METRIC(total_error_replies, "stats", METRIC_COUNTER, "Number of error replies.")
 METRIC(keyspace_hits, "stats", METRIC_COUNTER, "Reads that found their key.")
-METRIC(keyspace_misses, "stats", METRIC_COUNTER, "Reads that did not.")
+METRIC(keyspace_misses, "stats", METRIC_COUNTER, "Reads that did not find their key.")
 
-static uint64_t tallies[CORES_MAX][COMMANDS_MAX][COMMAND_STAT_COUNT] CACHE_ALIGNED;
-static uint64_t tallies_at_reset[COMMANDS_MAX][COMMAND_STAT_COUNT];
+static uint64_t counters[CORES_MAX][COMMANDS_MAX][COMMAND_STAT_COUNT] CACHE_ALIGNED;
+static uint64_t counters_at_reset[COMMANDS_MAX][COMMAND_STAT_COUNT];
 static struct histogram times_ns[CORES_MAX];
 
-/* Scripts choose their own codes, so only the first so many are told apart. Codes are only ever
- * added, under the lock. */
+/* Scripts choose their own error codes, so only the first ERROR_CODES_MAX are counted separately.
+ * Codes are only ever added, under the lock. */
 static char error_codes[ERROR_CODES_MAX][ERROR_CODE_BYTES] = {"OOM"};
-static unsigned error_code_count = 1; /* an alert must see OOM at zero to see its first rise */
+static unsigned error_code_count = 1; /* OOM starts at zero, so alerts see its first rise */
 static pthread_mutex_t error_codes_lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t error_counts[CORES_MAX][ERROR_CODES_MAX] CACHE_ALIGNED;
 static uint64_t errors_at_reset[ERROR_CODES_MAX];
@@ -30,9 +30,9 @@ static void add(uint64_t *count, uint64_t amount)
     STORE_RELAXED(*count, *count + amount);
 }
 
-static void tally(const struct call *call, enum tally which, uint64_t amount)
+static void add_to_counter(const struct call *call, enum tally which, uint64_t amount)
 {
-    add(&tallies[core_index()][call->command->id][which], amount);
+    add(&counters[core_index()][call->command->id][which], amount);
 }
 
 static unsigned find_error_code(struct bytes code)
@@ -82,9 +82,9 @@ void statistics_count_call(const struct call *call, size_t mark)
     metric_add(&total_commands_processed, 1);
     metric_add(&keyspace_hits, call->hits);
     metric_add(&keyspace_misses, call->misses);
-    tally(call, COMMAND_STAT_CALLS, 1);
+    add_to_counter(call, COMMAND_STAT_CALLS, 1);
     if (unlikely(reply_is_error_at(call->reply, mark))) {
-        tally(call, COMMAND_STAT_FAILED, 1);
+        add_to_counter(call, COMMAND_STAT_FAILED, 1);
         statistics_count_error(call->reply, mark);
     }
 }
@@ -92,13 +92,13 @@ void statistics_count_call(const struct call *call, size_t mark)
 void statistics_count_rejection(const struct call *call, size_t mark)
 {
     if (call->command)
-        tally(call, COMMAND_STAT_REJECTED, 1);
+        add_to_counter(call, COMMAND_STAT_REJECTED, 1);
     statistics_count_error(call->reply, mark);
 }
 
 void statistics_count_time(const struct call *call, uint64_t elapsed_ns, unsigned weight)
 {
-    tally(call, COMMAND_STAT_TIME_NS, elapsed_ns * weight);
+    add_to_counter(call, COMMAND_STAT_TIME_NS, elapsed_ns * weight);
     if (!call->parent)
         histogram_add(&times_ns[core_index()], elapsed_ns, weight);
 }
@@ -107,13 +107,13 @@ static uint64_t total_of(size_t id, enum tally which)
 {
     uint64_t total = 0;
     for (unsigned core = 0; core < core_count; core++)
-        total += LOAD_RELAXED(tallies[core][id][which]);
+        total += LOAD_RELAXED(counters[core][id][which]);
     return total;
 }
 
 static uint64_t since_reset(size_t id, enum tally which)
 {
-    return total_of(id, which) - LOAD_RELAXED(tallies_at_reset[id][which]);
+    return total_of(id, which) - LOAD_RELAXED(counters_at_reset[id][which]);
 }
 
 uint64_t statistics_counter_of(const struct command *command, enum tally which)
@@ -145,7 +145,7 @@ static void reset_commands(void)
 {
     for (size_t id = 0; command_at(id); id++)
         for (enum tally which = 0; which < COMMAND_STAT_COUNT; which++)
-            STORE_RELAXED(tallies_at_reset[id][which], total_of(id, which));
+            STORE_RELAXED(counters_at_reset[id][which], total_of(id, which));
     info_reset_histograms(times_ns);
 }
 INFO_WRITER(commands_writer, "commandstats", .write = write_commands, .reset = reset_commands)
@@ -153,8 +153,10 @@ INFO_WRITER(commands_writer, "commandstats", .write = write_commands, .reset = r
 DISTRIBUTION(command_duration_ns, times_ns, "The time that a command takes to run, from a sample.")
 QUANTILE_METRIC(command_time_p50_ns, "latencystats", times_ns, 0.5,
                 "The median time that a command takes to run, from a sample.")
-QUANTILE_METRIC(command_time_p99_ns, "latencystats", times_ns, 0.99, "Its 99th percentile.")
-QUANTILE_METRIC(command_time_p999_ns, "latencystats", times_ns, 0.999, "Its 99.9th percentile.")
+QUANTILE_METRIC(command_time_p99_ns, "latencystats", times_ns, 0.99,
+                "The 99th percentile of sampled command run time.")
+QUANTILE_METRIC(command_time_p999_ns, "latencystats", times_ns, 0.999,
+                "The 99.9th percentile of sampled command run time.")
 
 const struct histogram *statistics_command_times_ns(unsigned core)
 {

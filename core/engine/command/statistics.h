@@ -1,5 +1,5 @@
-/* What commands have been run, and how they went: INFO's commandstats, errorstats and
- * latencystats. `mark` is where the call's reply starts. */
+/* Command statistics: INFO's commandstats, errorstats and latencystats. In these functions, `mark`
+ * is where the call's reply starts. */
 #pragma once
 
 #include "core/engine/command/call.h"
@@ -7,9 +7,9 @@
 
 void statistics_count_call(const struct call *call, size_t mark);
 void statistics_count_rejection(const struct call *call, size_t mark);
-/* The time stands for `weight` calls. */
+/* Records a time that represents `weight` calls. */
 void statistics_count_time(const struct call *call, uint64_t elapsed_ns, unsigned weight);
-/* For an error that is no call's whole reply. */
+/* Counts an error that is not the whole reply of a call, such as a protocol error. */
 void statistics_count_error(const struct reply *reply, size_t mark);
 
 enum tally {
@@ -20,9 +20,9 @@ enum tally {
     COMMAND_STAT_COUNT
 };
 
-/* For any thread. */
+/* Any thread may call the functions below. */
 uint64_t statistics_counter_of(const struct command *command, enum tally which);
-/* An error's first word, and how often it was replied. NULL past the last. */
+/* Returns an error code (an error's first word) and sets its count. Returns NULL past the last. */
 const char *statistics_error_at(unsigned index, uint64_t *count);
 uint64_t statistics_calls_of(const struct command *command);
 const struct histogram *statistics_command_times_ns(unsigned core);

@@ -25,7 +25,8 @@ void settings_unlock(void)
 void settings_register(const struct setting *table, size_t count)
 {
     for (const struct setting *setting = table; setting < table + count; setting++) {
-        assert(setting_count < SETTINGS_MAX && !setting_find(bytes_of(setting->name)));
+        assert(setting_count < SETTINGS_MAX && "the settings table is full: raise SETTINGS_MAX");
+        assert(!setting_find(bytes_of(setting->name)));
         size_t at = setting_count++;
         for (; at > 0 && strcmp(settings[at - 1]->name, setting->name) > 0; at--)
             settings[at] = settings[at - 1];
@@ -180,10 +181,10 @@ void setting_format(const struct setting *setting, struct buffer *out)
     settings_unlock();
 }
 
-/* Goes through the words twice: the second round is for the settings that cannot be undone. */
+/* Goes through the words twice. The second pass applies the settings that cannot be undone. */
 // NOLINTNEXTLINE(misc-no-recursion): no deeper than there are settings
 static bool change_from(size_t step, size_t word_count, const struct bytes *words,
-                        struct buffer *error, size_t *blamed)
+                        struct buffer *error, size_t *failed_at)
 {
     const struct setting *setting = NULL;
     for (; step < 2 * word_count; step += 2) {
@@ -195,10 +196,10 @@ static bool change_from(size_t step, size_t word_count, const struct bytes *word
         return true;
     struct buffer before = {0};
     setting_format(setting, &before);
-    *blamed = step % word_count;
+    *failed_at = step % word_count;
     bool is_set = accept_unless(before.failed ? "out of memory" : NULL, error) &&
-                  setting_set(setting, words[*blamed + 1], error);
-    bool are_set = is_set && change_from(step + 2, word_count, words, error, blamed);
+                  setting_set(setting, words[*failed_at + 1], error);
+    bool are_set = is_set && change_from(step + 2, word_count, words, error, failed_at);
     if (is_set && !are_set)
         (void)!setting_set(setting, buffer_bytes(&before), error);
     buffer_free(&before);
@@ -206,15 +207,15 @@ static bool change_from(size_t step, size_t word_count, const struct bytes *word
 }
 
 bool settings_change(size_t word_count, const struct bytes *words, struct buffer *error,
-                     size_t *blamed)
+                     size_t *failed_at)
 {
     settings_lock();
-    bool changed = change_from(0, word_count, words, error, blamed);
+    bool changed = change_from(0, word_count, words, error, failed_at);
     settings_unlock();
     return changed;
 }
 
-/* Every value is in place before any `changed` runs, as one may read several. */
+/* Every value is stored before any `changed` callback runs, because one may read several. */
 void settings_reset(void)
 {
     struct buffer error = {0};

@@ -18,7 +18,7 @@
 enum setting_type {
     SETTING_BOOLEAN, /* yes or no, into `number` */
     SETTING_INTEGER, /* within min .. max, into `number` */
-    SETTING_BYTES,   /* the same, with Redis's units: 1k, 1kb, 1m, 1mb, 1g, 1gb */
+    SETTING_BYTES,   /* an integer with Redis's units: 1k, 1kb, 1m, 1mb, 1g, 1gb */
     SETTING_CHOICE,  /* the index within `choices`, into `number` */
     SETTING_TEXT,    /* into `text`, which is never NULL */
     SETTING_CUSTOM,  /* through `parse` and `format` */
@@ -30,11 +30,12 @@ enum setting_flag {
     SETTING_SECRET = 1 << 2,       /* never appears in a log */
     SETTING_WORDS = 1 << 3,        /* a line may give several words; they are joined by spaces */
     SETTING_REPEATS = 1 << 4,      /* several lines add up; they are joined by `separator` */
-    SETTING_MAY_BE_SHARE = 1 << 5, /* of bytes: also a percentage of the memory that we may use */
-    /* Only for the file, where each line stands alone. `parse` gets a line's words, still quoted;
-     * a lone "" forgets the lines so far. `format` gives lines without the name, each ended. */
+    SETTING_MAY_BE_SHARE = 1 << 5, /* a size may also be a percentage of the allowed memory */
+    /* The setting appears only in the config file, where each line stands alone. `parse` gets a
+     * line's words, still quoted, and a lone "" discards the earlier lines. `format` writes the
+     * lines without the name, each with its newline. */
     SETTING_DIRECTIVE = 1 << 6,
-    SETTING_IRREVERSIBLE = 1 << 7, /* setting the old value again does not undo it: it goes last */
+    SETTING_IRREVERSIBLE = 1 << 7, /* the old value cannot be restored, so it is applied last */
     /* A bad value in the file is forgiven if a later line or an argument replaces it. */
     SETTING_LAST_COUNTS = 1 << 8,
 };
@@ -53,8 +54,9 @@ struct setting {
     char **text;
     int64_t min, max;
     const char *const *choices; /* ends with NULL */
-    /* SETTING_CUSTOM stores the value here; for SETTING_TEXT it is an optional check. Returns NULL,
-     * or a static text that says what is wrong, and has then changed nothing. */
+    /* For SETTING_CUSTOM this stores the value; for SETTING_TEXT it is an optional check. It
+     * returns NULL on success. Otherwise it returns a static error text, and must have changed
+     * nothing. */
     const char *(*parse)(struct bytes value);
     void (*format)(struct buffer *out);
     /* Optional: called after each change, the initial value included. */
@@ -69,26 +71,26 @@ void settings_register(const struct setting *table, size_t count);
         settings_register(table, ARRAY_COUNT(table));                                              \
     }
 
-/* Gives every setting its initial value. The program's first call. */
+/* Gives every setting its initial value. A program calls this before anything else. */
 void settings_reset(void);
 
-/* In any case; NULL if unknown. */
+/* Finds a setting by its name or alias, ignoring case. Returns NULL if there is none. */
 const struct setting *setting_find(struct bytes name);
-/* In order of name; NULL past the last. */
+/* Returns the settings in order of name, and NULL past the last. */
 const struct setting *setting_at(size_t index);
 size_t setting_index(const struct setting *setting);
 
-/* Whether the flags allow the change is the caller's question. Both take the lock themselves, and
- * hold it during `parse`, `format` and `changed`. */
+/* The caller must check that the setting's flags allow the change. Both functions take the settings
+ * lock, and hold it during `parse`, `format` and `changed`. */
 MUST_CHECK bool setting_set(const struct setting *setting, struct bytes value,
                             struct buffer *error);
 void setting_format(const struct setting *setting, struct buffer *out);
 
-/* Changes all of them or none. `words` are names, each known and given once, and values in turn. A
- * failure sets `error`, and `blamed` to the index of a name. */
+/* Changes all of the settings or none. `words` alternates names and values, and each name must be
+ * known and given once. A failure sets `error`, and sets `failed_at` to the index of a name. */
 MUST_CHECK bool settings_change(size_t word_count, const struct bytes *words, struct buffer *error,
-                                size_t *blamed);
+                                size_t *failed_at);
 
-/* Recursive, and held only for moments. */
+/* The settings lock is recursive. Hold it only briefly. */
 void settings_lock(void);
 void settings_unlock(void);

@@ -7,15 +7,15 @@
 struct staged_change {
     void *copy;
     struct buffer error;
-    size_t blamed;
+    size_t failed_at;
     enum staged_status status;
-    bool has_turn;
+    bool owns_loader;
     unsigned refcount;
 };
 
 static const struct staged_group *group;
-/* The change that has the turn owns `loader`. */
-static bool turn_is_taken, loader_exists;
+/* Only the change whose `owns_loader` is set may use `loader`. */
+static bool loader_is_taken, loader_exists;
 static pthread_t loader;
 
 void staged_register(const struct staged_group *new_group)
@@ -46,13 +46,14 @@ void staged_end(struct staged_change *change)
         return;
     if (change->copy)
         group->release(change->copy);
-    if (change->has_turn)
-        STORE_RELEASE(turn_is_taken, false);
+    if (change->owns_loader)
+        STORE_RELEASE(loader_is_taken, false);
     buffer_free(&change->error);
     memory_free(MEMORY_BUFFERS, change);
 }
 
-/* Copies the group's values as they would be. Each call goes down to the next of its settings. */
+/* Copies the group's values as they would be after the change. Each level of recursion sets one
+ * setting, and restores it on the way back. */
 // NOLINTNEXTLINE(misc-no-recursion): no deeper than there are settings
 static void copy_on_trial(struct staged_change *change, size_t at, size_t word_count,
                           const struct bytes *words)
@@ -66,11 +67,11 @@ static void copy_on_trial(struct staged_change *change, size_t at, size_t word_c
     const struct setting *setting = setting_find(words[at]);
     struct buffer before = {0};
     setting_format(setting, &before);
-    change->blamed = at;
+    change->failed_at = at;
     if (!before.failed && setting_set(setting, words[at + 1], &change->error)) {
         copy_on_trial(change, at + 2, word_count, words);
         if (change->copy)
-            change->blamed = at;
+            change->failed_at = at;
         (void)!setting_set(setting, buffer_bytes(&before), &change->error);
     }
     buffer_free(&before);
@@ -94,22 +95,22 @@ static bool start_loader(struct staged_change *change)
     return loader_exists;
 }
 
-static bool take_turn(void)
+static bool take_loader(void)
 {
-    if (__atomic_exchange_n(&turn_is_taken, true, __ATOMIC_ACQUIRE))
+    if (__atomic_exchange_n(&loader_is_taken, true, __ATOMIC_ACQUIRE))
         return false;
     loader_exists = loader_exists && pthread_tryjoin_np(loader, NULL) != 0;
     if (!loader_exists)
         return true;
-    STORE_RELEASE(turn_is_taken, false);
+    STORE_RELEASE(loader_is_taken, false);
     return false;
 }
 
 enum staged_status staged_poll(struct staged_change *change, size_t word_count,
-                               const struct bytes *words, struct buffer *error, size_t *blamed)
+                               const struct bytes *words, struct buffer *error, size_t *failed_at)
 {
-    if (!change->has_turn && take_turn()) {
-        change->has_turn = true;
+    if (!change->owns_loader && take_loader()) {
+        change->owns_loader = true;
         settings_lock();
         copy_on_trial(change, 0, word_count, words);
         settings_unlock();
@@ -118,7 +119,7 @@ enum staged_status staged_poll(struct staged_change *change, size_t word_count,
     }
     enum staged_status status = LOAD_ACQUIRE(change->status);
     if (status == STAGED_HAS_FAILED) {
-        *blamed = change->blamed;
+        *failed_at = change->failed_at;
         buffer_append(error, change->error.length ? buffer_bytes(&change->error)
                                                   : BYTES("out of memory or threads"));
     }

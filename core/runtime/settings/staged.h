@@ -13,22 +13,23 @@
 
 enum { STAGED_POLL_NS = 1000000 };
 
-/* The variables of its settings hold values on trial, so only `copy` may read them. */
+/* The variables of a group's settings may hold trial values, so only `copy` may read them. */
 struct staged_group {
     const struct setting *settings;
     size_t count;
-    /* Under the settings' lock. NULL if memory has run out. */
+    /* Copies the values, under the settings lock. Returns NULL if memory has run out. */
     void *(*copy)(void);
     bool (*load)(void *copy, struct buffer *error);
     void (*commit)(void *copy);
     void (*release)(void *copy);
 };
 
-/* There is one group. Its first values are loaded at the start, which fails if they do. */
+/* Registers the only group. Its first values are loaded when the server starts, and the start fails
+ * if they cannot be. */
 void staged_register(const struct staged_group *group);
 bool staged_covers(const struct setting *setting);
 
-/* Loads the present values, and puts nothing in force. */
+/* Loads the current values to check them, without committing them. */
 MUST_CHECK bool staged_check(struct buffer *error);
 
 enum staged_status { STAGED_PENDING, STAGED_IS_READY, STAGED_HAS_FAILED };
@@ -36,10 +37,10 @@ enum staged_status { STAGED_PENDING, STAGED_IS_READY, STAGED_HAS_FAILED };
 struct staged_change;
 
 MUST_CHECK struct staged_change *staged_new(void);
-/* `words` are names and values in turn, the same at each call; those of other settings are passed
- * over. A failure sets `error`, and `blamed` to the index of a name. */
+/* `words` alternates names and values, and must be the same at each call. Settings outside the
+ * group are skipped. A failure sets `error`, and sets `failed_at` to the index of a name. */
 enum staged_status staged_poll(struct staged_change *change, size_t word_count,
-                               const struct bytes *words, struct buffer *error, size_t *blamed);
+                               const struct bytes *words, struct buffer *error, size_t *failed_at);
 void staged_commit(struct staged_change *change);
-/* At any stage. */
+/* Releases the change, whether or not it has finished. */
 void staged_end(struct staged_change *change);

@@ -1,4 +1,5 @@
-/* Counts values in buckets that are at most an eighth wide. One thread adds; any may read. */
+/* A log-linear histogram, whose buckets are at most an eighth of their value wide. One thread adds
+ * values, and any thread may read. */
 #pragma once
 
 #include "core/base/base.h"
@@ -12,12 +13,13 @@ struct histogram {
 
 void histogram_add(struct histogram *histogram, uint64_t value, uint64_t times);
 void histogram_merge(struct histogram *into, const struct histogram *from);
-/* A value that at least that share (0 to 1) do not exceed; 0 if there are none. */
+/* Returns a value that at least `share` (0 to 1) of the values do not exceed, or 0 if the histogram
+ * is empty. */
 uint64_t histogram_quantile(const struct histogram *histogram, double share);
 /* How many values are below 2 to the power of `bits`, which is at least HISTOGRAM_STEP_BITS. */
 uint64_t histogram_count_below(const struct histogram *histogram, unsigned bits);
 uint64_t histogram_count(const struct histogram *histogram);
-/* An estimate, from the middles of the buckets. */
+/* Estimates the sum of the values from the midpoints of the buckets. */
 double histogram_sum(const struct histogram *histogram);
-/* From any thread; what is added meanwhile may survive. */
+/* Any thread may call this. Values that are added meanwhile may survive the reset. */
 void histogram_reset(struct histogram *histogram);

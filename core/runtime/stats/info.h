@@ -1,5 +1,5 @@
-/* The text of INFO. A section shows its metrics (core/runtime/stats/metric.h), and whatever its
- * writers add that is not a single number. */
+/* Builds the text of INFO. A section shows its metrics (core/runtime/stats/metric.h), and the lines
+ * that its writers add for anything that is not a single number. */
 #pragma once
 
 #include "core/base/buffer.h"
@@ -27,11 +27,11 @@ void info_register(struct info_writer *writer);
 /* Appends one "name:value" line. */
 PRINTF_LIKE(2, 3) void info_line(struct buffer *out, const char *format, ...);
 
-/* The named sections, or "default", "all" or "everything". No name means "default". */
+/* Writes the named sections, or "default", "all" or "everything". No name means "default". */
 void info_write(struct buffer *out, const struct bytes *names, size_t name_count);
 void info_reset(void);
 
-/* Over an array with a histogram for each core. */
+/* These work on an array that has one histogram for each core. */
 int64_t info_quantile(const struct histogram *per_core, double share);
 void info_reset_histograms(struct histogram *per_core);
 
@@ -56,6 +56,6 @@ void info_reset_histograms(struct histogram *per_core);
     }                                                                                              \
     INFO_WRITER(name##_writer, section, .reset = reset_##name)
 
-/* For a job in the background, between storing its outcome and saying that it has ended. No INFO
- * then shows its end beside the outcome of the job before. */
+/* A background job calls this after storing its outcome and before marking itself as ended. INFO
+ * then never shows the job as ended beside the outcome of the previous job. */
 void info_note_outcome(void);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { SHARED_ROW = METRIC_OTHER_THREADS, ROWS, DISTRIBUTIONS_MAX = 16 };
+enum { SHARED_ROW = METRIC_OTHER_THREADS, ROWS, DISTRIBUTIONS_MAX = 128 };
 
 static const struct metric *metrics[METRICS_MAX];
 static unsigned metric_count;
@@ -10,7 +10,7 @@ static unsigned rows_attached;
 static const struct distribution *distributions[DISTRIBUTIONS_MAX];
 static unsigned distribution_count;
 
-/* Only a row's core writes to it, so a reset notes where each counter stood instead. */
+/* Only a row's core may write to it, so a reset records each counter's value in `at_reset`. */
 static int64_t rows[ROWS][METRICS_MAX] CACHE_ALIGNED;
 static int64_t at_reset[ROWS][METRICS_MAX];
 
@@ -18,7 +18,8 @@ _Thread_local int64_t *metric_row = rows[SHARED_ROW];
 
 void metric_register(struct metric *metric)
 {
-    assert(metric_count < METRICS_MAX && !metric_find(metric->name));
+    assert(metric_count < METRICS_MAX && "the metric table is full: raise METRICS_MAX");
+    assert(!metric_find(metric->name));
     unsigned at = metric->column = metric_count++;
     for (; at > 0 && strcmp(metrics[at - 1]->name, metric->name) > 0; at--)
         metrics[at] = metrics[at - 1];
@@ -27,7 +28,8 @@ void metric_register(struct metric *metric)
 
 void distribution_register(const struct distribution *distribution)
 {
-    assert(distribution_count < DISTRIBUTIONS_MAX);
+    assert(distribution_count < DISTRIBUTIONS_MAX &&
+           "the distribution table is full: raise DISTRIBUTIONS_MAX");
     distributions[distribution_count++] = distribution;
 }
 

@@ -5,8 +5,9 @@
  *     ...
  *     metric_add(&expired_keys, 1);
  *
- * Each core counts in a row of its own, so counting shares no cache line. All other threads share
- * one row, and must not count the same metric at the same time. */
+ * Each core counts in a row of its own, so counting shares no cache line. Other threads share one
+ * spare row without synchronisation, so a metric must not be counted on two of them at once. A
+ * pool of helper threads leaves the counting to the core that takes its results. */
 #pragma once
 
 #include "core/runtime/stats/histogram.h"
@@ -25,9 +26,9 @@ struct metric {
     unsigned column;
 };
 
-enum { METRICS_MAX = 512, METRIC_OTHER_THREADS = CORES_MAX /* as a core, for metric_on_core */ };
+enum { METRICS_MAX = 1024, METRIC_OTHER_THREADS = CORES_MAX /* as a core, for metric_on_core */ };
 
-/* `metric` lives for ever. */
+/* `metric` must never be freed. */
 void metric_register(struct metric *metric);
 
 #define METRIC(variable, section_name, metric_kind, ...)                                           \
@@ -70,10 +71,10 @@ static inline void metric_set(const struct metric *metric, int64_t value)
     STORE_RELAXED(metric_row[metric->column], value);
 }
 
-/* Makes the calling thread count as that core. */
+/* Makes the calling thread count in that core's row. */
 void metrics_attach(unsigned core);
 
-/* These serve any thread. */
+/* Any thread may call the functions below. */
 int64_t metric_total(const struct metric *metric);
 int64_t metric_on_core(const struct metric *metric, unsigned core);
 const struct metric *metric_find(const char *name); /* NULL if unknown */

@@ -6,7 +6,7 @@
 #include "core/runtime/settings/staged.h"
 #include "core/runtime/stats/info.h"
 
-enum { GET_PATTERN_BYTES_MAX = 64 * KIB }; /* each is matched against every name */
+enum { GET_PATTERN_BYTES_MAX = 64 * KIB }; /* each pattern is matched against every name */
 
 static int64_t protected_access;
 
@@ -83,9 +83,9 @@ static bool check_names(struct call *call)
 static bool change_all(struct call *call)
 {
     struct buffer error = {0};
-    size_t blamed;
-    bool changed = settings_change(call->argc - 2, call->argv + 2, &error, &blamed) ||
-                   refuse_change(call, 2 + blamed, buffer_string(&error));
+    size_t failed_at;
+    bool changed = settings_change(call->argc - 2, call->argv + 2, &error, &failed_at) ||
+                   refuse_change(call, 2 + failed_at, buffer_string(&error));
     buffer_free(&error);
     return changed;
 }
@@ -95,10 +95,10 @@ static void end_staged(void *change)
     staged_end(change);
 }
 
-/* False if the call has failed, or must wait for the slow work that its settings need. */
+/* Loads any staged settings. Returns false if the call has failed, or must wait for that work. */
 static bool stage(struct call *call)
 {
-    size_t first = 2, blamed = 0;
+    size_t first = 2, failed_at = 0;
     while (first < call->argc && !staged_covers(setting_find(call->argv[first])))
         first += 2;
     if (first == call->argc)
@@ -113,11 +113,11 @@ static bool stage(struct call *call)
     }
     struct buffer error = {0};
     enum staged_status status =
-        staged_poll(change, call->argc - first, call->argv + first, &error, &blamed);
+        staged_poll(change, call->argc - first, call->argv + first, &error, &failed_at);
     if (status == STAGED_PENDING)
         call_wait(call, this_core.now_ns + STAGED_POLL_NS);
     else if (status == STAGED_HAS_FAILED)
-        refuse_change(call, first + blamed, buffer_string(&error));
+        refuse_change(call, first + failed_at, buffer_string(&error));
     buffer_free(&error);
     return status == STAGED_IS_READY;
 }
@@ -146,7 +146,7 @@ enum { ADMINISTERS = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE };
 // clang-format off
 static const struct command commands[] = {
     {.name = "config|get", .run = run_get, .arity = -3, .flags = ADMINISTERS,
-     .syntax = "pattern [pattern ...]", .summary = "Tells the settings whose names match."},
+     .syntax = "pattern [pattern ...]", .summary = "Returns the settings whose names match."},
     {.name = "config|set", .run = run_set, .arity = -4, .flags = ADMINISTERS | CMD_SECRET_ARGUMENTS,
      .syntax = "name value [name value ...]", .summary = "Changes settings: all of them, or none."},
     {.name = "config|resetstat", .run = run_resetstat, .arity = 2, .flags = ADMINISTERS,

@@ -1,4 +1,4 @@
-/* Fields of INFO that are there only because dashboards and alerts made for Redis read them. */
+/* INFO fields that exist only because dashboards and alerts made for Redis read them. */
 #include <inttypes.h>
 #include <sys/resource.h>
 
@@ -16,7 +16,7 @@ static void write_memory(struct buffer *out)
 }
 INFO_WRITER(dashboard_memory_writer, "memory", .write = write_memory)
 
-/* A snapshot takes no fork. */
+/* Snapshots do not fork, so these fields are always zero. */
 static void write_forks(struct buffer *out)
 {
     info_line(out, "latest_fork_usec:0");

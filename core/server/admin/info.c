@@ -1,4 +1,4 @@
-/* INFO, and its facts about the process. */
+/* The INFO command, and its fields about the process. */
 #include <inttypes.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
@@ -23,8 +23,10 @@ static int64_t read_uptime(void)
 {
     return (int64_t)((host.monotonic_ns() - started_ns) / NS_PER_S);
 }
-METRIC(uptime_in_seconds, "server", METRIC_GAUGE, "Time since the start.", .read = read_uptime)
-METRIC(instantaneous_ops_per_sec, "stats", METRIC_GAUGE, "Commands a second, lately.")
+METRIC(uptime_in_seconds, "server", METRIC_GAUGE, "Seconds since the server started.",
+       .read = read_uptime)
+METRIC(instantaneous_ops_per_sec, "stats", METRIC_GAUGE,
+       "Commands per second over the last half second.")
 
 static _Thread_local struct {
     struct timer timer;

@@ -1,4 +1,4 @@
-/* What INFO and MEMORY STATS say of memory. */
+/* The memory fields of INFO, and MEMORY STATS and MEMORY PURGE. */
 #include "core/base/machine.h"
 #include "core/engine/command/call.h"
 #include "core/runtime/stats/info.h"
@@ -29,11 +29,12 @@ static int64_t read_buffers(void)
 
 METRIC(used_memory, "memory", METRIC_GAUGE,
        "Bytes of keys, values and their tables: what maxmemory limits.", .read = read_used)
-METRIC(used_memory_peak, "memory", METRIC_GAUGE, "The most that it has been.", .read = read_peak)
+METRIC(used_memory_peak, "memory", METRIC_GAUGE, "The highest value of used_memory.",
+       .read = read_peak)
 METRIC(used_memory_rss, "memory", METRIC_GAUGE, "The process's resident bytes.",
        .read = machine_resident_bytes)
 METRIC(maxmemory, "memory", METRIC_GAUGE, "The limit on used_memory.", .read = eviction_limit_bytes)
-METRIC(total_system_memory, "memory", METRIC_GAUGE, "The machine's bytes.",
+METRIC(total_system_memory, "memory", METRIC_GAUGE, "Bytes of physical memory in the machine.",
        .read = machine_memory_bytes)
 METRIC(mem_clients_normal, "memory", METRIC_GAUGE,
        "Bytes of connections and their buffers: what maxmemory-clients limits.",
@@ -43,12 +44,12 @@ METRIC(mem_heap_holes, "memory", METRIC_GAUGE, "Free bytes within pages that hol
 METRIC(mem_allocator_holes, "memory", METRIC_GAUGE,
        "Free bytes within pages that hold collections, longer strings and expires tables.",
        .read = blocks_free_slot_bytes)
-METRIC(mem_heap_spare, "memory", METRIC_GAUGE, "Free pages, soon to go back to the system.",
-       .read = arena_spare_bytes)
+METRIC(mem_heap_spare, "memory", METRIC_GAUGE,
+       "Bytes of free pages that will soon be returned to the system.", .read = arena_spare_bytes)
 METRIC(mem_retired, "memory", METRIC_GAUGE, "Freed bytes that await an RCU grace period.",
        .read = retired_bytes)
 
-static void write_for_people(struct buffer *out, const struct metric *metric)
+static void write_human_readable(struct buffer *out, const struct metric *metric)
 {
     static const char units[] = "BKMGT";
     double amount = (double)metric_total(metric);
@@ -68,7 +69,7 @@ static void write_memory(struct buffer *out)
     const struct metric *shown[] = {&used_memory, &used_memory_peak, &used_memory_rss, &maxmemory,
                                     &total_system_memory};
     for (size_t i = 0; i < ARRAY_COUNT(shown); i++)
-        write_for_people(out, shown[i]);
+        write_human_readable(out, shown[i]);
     info_line(out, "maxmemory_policy:%s", policy_names[policy_now()]);
     info_line(out, "mem_not_counted_for_evict:0"); /* all of used_memory counts */
     info_line(out, "mem_fragmentation_ratio:%.2f", fragmentation());

@@ -1,22 +1,16 @@
-/* A blocking request's life, from its first run to its last or to its client's end. */
+/* Runs a blocking request, from its first run until it is answered or its client closes. */
 #include "core/services/blocking/blocking.h"
 
 #include <math.h>
-#include <sched.h>
 
 #include "core/base/number.h"
 #include "core/engine/client/client.h"
 #include "core/runtime/core.h"
-#include "core/runtime/module.h"
 #include "core/runtime/stats/metric.h"
-#include "core/runtime/task.h"
 #include "core/services/blocking/waiter.h"
 #include "core/store/keyspace/lockset.h"
 
 METRIC(blocked_clients, "clients", METRIC_GAUGE, "Clients that wait in a blocking command.")
-
-/* Waiters whose clients have closed, and that have yet to leave their queues. */
-static _Thread_local struct waiter *departed;
 
 bool taking_parse(struct call *call, size_t first, const char *const ends[static 2],
                   struct taking *taking)
@@ -42,7 +36,7 @@ bool taking_parse(struct call *call, size_t first, const char *const ends[static
     return at == call->argc || call_syntax_error(call);
 }
 
-/* 0 for no limit. */
+/* Parses a timeout in seconds. A timeout of 0 means no limit. */
 static bool parse_timeout(struct call *call, size_t argument, int64_t *timeout_ms)
 {
     int64_t whole;
@@ -60,15 +54,16 @@ static bool parse_timeout(struct call *call, size_t argument, int64_t *timeout_m
     return true;
 }
 
-/* False if there was nothing to take, and then there is no reply yet. */
-static bool take_first(struct call *call, const struct taking *taking, bool keeps_turn,
+/* Takes from the first key that can be served. Returns false, without replying, if there is
+ * none. */
+static bool take_first(struct call *call, const struct taking *taking, bool respects_queue,
                        const struct waiter *waiter)
 {
     struct key key;
     for (size_t i = 0; i < taking->key_count; i++) {
         if (!call_find_typed(call, &key, taking->first_key + i, FOR_WRITING, taking->type))
             return true;
-        if (key.item && (!keeps_turn || queue_is_turn_of(&key, waiter))) {
+        if (key.item && (!respects_queue || queue_is_first(&key, waiter))) {
             taking->take(call, &key, taking);
             return true;
         }
@@ -98,45 +93,36 @@ static void free_waiter(struct waiter *waiter)
     memory_free(MEMORY_BUFFERS, waiter);
 }
 
-/* False if a shard is busy. */
-static bool remove_first_departed(void)
+/* Has the waiter's cleanup continue as soon as that shard is free. */
+static void leave_queues_later(struct waiter *waiter, struct shard *shard)
 {
-    struct waiter *waiter = departed;
+    waiter->cleanup.shard = shard;
+    watcher_abandon(&waiter->cleanup);
+}
+
+/* Removes the waiter of a closed client from its queues, one shard at a time, and frees it. */
+static void continue_cleanup(struct watcher *cleanup)
+{
+    struct waiter *waiter = CONTAINER_OF(cleanup, struct waiter, cleanup);
     for (size_t i = 0; i < waiter->place_count; i++) {
         struct place *place = &waiter->places[i];
         if (!place->queue)
             continue;
         struct shard *shard = queue_shard(place);
-        if (!shard_try_lock(shard))
-            return false;
+        if (!shard_try_lock(shard)) {
+            leave_queues_later(waiter, shard);
+            return;
+        }
         wakeup_act_for(waiter);
         queue_leave(place);
         wakeup_act_for(NULL);
         shard_unlock(shard);
     }
-    departed = waiter->next_departed;
     wakeup_unregister(waiter);
     free_waiter(waiter);
-    return true;
 }
 
-/* It does not stop for the clock: requests may be held until it is done. */
-static uint64_t remove_departed(void)
-{
-    while (departed)
-        if (!remove_first_departed())
-            return this_core.now_ns + TASK_RETRY_NS;
-    return NEVER_NS;
-}
-TASK(TASK_BLOCKING_CLEANUP, .run = remove_departed)
-
-static void finish_removing_departed(void)
-{
-    while (departed)
-        if (!remove_first_departed())
-            sched_yield();
-}
-MODULE(blocking, .detach = finish_removing_departed)
+static const struct watcher_kind cleanup_kind = {.release = continue_cleanup};
 
 static void release_waiter(void *state)
 {
@@ -147,9 +133,8 @@ static void release_waiter(void *state)
     }
     waiter_decide(waiter, WAITER_GONE);
     mark_blocked(waiter->client, false);
-    waiter->next_departed = departed;
-    departed = waiter;
-    task_wake(TASK_BLOCKING_CLEANUP, core_index());
+    waiter->cleanup.kind = &cleanup_kind;
+    leave_queues_later(waiter, queue_shard(&waiter->places[0]));
 }
 
 static void leave_queues(struct waiter *waiter)
@@ -206,14 +191,15 @@ static void start_waiting(struct call *call, const struct taking *taking, int64_
     call_wait(call, waiter->deadline_ns);
 }
 
-/* Keys of other types do not end the wait. */
-static bool turn_has_come(struct call *call, const struct taking *taking,
+/* Whether the waiter is first in the queue of a key that exists. Keys of other types do not end the
+ * wait. */
+static bool can_be_served(struct call *call, const struct taking *taking,
                           const struct waiter *waiter)
 {
     struct key key;
     for (size_t i = 0; i < taking->key_count; i++)
         if (call_find(call, &key, taking->first_key + i, FOR_WRITING | UNTOUCHED) &&
-            item_type(key.item) == taking->type && queue_is_turn_of(&key, waiter))
+            item_type(key.item) == taking->type && queue_is_first(&key, waiter))
             return true;
     return false;
 }
@@ -236,7 +222,7 @@ static void answer(struct call *call, const struct taking *taking, const struct 
 
 static void resume(struct call *call, const struct taking *taking, struct waiter *waiter)
 {
-    if (turn_has_come(call, taking, waiter))
+    if (can_be_served(call, taking, waiter))
         waiter_decide(waiter, WAITER_TAKES);
     else if (this_core.now_ns >= waiter->deadline_ns)
         waiter_decide(waiter, WAITER_TIMED_OUT);

@@ -1,4 +1,5 @@
-/* Commands that take from the first of their keys that holds anything, and may wait for one to. */
+/* Commands such as BLPOP, which take elements from the first of their keys that exists, and may
+ * block until one does. */
 #pragma once
 
 #include "core/engine/command/call.h"
@@ -7,9 +8,9 @@ struct taking {
     enum item_type type;
     /* Takes from a key that exists and is of that type, and writes the reply. */
     void (*take)(struct call *call, struct key *key, const struct taking *taking);
-    size_t first_key, key_count; /* among the arguments */
-    size_t destination;          /* the argument that names where it goes; 0 for the client */
-    /* For `take`. */
+    size_t first_key, key_count; /* positions among the arguments */
+    size_t destination; /* the argument that names the destination key; 0 if there is none */
+    /* Parameters that only `take` uses. */
     unsigned end;
     int64_t count;
 };
@@ -19,11 +20,12 @@ struct taking {
 MUST_CHECK bool taking_parse(struct call *call, size_t first, const char *const ends[static 2],
                              struct taking *taking);
 
-/* Replies with a null if none of the keys exists. */
+/* Takes from the first key that exists, or replies with a null if none does. */
 void taking_run(struct call *call, const struct taking *taking);
-/* Waits instead, for as many seconds as the argument `timeout` says, unless the call is nested. */
+/* Like taking_run, but blocks instead of replying with a null, unless the call is nested. The
+ * argument at position `timeout` gives the limit in seconds. */
 void taking_run_or_wait(struct call *call, const struct taking *taking, size_t timeout);
 
-/* From any thread, for when the server becomes a replica: every blocked client gets an error and
- * is closed. A caller that holds all shards misses none. */
+/* Sends every blocked client an error and closes it, because the server is becoming a replica. Any
+ * thread may call it. A caller that holds all shards misses no client. */
 void blocking_unblock_all(void);

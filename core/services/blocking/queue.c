@@ -1,8 +1,11 @@
-/* Those who wait at one key for one type, in order of arrival. A queue is a single watcher, so a
- * change costs the same however many wait. Whenever the key holds that type, the first waiter has
- * been summoned, or one that has dropped out ahead of it has yet to leave. */
+/* A wait queue holds the clients that are blocked on one key for one type, in order of arrival. A
+ * queue is a single watcher, so a change costs the same however many clients wait.
+ *
+ * Whenever the key holds that type, either the first waiter has been woken, or a waiter ahead of it
+ * has stopped waiting and has yet to leave the queue. */
 #include "core/runtime/stats/metric.h"
 #include "core/services/blocking/waiter.h"
+#include "core/store/keyspace/lockset.h"
 #include "core/store/keyspace/watcher.h"
 
 struct queue {
@@ -70,6 +73,7 @@ static struct queue *open_queue(const struct key *key, enum item_type type)
 
 bool queue_join(struct place *place, const struct key *key, enum item_type type)
 {
+    DEBUG_ASSERT(shard_is_held(key->shard));
     struct queue *queue = find_queue(key, type);
     if (queue && CONTAINER_OF(queue->places.prev, struct place, in_queue)->waiter == place->waiter)
         return true; /* the key is named again; one place is enough */
@@ -103,7 +107,7 @@ struct shard *queue_shard(const struct place *place)
     return place->queue->watcher.shard;
 }
 
-bool queue_is_turn_of(const struct key *key, const struct waiter *waiter)
+bool queue_is_first(const struct key *key, const struct waiter *waiter)
 {
     const struct queue *queue = find_queue(key, item_type(key->item));
     const struct place *first = queue ? first_place(queue) : NULL;

@@ -1,17 +1,21 @@
-/* A blocked request, as the files of core/services/blocking share it.
+/* The state of a blocked request, shared by the files of core/services/blocking.
  *
- * A waiter stands in a queue at each of its keys (queue.c). A change that fills a key takes nothing
- * on the waiter's behalf: it summons the first in the queue, who runs its own command again, on its
- * own core, and summons the next if something is left. So an element leaves its key only for a
- * client that is still there, and the log sees an ordinary pop. To look as if waiters were served
- * at once, later commands that could tell are held back until they have been (summons.c). */
+ * A waiter has a place in a queue at each of its keys (queue.c). A change that fills a key pops
+ * nothing on the waiter's behalf. It wakes the first waiter in the queue, which runs its own
+ * command again on its own core, and wakes the next if elements are left. So an element leaves its
+ * key only for a client that is still connected, and the log sees an ordinary pop.
+ *
+ * To make it look as if waiters were served at once, later commands that could observe the
+ * difference are delayed until they have been served (wakeup.c). */
 #pragma once
 
 #include <urcu/list.h>
 
 #include "core/services/blocking/blocking.h"
+#include "core/store/keyspace/watcher.h"
 
-/* It leaves WAITER_WAITS once, by waiter_decide. From WAITER_TIMED_OUT on, queues pass it by. */
+/* The state leaves WAITER_WAITS once, through waiter_decide. Queues skip a waiter whose state is
+ * WAITER_TIMED_OUT or later. */
 enum waiter_state {
     WAITER_WAITS,
     WAITER_TAKES,
@@ -21,30 +25,32 @@ enum waiter_state {
     WAITER_GONE,
 };
 
-/* Under its key's lock. */
+/* A waiter's entry in the queue of one key, protected by that key's shard lock. */
 struct place {
     struct waiter *waiter;
     struct queue *queue; /* NULL for a repeated key, and once it has left */
     struct cds_list_head in_queue;
     uint32_t hash;
-    bool is_owed; /* the waiter has been summoned to this key; under the lock of summons.c */
+    bool is_ready; /* the waiter has been woken for this key; under the lock of wakeup.c */
 };
 
 struct waiter {
-    struct client *client; /* held */
+    struct client *client; /* holds a reference */
     uint64_t deadline_ns;
     enum waiter_state state;
     bool has_destination;
     uint32_t destination_hash;
-    struct waiter *next_departed;
-    /* Under the lock of summons.c. */
-    uint64_t ticket; /* 0 unless it is summoned */
-    struct cds_list_head in_register, in_summoned;
+    /* This watches no key. When the client closes, it is passed to watcher_abandon, which calls
+     * back once the shard of the next queue to leave is free. */
+    struct watcher cleanup;
+    /* The lock of wakeup.c protects the sequence number and the two list nodes. */
+    uint64_t sequence; /* of its pending wake-up, or 0 */
+    struct cds_list_head in_register, in_woken;
     size_t place_count;
     struct place places[];
 };
 
-/* From any thread. False if another outcome came first. */
+/* Sets the waiter's outcome, from any thread. Returns false if another outcome came first. */
 static inline bool waiter_decide(struct waiter *waiter, enum waiter_state state)
 {
     enum waiter_state waits = WAITER_WAITS;
@@ -55,23 +61,26 @@ static inline bool waiter_decide(struct waiter *waiter, enum waiter_state state)
 /* ---- queue.c. These need the key's lock. */
 
 MUST_CHECK bool queue_join(struct place *place, const struct key *key, enum item_type type);
-/* Summons the next waiter if the key holds something. */
+/* Leaves the queue, and wakes the next waiter if the key exists. */
 void queue_leave(struct place *place);
 struct shard *queue_shard(const struct place *place);
-/* Whether nobody waits for the key's item ahead of `waiter`, which is NULL for a newcomer. */
-bool queue_is_turn_of(const struct key *key, const struct waiter *waiter);
+/* Whether no client is waiting for the key ahead of `waiter`, which is NULL for a new request. */
+bool queue_is_first(const struct key *key, const struct waiter *waiter);
 
-/* ---- summons.c */
+/* ---- wakeup.c */
 
 void wakeup_register(struct waiter *waiter);
-/* Ends any summons too. The waiter has left its queues. */
+/* Also ends any pending wake-up. The waiter must have left its queues. */
 void wakeup_unregister(struct waiter *waiter);
-/* These need the lock of the place's key, and the locks of all the waiter's keys. */
+/* wakeup_issue needs the lock of the place's key, and wakeup_end the locks of all the waiter's
+ * keys. */
 void wakeup_issue(struct place *place);
 void wakeup_end(struct waiter *waiter);
-/* The summons just issued is due to a request of that client, on this core. Takes NULL. */
+/* Records that a request of this client, on this core, caused the wake-up just issued. NULL is
+ * ignored. */
 void wakeup_attribute_to(struct client *client);
-/* What this core summons from now on follows from that waiter's summons; NULL for nobody's. */
+/* Makes the wake-ups that this core issues from now on share the waiter's sequence number. NULL
+ * ends that. */
 void wakeup_act_for(const struct waiter *waiter);
-/* Decides the outcome for that client's waiter, and wakes it. False if it has none. */
+/* Sets the outcome of the client's waiter, and wakes it. Returns false if it is not waiting. */
 bool wakeup_unblock(uint64_t client_id, enum waiter_state state);

@@ -145,9 +145,9 @@ enum { TELLS = CMD_PUBSUB | CMD_LOADING | CMD_STALE };
 // clang-format off
 static const struct command commands[] = {
     {.name = "pubsub|channels", .run = run_channels, .arity = -2, .flags = TELLS,
-     .syntax = "[pattern]", .summary = "Names the channels that have a subscriber."},
+     .syntax = "[pattern]", .summary = "Lists the channels that have a subscriber."},
     {.name = "pubsub|shardchannels", .run = run_shardchannels, .arity = -2, .flags = TELLS,
-     .syntax = "[pattern]", .summary = "Names the shard channels that have a subscriber."},
+     .syntax = "[pattern]", .summary = "Lists the shard channels that have a subscriber."},
     {.name = "pubsub|numsub", .run = run_numsub, .arity = -2, .flags = TELLS,
      .syntax = "[channel ...]",
      .summary = "Counts each channel's subscribers, without those to patterns."},

@@ -5,7 +5,7 @@
 #include "core/services/pubsub/topic.h"
 
 METRIC(pubsub_publisher_stalls, "stats", METRIC_COUNTER,
-       "Turns that a publisher waited for a core to deliver earlier messages.")
+       "Loop iterations that a publisher waited for a core to deliver earlier messages.")
 
 static bool must_wait(struct core_set audience)
 {
@@ -46,7 +46,7 @@ static const struct command commands[] = {
      .syntax = "channel message",
      .summary = "Sends a message to a channel's subscribers, and counts them."},
     {.name = "spublish", .run = run_spublish, .arity = 3, .flags = PUBLISHES,
-     .syntax = "channel message", .summary = "Does so for a shard channel."},
+     .syntax = "channel message", .summary = "Sends a message to a shard channel's subscribers."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -1,4 +1,4 @@
-/* The SUBSCRIBE and UNSUBSCRIBE families, and what a subscriber may do meanwhile. */
+/* The SUBSCRIBE and UNSUBSCRIBE families, and the gate that limits a subscriber's commands. */
 #include "core/services/pubsub/subscribe.h"
 
 #include "core/base/dict.h"
@@ -86,7 +86,7 @@ static bool add(struct client *client, enum topic_kind kind, struct bytes name)
     return false;
 }
 
-/* The caller frees it. */
+/* Ends one subscription. The caller frees `interest`. */
 static void withdraw(struct subscriber *subscriber, enum topic_kind kind, struct interest *interest)
 {
     subscription_end(&interest->subscription);
@@ -126,7 +126,7 @@ void subscribers_close_unless(bool (*may_listen)(struct client *client, struct b
     }
 }
 
-/* The name's data is NULL if there was nothing to unsubscribe from. */
+/* Sends the confirmation. `name.data` is NULL if there was nothing to unsubscribe from. */
 static void confirm(struct call *call, enum topic_kind kind, struct bytes name)
 {
     const struct client *client = call->client;
@@ -151,7 +151,8 @@ static void subscribe(struct call *call, enum topic_kind kind)
     }
 }
 
-/* Whether all that was published to the subscriptions which are ending has been delivered. */
+/* Stops the subscriptions that are ending. Returns whether everything that was published to them
+ * has been delivered. */
 static bool wind_up(struct call *call, struct subscriber *subscriber, enum topic_kind kind)
 {
     bool is_delivered = true;
@@ -235,7 +236,7 @@ static void run_sunsubscribe(struct call *call)
     unsubscribe(call, TOPIC_SHARD_CHANNEL);
 }
 
-/* Is on for each subscriber, and for all while an inbox overflows. */
+/* This gate is on for each subscriber, and for all clients while a push queue overflows. */
 static bool admit(struct call *call)
 {
     const struct client *client = call->client;
@@ -259,17 +260,17 @@ enum { LISTENS = CMD_PUBSUB | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE | CMD_WHIL
 // clang-format off
 static const struct command commands[] = {
     {.name = "subscribe", .run = run_subscribe, .arity = -2, .flags = LISTENS,
-     .syntax = "channel [channel ...]", .summary = "Listens to channels."},
+     .syntax = "channel [channel ...]", .summary = "Subscribes to channels."},
     {.name = "psubscribe", .run = run_psubscribe, .arity = -2, .flags = LISTENS,
-     .syntax = "pattern [pattern ...]", .summary = "Listens to every channel whose name matches."},
+     .syntax = "pattern [pattern ...]", .summary = "Subscribes to the channels that match."},
     {.name = "ssubscribe", .run = run_ssubscribe, .arity = -2, .flags = LISTENS,
-     .syntax = "channel [channel ...]", .summary = "Listens to shard channels."},
+     .syntax = "channel [channel ...]", .summary = "Subscribes to shard channels."},
     {.name = "unsubscribe", .run = run_unsubscribe, .arity = -1, .flags = LISTENS,
-     .syntax = "[channel ...]", .summary = "Stops listening to those channels, or to all."},
+     .syntax = "[channel ...]", .summary = "Unsubscribes from the given channels, or from all."},
     {.name = "punsubscribe", .run = run_punsubscribe, .arity = -1, .flags = LISTENS,
-     .syntax = "[pattern ...]", .summary = "Stops listening to those patterns, or to all."},
+     .syntax = "[pattern ...]", .summary = "Unsubscribes from the given patterns, or from all."},
     {.name = "sunsubscribe", .run = run_sunsubscribe, .arity = -1, .flags = LISTENS,
-     .syntax = "[channel ...]", .summary = "Stops listening to those shard channels, or to all."},
+     .syntax = "[channel ...]", .summary = "Unsubscribes from some or all shard channels."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -14,13 +14,14 @@ enum {
     PATTERN_SLOT = FILTER_SLOTS,
     FRAMING_BYTES_MAX = 32 + 3 * (ENCODED_HEADER_MAX + 2),
 };
-#define STILL_COUNTS UINT64_MAX
+#define STILL_SUBSCRIBED UINT64_MAX
 
-/* Only its own core changes it, under the inbox's lock; but publishers raise `letters_posted`. It
- * is listed while `subscriber_count` is above 0, and lasts until nothing points at it. */
+/* Only its own core changes a topic, under the push queue's lock, except that publishers raise
+ * `pushes_posted`. It is listed while `subscriber_count` is above 0, and is freed once nothing
+ * points at it. */
 struct topic {
     enum topic_kind kind;
-    uint64_t subscriber_count, letters_posted, letters_delivered;
+    uint64_t subscriber_count, pushes_posted, pushes_delivered;
     struct cds_list_head subscriptions, in_patterns;
     struct dict_node node;
 };
@@ -85,7 +86,7 @@ static struct topic *topic_new(enum topic_kind kind, struct bytes name)
 
 static void free_if_unused(struct topic *topic)
 {
-    if (cds_list_empty(&topic->subscriptions) && topic->letters_delivered == topic->letters_posted)
+    if (cds_list_empty(&topic->subscriptions) && topic->pushes_delivered == topic->pushes_posted)
         memory_free(MEMORY_BUFFERS, topic);
 }
 
@@ -101,8 +102,8 @@ bool subscription_start(struct subscription *subscription, struct client *client
         push_queue_seal(core_index());
         *subscription = (struct subscription){.client = client,
                                               .topic = topic,
-                                              .first_letter = topic->letters_posted,
-                                              .end_letter = STILL_COUNTS};
+                                              .first_push = topic->pushes_posted,
+                                              .end_push = STILL_SUBSCRIBED};
         cds_list_add_tail(&subscription->in_topic, &topic->subscriptions);
         topic->subscriber_count++;
     }
@@ -117,17 +118,17 @@ bool subscription_start(struct subscription *subscription, struct client *client
 bool subscription_wind_up(struct subscription *subscription)
 {
     struct topic *topic = subscription->topic;
-    if (subscription->end_letter == STILL_COUNTS) {
+    if (subscription->end_push == STILL_SUBSCRIBED) {
         push_queue_lock(core_index());
         push_queue_seal(core_index());
-        subscription->end_letter = topic->letters_posted;
+        subscription->end_push = topic->pushes_posted;
         if (--topic->subscriber_count == 0)
             unlist(topic);
         push_queue_unlock(core_index());
         if (topic->subscriber_count == 0)
             channel_index_remove(topic->kind, dict_key(&topic->node));
     }
-    return topic->letters_delivered >= subscription->end_letter;
+    return topic->pushes_delivered >= subscription->end_push;
 }
 
 void subscription_end(struct subscription *subscription)
@@ -139,10 +140,10 @@ void subscription_end(struct subscription *subscription)
     free_if_unused(subscription->topic);
 }
 
-/* A message's RESP3 form differs only in its first byte. */
-static void turn_into_pushes(struct push_message *letter)
+/* Converts RESP2 messages to RESP3 in place. The two forms differ only in their first byte. */
+static void turn_into_pushes(struct push_message *push)
 {
-    for (char *at = letter->data; at < letter->data + letter->length;) {
+    for (char *at = push->data; at < push->data + push->length;) {
         int bulks = at[1] - '0';
         *at = AS_PUSH;
         for (at += strlen("*3\r\n"); bulks > 0; bulks--) {
@@ -152,31 +153,31 @@ static void turn_into_pushes(struct push_message *letter)
     }
 }
 
-/* Returns whether there are readers of the other protocol. */
-static bool deliver_in(uint8_t protocol, const struct push_message *letter)
+/* Delivers to the subscribers that use this protocol. Returns whether any use the other one. */
+static bool deliver_in(uint8_t protocol, const struct push_message *push)
 {
-    const struct topic *topic = letter->subject;
+    const struct topic *topic = push->subject;
     const struct subscription *subscription;
     bool has_others = false;
     cds_list_for_each_entry (subscription, &topic->subscriptions, in_topic) {
         if (subscription->client->protocol != protocol)
             has_others = true;
-        else if (topic->letters_delivered >= subscription->first_letter &&
-                 topic->letters_delivered < subscription->end_letter)
-            output_push(subscription->client, push_message_bytes(letter), letter->is_for_expiry);
+        else if (topic->pushes_delivered >= subscription->first_push &&
+                 topic->pushes_delivered < subscription->end_push)
+            output_push(subscription->client, push_message_bytes(push), push->is_for_expiry);
     }
     return has_others;
 }
 
-static void deliver(struct push_message *letter)
+static void deliver(struct push_message *push)
 {
-    struct topic *topic = letter->subject;
-    if (deliver_in(2, letter)) {
+    struct topic *topic = push->subject;
+    if (deliver_in(2, push)) {
         if (topic->kind != TOPIC_FEED)
-            turn_into_pushes(letter);
-        deliver_in(3, letter);
+            turn_into_pushes(push);
+        deliver_in(3, push);
     }
-    topic->letters_delivered++;
+    topic->pushes_delivered++;
     free_if_unused(topic);
 }
 
@@ -197,22 +198,22 @@ static char *encode_message(char *out, const struct topic *topic, const struct m
 
 static uint64_t post(unsigned core, struct topic *topic, const struct message *message)
 {
-    struct push_message heading = {.deliver = deliver,
-                                   .subject = topic,
-                                   .is_joinable = true,
-                                   .is_for_expiry = message->is_for_expiry};
-    struct push_message *letter =
-        push_queue_begin(core, &heading,
+    struct push_message header = {.deliver = deliver,
+                                  .subject = topic,
+                                  .is_joinable = true,
+                                  .is_for_expiry = message->is_for_expiry};
+    struct push_message *push =
+        push_queue_begin(core, &header,
                          FRAMING_BYTES_MAX + topic->node.key_length + message->channel.length +
                              message->payload.length);
-    if (unlikely(!letter)) {
+    if (unlikely(!push)) {
         const struct subscription *subscription;
         cds_list_for_each_entry (subscription, &topic->subscriptions, in_topic)
             client_kill(subscription->client);
         return 0;
     }
-    topic->letters_posted += letter->length == 0;
-    push_queue_finish(core, encode_message(letter->data + letter->length, topic, message),
+    topic->pushes_posted += push->length == 0;
+    push_queue_finish(core, encode_message(push->data + push->length, topic, message),
                       topic->subscriber_count);
     return topic->subscriber_count;
 }

@@ -1,11 +1,13 @@
-/* Who listens to what, and how a message reaches them.
+/* Subscriptions, and the delivery of messages to them.
  *
  * A topic is a channel or a pattern together with its subscribers on one core. Each core lists its
- * topics under its inbox's lock, so a publisher finds a topic, counts its subscribers and leaves
- * the message in one step. A filter tells which cores to ask; with no subscriber it takes no lock.
+ * topics under its push queue's lock, so a publisher finds a topic, counts its subscribers and
+ * queues the message in one step. A filter shows which cores may have subscribers, so publishing to
+ * a channel without any takes no lock. A message is encoded once for each core, and consecutive
+ * messages reach each subscriber in one write.
  *
- * The message is encoded once for each core, and a run of them is written once to each subscriber.
- * A topic's letters are numbered, and a subscription gets just those posted while it counted. */
+ * A topic's push messages are numbered, and a subscription gets exactly those that were posted
+ * while publishers counted it. */
 #pragma once
 
 #include "core/base/glob.h"
@@ -29,31 +31,33 @@ static inline bool pattern_matches_channel(struct bytes pattern, struct bytes ch
     return channel.length ? glob_match(pattern, channel) : pattern.length == 0;
 }
 
-/* Embedded in its user's record. */
+/* The subscriber embeds this in its own record. */
 struct subscription {
     struct client *client;
     struct topic *topic;
-    uint64_t first_letter, end_letter;
+    uint64_t first_push, end_push;
     struct cds_list_head in_topic;
 };
 
 /* These three run on the client's core. */
 MUST_CHECK bool subscription_start(struct subscription *subscription, struct client *client,
                                    enum topic_kind kind, struct bytes name);
-/* It counts no longer. False while messages that counted it are on their way: ask again. */
+/* Stops publishers from counting the subscription. Returns false while messages that counted it are
+ * still queued; call it again later. */
 bool subscription_wind_up(struct subscription *subscription);
-/* Drops any such messages. */
+/* Ends the subscription, and drops any messages that are still queued for it. */
 void subscription_end(struct subscription *subscription);
 
 struct message {
-    enum topic_kind kind; /* patterns hear what goes to a TOPIC_CHANNEL */
+    enum topic_kind kind; /* patterns also match messages to a TOPIC_CHANNEL */
     struct bytes channel, payload;
     bool is_for_expiry;
 };
 
-/* The cores that may have a subscriber to it. */
+/* Returns the cores that may have a subscriber to the message. */
 struct core_set message_audience(const struct message *message);
-/* Returns how many will get it. A subscriber for whom there is no memory is closed. */
+/* Queues the message, and returns how many subscribers will get it. A subscriber for which there is
+ * no memory is closed. */
 uint64_t message_send(const struct message *message, struct core_set audience);
 
 uint64_t topic_subscriber_count(enum topic_kind kind, struct bytes name);

@@ -1,14 +1,15 @@
-/* The leases that a connection holds. It must never be made to wait for another, since a client
- * that shares one connection among its callers could then not send the value that it owes. */
+/* Tracks the leases that a connection holds. Such a connection is never made to wait for another
+ * lease. If several callers share it, the write that ends its own lease could be queued behind the
+ * blocked request. */
 #pragma once
 
 #include "core/engine/client/client.h"
 
 struct held_lease;
 
-/* NULL if memory has run out. */
+/* Records a lease that lasts until `until_ns`. Returns NULL if memory has run out. */
 MUST_CHECK struct held_lease *held_lease_add(struct client *client, uint64_t until_ns);
-/* From any core, once. */
-void held_lease_clear(struct held_lease *debt);
+/* Marks the lease as ended. Any core may call this, once for each held lease. */
+void held_lease_clear(struct held_lease *held_lease);
 
 bool client_holds_lease(struct client *client);

@@ -16,7 +16,7 @@
 #include "core/store/keyspace/watcher.h"
 
 enum { NUMBER_DIGITS = TOKEN_LENGTH / 3, RECORDS_PER_STEP = 32, USUAL_NAME_BYTES_MAX = 1024 };
-#define TOKEN_LIFE_NS (300 * NS_PER_S) /* beyond its lease */
+#define TOKEN_LIFE_NS (300 * NS_PER_S) /* how long a token outlives its lease */
 #define REAP_INTERVAL_NS (250 * NS_PER_MS)
 
 struct record {
@@ -25,19 +25,19 @@ struct record {
     uint64_t serial;
     uint64_t first_grant_ns, last_grant_ns, released_grant_ns;
     uint64_t live_until_ns, kept_until_ns;
-    struct held_lease *debt; /* of the last grant's holder, or NULL */
+    struct held_lease *held_lease; /* of the client that got the last grant, or NULL */
     enum lease_kind kind;
 };
 
 struct waiter {
     struct watcher watcher;
-    struct client *client; /* held */
+    struct client *client; /* holds a reference */
     uint64_t deadline_ns;
 };
 
 static int64_t records_max, record_count;
 static uint64_t boot_number, last_serial;
-/* Under each shard's lock; the owner looks at the counts without it. */
+/* Each entry is protected by its shard's lock. The owning core reads the counts without it. */
 static struct {
     struct cds_list_head records;
     size_t count, left_to_check;
@@ -50,7 +50,7 @@ static const struct setting settings[] = {
      .initial = "250000",
      .min = 1,
      .max = INT32_MAX,
-     .help = "The most keys that may have a lease, or a token that can still land. Beyond it FETCH "
+     .help = "Maximum number of keys with a lease, or a token that is still valid. Beyond it FETCH "
              "gets an error where it would get a token, and rules give no more leases."},
 };
 REGISTER_SETTINGS(settings)
@@ -60,19 +60,20 @@ static int64_t read_record_count(void)
     return LOAD_RELAXED(record_count);
 }
 
-METRIC(leases, "stampede", METRIC_GAUGE, "Keys with a lease, or a token that can still land.",
+METRIC(leases, "stampede", METRIC_GAUGE, "Keys with a lease, or a token that is still valid.",
        .read = read_record_count)
 METRIC(lease_waiters, "stampede", METRIC_GAUGE, "Clients that wait for a value; one each at most.")
 METRIC(leases_granted, "stampede", METRIC_COUNTER, "Leases given, by FETCH or by a rule.")
-METRIC(leases_refused, "stampede", METRIC_COUNTER, "Leases not given, for max-leases or memory.")
+METRIC(leases_refused, "stampede", METRIC_COUNTER,
+       "Leases refused because of max-leases or lack of memory.")
 METRIC(leases_lapsed, "stampede", METRIC_COUNTER,
        "Leases that ran out and passed to another client.")
 
-static void clear_debt(struct record *record)
+static void clear_held_lease(struct record *record)
 {
-    if (record->debt)
-        held_lease_clear(record->debt);
-    record->debt = NULL;
+    if (record->held_lease)
+        held_lease_clear(record->held_lease);
+    record->held_lease = NULL;
 }
 
 static void drop(struct record *record)
@@ -80,7 +81,7 @@ static void drop(struct record *record)
     size_t *count = &by_shard[record->watcher.shard->index].count;
     STORE_RELAXED(*count, *count - 1);
     __atomic_fetch_sub(&record_count, 1, __ATOMIC_RELAXED);
-    clear_debt(record);
+    clear_held_lease(record);
     watcher_remove(&record->watcher);
     cds_list_del(&record->in_shard);
     memory_free(MEMORY_BUFFERS, record);
@@ -130,7 +131,7 @@ static void free_waiter(struct watcher *watcher)
 static const struct watcher_kind waiter_kind = {
     .changed = on_waiter_changed, .displaced = on_waiter_displaced, .release = free_waiter};
 
-/* They all look again, and the first to come takes the lease. */
+/* Every waiter checks the key again, and the first to run takes the lease. */
 static void wake_waiters(const struct key *key)
 {
     for (struct watcher *each = watcher_first(key, &waiter_kind); each;
@@ -169,7 +170,7 @@ OUT_OF_LINE void lease_invalidate(const struct key *key)
     }
 }
 
-/* Looks at the shard's oldest record, and drops it or makes it the newest. */
+/* Drops the shard's oldest record if it is due, and otherwise moves it to the end of the list. */
 static bool drop_oldest_if(unsigned shard, bool its_lease_has_lapsed)
 {
     struct cds_list_head *records = &by_shard[shard].records;
@@ -228,16 +229,17 @@ static void write_token(char out[static TOKEN_LENGTH + 1], const struct record *
 bool lease_grant(struct call *call, const struct key *key, enum lease_kind kind, int64_t length_ms,
                  char *token)
 {
+    DEBUG_ASSERT(shard_is_held(key->shard));
     uint64_t until_ns = this_core.now_ns + (uint64_t)length_ms * NS_PER_MS;
     struct record *record = record_of(key);
-    struct held_lease *debt =
+    struct held_lease *held_lease =
         record || (record = add_record(key)) ? held_lease_add(call->client, until_ns) : NULL;
-    metric_add(debt ? &leases_granted : &leases_refused, 1);
-    if (!debt)
+    metric_add(held_lease ? &leases_granted : &leases_refused, 1);
+    if (!held_lease)
         return false;
-    metric_add(&leases_lapsed, record->debt != NULL);
-    clear_debt(record);
-    record->debt = debt;
+    metric_add(&leases_lapsed, record->held_lease != NULL);
+    clear_held_lease(record);
+    record->held_lease = held_lease;
     record->kind = kind;
     record->live_until_ns = until_ns;
     record->kept_until_ns =
@@ -250,7 +252,7 @@ bool lease_grant(struct call *call, const struct key *key, enum lease_kind kind,
     return true;
 }
 
-/* 0 unless the token is one of this record's. */
+/* Returns the time at which the token was granted, or 0 if it is not valid for this record. */
 static uint64_t grant_of(const struct record *record, struct bytes token)
 {
     char text[TOKEN_LENGTH + 1] = "";
@@ -277,7 +279,7 @@ bool lease_release(const struct key *key, struct bytes token)
     struct record *record = record_of(key);
     if (!is_live(record) || grant_of(record, token) != record->last_grant_ns)
         return false;
-    clear_debt(record);
+    clear_held_lease(record);
     record->live_until_ns = 0;
     record->released_grant_ns = record->last_grant_ns;
     if (record->first_grant_ns == record->last_grant_ns)
@@ -307,7 +309,7 @@ static struct waiter *start_waiting(struct call *call, const struct key *key, in
         return NULL;
     }
     client_hold(call->client);
-    /* A plain GET is owed its answer even if its client has sent all that it will. */
+    /* A plain GET must be answered even if its client has half-closed the connection. */
     client_set_flags(call->client, CLIENT_BLOCKED, call->command->flags & CMD_WRITE);
     metric_add(&lease_waiters, 1);
     call_keep(call, waiter, stop_waiting);
@@ -326,7 +328,8 @@ bool lease_wait(struct call *call, const struct key *key, int64_t length_ms)
     return true;
 }
 
-/* False if the slice is over first. A shard that is busy waits for the next round. */
+/* Drops the shard's old records. Returns false if the time slice ends first. A busy shard is left
+ * for the next pass. */
 static bool check_records(unsigned shard)
 {
     size_t *left = &by_shard[shard].left_to_check;

@@ -1,10 +1,10 @@
-/* Leases: who is recomputing a key, and whose results may still land.
+/* Leases record which client is recomputing a key, and whose results may still be stored.
  *
- * A key that has had a lease has a record among its shard's watchers. Any change to the key but its
- * expiry or eviction ends the record, which frees the lease and voids every token at once. A token
- * names its record and the moment of its grant, so the record need not list them. Records that
- * nothing ends are dropped some minutes after their last lease: their tokens are then too old to
- * judge. Everything here needs the key's lock. */
+ * A key that has had a lease has a record among its shard's watchers. Any change to the key except
+ * expiry or eviction ends the record, which frees the lease and invalidates every token at once. A
+ * token names its record and the time of its grant, so the record need not list its tokens. A
+ * record that nothing ends is dropped some minutes after its last lease, and its tokens are then
+ * refused. Every function here needs the key's lock. */
 #pragma once
 
 #include "core/engine/command/call.h"
@@ -12,27 +12,28 @@
 enum { TOKEN_LENGTH = 48 };
 
 enum lease_kind {
-    LEASE_WITH_TOKEN, /* FETCH's */
-    LEASE_OF_MISS,    /* single-flight's: a debt, which any write clears */
-    LEASE_OF_REFRESH, /* early-refresh's, which also lets one SET NX replace the value */
+    LEASE_WITH_TOKEN, /* granted by FETCH */
+    LEASE_OF_MISS,    /* granted by single-flight; any write ends it */
+    LEASE_OF_REFRESH, /* granted by early-refresh; also lets one SET NX replace the value */
 };
 
 bool lease_is_live(const struct key *key);
 
-/* No lease is live. `token` is NULL but for LEASE_WITH_TOKEN. False at the limit, or without
- * memory. */
+/* Grants a lease on a key that has no live lease. `token` is NULL except for LEASE_WITH_TOKEN.
+ * Returns false at max-leases, or if memory has run out. */
 MUST_CHECK bool lease_grant(struct call *call, const struct key *key, enum lease_kind kind,
                             int64_t length_ms, char *token);
 
-/* Whether a FILL with that token may land, and if so how long ago it was given. */
+/* Whether a FILL with this token may store its value. If so, `age_ms` is the token's age. */
 bool lease_accepts(const struct key *key, struct bytes token, int64_t *age_ms);
-/* False unless that is the live lease's token. */
+/* Ends the lease. Returns false if the token does not belong to the live lease. */
 bool lease_release(const struct key *key, struct bytes token);
 bool lease_lets_replace(const struct key *key);
 
-/* For a deletion, or a marking as stale, that has found no key to announce. */
+/* Invalidates the key's lease and tokens. Call it when deleting a key or marking it stale finds no
+ * key, so that no change is announced. */
 void lease_invalidate(const struct key *key);
 
-/* While a lease is live: has the call wait for it to end, for up to `length_ms` over all its runs.
- * False if it may not wait, or no longer. */
+/* Makes the call wait for the key's live lease to end, for up to `length_ms` over all its runs.
+ * Returns false if the call may not wait, or has waited that long. */
 MUST_CHECK bool lease_wait(struct call *call, const struct key *key, int64_t length_ms);

@@ -12,7 +12,7 @@ enum { SOFT_RECORD_ARGUMENTS = 5, JITTER_PERCENT_MAX = 100 };
 
 METRIC(ttl_rules_applied, "stampede", METRIC_COUNTER, "Deadlines that a rule has set or changed.")
 
-/* The name lasts as long as the command. */
+/* A key that the running command has created. The name is valid until the command ends. */
 struct new_key {
     struct bytes name;
     unsigned db;
@@ -62,7 +62,7 @@ bool call_lifetime(struct call *call, const struct lifetime_options *options, bo
                                         &lifetime->times.deadline_ms))
         return false;
     if (options->form && lifetime->times.deadline_ms == 0)
-        lifetime->times.deadline_ms = -1; /* long past, and not to be taken for none */
+        lifetime->times.deadline_ms = -1; /* in the past; 0 would mean no deadline */
     return likely(!options->jitter_at && !options->soft_at) || read_extras(call, options, lifetime);
 }
 
@@ -191,7 +191,8 @@ static void note_new_key(struct call *call, const struct key *key)
     call->has_new_keys = true;
 }
 
-/* A key that came with a deadline within bounds, as by RENAME, keeps it. */
+/* Applies the TTL rule to a new key. A key that already has a deadline within the rule's bounds, as
+ * after RENAME, keeps it. */
 static void settle(struct call *call, struct new_key noted)
 {
     struct key key;

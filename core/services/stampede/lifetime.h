@@ -1,11 +1,12 @@
-/* From the TTL that a command asks for to the times that a key gets: JITTER, SOFT and the rules. */
+/* Computes a key's deadline and soft times from the TTL that a command asks for, its JITTER and
+ * SOFT options, and the TTL rules. */
 #pragma once
 
 #include "core/engine/command/new_keys.h"
 #include "core/services/keys/deadline.h"
 #include "core/services/stampede/rule.h"
 
-/* Where those options' values stand among the arguments; 0 for one that is not given. */
+/* The argument positions of the options' values. A position is 0 if the option is not given. */
 struct lifetime_options {
     enum deadline_form form;
     size_t deadline_at, jitter_at, soft_at;
@@ -13,27 +14,28 @@ struct lifetime_options {
 
 struct lifetime {
     struct item_times times;
-    int64_t jitter_ms; /* -1 unless the command has its own */
+    int64_t jitter_ms; /* -1 unless the command has a JITTER option */
 };
 
-/* False if it has replied with an error. */
+/* Parses the options into `lifetime`. Returns false if it has replied with an error. */
 MUST_CHECK bool call_lifetime(struct call *call, const struct lifetime_options *options,
                               bool must_be_positive, struct lifetime *lifetime);
 
 /* Applies the key's rule, and draws the jitter. A deadline that is past stays as it is. */
 struct item_times lifetime_for(const struct call *call, const struct lifetime *lifetime,
                                struct bytes name);
-/* The longest that the key may live from now, as a deadline; 0 for no limit. */
+/* Returns the latest deadline that max-ttl allows the key, or 0 if there is no limit. */
 int64_t lifetime_cap(const struct call *call, struct bytes name);
 
-/* For an operator: moves a key's times that much earlier, and announces and logs it. */
+/* Moves a key's times `length_ms` earlier on an operator's request, and announces and logs the
+ * change. */
 MUST_CHECK bool lifetime_shorten(struct key *key, int64_t length_ms);
 
 /* Logs a key's deadline and soft times, as they stand. */
 void lifetime_log(const struct key *key);
 /* Logs a key's soft times, if it has any, after the command that gave it its deadline. */
 void lifetime_log_soft(const struct key *key);
-/* Applies such a record, and replies, if that is what this TOUCH is. */
+/* If this TOUCH is a record from lifetime_log_soft, applies it, replies and returns true. */
 bool lifetime_replay_soft(struct call *call);
 
 /* Applies the TTL rules to keys that are created by commands which take no TTL. */

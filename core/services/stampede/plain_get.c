@@ -5,11 +5,13 @@
 #include "core/services/stampede/rule.h"
 #include "core/store/expiry/expiry.h"
 
-enum { TURNS_PER_WINDOW = 4 };
+enum { LEASES_PER_WINDOW = 4 };
 
-METRIC(early_refreshes, "stampede", METRIC_COUNTER, "GETs of a live key that a rule told nil.")
+METRIC(early_refreshes, "stampede", METRIC_COUNTER,
+       "GETs of a live key that early-refresh answered with nil.")
 
-/* Under early-refresh a key's recompute_ms is its window, so other keys cost one bit's test. */
+/* Under early-refresh a key stores its refresh window in recompute_ms, so keys without soft times
+ * cost only one bit test. */
 bool plain_get_is_ruled(const struct key *key)
 {
     return key->item ? item_field(key->item, ITEM_HAS_TIMES_SHIFT, 1)
@@ -29,14 +31,14 @@ static bool refresh_early(struct call *call, const struct key *key)
         !action_for(key, RULE_EARLY_REFRESH_PERCENT) || !call_may_follow_pointers(call) ||
         lease_is_live(key) ||
         !lease_grant(call, key, LEASE_OF_REFRESH,
-                     MIN(times.recompute_ms / TURNS_PER_WINDOW + 1, UINT32_MAX), NULL))
+                     MIN(times.recompute_ms / LEASES_PER_WINDOW + 1, UINT32_MAX), NULL))
         return false;
     metric_add(&early_refreshes, 1);
     reply_null(call->reply);
     return true;
 }
 
-static bool fly_singly(struct call *call, const struct key *key)
+static bool apply_single_flight(struct call *call, const struct key *key)
 {
     int64_t length_ms = action_for(key, RULE_SINGLE_FLIGHT_MS);
     if (!length_ms || !call_may_follow_pointers(call))
@@ -47,10 +49,11 @@ static bool fly_singly(struct call *call, const struct key *key)
     return false;
 }
 
-/* Where nothing may expire, as on a replica, nobody could write the value either. */
+/* The rules do not apply where keys may not expire, as on a replica, because no client could write
+ * the value there either. */
 OUT_OF_LINE bool plain_get_intervene(struct call *call, const struct key *key)
 {
     if (call->parent || call->flags & CALL_REPLAYS || !expiry_may_remove())
         return false;
-    return key->item ? refresh_early(call, key) : fly_singly(call, key);
+    return key->item ? refresh_early(call, key) : apply_single_flight(call, key);
 }

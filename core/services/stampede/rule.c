@@ -24,11 +24,11 @@ static const struct {
     {"single-flight", "", "single-flight takes milliseconds, from 1 to a day's", DAY_MS},
 };
 
-/* It never changes. Each core holds the latest that it has seen; `holders` is under settings_lock.
- */
+/* A rule set is immutable. Each core holds a reference to the latest set that it has seen. The
+ * settings lock protects `refcount`. */
 struct rule_set {
     unsigned refcount, count;
-    bool first_bytes[UINT8_MAX + 1]; /* with which a matching name can start */
+    bool first_bytes[UINT8_MAX + 1]; /* the bytes with which a matching name can start */
     struct rule rules[RULES_MAX];
     char words[];
 };
@@ -71,7 +71,7 @@ static void note_pattern(struct rule_set *set, struct rule *rule)
         memset(set->first_bytes, true, sizeof set->first_bytes);
 }
 
-/* A rule with no action exempts its keys from those after it. */
+/* A rule with no action exempts its keys from the rules after it. */
 static const char *parse_rule(struct rule_set *set, struct bytes text, char **room)
 {
     struct bytes words[1 + 2 * RULE_ACTIONS + 1] = {0};

@@ -1,9 +1,10 @@
-/* The `ttl-rule` setting: what is done for keys whose applications change no code. */
+/* The `ttl-rule` setting, which applies stampede protection to keys by pattern, without changes to
+ * applications. */
 #pragma once
 
 #include "core/base/buffer.h"
 
-/* What a rule does; 0 where it says nothing. */
+/* The indexes of a rule's `actions`. An action that the rule does not name has the value 0. */
 enum rule_action {
     RULE_JITTER_PERCENT,
     RULE_DEFAULT_TTL_S,
@@ -15,20 +16,20 @@ enum rule_action {
 
 struct rule {
     struct bytes pattern;
-    size_t literal_length; /* of its start, before any wildcard */
+    size_t literal_length; /* the length of the pattern before any wildcard */
     int64_t actions[RULE_ACTIONS];
 };
 
-/* Whether any rule has that action, or any that concerns deadlines. */
+/* Whether any rule has that action, and whether any rule has an action that affects deadlines. */
 bool rules_have(enum rule_action action);
 bool rules_shape_deadlines(void);
 
-/* The first rule that matches, or NULL. It lasts until this core next asks. */
+/* Returns the first rule that matches, or NULL. The rule is valid until this core's next call. */
 const struct rule *rule_for(struct bytes name);
 
-/* Under the settings' lock; NULL past the last. */
+/* Returns the rules in order, and NULL past the last. The caller holds the settings lock. */
 const struct rule *rule_at(size_t index);
-/* As the setting has it. */
+/* Appends the rule in the syntax of the setting. */
 void rule_format(struct buffer *out, const struct rule *rule);
 
 /* Appends a line for each rule whose early-refresh seems to cover locks or sessions. */

@@ -55,7 +55,7 @@ struct bytes audit_take_reply(struct bytes *text)
 
 static struct peer reader;
 
-/* The reply is no error, and lasts until the next. */
+/* Runs a command that must succeed. The reply is valid until the next command. */
 static struct bytes query(size_t argc, const struct bytes *argv)
 {
     struct buffer request = {0};

@@ -1,5 +1,5 @@
-/* Checks that must hold of the rig's server whatever it was asked, and whichever allocation
- * failed. */
+/* Consistency checks that the rig's server must pass after any commands, and after any failed
+ * allocation. */
 #pragma once
 
 #include "tests/unit/core/rig.h"
@@ -12,8 +12,8 @@ struct bytes audit_take_reply(struct bytes *text);
  * and its listing differ. */
 void audit_keyspace(struct buffer *out);
 
-/* On an empty keyspace: starts to follow the journal. */
+/* Starts recording the journal. The keyspace must be empty. */
 void audit_log_begin(void);
-/* Empties the keyspace and runs what was logged, which must make the same keyspace again. False if
- * the journal has declared a gap, so that there is nothing to compare. */
+/* Empties the keyspace and replays the journal, which must rebuild the same keyspace. Returns false
+ * if the journal has declared a gap, so that there is nothing to compare. */
 bool audit_log_end(void);

@@ -38,7 +38,7 @@ static void ignore_wake(unsigned core)
     (void)core;
 }
 
-/* The peer's own memory is no part of what a test makes fail. */
+/* The peer's own allocations are exempt from the failures that a test injects. */
 static bool on_write(struct stream *stream, struct bytes data)
 {
     struct peer *peer = CONTAINER_OF(stream, struct peer, stream);

@@ -45,7 +45,7 @@ static void a_declared_length_reserves_nothing(void **state)
     peer_close(&peer);
 }
 
-static void a_client_that_does_not_read_is_held_back(void **state)
+static void a_client_that_does_not_read_gets_backpressure(void **state)
 {
     (void)state;
     ask("SETRANGE big %d x", (1 << 20) - 1);
@@ -91,7 +91,8 @@ static void a_request_waits_for_a_lock_and_keeps_its_place(void **state)
 
 static struct lockset blocker, rival;
 
-/* The blocker holds a shard that the request needs, so it gathers others: the rival's too. */
+/* The blocker holds a shard that the request needs, so the starved request takes the others
+ * meanwhile, including the rival's. */
 static void starve_a_request(struct peer *peer)
 {
     peer_connect(peer);
@@ -198,7 +199,7 @@ static void a_write_without_memory_happens_whole_or_not_at_all(void **state)
     assert_true(refusals > 30);
 }
 
-static void a_key_whose_hint_could_not_be_filed_still_expires(void **state)
+static void a_key_whose_expiry_entry_could_not_be_added_still_expires(void **state)
 {
     (void)state;
     for (int i = 0; i < 200; i++) {
@@ -211,7 +212,7 @@ static void a_key_whose_hint_could_not_be_filed_still_expires(void **state)
     assert_int_equal(integer_in(ask("DBSIZE")), 0);
 }
 
-static void a_client_that_is_held_back_keeps_no_shards(void **state)
+static void a_stalled_client_keeps_no_shards(void **state)
 {
     (void)state;
     struct peer peer;
@@ -234,13 +235,13 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(requests_may_be_split_anywhere),
         RIG_TEST(a_declared_length_reserves_nothing),
-        RIG_TEST(a_client_that_does_not_read_is_held_back),
+        RIG_TEST(a_client_that_does_not_read_gets_backpressure),
         RIG_TEST(a_request_waits_for_a_lock_and_keeps_its_place),
         RIG_TEST(a_starved_request_gathers_shards_and_gives_them_up),
-        RIG_TEST(a_client_that_is_held_back_keeps_no_shards),
+        RIG_TEST(a_stalled_client_keeps_no_shards),
         RIG_TEST(a_late_count_moves_the_splices_after_it),
         RIG_TEST(a_write_without_memory_happens_whole_or_not_at_all),
-        RIG_TEST(a_key_whose_hint_could_not_be_filed_still_expires),
+        RIG_TEST(a_key_whose_expiry_entry_could_not_be_added_still_expires),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,7 +10,7 @@
 
 #define LONG "0123456789012345678901234567890123456789012345678901234567890123456789"
 
-/* Those in lower case are at the brim of their compact encodings, and those in capitals beyond. */
+/* Keys in lower case are at the limit of their compact encodings; those in capitals exceed it. */
 static const char *const scene[] = {
     "MSET s abc n 1",
     "SETRANGE S 9999 x",
@@ -60,7 +60,8 @@ static void free_trial(struct trial *trial)
     buffer_free(&trial->replies);
 }
 
-/* Whatever happens, the replies are well-formed, the keyspace is sound, and its log makes it. */
+/* Whatever happens, the replies are well-formed, the keyspace is consistent, and replaying
+ * the log rebuilds it. */
 static void try(struct trial *trial, struct bytes requests, uint64_t nth)
 {
     struct peer peer;
@@ -130,7 +131,7 @@ static void check_requests(struct bytes requests, enum promise promise)
     free_trial(&hurt);
 }
 
-/* Inline requests, parted by semicolons. Each is run for each letter of `keys`, as its @. */
+/* Inline requests, split at semicolons. Each is run for each letter of `keys`, as its @. */
 static void check(const char *keys, const char *list, enum promise promise)
 {
     struct buffer request = {0};
@@ -250,7 +251,7 @@ static void transactions_scripts_and_rules(void **state)
     check("x", "SET @ 1; HSET @ a 1; RPUSH @ a; COPY e @; MSET @ 1 @y 2", ALL_OR_NOTHING);
 }
 
-static void a_replica_comes_right(void **state)
+static void a_replica_recovers(void **state)
 {
     unsigned trials = 0;
     for (uint64_t nth = 1, left = 0; !left; nth++, trials++) {
@@ -305,7 +306,7 @@ int main(void)
         TEST(sorted_sets),
         TEST(restoring_every_type),
         TEST(transactions_scripts_and_rules),
-        cmocka_unit_test(a_replica_comes_right),
+        cmocka_unit_test(a_replica_recovers),
         cmocka_unit_test(a_replica_never_resumes_past_a_command_that_it_has_skipped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

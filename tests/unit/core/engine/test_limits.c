@@ -8,7 +8,7 @@
 #include "core/store/keyspace/lockset.h"
 #include "tests/unit/core/audit.h"
 
-/* `count` copies of the piece. It lasts until the call after the next. */
+/* Returns `count` copies of the piece. The text is valid until the call after the next. */
 static const char *repeated(const char *piece, size_t count)
 {
     static struct buffer texts[2];
@@ -176,7 +176,7 @@ static void large_requests_and_reads_are_refused_while_clients_hold_too_much(voi
     assert_served(ask("LRANGE list 0 -1"));
 }
 
-static void a_stranger_that_does_not_read_is_held_back_early(void **state)
+static void an_unauthenticated_client_that_does_not_read_gets_backpressure_early(void **state)
 {
     (void)state;
     struct peer peer;
@@ -193,7 +193,8 @@ static void a_stranger_that_does_not_read_is_held_back_early(void **state)
     peer_close(&peer);
 }
 
-/* It comes to rest between its tries, and so leaves the core to the script that holds the shard. */
+/* The scan sleeps between its attempts, which leaves the core to the script that holds the shard.
+ */
 static void a_walk_does_not_spin_on_a_busy_shard(void **state)
 {
     (void)state;
@@ -253,7 +254,7 @@ int main(void)
         RIG_TEST(samples_and_sorts_are_bounded),
         RIG_TEST(a_reply_stays_within_maxmemory_clients),
         RIG_TEST(large_requests_and_reads_are_refused_while_clients_hold_too_much),
-        RIG_TEST(a_stranger_that_does_not_read_is_held_back_early),
+        RIG_TEST(an_unauthenticated_client_that_does_not_read_gets_backpressure_early),
         RIG_TEST(a_walk_does_not_spin_on_a_busy_shard),
         RIG_TEST(a_script_can_pause_and_be_killed_while_it_takes_its_arguments),
     };

@@ -40,7 +40,7 @@ static void a_timeout_comes_on_time(void **state)
     peer_close(&peer);
 }
 
-static void a_waiter_that_closes_once_summoned_passes_its_turn_on(void **state)
+static void a_waiter_that_closes_once_woken_wakes_the_next(void **state)
 {
     (void)state;
     struct peer first, second, pusher;
@@ -55,7 +55,7 @@ static void a_waiter_that_closes_once_summoned_passes_its_turn_on(void **state)
     peer_close(&pusher);
 }
 
-static void a_key_that_lapses_before_its_waiter_runs_is_not_served(void **state)
+static void a_key_that_expires_before_its_waiter_runs_is_not_served(void **state)
 {
     (void)state;
     struct peer waiter, pusher;
@@ -136,8 +136,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_timeout_comes_on_time),
-        RIG_TEST(a_waiter_that_closes_once_summoned_passes_its_turn_on),
-        RIG_TEST(a_key_that_lapses_before_its_waiter_runs_is_not_served),
+        RIG_TEST(a_waiter_that_closes_once_woken_wakes_the_next),
+        RIG_TEST(a_key_that_expires_before_its_waiter_runs_is_not_served),
         RIG_TEST(becoming_a_replica_ends_every_wait),
         RIG_TEST(the_log_gets_what_was_taken),
         RIG_TEST(a_wait_without_memory_leaves_nothing_behind),

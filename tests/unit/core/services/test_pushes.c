@@ -1,4 +1,4 @@
-/* Pub/sub, events and tracking, where it takes a failing allocator or a clock that obeys. */
+/* Pub/sub, events and tracking, in cases that need a failing allocator or a controlled clock. */
 #include "tests/unit/core/rig.h"
 
 #include "core/base/memory.h"
@@ -87,7 +87,7 @@ static void an_event_leaves_in_the_millisecond_after_its_deadline(void **state)
     peer_close(&subscriber);
 }
 
-static void a_storm_goes_at_the_pace_of_its_reader(void **state)
+static void mass_expiry_is_throttled_to_its_reader(void **state)
 {
     (void)state;
     struct peer subscriber;
@@ -105,7 +105,7 @@ static void a_storm_goes_at_the_pace_of_its_reader(void **state)
     peer_close(&subscriber);
 }
 
-static void a_storm_gives_up_on_a_stuck_reader(void **state)
+static void mass_expiry_stops_waiting_for_a_stuck_reader(void **state)
 {
     (void)state;
     struct peer subscriber;
@@ -137,7 +137,7 @@ static void expiry_does_not_wait_for_readers_of_other_channels(void **state)
     peer_close(&subscriber);
 }
 
-static void commands_wait_while_an_inbox_overflows(void **state)
+static void commands_wait_while_a_push_queue_overflows(void **state)
 {
     (void)state;
     enum { KEY_BYTES = 6 * MIB };
@@ -164,10 +164,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(nothing_is_missed_silently_for_lack_of_memory),
         RIG_TEST(an_event_leaves_in_the_millisecond_after_its_deadline),
-        RIG_TEST(a_storm_goes_at_the_pace_of_its_reader),
-        RIG_TEST(a_storm_gives_up_on_a_stuck_reader),
+        RIG_TEST(mass_expiry_is_throttled_to_its_reader),
+        RIG_TEST(mass_expiry_stops_waiting_for_a_stuck_reader),
         RIG_TEST(expiry_does_not_wait_for_readers_of_other_channels),
-        RIG_TEST(commands_wait_while_an_inbox_overflows),
+        RIG_TEST(commands_wait_while_a_push_queue_overflows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,4 @@
-/* Jitter, soft TTLs, leases and rules, with the clock in the test's hands. */
+/* Jitter, soft TTLs, leases and rules, with a controlled clock. */
 #include <stdio.h>
 
 #include "core/services/stampede/lease.h"
@@ -115,7 +115,7 @@ static void a_value_is_fresh_then_stale_then_gone(void **state)
     assert_fetched(ask("FETCH k"), "miss", NULL);
     assert_fetched(ask("FETCH k"), "busy", NULL);
     assert_int_equal(integer_in(ask("DBSIZE")), 0);
-    /* Neither the expiry nor the later lease has voided the first token. */
+    /* Neither the expiry nor the later lease has invalidated the first token. */
     assert_int_equal(integer_in(ask("FILL k %s w EX 9000 SOFT 8000", token.text)), 1);
     assert_int_equal(integer_in(ask("SOFTEXPIRE k 0")), 1);
     assert_fetched(ask("FETCH k"), "refresh", "w");
@@ -123,7 +123,7 @@ static void a_value_is_fresh_then_stale_then_gone(void **state)
     assert_fetched(ask("FETCH k"), "hit", "x");
 }
 
-static void any_change_voids_the_token_and_frees_the_lease(void **state)
+static void any_change_invalidates_the_token_and_frees_the_lease(void **state)
 {
     (void)state;
     const char *changes[] = {"SET k new",      "DEL k",     "UNLINK k",   "GETDEL k",
@@ -196,7 +196,7 @@ static void leases_are_bounded(void **state)
     assert_int_equal(rig_metric("leases"), 500);
 }
 
-static void a_hot_key_is_refreshed_before_it_dies(void **state)
+static void a_hot_key_is_refreshed_before_it_expires(void **state)
 {
     (void)state;
     struct token token = assert_fetched(ask("FETCH k"), "miss", NULL);
@@ -343,12 +343,12 @@ int main(void)
         RIG_TEST(jitter_is_uniform_in_the_unit_of_the_ttl),
         RIG_TEST(a_bad_option_writes_nothing),
         RIG_TEST(a_value_is_fresh_then_stale_then_gone),
-        RIG_TEST(any_change_voids_the_token_and_frees_the_lease),
+        RIG_TEST(any_change_invalidates_the_token_and_frees_the_lease),
         RIG_TEST(a_token_fits_one_key_once_and_not_for_ever),
         RIG_TEST(a_lease_passes_to_one_waiter),
         RIG_TEST(leases_are_bounded),
         RIG_TEST(leases_on_long_names_are_bounded_in_bytes),
-        RIG_TEST(a_hot_key_is_refreshed_before_it_dies),
+        RIG_TEST(a_hot_key_is_refreshed_before_it_expires),
         RIG_TEST(fetch_refreshes_a_ruled_key_within_the_window_only),
         RIG_TEST(a_ttl_cut_below_the_soft_one_still_brings_a_refresh),
         RIG_TEST(rules_give_a_default_then_a_cap_then_jitter),
