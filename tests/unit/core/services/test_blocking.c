@@ -1,6 +1,8 @@
 /* Blocking commands, where the order of events, the clock or the allocator must be controlled. */
+#include "core/base/hash.h"
 #include "core/base/memory.h"
 #include "core/services/blocking/blocking.h"
+#include "core/store/keyspace/lockset.h"
 #include "tests/unit/core/rig.h"
 
 static struct buffer logged;
@@ -53,6 +55,27 @@ static void a_waiter_that_closes_once_woken_wakes_the_next(void **state)
     assert_received(&pusher, ":2\r\n*1\r\n$1\r\ny\r\n");
     peer_close(&second);
     peer_close(&pusher);
+}
+
+static void a_closed_waiter_leaves_a_busy_shard_once_it_is_free(void **state)
+{
+    (void)state;
+    char request[] = "BLPOP a b 0\r\n", *second_key = strchr(request, 'b');
+    struct shard *busy;
+    while ((busy = shard_of(hash_bytes((struct bytes){second_key, 1}))) ==
+           shard_of(hash_bytes(BYTES("a"))))
+        ++*second_key;
+    struct peer waiter;
+    block(&waiter, request);
+    static struct lockset held;
+    lockset_add(&held, busy);
+    assert_true(lockset_try(&held));
+    peer_close(&waiter);
+    rig_run_for_ms(2);
+    assert_int_equal(rig_metric("total_blocking_keys"), 1);
+    lockset_release(&held);
+    rig_run_for_ms(2);
+    assert_int_equal(rig_metric("total_blocking_keys"), 0);
 }
 
 static void a_key_that_expires_before_its_waiter_runs_is_not_served(void **state)
@@ -137,6 +160,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_timeout_comes_on_time),
         RIG_TEST(a_waiter_that_closes_once_woken_wakes_the_next),
+        RIG_TEST(a_closed_waiter_leaves_a_busy_shard_once_it_is_free),
         RIG_TEST(a_key_that_expires_before_its_waiter_runs_is_not_served),
         RIG_TEST(becoming_a_replica_ends_every_wait),
         RIG_TEST(the_log_gets_what_was_taken),
