@@ -23,14 +23,15 @@ struct restoring {
     bool may_replace, is_absolute;
 };
 
-static bool check_hint(struct call *call, size_t argument, int64_t max, const char *error)
+static bool check_eviction_option(struct call *call, size_t argument, int64_t max,
+                                  const char *error)
 {
     int64_t value;
     return call_integer(call, argument, &value) &&
            ((value >= 0 && value <= max) || call_error(call, "%s", error));
 }
 
-/* IDLETIME and FREQ are checked and dropped: eviction keeps neither. */
+/* IDLETIME and FREQ are validated and then ignored, because eviction stores neither. */
 static bool parse_restoring(struct call *call, struct restoring *options)
 {
     bool has_idle_time = false, has_frequency = false, is_valid = true;
@@ -42,11 +43,12 @@ static bool parse_restoring(struct call *call, struct restoring *options)
             options->is_absolute = true;
         } else if (call_option_is(call, i, "idletime") && has_value && !has_frequency) {
             has_idle_time = true;
-            is_valid = check_hint(call, ++i, INT64_MAX, "ERR Invalid IDLETIME value, must be >= 0");
+            is_valid = check_eviction_option(call, ++i, INT64_MAX,
+                                             "ERR Invalid IDLETIME value, must be >= 0");
         } else if (call_option_is(call, i, "freq") && has_value && !has_idle_time) {
             has_frequency = true;
-            is_valid =
-                check_hint(call, ++i, UINT8_MAX, "ERR Invalid FREQ value, must be >= 0 and <= 255");
+            is_valid = check_eviction_option(call, ++i, UINT8_MAX,
+                                             "ERR Invalid FREQ value, must be >= 0 and <= 255");
         } else {
             is_valid = call_syntax_error(call);
         }

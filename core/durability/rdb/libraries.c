@@ -14,7 +14,8 @@ void rdb_put_libraries(struct buffer *out)
     functions_each_source(put_library, out);
 }
 
-/* Leaves the sources end to end in `texts`, and their lengths in `sources`. */
+/* Concatenates the decoded sources in `texts`, and stores their lengths in `sources`. Returns an
+ * error reply, or NULL. */
 static const char *expand(struct bytes records, struct buffer *texts, struct buffer *sources)
 {
     struct rdb_input input = rdb_input_of(records);

@@ -4,13 +4,15 @@
 #include "core/base/buffer.h"
 #include "core/store/keyspace/item.h"
 
-/* Fills an empty buffer with the item's payload, as RESTORE takes it. Needs the shard's lock. Soft
- * times follow the value, where Redis does not look. */
+/* Fills an empty buffer with the payload that RESTORE takes for this item. The item's shard must be
+ * locked. Soft times follow the value, where Redis ignores them. */
 void payload_of_item(struct buffer *out, const struct item *item);
 void payload_seal(struct buffer *out, unsigned version);
 
-/* False if the version or the checksum is wrong. */
+/* Extracts a payload's content and version. Returns false if the version or the checksum is
+ * wrong. */
 MUST_CHECK bool payload_open(struct bytes payload, struct bytes *content, unsigned *version);
-/* On a core. NULL with a `fault`, which is one of core/store/rdb/input.h's. */
+/* Builds an item from a payload's content. It must run on a core. On failure, returns NULL and sets
+ * `fault` to a static text, as core/store/rdb/input.h does. */
 MUST_CHECK struct item *payload_to_item(struct bytes content, unsigned version, struct bytes name,
                                         int64_t deadline_ms, const char **fault);

@@ -107,7 +107,8 @@ bool rdb_read_soft_times(struct bytes operands, struct item_times *times)
     return true;
 }
 
-/* Redis reads a deadline of -1 as none. Any other that is not positive is long past. */
+/* Redis treats a deadline of -1 as none. Any other deadline that is not positive has already
+ * passed. */
 static void note_opcode(struct rdb_reader *reader, const struct rdb_record *record)
 {
     struct rdb_input input = rdb_input_of(record->operands);

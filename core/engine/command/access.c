@@ -1,4 +1,5 @@
-/* How commands reach keys, with or without a lock, and say what they did to them. */
+/* How commands look up keys, with or without a lock, and how they announce and log their
+ * changes. */
 #include "core/base/hash.h"
 #include "core/engine/client/client.h"
 #include "core/engine/command/dispatch.h"
@@ -10,9 +11,9 @@
 #include "core/store/keyspace/lockset.h"
 #include "core/store/keyspace/value_type.h"
 
-enum { GUARDS_MAX = 256 }; /* a read of more keys takes the locks */
+enum { SEQLOCK_READS_MAX = 256 }; /* a command that reads more keys than this takes the locks */
 
-static _Thread_local struct seqlock_read guards[GUARDS_MAX];
+static _Thread_local struct seqlock_read seqlock_reads[SEQLOCK_READS_MAX];
 
 uint64_t call_hash(const struct call *call, size_t argument)
 {
@@ -33,20 +34,21 @@ bool call_saw_no_change(const struct call *call)
 {
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
     for (uint32_t i = 0; i < call->guard_count; i++)
-        if (LOAD_RELAXED(*guards[i].sequence) != guards[i].seen)
+        if (LOAD_RELAXED(*seqlock_reads[i].sequence) != seqlock_reads[i].seen)
             return false;
     return !call->needs_lock;
 }
 
-/* Whatever would change something, or lead out of the item, is left to a run under the locks. */
+/* A lookup that would change something, or follow a pointer out of the item, sets `needs_lock`, so
+ * that the command runs again under the locks. */
 static inline void find_lock_free(struct call *call, struct key *key)
 {
-    if (unlikely(call->guard_count == GUARDS_MAX ||
-                 !shard_begin_read(key->shard, &guards[call->guard_count]))) {
+    if (unlikely(call->guard_count == SEQLOCK_READS_MAX ||
+                 !shard_begin_read(key->shard, &seqlock_reads[call->guard_count]))) {
         call->needs_lock = true;
         return;
     }
-    key_peek(key, guards[call->guard_count++]);
+    key_peek(key, seqlock_reads[call->guard_count++]);
     if (!key->item) {
         call->needs_lock |= change_wants_misses();
     } else if (unlikely(item_type(key->item) != TYPE_STRING ||
@@ -56,8 +58,9 @@ static inline void find_lock_free(struct call *call, struct key *key)
     }
 }
 
-/* A reader removes a dead key before it answers, or a core with an older clock could revive it. */
-OUT_OF_LINE static void pass_over_dead(struct key *key, enum key_access access)
+/* A reader removes an expired key before it replies. Otherwise a core whose clock is behind could
+ * still see the key as live. */
+OUT_OF_LINE static void skip_expired(struct key *key, enum key_access access)
 {
     if (access & FOR_WRITING || expiry_may_remove())
         key_expire(key);
@@ -70,7 +73,7 @@ static inline void find_locked(struct call *call, struct key *key, enum key_acce
     key_look_up(key, shard_held(key->shard));
     if (key->item && unlikely(item_is_expired(key->item, call->now_ms)) &&
         !(call->flags & CALL_REPLAYS))
-        pass_over_dead(key, access);
+        skip_expired(key, access);
     if (key->item && access & FOR_WRITING)
         change_prepare(key);
     if (!key->item && (access & FOR_BOTH) != FOR_WRITING && unlikely(change_wants_misses()))

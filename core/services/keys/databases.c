@@ -75,7 +75,8 @@ static bool pick_key(unsigned db, struct key *key)
     return true;
 }
 
-/* Amid millions of dead keys it yields, and leaves most of them to active expiry. */
+/* If most keys have expired, RANDOMKEY yields after a number of tries, so that active expiry
+ * removes the bulk of them. */
 static void run_randomkey(struct call *call)
 {
     struct key key;
@@ -106,18 +107,19 @@ static const struct command commands[] = {
     {.name = "dbsize", .run = run_dbsize, .arity = 1,
      .flags = CMD_READONLY | CMD_FAST | CMD_ALL_SHARDS, .categories = ACL_KEYSPACE,
      .syntax = "",
-     .summary = "Counts the database's keys, dead ones included until they are reclaimed."},
+     .summary = "Counts the database's keys, including expired ones until they are reclaimed."},
     {.name = "flushdb", .run = run_flushdb, .arity = -1, .flags = CLEARS, .categories = DANGEROUS,
      .syntax = "[ASYNC|SYNC]",
      .summary = "Empties the database at once, and frees its memory in the background."},
     {.name = "flushall", .run = run_flushall, .arity = -1, .flags = CLEARS, .categories = DANGEROUS,
-     .syntax = "[ASYNC|SYNC]", .summary = "Does so for every database."},
+     .syntax = "[ASYNC|SYNC]",
+     .summary = "Empties every database at once, and frees the memory in the background."},
     {.name = "swapdb", .run = run_swapdb, .arity = 3, .flags = CLEARS | CMD_FAST,
      .categories = DANGEROUS,
      .syntax = "db db", .summary = "Exchanges the keys of two databases."},
     {.name = "randomkey", .run = run_randomkey, .arity = 1, .flags = CMD_READONLY | CMD_ALL_SHARDS,
      .categories = ACL_KEYSPACE,
-     .syntax = "", .summary = "Names one of the database's keys."},
+     .syntax = "", .summary = "Returns a random key from the database."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -1,4 +1,4 @@
-/* The four ways in which commands give a deadline. */
+/* Parses and applies a key's expiry time, which commands give as EX, PX, EXAT or PXAT. */
 #pragma once
 
 #include "core/engine/command/call.h"
@@ -16,18 +16,19 @@ static inline int64_t deadline_unit_ms(enum deadline_form form)
     return form == DEADLINE_EX || form == DEADLINE_EXAT ? 1000 : 1;
 }
 
-/* DEADLINE_NONE if the word is none of EX, PX, EXAT and PXAT. */
+/* Returns DEADLINE_NONE if the word is not EX, PX, EXAT or PXAT. */
 enum deadline_form deadline_form_of(struct bytes word);
 
-/* Reads an argument as a Unix time in milliseconds. SET and its relatives insist on a positive
- * number; EXPIRE takes any. False if it has replied with an error. */
+/* Converts an argument to a Unix time in milliseconds. SET and related commands require a positive
+ * number, and EXPIRE accepts any. Returns false if it has replied with an error. */
 MUST_CHECK bool call_deadline(struct call *call, size_t argument, enum deadline_form form,
                               bool must_be_positive, int64_t *deadline_ms);
 
-/* Gives a key that exists the deadline in `times`, or deletes it if that is past. False if it has
- * replied with an error. */
+/* Gives an existing key the deadline in `times`, or deletes the key if that deadline has passed.
+ * Returns false if it has replied with an error. */
 MUST_CHECK bool call_set_deadline(struct call *call, struct key *key, struct item_times times);
 /* Announces and logs the key's new deadline. */
 void call_announce_deadline(struct call *call, struct key *key);
-/* False if the key had no deadline. A rule's max-ttl takes the deadline's place. */
+/* Removes the key's deadline, or replaces it with a rule's max-ttl if one applies. Returns false if
+ * the key had no deadline. */
 bool call_persist(struct call *call, struct key *key);

@@ -1,4 +1,5 @@
-/* EXPIRE, TTL and their relatives. */
+/* The commands that set, read and remove a key's expiry time: EXPIRE, TTL, PERSIST and their
+ * variants. */
 #include "core/services/stampede/lease.h"
 #include "core/services/stampede/lifetime.h"
 
@@ -30,7 +31,7 @@ static bool parse_options(struct call *call, unsigned *conditions, size_t *jitte
     return true;
 }
 
-/* No deadline counts as the latest. */
+/* A key without a deadline counts as expiring later than any other. */
 static bool conditions_hold(unsigned conditions, int64_t old_ms, int64_t new_ms)
 {
     unsigned holding = old_ms ? IF_SOME : IF_NONE;
@@ -77,7 +78,7 @@ static void run_pexpireat(struct call *call)
     expire(call, DEADLINE_PXAT);
 }
 
-static void tell_deadline(struct call *call, int64_t origin_ms, uint64_t unit_ms)
+static void reply_deadline(struct call *call, int64_t origin_ms, uint64_t unit_ms)
 {
     struct key key;
     const struct item *item = call_find(call, &key, 1, FOR_READING | UNTOUCHED);
@@ -92,22 +93,22 @@ static void tell_deadline(struct call *call, int64_t origin_ms, uint64_t unit_ms
 
 static void run_ttl(struct call *call)
 {
-    tell_deadline(call, call->now_ms, 1000);
+    reply_deadline(call, call->now_ms, 1000);
 }
 
 static void run_pttl(struct call *call)
 {
-    tell_deadline(call, call->now_ms, 1);
+    reply_deadline(call, call->now_ms, 1);
 }
 
 static void run_expiretime(struct call *call)
 {
-    tell_deadline(call, 0, 1000);
+    reply_deadline(call, 0, 1000);
 }
 
 static void run_pexpiretime(struct call *call)
 {
-    tell_deadline(call, 0, 1);
+    reply_deadline(call, 0, 1);
 }
 
 static void run_persist(struct call *call)
@@ -116,7 +117,7 @@ static void run_persist(struct call *call)
     reply_integer(call->reply, call_find(call, &key, 1, FOR_WRITING) && call_persist(call, &key));
 }
 
-enum { SETS = CMD_WRITE | CMD_FAST, TELLS = CMD_READONLY | CMD_FAST | CMD_LOCK_FREE };
+enum { SETS = CMD_WRITE | CMD_FAST, READS = CMD_READONLY | CMD_FAST | CMD_LOCK_FREE };
 
 // clang-format off
 static const struct command commands[] = {
@@ -138,19 +139,19 @@ static const struct command commands[] = {
      .summary = "Sets a key's deadline, in Unix milliseconds."},
     {.name = "persist", .run = run_persist, .arity = 2, .flags = SETS, .categories = ACL_KEYSPACE,
      .keys = {KEY(1, KEY_UPDATE)},
-     .syntax = "key", .summary = "Takes a key's deadline away."},
-    {.name = "ttl", .run = run_ttl, .arity = 2, .flags = TELLS, .categories = ACL_KEYSPACE,
+     .syntax = "key", .summary = "Removes a key's expiry time."},
+    {.name = "ttl", .run = run_ttl, .arity = 2, .flags = READS, .categories = ACL_KEYSPACE,
      .keys = {KEY(1, KEY_ACCESS)},
-     .syntax = "key", .summary = "Tells how many seconds a key has left, rounded."},
-    {.name = "pttl", .run = run_pttl, .arity = 2, .flags = TELLS, .categories = ACL_KEYSPACE,
+     .syntax = "key", .summary = "Returns how many seconds a key has left, rounded."},
+    {.name = "pttl", .run = run_pttl, .arity = 2, .flags = READS, .categories = ACL_KEYSPACE,
      .keys = {KEY(1, KEY_ACCESS)},
-     .syntax = "key", .summary = "Tells how many milliseconds a key has left."},
-    {.name = "expiretime", .run = run_expiretime, .arity = 2, .flags = TELLS,
+     .syntax = "key", .summary = "Returns how many milliseconds a key has left."},
+    {.name = "expiretime", .run = run_expiretime, .arity = 2, .flags = READS,
      .categories = ACL_KEYSPACE, .keys = {KEY(1, KEY_ACCESS)},
-     .syntax = "key", .summary = "Tells a key's deadline, in Unix seconds."},
-    {.name = "pexpiretime", .run = run_pexpiretime, .arity = 2, .flags = TELLS,
+     .syntax = "key", .summary = "Returns a key's deadline, in Unix seconds."},
+    {.name = "pexpiretime", .run = run_pexpiretime, .arity = 2, .flags = READS,
      .categories = ACL_KEYSPACE, .keys = {KEY(1, KEY_ACCESS)},
-     .syntax = "key", .summary = "Tells a key's deadline, in Unix milliseconds."},
+     .syntax = "key", .summary = "Returns a key's deadline, in Unix milliseconds."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

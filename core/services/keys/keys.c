@@ -46,7 +46,7 @@ static void run_type(struct call *call)
     reply_status(call->reply, item ? type_name(item_type(item)) : "none");
 }
 
-/* Gives `to` the value and times of `from`, which is gone afterwards. */
+/* Moves the value and expiry times of `from` to `to`, and removes `from`. */
 static bool transfer(struct call *call, struct key *from, struct key *to, const char *from_event,
                      const char *to_event)
 {
@@ -145,7 +145,7 @@ static void run_copy(struct call *call)
     }
 }
 
-enum { TELLS = CMD_READONLY | CMD_FAST | CMD_LOCK_FREE };
+enum { READS = CMD_READONLY | CMD_FAST | CMD_LOCK_FREE };
 
 // clang-format off
 static const struct command commands[] = {
@@ -155,16 +155,16 @@ static const struct command commands[] = {
      .summary = "Deletes keys. Large values are freed in the background."},
     {.name = "unlink", .run = run_del, .arity = -2, .flags = CMD_WRITE | CMD_FAST,
      .categories = ACL_KEYSPACE, .keys = {KEYS(1, -1, 1, KEY_DELETE | KEY_WHOLE)},
-     .syntax = "key [key ...]", .summary = "The same as DEL."},
-    {.name = "exists", .run = run_exists, .arity = -2, .flags = TELLS, .categories = ACL_KEYSPACE,
+     .syntax = "key [key ...]", .summary = "Deletes keys, exactly as DEL does."},
+    {.name = "exists", .run = run_exists, .arity = -2, .flags = READS, .categories = ACL_KEYSPACE,
      .keys = {KEYS(1, -1, 1, KEY_PEEK)},
      .syntax = "key [key ...]", .summary = "Counts the keys that exist."},
-    {.name = "touch", .run = run_touch, .arity = -2, .flags = TELLS, .categories = ACL_KEYSPACE,
+    {.name = "touch", .run = run_touch, .arity = -2, .flags = READS, .categories = ACL_KEYSPACE,
      .keys = {KEYS(1, -1, 1, KEY_PEEK)},
      .syntax = "key [key ...]", .summary = "Counts the keys that exist, and marks them as used."},
-    {.name = "type", .run = run_type, .arity = 2, .flags = TELLS, .categories = ACL_KEYSPACE,
+    {.name = "type", .run = run_type, .arity = 2, .flags = READS, .categories = ACL_KEYSPACE,
      .keys = {KEY(1, KEY_PEEK)},
-     .syntax = "key", .summary = "Tells what a key holds."},
+     .syntax = "key", .summary = "Returns the type of a key's value."},
     {.name = "rename", .run = run_rename, .arity = 3, .flags = CMD_WRITE | CMD_BRIEF,
      .categories = ACL_KEYSPACE,
      .keys = {KEY(1, KEY_ACCESS | KEY_DELETE), KEY(2, KEY_UPDATE | KEY_WHOLE)},

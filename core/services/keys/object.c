@@ -7,7 +7,7 @@
 #include "core/store/keyspace/value_type.h"
 
 enum {
-    EMBEDDED_STRING_MAX = 44, /* where Redis's name for a string changes */
+    EMBEDDED_STRING_MAX = 44, /* Redis reports longer strings as raw instead of embstr */
     TABLE_BYTES_PER_KEY = 11,
     WHEEL_BYTES_PER_KEY = 4,
 };
@@ -96,11 +96,11 @@ static const struct command commands[] = {
     {.name = "object|freq", .run = run_freq, .arity = 3, .flags = CMD_READONLY,
      .categories = ACL_KEYSPACE, .keys = {KEY(2, KEY_PEEK)},
      .syntax = "key",
-     .summary = "Tells a key's recent uses, from 0 to 3, under an LRU or LFU policy."},
+     .summary = "Returns a key's recent uses, from 0 to 3, under an LRU or LFU policy."},
     {.name = "memory|usage", .run = run_usage, .arity = -3, .flags = CMD_READONLY,
      .keys = {KEY(2, KEY_PEEK)},
      .syntax = "key [SAMPLES count]",
-     .summary = "Tells how many bytes a key takes, with its share of the tables."},
+     .summary = "Returns how many bytes a key takes, with its share of the tables."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -1,7 +1,8 @@
-/* What OBJECT and MEMORY USAGE know, for others. */
+/* The calculation behind MEMORY USAGE, for other modules that report the sizes of keys. */
 #pragma once
 
 #include "core/store/keyspace/item.h"
 
-/* All that the key costs, its share of the tables included. Needs the shard's lock. */
+/* Returns the bytes that the key uses, including its share of the tables. The key's shard must be
+ * locked. */
 size_t object_memory_usage(const struct item *item);

@@ -1,6 +1,6 @@
-/* SCAN and KEYS: one walk over the shards in turn, which locks each only for some buckets at a time
- * and yields to other requests as it goes. A cursor is a shard's number above a position in its
- * table, and so is below 2^44. */
+/* SCAN and KEYS. Both iterate over the shards in order, lock each shard for only a few buckets at a
+ * time, and yield to other requests in between. A cursor holds a shard's index in its high bits and
+ * a position in that shard's table in its low bits, so it is below 2^44. */
 #include "core/services/keys/scan.h"
 
 #include <errno.h>
@@ -13,9 +13,9 @@
 
 enum {
     BUCKETS_PER_LOCK = 16,
-    BUCKETS_PER_TURN = 256,
-    BUCKETS_PER_COUNT = 10,   /* so that SCAN comes back from a sparse table too */
-    CHEAP_PATTERN_BYTES = 64, /* with a longer one, a call or a turn takes fewer names */
+    BUCKETS_PER_ITERATION = 256,
+    BUCKETS_PER_COUNT = 10,   /* bounds the work of a SCAN in a sparse table */
+    CHEAP_PATTERN_BYTES = 64, /* a longer pattern reduces the keys examined at a time */
 };
 
 struct walk {
@@ -23,7 +23,7 @@ struct walk {
     int64_t keys_left, buckets_left;
     size_t found_count;
     struct reply found;
-    /* For one run: */
+    /* These members are set again each time the command resumes. */
     struct call *call;
     struct shard *shard;
     const struct scan_options *options;
@@ -106,7 +106,7 @@ static bool is_at_end(const struct walk *walk)
     return walk->cursor / KEYMAP_END >= shard_count;
 }
 
-/* A position of KEYMAP_END carries over into the next shard's number. */
+/* When the position reaches KEYMAP_END, it carries into the shard's index in the cursor. */
 static void walk_some_buckets(struct walk *walk)
 {
     const struct partition *partition = shard_partition(walk->shard, walk->call->db);
@@ -140,7 +140,7 @@ static void keep_walk(struct call *call, struct walk *walk)
 }
 
 static void walk_keys(struct call *call, uint64_t cursor, const struct scan_options *options,
-                      bool tells_cursor)
+                      bool replies_with_cursor)
 {
     int64_t count = MIN(options->count, INT64_MAX / BUCKETS_PER_COUNT);
     struct walk first_run = {.cursor = cursor,
@@ -151,7 +151,7 @@ static void walk_keys(struct call *call, uint64_t cursor, const struct scan_opti
     walk->call = call;
     walk->options = options;
     int64_t cost = 1 + (int64_t)options->pattern.length / CHEAP_PATTERN_BYTES;
-    for (int64_t pause_at = walk->buckets_left - BUCKETS_PER_TURN / cost;
+    for (int64_t pause_at = walk->buckets_left - BUCKETS_PER_ITERATION / cost;
          wants_more(walk) && !is_at_end(walk);) {
         walk->shard = &shards[walk->cursor / KEYMAP_END];
         if (walk->buckets_left <= pause_at && !call->parent)
@@ -164,7 +164,7 @@ static void walk_keys(struct call *call, uint64_t cursor, const struct scan_opti
             return;
         }
     }
-    if (tells_cursor) {
+    if (replies_with_cursor) {
         reply_array(call->reply, 2);
         reply_bulk_integer(call->reply, is_at_end(walk) ? 0 : (int64_t)walk->cursor);
     }
@@ -193,7 +193,7 @@ static const struct command commands[] = {
     {.name = "scan", .run = run_scan, .arity = -2, .flags = CMD_READONLY | CMD_ANY_SHARD,
      .categories = ACL_KEYSPACE,
      .syntax = "cursor [MATCH pattern] [COUNT count] [TYPE type]",
-     .summary = "Lists some keys, and where to go on."},
+     .summary = "Returns some keys, and the cursor for the next call."},
     {.name = "keys", .run = run_keys, .arity = 2, .flags = CMD_READONLY | CMD_ANY_SHARD,
      .categories = ACL_KEYSPACE | ACL_DANGEROUS,
      .syntax = "pattern",

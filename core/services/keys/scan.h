@@ -5,7 +5,7 @@
 
 struct scan_options {
     struct bytes pattern; /* its data is NULL if everything matches */
-    struct bytes type;    /* the same */
+    struct bytes type;    /* its data is NULL if every type matches */
     int64_t count;
     bool without_values;
 };

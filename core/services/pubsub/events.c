@@ -33,14 +33,14 @@ static const struct {
 };
 // clang-format on
 
-static pthread_mutex_t demand_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t listener_lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned wanted;
 static int64_t topic_count;
 
 METRIC(keyspace_events_dropped, "stats", METRIC_COUNTER,
-       "Events lost because there was no memory for the name of a very long key's channel.")
+       "Number of keyspace events lost for lack of memory for a very long channel name.")
 
-/* On the channel PREFIX<db>__:SUFFIX. */
+/* Publishes the payload on the channel PREFIX<db>__:SUFFIX. */
 static void announce(const struct change *change, struct bytes prefix, struct bytes suffix,
                      struct bytes payload)
 {
@@ -76,22 +76,22 @@ static void on_change(const struct change *change)
 CHANGE_LISTENER(LISTENER_KEYSPACE_EVENTS, .changed = on_change,
                 .has_room = pushes_have_room_for_expiry)
 
-static void follow_demand(int topic_change)
+static void update_listener(int topic_change)
 {
-    pthread_mutex_lock(&demand_lock);
+    pthread_mutex_lock(&listener_lock);
     topic_count += topic_change;
     unsigned bits = LOAD_RELAXED(wanted);
     bool has_work = topic_count > 0 && bits & ON_ANY_CHANNEL && bits & ~(unsigned)ON_ANY_CHANNEL;
     change_listen(LISTENER_KEYSPACE_EVENTS, has_work);
     change_announce_misses(has_work && bits & EVENT_MISS);
-    pthread_mutex_unlock(&demand_lock);
+    pthread_mutex_unlock(&listener_lock);
 }
 
 void events_count_topic(enum topic_kind kind, struct bytes name, int change)
 {
     name.length = MIN(name.length, strlen("__key"));
     if (kind == TOPIC_PATTERN || (kind == TOPIC_CHANNEL && bytes_equal(name, BYTES("__key"))))
-        follow_demand(change);
+        update_listener(change);
 }
 
 static const char *parse_letters(struct bytes value)
@@ -122,7 +122,7 @@ static void format_letters(struct buffer *out)
 
 static void letters_changed(void)
 {
-    follow_demand(0);
+    update_listener(0);
 }
 
 static const struct setting settings[] = {

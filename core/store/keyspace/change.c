@@ -9,13 +9,14 @@
 
 enum { RECORD_BYTES_KEPT = 64 * 1024 };
 
-METRIC(total_changes, "persistence", METRIC_GAUGE, "Changes to keys since the start.")
+METRIC(total_changes, "persistence", METRIC_GAUGE,
+       "Number of changes to keys since the server started.")
 
 unsigned change_epoch;
 
 static const struct change_listener *listeners[LISTENER_COUNT];
 
-/* A bit for each listener. */
+/* Each of these masks has one bit for each listener. */
 static uint32_t active, with_preserve, with_changed, with_flushed, with_commit, with_room;
 static bool misses_wanted;
 

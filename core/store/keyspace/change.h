@@ -1,5 +1,5 @@
-/* The one door for changes. Every write, expiry, eviction and flush passes through here under the
- * lock of its shard, and costs a predictable branch or two while nobody listens.
+/* The change hook. Every write, expiry, eviction and flush passes through here under the lock of
+ * its shard. While no listener is enabled, that costs one or two predictable branches.
  *
  *     change_prepare    before an item changes     for snapshots
  *     change_announce   after a key has changed    for watchers and events
@@ -16,7 +16,7 @@ struct item;
 struct key;
 struct shard;
 
-/* The classes of notify-keyspace-events. */
+/* The classes of keyspace events, as the setting notify-keyspace-events selects them. */
 enum event_class {
     EVENT_GENERIC = 1 << 0,
     EVENT_STRING = 1 << 1,
@@ -40,22 +40,22 @@ static inline bool event_is_change(enum event_class class)
 }
 
 struct change {
-    struct key *key; /* as it is now: `item` is NULL if the key is gone */
+    struct key *key; /* its state after the change; `item` is NULL if it was removed */
     enum event_class class;
-    const char *event;     /* Redis's name for it */
-    struct client *client; /* NULL for the server's own doing */
+    const char *event;     /* the event's name in Redis */
+    struct client *client; /* NULL if no client caused the change */
 };
 
 /* Commands in RESP that reproduce what was done under one set of locks. */
 struct log_record {
     struct buffer text; /* if `failed`, the record is incomplete */
-    /* With several cores: the time just before its locks go, so it follows every write that its
-     * client can have seen. However coarse the clock, it is above that of each earlier record of
-     * its thread or its shards. */
+    /* With several cores, the time just before the record's locks are released, so it is later than
+     * every write that its client can have seen. However coarse the clock is, the stamp exceeds
+     * that of each earlier record of the same thread or shards. */
     uint64_t stamp;
     uint32_t command_count;
-    unsigned first_db, last_db; /* a SELECT within the text leads from one to the other */
-    bool is_divisible;          /* upkeep's: its commands need not be applied together */
+    unsigned first_db, last_db; /* SELECT commands in the text lead from the first to the last */
+    bool is_divisible;          /* set for background work, which need not be applied atomically */
 };
 
 /* The listeners, in the order in which they are told of a change. */
@@ -73,20 +73,20 @@ static_assert(LISTENER_COUNT <= 32, "the active listeners are the bits of one wo
 
 /* Every callback is optional, may run on any core, and must not change the keyspace. */
 struct change_listener {
-    /* The item has not changed since the epoch last turned, and is about to. */
+    /* Called before an item's first change since change_epoch last flipped. */
     void (*preserve)(const struct key *key);
     void (*changed)(const struct change *change);
-    /* An object of that shard is as it was, at another address. */
+    /* Called when an object of that shard has moved, unchanged, to another address. */
     void (*moved)(const struct shard *shard, const void *from, const void *to);
-    /* With all shards locked, after the fact. `db` is -1 for all. */
+    /* Called after a flush, with all shards locked. `db` is -1 for all databases. */
     void (*flushed)(int db, struct client *client);
-    /* The same, after two databases have exchanged their keys. */
+    /* Called after two databases have exchanged their keys, with all shards locked. */
     void (*swapped)(void);
-    /* Just before the locks go, so records that touch the same key come in order. */
+    /* Called just before the locks are released, so records for the same key arrive in order. */
     void (*commit)(const struct log_record *record);
-    /* Just after they have gone, for work that should hold up no other core. */
+    /* Called just after the locks are released, for work that should not delay other cores. */
     void (*committed)(void);
-    /* False while it cannot keep up; active expiry then waits. */
+    /* Returns false while the listener cannot keep up. Active expiry then waits. */
     bool (*has_room)(void);
 };
 
@@ -99,24 +99,27 @@ void change_register(enum listener_id id, const struct change_listener *listener
         change_register(id, &listener);                                                            \
     }
 
-/* Listeners start off. One that must miss nothing is switched with all shards locked. */
+/* Enables or disables a listener. All start disabled. A listener that must miss no change is
+ * switched with all shards locked. */
 void change_listen(enum listener_id id, bool on);
-/* Whether misses are announced, which makes them take the lock. Starts off. */
+/* Sets whether key misses are announced, which makes a read that misses take the lock. It is
+ * initially off. */
 void change_announce_misses(bool on);
 bool change_wants_misses(void);
 
-/* An item whose epoch bit differs from this has yet to be saved by the running snapshot. Whoever
- * turns it, with all shards locked, must see to it that every item is prepared before it turns
- * again: change_prepare sets the bit. */
+/* An item whose epoch bit differs from this value has not yet been saved by the running snapshot.
+ * The code that flips the epoch, with all shards locked, must ensure that every item is prepared
+ * before the next flip. change_prepare updates the item's bit. */
 extern unsigned change_epoch;
 
 bool change_is_prepared(const struct item *item);
 void change_prepare(const struct key *key);
 void change_announce(const struct change *change);
 void change_note_moved(const struct shard *shard, const void *from, const void *to);
-/* If not, nobody would hear of a change to that shard's keys, and it need only be counted. */
+/* If this returns false, nothing observes changes to that shard's keys, so they need only be
+ * counted. */
 bool change_has_listeners(const struct shard *shard);
-/* Counts changes that are not announced towards a save point. */
+/* Counts changes towards a save point without announcing them. */
 void change_count(size_t count);
 void change_announce_flush(int db, struct client *client);
 void change_announce_swap(void);
@@ -124,7 +127,7 @@ void change_announce_swap(void);
 bool change_is_logged(void);
 /* Adds a command to the record, if change_is_logged. */
 void change_log(struct log_record *record, unsigned db, size_t argc, const struct bytes *argv);
-/* The same, to the record of whoever holds the key's shard. */
+/* Adds a command to the record of the lock set that holds the key's shard, if change_is_logged. */
 void change_log_on(const struct key *key, size_t argc, const struct bytes *argv);
 void log_record_commit(struct log_record *record);
 void change_note_committed(void);

@@ -63,7 +63,7 @@ enum rdb_code {
     RDB_SELECT = 254,
     RDB_END = 255,
 
-    /* What rdb_code_of makes of Valkey's 22 and 243. */
+    /* rdb_code_of maps Valkey's codes 22 and 243 to these. */
     RDB_VALKEY_TIMED_HASH = 256,
     RDB_VALKEY_SLOT_IMPORT = 257,
     RDB_CODE_COUNT,
@@ -101,5 +101,5 @@ static inline bool rdb_version_is_known(unsigned version)
     return version <= RDB_VERSION_NEWEST || version == RDB_VERSION_VALKEY;
 }
 
-/* Starts from 0. */
+/* Extends a CRC-64 over more bytes. The initial value of `so_far` is 0. */
 uint64_t rdb_checksum(uint64_t so_far, struct bytes more);

@@ -1,5 +1,6 @@
-/* Takes RDB's lengths, numbers and strings from anyone's bytes. After the first fault everything
- * that is taken is zero or empty, so a caller checks once for each round of a loop. */
+/* Reads RDB's lengths, numbers and strings from untrusted bytes. After the first fault, every read
+ * returns zero or an empty string, so a caller needs to check only once in each iteration of a
+ * loop. */
 #pragma once
 
 #include "core/base/buffer.h"
@@ -11,7 +12,7 @@ struct rdb_input {
     const char *fault; /* a static text, or NULL */
 };
 
-/* The faults that callers tell apart, by address. */
+/* Callers recognise these two faults by comparing addresses. */
 extern const char rdb_is_cut_short[], rdb_has_no_memory[];
 
 static inline struct rdb_input rdb_input_of(struct bytes bytes)
@@ -20,7 +21,8 @@ static inline struct rdb_input rdb_input_of(struct bytes bytes)
                               .end = (const uint8_t *)bytes.data + bytes.length};
 }
 
-/* Always returns false. */
+/* Records the fault, unless there already is one, and discards the remaining input. Always returns
+ * false. */
 static inline bool rdb_fail(struct rdb_input *input, const char *fault)
 {
     input->fault = input->fault ? input->fault : fault;
@@ -43,19 +45,19 @@ static inline unsigned rdb_take_byte(struct rdb_input *input)
     return (uint8_t)rdb_take(input, 1).data[0];
 }
 
-/* Of 1 to 8 bytes, little-endian. */
+/* These read a little-endian integer of 1 to 8 bytes. */
 uint64_t rdb_take_fixed(struct rdb_input *input, size_t size);
 int64_t rdb_take_signed(struct rdb_input *input, size_t size);
 
 uint64_t rdb_take_length(struct rdb_input *input);
 
-/* Room for a string that the input does not hold as it is. All zero is ready for use; free
- * `expanded` at the end. */
+/* Storage for a string that the input holds compressed or as an integer. A zeroed struct is ready
+ * for use. Free `expanded` afterwards. */
 struct rdb_scratch {
     struct buffer expanded;
     char digits[INTEGER_TEXT_MAX];
 };
 
-/* Valid as long as the input, and until the scratch is used again. */
+/* The result is valid for as long as the input is, and until the scratch is used again. */
 struct bytes rdb_take_string(struct rdb_input *input, struct rdb_scratch *scratch);
 void rdb_skip_string(struct rdb_input *input);

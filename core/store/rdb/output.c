@@ -8,7 +8,7 @@
 enum {
     LENGTH_BYTES_MAX = 9,
     INTEGER_DIGITS_MAX = 11,
-    /* Shorter strings gain too little, and longer ones would hold up their core. */
+    /* Compression gains too little on shorter strings, and would stall the core on longer ones. */
     COMPRESSED_BYTES_MIN = 64,
     COMPRESSED_BYTES_MAX = 64 * 1024,
     COMPRESSED_HEADER_MAX = 1 + 2 * LENGTH_BYTES_MAX,
@@ -56,7 +56,8 @@ static bool put_as_integer(struct buffer *out, struct bytes text)
     return true;
 }
 
-/* There is room for the text as it is. Returns the end, or NULL if it would not be shorter. */
+/* `at` has room for the uncompressed text. Returns the end of the output, or NULL if compression
+ * would not make it shorter. */
 static char *encode_compressed(char *at, struct bytes text)
 {
     char *packed = at + COMPRESSED_HEADER_MAX;

@@ -92,7 +92,8 @@ static size_t ziplist_integer_bytes(unsigned encoding)
     }
 }
 
-/* An entry is the previous one's length, and then a string with an RDB length, or an integer. */
+/* A ziplist entry is the previous entry's length, followed by an integer or by a string with an RDB
+ * length. */
 static struct bytes take_from_ziplist(struct rdb_input *input, char *digits)
 {
     take_zip_length(input);
@@ -105,7 +106,7 @@ static struct bytes take_from_ziplist(struct rdb_input *input, char *digits)
     return format_integer(digits, size ? rdb_take_signed(input, size) : encoding - ZIPLIST_ZERO);
 }
 
-/* A value is followed by spare bytes, whose count comes before it. */
+/* A zipmap value is followed by unused bytes, whose count precedes the value. */
 static struct bytes take_from_zipmap(struct rdb_input *input, bool is_value)
 {
     uint64_t length = take_zip_length(input), spare = is_value ? rdb_take_byte(input) : 0;

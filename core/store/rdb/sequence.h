@@ -13,17 +13,17 @@ enum sequence_form {
 
 struct sequence {
     enum sequence_form form;
-    struct rdb_input *outer; /* which gets any fault */
+    struct rdb_input *outer; /* faults are reported here */
     struct rdb_input inner;
     struct rdb_scratch whole;
     struct pack *pack;
-    uint64_t left;   /* of plain rounds or integers */
-    size_t position; /* in a pack; in a zipmap, the strings so far */
+    uint64_t left;   /* elements left, in the plain and intset forms */
+    size_t position; /* offset in a listpack; number of strings read from a zipmap */
     size_t integer_bytes;
 };
 
 void sequence_open(struct sequence *sequence, enum sequence_form form, struct rdb_input *input);
-/* Whether another round follows: one element, with all the strings that it consists of. */
+/* Whether another element follows. An element may consist of several strings. */
 bool sequence_has_more(struct sequence *sequence);
 struct bytes sequence_take(struct sequence *sequence, struct rdb_scratch *scratch);
 void sequence_close(struct sequence *sequence);

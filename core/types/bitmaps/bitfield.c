@@ -9,7 +9,7 @@ enum overflow { OVERFLOW_WRAP, OVERFLOW_SAT, OVERFLOW_FAIL, OVERFLOW_COUNT };
 
 struct step {
     enum action action;
-    enum overflow overflow; /* lasts from one step to the next */
+    enum overflow overflow; /* carries over to the following steps */
     bool is_signed;
     unsigned width;
     uint64_t offset;
@@ -39,7 +39,7 @@ static bool read_type(struct call *call, size_t argument, struct step *step)
     return true;
 }
 
-/* Advances `at` past the step. False if it has replied with an error. */
+/* Parses one step and advances `at` past it. Returns false if it has replied with an error. */
 static bool read_step(struct call *call, size_t *at, struct step *step)
 {
     static const struct {
@@ -61,7 +61,7 @@ static bool read_step(struct call *call, size_t *at, struct step *step)
            (step->action == ACTION_GET || call_integer(call, start + 3, &step->operand));
 }
 
-/* What the low bits mean in the step's type. */
+/* Interprets the low bits as an integer of the step's width and signedness. */
 static int64_t wrapped(const struct step *step, uint64_t bits)
 {
     assert(step->width > 0 && step->width <= 64);
@@ -70,7 +70,7 @@ static int64_t wrapped(const struct step *step, uint64_t bits)
                            : (int64_t)(bits << unused >> unused);
 }
 
-/* False if it overflows, and that is to fail. */
+/* Computes the field's new value. Returns false if it overflows under OVERFLOW FAIL. */
 static bool new_value(const struct step *step, int64_t old, int64_t *value)
 {
     int64_t max = (int64_t)(((uint64_t)1 << (step->width - step->is_signed)) - 1);
@@ -83,7 +83,7 @@ static bool new_value(const struct step *step, int64_t old, int64_t *value)
     return step->overflow != OVERFLOW_FAIL || *value == exact;
 }
 
-/* The string is writable if any step writes. Returns whether it has changed. */
+/* The string must be writable if any step writes. Returns whether the string has changed. */
 static bool run_steps(struct call *call, struct bytes string)
 {
     struct step step = {0};
@@ -143,7 +143,7 @@ static void run_bitfield(struct call *call)
     }
 }
 
-/* With only GETs, the key is only read. */
+/* Reports the key as read-only if every step is a GET. */
 static void visit_key(size_t argc, const struct bytes *argv, key_visitor *visit, void *context)
 {
     size_t at = 2;

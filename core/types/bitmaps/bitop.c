@@ -1,4 +1,5 @@
-/* BITOP: logic between whole strings, of which the shorter count as padded with zeros. */
+/* BITOP: bitwise operations between whole strings. Shorter strings are treated as padded with
+ * zeros. */
 #include <stdlib.h>
 
 #include "core/base/memory.h"
@@ -9,14 +10,15 @@ enum { FIRST_SOURCE = 3, STRIPE_BYTES = 16 * 1024 };
 
 typedef uint8_t lanes __attribute__((vector_size(32), aligned(1), may_alias));
 
-/* For lanes and bytes alike. */
+/* This macro works on both vectors and single bytes. */
 #define COMBINED(logic, a, b)                                                                      \
     ((logic) == LOGIC_AND   ? (a) & (b)                                                            \
      : (logic) == LOGIC_OR  ? (a) | (b)                                                            \
      : (logic) == LOGIC_XOR ? (a) ^ (b)                                                            \
                             : (a) ^ 0xff)
 
-/* Inlined with each kind of logic, so that no loop has to ask. `result` may be `first`. */
+/* This is inlined once for each operator, so that the loops contain no test of `logic`. `result`
+ * may equal `first`. */
 __attribute__((always_inline)) static inline void combine_as(enum logic logic, char *result,
                                                              const char *first, struct bytes second)
 {
@@ -50,8 +52,8 @@ static int longest_first(const void *first, const void *second)
     return ((uintptr_t)a->data > (uintptr_t)b->data) - ((uintptr_t)a->data < (uintptr_t)b->data);
 }
 
-/* Sorts the sources, and drops a string's repeats two at a time, which changes no result. So
- * naming a large one a million times costs no more than naming it twice. */
+/* Sorts the sources, and drops repeats of a string in pairs, which does not change the result.
+ * Naming a large string a million times therefore costs no more than naming it twice. */
 static size_t put_in_order(struct bytes *sources, size_t count)
 {
     size_t kept = 0;
@@ -65,7 +67,8 @@ static size_t put_in_order(struct bytes *sources, size_t count)
     return kept;
 }
 
-/* A stripe at a time, so that the result stays in the cache from one source to the next. */
+/* Works on one stripe at a time, so that the result stays in the CPU cache from one source to the
+ * next. */
 static void compute(enum logic logic, char *result, const struct bytes *sources, size_t count)
 {
     size_t length = sources[logic == LOGIC_AND ? count - 1 : 0].length;
@@ -142,7 +145,7 @@ static const struct command commands[] = {
      .categories = ACL_BITMAP,
      .keys = {KEY(2, KEY_UPDATE | KEY_WHOLE), KEYS(FIRST_SOURCE, -1, 1, KEY_ACCESS)},
      .syntax = "AND | OR | XOR | NOT destination key [key ...]",
-     .summary = "Stores the result of logic between strings."},
+     .summary = "Stores the result of a bitwise operation on strings."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -14,7 +14,8 @@ static inline uint64_t word_at(const char *data)
     return word;
 }
 
-/* The bytes that hold a field, as one number, and how many of its low bits follow the field. */
+/* Returns the bytes that hold a field as one number, and sets `spare` to the number of low bits
+ * that follow the field. */
 static unsigned __int128 window_at(struct bytes string, uint64_t offset, unsigned width,
                                    unsigned *spare)
 {
@@ -48,8 +49,8 @@ static inline uint64_t ones_in(uint64_t word)
     return (uint64_t)__builtin_popcountll(word);
 }
 
-/* Looks each half byte's count up in a register, and steps past the whole strides that it has done.
- */
+/* Counts set bits with AVX2, by looking up each nibble's count in a register. Advances `at` past
+ * the whole strides that it has counted. */
 __attribute__((target("avx2"))) static uint64_t count_in_vectors(const char **at, const char *stop)
 {
     enum { VECTORS = 8, STRIDE_BYTES = VECTORS * sizeof(__m256i) };
@@ -74,7 +75,8 @@ __attribute__((target("avx2"))) static uint64_t count_in_vectors(const char **at
     return (uint64_t)(totals[0] + totals[1] + totals[2] + totals[3]);
 }
 
-/* The same with one instruction for a whole cache line. */
+/* Counts set bits with one AVX-512 instruction for each cache line. Advances `at` past the whole
+ * strides that it has counted. */
 __attribute__((target("avx512vpopcntdq"))) static uint64_t count_in_lines(const char **at,
                                                                           const char *stop)
 {

@@ -34,7 +34,8 @@ static void run_getbit(struct call *call)
         reply_integer(call->reply, (int64_t)bits_read(string_read(call, key.item), offset, 1));
 }
 
-/* As given: both ends are included, and a negative one counts from the end of the string. */
+/* A range as the client gave it. Both ends are inclusive, and a negative index counts from the end
+ * of the string. */
 struct range {
     int64_t first, last;
     int64_t unit_bits;
@@ -55,7 +56,7 @@ static struct bit_range resolve(struct range range, struct bytes string)
                               .end = (uint64_t)((last + 1) * range.unit_bits)};
 }
 
-/* The argument may be past the last. */
+/* Parses the optional BYTE or BIT. `argument` may be past the last argument. */
 static bool read_unit(struct call *call, size_t argument, struct range *range)
 {
     if (argument >= call->argc || call_option_is(call, argument, "byte"))
@@ -92,7 +93,7 @@ static bool read_search_range(struct call *call, struct range *range)
            (call->argc <= 4 || call_integer(call, 4, &range->last));
 }
 
-/* Unless the range has an end, zeros follow the string. */
+/* If the client gives no end for the range, the string is treated as followed by zeros. */
 static void run_bitpos(struct call *call)
 {
     struct key key;

@@ -7,9 +7,9 @@
 enum { FIELDS_PER_STEP = 32 };
 
 METRIC(expired_subkeys, "stats", METRIC_COUNTER,
-       "Fields of hashes removed because their deadline had passed.")
+       "Number of hash fields removed because they expired.")
 
-/* After a change, which may have moved the hash. */
+/* Stores the hash's address in its item after a change, which may have moved it. */
 static inline void store(struct key *key, struct hash *hash, bool was_timed)
 {
     item_set_object(key->item, hash);
@@ -30,7 +30,7 @@ static void log_name(const struct hash_field *field, void *batch)
     log_batch_add(batch, field->name);
 }
 
-/* Some field is alive, and some is dead. */
+/* Removes a batch of expired fields from a hash that has both live and expired fields. */
 static void expire_some(struct key *key, int64_t now_ms)
 {
     struct log_batch batch;
@@ -56,7 +56,7 @@ void hash_key_expire_fields(struct key *key, int64_t now_ms)
     change_log_on(key, 2, (struct bytes[]){BYTES("DEL"), key->name});
 }
 
-/* ---- Commands' access */
+/* ---- Access by commands */
 
 bool hash_key_open(struct call *call, struct hash_key *key, enum key_access access)
 {
@@ -106,7 +106,7 @@ bool hash_key_find(struct hash_key *key, struct bytes name, struct hash_field *f
     return false;
 }
 
-static inline void remove_if_dead(struct hash_key *key, struct bytes name)
+static inline void remove_if_expired(struct hash_key *key, struct bytes name)
 {
     struct hash_field field;
     if (unlikely(key->now_ms))
@@ -131,7 +131,7 @@ enum hash_outcome hash_key_put(struct hash_key *key, struct bytes name, struct b
 {
     if (!key->hash)
         return create(key, name, value, deadline_ms) ? HASH_ADDED : HASH_FAILED;
-    remove_if_dead(key, name);
+    remove_if_expired(key, name);
     bool was_timed = hash_first_deadline_ms(key->hash);
     enum hash_outcome outcome = hash_put(&key->hash, name, value, deadline_ms);
     store(&key->key, key->hash, was_timed);
@@ -140,7 +140,7 @@ enum hash_outcome hash_key_put(struct hash_key *key, struct bytes name, struct b
 
 bool hash_key_remove(struct hash_key *key, struct bytes name)
 {
-    remove_if_dead(key, name);
+    remove_if_expired(key, name);
     return key->hash && remove_field(key, name);
 }
 

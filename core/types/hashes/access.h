@@ -1,9 +1,9 @@
-/* A hash key in a command's hands, with the rules for dead fields.
+/* A command's handle on a hash key, which applies the rules for expired fields.
  *
- * No client sees a dead field. Active expiry removes them a few at a time, or the whole key at once
- * when none is left alive. A command removes those that it meets, as it would a dead key, and logs
- * an HDEL first; but a reader only hides them while expiry is held, and in a replay none is dead.
- */
+ * No client sees an expired field. Active expiry removes such fields a few at a time, or removes
+ * the whole key when no live field is left. A command removes the expired fields that it
+ * encounters, as it would an expired key, and first logs an HDEL. While expiry is paused, a reader
+ * only hides them. During a replay, no field counts as expired. */
 #pragma once
 
 #include "core/engine/command/call.h"
@@ -12,25 +12,26 @@
 struct hash_key {
     struct key key;
     struct hash *hash;    /* NULL if there is no such key */
-    int64_t now_ms;       /* for hash_field_is_expired; 0 if no field is */
-    int64_t scheduled_ms; /* the expires table looks at the key by then; 0 if it may never */
+    int64_t now_ms;       /* for hash_field_is_expired; 0 if no field has expired */
+    int64_t scheduled_ms; /* active expiry visits the key by then; 0 if it may never */
     bool may_remove_expired;
 };
 
-/* Of the first argument. False if it has replied with WRONGTYPE. */
+/* Looks up the key in argument 1. Returns false if it has replied with WRONGTYPE. */
 MUST_CHECK bool hash_key_open(struct call *call, struct hash_key *key, enum key_access access);
 
-/* These see only live fields. */
+/* These two functions ignore expired fields. */
 size_t hash_key_count(const struct hash_key *key);
 bool hash_key_find(struct hash_key *key, struct bytes name, struct hash_field *field);
-/* Creates the key if need be. */
+/* Sets a field, and creates the key if it does not exist. */
 MUST_CHECK enum hash_outcome hash_key_put(struct hash_key *key, struct bytes name,
                                           struct bytes value, int64_t deadline_ms);
 bool hash_key_remove(struct hash_key *key, struct bytes name);
-/* The field has just been found. */
+/* Sets the deadline of a field that hash_key_find has just found. */
 MUST_CHECK bool hash_key_set_deadline(struct hash_key *key, struct bytes name, int64_t deadline_ms);
 
-/* Ends every change: schedules the key, announces the event, and deletes a hash left empty. */
+/* Call this after every change. It schedules the key for expiry, announces the event, and deletes
+ * the key if the hash is empty. */
 void hash_key_changed(struct call *call, struct hash_key *key, const char *event);
 
 /* Removes a bounded number of the hash's expired fields, and announces and logs their removal. If

@@ -1,15 +1,16 @@
-/* The commands on hashes, but for those about the deadlines of fields. */
+/* The commands on hashes. Those that deal with the expiry of fields are in field_expiry.c. */
 #include <math.h>
 
 #include "core/runtime/core.h"
 #include "core/types/hashes/access.h"
 #include "core/types/sets/members.h"
 
-enum { LIVE_RATIO_MIN = 4 }; /* with fewer than one in so many alive, picking blindly is slow */
+enum { LIVE_RATIO_MIN = 4 }; /* random picks are slow if under 1 in this many fields is live */
 
 /* ---- Writing */
 
-/* If memory runs out part of the way, the fields before that stay, and only they are logged. */
+/* If memory runs out part of the way through, the fields already set remain, and only they are
+ * logged. */
 static bool put_pairs(struct call *call, int64_t *added)
 {
     struct hash_key key;
@@ -194,7 +195,7 @@ static void list_field(const struct hash_field *field, void *context)
         reply_bulk(listing->reply, field->value);
 }
 
-/* Flattened, so that no field costs a call. */
+/* The attribute inlines the visitor, which avoids a function call for each field. */
 __attribute__((flatten)) static void list_all(struct call *call, bool with_names, bool with_values)
 {
     struct hash_key key;
@@ -225,7 +226,7 @@ static void run_hvals(struct call *call)
     list_all(call, false, true);
 }
 
-/* ---- As core/types/sets/members.h sees a hash */
+/* ---- The adapter for scanning and sampling (core/types/sets/members.h) */
 
 struct relay {
     member_visitor *visit;
@@ -234,7 +235,7 @@ struct relay {
     bool has_visited;
 };
 
-static void relay_if_alive(const struct hash_field *field, void *context)
+static void relay_if_live(const struct hash_field *field, void *context)
 {
     struct relay *relay = context;
     if (!hash_field_is_expired(field, relay->now_ms)) {
@@ -247,7 +248,7 @@ static uint32_t scan_fields(const struct members *members, uint32_t cursor, memb
                             void *context)
 {
     return hash_scan(
-        members->object, cursor, relay_if_alive,
+        members->object, cursor, relay_if_live,
         &(struct relay){.visit = visit, .context = context, .now_ms = members->now_ms});
 }
 
@@ -255,7 +256,7 @@ static void pick_field(const struct members *members, member_visitor *visit, voi
 {
     struct relay relay = {.visit = visit, .context = context, .now_ms = members->now_ms};
     while (!relay.has_visited)
-        hash_pick(members->object, &this_core.random, relay_if_alive, &relay);
+        hash_pick(members->object, &this_core.random, relay_if_live, &relay);
 }
 
 static bool find_members(struct call *call, struct members *members, bool with_values)
@@ -288,7 +289,7 @@ static void run_hscan(struct call *call)
 }
 
 enum {
-    TELLS = CMD_READONLY | CMD_FAST,
+    READS = CMD_READONLY | CMD_FAST,
     PUTS = CMD_WRITE | CMD_DENY_OOM | CMD_FAST,
     COUNTER = KEY_ACCESS | KEY_UPDATE,
 };
@@ -301,7 +302,8 @@ static const struct command commands[] = {
      .summary = "Sets fields, clears their TTLs, and counts the new ones.", .member_at = 2},
     {.name = "hmset", .run = run_hmset, .arity = -4, .flags = PUTS, .categories = ACL_HASH,
      .keys = {KEY(1, KEY_UPDATE)},
-     .syntax = "key field value [field value ...]", .summary = "The same as HSET, but answers OK.",
+     .syntax = "key field value [field value ...]",
+     .summary = "Sets fields as HSET does, but replies with OK.",
      .member_at = 2},
     {.name = "hsetnx", .run = run_hsetnx, .arity = 4, .flags = PUTS, .categories = ACL_HASH,
      .keys = {KEY(1, KEY_INSERT)},
@@ -317,20 +319,20 @@ static const struct command commands[] = {
      .categories = ACL_HASH, .keys = {KEY(1, KEY_DELETE)},
      .syntax = "key field [field ...]", .summary = "Removes fields, and the key with the last.",
      .member_at = 2},
-    {.name = "hget", .run = run_hget, .arity = 3, .flags = TELLS, .categories = ACL_HASH,
+    {.name = "hget", .run = run_hget, .arity = 3, .flags = READS, .categories = ACL_HASH,
      .keys = {KEY(1, KEY_ACCESS)},
      .syntax = "key field", .summary = "Returns the value of a field.", .member_at = 2},
-    {.name = "hmget", .run = run_hmget, .arity = -3, .flags = TELLS, .categories = ACL_HASH,
+    {.name = "hmget", .run = run_hmget, .arity = -3, .flags = READS, .categories = ACL_HASH,
      .keys = {KEY(1, KEY_ACCESS)},
      .syntax = "key field [field ...]", .summary = "Returns the values of several fields.",
      .member_at = 2},
-    {.name = "hexists", .run = run_hexists, .arity = 3, .flags = TELLS, .categories = ACL_HASH,
+    {.name = "hexists", .run = run_hexists, .arity = 3, .flags = READS, .categories = ACL_HASH,
      .keys = {KEY(1, KEY_PEEK)},
      .syntax = "key field", .summary = "Tells whether a field exists.", .member_at = 2},
-    {.name = "hstrlen", .run = run_hstrlen, .arity = 3, .flags = TELLS, .categories = ACL_HASH,
+    {.name = "hstrlen", .run = run_hstrlen, .arity = 3, .flags = READS, .categories = ACL_HASH,
      .keys = {KEY(1, KEY_PEEK)},
      .syntax = "key field", .summary = "Returns the length of a field's value.", .member_at = 2},
-    {.name = "hlen", .run = run_hlen, .arity = 2, .flags = TELLS, .categories = ACL_HASH,
+    {.name = "hlen", .run = run_hlen, .arity = 2, .flags = READS, .categories = ACL_HASH,
      .keys = {KEY(1, KEY_PEEK)},
      .syntax = "key", .summary = "Counts the fields of a hash."},
     {.name = "hgetall", .run = run_hgetall, .arity = 2, .flags = CMD_READONLY,
@@ -349,7 +351,7 @@ static const struct command commands[] = {
     {.name = "hscan", .run = run_hscan, .arity = -3, .flags = CMD_READONLY, .categories = ACL_HASH,
      .keys = {KEY(1, KEY_ACCESS)},
      .syntax = "key cursor [MATCH pattern] [COUNT count] [NOVALUES]",
-     .summary = "Walks a hash, some fields at a time."},
+     .summary = "Iterates over a hash, some fields at a time."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

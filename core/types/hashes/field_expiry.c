@@ -1,13 +1,14 @@
-/* The commands about the deadlines of a hash's fields. The log gets absolute times, no conditions,
- * and only the fields that did change: also when memory runs out part of the way. */
+/* The commands that deal with the expiry of a hash's fields. They are logged with absolute times,
+ * without conditions, and with only the fields that changed, even if memory runs out part of the
+ * way through. */
 #include "core/engine/command/log_batch.h"
 #include "core/types/hashes/access.h"
 #include "core/types/hashes/field_options.h"
 
-/* A reply for one field. */
+/* The integers with which these commands reply for each field. */
 enum { NO_FIELD = -2, NO_DEADLINE = -1, NOT_MET = 0, CHANGED = 1, DELETED = 2 };
 
-/* One thing that is done to some of a hash's fields. */
+/* One operation that is applied to several of a hash's fields. */
 struct edit {
     enum { EDIT_NOTHING, EDIT_EXPIRE, EDIT_PERSIST, EDIT_DELETE } kind;
     int64_t deadline_ms;
@@ -23,7 +24,7 @@ static void count_fields_in_log(struct log_batch *batch, size_t words_per_field)
     batch->words_per_member = words_per_field;
 }
 
-/* A deadline that has passed deletes. */
+/* Setting a deadline that has already passed deletes the field. */
 static void begin_edit(struct call *call, const struct hash_key *key,
                        const struct field_options *options, struct edit *edit)
 {
@@ -45,7 +46,8 @@ static void begin_edit(struct call *call, const struct hash_key *key,
         count_fields_in_log(&edit->batch, 1);
 }
 
-/* The field is alive, and has that deadline so far. */
+/* Applies the edit to a live field whose current deadline is `old_ms`. Returns the reply for that
+ * field. */
 static int apply_edit(struct hash_key *key, struct edit *edit, struct bytes name, int64_t old_ms)
 {
     if (edit->kind == EDIT_PERSIST && !old_ms)
@@ -78,7 +80,7 @@ static void end_edit(struct call *call, struct hash_key *key, struct edit *edit)
 static bool condition_is_met(const struct field_options *options, int64_t old_ms)
 {
     switch (options->condition) {
-    case FIELD_IF_LASTING:
+    case FIELD_IF_PERSISTENT:
         return !old_ms;
     case FIELD_IF_TIMED:
         return old_ms != 0;
@@ -150,8 +152,8 @@ static void run_hpersist(struct call *call)
 
 /* ---- HTTL */
 
-/* Seconds are rounded up. */
-static void tell_deadlines(struct call *call, int64_t since_ms, int64_t unit_ms)
+/* Replies with each field's deadline, measured from `since_ms`. Seconds are rounded up. */
+static void reply_deadlines(struct call *call, int64_t since_ms, int64_t unit_ms)
 {
     struct hash_key key;
     struct field_options options;
@@ -170,22 +172,22 @@ static void tell_deadlines(struct call *call, int64_t since_ms, int64_t unit_ms)
 
 static void run_httl(struct call *call)
 {
-    tell_deadlines(call, call->now_ms, 1000);
+    reply_deadlines(call, call->now_ms, 1000);
 }
 
 static void run_hpttl(struct call *call)
 {
-    tell_deadlines(call, call->now_ms, 1);
+    reply_deadlines(call, call->now_ms, 1);
 }
 
 static void run_hexpiretime(struct call *call)
 {
-    tell_deadlines(call, 0, 1000);
+    reply_deadlines(call, 0, 1000);
 }
 
 static void run_hpexpiretime(struct call *call)
 {
-    tell_deadlines(call, 0, 1);
+    reply_deadlines(call, 0, 1);
 }
 
 /* ---- HGETEX and HGETDEL */
@@ -223,7 +225,7 @@ static void run_hgetdel(struct call *call)
     struct field_options options;
     if (!hash_key_open(call, &key, FOR_BOTH) || !field_options_plain(call, &options))
         return;
-    options.time = TIME_GIVEN; /* and 0, which has always passed */
+    options.time = TIME_GIVEN; /* the deadline is 0, which is always in the past */
     get_and_edit(call, &key, &options);
 }
 
@@ -252,14 +254,14 @@ static void log_pairs(struct call *call, const struct hash_key *key,
     char text[INTEGER_TEXT_MAX];
     struct log_batch batch;
     log_batch_begin(&batch, call, &key->key,
-                    options->time == TIME_UNSAID ? BYTES("HSET") : BYTES("HSETEX"));
+                    options->time == TIME_ABSENT ? BYTES("HSET") : BYTES("HSETEX"));
     if (options->time == TIME_GIVEN) {
         log_batch_extend_head(&batch, BYTES("PXAT"));
         log_batch_extend_head(&batch, format_integer(text, options->deadline_ms));
     } else if (options->time == TIME_KEEP) {
         log_batch_extend_head(&batch, BYTES("KEEPTTL"));
     }
-    if (options->time != TIME_UNSAID)
+    if (options->time != TIME_ABSENT)
         count_fields_in_log(&batch, 2);
     for (size_t i = 0; i < 2 * count; i++)
         log_batch_add(&batch, call->argv[options->first + i]);
@@ -284,9 +286,9 @@ static bool put_pairs(struct call *call, struct hash_key *key, const struct fiel
     return done == options->count || call_out_of_memory(call);
 }
 
-/* Announces fields that were set and died at once, without storing them. */
-static void put_dead_pairs(struct call *call, struct hash_key *key,
-                           const struct field_options *options)
+/* Handles fields that are set with a deadline in the past: announces them without storing them. */
+static void put_expired_pairs(struct call *call, struct hash_key *key,
+                              const struct field_options *options)
 {
     struct edit edit;
     call_changed(call, &key->key, EVENT_HASH, "hset");
@@ -307,13 +309,13 @@ static void run_hsetex(struct call *call)
         return;
     bool applies = fields_are_as_required(call, &key, &options);
     if (applies && options.time == TIME_GIVEN && call_is_past(call, options.deadline_ms))
-        put_dead_pairs(call, &key, &options);
+        put_expired_pairs(call, &key, &options);
     else if (applies && !put_pairs(call, &key, &options))
         return;
     reply_integer(call->reply, applies);
 }
 
-enum { TELLS = CMD_READONLY | CMD_FAST, CHANGES = CMD_WRITE | CMD_FAST };
+enum { READS = CMD_READONLY | CMD_FAST, CHANGES = CMD_WRITE | CMD_FAST };
 
 #define FIELD_LIST "FIELDS numfields field [field ...]"
 #define CONDITIONAL_LIST "[NX | XX | GT | LT] " FIELD_LIST
@@ -339,20 +341,20 @@ static const struct command commands[] = {
      .summary = "Gives fields a deadline in milliseconds.", .member_at = -1},
     {.name = "hpersist", .run = run_hpersist, .arity = -5, .flags = CHANGES, .categories = ACL_HASH,
      .keys = {KEY(1, KEY_UPDATE)},
-     .syntax = "key " FIELD_LIST, .summary = "Takes the TTLs of fields away.", .member_at = -1},
-    {.name = "httl", .run = run_httl, .arity = -5, .flags = TELLS, .categories = ACL_HASH,
+     .syntax = "key " FIELD_LIST, .summary = "Removes the TTLs of fields.", .member_at = -1},
+    {.name = "httl", .run = run_httl, .arity = -5, .flags = READS, .categories = ACL_HASH,
      .keys = {KEY(1, KEY_ACCESS)},
      .syntax = "key " FIELD_LIST, .summary = "Returns the seconds that fields have left.",
      .member_at = -1},
-    {.name = "hpttl", .run = run_hpttl, .arity = -5, .flags = TELLS, .categories = ACL_HASH,
+    {.name = "hpttl", .run = run_hpttl, .arity = -5, .flags = READS, .categories = ACL_HASH,
      .keys = {KEY(1, KEY_ACCESS)},
      .syntax = "key " FIELD_LIST, .summary = "Returns the milliseconds that fields have left.",
      .member_at = -1},
-    {.name = "hexpiretime", .run = run_hexpiretime, .arity = -5, .flags = TELLS,
+    {.name = "hexpiretime", .run = run_hexpiretime, .arity = -5, .flags = READS,
      .categories = ACL_HASH, .keys = {KEY(1, KEY_ACCESS)},
      .syntax = "key " FIELD_LIST, .summary = "Returns the deadlines of fields in seconds.",
      .member_at = -1},
-    {.name = "hpexpiretime", .run = run_hpexpiretime, .arity = -5, .flags = TELLS,
+    {.name = "hpexpiretime", .run = run_hpexpiretime, .arity = -5, .flags = READS,
      .categories = ACL_HASH, .keys = {KEY(1, KEY_ACCESS)},
      .syntax = "key " FIELD_LIST, .summary = "Returns the deadlines of fields in milliseconds.",
      .member_at = -1},

@@ -24,7 +24,7 @@ static bool read_deadline(struct call *call, size_t argument, enum deadline_form
             call_error(call, "ERR invalid expire time in '%s' command", call->command->name));
 }
 
-/* `at` is the word FIELDS, and is left on the list's last word. */
+/* `at` points to the word FIELDS on entry, and to the list's last word on return. */
 static bool read_list(struct call *call, size_t *at, size_t words_per_field, const char *bad_count,
                       struct field_options *options)
 {
@@ -61,7 +61,7 @@ bool field_options_plain(struct call *call, struct field_options *options)
 
 static enum field_condition condition_of(struct bytes word)
 {
-    return bytes_is(word, "nx")   ? FIELD_IF_LASTING
+    return bytes_is(word, "nx")   ? FIELD_IF_PERSISTENT
            : bytes_is(word, "xx") ? FIELD_IF_TIMED
            : bytes_is(word, "gt") ? FIELD_IF_LATER
            : bytes_is(word, "lt") ? FIELD_IF_EARLIER
@@ -91,13 +91,13 @@ bool field_options_of_expire(struct call *call, enum deadline_form form,
            (!has_conflict || call_error(call, "ERR Multiple condition flags specified"));
 }
 
-/* `at` is left on the option's last word. */
+/* On return, `at` points to the option's last word. */
 static bool read_time(struct call *call, size_t *at, bool sets, struct field_options *options)
 {
     enum deadline_form form = deadline_form_of(call->argv[*at]);
     if (!form && !call_option_is(call, *at, sets ? "keepttl" : "persist"))
         return refuse_unknown(call, *at);
-    if (options->time != TIME_UNSAID)
+    if (options->time != TIME_ABSENT)
         return call_error(call,
                           "ERR Only one of EX, PX, EXAT, PXAT or %s arguments can be specified",
                           sets ? "KEEPTTL" : "PERSIST");

@@ -1,4 +1,4 @@
-/* The two small forms of a hash, and the choice among all three. */
+/* The two listpack forms of a hash, and the dispatch between them and the hash table. */
 #include "core/types/hashes/hash.h"
 
 #include "core/base/memory.h"
@@ -7,7 +7,7 @@
 #include "core/store/pack/pack.h"
 #include "core/types/hashes/table.h"
 
-/* What an object starts with, unless it is a bare pack. */
+/* The first word of the object, unless the object is a plain listpack. */
 enum { FORM_TABLE, FORM_TIMED_PACK };
 enum { BARE_STRIDE = 2, TIMED_STRIDE = 3, PACKED_FIELDS_MAX = 20000 };
 
@@ -27,14 +27,14 @@ static const struct setting settings[] = {
      .number = &packed_fields_max,
      .initial = "512",
      .max = INT64_MAX,
-     .help = "The most fields that a hash keeps in its compact form."},
+     .help = "Maximum number of fields that a hash keeps in its listpack encoding."},
     {.name = "hash-max-listpack-value",
      .type = SETTING_BYTES,
      .alias = "hash-max-ziplist-value",
      .number = &packed_length_max,
      .initial = "64",
      .max = INT64_MAX,
-     .help = "The longest field or value that a hash keeps in its compact form."},
+     .help = "The longest field or value that a hash keeps in its listpack encoding."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -45,7 +45,7 @@ static inline uint32_t form_of(const struct hash *hash)
     return form;
 }
 
-/* These two are NULL for a hash of another form. */
+/* These two functions return NULL for a hash of another form. */
 static inline struct field_table *as_table(const struct hash *hash)
 {
     return form_of(hash) == FORM_TABLE ? (void *)hash : NULL;
@@ -73,7 +73,7 @@ static inline size_t locate(const struct hash *hash, struct bytes name)
     return pack_find(pack_of(hash), PACK_FIRST, name, stride_of(hash));
 }
 
-/* `at` is the value's. Returns the next field's offset. */
+/* Reads the value at offset `at`, and its deadline. Returns the next field's offset. */
 static inline size_t read_value(const struct hash *hash, size_t at, struct hash_field *field)
 {
     struct pack_entry deadline = {0};
@@ -90,7 +90,7 @@ static inline size_t read_field(const struct hash *hash, size_t at, struct hash_
                       field);
 }
 
-/* Of the field at `at`, which is advanced to the next. */
+/* Returns the deadline of the field at `at`, and advances `at` to the next field. */
 static int64_t read_deadline(const struct timed_pack *timed, size_t *at)
 {
     struct pack_entry deadline;
@@ -118,9 +118,10 @@ static void summarise(struct timed_pack *timed)
         note_deadline(timed, read_deadline(timed, &at));
 }
 
-/* After a change to the pack, in which one field's deadline went from `old_ms` to `new_ms`. */
-static inline void follow_change(struct hash **hash, struct pack *pack, bool is_timed,
-                                 int64_t old_ms, int64_t new_ms)
+/* Updates the hash after a change to its listpack, in which one field's deadline went from `old_ms`
+ * to `new_ms`. */
+static inline void update_after_change(struct hash **hash, struct pack *pack, bool is_timed,
+                                       int64_t old_ms, int64_t new_ms)
 {
     if (likely(!is_timed)) {
         *hash = (void *)pack;
@@ -138,7 +139,8 @@ static inline void follow_change(struct hash **hash, struct pack *pack, bool is_
     }
 }
 
-/* `at` is the field's offset, or 0 if it is new. The form can hold the deadline. */
+/* `at` is the field's offset, or 0 for a new field. The hash's form must be able to hold the
+ * deadline. */
 static bool put_packed(struct hash **hash, size_t at, struct bytes name, struct bytes value,
                        int64_t deadline_ms)
 {
@@ -154,7 +156,7 @@ static bool put_packed(struct hash **hash, size_t at, struct bytes name, struct 
     if (at ? !pack_splice(&pack, pack_next(pack, at), stride - 1, entries + 1, stride - 1)
            : !pack_splice(&pack, pack_end(pack), 0, entries, stride))
         return false;
-    follow_change(hash, pack, stride == TIMED_STRIDE, old_ms, deadline_ms);
+    update_after_change(hash, pack, stride == TIMED_STRIDE, old_ms, deadline_ms);
     return true;
 }
 
@@ -172,7 +174,8 @@ static struct hash *timed_new(struct pack *pack)
     return (void *)timed;
 }
 
-/* Leaves NULL in the context if memory runs out. */
+/* Adds the field to the copy in `context`. If memory runs out, frees the copy and sets it to
+ * NULL. */
 static void copy_field(const struct hash_field *field, void *context)
 {
     struct hash **copy = context;
@@ -216,7 +219,7 @@ static bool fits_in_pack(const struct hash *hash, struct bytes name, struct byte
            pack_of(hash)->size + name.length + value.length < PACK_SIZE_MAX / 2;
 }
 
-/* ---- The whole */
+/* ---- Operations on the whole hash */
 
 struct hash *hash_new(void)
 {
@@ -286,14 +289,14 @@ int64_t hash_first_deadline_ms(const struct hash *hash)
                             : 0;
 }
 
-static inline bool has_dead(const struct hash *hash, int64_t now_ms)
+static inline bool has_expired_fields(const struct hash *hash, int64_t now_ms)
 {
     return hash_first_deadline_ms(hash) && hash_first_deadline_ms(hash) < now_ms;
 }
 
 size_t hash_expired_count(const struct hash *hash, int64_t now_ms)
 {
-    if (likely(!has_dead(hash, now_ms)))
+    if (likely(!has_expired_fields(hash, now_ms)))
         return 0;
     if (as_table(hash))
         return field_table_expired_count(as_table(hash), now_ms);
@@ -307,7 +310,7 @@ size_t hash_expired_count(const struct hash *hash, int64_t now_ms)
 
 bool hash_is_all_expired(const struct hash *hash, int64_t now_ms)
 {
-    if (likely(!has_dead(hash, now_ms)))
+    if (likely(!has_expired_fields(hash, now_ms)))
         return false;
     if (as_timed(hash))
         return as_timed(hash)->timed_count == hash_count(hash) && as_timed(hash)->last_ms < now_ms;
@@ -358,7 +361,7 @@ bool hash_set_deadline(struct hash **hash, struct bytes name, int64_t deadline_m
     int64_t old_ms = deadline_at(*hash, at);
     if (!pack_replace(&pack, pack_skip(pack, at, BARE_STRIDE), format_integer(text, deadline_ms)))
         return false;
-    follow_change(hash, pack, true, old_ms, deadline_ms);
+    update_after_change(hash, pack, true, old_ms, deadline_ms);
     return true;
 }
 
@@ -372,14 +375,14 @@ bool hash_remove(struct hash **hash, struct bytes name)
         return false;
     int64_t old_ms = deadline_at(*hash, at);
     pack_delete(&pack, at, stride);
-    follow_change(hash, pack, stride == TIMED_STRIDE, old_ms, 0);
+    update_after_change(hash, pack, stride == TIMED_STRIDE, old_ms, 0);
     return true;
 }
 
 size_t hash_remove_expired(struct hash **hash, int64_t now_ms, size_t limit, hash_visitor *visit,
                            void *context)
 {
-    if (!has_dead(*hash, now_ms))
+    if (!has_expired_fields(*hash, now_ms))
         return 0;
     if (as_table(*hash))
         return field_table_remove_expired(as_table(*hash), now_ms, limit, visit, context);

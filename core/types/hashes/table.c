@@ -7,7 +7,7 @@
 static_assert(offsetof(struct field_table, records) == COLLECTION_RECORDS_AT, "for prefetching");
 static_assert(HASH_DEADLINE_MAX_MS < (int64_t)1 << 53, "a score holds it exactly");
 
-/* Returns where the value starts. */
+/* Reads the mark that follows the name, and returns the start of the value. */
 static inline const char *read_mark(const struct record *record, size_t *mark)
 {
     struct bytes name = record_name(record);
@@ -21,7 +21,8 @@ static inline struct bytes value_of(const struct record *record)
     return (struct bytes){value, mark / 2};
 }
 
-/* Or NULL. It is in the tree unless its score is 0. */
+/* Returns the record's entry for the deadline tree, or NULL if it has none. The entry is in the
+ * tree unless its score is 0. */
 static inline struct zset_member *timer_of(struct record *record)
 {
     size_t mark;
@@ -59,7 +60,8 @@ static inline void visit_record(struct record *record, void *context)
     visit->visit(&field, visit->context);
 }
 
-/* Fails only for a deadline above 0, for which the record has a timer. */
+/* Changes a field's deadline. For a deadline above 0, the record must have a timer, and only then
+ * can this fail. */
 static bool retime(struct field_table *table, struct record *record, int64_t deadline_ms)
 {
     int64_t old_ms = deadline_of(record);
@@ -82,7 +84,8 @@ static void free_field(struct field_table *table, struct record *record)
     record_free(&table->records, block_of(record));
 }
 
-/* It is in the tree if it has a deadline, but not yet among the records. */
+/* Allocates a field, and adds it to the tree if it has a deadline. The caller adds it to the
+ * records. */
 static struct record *new_field(struct field_table *table, struct bytes name, struct bytes value,
                                 int64_t deadline_ms)
 {
@@ -102,7 +105,7 @@ static struct record *new_field(struct field_table *table, struct bytes name, st
     return NULL;
 }
 
-/* `value` may be the record's own. */
+/* `value` may point to the record's current value. */
 static bool update(struct field_table *table, struct record *record, struct bytes value,
                    int64_t deadline_ms)
 {
@@ -138,7 +141,8 @@ bool field_table_free_step(struct field_table *table, size_t budget)
     return true;
 }
 
-/* The tree breaks ties by address, so the timer enters it anew. */
+/* Moves a field during defragmentation. The tree breaks ties by address, so the timer has to be
+ * inserted again. */
 static void move_field(struct record *old, void *context)
 {
     struct field_table *table = context;
@@ -157,7 +161,8 @@ static void move_field(struct record *old, void *context)
     memory_free(MEMORY_DATA, block);
 }
 
-/* The tree's nodes keep pace: each step takes the same share of the ranks as of the hashes. */
+/* The tree's nodes are moved along with the records: each step covers the same fraction of the
+ * ranks as of the hash values. */
 uint32_t field_table_move_parts(struct field_table *table, uint32_t cursor)
 {
     uint32_t next = records_move_some(&table->records, cursor, move_field, table);
@@ -219,26 +224,27 @@ bool field_table_remove(struct field_table *table, struct bytes name)
     return record != NULL;
 }
 
-struct burial {
+struct removal {
     struct field_table *table;
     struct visit visit;
 };
 
-static void bury(struct zset_member *timer, void *context)
+static void remove_expired_field(struct zset_member *timer, void *context)
 {
-    struct burial *burial = context;
-    visit_record(zset_member_record(timer), &burial->visit);
+    struct removal *removal = context;
+    visit_record(zset_member_record(timer), &removal->visit);
     timer->score = 0; /* the tree is removing it */
-    remove_field(burial->table, zset_member_record(timer));
+    remove_field(removal->table, zset_member_record(timer));
 }
 
 size_t field_table_remove_expired(struct field_table *table, int64_t now_ms, size_t limit,
                                   hash_visitor *visit, void *context)
 {
-    size_t dead_count = field_table_expired_count(table, now_ms), count = MIN(limit, dead_count);
+    size_t expired_count = field_table_expired_count(table, now_ms),
+           count = MIN(limit, expired_count);
     zset_tree_remove_ranks(
-        &table->deadlines, 0, count, bury,
-        &(struct burial){.table = table, .visit = {.visit = visit, .context = context}});
+        &table->deadlines, 0, count, remove_expired_field,
+        &(struct removal){.table = table, .visit = {.visit = visit, .context = context}});
     table->first_deadline_ms = (int64_t)zset_tree_lowest_score(&table->deadlines);
     return count;
 }

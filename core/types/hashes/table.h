@@ -2,11 +2,10 @@
  *
  *     [deadline (8)]   name   mark (1 to 5)   value
  *
- * Only a field that has had a deadline pays for the first part. That makes it a member of a sorted
- * set's tree, with the deadline for its score. The mark is written as a length is: twice the
- * value's, plus one if that part is there. Each function is as its namesake in
- * core/types/hashes/hash.h.
- */
+ * Only a field that has had a deadline has the first part, which makes it an entry in a sorted
+ * set's tree, with the deadline as its score. The mark is encoded like a length. It is twice the
+ * value's length, plus one if the deadline is present. Each function behaves like the one of the
+ * same name in core/types/hashes/hash.h. */
 #pragma once
 
 #include "core/types/hashes/hash.h"

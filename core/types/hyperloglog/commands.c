@@ -1,5 +1,5 @@
-/* The commands on HyperLogLogs. A dense sketch changes in place. Any other result is made in this
- * core's draft, and stored only once it is whole. */
+/* The commands on HyperLogLogs. A dense sketch is changed in place. Any other result is built in a
+ * per-core scratch buffer, and stored only when it is complete. */
 #include "core/runtime/settings/setting.h"
 #include "core/store/expiry/expiry.h"
 #include "core/types/hyperloglog/sketch.h"
@@ -17,8 +17,8 @@ static const struct setting settings[] = {
 };
 REGISTER_SETTINGS(settings)
 
-/* Too large for the stack that a script's commands run on. */
-static _Thread_local char draft[SKETCH_BYTES_MAX];
+/* These are too large for the stack on which a script's commands run. */
+static _Thread_local char scratch_sketch[SKETCH_BYTES_MAX];
 static _Thread_local struct registers merged;
 
 static size_t sparse_length_max(void)
@@ -32,7 +32,7 @@ static bool refuse_corrupt(struct call *call)
     return call_error(call, "INVALIDOBJ Corrupted HLL object detected");
 }
 
-/* An absent key is an empty sketch. */
+/* An absent key is treated as an empty sketch. */
 static bool find_sketch(struct call *call, struct key *key, size_t argument, enum key_access access,
                         struct bytes *sketch)
 {
@@ -43,14 +43,14 @@ static bool find_sketch(struct call *call, struct key *key, size_t argument, enu
            call_error(call, "WRONGTYPE Key is not a valid HyperLogLog string value.");
 }
 
-/* Leaves its registers in `merged`. */
+/* Decodes the sketch's registers into `merged`. */
 static bool decode(struct call *call, struct bytes sketch)
 {
     memset(&merged, 0, sizeof merged);
     return sketch_merge_into(&merged, sketch) || refuse_corrupt(call);
 }
 
-/* ---- PFADD. Each of these takes the elements from that argument on. */
+/* ---- PFADD. Each function adds the elements from `argument` on. */
 
 static void add_to_dense(const struct call *call, size_t argument, char *sketch)
 {
@@ -73,21 +73,21 @@ static bool add_to_sparse(struct call *call, struct key *key, size_t argument, s
     size_t length = sketch.length, length_max = sparse_length_max();
     if (length > SKETCH_HEADER_BYTES + 2 * SKETCH_REGISTERS)
         return refuse_corrupt(call);
-    memcpy(draft, sketch.data, length);
-    while (argument < call->argc &&
-           sketch_raise_sparse(draft, &length, length_max, sketch_observe(call->argv[argument])))
+    memcpy(scratch_sketch, sketch.data, length);
+    while (argument < call->argc && sketch_raise_sparse(scratch_sketch, &length, length_max,
+                                                        sketch_observe(call->argv[argument])))
         argument++;
     if (argument < call->argc) {
-        if (!decode(call, (struct bytes){draft, length}))
+        if (!decode(call, (struct bytes){scratch_sketch, length}))
             return false;
-        length = sketch_encode(draft, &merged, 0);
-        add_to_dense(call, argument, draft);
+        length = sketch_encode(scratch_sketch, &merged, 0);
+        add_to_dense(call, argument, scratch_sketch);
     }
-    sketch_forget_count(draft);
-    return string_update(call, key, (struct bytes){draft, length});
+    sketch_forget_count(scratch_sketch);
+    return string_update(call, key, (struct bytes){scratch_sketch, length});
 }
 
-static bool is_news(struct bytes sketch, struct bytes element)
+static bool raises_a_register(struct bytes sketch, struct bytes element)
 {
     struct observation seen = sketch_observe(element);
     return sketch_rank(sketch, seen.index) < (int)seen.rank;
@@ -100,7 +100,7 @@ static void run_pfadd(struct call *call)
     if (!find_sketch(call, &key, 1, FOR_WRITING, &sketch))
         return;
     size_t first = 2;
-    while (first < call->argc && !is_news(sketch, call->argv[first]))
+    while (first < call->argc && !raises_a_register(sketch, call->argv[first]))
         first++;
     if (key.item && first == call->argc) {
         reply_integer(call->reply, 0);
@@ -113,7 +113,7 @@ static void run_pfadd(struct call *call)
 
 /* ---- PFCOUNT and PFMERGE */
 
-/* Of all the keys, into `merged`. */
+/* Merges the sketches of all the command's keys into `merged`. */
 static bool merge_keys(struct call *call, bool *any_is_dense)
 {
     memset(&merged, 0, sizeof merged);
@@ -132,8 +132,9 @@ static bool merge_keys(struct call *call, bool *any_is_dense)
     return true;
 }
 
-/* The cache is part of the string, so the log gets this read. For the same reason, a replica or a
- * paused server leaves it alone. Without memory for it, the next count is merely slower. */
+/* The cached count is part of the string, so this read is logged as a write. For the same reason, a
+ * replica or a paused server does not update it. If memory runs out, the next count is only
+ * slower. */
 static void cache_count(struct call *call, struct key *key, uint64_t count)
 {
     struct string_edit edit;
@@ -178,10 +179,12 @@ static void run_pfcount(struct call *call)
 /* Stores `merged` under the header that the key's sketch has. */
 static bool store_merged(struct call *call, struct key *key, struct bytes sketch, bool as_dense)
 {
-    memcpy(draft, sketch.data, SKETCH_HEADER_BYTES);
-    sketch_forget_count(draft);
+    memcpy(scratch_sketch, sketch.data, SKETCH_HEADER_BYTES);
+    sketch_forget_count(scratch_sketch);
     size_t length_max = as_dense ? 0 : MAX(sparse_length_max(), sketch.length);
-    if (!string_update(call, key, (struct bytes){draft, sketch_encode(draft, &merged, length_max)}))
+    if (!string_update(
+            call, key,
+            (struct bytes){scratch_sketch, sketch_encode(scratch_sketch, &merged, length_max)}))
         return false;
     call_changed(call, key, EVENT_STRING, "pfadd");
     return true;

@@ -1,5 +1,6 @@
-/* From elements to ranks, and from ranks to a count. Both must agree with Redis to the last bit, or
- * a sketch that moves between the two would count its elements twice. */
+/* Hashes elements to HyperLogLog ranks, and estimates a count from the ranks. Both must agree with
+ * Redis to the last bit, or a sketch that moves between the two servers would count its elements
+ * twice. */
 #include <math.h>
 
 #include "core/types/hyperloglog/sketch.h"
@@ -64,23 +65,25 @@ static double tau(double share)
     return sum / 3;
 }
 
-/* A tally for each column of a square, which the compiler keeps in vector registers. */
+/* Counts the registers that have this rank. It treats them as a square with one counter for each
+ * column, which the compiler keeps in vector registers. */
 FOR_EACH_CPU static unsigned count_rank(const struct registers *registers, uint8_t rank)
 {
     enum { SIDE = 128 };
-    static_assert(SIDE * SIDE == SKETCH_REGISTERS && SIDE <= UINT8_MAX, "a tally fits a byte");
-    uint8_t tallies[SIDE] = {0};
+    static_assert(SIDE * SIDE == SKETCH_REGISTERS && SIDE <= UINT8_MAX, "a counter fits a byte");
+    uint8_t counters[SIDE] = {0};
     for (size_t row = 0; row < SKETCH_REGISTERS; row += SIDE)
 #pragma GCC unroll 8
         for (size_t column = 0; column < SIDE; column++)
-            tallies[column] = (uint8_t)(tallies[column] + (registers->ranks[row + column] == rank));
+            counters[column] =
+                (uint8_t)(counters[column] + (registers->ranks[row + column] == rank));
     unsigned count = 0;
     for (size_t column = 0; column < SIDE; column++)
-        count += tallies[column];
+        count += counters[column];
     return count;
 }
 
-/* The ranks in use are few and low, so a pass of vectors for each beats one pass of bytes. */
+/* Only a few low ranks occur, so a vectorised pass for each rank is faster than one scalar pass. */
 static void count_ranks(const struct registers *registers, unsigned counts[static RANKS])
 {
     for (unsigned rank = 0, left = SKETCH_REGISTERS; left && rank < RANKS; rank++)

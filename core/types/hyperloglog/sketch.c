@@ -75,7 +75,8 @@ void sketch_raise_dense(char *sketch, struct observation seen)
     }
 }
 
-/* Sixteen registers, a byte each. The load ends with them, so that it never passes the sketch's. */
+/* Unpacks sixteen registers into one byte each. The load ends at those registers, so it never reads
+ * past the sketch. */
 static inline __m128i spread_ranks(const char *sketch, unsigned index)
 {
     typedef uint16_t pairs __attribute__((vector_size(16)));
@@ -134,7 +135,7 @@ static inline struct run read_run(struct bytes sketch, size_t at)
                         .size = 2};
 }
 
-/* Takes any length. Returns the end of what it wrote. */
+/* Writes a run of any length, and returns the end of the output. */
 static inline char *write_run(char *out, unsigned rank, unsigned length)
 {
     for (unsigned part; rank > 0 && length > 0; length -= part) {
@@ -148,7 +149,8 @@ static inline char *write_run(char *out, unsigned rank, unsigned length)
     return out;
 }
 
-/* The registers in the next eight runs, if each takes one byte; else more than there can be. */
+/* Returns the number of registers in the next eight runs if each run takes one byte, and otherwise
+ * SKETCH_REGISTERS. */
 static inline unsigned length_of_eight_runs(const char *at)
 {
     uint64_t bytes;
@@ -215,7 +217,8 @@ static char *write_joined(char *out, const struct run *runs, size_t count)
     return write_run(out, pending.rank, pending.length);
 }
 
-/* The run is cut in three, and written again with the runs of ranks on either side. */
+/* The run that holds the register is split in three, and rewritten together with any adjacent runs
+ * of nonzero rank. */
 bool sketch_raise_sparse(char *sketch, size_t *length, size_t length_max, struct observation seen)
 {
     struct bytes whole = {sketch, *length};
@@ -261,7 +264,8 @@ static bool merge_sparse(struct registers *registers, struct bytes sketch)
     return index == SKETCH_REGISTERS;
 }
 
-/* 0 if runs cannot hold the registers within that length. */
+/* Returns the encoded length, or 0 if the sparse form cannot hold the registers within
+ * `length_max`. */
 static size_t encode_sparse(char *sketch, const struct registers *registers, size_t length_max)
 {
     char *out = sketch + SKETCH_HEADER_BYTES;
@@ -279,7 +283,7 @@ static size_t encode_sparse(char *sketch, const struct registers *registers, siz
     return (size_t)(out - sketch);
 }
 
-/* ---- Either */
+/* ---- Both encodings */
 
 bool sketch_merge_into(struct registers *registers, struct bytes sketch)
 {

@@ -6,7 +6,7 @@ static bool reply_element(struct bytes element, void *reply)
     return !reply_has_failed(reply);
 }
 
-/* Flattened, so that no element costs a call. */
+/* The attribute inlines the visitor, which avoids a function call for each element. */
 __attribute__((flatten)) void list_reply(struct reply *reply, const struct list *list, size_t index,
                                          size_t count, enum list_end towards)
 {

@@ -5,7 +5,7 @@
 #include "core/store/heap/blocks.h"
 
 enum {
-    SIZE_STEP_BYTES = 4096, /* what -1 stands for; each step down doubles it */
+    SIZE_STEP_BYTES = 4096, /* the size for a setting of -1; each lower value doubles it */
     SIZE_STEPS = 5,
     COUNTED_PACK_BYTES_MAX = 8192,
     SPARE_LINKS_MIN = 2,
@@ -22,7 +22,7 @@ static const struct setting settings[] = {
      .initial = "-2",
      .min = INT32_MIN,
      .max = INT32_MAX,
-     .help = "The size of a list's blocks: so many elements, or from -1 to -5 for 4 to 64 KiB."},
+     .help = "Size of a list's listpacks: an element count, or -1 to -5 for 4 to 64 KiB."},
     {.name = "list-compress-depth",
      .type = SETTING_INTEGER,
      .number = &compress_depth,
@@ -40,7 +40,7 @@ bool chain_allows(size_t size, size_t count)
     return size <= (size_t)SIZE_STEP_BYTES << (MIN(-limit, SIZE_STEPS) - 1);
 }
 
-/* Moves the links to the middle of a row with room for `count` and half as many again. */
+/* Moves the links to the middle of a new array, with room for one and a half times `count`. */
 static bool move_to_new_room(struct chain *chain, size_t count)
 {
     size_t spare = MAX(count / 4, SPARE_LINKS_MIN), room_count = count + 2 * spare;
@@ -101,8 +101,8 @@ bool chain_free_step(struct chain *chain, size_t budget)
     return true;
 }
 
-/* From the tail, so that links which a queue loses at its head do not shift others out of the walk.
- * The cursor is the number of links left. */
+/* This works from the tail, so that links which a queue loses at its head do not shift others out
+ * of the pass. The cursor is the number of links left. */
 uint32_t chain_move_parts(struct chain *chain, uint32_t cursor)
 {
     ptrdiff_t spare = chain->links - chain->room;
@@ -137,7 +137,8 @@ size_t chain_locate(const struct chain *chain, size_t *index)
     return at;
 }
 
-/* There are `added` more elements just before the link `next`, which may be past the last. */
+/* Updates the positions after `added` elements were inserted just before the link `next`, which may
+ * be one past the last link. */
 static void renumber(struct chain *chain, size_t next, int64_t added)
 {
     chain->count += (size_t)added;
@@ -190,7 +191,7 @@ static bool insert_within(struct chain *chain, size_t at, size_t index, struct b
     return true;
 }
 
-/* Just before the link `at`, which may be past the last. */
+/* Inserts the element just before the link `at`, which may be one past the last link. */
 static bool insert_between(struct chain *chain, size_t at, struct bytes element)
 {
     if (at > 0 && chain_pack_takes(chain->links[at - 1].pack, element))
@@ -218,7 +219,8 @@ bool chain_insert(struct chain *chain, size_t index, struct bytes element)
     return insert_between(chain, at + (index > 0), element);
 }
 
-/* Only well below the limit, so that an insertion does not split them again at once. */
+/* Joins two listpacks only if the result is well below the limit, so that the next insertion does
+ * not split them again. */
 static bool join(struct pack **pack, const struct pack *next)
 {
     size_t size = (size_t)(*pack)->size + next->size, count = (size_t)(*pack)->count + next->count;
@@ -238,7 +240,7 @@ static void close_gap(struct chain *chain, size_t first, size_t end)
         move_to_new_room(chain, chain->link_count);
 }
 
-void chain_mend(struct chain *chain, size_t first, size_t end, size_t removed)
+void chain_compact(struct chain *chain, size_t first, size_t end, size_t removed)
 {
     struct link *links = chain->links;
     first -= first > 0;
@@ -281,5 +283,5 @@ void chain_remove(struct chain *chain, size_t index, size_t count)
     if (end == first + 1 && is_at_an_end && chain->links[first].pack)
         renumber(chain, end, -(int64_t)count);
     else
-        chain_mend(chain, first, end, count);
+        chain_compact(chain, first, end, count);
 }

@@ -1,8 +1,9 @@
-/* A long list: a row of packs, none of them empty, with spare room at both ends of the row.
+/* The form of a long list, like Redis's quicklist: an array of links to non-empty listpacks, with
+ * spare room at both ends of the array.
  *
- * Each link knows the position of its first element on an endless line, on which the list grows in
- * both directions. So a change at either end renumbers nothing, an index is found by bisection, and
- * a change in the middle renumbers only the links on its shorter side. */
+ * Each link stores the position of its first element as a signed number, so the list can grow in
+ * both directions. A change at either end renumbers nothing, an index is found by binary search,
+ * and a change in the middle renumbers only the links on its shorter side. */
 #pragma once
 
 #include "core/store/pack/pack.h"
@@ -29,7 +30,7 @@ static inline bool chain_pack_takes(const struct pack *pack, struct bytes elemen
            chain_allows(pack->size + pack_entry_size(element), pack->count + 1U);
 }
 
-/* Takes over a pack that is not empty, unless it returns NULL. */
+/* Takes ownership of a non-empty listpack, unless it returns NULL. */
 MUST_CHECK struct chain *chain_new(struct pack *pack);
 MUST_CHECK struct chain *chain_copy(const struct chain *chain);
 bool chain_free_step(struct chain *chain, size_t budget);
@@ -37,13 +38,14 @@ uint32_t chain_move_parts(struct chain *chain, uint32_t cursor);
 /* Frees a chain of one link, and returns its pack. */
 struct pack *chain_unwrap(struct chain *chain);
 
-/* The link that holds that element, and the element's index within it. The count is at the end of
- * the last link. */
+/* Returns the link that holds the element at `index`, and changes `index` to be relative to that
+ * link. An index equal to the count maps to the end of the last link. */
 size_t chain_locate(const struct chain *chain, size_t *index);
 
 MUST_CHECK bool chain_insert(struct chain *chain, size_t index, struct bytes element);
-/* The only link of a chain that has lost everything stays, and is empty. */
+/* Removes `count` elements. A chain that loses all its elements keeps one empty link. */
 void chain_remove(struct chain *chain, size_t index, size_t count);
-/* After `removed` elements have been deleted from the packs of links `first` up to `end`. Those
- * packs may be empty, or NULL if not all are. */
-void chain_mend(struct chain *chain, size_t first, size_t end, size_t removed);
+/* Drops empty links, joins small ones and renumbers, after `removed` elements were deleted from the
+ * listpacks of links `first` up to `end`. Those listpacks may be empty or NULL, but not all of them
+ * NULL. */
+void chain_compact(struct chain *chain, size_t first, size_t end, size_t removed);

@@ -9,7 +9,7 @@ static void run_llen(struct call *call)
         reply_integer(call->reply, key.item ? (int64_t)list_count(list_at(&key)) : 0);
 }
 
-/* Makes a negative index count from the end. False if there is no such element. */
+/* Converts a negative index to count from the head. Returns false if there is no such element. */
 static bool resolve_index(const struct list *list, int64_t *index)
 {
     int64_t length = (int64_t)list_count(list);
@@ -31,7 +31,8 @@ static void run_lindex(struct call *call)
         reply_null(call->reply);
 }
 
-/* A failure may have moved the list too. */
+/* Finishes a change that may have run out of memory. Even a failed change may have moved the
+ * list. */
 static bool conclude(struct call *call, struct key *key, struct list *list, bool has_changed,
                      const char *event)
 {
@@ -105,7 +106,7 @@ struct search {
     struct reply *reply; /* if set, gets the index of each match */
 };
 
-/* Ends with `index` at the last match, if it has found `most`. */
+/* When `most` matches have been found, this stops with `index` at the last one. */
 static bool compare_element(struct bytes element, void *context)
 {
     struct search *search = context;

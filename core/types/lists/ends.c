@@ -2,12 +2,13 @@
 #include "core/services/blocking/blocking.h"
 #include "core/types/lists/access.h"
 
-/* By enum list_end. The events are named after the commands. */
+/* These arrays are indexed by enum list_end. The events have the names of the commands. */
 static const char *const end_words[] = {"left", "right"};
 static const char *const push_names[] = {"lpush", "rpush"};
 static const char *const pop_names[] = {"lpop", "rpop"};
 
-/* All of them or none, to a key that may be absent. Returns the new length, or 0 after an error. */
+/* Pushes all the elements or none, and creates the key if it is absent. Returns the new length, or
+ * 0 if it has replied with an error. */
 static size_t push(struct call *call, struct key *key, enum list_end end,
                    const struct bytes *elements, size_t count)
 {
@@ -77,7 +78,7 @@ static void drop(struct call *call, struct key *key, enum list_end end, size_t c
     list_changed(call, key, list, pop_names[end]);
 }
 
-/* Nothing is taken that the reply cannot hold. */
+/* An element is removed only if the reply could hold it. */
 static void pop_one(struct call *call, struct key *key, enum list_end end)
 {
     char scratch[INTEGER_TEXT_MAX];
@@ -190,7 +191,8 @@ struct move {
     enum list_end to_end;
 };
 
-/* The push comes first, since only that can fail. Within one list it needs a copy. */
+/* The push comes before the pop, because only the push can fail. A move within one list has to copy
+ * the element first. */
 static void take_and_push(struct call *call, struct key *from, const struct taking *taking)
 {
     enum list_end to_end = CONTAINER_OF(taking, const struct move, taking)->to_end;
@@ -273,26 +275,26 @@ static const struct command commands[] = {
      .summary = "Adds elements at the tail of a list that exists."},
     {.name = "lpop", .run = run_lpop, .arity = -2, .flags = CMD_WRITE | CMD_FAST,
      .categories = ACL_LIST, .keys = {KEY(1, TAKEN)},
-     .syntax = "key [count]", .summary = "Takes elements from a list's head."},
+     .syntax = "key [count]", .summary = "Pops elements from a list's head."},
     {.name = "rpop", .run = run_rpop, .arity = -2, .flags = CMD_WRITE | CMD_FAST,
      .categories = ACL_LIST, .keys = {KEY(1, TAKEN)},
-     .syntax = "key [count]", .summary = "Takes elements from a list's tail."},
+     .syntax = "key [count]", .summary = "Pops elements from a list's tail."},
     {.name = "blpop", .run = run_blpop, .arity = -3, .flags = POPS | CMD_BLOCKING,
      .categories = ACL_LIST, .keys = {KEYS(1, -2, 1, TAKEN)},
      .syntax = "key [key ...] timeout",
-     .summary = "Takes the head of the first list that exists, or waits for one."},
+     .summary = "Pops the head of the first list that exists, or waits for one."},
     {.name = "brpop", .run = run_brpop, .arity = -3, .flags = POPS | CMD_BLOCKING,
      .categories = ACL_LIST, .keys = {KEYS(1, -2, 1, TAKEN)},
      .syntax = "key [key ...] timeout",
-     .summary = "Takes the tail of the first list that exists, or waits for one."},
+     .summary = "Pops the tail of the first list that exists, or waits for one."},
     {.name = "lmpop", .run = run_lmpop, .arity = -4, .flags = CMD_WRITE, .categories = ACL_LIST,
      .keys = {COUNTED_KEYS(1, 1, TAKEN)},
      .syntax = "numkeys key [key ...] LEFT|RIGHT [COUNT count]",
-     .summary = "Takes elements from the first list that exists."},
+     .summary = "Pops elements from the first list that exists."},
     {.name = "blmpop", .run = run_blmpop, .arity = -5, .flags = CMD_WRITE | CMD_BLOCKING,
      .categories = ACL_LIST, .keys = {COUNTED_KEYS(2, 1, TAKEN)},
      .syntax = "timeout numkeys key [key ...] LEFT|RIGHT [COUNT count]",
-     .summary = "LMPOP that waits for a list."},
+     .summary = "Pops as LMPOP does, or blocks until a list exists."},
     {.name = "lmove", .run = run_lmove, .arity = 5, .flags = MOVES, .categories = ACL_LIST,
      .keys = {KEY(1, TAKEN), KEY(2, KEY_INSERT)},
      .syntax = "source destination LEFT|RIGHT LEFT|RIGHT",
@@ -300,13 +302,14 @@ static const struct command commands[] = {
     {.name = "blmove", .run = run_lmove, .arity = 6, .flags = MOVES | CMD_BLOCKING,
      .categories = ACL_LIST, .keys = {KEY(1, TAKEN), KEY(2, KEY_INSERT)},
      .syntax = "source destination LEFT|RIGHT LEFT|RIGHT timeout",
-     .summary = "LMOVE that waits for the source."},
+     .summary = "Moves an element as LMOVE does, or blocks until the source exists."},
     {.name = "rpoplpush", .run = run_rpoplpush, .arity = 3, .flags = MOVES, .categories = ACL_LIST,
      .keys = {KEY(1, TAKEN), KEY(2, KEY_INSERT)},
      .syntax = "source destination", .summary = "Moves one list's tail to another's head."},
     {.name = "brpoplpush", .run = run_rpoplpush, .arity = 4, .flags = MOVES | CMD_BLOCKING,
      .categories = ACL_LIST, .keys = {KEY(1, TAKEN), KEY(2, KEY_INSERT)},
-     .syntax = "source destination timeout", .summary = "RPOPLPUSH that waits for the source."},
+     .syntax = "source destination timeout",
+     .summary = "Moves an element as RPOPLPUSH does, or blocks until the source exists."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -1,4 +1,5 @@
-/* A list is a bare pack for as long as one is allowed to hold it, and a chain of them beyond. */
+/* A list is a single listpack while list-max-listpack-size allows that, and a chain of listpacks
+ * (chain.h) when it is longer. */
 #include "core/types/lists/list.h"
 
 #include "core/base/memory.h"
@@ -88,7 +89,8 @@ bool list_push(struct list **list, enum list_end end, struct bytes element)
     return list_insert(list, end == LIST_HEAD ? 0 : list_count(*list), element);
 }
 
-/* Only at half the limit, so that a list near it does not change form back and forth. */
+/* Converts back to a single listpack only at half the limit, so that a list near the limit does not
+ * keep changing form. */
 static void unchain_if_short(struct list **list)
 {
     struct chain *chain = chain_of(*list);
@@ -171,7 +173,7 @@ size_t list_remove_equal(struct list **list, struct bytes element, enum list_end
     }
     if (removed > 0) {
         size_t first = end == LIST_HEAD ? 0 : chain->link_count - seen;
-        chain_mend(chain, first, first + seen, removed);
+        chain_compact(chain, first, first + seen, removed);
         unchain_if_short(list);
     }
     return removed;

@@ -11,11 +11,11 @@ struct list;
 
 enum list_end { LIST_HEAD, LIST_TAIL };
 
-/* `element` lasts until the visitor returns. False ends the walk. */
+/* `element` is valid until the visitor returns. Returning false stops the iteration. */
 typedef bool list_visitor(struct bytes element, void *context);
 
 MUST_CHECK struct list *list_new(void);
-/* In slices if it is long. Takes NULL. */
+/* Frees a long list incrementally, through lazy_free. `list` may be NULL. */
 void list_free(struct list *list);
 
 /* These functions fill the type's row. core/store/keyspace/value_type.h describes them. */
@@ -27,21 +27,23 @@ uint32_t list_move_parts(void *list, uint32_t cursor);
 
 size_t list_count(const struct list *list);
 
-/* Valid until the list next changes. It may lie in `scratch`. */
+/* The result is valid until the list next changes, and may point into `scratch`. */
 struct bytes list_get(const struct list *list, size_t index, char scratch[static INTEGER_TEXT_MAX]);
 
-/* No element may lie within the list itself. An insertion's index may be the count. */
+/* The element must not point into the list itself. The index of an insertion may equal the
+ * count. */
 MUST_CHECK bool list_push(struct list **list, enum list_end end, struct bytes element);
 MUST_CHECK bool list_insert(struct list **list, size_t index, struct bytes element);
 MUST_CHECK bool list_replace(struct list **list, size_t index, struct bytes element);
 
-/* The elements exist. */
+/* The elements to remove must exist. */
 void list_remove(struct list **list, size_t index, size_t count);
 void list_pop(struct list **list, enum list_end end, size_t count);
-/* Up to `most` of them, those nearest to that end first. Returns how many. */
+/* Removes up to `most` elements that equal `element`, starting from that end. Returns the number
+ * removed. */
 size_t list_remove_equal(struct list **list, struct bytes element, enum list_end end, size_t most);
 
-/* Visits at most `count` elements, from the one at `index` towards that end. False if the visitor
- * ended the walk. */
+/* Visits at most `count` elements, from the one at `index` towards that end. Returns false if the
+ * visitor stopped the iteration. */
 bool list_visit(const struct list *list, size_t index, size_t count, enum list_end towards,
                 list_visitor *visit, void *context);

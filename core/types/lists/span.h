@@ -7,8 +7,8 @@ struct span {
     size_t first, count;
 };
 
-/* From `start` through `stop`, as clients give them: a negative one counts from the end, and
- * whatever lies outside is left out. */
+/* Converts an inclusive range as clients give it. A negative index counts from the end, and the
+ * range is clamped to the length. */
 static inline struct span span_between(int64_t start, int64_t stop, size_t length)
 {
     int64_t size = (int64_t)length;

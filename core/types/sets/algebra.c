@@ -1,5 +1,5 @@
-/* Intersections, unions and differences. Each feeds its members to a sink, which counts them and
- * may also write them to the reply or gather them in a new set. */
+/* Intersections, unions and differences of sets. Each operation passes its members to `emit`, which
+ * counts them and may also write them to the reply or add them to a new set. */
 #include <stdlib.h>
 
 #include "core/base/memory.h"
@@ -13,7 +13,7 @@ enum { OPERANDS_ON_STACK = 16 };
 
 struct job {
     enum operation operation;
-    const struct set **sets; /* those that exist, each once; for a difference, the first is first */
+    const struct set **sets; /* existing sets, without repeats; a difference's first stays first */
     size_t set_count;
     struct reply *reply;
     struct set *result;
@@ -31,7 +31,8 @@ static int by_size(const void *first, const void *second)
     return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
 }
 
-/* So that naming a large set a million times costs no more than naming it once. */
+/* Repeats are dropped so that naming a large set a million times costs no more than naming it
+ * once. */
 static void sort_and_drop_repeats(struct job *job)
 {
     size_t fixed = job->operation == DIFFERENCE, kept = fixed;
@@ -42,7 +43,7 @@ static void sort_and_drop_repeats(struct job *job)
     job->set_count = kept;
 }
 
-/* Leaves no sets at all if an absent key makes the result empty. */
+/* Looks up the sets. If an absent key makes the result empty, `set_count` is left at 0. */
 static bool find_operands(struct call *call, struct job *job, size_t first, size_t count)
 {
     job->sets = count <= OPERANDS_ON_STACK
@@ -85,7 +86,8 @@ static void emit(struct bytes member, void *context)
         reply_bulk(job->reply, member);
 }
 
-/* The member is of the first set. */
+/* Emits a member of the first set if it is in all other sets (intersection) or in none
+ * (difference). */
 static void emit_if_others_agree(struct bytes member, void *context)
 {
     struct job *job = context;
@@ -118,7 +120,7 @@ static void subtract(struct job *job)
         set_visit(job->sets[i], take_from_result, job);
 }
 
-/* May leave the members in `result`, even if none was asked for. */
+/* This may leave the members in `result` even if `needs_result` is false. */
 static bool compute(struct call *call, struct job *job, bool needs_result)
 {
     static const unsigned kept[] = {KEEP_COMMON, KEEP_COMMON | KEEP_FIRST_ONLY | KEEP_SECOND_ONLY,

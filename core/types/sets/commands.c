@@ -19,7 +19,7 @@ static size_t count_of(const struct key *key)
     return key->item ? set_count(set_of(key)) : 0;
 }
 
-/* Creates the key if need be. */
+/* Adds a member, and creates the key if it does not exist. */
 static enum set_outcome add_member(struct key *key, struct bytes member)
 {
     struct set *set = key->item ? set_of(key) : set_new();
@@ -49,7 +49,8 @@ static void announce_removal(struct call *call, struct key *key, const char *eve
         call_delete(call, key);
 }
 
-/* If memory runs out part of the way, the members before that stay, and only they are logged. */
+/* If memory runs out part of the way through, the members already added remain, and only they are
+ * logged. */
 static void run_sadd(struct call *call)
 {
     struct key key;
@@ -137,7 +138,7 @@ static void write_member(struct bytes member, void *reply)
     reply_bulk(reply, member);
 }
 
-/* Flattened, so that no member costs a call. */
+/* The attribute inlines the visitor, which avoids a function call for each member. */
 __attribute__((flatten)) static void reply_whole(struct call *call, const struct key *key)
 {
     reply_aggregate(call->reply, AS_SET, count_of(key));
@@ -203,7 +204,7 @@ static void run_spop(struct call *call)
     }
 }
 
-/* ---- As core/types/sets/members.h sees a set */
+/* ---- The adapter for scanning and sampling (core/types/sets/members.h) */
 
 struct relay {
     member_visitor *visit;
@@ -264,7 +265,7 @@ static void run_sscan(struct call *call)
         members_reply_scan(call, &members, cursor);
 }
 
-enum { TELLS = CMD_READONLY | CMD_FAST, CHANGES = CMD_WRITE | CMD_FAST };
+enum { READS = CMD_READONLY | CMD_FAST, CHANGES = CMD_WRITE | CMD_FAST };
 
 // clang-format off
 static const struct command commands[] = {
@@ -283,14 +284,14 @@ static const struct command commands[] = {
     {.name = "spop", .run = run_spop, .arity = -2, .flags = CHANGES, .categories = ACL_SET,
      .keys = {KEY(1, KEY_ACCESS | KEY_DELETE)},
      .syntax = "key [count]", .summary = "Removes and returns members at random."},
-    {.name = "sismember", .run = run_sismember, .arity = 3, .flags = TELLS, .categories = ACL_SET,
+    {.name = "sismember", .run = run_sismember, .arity = 3, .flags = READS, .categories = ACL_SET,
      .keys = {KEY(1, KEY_PEEK)},
      .syntax = "key member", .summary = "Tells whether a set holds a member.", .member_at = 2},
-    {.name = "smismember", .run = run_smismember, .arity = -3, .flags = TELLS,
+    {.name = "smismember", .run = run_smismember, .arity = -3, .flags = READS,
      .categories = ACL_SET, .keys = {KEY(1, KEY_ACCESS)},
      .syntax = "key member [member ...]", .summary = "Tells which of these members a set holds.",
      .member_at = 2},
-    {.name = "scard", .run = run_scard, .arity = 2, .flags = TELLS, .categories = ACL_SET,
+    {.name = "scard", .run = run_scard, .arity = 2, .flags = READS, .categories = ACL_SET,
      .keys = {KEY(1, KEY_PEEK)},
      .syntax = "key", .summary = "Counts the members of a set."},
     {.name = "smembers", .run = run_smembers, .arity = 2, .flags = CMD_READONLY,
@@ -303,7 +304,7 @@ static const struct command commands[] = {
     {.name = "sscan", .run = run_sscan, .arity = -3, .flags = CMD_READONLY, .categories = ACL_SET,
      .keys = {KEY(1, KEY_ACCESS)},
      .syntax = "key cursor [MATCH pattern] [COUNT count]",
-     .summary = "Walks a set, some members at a time."},
+     .summary = "Iterates over a set, some members at a time."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

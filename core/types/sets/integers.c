@@ -4,7 +4,7 @@
 
 #include "core/base/memory.h"
 
-enum { SMALL_SLACK = 16 }; /* a block is not shrunk for less than this */
+enum { SMALL_SLACK = 16 }; /* a block is not shrunk to save fewer bytes than this */
 
 static size_t size_for(size_t count, unsigned width_shift)
 {
@@ -58,7 +58,8 @@ int64_t integer_set_at(const struct integer_set *set, size_t index)
     return load(set->elements, set->width_shift, index);
 }
 
-/* Halves without a branch on the values, which no processor could predict. */
+/* This binary search does not branch on the values, because such a branch would be
+ * unpredictable. */
 bool integer_set_find(const struct integer_set *set, int64_t value, size_t *index)
 {
     size_t low = 0;

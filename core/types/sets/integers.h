@@ -1,4 +1,5 @@
-/* The smallest form of a set: a sorted array of integers, each as wide as the widest has needed. */
+/* The intset, which is the smallest form of a set: a sorted array of integers, all as wide as the
+ * widest that it has held. */
 #pragma once
 
 #include "core/base/base.h"
@@ -17,7 +18,8 @@ int64_t integer_set_at(const struct integer_set *set, size_t index);
 /* Sets `index` to where the value is, or would go. */
 bool integer_set_find(const struct integer_set *set, int64_t value, size_t *index);
 
-/* Both return the set, which may have moved. A failed insertion gives NULL, and changes nothing. */
+/* Both functions return the set, which may have moved. A failed insertion returns NULL and changes
+ * nothing. */
 MUST_CHECK struct integer_set *integer_set_insert(struct integer_set *set, size_t index,
                                                   int64_t value);
 MUST_CHECK struct integer_set *integer_set_delete(struct integer_set *set, size_t index);
@@ -25,6 +27,6 @@ MUST_CHECK struct integer_set *integer_set_delete(struct integer_set *set, size_
 /* Which members of two sets to keep. */
 enum { KEEP_FIRST_ONLY = 1 << 0, KEEP_SECOND_ONLY = 1 << 1, KEEP_COMMON = 1 << 2 };
 
-/* A new set, or NULL. */
+/* Returns a new set, or NULL if memory has run out. */
 MUST_CHECK struct integer_set *integer_set_merge(const struct integer_set *first,
                                                  const struct integer_set *second, unsigned keep);

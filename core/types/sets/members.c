@@ -5,8 +5,8 @@
 #include "core/types/sets/set.h"
 
 enum {
-    BUCKETS_PER_COUNT = 10, /* so that a scan comes back from a sparse table too */
-    WALK_RATIO = 8,         /* a sample of more than one in so many is taken on a walk */
+    BUCKETS_PER_COUNT = 10, /* bounds the work of a scan in a sparse table */
+    WALK_RATIO = 8,         /* a sample of over 1 in this many members uses a full scan */
     DRAWS_MAX = 1 << 20,    /* for a negative count, unless the collection is larger */
 };
 
@@ -58,7 +58,7 @@ static void write_if_matching(struct bytes name, struct bytes value, void *conte
 
 void members_reply_scan(struct call *call, struct members *members, uint64_t cursor)
 {
-    struct reply found = {0}; /* the cursor goes before it, and is known last */
+    struct reply found = {0}; /* buffered, because the cursor precedes it but is known last */
     struct scan scan = {.output = {.reply = &found}};
     uint32_t next = members->object ? (uint32_t)cursor : 0;
     if (members->object) {
@@ -97,7 +97,8 @@ struct sample {
     struct buffer ends;
 };
 
-/* Each member is taken with the chance that leaves every subset equally likely. */
+/* Selection sampling: each member is taken with the probability that makes every subset equally
+ * likely. */
 static void take_by_chance(struct bytes name, struct bytes value, void *context)
 {
     struct sample *sample = context;
@@ -142,7 +143,7 @@ static void list_member(struct bytes name, struct bytes value, void *context)
     note_end(list);
 }
 
-/* Encodes every member once, and copies from that. */
+/* Encodes every member once, and then copies random picks from that encoding to the reply. */
 static void pick_from_list(const struct members *members, struct sample *sample)
 {
     struct reply *reply = sample->output.reply, encoded = {.protocol = reply->protocol};

@@ -5,28 +5,29 @@
 
 typedef void member_visitor(struct bytes name, struct bytes value, void *context);
 
-/* A view of a collection, for the length of a command. */
+/* A view of a collection, which is valid for the duration of one command. */
 struct members {
     const void *object; /* NULL if there is no such key */
     size_t count;
     int64_t now_ms;
-    bool with_values;       /* in replies */
-    bool picks_quickly;     /* or else a pick may cost as much as a walk */
-    bool values_are_scores; /* which RESP3 writes as doubles in a sample */
-    /* As set_scan. */
+    bool with_values;       /* whether replies include the values */
+    bool picks_quickly;     /* if false, a pick may cost as much as a full scan */
+    bool values_are_scores; /* RESP3 writes scores as doubles in a sample */
+    /* Visits some members and returns the next cursor, as set_scan does. */
     uint32_t (*scan)(const struct members *members, uint32_t cursor, member_visitor *visit,
                      void *context);
-    /* Visits one member at random. There is one. */
+    /* Visits one member at random. The collection is not empty. */
     void (*pick)(const struct members *members, member_visitor *visit, void *context);
 };
 
-/* These write the whole reply. The first reads its options from argument 3 on. */
+/* These functions write the whole reply. members_reply_scan parses its options from argument 3
+ * on. */
 void members_reply_scan(struct call *call, struct members *members, uint64_t cursor);
 void members_reply_one(struct call *call, const struct members *members);
 /* With a negative count, members may repeat. */
 void members_reply_sample(struct call *call, const struct members *members, int64_t count);
 
-/* All of a command "key [count [OPTION]]", where the option asks for values too. `find` returns
- * false if it has replied with an error. */
+/* Implements a command of the form "key [count [OPTION]]", where the option asks for the values
+ * too. `find` returns false if it has replied with an error. */
 void members_run_sample(struct call *call, const char *option,
                         bool (*find)(struct call *call, struct members *members, bool with_values));

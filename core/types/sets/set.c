@@ -10,7 +10,7 @@
 enum form { FORM_TABLE, FORM_INTEGERS, FORM_PACK };
 enum { PACKED_MEMBERS_MAX = 60000, INTEGERS_MAX = 1 << 24 };
 
-/* A record is the member's name alone. */
+/* The hash table form. Each record holds only the member's name. */
 struct member_table {
     uint32_t zero;
     struct records records;
@@ -25,23 +25,24 @@ static const struct setting settings[] = {
      .number = &integers_max,
      .initial = "512",
      .max = INT64_MAX,
-     .help = "The most members that a set of integers keeps as a sorted array."},
+     .help = "Maximum number of members that a set of integers keeps as a sorted array."},
     {.name = "set-max-listpack-entries",
      .type = SETTING_INTEGER,
      .number = &packed_members_max,
      .initial = "128",
      .max = INT64_MAX,
-     .help = "The most members that any other set keeps in its compact form."},
+     .help = "Maximum number of members that any other set keeps in its listpack encoding."},
     {.name = "set-max-listpack-value",
      .type = SETTING_INTEGER,
      .number = &packed_length_max,
      .initial = "64",
      .max = INT64_MAX,
-     .help = "The longest member that a set keeps in its compact form."},
+     .help = "The longest member that a set keeps in its listpack encoding."},
 };
 REGISTER_SETTINGS(settings)
 
-/* An object starts with zero, the width of its integers, or the size of its pack. */
+/* The first word tells the form: it is 0 for a hash table, the width shift for an intset, and the
+ * size for a listpack. */
 static inline enum form form_of(const struct set *set)
 {
     uint32_t start;
@@ -64,7 +65,7 @@ static inline struct records *records_of(const struct set *set)
     return &((struct member_table *)(void *)set)->records;
 }
 
-/* ---- Adding what is known to be absent, to a form that can hold it */
+/* ---- Adding a member that is known to be absent, to a form that can hold it */
 
 static bool add_record(struct records *records, struct bytes member)
 {
@@ -95,7 +96,8 @@ static bool add_integer(struct set **set, size_t index, int64_t value)
 
 /* ---- Changing form */
 
-/* Leaves NULL in the context if memory runs out. */
+/* Adds the member to the copy in `context`. If memory runs out, frees the copy and sets it to
+ * NULL. */
 static void copy_member(struct bytes member, void *context)
 {
     struct set **copy = context;
@@ -131,7 +133,7 @@ static bool make_room_for_text(struct set **set, struct bytes member)
     return true;
 }
 
-/* ---- The whole */
+/* ---- Operations on the whole set */
 
 struct set *set_new(void)
 {
@@ -219,7 +221,8 @@ size_t set_count(const struct set *set)
 
 /* ---- Members */
 
-/* Where a member is: its record, its offset or its index, as the form has it. */
+/* The location of a member: its record in a hash table, its offset in a listpack, or its index in
+ * an intset. */
 struct place {
     struct record *record;
     size_t at;
@@ -280,7 +283,7 @@ bool set_remove(struct set **set, struct bytes member)
     return true;
 }
 
-/* In either small form. Returns where the next member is. */
+/* Visits the member at `at` in an intset or listpack, and returns the next member's location. */
 static inline size_t visit_at(const struct set *set, size_t at, set_visitor *visit, void *context)
 {
     char text[INTEGER_TEXT_MAX];

@@ -9,14 +9,16 @@
 #include "core/types/sort/pattern.h"
 #include "core/types/zsets/access.h"
 
-/* Each element may name the same huge weight, and each GET goes through all the elements. */
+/* The lookups are limited because every element may name the same huge weight, and every GET visits
+ * all elements. */
 #define LOOKUP_BYTES_MAX ((size_t)GIB)
 enum { LOOKUPS_MAX = 1 << 24 };
 
 struct row {
     size_t at, length; /* of the element, in the job's text */
     double number;
-    /* For ALPHA with BY. If its data is NULL, it follows the element in the text. */
+    /* The weight for ALPHA with BY. If its data is NULL, the weight follows the element in the
+     * job's text. */
     struct bytes weight;
     bool has_weight;
 };
@@ -97,7 +99,8 @@ static void weigh(struct job *job, struct bytes element, struct row *row)
     }
 }
 
-/* Each row takes a byte more than it needs, so that `at` tells the original order. */
+/* Each row takes one extra byte of text, so that `at` reflects the original order even for empty
+ * elements. */
 static bool add_row(struct bytes element, void *context)
 {
     struct job *job = context;
@@ -116,9 +119,9 @@ static struct span window_of(const struct job *job, size_t length)
     return (struct span){first, MIN((size_t)job->limit, length - first)};
 }
 
-/* Returns the rows that LIMIT leaves. From a list or sorted set that keeps its order, only those
- * are gathered. A set has no order to keep, so where the result must be the same each time it is
- * sorted anyway. */
+/* Collects the rows, and returns the range that LIMIT selects. If an ordered type keeps its order,
+ * only that range is collected. An unordered type is sorted anyway when the result has to be
+ * deterministic. */
 static struct span gather(struct job *job, const struct item *item)
 {
     const void *object = item_object(item);
@@ -154,7 +157,7 @@ static struct bytes weight_of(const struct job *job, const struct row *row)
                : (struct bytes){job->text.data + row->at + row->length, row->weight.length};
 }
 
-/* Where the source has an order, elements whose texts weigh the same stay in it. */
+/* If the source is ordered, elements with equal text weights keep that order. */
 static int compare_rows(const void *first, const void *second, void *context)
 {
     const struct job *job = context;
@@ -174,7 +177,7 @@ static int compare_rows(const void *first, const void *second, void *context)
 
 /* ---- The result */
 
-/* False ends the output. When storing, it has then replied with an error. */
+/* Returns false to stop the output. When storing, it has then replied with an error. */
 static bool emit(struct job *job, struct bytes value)
 {
     struct call *call = job->call;
@@ -215,7 +218,8 @@ static bool log_element(struct bytes element, void *batch)
     return true;
 }
 
-/* What patterns find depends on the time: a hash's field is dead before its removal is logged. */
+/* The result is logged instead of the command, because what a pattern finds depends on the time: a
+ * hash's field expires before its removal is logged. */
 static void log_result(struct call *call, const struct key *key)
 {
     struct log_batch batch;
@@ -316,7 +320,8 @@ static const struct command commands[] = {
      .more_locks = lock_all_for_patterns},
     {.name = "sort_ro", .run = run_sort, .arity = -2, .flags = CMD_READONLY, .categories = SORTS,
      .keys = {KEY(1, KEY_ACCESS)},
-     .syntax = SYNTAX, .summary = "SORT without STORE.", .more_keys = NULL,
+     .syntax = SYNTAX,
+     .summary = "Sorts as SORT does, without the STORE option.", .more_keys = NULL,
      .more_locks = lock_all_for_patterns},
 };
 // clang-format on

@@ -1,4 +1,4 @@
-/* Strings as numbers. */
+/* INCR and the other commands that treat a string as a number. */
 #include "core/base/number.h"
 #include "core/types/strings/string.h"
 
@@ -76,13 +76,13 @@ static const struct command commands[] = {
      .syntax = "key", .summary = "Adds one to an integer."},
     {.name = "decr", .run = run_decr, .arity = 2, .flags = COUNTS, .categories = ACL_STRING,
      .keys = {KEY(1, COUNTER)},
-     .syntax = "key", .summary = "Takes one from an integer."},
+     .syntax = "key", .summary = "Subtracts one from an integer."},
     {.name = "incrby", .run = run_incrby, .arity = 3, .flags = COUNTS, .categories = ACL_STRING,
      .keys = {KEY(1, COUNTER)},
      .syntax = "key amount", .summary = "Adds to an integer."},
     {.name = "decrby", .run = run_decrby, .arity = 3, .flags = COUNTS, .categories = ACL_STRING,
      .keys = {KEY(1, COUNTER)},
-     .syntax = "key amount", .summary = "Takes from an integer."},
+     .syntax = "key amount", .summary = "Subtracts from an integer."},
     {.name = "incrbyfloat", .run = run_incrbyfloat, .arity = 3, .flags = COUNTS,
      .categories = ACL_STRING, .keys = {KEY(1, COUNTER)},
      .syntax = "key amount", .summary = "Adds to a decimal number."},

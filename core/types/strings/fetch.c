@@ -1,4 +1,5 @@
-/* FETCH, FILL, RELEASE and SOFTEXPIRE. */
+/* FETCH, FILL, RELEASE and SOFTEXPIRE: the commands that protect against cache stampedes with
+ * leases and soft TTLs. */
 #include <math.h>
 
 #include "core/base/number.h"
@@ -13,14 +14,16 @@
 enum {
     LEASE_DEFAULT_MS = 10000,
     DURATION_MAX_MS = 86400000,
-    ROUND_TRIPS_MS = 5, /* what a refresh takes beyond its recompute */
+    ROUND_TRIPS_MS = 5, /* network time that a refresh needs besides the recomputation */
 };
 
-METRIC(fetch_refreshes, "stampede", METRIC_COUNTER, "FETCHes that were answered `refresh`.")
-METRIC(fetch_misses, "stampede", METRIC_COUNTER, "Those answered `miss`.")
-METRIC(fetch_stales, "stampede", METRIC_COUNTER, "Those answered `stale`.")
-METRIC(fetch_busies, "stampede", METRIC_COUNTER, "Those answered `busy`.")
-METRIC(fills_refused, "stampede", METRIC_COUNTER, "FILLs whose token was void.")
+METRIC(fetch_refreshes, "stampede", METRIC_COUNTER,
+       "Number of FETCH commands answered with `refresh`.")
+METRIC(fetch_misses, "stampede", METRIC_COUNTER, "Number of FETCH commands answered with `miss`.")
+METRIC(fetch_stales, "stampede", METRIC_COUNTER, "Number of FETCH commands answered with `stale`.")
+METRIC(fetch_busies, "stampede", METRIC_COUNTER, "Number of FETCH commands answered with `busy`.")
+METRIC(fills_refused, "stampede", METRIC_COUNTER,
+       "Number of FILL commands refused for an invalid token.")
 
 static bool read_durations(struct call *call, int64_t *lease_ms, int64_t *wait_ms)
 {
@@ -35,16 +38,17 @@ static bool read_durations(struct call *call, int64_t *lease_ms, int64_t *wait_m
     return true;
 }
 
-/* Under early-refresh a key's recompute_ms is a share of its whole life. XFetch reaches back many
- * times that, and would have a hot key recomputed without pause. */
+/* Under an early-refresh rule, a key's recompute_ms is a share of its whole lifetime. XFetch can
+ * trigger at many times that interval, and would have a hot key recomputed continuously. */
 static bool has_window(const struct key *key)
 {
     const struct rule *rule = rules_have(RULE_EARLY_REFRESH_PERCENT) ? rule_for(key->name) : NULL;
     return rule && rule->actions[RULE_EARLY_REFRESH_PERCENT];
 }
 
-/* XFetch (Vattani, Chierichetti and Lowenstein), moved one recompute earlier so that the refresh
- * lands in time. The draw follows from the turn, so that a run under the locks repeats it. */
+/* Implements XFetch (Vattani, Chierichetti and Lowenstein), shifted earlier by one recomputation so
+ * that the refresh completes in time. The random draw is seeded from the loop iteration's time, so
+ * a retry under the locks makes the same choice. */
 static bool is_chosen_early(const struct call *call, const struct key *key, struct item_times times)
 {
     int64_t end_ms = times.stale_ms && times.deadline_ms ? MIN(times.stale_ms, times.deadline_ms)
@@ -117,11 +121,11 @@ static void run_fill(struct call *call)
         !call_lifetime(call, &options.lifetime, true, &lifetime))
         return;
     call_find(call, &key, 1, FOR_WRITING);
-    bool lands = lease_accepts(&key, call->argv[2], &age_ms);
+    bool is_accepted = lease_accepts(&key, call->argv[2], &age_ms);
     lifetime.times.recompute_ms = MAX(age_ms, 1);
-    metric_add(&fills_refused, !lands);
-    if (!lands || string_store(call, &key, call->argv[3], &lifetime))
-        reply_integer(call->reply, lands);
+    metric_add(&fills_refused, !is_accepted);
+    if (!is_accepted || string_store(call, &key, call->argv[3], &lifetime))
+        reply_integer(call->reply, is_accepted);
 }
 
 static void run_release(struct call *call)

@@ -1,4 +1,5 @@
-/* Commands that read whole strings, and those that delete by what they read. */
+/* GET and the other commands that read a whole string, including those that then delete it or
+ * change its expiry. */
 #include "core/services/stampede/lease.h"
 #include "core/services/stampede/plain_get.h"
 #include "core/types/strings/options.h"
@@ -132,7 +133,7 @@ static const struct command commands[] = {
      .summary = "Returns several strings, as they all were at one moment."},
     {.name = "strlen", .run = run_strlen, .arity = 2, .flags = READS, .categories = ACL_STRING,
      .keys = {KEY(1, KEY_PEEK)},
-     .syntax = "key", .summary = "Tells a string's length."},
+     .syntax = "key", .summary = "Returns a string's length."},
     {.name = "digest", .run = run_digest, .arity = 2, .flags = CMD_READONLY | CMD_FAST,
      .categories = ACL_STRING, .keys = {KEY(1, KEY_ACCESS)},
      .syntax = "key", .summary = "Returns a string's XXH3 hash, for IFDEQ and IFDNE."},

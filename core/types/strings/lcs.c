@@ -50,8 +50,8 @@ static size_t total_length(const struct lcs *lcs)
     return length;
 }
 
-/* Steps back from (i, j) over the last run of common letters, and returns its length; 0 at the
- * end. Where there is a choice, it takes the same path as Redis. */
+/* Steps back from (i, j) over the last run of common bytes, and returns its length, or 0 if no run
+ * is left. Where there is a choice, it takes the same path as Redis. */
 static size_t previous_run(const struct lcs *lcs, size_t *i, size_t *j)
 {
     while (*i > 0 && *j > 0 && lcs->a.data[*i - 1] != lcs->b.data[*j - 1])
@@ -124,7 +124,8 @@ static bool read_request(struct call *call, struct lcs *lcs)
     if (lcs->wants_length && lcs->wants_places)
         return call_error(call,
                           "ERR If you want both the length and indexes, please just use IDX.");
-    /* Redis's limit, and the table of each letter's places counts as 8 more rows of its kind. */
+    /* This is Redis's limit. The table of each byte's positions counts as 8 more rows of Redis's
+     * table. */
     if ((MAX(lcs->a.length, 7) + 1) * (lcs->b.length + 1) > input_bulk_max() / sizeof(uint32_t))
         return call_error(call, "ERR Insufficient memory, transient memory for LCS exceeds "
                                 "proto-max-bulk-len");

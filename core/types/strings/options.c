@@ -13,7 +13,8 @@ enum set_condition set_condition_of(struct bytes word)
     return SET_ALWAYS;
 }
 
-/* Returns how many arguments the option takes up; 0 if it is unknown or at odds with another. */
+/* Returns the number of arguments that the option consumes, or 0 if it is unknown or conflicts with
+ * another option. */
 static size_t read_option(const struct call *call, size_t at, unsigned allowed,
                           struct set_options *options)
 {

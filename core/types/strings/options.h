@@ -1,4 +1,4 @@
-/* The options of SET and its relatives. */
+/* Parses the options of SET and related commands. */
 #pragma once
 
 #include "core/services/stampede/lifetime.h"
@@ -7,7 +7,7 @@ enum set_condition {
     SET_ALWAYS,
     SET_IF_ABSENT,
     SET_IF_PRESENT,
-    /* These compare the present value with `operand`. */
+    /* The conditions below compare the current value with an operand. */
     SET_IF_EQUAL,
     SET_IF_UNEQUAL,
     SET_IF_DIGEST_EQUAL,
@@ -34,11 +34,12 @@ struct set_options {
 
 enum set_condition set_condition_of(struct bytes word);
 
-/* Reads the arguments from `first` on, but not yet the lifetime's numbers. These return false if
- * they have replied with an error. */
+/* Parses the arguments from `first` on, except for the numbers of the lifetime. Returns false if it
+ * has replied with an error. */
 MUST_CHECK bool call_set_options(struct call *call, size_t first, unsigned allowed,
                                  struct set_options *options);
-/* Sets `holds` for an item that may be absent. A comparison needs a string. */
+/* Sets `holds` to whether the condition is met by the item, which may be NULL. A comparison
+ * requires a string. Returns false if it has replied with an error. */
 MUST_CHECK bool call_set_condition(struct call *call, const struct set_options *options,
                                    const struct item *item, bool *holds);
 

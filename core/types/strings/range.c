@@ -68,7 +68,7 @@ static const struct command commands[] = {
      .syntax = "key start end", .summary = "Returns part of a string."},
     {.name = "substr", .run = run_getrange, .arity = 4, .flags = READS, .categories = ACL_STRING,
      .keys = {KEY(1, KEY_ACCESS)},
-     .syntax = "key start end", .summary = "The old name of GETRANGE."},
+     .syntax = "key start end", .summary = "Returns part of a string; the old name of GETRANGE."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

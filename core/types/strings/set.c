@@ -1,4 +1,4 @@
-/* Commands that give keys whole new strings. */
+/* SET, MSET and the other commands that replace a key's value with a string. */
 #include "core/types/strings/set.h"
 
 #include "core/base/number.h"
@@ -9,7 +9,7 @@ enum { PAIRS_ON_STACK = 32, PAIRS_LOGGED_WHOLE_MAX = 32 };
 
 enum set_result { SET_FAILED, SET_SKIPPED, SET_STORED };
 
-/* Every form is logged as the one SET that says its whole effect. */
+/* Every variant of the command is logged as one SET that reproduces its whole effect. */
 OUT_OF_LINE static void log_as_set(struct call *call, const struct key *key, struct bytes value,
                                    bool has_kept_deadline)
 {
@@ -30,7 +30,7 @@ static void announce(struct call *call, struct key *key, bool has_kept_deadline)
         call_changed(call, key, EVENT_GENERIC, "expire");
 }
 
-/* No lifetime, for a key that exists, keeps its deadline. */
+/* If `lifetime` is NULL and the key exists, the key keeps its deadline. */
 static struct item_times times_for(const struct call *call, const struct key *key,
                                    const struct lifetime *lifetime)
 {
@@ -52,7 +52,7 @@ bool string_store(struct call *call, struct key *key, struct bytes value,
     return true;
 }
 
-/* With OPTION_GET it replies with the old value; otherwise only if it fails. */
+/* With OPTION_GET, this replies with the old value. Otherwise it replies only if it fails. */
 static inline enum set_result set(struct call *call, struct bytes value,
                                   const struct set_options *options)
 {
@@ -141,7 +141,8 @@ static bool condition_holds_for_all(struct call *call, const struct pairs *pairs
     return true;
 }
 
-/* Makes every item, and room for it, before any key changes. Returns how many it made. */
+/* Allocates every item and reserves its table slot before any key changes. Returns the number of
+ * items allocated. */
 static size_t make_items(struct call *call, const struct pairs *pairs)
 {
     for (size_t i = 0; i < pairs->count; i++) {
@@ -160,7 +161,8 @@ static bool store_items(struct call *call, const struct pairs *pairs)
 {
     size_t made = make_items(call, pairs);
     bool stored = made == pairs->count;
-    /* Not MSETEX, which older Redis lacks; nor a batch so long that a table might fill part way. */
+    /* The command is logged as separate SETs if it is MSETEX, which older versions of Redis lack,
+     * or if it is so long that a table might fill part of the way through. */
     bool is_logged_as_it_came =
         pairs->first == 1 && pairs->count <= PAIRS_LOGGED_WHOLE_MAX && !rules_shape_deadlines();
     for (size_t i = 0; i < made; i++) {
@@ -266,7 +268,7 @@ static const struct command commands[] = {
      .summary = "Stores a string that lives for some milliseconds."},
     {.name = "getset", .run = run_getset, .arity = 3, .flags = STORES | CMD_FAST,
      .categories = ACL_STRING, .keys = {KEY(1, KEY_ACCESS | KEY_UPDATE)},
-     .syntax = "key value", .summary = "Stores a string, and returns the one before."},
+     .syntax = "key value", .summary = "Stores a string, and returns the previous value."},
     {.name = "mset", .run = run_mset, .arity = -3, .flags = STORES, .categories = ACL_STRING,
      .keys = {KEYS(1, -1, 2, REPLACED)},
      .syntax = "key value [key value ...]", .summary = "Stores several strings at once."},

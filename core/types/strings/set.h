@@ -3,7 +3,7 @@
 
 #include "core/types/strings/options.h"
 
-/* Announces and logs it too. With no lifetime, a key that exists keeps its deadline. False if it
- * has replied with an error. */
+/* Stores the string, and announces and logs the change. If `lifetime` is NULL, an existing key
+ * keeps its deadline. Returns false if it has replied with an error. */
 MUST_CHECK bool string_store(struct call *call, struct key *key, struct bytes value,
                              const struct lifetime *lifetime);

@@ -30,7 +30,7 @@ static struct item_times times_of(const struct key *key)
     return key->item ? item_times(key->item) : (struct item_times){0};
 }
 
-/* To the rules, a key that is edited is not new. */
+/* Editing an existing key must not make the rules treat it as new. */
 static bool put_edited(struct call *call, struct key *key, struct item *item)
 {
     bool is_new = key->is_new || !key->item;
@@ -46,7 +46,8 @@ HOT_PATH bool string_update(struct call *call, struct key *key, struct bytes val
     return put_edited(call, key, item_new_string(key->name, value, &times));
 }
 
-/* Readers may be in an inline value, so the edit goes to a new item that they cannot see yet. */
+/* Lock-free readers may be reading an inline value, so the edit is made in a new item that they
+ * cannot see yet. */
 static bool begin_on_copy(struct key *key, struct bytes old, struct string_edit *edit)
 {
     struct item_times times = times_of(key);

@@ -43,7 +43,7 @@ void zset_reply_header(struct reply *reply, size_t count, enum zset_layout layou
     reply_array(reply, layout == LAYOUT_FLAT ? 2 * count : count);
 }
 
-/* Flattened, so that no member costs a call. */
+/* The attribute inlines the visitor, which avoids a function call for each member. */
 __attribute__((flatten)) void zset_reply_entries(struct reply *reply, const struct zset *zset,
                                                  struct span ranks, enum zset_direction direction,
                                                  enum zset_layout layout)
@@ -62,7 +62,7 @@ void zset_changed(struct call *call, struct key *key, struct zset *zset, const c
         call_delete(call, key);
 }
 
-/* A set that loses everything is freed in slices. */
+/* If all members are removed, the key is deleted, so that the set is freed incrementally. */
 void zset_drop_ranks(struct call *call, struct key *key, struct span ranks, const char *event)
 {
     struct zset *zset = zset_at(key);

@@ -1,4 +1,5 @@
-/* Unions, intersections and differences of sorted sets, and of plain ones, whose scores are 1. */
+/* Unions, intersections and differences of sorted sets. A plain set may be an operand, and its
+ * members have a score of 1. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -26,7 +27,7 @@ struct algebra {
     struct source *sources;
     size_t source_count;
     struct zset *result;
-    /* For a union. */
+    /* Only a union uses these members. */
     struct dict sums;
     double weight;
 };
@@ -41,13 +42,13 @@ struct sum {
 struct plain_walk {
     zset_visitor *visit;
     void *context;
-    bool goes_on;
+    bool continues;
 };
 
 static void visit_plain_member(struct bytes member, void *context)
 {
     struct plain_walk *walk = context;
-    walk->goes_on = walk->goes_on && walk->visit(member, 1, walk->context);
+    walk->continues = walk->continues && walk->visit(member, 1, walk->context);
 }
 
 static bool visit_source(const struct source *source, zset_visitor *visit, void *context)
@@ -56,12 +57,12 @@ static bool visit_source(const struct source *source, zset_visitor *visit, void 
         return true;
     if (!source->is_plain)
         return zset_visit(source->object, 0, SIZE_MAX, ZSET_UPWARDS, visit, context);
-    struct plain_walk walk = {.visit = visit, .context = context, .goes_on = true};
+    struct plain_walk walk = {.visit = visit, .context = context, .continues = true};
     uint32_t cursor = 0;
     do
         cursor = set_scan(source->object, cursor, visit_plain_member, &walk);
-    while (cursor && walk.goes_on);
-    return walk.goes_on;
+    while (cursor && walk.continues);
+    return walk.continues;
 }
 
 static bool source_has(const struct source *source, struct bytes member, double *score)
@@ -79,7 +80,7 @@ static int compare_sizes(const void *first, const void *second)
     return a->order < b->order ? -1 : 1;
 }
 
-/* ---- Computing. False means that memory has run out, but for a count that is at its limit. */
+/* ---- Computing. These return false if memory has run out or a count has reached its limit. */
 
 static double or_zero(double score)
 {

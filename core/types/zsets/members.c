@@ -2,14 +2,14 @@
 #include "core/base/memory.h"
 #include "core/types/zsets/access.h"
 
-enum { SCORES_AT_HAND = 16 };
+enum { SCORES_ON_STACK = 16 };
 
 struct addition {
     unsigned rules;
     bool counts_changes;
     size_t first, count; /* the argument with the first score, and how many pairs there are */
     double *scores;
-    /* The result. */
+    /* The remaining members hold the result. */
     size_t done, added, rescored;
     enum zset_outcome last;
 };
@@ -32,12 +32,12 @@ static bool parse_addition(struct call *call, struct addition *addition)
     addition->first = at;
     addition->count = (call->argc - at) / 2;
     unsigned rules = addition->rules;
-    unsigned rivals = rules & (ZSET_ONLY_NEW | ZSET_ONLY_HIGHER | ZSET_ONLY_LOWER);
+    unsigned exclusive = rules & (ZSET_ONLY_NEW | ZSET_ONLY_HIGHER | ZSET_ONLY_LOWER);
     if (at == call->argc || (call->argc - at) % 2)
         return call_syntax_error(call);
     if (rules & ZSET_ONLY_NEW && rules & ZSET_ONLY_PRESENT)
         return call_error(call, "ERR XX and NX options at the same time are not compatible");
-    if (rivals & (rivals - 1))
+    if (exclusive & (exclusive - 1))
         return call_error(call,
                           "ERR GT, LT, and/or NX options at the same time are not compatible");
     return !(rules & ZSET_INCREMENTS) || addition->count == 1 ||
@@ -56,8 +56,8 @@ static void add_pairs(const struct call *call, struct addition *addition, struct
     }
 }
 
-/* If memory runs out midway, the pairs so far stay in a set that existed, and only they are logged.
- * A new set is all or nothing. */
+/* If memory runs out part of the way through, an existing set keeps the pairs already added, and
+ * only they are logged. A new set is created with all pairs or not at all. */
 static void add_to_key(struct call *call, struct addition *addition, struct key *key)
 {
     struct zset *zset = key->item ? zset_at(key) : zset_new();
@@ -105,18 +105,18 @@ static void add_and_reply(struct call *call, struct addition *addition)
 
 static void add(struct call *call, unsigned rules)
 {
-    double at_hand[SCORES_AT_HAND] = {0};
+    double on_stack[SCORES_ON_STACK] = {0};
     struct addition addition = {.rules = rules};
     if (!parse_addition(call, &addition))
         return;
-    addition.scores = addition.count <= SCORES_AT_HAND
-                          ? at_hand
+    addition.scores = addition.count <= SCORES_ON_STACK
+                          ? on_stack
                           : memory_alloc(MEMORY_BUFFERS, addition.count * sizeof(double));
     if (addition.scores)
         add_and_reply(call, &addition);
     else
         call_out_of_memory(call);
-    if (addition.scores != at_hand)
+    if (addition.scores != on_stack)
         memory_free(MEMORY_BUFFERS, addition.scores);
 }
 

@@ -1,15 +1,15 @@
-/* The order of a sorted set, and places within it. */
+/* The ordering of a sorted set, and boundaries within that order. */
 #pragma once
 
 #include "core/base/bytes.h"
 
 enum zset_direction { ZSET_UPWARDS, ZSET_DOWNWARDS };
 
-/* `member` lasts until the visitor returns. False ends the walk. */
+/* `member` is valid until the visitor returns. Returning false stops the iteration. */
 typedef bool zset_visitor(struct bytes member, double score, void *context);
 
-/* A cut through the order: just below all that equals it, or just above. One by member alone makes
- * sense only where all scores are equal. */
+/* A boundary in the order, just below or just above all entries that equal it. A boundary by member
+ * alone is meaningful only if all scores are equal. */
 struct zset_cut {
     double score;
     struct bytes member;
@@ -17,7 +17,7 @@ struct zset_cut {
     bool is_above;
 };
 
-/* For an entry whose score does not decide the matter. */
+/* Whether an entry is below the boundary, when its score does not decide that. */
 static inline bool zset_tie_is_below(struct bytes member, const struct zset_cut *cut)
 {
     return cut->by == CUT_BY_SCORE ? cut->is_above

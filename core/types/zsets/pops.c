@@ -3,7 +3,7 @@
 #include "core/services/blocking/blocking.h"
 #include "core/types/zsets/access.h"
 
-/* By the direction in which members are taken. The events are named after the commands. */
+/* These arrays are indexed by enum zset_direction. The events have the names of the commands. */
 static const char *const end_words[] = {"min", "max"};
 static const char *const pop_names[] = {"zpopmin", "zpopmax"};
 
@@ -12,7 +12,8 @@ static size_t count_to_pop(const struct key *key, int64_t most)
     return key->item ? MIN((size_t)most, zset_count(zset_at(key))) : 0;
 }
 
-/* The array's header has been written. Nothing is taken that the reply cannot hold. */
+/* The caller has written the array's header. Members are removed only if the reply could hold
+ * them. */
 static void pop(struct call *call, struct key *key, enum zset_direction direction, size_t count,
                 enum zset_layout layout)
 {
@@ -112,26 +113,26 @@ enum { POPS = CMD_WRITE | CMD_FAST, TAKEN = KEY_ACCESS | KEY_DELETE };
 static const struct command commands[] = {
     {.name = "zpopmin", .run = run_zpopmin, .arity = -2, .flags = POPS, .categories = ACL_SORTEDSET,
      .keys = {KEY(1, TAKEN)},
-     .syntax = "key [count]", .summary = "Takes the members with the lowest scores."},
+     .syntax = "key [count]", .summary = "Pops the members with the lowest scores."},
     {.name = "zpopmax", .run = run_zpopmax, .arity = -2, .flags = POPS, .categories = ACL_SORTEDSET,
      .keys = {KEY(1, TAKEN)},
-     .syntax = "key [count]", .summary = "Takes the members with the highest scores."},
+     .syntax = "key [count]", .summary = "Pops the members with the highest scores."},
     {.name = "bzpopmin", .run = run_bzpopmin, .arity = -3, .flags = POPS | CMD_BLOCKING,
      .categories = ACL_SORTEDSET, .keys = {KEYS(1, -2, 1, TAKEN)},
      .syntax = "key [key ...] timeout",
-     .summary = "Takes the lowest member of the first set that exists, or waits."},
+     .summary = "Pops the lowest member of the first set that exists, or waits."},
     {.name = "bzpopmax", .run = run_bzpopmax, .arity = -3, .flags = POPS | CMD_BLOCKING,
      .categories = ACL_SORTEDSET, .keys = {KEYS(1, -2, 1, TAKEN)},
      .syntax = "key [key ...] timeout",
-     .summary = "Takes the highest member of the first set that exists, or waits."},
+     .summary = "Pops the highest member of the first set that exists, or waits."},
     {.name = "zmpop", .run = run_zmpop, .arity = -4, .flags = CMD_WRITE,
      .categories = ACL_SORTEDSET, .keys = {COUNTED_KEYS(1, 1, TAKEN)},
      .syntax = "numkeys key [key ...] MIN|MAX [COUNT count]",
-     .summary = "Takes members from the first sorted set that exists."},
+     .summary = "Pops members from the first sorted set that exists."},
     {.name = "bzmpop", .run = run_bzmpop, .arity = -5, .flags = CMD_WRITE | CMD_BLOCKING,
      .categories = ACL_SORTEDSET, .keys = {COUNTED_KEYS(2, 1, TAKEN)},
      .syntax = "timeout numkeys key [key ...] MIN|MAX [COUNT count]",
-     .summary = "ZMPOP that waits for a sorted set."},
+     .summary = "Pops as ZMPOP does, or blocks until a sorted set exists."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

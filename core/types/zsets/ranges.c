@@ -1,5 +1,5 @@
-/* The commands on ranges of a sorted set. A range by score or by member is first turned into one
- * of ranks, so an offset or a count costs no walk. */
+/* The commands on ranges of a sorted set. A range by score or by member is first converted to
+ * ranks, so applying an offset or a count needs no iteration. */
 #include <math.h>
 
 #include "core/base/number.h"
@@ -24,7 +24,7 @@ static bool parse_score_cut(struct bytes text, bool is_high, struct zset_cut *cu
                               &cut->score, &is_out_of_range);
 }
 
-/* "-" and "+" are cuts by score, below and above everything. */
+/* "-" and "+" become boundaries by score, below and above every entry. */
 static bool parse_member_cut(struct bytes text, bool is_high, struct zset_cut *cut)
 {
     char mark = text.length > 0 ? text.data[0] : '\0';
@@ -39,7 +39,7 @@ static bool parse_member_cut(struct bytes text, bool is_high, struct zset_cut *c
     return text.length == 1 && (mark == '+' || mark == '-');
 }
 
-/* The two arguments from `first` on. */
+/* Parses the range's two bounds, which are the arguments from `first` on. */
 static bool parse_bounds(struct call *call, size_t first, struct range *range)
 {
     if (range->kind == BY_RANK)
@@ -96,12 +96,13 @@ static struct span ranks_of(const struct zset *zset, const struct range *range)
         return ranks;
     }
     struct span all = zset_between(zset, &range->low, &range->high);
-    size_t skipped = MIN((size_t)range->offset, all.count); /* all, if it is negative */
+    size_t skipped = MIN((size_t)range->offset, all.count); /* a negative offset skips all */
     size_t count = MIN((size_t)range->limit, all.count - skipped);
     return (struct span){all.first + (is_reversed ? all.count - skipped - count : skipped), count};
 }
 
-/* The bounds follow the key. There are no ranks if it is absent. */
+/* Parses the bounds that follow the key, and converts them to ranks. The span is empty if the key
+ * is absent. */
 static bool find_ranks(struct call *call, size_t key_at, enum key_access access,
                        struct range *range, struct key *key, struct span *ranks)
 {
@@ -197,8 +198,8 @@ static void run_zlexcount(struct call *call)
     count_range(call, BY_MEMBER);
 }
 
-/* What a range by member covers among unequal scores depends on the set's form, so the log gets the
- * ranks. */
+/* If scores differ, the members that a range by member covers depend on the set's form, so the
+ * removal is logged by rank. */
 static void remove_range(struct call *call, enum range_kind kind)
 {
     struct key key;
@@ -240,23 +241,27 @@ static const struct command commands[] = {
     {.name = "zrangestore", .run = run_zrangestore, .arity = -5, .flags = CMD_WRITE | CMD_DENY_OOM,
      .categories = ACL_SORTEDSET, .keys = {KEY(1, KEY_UPDATE | KEY_WHOLE), KEY(2, KEY_ACCESS)},
      .syntax = "destination source start stop [BYSCORE|BYLEX] [REV] [LIMIT offset count]",
-     .summary = "Stores such a range."},
+     .summary = "Stores a range of a sorted set in another key."},
     {.name = "zrevrange", .run = run_zrevrange, .arity = -4, .flags = CMD_READONLY,
      .categories = ACL_SORTEDSET, .keys = {KEY(1, KEY_ACCESS)},
-     .syntax = "key start stop [WITHSCORES]", .summary = "ZRANGE with REV."},
+     .syntax = "key start stop [WITHSCORES]",
+     .summary = "Returns a range of a sorted set by rank, in reverse."},
     {.name = "zrangebyscore", .run = run_zrangebyscore, .arity = -4, .flags = CMD_READONLY,
      .categories = ACL_SORTEDSET, .keys = {KEY(1, KEY_ACCESS)},
-     .syntax = "key min max [WITHSCORES] [LIMIT offset count]", .summary = "ZRANGE with BYSCORE."},
+     .syntax = "key min max [WITHSCORES] [LIMIT offset count]",
+     .summary = "Returns a range of a sorted set by score."},
     {.name = "zrevrangebyscore", .run = run_zrevrangebyscore, .arity = -4, .flags = CMD_READONLY,
      .categories = ACL_SORTEDSET, .keys = {KEY(1, KEY_ACCESS)},
      .syntax = "key max min [WITHSCORES] [LIMIT offset count]",
-     .summary = "ZRANGE with BYSCORE and REV."},
+     .summary = "Returns a range of a sorted set by score, in reverse."},
     {.name = "zrangebylex", .run = run_zrangebylex, .arity = -4, .flags = CMD_READONLY,
      .categories = ACL_SORTEDSET, .keys = {KEY(1, KEY_ACCESS)},
-     .syntax = "key min max [LIMIT offset count]", .summary = "ZRANGE with BYLEX."},
+     .syntax = "key min max [LIMIT offset count]",
+     .summary = "Returns a lexicographic range of a sorted set."},
     {.name = "zrevrangebylex", .run = run_zrevrangebylex, .arity = -4, .flags = CMD_READONLY,
      .categories = ACL_SORTEDSET, .keys = {KEY(1, KEY_ACCESS)},
-     .syntax = "key max min [LIMIT offset count]", .summary = "ZRANGE with BYLEX and REV."},
+     .syntax = "key max min [LIMIT offset count]",
+     .summary = "Returns a lexicographic range of a sorted set, in reverse."},
     {.name = "zcount", .run = run_zcount, .arity = 4, .flags = CMD_READONLY | CMD_FAST,
      .categories = ACL_SORTEDSET, .keys = {KEY(1, KEY_ACCESS)},
      .syntax = "key min max", .summary = "Counts the members between two scores."},

@@ -1,4 +1,5 @@
-/* ZSCAN and ZRANDMEMBER, on the view that sets and hashes have too. */
+/* ZSCAN and ZRANDMEMBER, built on the scanning and sampling that sets and hashes also use
+ * (core/types/sets/members.h). */
 #include "core/base/number.h"
 #include "core/runtime/core.h"
 #include "core/types/sets/members.h"
@@ -73,7 +74,7 @@ static const struct command commands[] = {
     {.name = "zscan", .run = run_zscan, .arity = -3, .flags = CMD_READONLY,
      .categories = ACL_SORTEDSET, .keys = {KEY(1, KEY_ACCESS)},
      .syntax = "key cursor [MATCH pattern] [COUNT count]",
-     .summary = "Walks over a sorted set's members and scores."},
+     .summary = "Iterates over a sorted set's members and scores."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

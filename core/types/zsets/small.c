@@ -65,7 +65,7 @@ static inline size_t previous_entry(const struct pack *pack, size_t at)
     return pack_previous(pack, pack_previous(pack, at));
 }
 
-/* Sets `next` to the following entry. */
+/* Whether the entry at `at` is below the boundary. Sets `next` to the following entry. */
 static inline bool is_below(const struct pack *pack, size_t at, const struct zset_cut *cut,
                             size_t *next)
 {
@@ -119,7 +119,7 @@ static bool insert(struct pack **pack, size_t at, struct bytes member, double sc
     return pack_splice(pack, at, 0, (struct bytes[]){member, encode_score(text, score)}, 2);
 }
 
-/* From the top, since scores are often times. */
+/* The search starts at the highest score, because scores are often timestamps. */
 bool zset_small_add(struct pack **pack, struct bytes member, double score)
 {
     struct zset_cut cut = {.score = score, .member = member};

@@ -1,8 +1,8 @@
-/* A node is a row of entries, with the scores side by side so that a search reads a member only to
- * break a tie. A branch's entry is a copy of the lowest entry below it, with that child and its
- * count. No node is empty, and one that falls below a quarter merges with or borrows from its
- * neighbour. A full leaf spills into a neighbour before it splits, and a node at either edge of the
- * tree splits unevenly when it grows outwards, so that most nodes are nearly full. */
+/* A node is an array of entries. The scores are contiguous, so a search reads a member only to
+ * break a tie. An entry of an inner node holds a child, the child's count, and a copy of its lowest
+ * entry. No node is empty, and one that falls below a quarter full merges with or borrows from its
+ * neighbour. A full leaf moves entries to a neighbour before it splits, and a node at either edge
+ * of the tree splits unevenly when the tree grows outwards, so most nodes are nearly full. */
 #include "core/types/zsets/tree.h"
 
 #include "core/base/memory.h"
@@ -14,14 +14,14 @@ struct zset_node {
     unsigned count, height;
     double scores[WIDTH];
     struct zset_member *members[WIDTH];
-    /* A leaf ends here. */
+    /* A leaf is allocated without the members below. */
     struct zset_node *children[WIDTH];
     uint32_t totals[WIDTH];
 };
 enum { LEAF_BYTES = offsetof(struct zset_node, children) };
 static_assert(LEAF_BYTES <= 512 && sizeof(struct zset_node) <= 896, "the allocator's sizes");
 
-/* The way from the root to a place in a leaf, by height. */
+/* The path from the root to a position in a leaf, indexed by height. */
 struct path {
     struct zset_node *nodes[HEIGHT_MAX];
     unsigned at[HEIGHT_MAX];
@@ -56,7 +56,7 @@ static inline struct bytes name_of(const struct zset_member *member)
     return record_name(zset_member_record(member));
 }
 
-/* A cut by address has the member itself for its name. */
+/* If ties are broken by address, the boundary holds the member's address in place of its name. */
 static struct zset_cut cut_at(const struct zset_tree *tree, const struct zset_member *member,
                               double score, bool is_above)
 {
@@ -73,7 +73,8 @@ static inline bool is_lower(const struct zset_node *node, unsigned at, double sc
            ((node->scores[at] == score) & ((uintptr_t)node->members[at] < address));
 }
 
-/* By score and then by address. It halves without a branch, as none would be predictable. */
+/* Counts the entries that are lower by score and then by address. The binary search is branchless,
+ * because its branches would be unpredictable. */
 static inline unsigned count_lower(const struct zset_node *node, double score, uintptr_t address)
 {
     unsigned low = 0;
@@ -105,14 +106,14 @@ static unsigned count_below(const struct zset_tree *tree, const struct zset_node
     return low;
 }
 
-/* All its lines at once, rather than one after another. */
+/* Prefetches all the node's cache lines, so that their misses overlap. */
 static void prefetch_node(const struct zset_node *node, unsigned height)
 {
     for (size_t at = 0; at < node_bytes(height); at += CACHE_LINE)
         __builtin_prefetch((const char *)node + at);
 }
 
-/* The place in the leaf may be its end. */
+/* The resulting position may be one past the leaf's last entry. */
 static void seek_cut(const struct zset_tree *tree, const struct zset_cut *cut, struct path *path)
 {
     struct zset_node *node = tree->root;
@@ -246,7 +247,7 @@ static void note_child(struct zset_node *parent, unsigned at, struct zset_node *
     note_lowest(parent, at);
 }
 
-/* Tells the branches from that height up that the leaf has gained so many entries. */
+/* Updates the inner nodes from `height` up, after the leaf has gained `added` entries. */
 static void note_upwards(const struct zset_tree *tree, const struct path *path, unsigned height,
                          int added)
 {
@@ -286,7 +287,8 @@ static struct zset_node *make_gap(const struct zset_tree *tree, const struct pat
     return node;
 }
 
-/* A node for each that will split, and for a new root if they all do. The row ends with NULL. */
+/* Allocates a node for each node that will split, and one for a new root if they all will. The
+ * array ends with NULL. */
 static bool take_spares(struct zset_tree *tree, const struct path *path,
                         struct zset_node *spares[static HEIGHT_MAX + 1])
 {
@@ -306,7 +308,8 @@ static bool take_spares(struct zset_tree *tree, const struct path *path,
     return true;
 }
 
-/* Evens out the path's leaf with a neighbour that has room. False if there is none. */
+/* Balances the path's leaf with a neighbour that has room. Returns false if there is no such
+ * neighbour. */
 static bool spill(const struct path *path)
 {
     struct zset_node *parent = path->nodes[1];
@@ -323,7 +326,7 @@ static bool spill(const struct path *path)
     return false;
 }
 
-/* `path` is where the member belongs. */
+/* Inserts the member at the position that `path` leads to. */
 static bool add_at(struct zset_tree *tree, struct path *path, struct zset_member *member,
                    const struct zset_cut *cut)
 {
@@ -363,7 +366,7 @@ bool zset_tree_add(struct zset_tree *tree, struct zset_member *member, double sc
     return add_at(tree, &path, member, &cut);
 }
 
-/* The child at `at` has become small, perhaps empty. */
+/* Merges or balances the child at `at`, which has become small or empty. */
 static void rebalance(struct zset_tree *tree, struct zset_node *parent, unsigned at)
 {
     if (parent->children[at]->count == 0) {
@@ -435,7 +438,7 @@ bool zset_tree_free_step(struct zset_tree *tree, size_t budget)
     return tree->count == 0;
 }
 
-/* The new entry is added before the old one goes, since only that can fail. */
+/* The new entry is added before the old one is removed, because only the addition can fail. */
 bool zset_tree_rescore(struct zset_tree *tree, struct zset_member *member, double score)
 {
     struct path path;
@@ -460,7 +463,7 @@ bool zset_tree_rescore(struct zset_tree *tree, struct zset_member *member, doubl
     return true;
 }
 
-/* Downwards, so that removals do not shift entries out of the walk. */
+/* This works from the highest rank down, so that removals do not shift entries out of the pass. */
 uint32_t zset_tree_move_some(struct zset_tree *tree, struct records *records, uint32_t cursor)
 {
     if (!tree->root)

@@ -1,5 +1,5 @@
-/* A sorted set is a bare pack while it is small (small.h). Once it has outgrown that, it is a table
- * of its members with a tree for their order (tree.h), and stays so. */
+/* A small sorted set is a single listpack (small.h). Once it outgrows that, it becomes a hash table
+ * of its members with a tree for their order (tree.h), and never converts back. */
 #include "core/types/zsets/zset.h"
 
 #include <math.h>
@@ -29,18 +29,18 @@ static const struct setting settings[] = {
      .number = &small_count_max,
      .initial = "128",
      .max = INT64_MAX,
-     .help = "The most members that a sorted set has in its compact form."},
+     .help = "Maximum number of members that a sorted set has in its listpack encoding."},
     {.name = "zset-max-listpack-value",
      .type = SETTING_BYTES,
      .alias = "zset-max-ziplist-value",
      .number = &small_member_max,
      .initial = "64",
      .max = INT64_MAX,
-     .help = "The longest member that a sorted set has in its compact form."},
+     .help = "The longest member that a sorted set has in its listpack encoding."},
 };
 REGISTER_SETTINGS(settings)
 
-/* NULL for a small one. */
+/* Returns NULL for a set in the listpack form. */
 static struct large *large_of(const struct zset *zset)
 {
     uint32_t start;
@@ -300,14 +300,15 @@ bool zset_visit(const struct zset *zset, size_t rank, size_t count, enum zset_di
 struct visit {
     zset_visitor *visit;
     void *context;
-    bool goes_on;
+    bool continues;
 };
 
 static void visit_record(struct record *record, void *context)
 {
     struct visit *visit = context;
-    visit->goes_on = visit->goes_on && visit->visit(record_name(record),
-                                                    zset_member_of(record)->score, visit->context);
+    visit->continues =
+        visit->continues &&
+        visit->visit(record_name(record), zset_member_of(record)->score, visit->context);
 }
 
 uint32_t zset_scan(const struct zset *zset, uint32_t cursor, zset_visitor *visit, void *context)
@@ -318,7 +319,7 @@ uint32_t zset_scan(const struct zset *zset, uint32_t cursor, zset_visitor *visit
         return 0;
     }
     return records_scan(&large->members, cursor, RECORDS_FEW, visit_record,
-                        &(struct visit){.visit = visit, .context = context, .goes_on = true});
+                        &(struct visit){.visit = visit, .context = context, .continues = true});
 }
 
 const char *zset_encoding(const struct zset *zset)
@@ -332,7 +333,8 @@ size_t zset_memory(const struct zset *zset)
     return memory_size(zset) + (large ? large->members.bytes + large->order.node_bytes : 0);
 }
 
-/* The table's parts keep pace: each step takes the same share of the hashes as of the ranks. */
+/* The hash table's blocks are moved along with the tree: each step covers the same fraction of the
+ * hash values as of the ranks. */
 uint32_t zset_move_parts(void *zset, uint32_t cursor)
 {
     struct large *large = large_of(zset);

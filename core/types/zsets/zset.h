@@ -13,7 +13,7 @@ struct zset;
 
 MUST_CHECK struct zset *zset_new(void);
 MUST_CHECK struct zset *zset_copy(const struct zset *zset);
-/* In slices if it is large. Takes NULL. */
+/* Frees a large set incrementally, through lazy_free. `zset` may be NULL. */
 void zset_free(struct zset *zset);
 
 /* These functions fill the type's row. core/store/keyspace/value_type.h describes them. */
@@ -23,13 +23,13 @@ size_t zset_memory(const struct zset *zset);
 uint32_t zset_move_parts(void *zset, uint32_t cursor);
 
 size_t zset_count(const struct zset *zset);
-/* Whether it has left its compact form, in which reaching a member takes a walk. */
+/* Whether the set has left the listpack form, in which finding a member takes a linear search. */
 bool zset_is_large(const struct zset *zset);
-/* False if there is no such member. */
+/* These return false if there is no such member. */
 MUST_CHECK bool zset_score(const struct zset *zset, struct bytes member, double *score);
 MUST_CHECK bool zset_rank(const struct zset *zset, struct bytes member, size_t *rank,
                           double *score);
-/* The ranks of all that lies between two cuts. */
+/* Returns the ranks of all members between two boundaries. */
 struct span zset_between(const struct zset *zset, const struct zset_cut *low,
                          const struct zset_cut *high);
 
@@ -51,21 +51,23 @@ enum zset_outcome {
     ZSET_ADDED,
 };
 
-/* An increment in `score` becomes the sum. No member may lie within the set itself. */
+/* With ZSET_INCREMENTS, `score` holds the increment on entry and the sum on return. The member must
+ * not point into the set itself. */
 MUST_CHECK enum zset_outcome zset_update(struct zset **zset, struct bytes member, double *score,
                                          unsigned rules);
-/* Adds the member, or gives it that score; zset_count tells which it was. */
+/* Adds the member, or updates its score. */
 MUST_CHECK bool zset_put(struct zset **zset, struct bytes member, double score);
 
-/* False if there was no such member. */
+/* Returns false if there was no such member. */
 bool zset_remove(struct zset **zset, struct bytes member);
-/* The ranks exist. */
+/* The ranks to remove must exist. */
 void zset_remove_ranks(struct zset **zset, struct span ranks);
 
-/* Visits at most `count` members, starting with the one at `rank`. False if the visitor ended the
- * walk. */
+/* Visits at most `count` members, starting with the one at `rank`. Returns false if the visitor
+ * stopped the iteration. */
 bool zset_visit(const struct zset *zset, size_t rank, size_t count, enum zset_direction direction,
                 zset_visitor *visit, void *context);
-/* A walk in no order, which starts at cursor 0 and is over when this returns 0. Each call visits a
- * few members, or all of a small set. The guarantees are records_scan's. */
+/* A scan in no particular order, which starts at cursor 0 and is complete when this returns 0. Each
+ * call visits a few members, or all members of a small set. It gives the same guarantees as
+ * records_scan. */
 uint32_t zset_scan(const struct zset *zset, uint32_t cursor, zset_visitor *visit, void *context);

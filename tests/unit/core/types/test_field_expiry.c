@@ -1,5 +1,5 @@
-/* The deadlines of hashes' fields, with the clock in the test's hands: what is announced, what is
- * logged, and how much is done at a time. */
+/* Tests the expiry of hash fields with a simulated clock: what is announced, what is logged, and
+ * how much work is done at a time. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -19,7 +19,8 @@ static void note_event(const struct change *change)
     last_writer = change->client ? change->client : last_writer;
 }
 
-/* As words, with a bar before each command. No test's word has a line break. */
+/* Renders the log as words, with a bar before each command. No word in these tests contains a line
+ * break. */
 static void note_record(const struct log_record *record)
 {
     const char *end = record->text.data + record->text.length;
@@ -96,7 +97,7 @@ static void the_log_gets_absolute_times_and_only_what_changed(void **state)
     expect_effect("SPOP s 5", "spop del ", "| DEL s ");
 }
 
-static void fields_go_at_their_deadlines_wherever_their_key_goes(void **state)
+static void fields_expire_on_time_wherever_their_key_moves(void **state)
 {
     (void)state;
     ask("HSETEX old PX 9000 FIELDS 2 a 1 b 2");
@@ -115,7 +116,7 @@ static void fields_go_at_their_deadlines_wherever_their_key_goes(void **state)
     assert_int_equal(rig_metric("expired_subkeys"), 2);
 }
 
-static void a_command_removes_the_dead_before_it_acts(void **state)
+static void a_command_removes_expired_fields_before_it_acts(void **state)
 {
     (void)state;
     ask("HSET h lasting 1");
@@ -129,7 +130,7 @@ static void a_command_removes_the_dead_before_it_acts(void **state)
     expect_effect("EXISTS whole", "hexpired del ", "| DEL whole ");
 }
 
-static void a_replica_hides_the_dead_and_its_primary_still_sees_them(void **state)
+static void a_replica_hides_expired_fields_and_its_primary_still_sees_them(void **state)
 {
     (void)state;
     ask("HSET h lasting 1");
@@ -155,7 +156,7 @@ static void a_replica_hides_the_dead_and_its_primary_still_sees_them(void **stat
     expect("hexpired ", "| HDEL h a ");
 }
 
-static void a_storm_of_fields_goes_in_slices(void **state)
+static void many_fields_expire_incrementally(void **state)
 {
     (void)state;
     enum { FIELDS = 50000, PER_COMMAND_MAX = 40 };
@@ -203,10 +204,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         IN_BOTH_FORMS(the_log_gets_absolute_times_and_only_what_changed),
-        IN_BOTH_FORMS(fields_go_at_their_deadlines_wherever_their_key_goes),
-        IN_BOTH_FORMS(a_command_removes_the_dead_before_it_acts),
-        IN_BOTH_FORMS(a_replica_hides_the_dead_and_its_primary_still_sees_them),
-        cmocka_unit_test_prestate_setup_teardown(a_storm_of_fields_goes_in_slices, start, stop,
+        IN_BOTH_FORMS(fields_expire_on_time_wherever_their_key_moves),
+        IN_BOTH_FORMS(a_command_removes_expired_fields_before_it_acts),
+        IN_BOTH_FORMS(a_replica_hides_expired_fields_and_its_primary_still_sees_them),
+        cmocka_unit_test_prestate_setup_teardown(many_fields_expire_incrementally, start, stop,
                                                  "9"),
         cmocka_unit_test_prestate_setup_teardown(renewing_deadlines_leaves_memory_flat, start, stop,
                                                  "9"),

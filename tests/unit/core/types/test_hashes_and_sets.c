@@ -1,5 +1,5 @@
-/* The containers of hashes and sets against plain arrays, through all their forms, with each
- * allocation of each change failed in turn. */
+/* Compares hashes and sets with a model of plain arrays, in all their forms, while failing each
+ * allocation of each change in turn. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -54,7 +54,7 @@ static void forget_member(struct bytes name, void *context)
     entry_named(name)->exists = false;
 }
 
-/* Also makes ready for a walk. */
+/* This also prepares the model for an iteration. */
 static size_t model_count(void)
 {
     size_t count = 0;
@@ -127,11 +127,11 @@ static void put_field(struct hash **hash, struct entry *entry, int64_t deadline_
     entry->exists = true;
 }
 
-/* One change in `lasting_ratio` gives no deadline. */
-static void change_hash(struct hash **hash, size_t lasting_ratio)
+/* One change in `persistent_ratio` gives no deadline. */
+static void change_hash(struct hash **hash, size_t persistent_ratio)
 {
     struct entry *entry = &model[below(NAMES)];
-    int64_t deadline_ms = below(lasting_ratio) ? 1 + (int64_t)below(TIME_MAX_MS) : 0;
+    int64_t deadline_ms = below(persistent_ratio) ? 1 + (int64_t)below(TIME_MAX_MS) : 0;
     size_t choice = below(20);
     memory_fail_at(1);
     if (choice < 8) {

@@ -1,4 +1,4 @@
-/* Lists against a plain array, with each allocation of each change failed in turn. */
+/* Compares lists with a plain array, while failing each allocation of each change in turn. */
 #include <stdio.h>
 
 #include "core/base/memory.h"
@@ -181,7 +181,7 @@ static void a_list_that_shrinks_gives_its_memory_back(void **state)
     list_free(list);
 }
 
-static void a_long_list_lapses_in_slices(void **state)
+static void an_expired_long_list_is_freed_incrementally(void **state)
 {
     (void)state;
     for (int i = 0; i < 100000; i++)
@@ -228,7 +228,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_list_follows_its_model),
         RIG_TEST(a_list_that_shrinks_gives_its_memory_back),
-        RIG_TEST(a_long_list_lapses_in_slices),
+        RIG_TEST(an_expired_long_list_is_freed_incrementally),
         RIG_TEST(a_command_without_memory_changes_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

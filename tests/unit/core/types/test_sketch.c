@@ -1,4 +1,5 @@
-/* HyperLogLog sketches against plain registers, and with damaged bytes. */
+/* Compares HyperLogLog sketches with plain registers, and checks that damaged sketches are
+ * refused. */
 #include <stdlib.h>
 
 #include "core/types/hyperloglog/sketch.h"
@@ -23,7 +24,7 @@ static void expect_model(struct bytes sketch)
     assert_memory_equal(&decoded, &model, sizeof model);
 }
 
-/* Crowded at both ends, so that runs meet. */
+/* The indexes cluster at both ends, so that runs become adjacent. */
 static struct observation any_observation(void)
 {
     unsigned index = (unsigned)random_below(&rig_random, 1U << (6 + random_below(&rig_random, 9)));

@@ -1,4 +1,5 @@
-/* Sorted sets against a sorted array, with each allocation of each change failed in turn. */
+/* Compares sorted sets with a sorted array, while failing each allocation of each change in
+ * turn. */
 #include <math.h>
 #include <stdio.h>
 
@@ -41,7 +42,7 @@ static void start(void)
     zset = zset_new();
 }
 
-/* Each of the forms in which a small set stores one, and many ties. */
+/* The scores cover each encoding that a small set uses, and include many ties. */
 static double any_score(void)
 {
     uint64_t bits = random_next(&rig_random);
@@ -175,7 +176,7 @@ static void check_copy(void)
     rig_settle();
 }
 
-/* A rescoring may also be a nudge, or pass either end, as times do. */
+/* A new score may also be a small adjustment, or go beyond either end as timestamps do. */
 static double score_for(unsigned name, size_t step)
 {
     if (!isnan(scores[name]) && below(4) == 0)
