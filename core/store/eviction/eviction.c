@@ -42,7 +42,7 @@ static const struct setting settings[] = {
      .initial = "70%",
      .max = INT64_MAX,
      .changed = limit_changed,
-     .help = "The memory that keys may use: a size, or a share of the machine's or the control "
+     .help = "Maximum memory that keys may use: a size, or a share of the machine's or the control "
              "group's memory; 0 for no limit."},
     {.name = "maxmemory-policy",
      .type = SETTING_CHOICE,
@@ -54,7 +54,8 @@ static const struct setting settings[] = {
 };
 REGISTER_SETTINGS(settings)
 
-METRIC(memory_stalls, "memory", METRIC_COUNTER, "Turns that a write waited for memory to be freed.")
+METRIC(memory_stalls, "memory", METRIC_COUNTER,
+       "Number of loop iterations that writes have waited for memory to be freed.")
 
 int64_t eviction_limit_bytes(void)
 {

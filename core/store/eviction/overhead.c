@@ -46,7 +46,7 @@ static _Thread_local struct {
 } own;
 
 METRIC(mem_withheld, "memory", METRIC_GAUGE,
-       "Bytes of maxmemory that keys cannot use: for the allocators' records, and for compacting.",
+       "Bytes of maxmemory that are set aside for allocator metadata and defragmentation.",
        .read = overhead_withheld_bytes)
 
 int64_t overhead_withheld_bytes(void)

@@ -12,6 +12,7 @@
 #include "core/store/keyspace/key.h"
 
 enum { USAGE_USES_MAX = 3, USAGE_ON_PROBATION = 4 };
+static_assert((USAGE_USES_MAX | USAGE_ON_PROBATION) <= ITEM_USAGE_MASK, "both fit in the header");
 
 static inline unsigned usage_of(const struct item *item)
 {

@@ -34,11 +34,7 @@ struct place {
 
 static void take_census(enum policy policy)
 {
-    census = (typeof(census)){.keys = 0,
-                              .candidates = 0,
-                              .at_ms = this_core.unix_ms,
-                              .steps_left = STEPS_PER_CENSUS,
-                              .policy = policy};
+    census = (typeof(census)){.at_ms = this_core.unix_ms, .policy = policy};
     for (unsigned db = 0; db < LOAD_RELAXED(databases_used); db++) {
         struct database_size size = database_size(db, 0, shard_count);
         census.keys += size.keys;

@@ -56,6 +56,7 @@ OUT_OF_LINE static void rebuild(struct shard *shard, struct partition *partition
  * would otherwise gain a hint for every TTL that it was ever sent. */
 void expiry_note_stale_entry(struct shard *shard, struct partition *partition)
 {
+    DEBUG_ASSERT(shard_is_held(shard));
     uint64_t needed = partition->volatile_count + partition->part_timed_count;
     uint64_t tolerated = MAX(partition->table.count / 2, ORPHANS_TOLERATED);
     if (unlikely(partition->wheel.entry_count > needed + tolerated) &&
@@ -66,6 +67,7 @@ void expiry_note_stale_entry(struct shard *shard, struct partition *partition)
 void expiry_schedule(struct shard *shard, struct partition *partition, uint32_t hash,
                      int64_t deadline_ms)
 {
+    DEBUG_ASSERT(shard_is_held(shard));
     if (unlikely(shard->due_ms < this_core.unix_ms - OVERDUE_MS))
         __atomic_fetch_add(&debts[shard_owner(shard)].hints, DEBT_PER_HINT, __ATOMIC_RELAXED);
     if (unlikely(!wheel_add(&partition->wheel, hash, deadline_ms, this_core.unix_ms)))
@@ -190,5 +192,5 @@ static int64_t read_backlog(void)
     return backlog_of(shards, shard_count);
 }
 METRIC(expiry_backlog, "stats", METRIC_GAUGE,
-       "An estimate of the keys that are due and have not been looked at yet.",
+       "Estimated number of keys that are due and that active expiry has not yet checked.",
        .read = read_backlog)

@@ -3,6 +3,7 @@
 #include "core/runtime/core.h"
 #include "core/runtime/stats/info.h"
 #include "core/store/keyspace/key.h"
+#include "core/store/keyspace/lockset.h"
 #include "core/store/keyspace/value_type.h"
 
 enum {
@@ -15,9 +16,9 @@ enum {
 
 static struct histogram lags_us[CORES_MAX];
 
-QUANTILE_METRICS(expiry_lag, "stats", lags_us, "time from a key's deadline to its reclaiming")
+QUANTILE_METRICS(expiry_lag, "stats", lags_us, "time from a key's expiry to its removal")
 METRIC(expiry_rebuilds, "stats", METRIC_COUNTER,
-       "Times that a shard's expires table was made anew, to be rid of hints for deleted keys.")
+       "Number of times a shard's expires table was rebuilt to drop entries for deleted keys.")
 
 struct place {
     struct shard *shard;
@@ -176,9 +177,8 @@ static void refile(struct item *item, void *context)
 static size_t continue_rebuild(struct place *place)
 {
     struct partition *partition = place->partition;
-    for (int i = 0; i < BUCKETS_PER_STEP && partition->rebuild_cursor < KEYMAP_END; i++)
-        partition->rebuild_cursor =
-            keymap_scan(&partition->table, partition->rebuild_cursor, refile, place);
+    partition->rebuild_cursor = keymap_scan_buckets(&partition->table, partition->rebuild_cursor,
+                                                    BUCKETS_PER_STEP, refile, place);
     if (partition->rebuild_cursor == KEYMAP_END)
         partition->rebuild_since_ms = 0;
     return (size_t)BUCKETS_PER_STEP * 4; /* half of its keys, about */
@@ -210,6 +210,7 @@ static struct place first_due(struct shard *shard, int64_t *due_ms)
 
 size_t reclaim_step(struct shard *shard)
 {
+    DEBUG_ASSERT(shard_is_held(shard));
     int64_t due_ms;
     size_t done = 0;
     struct place place = first_due(shard, &due_ms);
@@ -228,6 +229,7 @@ size_t reclaim_step(struct shard *shard)
 
 uint64_t reclaim_backlog(const struct shard *shard, int64_t now_ms)
 {
+    DEBUG_ASSERT(shard_is_held(shard));
     uint64_t backlog = 0;
     for (unsigned db = 0; db < LOAD_RELAXED(databases_used); db++) {
         const struct partition *partition = shard_partition(shard, db);

@@ -25,7 +25,7 @@ enum {
     SPARE_PAGES_KEPT = EXTENT_PAGES,
 };
 static_assert(EXTENT_NOTE_BYTES % 4096 == 0 && EXTENT_ANNEX_BYTES % 4096 == 0,
-              "they are released with their extent");
+              "descriptors and bitmaps can be released with their extent");
 #define SPARE_PERIOD_NS NS_PER_S
 
 /* Free pages of one kind: a bit for each, and bounds on the extents that have any. */

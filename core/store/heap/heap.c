@@ -62,6 +62,7 @@ OUT_OF_LINE HOT_PATH void heap_free_all(void *const *slots, size_t count)
     for (size_t i = 0; i < count;) {
         if (i + FREE_AHEAD < count)
             prefetch_free(slots[i + FREE_AHEAD]);
+        DEBUG_ASSERT(heap_owner(slots[i]) == core_index());
         i += pool_free(pool, page_of(slots[i]), slots + i, count - i);
     }
 }

@@ -18,8 +18,10 @@ static _Thread_local struct garbage *pile;
 static _Thread_local size_t steps_owed; /* keeps freeing in pace with those who add */
 
 METRIC(lazyfree_pending_objects, "memory", METRIC_GAUGE,
-       "Large values and flushed tables that are being freed in slices.", .read = lazy_free_count)
-METRIC(lazyfreed_objects, "memory", METRIC_COUNTER, "Such objects that have been freed.")
+       "Number of large values and flushed tables that are waiting to be freed.",
+       .read = lazy_free_count)
+METRIC(lazyfreed_objects, "memory", METRIC_COUNTER,
+       "Number of large values and flushed tables that have been freed lazily.")
 
 static uint64_t collect(void)
 {

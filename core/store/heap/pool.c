@@ -180,6 +180,7 @@ OUT_OF_LINE static void find_new_place(struct pool *pool, struct page *page)
 
 size_t pool_free(struct pool *pool, struct page *page, void *const *slots, size_t count)
 {
+    DEBUG_ASSERT(page->owner == pool->owner);
     uint64_t *holes = page_holes(page);
     uintptr_t start = (uintptr_t)page_slot(page, 0), first = (uintptr_t)slots[0];
     uint32_t words = page->words_with_holes;

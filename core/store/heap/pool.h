@@ -27,8 +27,9 @@ struct page {
     bool draining;
     uint64_t few_holes[NOTE_HOLE_WORDS]; /* see page_holes */
 } CACHE_ALIGNED;
-static_assert(sizeof(struct page) == ARENA_DESCRIPTOR_BYTES, "it is the page's note");
-static_assert(HEAP_PAGE_SLOTS_MAX / 8 == ARENA_FREE_BITMAP_BYTES, "see page_holes");
+static_assert(sizeof(struct page) == ARENA_DESCRIPTOR_BYTES, "struct page is the page descriptor");
+static_assert(HEAP_PAGE_SLOTS_MAX / 8 == ARENA_FREE_BITMAP_BYTES,
+              "a free bitmap has a bit for each slot");
 
 struct size_class {
     struct page *current;

@@ -29,7 +29,7 @@ struct batch {
     unsigned origin, count;
     uint64_t entries[BATCH_ENTRIES];
 };
-static_assert(sizeof(struct batch) <= 8192, "fills an allocator class");
+static_assert(sizeof(struct batch) <= 8192, "a batch fits in the 8 KiB size class");
 
 static int64_t bytes_in_flight CACHE_ALIGNED;
 
@@ -147,6 +147,7 @@ static uint64_t entry_of(void *pointer, enum retired_kind kind, unsigned owner)
 /* For entries that have been written beyond the last. */
 static void count_added(size_t count, size_t bytes)
 {
+    DEBUG_ASSERT(on_core());
     if (gathered.count == 0)
         gathered_since_ns = this_core.now_ns;
     gathered.count += (unsigned)count;

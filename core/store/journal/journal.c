@@ -116,7 +116,8 @@ static void restart(struct journal *journal, uint64_t offset)
 OUT_OF_LINE static void leave_gap(struct journal *journal)
 {
     if (journal->last)
-        log_line(LOG_LEVEL_WARNING, "There was no memory to log a change; the log starts anew");
+        log_line(LOG_LEVEL_WARNING,
+                 "Out of memory while logging a change; the journal restarts after a gap");
     restart(journal, journal->end + 1);
 }
 

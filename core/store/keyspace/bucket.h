@@ -22,9 +22,10 @@ struct bucket {
     uint16_t passed;             /* how many items overflowed past this bucket */
     uint32_t places[BUCKET_SLOTS];
 };
-static_assert(sizeof(struct bucket) == CACHE_LINE, "a lookup reads one line");
+static_assert(sizeof(struct bucket) == CACHE_LINE, "a lookup reads one cache line");
 static_assert(sizeof(struct bucket) << SEGMENT_BITS == ARENA_PAGE_BYTES, "a segment is a page");
-static_assert((int64_t)HEAP_ALIGNMENT << (32 + PLACE_HIGH_BITS) == ARENA_BYTES_MAX, "places fit");
+static_assert((int64_t)HEAP_ALIGNMENT << (32 + PLACE_HIGH_BITS) == ARENA_BYTES_MAX,
+              "a slot can address the whole arena");
 
 /* A segment holds the hashes that share its first `depth` bits. If the directory is deeper, the
  * segment has a run of entries, and the first of them holds its count. */

@@ -14,7 +14,8 @@ enum { MOVES_PER_STEP = 32 };
 /* Holes and sparse tables often fill again at once, or go on emptying: let them settle. */
 #define SETTLE_NS (100 * NS_PER_MS)
 
-METRIC(active_defrag_hits, "stats", METRIC_COUNTER, "Items moved so that a page could be freed.")
+METRIC(active_defrag_hits, "stats", METRIC_COUNTER,
+       "Number of items moved so that a page could be freed.")
 
 static struct {
     bool is_urgent;
@@ -66,6 +67,7 @@ TASK(TASK_TABLE_SHRINK, .run = shrink_tables)
 
 void compaction_note_sparse_table(struct shard *shard)
 {
+    DEBUG_ASSERT(shard_is_held(shard));
     STORE_RELAXED(shard->is_sparse, true);
     task_wake(TASK_TABLE_SHRINK, shard_owner(shard));
 }

@@ -4,6 +4,7 @@
 
 #include "core/runtime/core.h"
 #include "core/runtime/stats/info.h"
+#include "core/store/keyspace/lockset.h"
 #include "core/store/keyspace/watcher.h"
 
 struct database_size database_size(unsigned db, unsigned first_shard, unsigned count)
@@ -30,6 +31,7 @@ static void flush_in_shard(struct shard *shard, unsigned db)
 
 void database_flush(int db, struct client *client)
 {
+    DEBUG_ASSERT(all_shards_are_held());
     for (struct shard *shard = shards; shard < shards + shard_count; shard++) {
         /* An absent key can be watched in a database that has never been used. */
         unsigned end = shard->watched.count ? (unsigned)database_count : databases_used;
@@ -43,6 +45,7 @@ void database_flush(int db, struct client *client)
 
 void database_swap(unsigned first, unsigned second)
 {
+    DEBUG_ASSERT(all_shards_are_held());
     for (struct shard *shard = shards; first != second && shard < shards + shard_count; shard++) {
         watchers_notify_displaced(shard, first, (int)second);
         watchers_notify_displaced(shard, second, (int)first);

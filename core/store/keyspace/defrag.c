@@ -6,12 +6,12 @@
 #include "core/runtime/task.h"
 #include "core/store/expiry/expiry.h"
 #include "core/store/heap/blocks.h"
+#include "core/store/keyspace/change.h"
 #include "core/store/keyspace/key.h"
-#include "core/store/keyspace/lockset.h"
 #include "core/store/keyspace/value_type.h"
+#include "core/store/keyspace/walk.h"
 
 enum {
-    BUCKETS_PER_STEP = 4,
     ITEMS_PER_STEP_MAX = 128, /* any more in those buckets wait for another round */
     HOLES_TOLERATED = 32,     /* one part in so many of the data, if that is more than below */
     LEAST_YIELD = 8,          /* one part in so many of what the round set out to gain */
@@ -22,7 +22,7 @@ enum {
 #define SETTLE_NS (100 * NS_PER_MS)
 
 METRIC(repack_rounds, "stats", METRIC_COUNTER,
-       "Walks through all values, to move their parts out of pages that are then freed.")
+       "Number of defragmentation passes, which move values out of sparse pages to free them.")
 
 enum stage { STAGE_NONE, STAGE_DRAINING, STAGE_WALKING, STAGE_RESTORING };
 enum outcome { WORK_DONE, WORK_BLOCKED, WORK_NONE };
@@ -38,17 +38,18 @@ static struct {
     size_t pages_drained, pages_restored;
 } rounds;
 
+static _Thread_local struct shard_walk walk; /* its shard is NULL while this core has no walk */
+
 static _Thread_local struct {
-    struct shard *shard; /* NULL if this core has none in hand */
     bool is_in_wheels;
-    unsigned db, round_number;
-    uint64_t cursor, look_ns;
+    unsigned round_number;
+    uint64_t look_ns;
     /* Collections that take more than a step. One that has gone meanwhile is passed over. */
     struct unfinished {
         uint32_t hash, cursor;
     } unfinished[ITEMS_PER_STEP_MAX];
     size_t unfinished_count;
-} walk;
+} own;
 
 /* ---- Under a shard's lock */
 
@@ -64,7 +65,7 @@ static void move_value(struct item *item)
     }
     uint32_t cursor = type == TYPE_STRING ? 0 : value_types[type]->move_parts(object, 0);
     if (cursor)
-        walk.unfinished[walk.unfinished_count++] =
+        own.unfinished[own.unfinished_count++] =
             (struct unfinished){.hash = keymap_hash_of(item), .cursor = cursor};
 }
 
@@ -87,12 +88,11 @@ static void gather(struct item *item, void *context)
         gathering->items[gathering->count++] = item;
 }
 
-static void visit_buckets(const struct keymap *table)
+static void visit_buckets(const struct partition *partition)
 {
     struct gathering gathering;
     gathering.count = 0;
-    for (int i = 0; i < BUCKETS_PER_STEP && walk.cursor < KEYMAP_END; i++)
-        walk.cursor = keymap_scan(table, walk.cursor, gather, &gathering);
+    shard_walk_items(&walk, partition, gather, &gathering);
     for (size_t i = 0; i < gathering.count; i++) {
         struct item *item = gathering.items[i];
         if (!item_is_inline(item))
@@ -106,17 +106,18 @@ static void visit_buckets(const struct keymap *table)
     }
 }
 
-static void go_on_with_collection(const struct keymap *table)
+static void go_on_with_collection(const struct partition *partition)
 {
-    struct unfinished *last = &walk.unfinished[walk.unfinished_count - 1];
+    struct unfinished *last = &own.unfinished[own.unfinished_count - 1];
     struct item *items[KEYMAP_MATCHES_MAX];
     uint32_t next = 0;
-    for (size_t i = keymap_matches(table, last->hash, items); i-- > 0 && !next;)
+    size_t count = partition ? keymap_matches(&partition->table, last->hash, items) : 0;
+    for (size_t i = count; i-- > 0 && !next;)
         if (item_type(items[i]) != TYPE_STRING && keymap_hash_of(items[i]) == last->hash)
             next =
                 value_types[item_type(items[i])]->move_parts(item_object(items[i]), last->cursor);
     last->cursor = next;
-    walk.unfinished_count -= !next;
+    own.unfinished_count -= !next;
 }
 
 /* ---- A round */
@@ -128,45 +129,38 @@ static bool claim_walk(void)
                                                  __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) {
     }
     walk.shard = count ? &shards[(count - 1) % shard_count] : NULL;
-    walk.is_in_wheels = count > shard_count;
+    own.is_in_wheels = count > shard_count;
     return count;
 }
 
 static enum outcome end_walk(void)
 {
-    walk.db = 0;
     walk.shard = NULL;
     if (__atomic_sub_fetch(&rounds.walks_left, 1, __ATOMIC_ACQ_REL) == 0)
         STORE_RELEASE(rounds.stage, STAGE_RESTORING);
     return WORK_DONE;
 }
 
-/* True at the end of the walk's database. */
-static bool walk_in(struct partition *partition)
+static bool visit_wheel(struct shard_walk *at, struct partition *partition)
 {
-    static const struct keymap no_keys;
-    const struct keymap *table = partition ? &partition->table : &no_keys;
-    if (walk.is_in_wheels) {
-        walk.cursor = partition ? wheel_move_chunks(&partition->wheel, (uint32_t)walk.cursor) : 0;
-        return walk.cursor == 0;
-    }
-    if (walk.unfinished_count)
-        go_on_with_collection(table);
+    at->cursor = partition ? wheel_move_chunks(&partition->wheel, (uint32_t)at->cursor) : 0;
+    return at->cursor == 0;
+}
+
+static bool visit_table(struct shard_walk *at, struct partition *partition)
+{
+    if (own.unfinished_count)
+        go_on_with_collection(partition);
     else
-        visit_buckets(table);
-    return !walk.unfinished_count && walk.cursor == KEYMAP_END;
+        visit_buckets(partition);
+    return !own.unfinished_count && at->cursor == KEYMAP_END;
 }
 
 static enum outcome walk_on(void)
 {
-    if (!shard_try_lock(walk.shard))
+    if (!shard_walk_step(&walk, own.is_in_wheels ? visit_wheel : visit_table))
         return WORK_BLOCKED;
-    bool is_through = walk_in(shard_partition(walk.shard, walk.db));
-    shard_unlock(walk.shard);
-    if (!is_through)
-        return WORK_DONE;
-    walk.cursor = 0;
-    return ++walk.db < LOAD_RELAXED(databases_used) ? WORK_DONE : end_walk();
+    return walk.shard ? WORK_DONE : end_walk();
 }
 
 static unsigned tables_left(void)
@@ -218,8 +212,8 @@ static enum outcome steer(void)
 static enum outcome step(void)
 {
     enum stage stage = LOAD_RELAXED(rounds.stage);
-    if (stage == STAGE_WALKING && walk.round_number != LOAD_RELAXED(rounds.number)) {
-        walk.round_number = LOAD_RELAXED(rounds.number);
+    if (stage == STAGE_WALKING && own.round_number != LOAD_RELAXED(rounds.number)) {
+        own.round_number = LOAD_RELAXED(rounds.number);
         blocks_reset_cache(true);
     }
     if (walk.shard)
@@ -267,12 +261,12 @@ static uint64_t consider_a_round(void)
 {
     if (core_index() != 0 || !LOAD_RELAXED(rounds.has_news))
         return NEVER_NS;
-    if (!walk.look_ns || expiry_is_behind() || LOAD_RELAXED(rounds.stage) != STAGE_NONE)
-        walk.look_ns = this_core.now_ns + SETTLE_NS;
-    walk.look_ns = MAX(walk.look_ns, LOAD_RELAXED(rounds.rest_until_ns));
-    if (this_core.now_ns < walk.look_ns)
-        return walk.look_ns;
-    walk.look_ns = 0;
+    if (!own.look_ns || expiry_is_behind() || LOAD_RELAXED(rounds.stage) != STAGE_NONE)
+        own.look_ns = this_core.now_ns + SETTLE_NS;
+    own.look_ns = MAX(own.look_ns, LOAD_RELAXED(rounds.rest_until_ns));
+    if (this_core.now_ns < own.look_ns)
+        return own.look_ns;
+    own.look_ns = 0;
     STORE_RELAXED(rounds.has_news, false);
     defrag_start(MAX(HOLE_BYTES_TOLERATED, memory_used(MEMORY_DATA) / HOLES_TOLERATED));
     return NEVER_NS;
@@ -304,7 +298,8 @@ void defrag_open(void)
 
 static void attach(void)
 {
-    walk = (typeof(walk)){0};
+    walk = (struct shard_walk){0};
+    own = (typeof(own)){0};
     blocks_reset_cache(true);
 }
 

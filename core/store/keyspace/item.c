@@ -9,7 +9,8 @@
 enum {
     HEADERS_MAX = sizeof(struct item) + sizeof(struct item_lengths) + sizeof(struct item_times)
 };
-static_assert(HEADERS_MAX + ITEM_INLINE_KEY_MAX + ITEM_INLINE_VALUE_MAX == HEAP_SLOT_MAX, "fits");
+static_assert(HEADERS_MAX + ITEM_INLINE_KEY_MAX + ITEM_INLINE_VALUE_MAX == HEAP_SLOT_MAX,
+              "the largest inline item fits in a slot");
 
 /* Where an item's parts lie. */
 struct layout {
@@ -36,15 +37,26 @@ static inline struct layout lay_out(size_t key_length, size_t value_length, bool
                            .has_times = has_times};
 }
 
-static inline struct layout layout_of(const struct item *item)
+static inline bool has_object(uint64_t header)
 {
-    uint64_t header = LOAD_RELAXED(item->header);
+    return header >> ITEM_HAS_OBJECT_SHIFT & 1;
+}
+
+/* A caller that has tested has_object passes the same header, so the test is compiled only once. */
+static inline struct layout layout_from(const struct item *item, uint64_t header)
+{
+    size_t value_length = has_object(header) ? sizeof(void *) : header & ITEM_VALUE_LENGTH_MASK;
     size_t key_length = header >> ITEM_KEY_LENGTH_SHIFT & ITEM_KEY_LENGTH_MASK;
     bool has_times = header >> ITEM_HAS_TIMES_SHIFT & 1;
     if (key_length < ITEM_KEY_LENGTH_MASK)
-        return lay_out(key_length, header & ITEM_VALUE_LENGTH_MASK, false, has_times);
+        return lay_out(key_length, value_length, false, has_times);
     const struct item_lengths *lengths = (const void *)(item + 1);
     return lay_out(lengths->key, lengths->value, true, has_times);
+}
+
+static inline struct layout layout_of(const struct item *item)
+{
+    return layout_from(item, LOAD_RELAXED(item->header));
 }
 
 static char *part(const struct item *item, size_t offset)
@@ -72,15 +84,16 @@ struct bytes item_key(const struct item *item)
     return (struct bytes){part(item, layout.key_at), layout.key_length};
 }
 
-static struct bytes stored_value(const struct item *item)
+static inline struct bytes stored_value(const struct item *item, uint64_t header)
 {
-    struct layout layout = layout_of(item);
+    struct layout layout = layout_from(item, header);
     return (struct bytes){part(item, layout.value_at), layout.value_length};
 }
 
 struct bytes item_string(const struct item *item)
 {
-    return item_is_inline(item) ? stored_value(item) : blob_bytes(item_object(item));
+    uint64_t header = LOAD_RELAXED(item->header);
+    return has_object(header) ? blob_bytes(item_object(item)) : stored_value(item, header);
 }
 
 void *item_object(const struct item *item)
@@ -158,7 +171,8 @@ void item_set_field(struct item *item, unsigned shift, unsigned mask, unsigned v
     STORE_RELAXED(item->header, others | (uint64_t)value << shift);
 }
 
-static inline struct item *item_new(struct bytes key, unsigned form, struct bytes value,
+/* `object_bits` is 0 for an inline string, and otherwise the header's object flag and type. */
+static inline struct item *item_new(struct bytes key, uint64_t object_bits, struct bytes value,
                                     const struct item_times *times)
 {
     bool has_lengths = key.length >= ITEM_KEY_LENGTH_MASK || value.length > ITEM_VALUE_LENGTH_MASK;
@@ -173,10 +187,10 @@ static inline struct item *item_new(struct bytes key, unsigned form, struct byte
     }
     memory_count(MEMORY_DATA, (int64_t)heap_slot_size(layout.value_at + value.length));
 
-    item->header = (has_lengths ? ITEM_KEY_LENGTH_MASK << ITEM_KEY_LENGTH_SHIFT
-                                : key.length << ITEM_KEY_LENGTH_SHIFT | value.length) |
-                   form << ITEM_FORM_SHIFT | (layout.has_times ? 1U << ITEM_HAS_TIMES_SHIFT : 0) |
-                   deadline_field(times);
+    uint64_t key_field = has_lengths ? ITEM_KEY_LENGTH_MASK : key.length;
+    uint64_t value_bits = object_bits || has_lengths ? object_bits : value.length;
+    item->header = value_bits | key_field << ITEM_KEY_LENGTH_SHIFT |
+                   (layout.has_times ? 1U << ITEM_HAS_TIMES_SHIFT : 0) | deadline_field(times);
     if (has_lengths)
         *(struct item_lengths *)(item + 1) =
             (struct item_lengths){.key = (uint32_t)key.length, .value = (uint32_t)value.length};
@@ -193,13 +207,14 @@ static inline struct item *item_new(struct bytes key, unsigned form, struct byte
 struct item *item_new_object(struct bytes key, enum item_type type, void *object,
                              const struct item_times *times)
 {
-    return item_new(key, type, (struct bytes){(const char *)&object, sizeof object}, times);
+    return item_new(key, 1U << ITEM_HAS_OBJECT_SHIFT | type,
+                    (struct bytes){(const char *)&object, sizeof object}, times);
 }
 
 struct item *item_new_string(struct bytes key, struct bytes value, const struct item_times *times)
 {
     if (value.length <= ITEM_INLINE_VALUE_MAX)
-        return item_new(key, ITEM_FORM_INLINE, value, times);
+        return item_new(key, 0, value, times);
     struct blob *blob = value.data ? blob_copy(value) : blob_new(value.length);
     struct item *item = blob ? item_new_object(key, TYPE_STRING, blob, times) : NULL;
     if (blob && !item)
@@ -209,27 +224,40 @@ struct item *item_new_string(struct bytes key, struct bytes value, const struct 
 
 struct item *item_clone(const struct item *item, struct bytes key, const struct item_times *times)
 {
-    return item_new(key, item_field(item, ITEM_FORM_SHIFT, ITEM_FORM_MASK), stored_value(item),
-                    times);
+    uint64_t header = LOAD_RELAXED(item->header);
+    uint64_t object_mask = has_object(header) ? 1U << ITEM_HAS_OBJECT_SHIFT | ITEM_TYPE_MASK : 0;
+    return item_new(key, header & object_mask, stored_value(item, header), times);
+}
+
+static inline void retire_item(struct item *item, uint64_t header)
+{
+    struct layout layout = layout_from(item, header);
+    retire_slot(item, layout.value_at + layout.value_length, long_key(item, &layout));
 }
 
 void item_free_keeping_object(struct item *item)
 {
-    struct layout layout = layout_of(item);
-    retire_slot(item, layout.value_at + layout.value_length, long_key(item, &layout));
+    retire_item(item, LOAD_RELAXED(item->header));
 }
 
 void item_free(struct item *item)
 {
-    void *object = item_is_inline(item) ? NULL : item_object(item);
+    uint64_t header = LOAD_RELAXED(item->header);
+    void *object = has_object(header) ? item_object(item) : NULL;
     if (object)
         lazy_free(value_types[item_type(item)]->free_step, object);
-    item_free_keeping_object(item);
+    retire_item(item, header);
 }
 
-bool item_is_whole(const struct item *item)
+size_t item_self_contained_size(const struct item *item)
 {
-    return item_is_inline(item) && layout_of(item).key_length <= ITEM_INLINE_KEY_MAX;
+    uint64_t header = LOAD_RELAXED(item->header);
+    if (has_object(header))
+        return 0;
+    struct layout layout = layout_from(item, header);
+    return layout.key_length > ITEM_INLINE_KEY_MAX
+               ? 0
+               : heap_slot_size(layout.value_at + layout.value_length);
 }
 
 size_t item_memory(const struct item *item)

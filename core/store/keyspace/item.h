@@ -1,41 +1,71 @@
-/* An item: one key, its value and its deadline, in one heap slot.
+/* An item holds one key, its value and its deadline in one heap slot.
  *
  *     header (8)   [lengths (8)]   [times (24)]   key   value
  *
- * A short key with a short value needs only the header. `lengths` is there when either outgrows
- * its header field, and `times` when the item has a soft TTL or a deadline past the year 2248. A
- * very long key, a large string and a collection live elsewhere, and the item holds a pointer.
+ * A short key with a short value needs only the header. `lengths` is present when either length
+ * exceeds its header field. `times` is present when the item has a soft TTL, or a deadline that
+ * does not fit in the header (after May 2109). A very long key, a large string and a collection are
+ * allocated separately, and the item holds a pointer. Such a value is called the item's object.
  *
- * Once an item is in a table, its key and an inline value never change, and any core may read them
- * under RCU. The header and `times` change atomically, under the shard's lock (but for `heat`,
- * which readers raise). A pointed-to value is read and changed only under the lock. An item may be
- * moved whenever its shard is unlocked, so no pointer to one outlives a command. */
+ * The header is one 64-bit word:
+ *
+ *      63            22 21   17   16     15      14       13     12     7 6             0
+ *     +----------------+-------+-------+------+-------+--------+--------+---------------+
+ *     | deadline       | usage | epoch | has  | has   | has    | key    | value length, |
+ *     | (Unix ms)      |       |       | tags | times | object | length | or type       |
+ *     +----------------+-------+-------+------+-------+--------+--------+---------------+
+ *
+ * An inline value is always a string, and the lowest field holds its length. An object pointer has
+ * a fixed length, so the same field holds the object's type instead. A key's memory pool and its
+ * cluster slot follow from its name, and need no bits.
+ *
+ * Once an item is in a keymap, its key and an inline value never change, and any core may read them
+ * under RCU. The header and `times` change atomically under the shard's lock, except that lock-free
+ * readers also raise `usage`. An object is read and changed only under the lock. An item may be
+ * moved whenever its shard is unlocked, so no pointer to an item may outlive a command. */
 #pragma once
 
 #include "core/base/blob.h"
 #include "core/store/keyspace/type_list.h"
 
-/* The header's fields: where each starts, from the lowest bit up. */
+/* The position and mask of each header field. A flag has no mask. */
 enum {
     ITEM_VALUE_LENGTH_SHIFT = 0,
     ITEM_KEY_LENGTH_SHIFT = 7,
-    ITEM_FORM_SHIFT = 13, /* an item_type with a pointed-to value, or ITEM_FORM_INLINE */
-    ITEM_HAS_TIMES_SHIFT = 16,
-    ITEM_EPOCH_SHIFT = 17, /* see core/store/keyspace/change.h */
-    ITEM_USAGE_SHIFT = 18, /* see core/store/eviction */
-    ITEM_DEADLINE_SHIFT = 21,
+    ITEM_HAS_OBJECT_SHIFT = 13,
+    ITEM_HAS_TIMES_SHIFT = 14,
+    ITEM_HAS_TAGS_SHIFT = 15, /* reserved; always 0 */
+    ITEM_EPOCH_SHIFT = 16,    /* the snapshot epoch; see core/store/keyspace/change.h */
+    ITEM_USAGE_SHIFT = 17,    /* belongs to eviction; see core/store/eviction/usage.h */
+    ITEM_DEADLINE_SHIFT = 22,
 
     ITEM_VALUE_LENGTH_MASK = 127,
-    ITEM_KEY_LENGTH_MASK = 63, /* all ones: see `lengths` */
-    ITEM_FORM_MASK = 7,
-    ITEM_USAGE_MASK = 7,
+    ITEM_TYPE_MASK = ITEM_VALUE_LENGTH_MASK,
+    ITEM_KEY_LENGTH_MASK = 63, /* all ones means that both lengths are in `lengths` */
+    ITEM_USAGE_MASK = 31,
 
-    ITEM_FORM_INLINE = 7,
-    /* Any key and value within these fit in a slot, so a clone of an inline string is inline. */
+    /* Any key and value within these limits fit in one slot, so a clone of an inline string is
+     * inline too. */
     ITEM_INLINE_KEY_MAX = 512,
     ITEM_INLINE_VALUE_MAX = 3544,
 };
-#define ITEM_FAR_DEADLINE ((int64_t)(UINT64_MAX >> ITEM_DEADLINE_SHIFT)) /* see `times` */
+/* A deadline field of all ones means that the real deadline is in `times`. */
+#define ITEM_FAR_DEADLINE (((int64_t)1 << 42) - 1)
+
+#define ITEM_FIELD_END(shift, mask) ((shift) + __builtin_popcountll(mask))
+static_assert(ITEM_VALUE_LENGTH_SHIFT == 0 &&
+                  ITEM_FIELD_END(0, ITEM_VALUE_LENGTH_MASK) == ITEM_KEY_LENGTH_SHIFT &&
+                  ITEM_FIELD_END(ITEM_KEY_LENGTH_SHIFT, ITEM_KEY_LENGTH_MASK) ==
+                      ITEM_HAS_OBJECT_SHIFT &&
+                  ITEM_HAS_OBJECT_SHIFT + 1 == ITEM_HAS_TIMES_SHIFT &&
+                  ITEM_HAS_TIMES_SHIFT + 1 == ITEM_HAS_TAGS_SHIFT &&
+                  ITEM_HAS_TAGS_SHIFT + 1 == ITEM_EPOCH_SHIFT &&
+                  ITEM_EPOCH_SHIFT + 1 == ITEM_USAGE_SHIFT &&
+                  ITEM_FIELD_END(ITEM_USAGE_SHIFT, ITEM_USAGE_MASK) == ITEM_DEADLINE_SHIFT &&
+                  ITEM_FIELD_END(ITEM_DEADLINE_SHIFT, ITEM_FAR_DEADLINE) == 64,
+              "the header's fields fill the word without gap or overlap");
+#undef ITEM_FIELD_END
+static_assert(TYPE_COUNT <= ITEM_TYPE_MASK + 1, "every type fits in the header");
 
 struct item {
     uint64_t header;
@@ -51,7 +81,8 @@ struct item_times {
     int64_t stale_ms;
     int64_t recompute_ms; /* a duration: how long a recompute may take, as measured or ruled */
 };
-static_assert(sizeof(struct item_lengths) == 8 && sizeof(struct item_times) == 24, "see above");
+static_assert(sizeof(struct item_lengths) == 8 && sizeof(struct item_times) == 24,
+              "the sizes are those in the diagram");
 
 static inline unsigned item_field(const struct item *item, unsigned shift, unsigned mask)
 {
@@ -60,13 +91,14 @@ static inline unsigned item_field(const struct item *item, unsigned shift, unsig
 
 static inline bool item_is_inline(const struct item *item)
 {
-    return item_field(item, ITEM_FORM_SHIFT, ITEM_FORM_MASK) == ITEM_FORM_INLINE;
+    return !item_field(item, ITEM_HAS_OBJECT_SHIFT, 1);
 }
 
 static inline enum item_type item_type(const struct item *item)
 {
-    unsigned form = item_field(item, ITEM_FORM_SHIFT, ITEM_FORM_MASK);
-    return form == ITEM_FORM_INLINE ? TYPE_STRING : (enum item_type)form;
+    uint64_t header = LOAD_RELAXED(item->header);
+    return header >> ITEM_HAS_OBJECT_SHIFT & 1 ? (enum item_type)(header & ITEM_TYPE_MASK)
+                                               : TYPE_STRING;
 }
 
 struct item_times item_times(const struct item *item);
@@ -109,6 +141,6 @@ void item_free(struct item *item);
 /* The same for an item whose object belongs to someone else. */
 void item_free_keeping_object(struct item *item);
 /* Whether its slot is all that there is to free. */
-bool item_is_whole(const struct item *item);
+size_t item_self_contained_size(const struct item *item);
 /* Without the object. */
 size_t item_memory(const struct item *item);

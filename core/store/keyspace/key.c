@@ -8,10 +8,11 @@
 #include "core/store/heap/retire.h"
 #include "core/store/keyspace/change.h"
 #include "core/store/keyspace/compaction.h"
+#include "core/store/keyspace/lockset.h"
 #include "core/store/keyspace/value_type.h"
 
-METRIC(expired_keys, "stats", METRIC_COUNTER, "Keys removed because their deadline had passed.")
-METRIC(evicted_keys, "stats", METRIC_COUNTER, "Keys removed to stay within maxmemory.")
+METRIC(expired_keys, "stats", METRIC_COUNTER, "Number of keys removed because they had expired.")
+METRIC(evicted_keys, "stats", METRIC_COUNTER, "Number of keys evicted to stay within maxmemory.")
 
 void key_peek(struct key *key, struct seqlock_read guard)
 {
@@ -45,9 +46,12 @@ void key_of_item(struct key *key, struct shard *shard, unsigned db, struct item 
                         .db = db};
 }
 
+/* For the average TTL, a deadline counts as the year 2248 at most, so the sum cannot overflow. */
+#define SUMMED_DEADLINE_MAX_MS (((int64_t)1 << 43) - 1)
+
 static uint64_t seconds_of(int64_t deadline_ms)
 {
-    return (uint64_t)MIN(deadline_ms, ITEM_FAR_DEADLINE) / 1000;
+    return (uint64_t)MIN(deadline_ms, SUMMED_DEADLINE_MAX_MS) / 1000;
 }
 
 static void count_deadlines(struct partition *partition, uint64_t count, uint64_t sum_s, int sign)
@@ -70,6 +74,7 @@ static inline bool is_timed_hash(const struct item *item)
 
 void key_note_timed_hash(const struct key *key, bool is_timed)
 {
+    DEBUG_ASSERT(shard_is_held(key->shard));
     shard_partition(key->shard, key->db)->timed_hash_count += is_timed ? 1 : (uint64_t)-1;
 }
 
@@ -88,6 +93,7 @@ static void follow_deadline(const struct key *key, struct partition *partition, 
 
 bool key_put(struct key *key, struct item *item)
 {
+    DEBUG_ASSERT(shard_is_held(key->shard));
     if (!item)
         return false;
     struct item *old = key->item;
@@ -144,36 +150,49 @@ bool key_reserve(const struct key *key)
     return key->item || (partition && keymap_reserve(&partition->table, key->hash));
 }
 
-static void tidy_after_removal(struct shard *shard, struct partition *partition)
+/* Removal has four steps: change_prepare, unlinking from the keymap, release_item and
+ * finish_removal. remove_item takes them for one key. key_expire_all takes each step for a whole
+ * group of keys, so that their cache misses overlap and the last step runs only once. */
+static inline void release_item(struct partition *partition, struct item *item,
+                                void (*free_item)(struct item *item))
 {
+    if (is_timed_hash(item))
+        partition->timed_hash_count--;
+    free_item(item);
+}
+
+/* `volatile_count` of the removed keys had a deadline, and those deadlines add up to `sum_s`. */
+static inline void finish_removal(struct shard *shard, struct partition *partition,
+                                  uint64_t volatile_count, uint64_t sum_s)
+{
+    DEBUG_ASSERT(shard_is_held(shard));
+    if (volatile_count)
+        count_deadlines(partition, volatile_count, sum_s, -1);
     expiry_note_stale_entry(shard, partition);
     if (unlikely(partition->table.is_sparse && !shard->is_sparse))
         compaction_note_sparse_table(shard);
 }
 
-/* key_expire_all takes the same steps for many keys. */
-static inline void take_out(struct key *key, void (*free_item)(struct item *item))
+static inline void remove_item(struct key *key, void (*free_item)(struct item *item))
 {
     struct partition *partition = shard_partition(key->shard, key->db);
     change_prepare(key);
     keymap_remove(&partition->table, key->hash, key->item, key->spot);
-    count_deadline(partition, item_deadline_ms(key->item), -1);
-    if (is_timed_hash(key->item))
-        key_note_timed_hash(key, false);
-    free_item(key->item);
+    int64_t deadline_ms = item_deadline_ms(key->item);
+    release_item(partition, key->item, free_item);
     key->item = NULL;
     key->spot = (struct keymap_spot){0};
-    tidy_after_removal(key->shard, partition);
+    finish_removal(key->shard, partition, deadline_ms != 0, seconds_of(deadline_ms));
 }
 
 void key_remove(struct key *key)
 {
-    take_out(key, item_free);
+    remove_item(key, item_free);
 }
 
 void key_remove_keeping_object(struct key *key)
 {
-    take_out(key, item_free_keeping_object);
+    remove_item(key, item_free_keeping_object);
 }
 
 static bool move_to_new_slot(struct key *key, const struct item_times *times)
@@ -191,12 +210,14 @@ static bool move_to_new_slot(struct key *key, const struct item_times *times)
 
 bool key_relocate(struct key *key)
 {
+    DEBUG_ASSERT(shard_is_held(key->shard));
     struct item_times times = item_times(key->item);
     return move_to_new_slot(key, &times);
 }
 
 bool key_set_times(struct key *key, const struct item_times *times)
 {
+    DEBUG_ASSERT(shard_is_held(key->shard));
     int64_t old_ms = item_deadline_ms(key->item);
     change_prepare(key);
     if (!item_set_times(key->item, times) && !move_to_new_slot(key, times))
@@ -274,8 +295,7 @@ OUT_OF_LINE static void announce_expired(struct shard *shard, unsigned db,
 
 OUT_OF_LINE static void free_with_parts(struct partition *partition, struct item *item)
 {
-    partition->timed_hash_count -= is_timed_hash(item);
-    item_free(item);
+    release_item(partition, item, item_free);
 }
 
 /* The steps of take_out, each as a short loop over the keys. What they share is counted once. */
@@ -293,16 +313,16 @@ size_t key_expire_all(struct shard *shard, unsigned db, struct keymap_lookup *le
     for (size_t i = 0; i < count; i++) {
         struct item *item = leads[i].item;
         sum_s += seconds_of(item_deadline_ms(item));
-        if (likely(item_is_whole(item))) {
+        size_t size = item_self_contained_size(item);
+        if (likely(size)) {
             slots[slot_count++] = item;
-            slot_bytes += item_memory(item);
+            slot_bytes += size;
         } else {
             free_with_parts(partition, item);
         }
     }
     retire_slots(slots, slot_count, slot_bytes);
-    count_deadlines(partition, count, sum_s, -1);
-    tidy_after_removal(shard, partition);
+    finish_removal(shard, partition, count, sum_s);
     metric_add(&expired_keys, (int64_t)count);
     if (change_has_listeners(shard))
         announce_expired(shard, db, leads, count);

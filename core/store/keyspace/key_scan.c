@@ -1,26 +1,48 @@
 #include "core/store/keyspace/key_scan.h"
 
 #include "core/runtime/core.h"
+#include "core/runtime/task.h"
+#include "core/store/keyspace/change.h"
+#include "core/store/keyspace/value_type.h"
 
-static _Thread_local struct key_scan *in_hand;
-
-static void visit_key(struct key *key)
+static void visit_item(struct item *item, void *context)
 {
-    in_hand->visit(key, in_hand->context);
+    const struct key_scan_core *own = context;
+    struct key key;
+    key_of_item(&key, own->walk.shard, own->walk.db, item);
+    if (!item_is_expired(item, this_core.unix_ms))
+        own->scan->visit(&key, own->scan->context);
 }
 
-static uint64_t go_on(struct core_job *core_job)
+static bool visit_partition(struct shard_walk *walk, struct partition *partition)
 {
-    in_hand = CONTAINER_OF(core_job, struct key_scan, core_job);
-    return key_walk_continue(&in_hand->cores[core_index()].walk);
+    return shard_walk_items(walk, partition, visit_item,
+                            CONTAINER_OF(walk, struct key_scan_core, walk));
+}
+
+static uint64_t scan_own_shards(struct core_job *core_job)
+{
+    struct key_scan *key_scan = CONTAINER_OF(core_job, struct key_scan, core_job);
+    struct key_scan_core *own = &key_scan->cores[core_index()];
+    while (own->shards_left) {
+        own->walk.shard = &shards[core_index() * SHARDS_PER_CORE + own->shards_left - 1];
+        if (!change_listeners_have_room() || !shard_walk_step(&own->walk, visit_partition))
+            return this_core.now_ns + TASK_RETRY_NS;
+        if (!own->walk.shard)
+            STORE_RELEASE(own->shards_left, own->shards_left - 1);
+        if (slice_is_over())
+            return TASK_AGAIN;
+    }
+    return NEVER_NS;
 }
 
 void key_scan_start(struct key_scan *key_scan, key_scan_visitor *visit, void *context)
 {
-    *key_scan = (struct key_scan){.core_job.step = go_on, .visit = visit, .context = context};
+    *key_scan =
+        (struct key_scan){.core_job.step = scan_own_shards, .visit = visit, .context = context};
     for (unsigned core = 0; core < core_count; core++)
-        key_scan->cores[core].walk =
-            (struct key_walk){.visit = visit_key, .shards_left = SHARDS_PER_CORE};
+        key_scan->cores[core] =
+            (struct key_scan_core){.scan = key_scan, .shards_left = SHARDS_PER_CORE};
     core_job_start(&key_scan->core_job);
 }
 
@@ -28,6 +50,6 @@ int key_scan_percent(const struct key_scan *key_scan)
 {
     unsigned done = shard_count;
     for (unsigned core = 0; core < core_count; core++)
-        done -= LOAD_RELAXED(key_scan->cores[core].walk.shards_left);
+        done -= LOAD_RELAXED(key_scan->cores[core].shards_left);
     return (int)(100 * done / shard_count);
 }

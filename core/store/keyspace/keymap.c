@@ -169,8 +169,8 @@ OUT_OF_LINE void bucket_forget_displaced(const struct directory *directory, cons
 {
     bucket->displaced &= (uint16_t) ~(1U << slot);
     struct probe probe = probe_home(directory, keymap_hash_of(item));
-    for (struct bucket *passed; (passed = probe_bucket(probe, 0)) != bucket; probe.index++)
-        STORE_RELAXED(passed->passed, passed->passed - 1);
+    for (struct bucket *earlier; (earlier = probe_bucket(probe, 0)) != bucket; probe.index++)
+        STORE_RELAXED(earlier->passed, earlier->passed - 1);
 }
 
 void keymap_count_removed(struct keymap *table, size_t count, uint32_t fewest_left)
@@ -211,6 +211,14 @@ uint64_t keymap_scan(const struct keymap *table, uint64_t cursor, keymap_visitor
         }
     }
     return end;
+}
+
+uint64_t keymap_scan_buckets(const struct keymap *table, uint64_t cursor, unsigned bucket_count,
+                             keymap_visitor *visit, void *context)
+{
+    for (; bucket_count > 0 && cursor < KEYMAP_END; bucket_count--)
+        cursor = keymap_scan(table, cursor, visit, context);
+    return cursor;
 }
 
 struct item *keymap_random(const struct keymap *table, struct random *random)

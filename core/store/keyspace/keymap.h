@@ -88,6 +88,10 @@ typedef void keymap_visitor(struct item *item, void *context);
 uint64_t keymap_scan(const struct keymap *table, uint64_t cursor, keymap_visitor *visit,
                      void *context);
 
+/* Repeats keymap_scan for up to `bucket_count` buckets, and returns the next cursor. */
+uint64_t keymap_scan_buckets(const struct keymap *table, uint64_t cursor, unsigned bucket_count,
+                             keymap_visitor *visit, void *context);
+
 /* Nearly uniform. The table is not empty. */
 struct item *keymap_random(const struct keymap *table, struct random *random);
 

@@ -6,6 +6,7 @@
 #include "core/runtime/settings/setting.h"
 #include "core/store/heap/lazy_free.h"
 #include "core/store/heap/retire.h"
+#include "core/store/keyspace/lockset.h"
 
 enum { SHARE_STEPS = 1024 };
 
@@ -22,7 +23,7 @@ static const struct setting settings[] = {
      .initial = "16",
      .min = 1,
      .max = 16384,
-     .help = "How many numbered databases there are."},
+     .help = "Number of databases that SELECT can choose from."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -88,6 +89,7 @@ struct partition *shard_exchange_partition(struct shard *shard, unsigned db,
 
 struct partition *shard_need_partition(struct shard *shard, unsigned db)
 {
+    DEBUG_ASSERT(shard_is_held(shard));
     struct partition *partition = shard_partition(shard, db);
     if (unlikely(!partition) &&
         (partition = memory_alloc_aligned(MEMORY_DATA, sizeof *partition))) {

@@ -1,20 +1,25 @@
-/* A core's walk through the live keys of its own shards, a few at a time. */
+/* An incremental walk through every database of one shard, for background work. Each step holds the
+ * shard's lock for a few microseconds. The caller chooses the shards, and decides when to yield. */
 #pragma once
 
-#include "core/store/keyspace/key.h"
+#include "core/store/keyspace/shard.h"
 
-/* Runs under the shard's lock, for each key that is there throughout. It may change the key's times
- * or its object. */
-typedef void key_walk_visitor(struct key *key);
-
-/* All zero but `visit` is a finished walk; set `shards_left` to SHARDS_PER_CORE to start one. */
-struct key_walk {
-    key_walk_visitor *visit;
-    unsigned
-        shards_left; /* once another thread sees this at 0, it sees all that the visitor wrote */
+/* To start a walk, set `shard` and leave the other fields zero. */
+struct shard_walk {
+    struct shard *shard; /* becomes NULL when the walk finishes */
     unsigned db;
-    uint64_t cursor;
+    uint64_t cursor; /* belongs to the visitor, and is 0 at the start of each database */
 };
 
-/* Walks for a slice, and returns what a task does. NEVER_NS once the walk is finished. */
-uint64_t key_walk_continue(struct key_walk *walk);
+/* Does a bounded amount of work under the shard's lock, and returns true when it has finished the
+ * database. `partition` is NULL if the shard has none for the database, which a flush can bring
+ * about between two steps. */
+typedef bool shard_walk_visitor(struct shard_walk *walk, struct partition *partition);
+
+/* Calls the visitor once. Returns false, having done nothing, if the shard is busy. */
+MUST_CHECK bool shard_walk_step(struct shard_walk *walk, shard_walk_visitor *visit);
+
+/* For a shard_walk_visitor that looks at keys: visits the items of the next few buckets as
+ * keymap_scan does, and returns true at the end of the keymap. */
+bool shard_walk_items(struct shard_walk *walk, const struct partition *partition,
+                      keymap_visitor *visit, void *context);

@@ -22,6 +22,7 @@ static struct watched *find(const struct key *key)
 
 bool watcher_add(struct watcher *watcher, const struct key *key)
 {
+    DEBUG_ASSERT(shard_is_held(key->shard));
     struct watched *watched = find(key);
     if (!watched) {
         watched = dict_record_new(MEMORY_BUFFERS, sizeof *watched, key->name);
@@ -83,6 +84,7 @@ struct watcher *watcher_next(const struct watcher *watcher, const struct key *ke
 
 OUT_OF_LINE void watchers_notify(const struct change *change)
 {
+    DEBUG_ASSERT(shard_is_held(change->key->shard));
     for (struct watcher *watcher = watcher_first(change->key, NULL), *next; watcher;
          watcher = next) {
         next = next_for(watcher->watched, &watcher->node, change->key->db, NULL);
@@ -107,6 +109,7 @@ static void notify_displaced(const struct watched *watched, unsigned db, int oth
 
 void watchers_notify_displaced(struct shard *shard, unsigned db, int other_db)
 {
+    DEBUG_ASSERT(shard_is_held(shard));
     struct watched *watched, *next;
     cds_list_for_each_entry_safe (watched, next, &shard->watched_list, in_shard)
         notify_displaced(watched, db, other_db);

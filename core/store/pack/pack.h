@@ -22,7 +22,7 @@ struct pack {
     uint16_t count; /* see pack_count */
     uint8_t entries[];
 };
-static_assert(offsetof(struct pack, entries) == PACK_FIRST, "see above");
+static_assert(offsetof(struct pack, entries) == PACK_FIRST, "the entries follow the header");
 
 struct pack_entry {
     struct bytes text; /* within the pack; its data is NULL for an integer */

@@ -16,8 +16,8 @@ enum {
 
 static inline struct record *record_in(uint64_t slot)
 {
-    return (struct record *)((slot & SLOT_ADDRESS_MASK)
-                             << SLOT_ALIGNMENT_BITS); // NOLINT: it is one
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the slot holds an address
+    return (struct record *)((slot & SLOT_ADDRESS_MASK) << SLOT_ALIGNMENT_BITS);
 }
 
 /* A tag is kept where a slot has it. */

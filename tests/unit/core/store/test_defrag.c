@@ -81,7 +81,7 @@ static void every_kind_of_part_is_moved(void **state)
     (void)state;
     write_and_thin();
     int64_t used = rig_metric("used_memory");
-#ifndef __SANITIZE_ADDRESS__ /* whose own allocator has the blocks */
+#ifndef __SANITIZE_ADDRESS__ /* the sanitizer's allocator holds the blocks */
     assert_true(rig_metric("mem_allocator_holes") > 8 * MIB);
 #endif
     ask("MEMORY PURGE");
@@ -171,7 +171,7 @@ static void wheels_are_compacted_without_a_look_at_the_keys(void **state)
     int steps = 0;
     for (defrag_start(0); !rig_metric("repack_rounds"); steps++)
         defrag_help();
-#ifndef __SANITIZE_ADDRESS__ /* whose own allocator has the chunks, and moves them all */
+#ifndef __SANITIZE_ADDRESS__ /* the sanitizer's allocator holds the chunks, and moves them all */
     assert_true(rig_metric("mem_allocator_holes") < holes - 512 * KIB);
     assert_in_range(steps, 1, 500);
 #endif
@@ -218,7 +218,7 @@ static void a_large_limit_keeps_a_reserve_only_while_sizes_shift(void **state)
         assert_true(arena_used_bytes() + arena_spare_bytes() < LIMIT + BASE);
         most_withheld = MAX(most_withheld, rig_metric("mem_withheld"));
     }
-#ifndef __SANITIZE_ADDRESS__ /* whose own allocator has the old strings */
+#ifndef __SANITIZE_ADDRESS__ /* the sanitizer's allocator holds the old strings */
     assert_in_range(most_withheld, MIB, LIMIT / 32);
 #endif
     rig_run_for_ms(6000);
@@ -241,7 +241,7 @@ static void rounds_for_the_wheels_alone_keep_no_reserve(void **state)
         ask("SET new%d %0*d EX 99999", i, NEW, 0);
         assert_true(i % 64 || rig_metric("mem_withheld") < for_records + MIB);
     }
-#ifndef __SANITIZE_ADDRESS__ /* whose own allocator has the chunks */
+#ifndef __SANITIZE_ADDRESS__ /* the sanitizer's allocator holds the chunks */
     assert_true(rig_metric("repack_rounds") > 0);
 #endif
 }

@@ -246,7 +246,7 @@ static void collections_are_repacked_when_most_of_them_die(void **state)
     }
     rig_run_for_ms(12000);
     assert_int_equal(integer_in(ask("DBSIZE")), COUNT / SPACING);
-#ifndef __SANITIZE_ADDRESS__ /* whose own allocator takes jemalloc's place */
+#ifndef __SANITIZE_ADDRESS__ /* the sanitizer's allocator replaces jemalloc */
     assert_true(rig_metric("repack_rounds") > 0);
     assert_true(rig_metric("mem_allocator_holes") < 5 * MIB);
 #endif

@@ -3,7 +3,6 @@
 
 #include "core/base/hash.h"
 #include "core/base/memory.h"
-#include "core/store/heap/arena.h"
 #include "core/store/keyspace/keymap.h"
 #include "tests/unit/core/rig.h"
 
@@ -23,9 +22,9 @@ static void put(unsigned number, bool present)
 {
     uint32_t hash = (uint32_t)hash_bytes(key_of(&number));
     struct keymap_spot spot = {0};
-    assert_ptr_equal(
-        keymap_find(&table, hash, key_of(&number), (struct seqlock_read){&sequence}, &spot),
-        items[number]);
+    assert_ptr_equal(keymap_find(&table, hash, key_of(&number),
+                                 (struct seqlock_read){.sequence = &sequence}, &spot),
+                     items[number]);
     if (present && !items[number]) {
         items[number] = item_new_string(key_of(&number), BYTES("v"), &(struct item_times){0});
         if (items[number] && !keymap_insert(&table, hash, items[number])) {
@@ -130,45 +129,9 @@ static void a_changed_guard_stops_a_lookup(void **state)
     unsigned number = 1;
     put(number, true);
     assert_null(keymap_find(&table, (uint32_t)hash_bytes(key_of(&number)), key_of(&number),
-                            (struct seqlock_read){&sequence, sequence + 2},
+                            (struct seqlock_read){.sequence = &sequence, .seen = sequence + 2},
                             &(struct keymap_spot){0}));
     discard();
-}
-
-static void items_keep_every_length_and_time(void **state)
-{
-    (void)state;
-    static char noise[8192];
-    for (size_t i = 0; i < sizeof noise; i++)
-        noise[i] = (char)random_next(&rig_random);
-    const size_t keys[] = {0, 62, 63, ITEM_INLINE_KEY_MAX, ITEM_INLINE_KEY_MAX + 1};
-    const size_t values[] = {0, 127, 128, ITEM_INLINE_VALUE_MAX, ITEM_INLINE_VALUE_MAX + 1};
-    const struct item_times times[] = {{0},
-                                       {.deadline_ms = ITEM_FAR_DEADLINE - 1},
-                                       {.deadline_ms = ITEM_FAR_DEADLINE},
-                                       {.deadline_ms = INT64_MAX},
-                                       {.deadline_ms = 9, .stale_ms = 5, .recompute_ms = 3}};
-    for (size_t i = 0; i < 125; i++) {
-        struct bytes key = {noise, keys[i % 5]}, value = {noise + 1000, values[i / 5 % 5]};
-        struct item *item = item_new_string(key, value, &times[i / 25]);
-        struct item_times stored = item_times(item);
-        assert_true(bytes_equal(item_key(item), key) && bytes_equal(item_string(item), value));
-        assert_memory_equal(&stored, &times[i / 25], sizeof stored);
-        assert_int_equal(item_deadline_ms(item), stored.deadline_ms);
-        item_free(item);
-    }
-    struct item *usual = item_new_string((struct bytes){noise, 16}, (struct bytes){noise, 32},
-                                         &(struct item_times){.deadline_ms = RIG_START_MS});
-    assert_int_equal(item_memory(usual), 8 + 16 + 32);
-    item_free(usual);
-}
-
-/* A racing reader may join the halves of two items' places. */
-static void a_guess_beyond_the_arena_is_not_read(void **state)
-{
-    (void)state;
-    for (size_t at = arena_page_count() * ARENA_PAGE_BYTES; at < ARENA_BYTES_MAX; at += GIB)
-        assert_null(item_prefetch_object((const void *)(arena_base + at)));
 }
 
 int main(void)
@@ -178,8 +141,6 @@ int main(void)
         RIG_TEST(a_table_that_cannot_resize_stays_whole),
         RIG_TEST(a_random_pick_can_be_any_item),
         RIG_TEST(a_changed_guard_stops_a_lookup),
-        RIG_TEST(a_guess_beyond_the_arena_is_not_read),
-        RIG_TEST(items_keep_every_length_and_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -32,7 +32,7 @@ static void an_item_is_poisoned_however_it_goes(void **state)
 static void a_free_page_is_poisoned(void **state)
 {
     (void)state;
-    char *page = arena_take_run(1);
+    char *page = arena_take_run(0, 1);
     assert_null(__asan_region_is_poisoned(page, ARENA_PAGE_BYTES));
     arena_give_page(page);
     assert_true(__asan_address_is_poisoned(page));
