@@ -1,6 +1,6 @@
-/* What keys use is kept under maxmemory, by freeing what is dead or discarded and then, as the
- * policy allows, what is alive. What the process holds beyond that is
- * core/store/eviction/overhead.h's. */
+/* Keeps the memory that keys use under maxmemory. It first frees expired keys and pending lazy
+ * frees, and then evicts live keys as the policy allows. core/store/eviction/overhead.h limits what
+ * the process holds beyond that. */
 #include "core/store/eviction/eviction.h"
 
 #include "core/base/memory.h"
@@ -15,7 +15,8 @@
 #include "core/store/heap/lazy_free.h"
 
 enum {
-    /* In one turn. A larger write takes more, or it would wait for thousands of busy turns. */
+    /* The steps that a write may take in one loop iteration. A larger write gets more steps, or it
+     * would wait for thousands of busy iterations. */
     STEPS_PER_WRITE = 16,
     STEPS_PER_WRITE_MAX = 128,
     BYTES_PER_FURTHER_STEP = 1024,
@@ -24,7 +25,8 @@ enum {
 #define CEILING_SLACK_BYTES (MIB / 2)
 
 static int64_t limit_bytes;
-/* While keys use more than the limit: the least that they have used since. Otherwise 0. */
+/* While keys use more than the limit, this is the lowest usage seen in that time. Otherwise it is
+ * 0. */
 static int64_t ceiling_bytes CACHE_ALIGNED;
 
 static void limit_changed(void)
@@ -76,7 +78,7 @@ bool eviction_could_fit(size_t bytes)
     return policy_now() != POLICY_NONE && (int64_t)bytes < eviction_limit_bytes();
 }
 
-/* What is already dead or discarded goes before anything alive. */
+/* Pending lazy frees and expired keys are freed before any live key is evicted. */
 static enum room free_something(void)
 {
     if (lazy_free_some() || expiry_reclaim_anywhere() || lazy_free_count() > 0)
@@ -95,8 +97,8 @@ static uint64_t evict_excess(void)
 }
 TASK(TASK_EVICTION, .run = evict_excess)
 
-/* A short request can allocate far more than it has freed. One such holds nobody up; but if the
- * excess then grows, writers wait until it is back to what it was. */
+/* A short request can allocate far more than it has freed. One such request delays nobody, but if
+ * the excess then grows further, writers wait until it has fallen back. */
 static bool excess_has_grown(int64_t used)
 {
     int64_t ceiling = LOAD_RELAXED(ceiling_bytes);
@@ -106,9 +108,9 @@ static bool excess_has_grown(int64_t used)
     return used > ceiling + CEILING_SLACK_BYTES;
 }
 
-/* A write that has freed as much as it needs goes ahead, so a lowered limit stalls nobody. A large
- * one frees over several turns, and other writes may take that room meanwhile: it goes ahead all
- * the same, and they make up for it. */
+/* A write proceeds once it has freed as much as it needs, so lowering the limit stalls nobody. A
+ * large write frees memory over several loop iterations, and other writes may use that memory
+ * meanwhile. It proceeds regardless, and those writes then evict to compensate. */
 OUT_OF_LINE static enum room free_enough(int64_t bytes, int64_t *freed_bytes)
 {
     if (bytes >= eviction_limit_bytes() - overhead_withheld_bytes())
@@ -124,9 +126,10 @@ OUT_OF_LINE static enum room free_enough(int64_t bytes, int64_t *freed_bytes)
     task_wake(TASK_EVICTION, core_index());
     int64_t used_after = memory_used(MEMORY_DATA);
     *freed_bytes += MAX(used_before - used_after, 0);
-    bool has_paid = *freed_bytes >= 2 * bytes + MEMORY_SLACK / 8;
-    bool may_go = !excess_has_grown(used_after) && has_paid && policy_now() != POLICY_NONE;
-    return may_go ? ROOM_MADE : ROOM_COMING;
+    bool has_freed_enough = *freed_bytes >= 2 * bytes + MEMORY_SLACK / 8;
+    bool may_proceed =
+        !excess_has_grown(used_after) && has_freed_enough && policy_now() != POLICY_NONE;
+    return may_proceed ? ROOM_MADE : ROOM_COMING;
 }
 
 enum room eviction_make_room(size_t bytes, int64_t *freed_bytes)

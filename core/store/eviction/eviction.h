@@ -1,4 +1,4 @@
-/* maxmemory: making room for writes. */
+/* Enforces maxmemory by making room before each write. */
 #pragma once
 
 #include "core/base/base.h"
@@ -7,19 +7,21 @@
 
 enum room {
     ROOM_MADE,
-    ROOM_COMING, /* ask again in a later turn */
+    ROOM_COMING, /* memory is being freed; ask again in a later loop iteration */
     ROOM_NONE,
 };
 
-/* Before a write of about that size, with no lock held. Takes some microseconds at most.
- * `freed_bytes` starts at 0, and carries the write's progress from turn to turn. */
+/* Makes room for a write of about `bytes`, in a few microseconds at most. The caller must hold no
+ * shard lock. `*freed_bytes` starts at 0, and carries the write's progress from one loop iteration
+ * to the next. */
 enum room eviction_make_room(size_t bytes, int64_t *freed_bytes);
-/* The same before a write that is never refused. A value that shrinks moves to a smaller block, and
- * may take a new page for it. */
+/* Throttles a write that is never refused, such as a removal. A value that shrinks moves to a
+ * smaller block, which may need a new page. The caller must hold no shard lock. */
 enum room eviction_pace_removal(void);
 
-/* Whether that much more fits, at once or after evicting. Locks may be held. */
+/* Returns whether `bytes` more would fit, either now or after eviction. The caller may hold
+ * locks. */
 bool eviction_could_fit(size_t bytes);
 
-/* 0 for none. */
+/* Returns maxmemory, which is 0 if there is no limit. */
 int64_t eviction_limit_bytes(void);

@@ -1,20 +1,23 @@
-/* What the process holds for keys beyond what they use, and keeping that within a fixed allowance.
+/* Keeps the memory that the process holds for keys, beyond what they use, within a fixed allowance.
+ * There are three kinds of overhead:
  *
- *     waste      holes in pages, and what awaits a grace period   writers wait for compaction
- *     spare      free pages that are still resident               writers wait for their release
- *     records    the allocators' own, which grow with the data    taken off maxmemory
+ *     waste      free slots, and frees awaiting a grace period   writers wait for compaction
+ *     spare      free pages that are still resident              writers wait for their release
+ *     metadata   the allocators' own, which grows with the data  subtracted from maxmemory
  *
- * Whatever the keys leave of maxmemory may be waste or spare too. */
+ * The part of maxmemory that the keys do not use may also be waste or spare. */
 #pragma once
 
 #include "core/base/base.h"
 
-/* Before a write of about that size, with no lock held. If it is true, it has done some
- * microseconds of the work that the write waits for. */
+/* Returns whether a write of about `bytes` must wait. If so, this call has done a few microseconds
+ * of the work that the write waits for. The caller must hold no shard lock. */
 bool overhead_must_wait(size_t bytes);
 
-/* By how much keys must stay below maxmemory. 0 up to a few hundred megabytes. */
+/* Returns how far the keys must stay below maxmemory. It is 0 up to a few hundred megabytes of
+ * data. */
 int64_t overhead_withheld_bytes(void);
-/* Gives up the part of that which only spares writers a wait. False if there is none. */
+/* Releases the reserve, which is the part of the withheld bytes that only saves writers from
+ * waiting. Returns false if there was no reserve. */
 bool overhead_give_up_reserve(void);
 void overhead_note_new_limit(void);

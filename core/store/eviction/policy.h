@@ -1,4 +1,4 @@
-/* Redis's eight policies. The LRU and LFU names are the same algorithm
+/* The eight eviction policies of Redis. The LRU and LFU names select the same algorithm
  * (core/store/eviction/usage.h). */
 #pragma once
 

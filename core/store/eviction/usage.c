@@ -6,8 +6,8 @@
 #include "core/store/eviction/overhead.h"
 
 enum {
-    PROBATION_SHARE = 10, /* one key in so many */
-    FULL_SHARE = 128,     /* memory counts as full within one part in so many of the limit */
+    PROBATION_SHARE = 10, /* the probation queues hold 1/10 of the keys */
+    FULL_SHARE = 128,     /* memory counts as full within 1/128 of the limit */
     BLOCK_ENTRIES = 127,
     PREFETCH_DISTANCE = 8,
     GHOSTS_MIN = 32,
@@ -25,14 +25,15 @@ struct block {
 
 static _Thread_local struct {
     struct block *oldest, *newest;
-    unsigned taken, added; /* within those two blocks */
+    unsigned taken, added; /* entries taken from `oldest`, and added to `newest` */
     uint64_t count;
 } queue;
 
-/* Each shard's fingerprints of keys evicted from probation, under its lock; a newer one overwrites
- * an older. The table grows with the evictions, so its memory never sets off a wave of them. */
+/* Each shard's ghost table holds fingerprints of keys that were evicted from probation. It is
+ * protected by the shard's lock, and a newer fingerprint overwrites an older one. The table grows
+ * gradually with the evictions, so that its own memory never triggers a burst of them. */
 static struct ghosts {
-    uint16_t *prints;
+    uint16_t *fingerprints;
     uint32_t capacity, added;
 } ghosts[SHARDS_MAX];
 
@@ -58,7 +59,7 @@ static struct probationer take_oldest(void)
 OUT_OF_LINE static bool add_probationer(const struct key *key)
 {
     if (queue.count > 2 * probation_share() + BLOCK_ENTRIES)
-        take_oldest(); /* nobody is evicting; the hand will see to that key */
+        take_oldest(); /* nothing is being evicted, so leave that key to the clock hand */
     if (queue.count == 0 || queue.added == BLOCK_ENTRIES) {
         struct block *block = memory_alloc(MEMORY_PINNED, sizeof *block);
         if (!block)
@@ -74,17 +75,17 @@ OUT_OF_LINE static bool add_probationer(const struct key *key)
     return true;
 }
 
-static uint16_t print_of(uint32_t hash)
+static uint16_t fingerprint_of(uint32_t hash)
 {
     return (uint16_t)hash | 1;
 }
 
-static size_t place_among(const struct ghosts *table, uint32_t hash)
+static size_t ghost_index(const struct ghosts *table, uint32_t hash)
 {
     return (uint64_t)hash * table->capacity >> 32;
 }
 
-/* Evicting one key at a time would wait for two cache misses each. */
+/* Without prefetching, each eviction would wait for two cache misses. */
 static void prefetch_ahead(unsigned distance, bool item_too)
 {
     unsigned index = queue.taken + distance;
@@ -111,14 +112,15 @@ bool usage_take_probationer(struct probationer *oldest)
 
 static void resize_ghosts(struct ghosts *table, uint32_t capacity)
 {
-    uint16_t *prints = memory_zalloc(MEMORY_PINNED, capacity * sizeof *prints);
-    if (!prints)
+    uint16_t *fingerprints = memory_zalloc(MEMORY_PINNED, capacity * sizeof *fingerprints);
+    if (!fingerprints)
         return;
-    /* Places follow the order of the hashes, so the old table need only be stretched. */
-    for (uint64_t i = 0; table->prints && i < capacity; i++)
-        prints[i] = table->prints[(2 * i + 1) * table->capacity / (2 * (uint64_t)capacity)];
-    memory_free(MEMORY_PINNED, table->prints);
-    *table = (struct ghosts){.prints = prints, .capacity = capacity};
+    /* Indexes follow the order of the hashes, so the old table only needs to be scaled. */
+    for (uint64_t i = 0; table->fingerprints && i < capacity; i++)
+        fingerprints[i] =
+            table->fingerprints[(2 * i + 1) * table->capacity / (2 * (uint64_t)capacity)];
+    memory_free(MEMORY_PINNED, table->fingerprints);
+    *table = (struct ghosts){.fingerprints = fingerprints, .capacity = capacity};
 }
 
 void usage_leave_ghost(const struct key *key)
@@ -128,14 +130,15 @@ void usage_leave_ghost(const struct key *key)
     if (table->capacity > 2 * wanted ||
         (table->added++ >= table->capacity / 2 && table->capacity < wanted - wanted / 4))
         resize_ghosts(table, (uint32_t)MIN(wanted, MAX(2 * table->capacity, GHOSTS_MIN)));
-    if (table->prints)
-        table->prints[place_among(table, key->hash)] = print_of(key->hash);
+    if (table->fingerprints)
+        table->fingerprints[ghost_index(table, key->hash)] = fingerprint_of(key->hash);
 }
 
 static bool has_ghost(const struct key *key)
 {
     const struct ghosts *table = &ghosts[key->shard->index];
-    return table->prints && table->prints[place_among(table, key->hash)] == print_of(key->hash);
+    return table->fingerprints &&
+           table->fingerprints[ghost_index(table, key->hash)] == fingerprint_of(key->hash);
 }
 
 void usage_set_key_count(uint64_t count)
@@ -143,7 +146,7 @@ void usage_set_key_count(uint64_t count)
     STORE_RELAXED(key_count, count);
 }
 
-static unsigned first_heat(const struct item *item, const struct key *key, enum policy policy)
+static unsigned initial_usage(const struct item *item, const struct key *key, enum policy policy)
 {
     int64_t limit = eviction_limit_bytes() - overhead_withheld_bytes();
     if (limit <= 0 || memory_used(MEMORY_DATA) <= limit - limit / FULL_SHARE ||
@@ -158,7 +161,7 @@ void usage_start(struct item *item, const struct key *key)
     if (!policy_tracks_usage(policy))
         return;
     item_set_field(item, ITEM_USAGE_SHIFT, ITEM_USAGE_MASK,
-                   key->item ? usage_of(key->item) : first_heat(item, key, policy));
+                   key->item ? usage_of(key->item) : initial_usage(item, key, policy));
 }
 
 static void detach(void)
@@ -170,7 +173,7 @@ static void detach(void)
 static void stop(void)
 {
     for (unsigned i = 0; i < shard_count; i++) {
-        memory_free(MEMORY_PINNED, ghosts[i].prints);
+        memory_free(MEMORY_PINNED, ghosts[i].fingerprints);
         ghosts[i] = (struct ghosts){0};
     }
     key_count = 0;

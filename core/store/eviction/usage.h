@@ -1,11 +1,11 @@
-/* What eviction knows of how keys are used: S3-FIFO, without a list through the items.
+/* Tracks key usage for eviction. The algorithm is S3-FIFO, without a linked list through the items.
  *
- * An item's header has a count of uses, up to three, which lock-free readers raise; a hot key's
- * header is therefore not written at all. Once memory is full, a new key is on probation: its hash
- * joins a queue on the core that wrote it, a tenth as long as there are keys. If it is not used by
- * the time that it comes up, it is evicted and leaves a ghost. A key that was used, or that has a
- * ghost, joins the others, over which a hand sweeps in the tables' order, lowering each count and
- * evicting at zero. */
+ * An item's header has a use count that saturates at three. Lock-free readers increment it, so a
+ * hot key's header is not written at all. Once memory is full, a new key starts on probation: its
+ * hash joins a FIFO queue on the core that wrote it. Together the queues hold a tenth of the keys.
+ * A key that reaches the front unused is evicted, and leaves a ghost entry. A key that was used, or
+ * that has a ghost entry, joins the main set. A clock hand sweeps over that set in keymap order,
+ * decrements each count, and evicts at zero. */
 #pragma once
 
 #include "core/store/eviction/policy.h"
@@ -19,7 +19,8 @@ static inline unsigned usage_of(const struct item *item)
     return item_field(item, ITEM_USAGE_SHIFT, ITEM_USAGE_MASK);
 }
 
-/* Needs no lock. It loses to any other change of the header. */
+/* Counts a use of the item, and needs no lock. The increment is dropped if it races with any other
+ * change of the header. */
 static inline void usage_touch(struct item *item)
 {
     uint64_t header = LOAD_RELAXED(item->header);
@@ -29,7 +30,7 @@ static inline void usage_touch(struct item *item)
                                     false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
 }
 
-/* For an item that is about to become the key's. */
+/* Sets the usage field of an item that is about to be stored under the key. */
 void usage_start(struct item *item, const struct key *key);
 
 struct probationer {
@@ -37,9 +38,10 @@ struct probationer {
     uint16_t shard, db;
 };
 
-/* Takes this core's oldest, if it has more than its share of a tenth of the keys. */
+/* Takes the oldest entry of this core's probation queue. Returns false unless the queue holds more
+ * than this core's share of a tenth of the keys. */
 bool usage_take_probationer(struct probationer *oldest);
 void usage_leave_ghost(const struct key *key);
 
-/* Tells about how many keys there are, which sizes the queues and the ghosts. */
+/* Sets the approximate number of keys, which determines the size of the queues and ghost tables. */
 void usage_set_key_count(uint64_t count);

@@ -10,13 +10,13 @@
 enum {
     KEYS_PER_SWEEP = 8,
     TTL_SAMPLES = 8,
-    TTL_RIVALS = 3,
-    RARE_SHARE = 4, /* with fewer volatile keys than one in so many, the wheel finds them faster */
-    STEPS_PER_CENSUS = 256,
+    TTL_RECENT_SHARDS = 3,
+    RARE_SHARE = 4, /* if under 1/4 of the keys are volatile, the wheel finds them faster */
+    STEPS_PER_COUNT = 256,
 };
 
-/* The hand's angle (core/store/keyspace/keymap_sweep.h). Every table's own hand follows it, so a
- * key in any shard or database is looked at as often as any other. */
+/* The position of the global clock hand (core/store/keyspace/keymap_sweep.h). Each keymap's own
+ * hand follows it, so keys in all shards and databases are examined equally often. */
 static uint64_t hand CACHE_ALIGNED;
 
 static _Thread_local struct {
@@ -24,7 +24,7 @@ static _Thread_local struct {
     int64_t at_ms;
     unsigned steps_left;
     enum policy policy;
-} census;
+} counts;
 
 struct place {
     struct shard *shard;
@@ -32,16 +32,16 @@ struct place {
     enum policy policy;
 };
 
-static void take_census(enum policy policy)
+static void count_keys(enum policy policy)
 {
-    census = (typeof(census)){.at_ms = this_core.unix_ms, .policy = policy};
+    counts = (typeof(counts)){.at_ms = this_core.unix_ms, .policy = policy};
     for (unsigned db = 0; db < LOAD_RELAXED(databases_used); db++) {
         struct database_size size = database_size(db, 0, shard_count);
-        census.keys += size.keys;
-        census.candidates += policy_is_volatile(policy) ? size.volatile_keys : size.keys;
+        counts.keys += size.keys;
+        counts.candidates += policy_is_volatile(policy) ? size.volatile_keys : size.keys;
     }
-    census.steps_left = (unsigned)MIN(census.candidates, STEPS_PER_CENSUS);
-    usage_set_key_count(census.candidates);
+    counts.steps_left = (unsigned)MIN(counts.candidates, STEPS_PER_COUNT);
+    usage_set_key_count(counts.candidates);
 }
 
 static bool is_candidate(const struct place *place, const struct item *item)
@@ -61,17 +61,18 @@ static void evict(const struct place *place, struct item *item)
         key_evict(&key);
 }
 
-/* The hand ends a probation too, in case the core whose queue has the key no longer writes. */
-static void cool_or_evict(const struct place *place, struct item *item)
+/* The clock hand also ends a probation, in case the core whose queue holds the key has stopped
+ * writing. */
+static void age_or_evict(const struct place *place, struct item *item)
 {
-    unsigned heat = policy_tracks_usage(place->policy) ? usage_of(item) : 0;
+    unsigned usage = policy_tracks_usage(place->policy) ? usage_of(item) : 0;
     if (!is_candidate(place, item))
         return;
-    if (heat == 0)
+    if (usage == 0)
         evict(place, item);
     else
         item_set_field(item, ITEM_USAGE_SHIFT, ITEM_USAGE_MASK,
-                       heat & USAGE_ON_PROBATION ? heat & USAGE_USES_MAX : heat - 1);
+                       usage & USAGE_ON_PROBATION ? usage & USAGE_USES_MAX : usage - 1);
 }
 
 static void end_probation(struct probationer probationer, enum policy policy)
@@ -92,7 +93,8 @@ static void end_probation(struct probationer probationer, enum policy policy)
     shard_unlock(place.shard);
 }
 
-/* May be NULL. Eviction leaves orphans, which are dropped here lest they crowd out the rest. */
+/* Returns a random key with a deadline, or NULL. Eviction leaves stale entries in the wheel. They
+ * are dropped here, so that they do not crowd out the valid ones. */
 static struct item *sample_volatile(struct partition *partition)
 {
     if (!partition || partition->wheel.entry_count == 0)
@@ -108,16 +110,17 @@ static struct item *sample_volatile(struct partition *partition)
     return NULL;
 }
 
-/* A shard may have run out of keys that die soon, so its best must beat the last few shards'. */
-static bool beats_its_rivals(int64_t deadline_ms)
+/* A shard may have run out of keys that expire soon. So its best candidate is evicted only if it
+ * expires no later than those of the last few shards. */
+static bool is_sooner_than_recent(int64_t deadline_ms)
 {
-    static _Thread_local int64_t rivals_ms[TTL_RIVALS];
-    static _Thread_local unsigned turn;
-    bool beats = true;
-    for (int i = 0; i < TTL_RIVALS; i++)
-        beats &= deadline_ms <= rivals_ms[i];
-    rivals_ms[++turn % TTL_RIVALS] = deadline_ms;
-    return beats;
+    static _Thread_local int64_t recent_ms[TTL_RECENT_SHARDS];
+    static _Thread_local unsigned rotation;
+    bool is_sooner = true;
+    for (int i = 0; i < TTL_RECENT_SHARDS; i++)
+        is_sooner &= deadline_ms <= recent_ms[i];
+    recent_ms[++rotation % TTL_RECENT_SHARDS] = deadline_ms;
+    return is_sooner;
 }
 
 static void evict_soonest(struct place *place)
@@ -132,36 +135,36 @@ static void evict_soonest(struct place *place)
             }
         }
     }
-    if (soonest && beats_its_rivals(item_deadline_ms(soonest)))
+    if (soonest && is_sooner_than_recent(item_deadline_ms(soonest)))
         evict(place, soonest);
 }
 
-static void sweep(struct place *place, struct partition *partition, uint64_t angle)
+static void sweep(struct place *place, struct partition *partition, uint64_t position)
 {
     if (policy_is_volatile(place->policy) &&
         partition->volatile_count < partition->table.count / RARE_SHARE) {
         struct item *item = sample_volatile(partition);
         if (item)
-            cool_or_evict(place, item);
+            age_or_evict(place, item);
         return;
     }
-    /* A hand that is far behind skips whole laps only, or it might always skip the same keys. */
-    uint64_t *own = &partition->eviction_hand, lag = angle - *own;
-    if ((int64_t)lag > (int64_t)KEYMAP_LAP)
-        *own += (lag - 1) / KEYMAP_LAP * KEYMAP_LAP;
+    /* A hand that is far behind skips only whole cycles, or it might always skip the same keys. */
+    uint64_t *own = &partition->eviction_hand, lag = position - *own;
+    if ((int64_t)lag > (int64_t)KEYMAP_SWEEP_CYCLE)
+        *own += (lag - 1) / KEYMAP_SWEEP_CYCLE * KEYMAP_SWEEP_CYCLE;
     struct item *items[KEYMAP_SWEEP_ITEMS_MAX];
-    size_t count = keymap_sweep(&partition->table, own, angle, items);
+    size_t count = keymap_sweep(&partition->table, own, position, items);
     for (size_t i = 0; i < count; i++)
-        cool_or_evict(place, items[i]);
+        age_or_evict(place, items[i]);
 }
 
 static void sweep_next_shard(enum policy policy)
 {
-    static _Thread_local unsigned turn;
-    struct place place = {.shard = &shards[++turn % shard_count], .db = 0, .policy = policy};
-    uint64_t stride =
-        KEYMAP_LAP * KEYS_PER_SWEEP / MAX(census.keys, (uint64_t)shard_count * KEYS_PER_SWEEP);
-    uint64_t angle = __atomic_add_fetch(&hand, stride + 1, __ATOMIC_RELAXED);
+    static _Thread_local unsigned rotation;
+    struct place place = {.shard = &shards[++rotation % shard_count], .db = 0, .policy = policy};
+    uint64_t stride = KEYMAP_SWEEP_CYCLE * KEYS_PER_SWEEP /
+                      MAX(counts.keys, (uint64_t)shard_count * KEYS_PER_SWEEP);
+    uint64_t position = __atomic_add_fetch(&hand, stride + 1, __ATOMIC_RELAXED);
     if (!shard_try_lock(place.shard))
         return;
     if (policy == POLICY_VOLATILE_TTL) {
@@ -170,7 +173,7 @@ static void sweep_next_shard(enum policy policy)
         for (; place.db < LOAD_RELAXED(databases_used); place.db++) {
             struct partition *partition = shard_partition(place.shard, place.db);
             if (partition)
-                sweep(&place, partition, angle);
+                sweep(&place, partition, position);
         }
     }
     shard_unlock(place.shard);
@@ -181,11 +184,11 @@ bool victim_evict_some(void)
     enum policy policy = policy_now();
     if (policy == POLICY_NONE)
         return false;
-    if (census.steps_left == 0 || census.at_ms != this_core.unix_ms || census.policy != policy)
-        take_census(policy);
-    if (census.candidates == 0)
+    if (counts.steps_left == 0 || counts.at_ms != this_core.unix_ms || counts.policy != policy)
+        count_keys(policy);
+    if (counts.candidates == 0)
         return false;
-    census.steps_left--;
+    counts.steps_left--;
     struct probationer oldest;
     if (policy_tracks_usage(policy) && usage_take_probationer(&oldest))
         end_probation(oldest, policy);

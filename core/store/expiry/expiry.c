@@ -1,4 +1,4 @@
-/* Which shard to reclaim in next, and for how long. */
+/* Schedules active expiry: decides which shard to reclaim in next, and for how long. */
 #include "core/store/expiry/expiry.h"
 
 #include "core/runtime/core.h"
@@ -10,19 +10,20 @@
 #include "core/store/keyspace/lockset.h"
 
 enum {
-    ORPHANS_TOLERATED = 256, /* or half as many as there are keys, if that is more */
+    STALE_ENTRIES_TOLERATED = 256, /* or half the number of keys, if that is more */
     OVERDUE_MS = 20,
-    DEBT_PER_HINT = 2,
+    CATCH_UP_PER_ENTRY = 2,
     CLOCK_CHECK_MS = 250, /* how soon a jump of the wall clock is noticed */
 };
 
 static unsigned holds;
 
-/* While a core is behind, each hint that is filed with it obliges it to take two, beyond upkeep's
- * share of its time. So no stream of short-lived keys can outrun it. */
+/* While a core is behind, each expiry entry that is added to its shards obliges it to process two,
+ * beyond the normal time share of background work. So no stream of short-lived keys can outrun
+ * expiry. */
 static struct {
-    int64_t hints;
-} CACHE_ALIGNED debts[CORES_MAX];
+    int64_t entries;
+} CACHE_ALIGNED catch_up[CORES_MAX];
 
 void expiry_hold(enum expiry_hold reason, bool on)
 {
@@ -52,13 +53,13 @@ OUT_OF_LINE static void rebuild(struct shard *shard, struct partition *partition
     bring_forward(shard, partition->rebuild_since_ms);
 }
 
-/* While expiry is held a rebuild gets nowhere, so it begins again each time: a replica's wheel
- * would otherwise gain a hint for every TTL that it was ever sent. */
+/* While expiry is held, a rebuild makes no progress, so it is restarted each time. Otherwise a
+ * replica's wheel would gain an entry for every TTL that it ever received. */
 void expiry_note_stale_entry(struct shard *shard, struct partition *partition)
 {
     DEBUG_ASSERT(shard_is_held(shard));
     uint64_t needed = partition->volatile_count + partition->part_timed_count;
-    uint64_t tolerated = MAX(partition->table.count / 2, ORPHANS_TOLERATED);
+    uint64_t tolerated = MAX(partition->table.count / 2, STALE_ENTRIES_TOLERATED);
     if (unlikely(partition->wheel.entry_count > needed + tolerated) &&
         (!partition->rebuild_since_ms || LOAD_RELAXED(holds)))
         rebuild(shard, partition);
@@ -69,14 +70,15 @@ void expiry_schedule(struct shard *shard, struct partition *partition, uint32_t 
 {
     DEBUG_ASSERT(shard_is_held(shard));
     if (unlikely(shard->due_ms < this_core.unix_ms - OVERDUE_MS))
-        __atomic_fetch_add(&debts[shard_owner(shard)].hints, DEBT_PER_HINT, __ATOMIC_RELAXED);
+        __atomic_fetch_add(&catch_up[shard_owner(shard)].entries, CATCH_UP_PER_ENTRY,
+                           __ATOMIC_RELAXED);
     if (unlikely(!wheel_add(&partition->wheel, hash, deadline_ms, this_core.unix_ms)))
         rebuild(shard, partition);
     bring_forward(shard, wheel_due_ms(&partition->wheel));
     expiry_note_stale_entry(shard, partition);
 }
 
-/* Returns how many hints it dealt with, or -1 if the shard is busy or may not be touched. */
+/* Returns the number of expiry entries processed, or -1 if the shard is busy or expiry is held. */
 static int64_t step(struct shard *shard)
 {
     if (!shard_try_lock(shard))
@@ -104,29 +106,30 @@ bool expiry_is_behind(void)
     return !LOAD_RELAXED(holds) && own_due_ms() < this_core.unix_ms;
 }
 
-/* Staying in one shard keeps its table in the cache, but would starve other cores of its lock. A
- * lone core stays as long as the shard's due time does not move. */
-static int64_t step_in_turn(void)
+/* Does one step in the next shard that is due. Staying in one shard keeps its keymap in the cache,
+ * but would starve other cores of its lock. So only a single-core server stays, for as long as the
+ * shard's due time does not change. */
+static int64_t step_round_robin(void)
 {
-    static _Thread_local unsigned turn;
-    for (unsigned i = 0; i < SHARDS_PER_CORE; i++, turn++) {
-        struct shard *shard = own_shard(turn);
+    static _Thread_local unsigned rotation;
+    for (unsigned i = 0; i < SHARDS_PER_CORE; i++, rotation++) {
+        struct shard *shard = own_shard(rotation);
         int64_t due_ms = LOAD_RELAXED(shard->due_ms);
         int64_t done = due_ms < this_core.unix_ms ? step(shard) : -1;
         if (done >= 0) {
-            turn += core_count > 1 || LOAD_RELAXED(shard->due_ms) != due_ms;
+            rotation += core_count > 1 || LOAD_RELAXED(shard->due_ms) != due_ms;
             return done;
         }
     }
     return -1;
 }
 
-static uint64_t next_look_ns(void)
+static uint64_t next_run_ns(void)
 {
     int64_t due_ms = own_due_ms();
     if (due_ms < this_core.unix_ms)
         return this_core.now_ns + TASK_RETRY_NS;
-    STORE_RELAXED(debts[core_index()].hints, 0);
+    STORE_RELAXED(catch_up[core_index()].entries, 0);
     if (due_ms == INT64_MAX)
         return NEVER_NS;
     int64_t wake_ms = MIN(due_ms, this_core.unix_ms + CLOCK_CHECK_MS) + 1;
@@ -137,26 +140,26 @@ static uint64_t reclaim_own_shards(void)
 {
     if (LOAD_RELAXED(holds))
         return NEVER_NS;
-    int64_t *debt = &debts[core_index()].hints;
-    for (int64_t done; change_listeners_have_room() && (done = step_in_turn()) >= 0;) {
+    int64_t *pending = &catch_up[core_index()].entries;
+    for (int64_t done; change_listeners_have_room() && (done = step_round_robin()) >= 0;) {
         bool overtime = slice_is_over();
-        if (overtime && (LOAD_RELAXED(*debt) <= 0 || longest_slice_is_over()))
+        if (overtime && (LOAD_RELAXED(*pending) <= 0 || longest_slice_is_over()))
             return TASK_AGAIN;
         if (overtime)
-            __atomic_fetch_sub(debt, done, __ATOMIC_RELAXED);
+            __atomic_fetch_sub(pending, done, __ATOMIC_RELAXED);
     }
-    return next_look_ns();
+    return next_run_ns();
 }
 TASK(TASK_EXPIRY, .run = reclaim_own_shards)
 
 bool expiry_reclaim_anywhere(void)
 {
-    static _Thread_local unsigned turn;
+    static _Thread_local unsigned rotation;
     static _Thread_local int64_t nothing_due_at_ms;
     if (nothing_due_at_ms == this_core.unix_ms || LOAD_RELAXED(holds))
         return false;
     for (unsigned i = 0; i < shard_count; i++) {
-        struct shard *shard = &shards[++turn % shard_count];
+        struct shard *shard = &shards[++rotation % shard_count];
         if (LOAD_RELAXED(shard->due_ms) < this_core.unix_ms) {
             step(shard);
             return true;

@@ -1,31 +1,33 @@
-/* Active expiry: each core reclaims the dead keys of its shards, in slices, as their hints come up
- * (core/store/expiry/wheel.h). */
+/* Active expiry. Each core removes the expired keys of its own shards in time slices, as their
+ * expiry entries come due (core/store/expiry/wheel.h). */
 #pragma once
 
 #include "core/store/keyspace/shard.h"
 
-/* Reasons to leave dead keys where they are. Clients never see them, whatever holds. */
+/* Reasons to leave expired keys in memory. Clients never see an expired key in any case. */
 enum expiry_hold {
     HOLD_FOR_DEBUG = 1 << 0,   /* stops active expiry only */
-    HOLD_FOR_REPLICA = 1 << 1, /* the others stop reads from removing too, and eviction */
+    HOLD_FOR_REPLICA = 1 << 1, /* this and the later holds also stop lazy expiry and eviction */
     HOLD_FOR_PAUSE = 1 << 2,
     HOLD_FOR_LOADING = 1 << 3,
 };
 
-/* From any thread. */
+/* Any thread may call these two functions. */
 void expiry_hold(enum expiry_hold reason, bool on);
 bool expiry_may_remove(void);
 
-/* These two need the lock. Filing cannot fail: without memory, the wheel is rebuilt later. */
+/* Adds an expiry entry. It cannot fail: if memory has run out, the wheel is rebuilt later. The
+ * caller holds the shard's lock. */
 void expiry_schedule(struct shard *shard, struct partition *partition, uint32_t hash,
                      int64_t deadline_ms);
-/* A hint may have lost its key. When too many have, the wheel is rebuilt from the table. */
+/* Reports that an expiry entry may have lost its key. When too many have, the wheel is rebuilt from
+ * the keymap. The caller holds the shard's lock. */
 void expiry_note_stale_entry(struct shard *shard, struct partition *partition);
 
-/* For a core that is short of memory: does one step in any core's shard that has hints due. False
- * if there is none. */
+/* Does one step in any core's shard that has entries due, and returns false if no shard has. A core
+ * calls this when it is short of memory. */
 bool expiry_reclaim_anywhere(void);
-/* Whether this core's own shards have hints due. */
+/* Returns whether this core's own shards have expiry entries due. */
 bool expiry_is_behind(void);
-/* From any thread: an estimate of how many. */
+/* Estimates the number of entries that are due in a core's shards. Any thread may call this. */
 int64_t expiry_backlog_on_core(unsigned core);

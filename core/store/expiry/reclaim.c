@@ -7,11 +7,11 @@
 #include "core/store/keyspace/value_type.h"
 
 enum {
-    HINTS_PER_STEP = 256,
-    GROUP_HINTS = KEY_EXPIRE_MAX,
-    HINTS_PER_COSTLY_STEP = 16, /* once a step has met a collection, or a large string */
+    ENTRIES_PER_STEP = 256,
+    GROUP_ENTRIES = KEY_EXPIRE_MAX,
+    ENTRIES_PER_COSTLY_STEP = 16, /* used after a step has freed a collection or a large string */
     BUCKETS_PER_STEP = 16,
-    RETRY_MS = 100, /* after memory has run out */
+    RETRY_MS = 100, /* delay before a rebuild after memory has run out */
 };
 
 static struct histogram lags_us[CORES_MAX];
@@ -27,7 +27,7 @@ struct place {
     bool out_of_memory;
 };
 
-/* Whether this core's last step freed anything beyond slots. */
+/* Whether this core's last step freed more than item slots. */
 static _Thread_local bool is_costly;
 
 static void count_lag(int64_t deadline_ms, size_t count)
@@ -41,7 +41,7 @@ static bool is_past(int64_t deadline_ms, int64_t now_ms)
     return deadline_ms && deadline_ms < now_ms;
 }
 
-OUT_OF_LINE static int64_t look_at_parts(const struct place *place, struct item *item)
+OUT_OF_LINE static int64_t check_parts(const struct place *place, struct item *item)
 {
     int64_t first_ms = item_first_deadline_ms(item);
     if (!is_past(first_ms, this_core.unix_ms))
@@ -53,12 +53,13 @@ OUT_OF_LINE static int64_t look_at_parts(const struct place *place, struct item 
     return key.item ? item_first_deadline_ms(key.item) : 0;
 }
 
-/* Removes what is dead of the key. Returns when to look at it again; 0 for never. */
-static int64_t look_at(struct place *place, struct item *item, uint32_t hash)
+/* Removes the key if it has expired, or else its expired parts. Returns when to check the key
+ * again, or 0 for never. */
+static int64_t check_item(struct place *place, struct item *item, uint32_t hash)
 {
     int64_t deadline_ms = item_deadline_ms(item);
     if (!is_past(deadline_ms, this_core.unix_ms))
-        return item_type(item) == TYPE_STRING ? deadline_ms : look_at_parts(place, item);
+        return item_type(item) == TYPE_STRING ? deadline_ms : check_parts(place, item);
     count_lag(deadline_ms, 1);
     is_costly |= !item_is_inline(item);
     key_expire(&(struct key){.name = item_key(item),
@@ -69,90 +70,91 @@ static int64_t look_at(struct place *place, struct item *item, uint32_t hash)
     return 0;
 }
 
-OUT_OF_LINE static void file(struct place *place, uint32_t hash, int64_t deadline_ms)
+OUT_OF_LINE static void add_entry(struct place *place, uint32_t hash, int64_t deadline_ms)
 {
     if (!wheel_add(&place->partition->wheel, hash, deadline_ms, this_core.unix_ms))
         place->out_of_memory = true;
 }
 
-/* A hint is filed again at most once, for the keys that truly have its hash, so hints never
- * multiply. */
-static void follow_to(struct place *place, uint32_t hash, struct item **items, size_t count)
+/* Checks the items that match one expiry entry. The entry is added again at most once, and only for
+ * keys that really have its hash, so entries never multiply. */
+static void check_matches(struct place *place, uint32_t hash, struct item **items, size_t count)
 {
     int64_t again_ms = 0;
     for (size_t i = 0; i < count; i++) {
-        int64_t next_ms = look_at(place, items[i], hash);
+        int64_t next_ms = check_item(place, items[i], hash);
         if (next_ms && (!again_ms || next_ms < again_ms) && keymap_hash_of(items[i]) == hash)
             again_ms = next_ms;
     }
     if (again_ms)
-        file(place, hash, again_ms);
+        add_entry(place, hash, again_ms);
 }
 
-OUT_OF_LINE static void follow_singly(struct place *place, const struct keymap_lookup *lead)
+OUT_OF_LINE static void process_entry(struct place *place, const struct keymap_lookup *lookup)
 {
     struct item *items[KEYMAP_MATCHES_MAX];
-    items[0] = lead->item;
-    size_t count = keymap_lookup_is_valid(lead)
+    items[0] = lookup->item;
+    size_t count = keymap_lookup_is_valid(lookup)
                        ? 1
-                       : keymap_matches(&place->partition->table, lead->hash, items);
-    follow_to(place, lead->hash, items, count);
+                       : keymap_matches(&place->partition->table, lookup->hash, items);
+    check_matches(place, lookup->hash, items, count);
 }
 
-static void expire_together(const struct place *place, struct keymap_lookup *leads, size_t count)
+static void expire_together(const struct place *place, struct keymap_lookup *lookups, size_t count)
 {
-    count = key_expire_all(place->shard, place->db, leads, count);
+    count = key_expire_all(place->shard, place->db, lookups, count);
     for (size_t first = 0, end; first < count; first = end) {
-        int64_t deadline_ms = item_deadline_ms(leads[first].item);
-        for (end = first + 1; end < count && item_deadline_ms(leads[end].item) == deadline_ms;)
+        int64_t deadline_ms = item_deadline_ms(lookups[first].item);
+        for (end = first + 1; end < count && item_deadline_ms(lookups[end].item) == deadline_ms;)
             end++;
         count_lag(deadline_ms, end - first);
     }
 }
 
-/* Most hints lead straight to a dead key, and those keys go together. */
-static void settle_group(struct place *place, struct keymap_lookup *leads, size_t count)
+/* Most expiry entries match exactly one key, which has expired. Those keys are removed together,
+ * and the other entries are handled one by one. */
+static void process_group(struct place *place, struct keymap_lookup *lookups, size_t count)
 {
     int64_t now_ms = this_core.unix_ms;
-    size_t dead_count = count;
-    for (size_t i = 0; i < dead_count;) {
-        const struct item *item = leads[i].item;
+    size_t expired_count = count;
+    for (size_t i = 0; i < expired_count;) {
+        const struct item *item = lookups[i].item;
         if (likely(item && is_past(item_deadline_ms(item), now_ms))) {
             if (unlikely(!item_is_inline(item)))
                 is_costly = true;
             i++;
         } else {
-            struct keymap_lookup other = leads[i];
-            leads[i] = leads[--dead_count];
-            leads[dead_count] = other;
+            struct keymap_lookup other = lookups[i];
+            lookups[i] = lookups[--expired_count];
+            lookups[expired_count] = other;
         }
     }
-    if (dead_count)
-        expire_together(place, leads, dead_count);
-    for (size_t i = dead_count; i < count; i++)
-        follow_singly(place, &leads[i]);
+    if (expired_count)
+        expire_together(place, lookups, expired_count);
+    for (size_t i = expired_count; i < count; i++)
+        process_entry(place, &lookups[i]);
 }
 
-/* Each hint costs two cache misses, the bucket and the item. They are asked for a group ahead, and
- * arrive while earlier keys are being removed. */
-OUT_OF_LINE HOT_PATH static size_t follow_hints(struct place *place)
+/* Each expiry entry costs two cache misses, for the bucket and the item. Each is prefetched one
+ * group ahead, and arrives while earlier keys are being removed. */
+OUT_OF_LINE HOT_PATH static size_t process_due_entries(struct place *place)
 {
     const struct keymap *table = &place->partition->table;
-    uint32_t hashes[HINTS_PER_STEP];
-    struct keymap_lookup leads[HINTS_PER_STEP];
+    uint32_t hashes[ENTRIES_PER_STEP];
+    struct keymap_lookup lookups[ENTRIES_PER_STEP];
     size_t count = wheel_take(&place->partition->wheel, this_core.unix_ms, hashes,
-                              is_costly ? HINTS_PER_COSTLY_STEP : HINTS_PER_STEP);
+                              is_costly ? ENTRIES_PER_COSTLY_STEP : ENTRIES_PER_STEP);
     is_costly = false;
-    for (size_t first = 0; table->count && first < count + 2 * (size_t)GROUP_HINTS;
-         first += GROUP_HINTS) {
-        size_t second = first - GROUP_HINTS, third = second - GROUP_HINTS;
+    for (size_t first = 0; table->count && first < count + 2 * (size_t)GROUP_ENTRIES;
+         first += GROUP_ENTRIES) {
+        size_t second = first - GROUP_ENTRIES, third = second - GROUP_ENTRIES;
         if (first < count)
-            keymap_batch_prefetch(table, hashes + first, MIN(count - first, GROUP_HINTS),
-                                  leads + first);
+            keymap_batch_prefetch(table, hashes + first, MIN(count - first, GROUP_ENTRIES),
+                                  lookups + first);
         if (second < count)
-            keymap_batch_find(table, leads + second, MIN(count - second, GROUP_HINTS));
+            keymap_batch_find(table, lookups + second, MIN(count - second, GROUP_ENTRIES));
         if (third < count)
-            settle_group(place, leads + third, MIN(count - third, GROUP_HINTS));
+            process_group(place, lookups + third, MIN(count - third, GROUP_ENTRIES));
     }
     return count;
 }
@@ -165,12 +167,12 @@ void reclaim_begin_rebuild(struct partition *partition, int64_t due_ms)
     partition->rebuild_cursor = partition->part_timed_count = 0;
 }
 
-static void refile(struct item *item, void *context)
+static void add_entry_for_item(struct item *item, void *context)
 {
     struct place *place = context;
     int64_t first_ms = item_first_deadline_ms(item);
     if (first_ms)
-        file(place, keymap_hash_of(item), first_ms);
+        add_entry(place, keymap_hash_of(item), first_ms);
     place->partition->part_timed_count += first_ms && !item_deadline_ms(item);
 }
 
@@ -178,10 +180,10 @@ static size_t continue_rebuild(struct place *place)
 {
     struct partition *partition = place->partition;
     partition->rebuild_cursor = keymap_scan_buckets(&partition->table, partition->rebuild_cursor,
-                                                    BUCKETS_PER_STEP, refile, place);
+                                                    BUCKETS_PER_STEP, add_entry_for_item, place);
     if (partition->rebuild_cursor == KEYMAP_END)
         partition->rebuild_since_ms = 0;
-    return (size_t)BUCKETS_PER_STEP * 4; /* half of its keys, about */
+    return (size_t)BUCKETS_PER_STEP * 4; /* about half the number of keys visited */
 }
 
 static int64_t due_ms_of(struct partition *partition)
@@ -218,7 +220,7 @@ size_t reclaim_step(struct shard *shard)
         if (place.partition->rebuild_since_ms)
             done += continue_rebuild(&place);
         if (wheel_due_ms(&place.partition->wheel) < this_core.unix_ms)
-            done += follow_hints(&place);
+            done += process_due_entries(&place);
         if (place.out_of_memory)
             reclaim_begin_rebuild(place.partition, this_core.unix_ms + RETRY_MS);
         first_due(shard, &due_ms);

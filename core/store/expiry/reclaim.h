@@ -4,14 +4,16 @@
 #include "core/runtime/stats/histogram.h"
 #include "core/store/keyspace/shard.h"
 
-/* Does a few microseconds of what is due first, and brings the shard's due time up to date. Returns
- * how many keys it looked at. */
+/* Does a few microseconds of the work that is due first, and updates the shard's due time. Returns
+ * the number of keys that it checked. */
 size_t reclaim_step(struct shard *shard);
 
-/* Throws the hints away. The steps from `due_ms` on file one for each key that needs it. */
+/* Discards all expiry entries. From `due_ms` on, reclaim_step adds a new one for each key that
+ * needs it. */
 void reclaim_begin_rebuild(struct partition *partition, int64_t due_ms);
 
 uint64_t reclaim_backlog(const struct shard *shard, int64_t now_ms);
 
-/* For any thread, with no lock: the times from deadline to reclaiming. */
+/* Returns a core's histogram of the time from expiry to removal. Any thread may call this, without
+ * a lock. */
 const struct histogram *reclaim_lags_us(unsigned core);

@@ -21,9 +21,9 @@ static_assert(SLOT_BITS + (WHEEL_LEVELS - 1) * LEVEL_BITS >= 63, "every deadline
 
 struct wheel_chunk {
     int64_t earliest_ms, latest_ms;
-    uint32_t position; /* in the heap */
+    uint32_t position; /* index in the wheel's heap */
     uint16_t count, capacity;
-    uint8_t level; /* or CLOSED, if the chunk takes no more */
+    uint8_t level; /* CLOSED if the chunk accepts no more entries */
     uint32_t hashes[];
 };
 #define CHUNK_HEADER_BYTES offsetof(struct wheel_chunk, hashes)
@@ -155,8 +155,9 @@ static struct wheel_chunk *chunk_with_room(struct wheel *wheel, int64_t deadline
     return chunk;
 }
 
-/* The chunk's first hash says how early it is due. A slot is at most a quarter as wide as it is
- * far, so that is always still ahead, and its hints then fall in a finer level. */
+/* Extends a chunk's range of deadlines. The chunk's first hash serves as a random number that
+ * decides how early the chunk is due. A slot's width is at most a quarter of its distance, so the
+ * due time is always still in the future, and the entries then move to a finer level. */
 OUT_OF_LINE static void widen(struct wheel *wheel, struct wheel_chunk *chunk, int64_t deadline_ms)
 {
     chunk->earliest_ms = MIN(chunk->earliest_ms, deadline_ms);
@@ -168,7 +169,7 @@ OUT_OF_LINE static void widen(struct wheel *wheel, struct wheel_chunk *chunk, in
 
 bool wheel_add(struct wheel *wheel, uint32_t hash, int64_t deadline_ms, int64_t now_ms)
 {
-    deadline_ms = MAX(deadline_ms, now_ms - 1); /* all that is overdue shares a slot */
+    deadline_ms = MAX(deadline_ms, now_ms - 1); /* all overdue entries share one slot */
     struct wheel_chunk *chunk = chunk_with_room(wheel, deadline_ms, level_for(deadline_ms, now_ms));
     if (!chunk)
         return false;
@@ -233,7 +234,7 @@ uint64_t wheel_backlog(const struct wheel *wheel, int64_t now_ms)
     return MIN(due, wheel->entry_count);
 }
 
-/* A chunk is chosen in proportion to its length, as far as a few tries allow. */
+/* A chunk is chosen in proportion to its number of entries, as far as a few tries allow. */
 struct wheel_sample wheel_sample(const struct wheel *wheel, struct random *random)
 {
     enum { TRIES = 4 };
@@ -274,7 +275,7 @@ uint32_t wheel_move_chunks(struct wheel *wheel, uint32_t cursor)
     return cursor < wheel->chunk_count ? cursor : 0;
 }
 
-/* The first node of a discarded heap counts the chunks that are left. */
+/* In a discarded heap, the first node's due_ms holds the number of chunks left to free. */
 static bool free_chunks(void *object, size_t budget)
 {
     struct wheel_node *heap = object;

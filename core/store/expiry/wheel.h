@@ -1,21 +1,22 @@
-/* The expires table: a hierarchical timing wheel of hints, one for each shard and database.
+/* The expires table is a hierarchical timing wheel. Each shard has one for each database.
  *
- * A hint is just a key's 32-bit hash, and says "look at this key no later than its deadline". The
- * item is the truth: whoever takes a hint removes the key if it is dead, files the hint again if it
- * is not, and drops it if the key is gone.
+ * An expiry entry is just a key's 32-bit hash, and means "check this key no later than its
+ * deadline". The item is authoritative: whoever takes an entry removes the key if it has expired,
+ * adds the entry again if it is live, and drops the entry if the key is gone.
  *
- * A deadline is filed in a slot whose width suits its distance: one millisecond up to 128 ms away,
- * and 32 times wider at each level above. A slot's hints go into chunks, each of which knows its
- * earliest and latest deadline, and a heap orders the chunks by when they are due. So the wheel has
- * no hand and no tick: it costs nothing while nothing is due, and a jump of the clock is no event.
- * A chunk with a single deadline is due exactly then, however far away. One with a spread is due a
- * little early, by a part of the spread that differs from chunk to chunk, so that a huge slot moves
- * down a level gradually and ahead of time.
+ * An entry goes into a slot whose width suits the distance of its deadline: one millisecond up to
+ * 128 ms away, and 32 times wider at each level above. A slot's entries are stored in chunks. Each
+ * chunk knows its earliest and latest deadline, and a binary heap orders the chunks by due time. So
+ * the wheel has no tick, costs nothing while nothing is due, and needs no special handling when the
+ * clock jumps. A chunk with a single deadline is due exactly then, however far away that is. A
+ * chunk with a range of deadlines is due early, by a fraction of the range that differs from chunk
+ * to chunk, so that a huge slot moves down a level gradually and ahead of time.
  *
- * Chunks are blocks of the arena, so that they are compacted, and go back to the system in the
- * cores' own slices and as huge pages.
+ * Chunks are allocated from the arena's block heap. So they are defragmented, and their memory
+ * returns to the system as huge pages, in the cores' own time slices.
  *
- * Everything here needs the shard's lock. All zero is an empty wheel, which holds no memory. */
+ * All functions need the shard's lock unless stated otherwise. An all-zero struct is an empty
+ * wheel, which holds no memory. */
 #pragma once
 
 #include "core/base/random.h"
@@ -30,25 +31,27 @@ struct wheel {
     const void *last_chunk, *last_hash; /* only for wheel_prefetch_for_write */
     struct wheel_node *heap;
     uint32_t chunk_count, heap_capacity;
-    struct wheel_chunk **open[WHEEL_LEVELS]; /* by slot: the chunk that is being filled */
+    struct wheel_chunk **open[WHEEL_LEVELS]; /* for each slot, the chunk that is being filled */
 };
 
-/* False if memory has run out. */
+/* Adds an expiry entry. Returns false if memory has run out. */
 MUST_CHECK bool wheel_add(struct wheel *wheel, uint32_t hash, int64_t deadline_ms, int64_t now_ms);
 
-/* A prefetch for wheel_add, which needs no lock. It guesses that the deadline is like the last. */
+/* Prefetches for wheel_add, assuming that the next deadline is close to the last one. It needs no
+ * lock. */
 void wheel_prefetch_for_write(const struct wheel *wheel);
 
-/* There are hints to take once the time is past this. INT64_MAX if the wheel is empty. */
+/* Returns the time after which entries are due, or INT64_MAX if the wheel is empty. */
 int64_t wheel_due_ms(const struct wheel *wheel);
 
-/* Removes up to `limit` hints that are due, earliest first, and returns how many. */
+/* Removes up to `limit` entries that are due, earliest first, and returns their number. */
 size_t wheel_take(struct wheel *wheel, int64_t now_ms, uint32_t *hashes, size_t limit);
 
-/* An estimate of how many are due. */
+/* Estimates the number of entries that are due. */
 uint64_t wheel_backlog(const struct wheel *wheel, int64_t now_ms);
 
-/* Any hint of a wheel that is not empty. It can be dropped until the wheel next changes. */
+/* A random entry of a wheel that is not empty. It may be passed to wheel_drop until the wheel next
+ * changes. */
 struct wheel_sample {
     uint32_t hash, position, index;
 };
@@ -56,9 +59,10 @@ struct wheel_sample {
 struct wheel_sample wheel_sample(const struct wheel *wheel, struct random *random);
 void wheel_drop(struct wheel *wheel, struct wheel_sample sample);
 
-/* For a round of core/store/heap/blocks.h: moves a few chunks out of draining pages. `cursor`
- * starts at 0, and so does the one returned when all have been seen. */
+/* Moves a few chunks out of draining pages, during a defragmentation pass
+ * (core/store/heap/blocks.h). `cursor` starts at 0. Returns the next cursor, or 0 when all chunks
+ * have been visited. */
 uint32_t wheel_move_chunks(struct wheel *wheel, uint32_t cursor);
 
-/* Empties the wheel at once, and frees its memory in slices. */
+/* Empties the wheel at once, and frees its memory lazily. */
 void wheel_clear(struct wheel *wheel);

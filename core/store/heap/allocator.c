@@ -15,7 +15,7 @@ __attribute__((weak)) int mallctl(const char *name, void *old, size_t *old_size,
                                   size_t new_size);
 
 static pthread_mutex_t measuring = PTHREAD_MUTEX_INITIALIZER;
-static int64_t freed_at_measurement, spare_bytes, record_bytes;
+static int64_t freed_at_measurement, spare_bytes, metadata_bytes;
 
 static bool is_purge_wanted;
 
@@ -32,7 +32,7 @@ static void measure(void)
     mallctl("epoch", NULL, NULL, &(uint64_t){1}, sizeof(uint64_t));
     STORE_RELAXED(spare_bytes,
                   read_statistic("stats.arenas." ALL_ARENAS ".pdirty") * getpagesize());
-    STORE_RELAXED(record_bytes, read_statistic("stats.metadata"));
+    STORE_RELAXED(metadata_bytes, read_statistic("stats.metadata"));
     STORE_RELAXED(freed_at_measurement, freed);
 }
 
@@ -46,9 +46,9 @@ int64_t allocator_spare_bytes(void)
     return LOAD_RELAXED(spare_bytes) + freed_since();
 }
 
-int64_t allocator_record_bytes(void)
+int64_t allocator_metadata_bytes(void)
 {
-    return LOAD_RELAXED(record_bytes);
+    return LOAD_RELAXED(metadata_bytes);
 }
 
 void allocator_measure(void)
@@ -59,7 +59,8 @@ void allocator_measure(void)
     pthread_mutex_unlock(&measuring);
 }
 
-/* Pages stop counting as spare before the system has them, so nobody measures meanwhile. */
+/* jemalloc stops counting pages as dirty before the system has them back, so the mutex keeps others
+ * from measuring during a purge. */
 static uint64_t purge_if_wanted(void)
 {
     if (LOAD_RELAXED(is_purge_wanted)) {

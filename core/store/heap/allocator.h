@@ -1,16 +1,19 @@
-/* What jemalloc holds beyond the blocks that are in use. The values there have whole pages, so they
- * leave no holes; but a freed page stays resident for about a second. Any thread may call these.
- * All are 0 under a sanitizer, whose allocator takes jemalloc's place. */
+/* Measures and limits what jemalloc holds beyond the blocks in use. The values that it stores
+ * occupy whole pages, so they cause no fragmentation, but a freed page stays resident for about a
+ * second. Any thread may call these functions. All results are 0 under a sanitizer, whose allocator
+ * replaces jemalloc. */
 #pragma once
 
 #include "core/base/base.h"
 
-/* At most so much is free and resident: what was last measured, and all that has been freed since.
- */
+/* Returns an upper bound on the bytes that are free but resident: the last measurement, plus all
+ * that has been freed since. */
 int64_t allocator_spare_bytes(void);
-/* Its own records, as last measured. */
-int64_t allocator_record_bytes(void);
-/* Takes some tens of microseconds. Does nothing if little has been freed since the last time. */
+/* Returns the size of jemalloc's metadata at the last measurement. */
+int64_t allocator_metadata_bytes(void);
+/* Refreshes the measurements, which takes some tens of microseconds. It does nothing if little has
+ * been freed since the last time. */
 void allocator_measure(void);
-/* Has a helper thread give all spare pages back, which can take too long for a core. */
+/* Asks a background thread to return all spare pages to the system, which can take too long for a
+ * polling core. */
 void allocator_release_soon(void);

@@ -1,10 +1,12 @@
-/* The arena is a row of extents, each the size of a huge page. A page is in use, spare (free but
- * resident) or clean (free and not resident). The lowest spare page is taken first and the
- * highest released first, which keeps what is in use together. A run is the lowest that lies within
- * one extent, whether its pages are spare or clean.
+/* The arena is an array of extents, each the size of a huge page. A page is in use, spare (free but
+ * resident) or clean (free and not resident). The lowest spare page is allocated first and the
+ * highest is released first, which keeps the used pages together. A run of several pages is
+ * allocated at the lowest address where it fits within one extent, whether those pages are spare or
+ * clean.
  *
- * The row is cut into equal regions, one for each NUMA node that has a core, so that a page which
- * is freed stays on its node. A core turns to another region only when its own is full. */
+ * The array is divided into equal regions, one for each NUMA node that has a core, so a freed page
+ * stays on its node. A core uses another region only when its own is full. A region's mutex is the
+ * last lock to be taken: nothing else is locked while it is held. */
 #include "core/store/heap/arena.h"
 
 #include <pthread.h>
@@ -20,15 +22,15 @@ enum {
     EXTENT_PAGES = 64,
     EXTENT_BYTES = EXTENT_PAGES * ARENA_PAGE_BYTES,
     EXTENTS_MAX = ARENA_BYTES_MAX / EXTENT_BYTES,
-    EXTENT_NOTE_BYTES = EXTENT_PAGES * ARENA_DESCRIPTOR_BYTES,
-    EXTENT_ANNEX_BYTES = EXTENT_PAGES * ARENA_FREE_BITMAP_BYTES,
+    EXTENT_DESCRIPTOR_BYTES = EXTENT_PAGES * ARENA_DESCRIPTOR_BYTES,
+    EXTENT_BITMAP_BYTES = EXTENT_PAGES * ARENA_FREE_BITMAP_BYTES,
     SPARE_PAGES_KEPT = EXTENT_PAGES,
 };
-static_assert(EXTENT_NOTE_BYTES % 4096 == 0 && EXTENT_ANNEX_BYTES % 4096 == 0,
+static_assert(EXTENT_DESCRIPTOR_BYTES % 4096 == 0 && EXTENT_BITMAP_BYTES % 4096 == 0,
               "descriptors and bitmaps can be released with their extent");
 #define SPARE_PERIOD_NS NS_PER_S
 
-/* Free pages of one kind: a bit for each, and bounds on the extents that have any. */
+/* A set of spare or clean pages: a bit for each page, and bounds on the extents that have any. */
 struct page_set {
     uint64_t *extents;
     size_t lowest, beyond;
@@ -44,11 +46,13 @@ struct region {
     pthread_mutex_t lock;
     struct page_set spare, clean;
     size_t first_extent, extents_begun, extents_resident, used_pages;
-    size_t no_run_below[ARENA_RUN_PAGES_MAX + 1]; /* an extent, by the run's length */
+    /* For each run length, the lowest extent that may have such a run. */
+    size_t no_run_below[ARENA_RUN_PAGES_MAX + 1];
     uint64_t period_end_ns;
-    size_t fewest_spare;     /* during this period */
-    size_t pages_to_release; /* as many as stayed spare throughout the last */
-    bool has_releaser;       /* some core's task is due, and stays so while there is a surplus */
+    size_t fewest_spare;     /* the lowest number of spare pages during this period */
+    size_t pages_to_release; /* the number that stayed spare throughout the last period */
+    /* Some core's release task is scheduled, and stays so while there is a surplus. */
+    bool has_releaser;
 } CACHE_ALIGNED;
 
 static struct region regions[CORES_MAX];
@@ -63,11 +67,12 @@ static char *page_address(size_t extent, int page)
 
 static size_t mapping_bytes(void)
 {
-    return region_count * region_extents * (EXTENT_BYTES + EXTENT_NOTE_BYTES + EXTENT_ANNEX_BYTES) +
+    return region_count * region_extents *
+               (EXTENT_BYTES + EXTENT_DESCRIPTOR_BYTES + EXTENT_BITMAP_BYTES) +
            EXTENT_BYTES;
 }
 
-/* Fills `nodes` with those of the regions. */
+/* Assigns each core to a region, and fills `nodes` with the regions' NUMA nodes. */
 static void choose_regions(int nodes[static CORES_MAX])
 {
     nodes[0] = numa_of_core(0);
@@ -94,7 +99,7 @@ bool arena_open(size_t bytes)
     arena_base = mapping + (EXTENT_BYTES - (uintptr_t)mapping % EXTENT_BYTES);
     arena_descriptors = page_address(region_count * region_extents, 0);
     arena_free_bitmaps =
-        (char *)arena_descriptors + region_count * region_extents * EXTENT_NOTE_BYTES;
+        (char *)arena_descriptors + region_count * region_extents * EXTENT_DESCRIPTOR_BYTES;
     for (size_t i = 0; i < region_count; i++) {
         regions[i] = (struct region){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
                                      .spare = {.extents = spare_bits},
@@ -138,7 +143,7 @@ int64_t arena_descriptor_bytes(void)
     size_t count = 0;
     for (struct region *region = regions; region < regions + region_count; region++)
         count += LOAD_RELAXED(region->extents_resident);
-    return (int64_t)count * (EXTENT_NOTE_BYTES + EXTENT_ANNEX_BYTES);
+    return (int64_t)count * (EXTENT_DESCRIPTOR_BYTES + EXTENT_BITMAP_BYTES);
 }
 
 int64_t arena_spare_bytes(void)
@@ -179,7 +184,7 @@ static size_t set_highest(struct page_set *set)
     return set->beyond - 1;
 }
 
-/* The lowest run of that many free pages, or none. */
+/* Returns the bits of the extent's lowest run of `count` free pages, or 0 if it has none. */
 static uint64_t free_run(size_t extent, unsigned count)
 {
     uint64_t starts = spare_bits[extent] | clean_bits[extent];
@@ -195,8 +200,8 @@ static void add_free(struct region *region, struct page_set *set, size_t extent,
         region->no_run_below[count] = MIN(region->no_run_below[count], extent);
 }
 
-/* Backs a clean extent with a huge page, where the system has one. The advice is withdrawn at
- * once, or the kernel would later fill in whatever we release of it. */
+/* Backs a clean extent with a huge page, if the system has one. The advice is withdrawn at once, or
+ * the kernel would later repopulate whatever part of the extent is released. */
 static void populate(size_t extent)
 {
     char *start = page_address(extent, 0);
@@ -211,7 +216,7 @@ static size_t next_new_extent(const struct region *region)
     return region->first_extent + region->extents_begun;
 }
 
-/* Makes the extent's clean pages spare, with the lock dropped while the kernel works. */
+/* Makes the extent's clean pages spare. The mutex is released while the kernel populates them. */
 static bool refill(struct region *region, size_t extent)
 {
     uint64_t pages = UINT64_MAX;
@@ -231,7 +236,8 @@ static bool refill(struct region *region, size_t extent)
     return true;
 }
 
-/* Both find an extent that has what is wanted, and return false if the region is full. */
+/* find_page and find_run choose an extent that has the pages, and return false if the region is
+ * full. */
 static bool find_page(struct region *region, size_t *extent)
 {
     if (!region->spare.count &&
@@ -251,8 +257,9 @@ static bool find_run(struct region *region, unsigned count, size_t *extent)
            refill(region, *extent);
 }
 
-/* Taking runs can leave a surplus too: the ends of extents. */
-static void unlock_and_see_to_surplus(struct region *region)
+/* Wakes the release task if too many pages are spare. Allocating runs can cause that too, because
+ * it leaves the ends of extents unused. */
+static void unlock_and_schedule_release(struct region *region)
 {
     bool first_surplus = region->spare.count > SPARE_PAGES_KEPT && !region->has_releaser;
     region->has_releaser |= first_surplus;
@@ -276,7 +283,7 @@ static void *take_from(struct region *region, unsigned count)
         start = page_address(extent, __builtin_ctzll(pages));
         ASAN_UNPOISON_MEMORY_REGION(start, (size_t)count * ARENA_PAGE_BYTES);
     }
-    unlock_and_see_to_surplus(region);
+    unlock_and_schedule_release(region);
     return start;
 }
 
@@ -309,7 +316,7 @@ OUT_OF_LINE void arena_give_page(void *page)
     pthread_mutex_lock(&region->lock);
     add_free(region, &region->spare, index / EXTENT_PAGES, 1ULL << index % EXTENT_PAGES);
     STORE_RELAXED(region->used_pages, region->used_pages - 1);
-    unlock_and_see_to_surplus(region);
+    unlock_and_schedule_release(region);
 }
 
 OUT_OF_LINE void arena_release_soon(void)
@@ -339,9 +346,9 @@ static void release_run(struct region *region)
         run |= set_take(&region->clean, extent, UINT64_MAX);
         STORE_RELAXED(region->extents_resident, region->extents_resident - 1);
         pthread_mutex_unlock(&region->lock);
-        madvise((char *)arena_descriptors + extent * EXTENT_NOTE_BYTES, EXTENT_NOTE_BYTES,
-                MADV_DONTNEED);
-        madvise((char *)arena_free_bitmaps + extent * EXTENT_ANNEX_BYTES, EXTENT_ANNEX_BYTES,
+        madvise((char *)arena_descriptors + extent * EXTENT_DESCRIPTOR_BYTES,
+                EXTENT_DESCRIPTOR_BYTES, MADV_DONTNEED);
+        madvise((char *)arena_free_bitmaps + extent * EXTENT_BITMAP_BYTES, EXTENT_BITMAP_BYTES,
                 MADV_DONTNEED);
         pthread_mutex_lock(&region->lock);
     }

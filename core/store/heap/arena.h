@@ -1,7 +1,9 @@
-/* The address range that holds all items, blocks and table segments, handed out in pages.
+/* The arena is the address range that holds all items, blocks and keymap segments. It is allocated
+ * in pages.
  *
- * One range lets a table name an item in 36 bits. A page that one use frees serves any other, and
- * goes back to the system once it has been spare for a second. Any core may call these. */
+ * With a single range, a keymap can address an item in 36 bits. A page that is freed from one use
+ * can serve any other, and returns to the system once it has been spare for a second. Any core may
+ * call these functions. */
 #pragma once
 
 #include "core/base/base.h"
@@ -11,27 +13,28 @@ enum { ARENA_DESCRIPTOR_BYTES = 64, ARENA_FREE_BITMAP_BYTES = 256 };
 #define ARENA_BYTES_MAX (512 * GIB)
 
 extern char *arena_base;
-/* A row of notes and one of annexes, each with one for every page. They are the page's holder's,
- * and last as long. Annexes lie apart so that they take no memory where they are not needed. */
+/* Two arrays, with a page descriptor and a free bitmap for every page. Both belong to whoever has
+ * allocated the page, until it is freed. The bitmaps are separate so that they use no memory where
+ * they are not needed. */
 extern void *arena_descriptors, *arena_free_bitmaps;
 
-/* Reserves addresses only. On failure errno says why. */
+/* Reserves address space, but no memory. On failure errno gives the reason. */
 MUST_CHECK bool arena_open(size_t bytes);
 void arena_close(void);
 size_t arena_page_count(void);
 
-/* Not zeroed, and from that core's NUMA node. */
+/* Allocates a page, preferably on the NUMA node of `core`. The page is not zeroed. */
 MUST_CHECK void *arena_take_page_near(unsigned core);
-/* The same of that many pages in a row, which are given back one by one. */
+/* Like arena_take_page_near, for `count` consecutive pages. They are freed one by one. */
 MUST_CHECK void *arena_take_run(unsigned core, unsigned count);
 void arena_give_page(void *page);
 
 int64_t arena_used_bytes(void);
-/* With all annexes. */
+/* Returns the bytes of page descriptors, counting every free bitmap as resident too. */
 int64_t arena_descriptor_bytes(void);
-/* Free pages that the system does not have back yet. */
+/* Returns the bytes of spare pages, which are free but not yet returned to the system. */
 int64_t arena_spare_bytes(void);
-/* Has the calling core give them back without waiting. */
+/* Schedules the calling core to release the spare pages without the usual delay. */
 void arena_release_soon(void);
-/* Gives up to 2 MiB of them back now. */
+/* Releases up to 2 MiB of spare pages now. */
 void arena_release_some(void);

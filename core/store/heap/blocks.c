@@ -11,7 +11,7 @@
 enum {
     SPINS_PER_YIELD = 256,
     CACHED_BLOCKS_MAX = 32,
-    CACHED_BYTES_MAX = CLASS_SIZE_MAX, /* of each size */
+    CACHED_BYTES_MAX = CLASS_SIZE_MAX, /* for each size class */
     PAGES_PER_STEP = 32,
 };
 
@@ -23,18 +23,18 @@ enum {
 #define IS_SANITIZED false
 #endif
 
-static struct guarded_pool {
+static struct locked_pool {
     bool is_locked;
     struct pool pool;
 } CACHE_ALIGNED pools[CORES_MAX];
 
-/* Blocks at hand are linked through their first bytes. */
+/* Each thread's cache of free blocks, which are linked through their first bytes. */
 static _Thread_local struct cache {
     void *first;
     int room;
 } caches[CLASSES_MAX];
 
-/* How far the first or last stage of a round is. */
+/* The progress of the first or last stage of a defragmentation pass. */
 static struct {
     unsigned core, size_class;
     size_t pages_left;
@@ -46,7 +46,7 @@ static struct page *run_of(const void *block)
     return page - page->place_in_run;
 }
 
-/* It is held for nanoseconds, unless the system has taken its holder off the CPU. */
+/* Takes a pool's spinlock. It is held for nanoseconds, unless its holder has been preempted. */
 static struct pool *lock(unsigned core)
 {
     while (unlikely(__atomic_exchange_n(&pools[core].is_locked, true, __ATOMIC_ACQUIRE)))
@@ -84,7 +84,7 @@ static void *take_cached(struct cache *cache)
     return block;
 }
 
-/* Pools have locks, so helper threads can share the first. */
+/* Pools have locks, so threads that are not polling cores can share the pool of core 0. */
 static unsigned pool_of_thread(void)
 {
     return likely(on_core()) ? core_index() : 0;
@@ -158,11 +158,11 @@ int64_t blocks_free_slot_bytes(void)
 {
     int64_t total = 0;
     for (unsigned core = 0; core < core_count; core++)
-        total += LOAD_RELAXED(pools[core].pool.hole_bytes);
+        total += LOAD_RELAXED(pools[core].pool.free_bytes);
     return total;
 }
 
-/* ---- Rounds */
+/* ---- Defragmentation passes */
 
 int64_t blocks_bytes_to_gain(void)
 {
@@ -176,7 +176,7 @@ int64_t blocks_bytes_to_gain(void)
     return (int64_t)bytes;
 }
 
-static bool turn_to_next_core(void)
+static bool advance_to_next_core(void)
 {
     stage = (typeof(stage)){.core = (stage.core + 1) % core_count};
     return stage.core == 0;
@@ -197,7 +197,7 @@ bool blocks_drain_some(size_t *count)
         stage.size_class += !stage.pages_left;
     }
     unlock(pool);
-    return stage.size_class == class_count && turn_to_next_core();
+    return stage.size_class == class_count && advance_to_next_core();
 }
 
 bool blocks_restore_some(size_t *count)
@@ -207,7 +207,7 @@ bool blocks_restore_some(size_t *count)
         pool_restore(pool, cds_list_first_entry(&pool->draining, struct page, node));
     bool is_done = cds_list_empty(&pool->draining);
     unlock(pool);
-    return is_done && turn_to_next_core();
+    return is_done && advance_to_next_core();
 }
 
 size_t blocks_pages_draining(void)
@@ -229,7 +229,8 @@ bool blocks_is_draining(const void *block)
     return blocks_may_move(block) && (IS_SANITIZED || LOAD_RELAXED(run_of(block)->draining));
 }
 
-/* It comes from the block's own pool, whose holes the round has reckoned with. */
+/* The copy is allocated from the block's own pool, because the pass has counted on that pool's free
+ * slots. */
 void *blocks_successor(const void *block)
 {
     if (likely(!blocks_is_draining(block)))

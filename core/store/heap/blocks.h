@@ -1,45 +1,49 @@
-/* The block heap: where memory_alloc puts MEMORY_DATA of up to half a page. That is the parts
- * of collections, the shorter of the strings that are not inline, and the wheels' chunks.
+/* The block heap serves memory_alloc for MEMORY_DATA of up to half a page: the parts of
+ * collections, the shorter of the strings that are not inline, and the timing wheels' chunks.
  *
- * It shares the arena with the items, so a page that either frees serves the other. Any thread may
- * allocate and free: each core's pool has a lock, and a core keeps a few blocks of each size at
- * hand.
+ * It shares the arena with the item heap, so a page that one frees can serve the other. Any thread
+ * may allocate and free. Each core's pool has a lock, and each core caches a few free blocks of
+ * each size.
  *
- * A block does not know what points at it. So it is compacted in rounds
- * (core/store/keyspace/defrag.h): the emptiest pages are set to drain, every value is asked to move
- * its parts out of those, and any page that is left is taken back into use.
+ * A block does not know what points to it, so the heap is defragmented in passes
+ * (core/store/keyspace/defrag.h). A pass marks the emptiest pages as draining, asks every value to
+ * move its parts out of them, and puts any page that is not empty by then back into use.
  *
- * Under AddressSanitizer blocks come from its own allocator, and all of them count as draining. */
+ * Under AddressSanitizer, blocks come from the sanitizer's allocator, and all count as draining. */
 #pragma once
 
 #include "core/base/base.h"
 
-/* While the arena is open. Any thread may call `slots_freed`, when a page has become emptier. */
+/* Opens the block heap. The arena must be open. `slots_freed` is called, on any thread, when a page
+ * has become emptier. */
 void blocks_open(void (*slots_freed)(void));
 void blocks_close(void);
-/* Frees the blocks that this thread has at hand, and says whether it is to keep any from now on. */
+/* Frees this thread's cached blocks. `keeps_some` sets whether it caches any from now on. */
 void blocks_reset_cache(bool keeps_some);
 
-/* From any thread. */
+/* Any thread may read these statistics. */
 int64_t blocks_bytes_on_core(unsigned core);
 int64_t blocks_free_slot_bytes(void);
-/* Of the pages that a round would free. */
+/* Returns the bytes of the pages that a pass would free. */
 int64_t blocks_bytes_to_gain(void);
 
-/* The first and the last stage of a round, for one thread at a time. Each call does some
- * microseconds of it, adds the pages that it has dealt with to `*count`, and is true at the end. */
+/* The first and last stage of a pass. Only one thread at a time may call them. Each call does a few
+ * microseconds of work, adds the number of pages handled to `*count`, and returns true when the
+ * stage is finished. */
 bool blocks_drain_some(size_t *count);
 bool blocks_restore_some(size_t *count);
 
-/* From any thread: how many of the round's pages have yet to empty. */
+/* Returns the number of draining pages that are not empty yet. Any thread may call this. */
 size_t blocks_pages_draining(void);
 
-/* Whether a round may ever move this MEMORY_DATA block. Keys do not share such a one. */
+/* Returns whether a pass may ever move this MEMORY_DATA block. Keys must not share such a block. */
 bool blocks_may_move(const void *block);
 
-/* During a round, for any MEMORY_DATA block or NULL. None reads a block that is to stay. */
+/* The remaining functions are used during a pass, and accept any MEMORY_DATA block or NULL. None of
+ * them reads a block that does not have to move. */
 bool blocks_is_draining(const void *block);
-/* A copy that is to take the block's place, after which the caller frees that. NULL if it stays. */
+/* Returns a copy that is to replace the block, or NULL if the block stays. The caller then frees
+ * the original. */
 MUST_CHECK void *blocks_successor(const void *block);
-/* Both at once: returns where the block now is. */
+/* Copies and frees the block if it has to move, and returns its current address. */
 MUST_CHECK void *blocks_move(void *block);

@@ -4,9 +4,10 @@
 
 enum {
     SIZE_MIN = ARENA_PAGE_BYTES / HEAP_PAGE_SLOTS_MAX,
-    GROWTH = 16,              /* a class is a sixteenth larger than the one before */
-    STEPS_PER_DOUBLING = 4,   /* of jemalloc's sizes */
-    ONE_PAGE_SIZE_MAX = 1024, /* up to here, what a page has left over is a few bytes a slot */
+    GROWTH = 16,            /* each class is 1/16 larger than the one before */
+    STEPS_PER_DOUBLING = 4, /* as in jemalloc's size classes */
+    /* Up to this size, a page's unused tail is only a few bytes for each slot. */
+    ONE_PAGE_SIZE_MAX = 1024,
 };
 
 unsigned class_count;
@@ -23,7 +24,7 @@ static uint8_t add_class(size_t size, size_t pages)
     return (uint8_t)class_count++;
 }
 
-/* Each size is the largest that fits as many times in a page. */
+/* Each size is rounded up to the largest that gives the same number of slots in a page. */
 static void add_common_classes(void)
 {
     size_t units = 0;

@@ -1,8 +1,8 @@
-/* The sizes of slots, for core/store/heap only.
+/* The size classes of the slab allocator. This header is internal to core/store/heap.
  *
- * Most classes fill one page as nearly as they can. Blocks have further ones, which are jemalloc's
- * sizes, so that no collection is rounded up more than Redis rounds it. The larger of those would
- * leave much of a page over, and fill a run of three, five or seven pages instead. */
+ * Most classes fill one page as completely as possible. Blocks also have jemalloc's size classes,
+ * so that no collection is rounded up more than in Redis. The larger of those would waste much of a
+ * single page, so their slab is a run of three, five or seven pages. */
 #pragma once
 
 #include "core/store/heap/arena.h"
@@ -16,7 +16,7 @@ extern uint8_t class_pages[CLASSES_MAX];
 extern uint8_t item_class_by_size[CLASS_SIZE_MAX / HEAP_ALIGNMENT + 1];
 extern uint8_t block_class_by_size[CLASS_SIZE_MAX / HEAP_ALIGNMENT + 1];
 
-/* Always a class of one page. */
+/* An item's class always has slabs of one page. */
 static inline unsigned class_of_item(size_t size)
 {
     return item_class_by_size[(size + HEAP_ALIGNMENT - 1) / HEAP_ALIGNMENT];

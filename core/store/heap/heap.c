@@ -7,7 +7,7 @@
 #include "core/store/heap/pool.h"
 
 enum {
-    HOLES_TOLERATED = 64, /* one slot in so many */
+    FREE_SHARE_TOLERATED = 64, /* up to 1/64 of a class's slots may be free */
     FREE_AHEAD = 32,
 };
 
@@ -76,21 +76,22 @@ int64_t heap_free_slot_bytes(void)
 {
     int64_t total = 0;
     for (unsigned core = 0; core < core_count; core++)
-        total += LOAD_RELAXED(heaps[core].pool.hole_bytes);
+        total += LOAD_RELAXED(heaps[core].pool.free_bytes);
     return total;
 }
 
-/* With two pages' worth of holes, the other pages have room for all that the emptiest holds. */
+/* If a class has two pages' worth of free slots, its other pages have room for everything in the
+ * emptiest one. */
 static struct page *page_to_drain(struct pool *pool, bool thorough)
 {
     struct page *best = NULL;
     for (unsigned i = 0; i < class_count; i++) {
         const struct size_class *kind = &pool->classes[i];
-        if (kind->hole_count <= (thorough ? 0 : kind->slot_count / HOLES_TOLERATED) ||
+        if (kind->free_count <= (thorough ? 0 : kind->slot_count / FREE_SHARE_TOLERATED) ||
             pool_pages_to_gain(pool, i) < 2)
             continue;
         struct page *page = pool_emptiest_page(pool, i);
-        if (!best || page->hole_count * page->slot_size > best->hole_count * best->slot_size)
+        if (!best || page->free_count * page->slot_size > best->free_count * best->slot_size)
             best = page;
     }
     return best;
@@ -105,16 +106,16 @@ size_t heap_drain_page(bool thorough, void *slots[static HEAP_PAGE_SLOTS_MAX])
     pool_drain(&heap->pool, page);
     size_t count = 0;
     for (unsigned index = 0; index < page->slot_count; index++)
-        if (!page_has_hole_at(page, index))
+        if (!page_slot_is_free(page, index))
             slots[count++] = page_slot(page, index);
     return count;
 }
 
-/* The page heads the list of those draining, until it goes back to the arena. */
+/* The page stays at the head of the draining list until it returns to the arena. */
 bool heap_is_still_draining(const void *slot)
 {
     const struct heap *heap = &heaps[core_index()];
     const struct page *page = heap->last_drained;
     return page && heap->pool.draining.next == &page->node &&
-           !page_has_hole_at(page, page_index_at(page, (uintptr_t)slot % ARENA_PAGE_BYTES));
+           !page_slot_is_free(page, page_index_at(page, (uintptr_t)slot % ARENA_PAGE_BYTES));
 }

@@ -1,36 +1,38 @@
-/* The item heap: slots of fixed sizes in the arena's pages.
+/* The item heap is a slab allocator with fixed-size slots in the arena's pages.
  *
- * A core allocates from pages of its own, and only it frees in them; core/store/heap/retire.h
- * carries a slot home. Slots are movable, so a sparse page can be drained (core/store/heap/pool.h).
- * The heap does not count memory; its callers count heap_slot_size. */
+ * A core allocates from its own pages, and only that core frees slots in them.
+ * core/store/heap/retire.h sends each freed slot to its owner. Items can be moved, so a sparse page
+ * can be drained (core/store/heap/pool.h). The heap does no memory accounting; its callers account
+ * for heap_slot_size. */
 #pragma once
 
 #include "core/base/base.h"
 
 enum { HEAP_SLOT_MAX = 4096, HEAP_ALIGNMENT = 8 };
 
-/* Opens the arena too; on failure errno says why. A core calls `slots_freed` whenever one of its
- * pages has become noticeably emptier. */
+/* Opens the heap and the arena. On failure errno gives the reason. A core calls `slots_freed`
+ * whenever one of its pages has become noticeably emptier. */
 MUST_CHECK bool heap_open(size_t bytes, void (*slots_freed)(void));
 void heap_close(void);
 
 size_t heap_slot_size(size_t size);
 MUST_CHECK void *heap_alloc(size_t size);
 unsigned heap_owner(const void *slot);
-/* Slots of this core's pages. Neighbours that share a page cost least. */
+/* Frees slots that this core owns. It is fastest when adjacent entries are in the same page. */
 void heap_free_all(void *const *slots, size_t count);
 
-/* From any thread: the free slots within pages that are in use. */
+/* Returns the bytes of free slots within pages that are in use. Any thread may call this. */
 int64_t heap_free_slot_bytes(void);
-/* The ends of pages, of blocks too, that are too short for a slot. */
+/* Returns the bytes at the ends of item and block pages that are too short for a slot. */
 int64_t heap_tail_bytes(void);
-/* The slots in use in one core's pages. */
+/* Returns the bytes of the used slots in one core's pages. */
 int64_t heap_bytes_on_core(unsigned core);
 
-/* Picks this core's emptiest page among sizes with enough holes, or with any page to gain if
- * `thorough`. Nothing more is allocated from it, so it goes back to the arena when its last slot is
- * freed. Returns its slots that are in use: none if no page is worth draining. */
+/* heap_drain_page picks this core's emptiest page among the size classes that have enough free
+ * slots or, if `thorough`, among all that could free a page. Nothing more is allocated from the
+ * page, so it returns to the arena when its last slot is freed. The function stores the used slots
+ * in `slots` and returns their number, which is 0 if no page is worth draining. */
 enum { HEAP_PAGE_SLOTS_MAX = 2048 };
 size_t heap_drain_page(bool thorough, void *slots[static HEAP_PAGE_SLOTS_MAX]);
-/* For a slot of the page last picked. */
+/* Returns whether a slot of the most recently picked page is still in use. */
 bool heap_is_still_draining(const void *slot);

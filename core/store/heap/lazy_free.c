@@ -5,17 +5,18 @@
 #include "core/runtime/stats/metric.h"
 #include "core/runtime/task.h"
 
-enum { BUDGET_AT_ONCE = 8, BUDGET_PER_STEP = 128, DEBT_PER_OBJECT = 2 };
+enum { BUDGET_AT_ONCE = 8, BUDGET_PER_STEP = 128, CATCH_UP_PER_OBJECT = 2 };
 
-struct garbage {
-    struct garbage *next;
+struct pending_free {
+    struct pending_free *next;
     lazy_free_step *step;
     void *object;
 };
 
 static int64_t waiting;
-static _Thread_local struct garbage *pile;
-static _Thread_local size_t steps_owed; /* keeps freeing in pace with those who add */
+static _Thread_local struct pending_free *stack;
+/* Steps that may exceed the normal slice, so that freeing keeps up. */
+static _Thread_local size_t catch_up_steps;
 
 METRIC(lazyfree_pending_objects, "memory", METRIC_GAUGE,
        "Number of large values and flushed tables that are waiting to be freed.",
@@ -23,52 +24,52 @@ METRIC(lazyfree_pending_objects, "memory", METRIC_GAUGE,
 METRIC(lazyfreed_objects, "memory", METRIC_COUNTER,
        "Number of large values and flushed tables that have been freed lazily.")
 
-static uint64_t collect(void)
+static uint64_t free_pending(void)
 {
     while (lazy_free_some())
-        if (steps_owed ? longest_slice_is_over() : slice_is_over())
+        if (catch_up_steps ? longest_slice_is_over() : slice_is_over())
             return TASK_AGAIN;
-    steps_owed = 0;
+    catch_up_steps = 0;
     return NEVER_NS;
 }
-TASK(TASK_LAZY_FREE, .run = collect)
+TASK(TASK_LAZY_FREE, .run = free_pending)
 
-static void push(struct garbage *garbage)
+static void push(struct pending_free *pending_free)
 {
-    garbage->next = pile;
-    pile = garbage;
+    pending_free->next = stack;
+    stack = pending_free;
 }
 
 OUT_OF_LINE void lazy_free(lazy_free_step *step, void *object)
 {
     if (step(object, BUDGET_AT_ONCE))
         return;
-    struct garbage *garbage = memory_alloc(MEMORY_BUFFERS, sizeof *garbage);
-    if (!garbage) {
+    struct pending_free *pending_free = memory_alloc(MEMORY_BUFFERS, sizeof *pending_free);
+    if (!pending_free) {
         while (!step(object, BUDGET_PER_STEP)) {
         }
         return;
     }
-    *garbage = (struct garbage){.step = step, .object = object};
-    push(garbage);
-    steps_owed += DEBT_PER_OBJECT;
+    *pending_free = (struct pending_free){.step = step, .object = object};
+    push(pending_free);
+    catch_up_steps += CATCH_UP_PER_OBJECT;
     __atomic_fetch_add(&waiting, 1, __ATOMIC_RELAXED);
     task_wake(TASK_LAZY_FREE, core_index());
 }
 
-/* A step may add garbage of its own, so the object is off the pile meanwhile. */
+/* A step may call lazy_free itself, so the object is taken off the stack while the step runs. */
 bool lazy_free_some(void)
 {
-    struct garbage *garbage = pile;
-    if (!garbage)
+    struct pending_free *pending_free = stack;
+    if (!pending_free)
         return false;
-    pile = garbage->next;
-    steps_owed -= steps_owed > 0;
-    if (!garbage->step(garbage->object, BUDGET_PER_STEP)) {
-        push(garbage);
+    stack = pending_free->next;
+    catch_up_steps -= catch_up_steps > 0;
+    if (!pending_free->step(pending_free->object, BUDGET_PER_STEP)) {
+        push(pending_free);
         return true;
     }
-    memory_free(MEMORY_BUFFERS, garbage);
+    memory_free(MEMORY_BUFFERS, pending_free);
     memory_publish_counts();
     __atomic_fetch_sub(&waiting, 1, __ATOMIC_RELEASE);
     metric_add(&lazyfreed_objects, 1);

@@ -1,4 +1,4 @@
-/* Big things are freed in slices, by the core that let go of them. */
+/* Lazy freeing. A large object is freed in time slices, by the core that released it. */
 #pragma once
 
 #include "core/base/base.h"
@@ -6,10 +6,10 @@
 /* Frees about `budget` parts of the object, and returns true once all of it is gone. */
 typedef bool lazy_free_step(void *object, size_t budget);
 
-/* Nothing else may reach the object any more. A small one is freed at once. */
+/* Frees an object that is no longer reachable. A small object is freed at once. */
 void lazy_free(lazy_free_step *step, void *object);
 
-/* Does a few microseconds of this core's freeing. False if it has none to do. */
+/* Does a few microseconds of this core's lazy freeing. Returns false if there is none to do. */
 bool lazy_free_some(void);
-/* From any thread: how many objects wait, on all cores. */
+/* Returns the number of objects that wait to be freed, on all cores. Any thread may call this. */
 int64_t lazy_free_count(void);

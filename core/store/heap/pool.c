@@ -5,7 +5,7 @@
 #include "core/base/prefetch.h"
 #include "core/runtime/core.h"
 
-enum { CLAIMED_HOLES_MAX = 12 };
+enum { PREFETCHED_SLOTS_MAX = 12 };
 
 static uint8_t owners[ARENA_BYTES_MAX / ARENA_PAGE_BYTES];
 static int64_t tail_bytes CACHE_ALIGNED;
@@ -19,9 +19,9 @@ void pool_start(struct pool *pool, unsigned owner, void (*slots_freed)(void))
             CDS_INIT_LIST_HEAD(&pool->classes[kind].bins[bin]);
 }
 
-static void count_holes(struct pool *pool, const struct page *page, int change)
+static void count_free_slots(struct pool *pool, const struct page *page, int change)
 {
-    STORE_RELAXED(pool->hole_bytes, pool->hole_bytes + (int64_t)change * page->slot_size);
+    STORE_RELAXED(pool->free_bytes, pool->free_bytes + (int64_t)change * page->slot_size);
 }
 
 static void count_empty_page(struct pool *pool, const struct page *page, int sign)
@@ -30,7 +30,7 @@ static void count_empty_page(struct pool *pool, const struct page *page, int sig
     __atomic_fetch_add(&tail_bytes, sign * ((int64_t)class_run_bytes(page->size_class) - bytes),
                        __ATOMIC_RELAXED);
     STORE_RELAXED(pool->slot_bytes, pool->slot_bytes + sign * bytes);
-    count_holes(pool, page, sign * page->slot_count);
+    count_free_slots(pool, page, sign * page->slot_count);
 }
 
 int64_t heap_tail_bytes(void)
@@ -38,17 +38,17 @@ int64_t heap_tail_bytes(void)
     return LOAD_RELAXED(tail_bytes);
 }
 
-static void enlist(struct pool *pool, const struct page *page)
+static void add_to_class(struct pool *pool, const struct page *page)
 {
     pool->classes[page->size_class].slot_count += page->slot_count;
-    pool->classes[page->size_class].hole_count += page->hole_count;
+    pool->classes[page->size_class].free_count += page->free_count;
 }
 
-static void withdraw(struct pool *pool, const struct page *page)
+static void remove_from_class(struct pool *pool, const struct page *page)
 {
     struct size_class *kind = &pool->classes[page->size_class];
     kind->slot_count -= page->slot_count;
-    kind->hole_count -= page->hole_count;
+    kind->free_count -= page->free_count;
     if (kind->current == page)
         kind->current = NULL;
 }
@@ -74,7 +74,7 @@ static struct page *new_page(struct pool *pool, unsigned kind)
     *page = (struct page){.slot_reciprocal = UINT32_MAX / size + 1,
                           .slot_size = size,
                           .slot_count = count,
-                          .hole_count = count,
+                          .free_count = count,
                           .owner = (uint8_t)pool->owner,
                           .size_class = (uint8_t)kind};
     for (uint8_t i = 1; i < class_pages[kind]; i++)
@@ -82,15 +82,16 @@ static struct page *new_page(struct pool *pool, unsigned kind)
     *owner_of(memory) = page->owner;
     CDS_INIT_LIST_HEAD(&page->node);
     for (unsigned word = 0; word * 64 < count; word++) {
-        page_holes(page)[word] = UINT64_MAX >> (64 - MIN(count - word * 64, 64));
-        page->words_with_holes |= 1U << word;
+        page_free_bitmap(page)[word] = UINT64_MAX >> (64 - MIN(count - word * 64, 64));
+        page->words_with_free_slots |= 1U << word;
     }
-    enlist(pool, page);
+    add_to_class(pool, page);
     count_empty_page(pool, page, 1);
     return page;
 }
 
-/* Filling the fullest page first lets the emptier ones empty. NULL if none has a hole. */
+/* Returns the fullest page that has a free slot, or NULL. Filling that page first lets the emptier
+ * pages become empty. */
 static struct page *fullest_page(struct size_class *kind)
 {
     for (unsigned bin = 0; bin < POOL_BINS; bin++)
@@ -99,25 +100,28 @@ static struct page *fullest_page(struct size_class *kind)
     return NULL;
 }
 
-/* Slots that have been used before are in the cache of whichever core read them last. */
-static void claim_holes(const struct page *page, unsigned word)
+/* Prefetches free slots for writing, because a slot that has been used before is still in the cache
+ * of the core that read it last. */
+static void prefetch_free_slots(const struct page *page, unsigned word)
 {
-    uint64_t holes = page_holes(page)[word];
-    for (int left = CLAIMED_HOLES_MAX; holes && left > 0; left--, holes &= holes - 1) {
-        const char *slot = page_slot(page, word * 64 + (unsigned)__builtin_ctzll(holes));
+    uint64_t free_bits = page_free_bitmap(page)[word];
+    for (int left = PREFETCHED_SLOTS_MAX; free_bits && left > 0;
+         left--, free_bits &= free_bits - 1) {
+        const char *slot = page_slot(page, word * 64 + (unsigned)__builtin_ctzll(free_bits));
         prefetch_for_write(slot);
         prefetch_for_write(slot + MIN(page->slot_size - 1, CACHE_LINE));
     }
 }
 
-/* Asks for the holes that come after those of the current word. */
-OUT_OF_LINE static void claim_ahead(struct size_class *kind)
+/* Prefetches the free slots that will be used after those of the current bitmap word. */
+OUT_OF_LINE static void prefetch_ahead(struct size_class *kind)
 {
-    uint32_t later_words = kind->current->words_with_holes & (kind->current->words_with_holes - 1);
+    uint32_t later_words =
+        kind->current->words_with_free_slots & (kind->current->words_with_free_slots - 1);
     const struct page *page = later_words ? kind->current : fullest_page(kind);
     if (page)
-        claim_holes(page,
-                    (unsigned)__builtin_ctz(later_words ? later_words : page->words_with_holes));
+        prefetch_free_slots(
+            page, (unsigned)__builtin_ctz(later_words ? later_words : page->words_with_free_slots));
 }
 
 OUT_OF_LINE static bool take_next_page(struct pool *pool, unsigned size_class)
@@ -130,7 +134,7 @@ OUT_OF_LINE static bool take_next_page(struct pool *pool, unsigned size_class)
     page->next_bin_at = page->slot_count;
     kind->current = page;
     if (core_count > 1)
-        claim_ahead(kind);
+        prefetch_ahead(kind);
     return true;
 }
 
@@ -140,30 +144,31 @@ void *pool_alloc(struct pool *pool, unsigned size_class)
     if (!kind->current && !take_next_page(pool, size_class))
         return NULL;
     struct page *page = kind->current;
-    unsigned word = (unsigned)__builtin_ctz(page->words_with_holes);
-    uint64_t *holes = &page_holes(page)[word];
-    unsigned index = word * 64 + (unsigned)__builtin_ctzll(*holes);
-    if (!(*holes &= *holes - 1) && (page->words_with_holes &= ~(1U << word)) && core_count > 1)
-        claim_ahead(kind);
-    if (--page->hole_count == 0) {
+    unsigned word = (unsigned)__builtin_ctz(page->words_with_free_slots);
+    uint64_t *free_bits = &page_free_bitmap(page)[word];
+    unsigned index = word * 64 + (unsigned)__builtin_ctzll(*free_bits);
+    if (!(*free_bits &= *free_bits - 1) && (page->words_with_free_slots &= ~(1U << word)) &&
+        core_count > 1)
+        prefetch_ahead(kind);
+    if (--page->free_count == 0) {
         page->next_bin_at = 1;
         kind->current = NULL;
     }
-    kind->hole_count--;
-    count_holes(pool, page, -1);
+    kind->free_count--;
+    count_free_slots(pool, page, -1);
     return page_slot(page, index);
 }
 
 static void put_in_bin(struct pool *pool, struct page *page)
 {
-    unsigned bin = (unsigned)page->hole_count * POOL_BINS / page->slot_count;
+    unsigned bin = (unsigned)page->free_count * POOL_BINS / page->slot_count;
     cds_list_move(&page->node, &pool->classes[page->size_class].bins[bin]);
     page->next_bin_at = (uint16_t)(((bin + 1) * page->slot_count + POOL_BINS - 1) / POOL_BINS);
 }
 
-OUT_OF_LINE static void find_new_place(struct pool *pool, struct page *page)
+OUT_OF_LINE static void rebin_or_free(struct pool *pool, struct page *page)
 {
-    if (page->hole_count < page->slot_count) {
+    if (page->free_count < page->slot_count) {
         put_in_bin(pool, page);
         pool->slots_freed();
         return;
@@ -171,7 +176,7 @@ OUT_OF_LINE static void find_new_place(struct pool *pool, struct page *page)
     if (page->draining)
         STORE_RELAXED(pool->draining_count, pool->draining_count - 1);
     else
-        withdraw(pool, page);
+        remove_from_class(pool, page);
     cds_list_del(&page->node);
     count_empty_page(pool, page, -1);
     for (size_t i = class_pages[page->size_class]; i-- > 0;)
@@ -181,28 +186,28 @@ OUT_OF_LINE static void find_new_place(struct pool *pool, struct page *page)
 size_t pool_free(struct pool *pool, struct page *page, void *const *slots, size_t count)
 {
     DEBUG_ASSERT(page->owner == pool->owner);
-    uint64_t *holes = page_holes(page);
+    uint64_t *free_bits = page_free_bitmap(page);
     uintptr_t start = (uintptr_t)page_slot(page, 0), first = (uintptr_t)slots[0];
-    uint32_t words = page->words_with_holes;
+    uint32_t words = page->words_with_free_slots;
     size_t freed = 0;
     do {
         unsigned index = page_index_at(page, (uintptr_t)slots[freed] - start);
-        assert(!(holes[index / 64] >> index % 64 & 1));
+        assert(!(free_bits[index / 64] >> index % 64 & 1));
         ASAN_POISON_MEMORY_REGION(slots[freed], page->slot_size);
-        holes[index / 64] |= 1ULL << index % 64;
+        free_bits[index / 64] |= 1ULL << index % 64;
         words |= 1U << index / 64;
     } while (++freed < count && ((uintptr_t)slots[freed] ^ first) < ARENA_PAGE_BYTES);
-    page->words_with_holes = words;
-    pool->classes[page->size_class].hole_count += page->draining ? 0 : freed;
-    count_holes(pool, page, (int)freed);
-    if ((page->hole_count += (uint16_t)freed) >= page->next_bin_at)
-        find_new_place(pool, page);
+    page->words_with_free_slots = words;
+    pool->classes[page->size_class].free_count += page->draining ? 0 : freed;
+    count_free_slots(pool, page, (int)freed);
+    if ((page->free_count += (uint16_t)freed) >= page->next_bin_at)
+        rebin_or_free(pool, page);
     return freed;
 }
 
 size_t pool_pages_to_gain(const struct pool *pool, unsigned size_class)
 {
-    return pool->classes[size_class].hole_count /
+    return pool->classes[size_class].free_count /
            (class_run_bytes(size_class) / class_sizes[size_class]);
 }
 
@@ -218,7 +223,7 @@ struct page *pool_emptiest_page(struct pool *pool, unsigned size_class)
 
 void pool_drain(struct pool *pool, struct page *page)
 {
-    withdraw(pool, page);
+    remove_from_class(pool, page);
     cds_list_move(&page->node, &pool->draining);
     STORE_RELAXED(page->draining, true);
     STORE_RELAXED(pool->draining_count, pool->draining_count + 1);
@@ -229,6 +234,6 @@ void pool_restore(struct pool *pool, struct page *page)
 {
     STORE_RELAXED(page->draining, false);
     STORE_RELAXED(pool->draining_count, pool->draining_count - 1);
-    enlist(pool, page);
+    add_to_class(pool, page);
     put_in_bin(pool, page);
 }

@@ -1,31 +1,32 @@
-/* A pool: slots of fixed sizes in the arena's pages. For core/store/heap only, which keeps a pool
- * of items (heap.h) and one of blocks (blocks.h) for each core. One thread at a time may change a
- * pool.
+/* A pool is a slab allocator with fixed-size slots in the arena's pages. This header is internal to
+ * core/store/heap, which keeps one pool of items (heap.h) and one of blocks (blocks.h) for each
+ * core. Only one thread at a time may change a pool.
  *
- * Which slots are free is kept beside the page, so freeing does not touch the slot. A sparse page
- * can be drained: nothing more is allocated from it, and it goes back to the arena with its last
- * slot. That is how memory freed at random comes back as whole pages.
+ * The bitmap of free slots is stored outside the page, so freeing does not touch the slot. A sparse
+ * page can be drained: nothing more is allocated from it, and it returns to the arena when its last
+ * slot is freed. That is how memory that is freed at random comes back as whole pages.
  *
- * A run of pages (core/store/heap/classes.h) counts here as one page, which has the note of its
- * first. */
+ * A run of pages (core/store/heap/classes.h) counts here as one page, and uses the descriptor of
+ * its first page. */
 #pragma once
 
 #include <urcu/list.h>
 
 #include "core/store/heap/classes.h"
 
-enum { POOL_BINS = 8, NOTE_HOLE_WORDS = 3 };
+enum { POOL_BINS = 8, INLINE_BITMAP_WORDS = 3 };
 
 struct page {
-    struct cds_list_head node; /* in a bin or among the draining, unless full or current */
-    uint32_t words_with_holes;
+    /* In a bin or the draining list, unless the page is full or current. */
+    struct cds_list_head node;
+    uint32_t words_with_free_slots;
     uint32_t slot_reciprocal;
-    uint16_t slot_size, slot_count, hole_count;
-    uint16_t next_bin_at; /* the hole count at which a free must look at the page's place */
+    uint16_t slot_size, slot_count, free_count;
+    uint16_t next_bin_at; /* the free_count at which the page must change bins or be freed */
     uint8_t owner, size_class;
-    uint8_t place_in_run; /* unless it is 0, the note holds nothing else */
+    uint8_t place_in_run; /* if this is not 0, the other fields are unused */
     bool draining;
-    uint64_t few_holes[NOTE_HOLE_WORDS]; /* see page_holes */
+    uint64_t inline_bitmap[INLINE_BITMAP_WORDS]; /* see page_free_bitmap */
 } CACHE_ALIGNED;
 static_assert(sizeof(struct page) == ARENA_DESCRIPTOR_BYTES, "struct page is the page descriptor");
 static_assert(HEAP_PAGE_SLOTS_MAX / 8 == ARENA_FREE_BITMAP_BYTES,
@@ -33,23 +34,23 @@ static_assert(HEAP_PAGE_SLOTS_MAX / 8 == ARENA_FREE_BITMAP_BYTES,
 
 struct size_class {
     struct page *current;
-    size_t hole_count, slot_count;        /* of the pages that are not draining */
-    struct cds_list_head bins[POOL_BINS]; /* by the share of holes, the fullest first */
+    size_t free_count, slot_count;        /* excluding pages that are draining */
+    struct cds_list_head bins[POOL_BINS]; /* by the share of free slots, fullest first */
 };
 
 struct pool {
-    int64_t slot_bytes, hole_bytes; /* any thread may read these */
-    size_t draining_count;          /* and this */
+    int64_t slot_bytes, free_bytes; /* any thread may read these */
+    size_t draining_count;          /* any thread may read this */
     unsigned owner;
     void (*slots_freed)(void);
     struct cds_list_head draining;
     struct size_class classes[CLASSES_MAX];
 };
 
-/* From any thread, which may see a page come or go. */
+/* Any thread may call this. The result can be off by a page that is being added or removed. */
 static inline int64_t pool_used_bytes(const struct pool *pool)
 {
-    int64_t bytes = LOAD_RELAXED(pool->slot_bytes) - LOAD_RELAXED(pool->hole_bytes);
+    int64_t bytes = LOAD_RELAXED(pool->slot_bytes) - LOAD_RELAXED(pool->free_bytes);
     return MAX(bytes, 0);
 }
 
@@ -65,11 +66,12 @@ static inline uint64_t *page_external_bitmap(const struct page *page)
                                                 (ARENA_FREE_BITMAP_BYTES / sizeof(uint64_t));
 }
 
-/* A bit for each slot. Large slots, being few, leave the annex untouched. */
-static inline uint64_t *page_holes(const struct page *page)
+/* Returns the page's bitmap, in which a set bit is a free slot. A page with few slots keeps it in
+ * the descriptor, and never touches the external bitmap. */
+static inline uint64_t *page_free_bitmap(const struct page *page)
 {
-    return page->slot_count > 64 * NOTE_HOLE_WORDS ? page_external_bitmap(page)
-                                                   : (uint64_t *)page->few_holes;
+    return page->slot_count > 64 * INLINE_BITMAP_WORDS ? page_external_bitmap(page)
+                                                       : (uint64_t *)page->inline_bitmap;
 }
 
 static inline char *page_slot(const struct page *page, unsigned index)
@@ -83,25 +85,25 @@ static inline unsigned page_index_at(const struct page *page, size_t offset)
     return (unsigned)(offset * page->slot_reciprocal >> 32);
 }
 
-static inline bool page_has_hole_at(const struct page *page, unsigned index)
+static inline bool page_slot_is_free(const struct page *page, unsigned index)
 {
-    return page_holes(page)[index / 64] >> index % 64 & 1;
+    return page_free_bitmap(page)[index / 64] >> index % 64 & 1;
 }
 
 /* `slots_freed` is called whenever a page has become noticeably emptier. */
 void pool_start(struct pool *pool, unsigned owner, void (*slots_freed)(void));
 
 MUST_CHECK void *pool_alloc(struct pool *pool, unsigned size_class);
-/* Frees the first slot, which is that page's, and those after it as long as they lie beside it in
- * one of the arena's pages. Returns how many. */
+/* Frees slots[0], which must be in `page`, and the entries after it for as long as they are in the
+ * same arena page. Returns the number freed. */
 size_t pool_free(struct pool *pool, struct page *page, void *const *slots, size_t count);
-/* For any core. It keeps off the page's note, which the owner is always changing. */
+/* Any core may call this. It avoids the page descriptor, which the owner writes constantly. */
 unsigned pool_owner_of(const void *slot);
 
-/* How many of that class's pages could be emptied into its others. */
+/* Returns how many of the class's pages could be emptied into its other pages. */
 size_t pool_pages_to_gain(const struct pool *pool, unsigned size_class);
-/* NULL if no page but the current one has a hole. */
+/* Returns NULL if no page other than the current one has a free slot. */
 struct page *pool_emptiest_page(struct pool *pool, unsigned size_class);
 void pool_drain(struct pool *pool, struct page *page);
-/* Takes a draining page back into use. */
+/* Puts a draining page back into use. */
 void pool_restore(struct pool *pool, struct page *page);

@@ -12,8 +12,9 @@
 enum {
     BATCH_ENTRIES = 1016,
     BATCH_BYTES = 256 * 1024,
-    BATCHES_FREED_PER_TURN = 4,
-    /* An entry is a pointer, with its kind in the low bits and the core to free it on top. */
+    BATCHES_FREED_PER_ITERATION = 4,
+    /* An entry is a pointer, with its kind in the low bits and the core that frees it in the top
+     * byte. */
     KIND_MASK = 3,
     OWNER_SHIFT = 56,
 };
@@ -33,11 +34,12 @@ static_assert(sizeof(struct batch) <= 8192, "a batch fits in the 8 KiB size clas
 
 static int64_t bytes_in_flight CACHE_ALIGNED;
 
-/* A core gathers in a batch of its own and sends off copies, so it can always retire. */
+/* A core collects entries in a static batch and sends off copies, so retiring never has to
+ * allocate. */
 static _Thread_local struct batch gathered;
 static _Thread_local uint64_t gathered_since_ns;
-static _Thread_local struct batch *ripe; /* to be freed between turns */
-static _Thread_local size_t sent_this_turn;
+static _Thread_local struct batch *ready; /* batches whose grace period is over */
+static _Thread_local size_t sent_this_iteration;
 
 static void *pointer_of(uint64_t entry)
 {
@@ -55,7 +57,7 @@ OUT_OF_LINE static void free_page_or_block(uint64_t entry)
     }
 }
 
-/* Frees those of the first `count` entries that are this core's to free, and keeps the others. */
+/* Frees those of the first `count` entries that this core owns, and keeps the others. */
 static void free_own_entries(struct batch *batch, unsigned count)
 {
     void *slots[BATCH_ENTRIES];
@@ -64,7 +66,7 @@ static void free_own_entries(struct batch *batch, unsigned count)
     for (size_t i = 0; i < count; i++) {
         uint64_t entry = batch->entries[kept] = batch->entries[i];
         size_t is_own = (entry ^ own_mark) >> OWNER_SHIFT == 0;
-        kept += !is_own; /* a branch here would be a toss of a coin */
+        kept += !is_own; /* a branch here would be unpredictable */
         if (likely((entry & KIND_MASK) == RETIRED_SLOT)) {
             slots[slot_count] = (void *)(entry ^ own_mark); // NOLINT
             slot_count += is_own;
@@ -89,15 +91,15 @@ static void pass_on(struct batch *batch)
     memory_free(MEMORY_BUFFERS, batch);
 }
 
-static void add_ripe(struct batch *batch)
+static void add_ready(struct batch *batch)
 {
-    batch->next = ripe;
-    ripe = batch;
+    batch->next = ready;
+    ready = batch;
 }
 
 static void on_mail(struct mail *mail)
 {
-    add_ripe(CONTAINER_OF(mail, struct batch, mail));
+    add_ready(CONTAINER_OF(mail, struct batch, mail));
 }
 
 static void on_grace(struct rcu_head *grace)
@@ -118,17 +120,17 @@ static bool send_off(void)
     __atomic_fetch_add(&bytes_in_flight, batch->bytes, __ATOMIC_RELAXED);
     gathered.count = 0;
     gathered.bytes = 0;
-    sent_this_turn++;
+    sent_this_iteration++;
     if (core_count > 1)
         urcu_qsbr_call_rcu(&batch->grace, on_grace);
     else
-        add_ripe(batch);
+        add_ready(batch);
     return true;
 }
 
-/* With no memory even for a batch, the core waits out a grace period and frees the older half,
- * which its command is done with. Slots of other cores cannot be sent home, so if there are only
- * those, one is given up. */
+/* If there is no memory even for a batch, the core waits for a grace period and frees the older
+ * half of its entries, which its current command no longer uses. Other cores' slots cannot be sent
+ * to their owners then, so if there are only such slots, one is leaked. */
 OUT_OF_LINE static void make_room(void)
 {
     if (send_off())
@@ -144,7 +146,7 @@ static uint64_t entry_of(void *pointer, enum retired_kind kind, unsigned owner)
     return (uintptr_t)pointer | kind | (uint64_t)owner << OWNER_SHIFT;
 }
 
-/* For entries that have been written beyond the last. */
+/* Accounts for entries that the caller has written after the batch's last entry. */
 static void count_added(size_t count, size_t bytes)
 {
     DEBUG_ASSERT(on_core());
@@ -212,11 +214,11 @@ int64_t retired_bytes(void)
     return LOAD_RELAXED(bytes_in_flight);
 }
 
-static void free_ripe(size_t count)
+static void free_ready(size_t count)
 {
-    for (; ripe && count > 0; count--) {
-        struct batch *batch = ripe;
-        ripe = batch->next;
+    for (; ready && count > 0; count--) {
+        struct batch *batch = ready;
+        ready = batch->next;
         pass_on(batch);
     }
 }
@@ -231,9 +233,9 @@ uint64_t retire_housekeeping(void)
                                   this_core.now_ns >= gathered_since_ns + BATCH_AGE_NS)) {
         send_off();
     }
-    free_ripe(BATCHES_FREED_PER_TURN + sent_this_turn);
-    sent_this_turn = 0;
-    if (ripe)
+    free_ready(BATCHES_FREED_PER_ITERATION + sent_this_iteration);
+    sent_this_iteration = 0;
+    if (ready)
         return 0;
     return gathered.count ? gathered_since_ns + BATCH_AGE_NS : NEVER_NS;
 }
@@ -244,5 +246,5 @@ void retire_flush(void)
         send_off();
     urcu_qsbr_barrier();
     mail_deliver_all();
-    free_ripe(SIZE_MAX);
+    free_ready(SIZE_MAX);
 }

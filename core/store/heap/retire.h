@@ -1,29 +1,32 @@
-/* Deferred frees, for whatever a lock-free reader may still be looking at.
+/* Deferred freeing of memory that a lock-free reader may still be reading. Only polling cores may
+ * retire memory.
  *
- * A core gathers what it retires in a batch, and hands the batch to liburcu, whose callback only
+ * A core collects what it retires in a batch, and hands the batch to liburcu, whose callback only
  * mails it back after a grace period. The batch then visits each core that owns some of its slots.
- * A lone core is the only reader, and frees at the end of its own turn.
+ * A single-core server has no other reader, and frees at the end of the loop iteration.
  *
- * What is retired stops counting as used at once, so that waiting causes no further eviction. It
- * stays readable by the retiring core until its command ends. Retiring cannot fail. */
+ * Retired memory stops counting as used at once, so that the delay causes no further eviction. The
+ * retiring core can still read it until its command ends. Retiring cannot fail. */
 #pragma once
 
 #include "core/base/base.h"
 
-/* A heap slot of `size` bytes. `companion` is NULL, or a MEMORY_DATA block that must last as long
- * as the slot does. */
+/* Retires a heap slot of `size` bytes. `companion` is NULL, or a MEMORY_DATA block that must live
+ * as long as the slot. */
 void retire_slot(void *slot, size_t size, void *companion);
-/* Slots without companions, whose heap_slot_size comes to `bytes`. */
+/* Retires slots that have no companions. `bytes` is the sum of their heap_slot_size. */
 void retire_slots(void *const *slots, size_t count, size_t bytes);
 void retire_page(void *page);
-/* A MEMORY_DATA block. */
+/* Retires a MEMORY_DATA block. */
 void retire_block(void *block);
 
-/* From any thread. */
+/* Returns the bytes in batches that have been sent off but not yet freed. Any thread may call
+ * this. */
 int64_t retired_bytes(void);
 
-/* For the worker, while it holds no pointer to shared data: reports a quiescent state and moves
- * batches along. Returns when it should be called again at the latest. */
+/* Reports a quiescent state, and sends off or frees batches. The worker loop calls this while it
+ * holds no pointer to shared data. Returns the latest time for the next call. */
 uint64_t retire_housekeeping(void);
-/* Waits for a grace period, and frees or mails off all that this core has retired. */
+/* Waits for a grace period, and then frees everything that this core has retired, or mails it to
+ * its owner. */
 void retire_flush(void);

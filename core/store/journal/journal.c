@@ -12,7 +12,7 @@
 enum { BLOCK_BYTES = 64 * 1024, NO_DATABASE = -1, NO_WRITER = -1, JOURNAL_COUNT = 2 };
 #define STALLED_AFTER_NS (2 * NS_PER_S)
 
-/* The last block's `length` rises as records come. Once `next` is set, it is final. */
+/* The last block's `length` grows as records are appended. It is final once `next` is set. */
 struct journal_block {
     struct journal_block *next;
     uint64_t offset;
@@ -27,20 +27,21 @@ struct journal {
     int db;
     struct cds_list_head readers;
     uint64_t writers_ends[CORES_MAX];
-    /* Each write reads these. */
+    /* Every logged write reads these fields, so they have their own cache line. */
     CACHE_ALIGNED bool follows_changes;
     bool has_sleepers;
 } CACHE_ALIGNED;
 
-/* What is to be appended. */
+/* A record that is about to be appended. */
 struct entry {
     struct bytes text;
     int first_db, last_db, writer;
-    bool is_whole, is_transaction;
-    struct journal_block *copy; /* of a long text */
+    bool is_complete, is_transaction;
+    struct journal_block *copy; /* a block that already holds the text, if the text is long */
 };
 
-/* One for both journals, as they share the stages. */
+/* One mutex protects both journals, because they share the stages. It is taken after any shard
+ * lock, and before the stages' mutexes. */
 static CACHE_ALIGNED pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 static struct journal journals[JOURNAL_COUNT];
 struct journal *const replica_journal = &journals[0], *const disk_journal = &journals[1];
@@ -96,7 +97,7 @@ OUT_OF_LINE static void wake_sleepers(struct journal *journal)
     STORE_RELAXED(journal->has_sleepers, false);
 }
 
-/* A block that a lost reader may still be looking at is left for its close to free. */
+/* A block that a lost reader may still be reading is freed later, by journal_close. */
 static void restart(struct journal *journal, uint64_t offset)
 {
     struct journal_reader *reader;
@@ -165,18 +166,18 @@ OUT_OF_LINE static bool put_select(struct journal *journal, unsigned db)
 
 static void put(struct journal *journal, struct entry *entry)
 {
-    bool is_whole = entry->is_whole;
-    if (is_whole && entry->first_db != NO_DATABASE && unlikely(entry->first_db != journal->db))
-        is_whole = put_select(journal, (unsigned)entry->first_db);
-    if (is_whole && entry->copy) {
+    bool is_complete = entry->is_complete;
+    if (is_complete && entry->first_db != NO_DATABASE && unlikely(entry->first_db != journal->db))
+        is_complete = put_select(journal, (unsigned)entry->first_db);
+    if (is_complete && entry->copy) {
         link_block(journal, entry->copy);
         STORE_RELEASE(journal->end, journal->end + entry->copy->length);
         entry->copy = NULL;
-    } else if (is_whole) {
-        is_whole = put_text(journal, entry->text, entry->is_transaction);
+    } else if (is_complete) {
+        is_complete = put_text(journal, entry->text, entry->is_transaction);
     }
     journal->db = entry->last_db;
-    if (unlikely(!is_whole))
+    if (unlikely(!is_complete))
         leave_gap(journal);
     if (entry->writer != NO_WRITER)
         STORE_RELAXED(journal->writers_ends[entry->writer], journal->end);
@@ -190,7 +191,7 @@ static struct entry entry_of(const struct log_record *record, unsigned core)
                           .first_db = (int)record->first_db,
                           .last_db = (int)record->last_db,
                           .writer = record->is_divisible ? NO_WRITER : (int)core,
-                          .is_whole = !record->text.failed,
+                          .is_complete = !record->text.failed,
                           .is_transaction = record->command_count > 1 && !record->is_divisible};
 }
 
@@ -202,7 +203,8 @@ HOT_PATH static void put_staged(const struct log_record *record, unsigned core)
             put(journal, &entry);
 }
 
-/* For whoever must see the true end, or add to it. */
+/* Takes the mutex and drains the stages, for a caller that must see the true end or append to
+ * it. */
 static void lock_drained(void)
 {
     pthread_mutex_lock(&lock);
@@ -217,12 +219,12 @@ static void drain(void)
     pthread_mutex_unlock(&lock);
 }
 
-/* A long text is copied before the lock is taken. */
+/* A long text is copied before the mutex is taken. */
 static void append(struct journal *journal, struct entry entry)
 {
     size_t length = length_of(entry.text, entry.is_transaction);
     if (unlikely(length > BLOCK_BYTES / 4) &&
-        (entry.is_whole &= (entry.copy = block_new(length)) != NULL))
+        (entry.is_complete &= (entry.copy = block_new(length)) != NULL))
         copy_text(entry.copy, entry.text, entry.is_transaction);
     lock_drained();
     put(journal, &entry);
@@ -237,7 +239,7 @@ void journal_append(struct journal *journal, struct bytes encoded)
                                    .first_db = NO_DATABASE,
                                    .last_db = NO_DATABASE,
                                    .writer = NO_WRITER,
-                                   .is_whole = true});
+                                   .is_complete = true});
 }
 
 HOT_PATH static void commit(const struct log_record *record)
@@ -256,7 +258,8 @@ static bool has_sleepers(const struct journal *journal)
            __atomic_load_n(&journal->has_sleepers, __ATOMIC_SEQ_CST);
 }
 
-/* A reader that is awake drains the stages itself when it has read the rest. */
+/* Only a sleeping reader needs the writer to drain the stages. One that is awake drains them itself
+ * when it has read everything else. */
 static void committed(void)
 {
     if (has_sleepers(replica_journal) || has_sleepers(disk_journal)) {
@@ -267,7 +270,7 @@ static void committed(void)
     }
 }
 
-static bool is_holding_back(struct journal_reader *reader)
+static bool needs_backpressure(struct journal_reader *reader)
 {
     uint64_t offset = LOAD_RELAXED(reader->offset);
     if (!reader->pace_bytes || reader->is_lost ||
@@ -289,7 +292,7 @@ static bool has_room(void)
         struct journal_reader *reader;
         pthread_mutex_lock(&lock);
         cds_list_for_each_entry (reader, &journal->readers, in_journal)
-            is_held |= is_holding_back(reader);
+            is_held |= needs_backpressure(reader);
         pthread_mutex_unlock(&lock);
     }
     return !is_held;
@@ -448,8 +451,8 @@ static bool has_read_all(const struct journal_reader *reader)
     return !reader->is_lost && reader->offset == reader->journal->end;
 }
 
-/* A writer stages and then looks for sleepers; a reader says that it sleeps and then looks again.
- */
+/* A writer stages its record and then checks for sleepers. A reader announces that it sleeps and
+ * then checks for records again. So no wake-up is lost. */
 bool journal_sleep(struct journal_reader *reader)
 {
     pthread_mutex_lock(&lock);

@@ -7,7 +7,7 @@
 
 enum { PREFETCH_BYTES = 4 * CACHE_LINE };
 
-/* The record's text follows, and then padding. */
+/* The header of a staged record. The text follows it, and then padding. */
 struct staged {
     uint64_t stamp;
     uint32_t first_db, last_db;
@@ -17,14 +17,14 @@ struct staged {
 };
 static_assert(STAGE_BYTES <= UINT16_MAX, "a length fits in a staged record");
 
-/* The core fills one side while the other is being drained. */
+/* A stage is double-buffered: its core fills one side while the other is being drained. */
 struct stage {
     pthread_mutex_t lock;
     size_t length;
     unsigned side;
 } CACHE_ALIGNED;
 
-/* What has yet to be put of one stage's side. */
+/* The records of one stage's side that have not been merged yet. */
 struct run {
     const char *next, *end;
     unsigned core;
@@ -34,7 +34,7 @@ static struct stage stages[CORES_MAX];
 static char sides[CORES_MAX][2][STAGE_BYTES] CACHE_ALIGNED;
 static _Thread_local struct stage *own;
 
-/* These change once for each drain, and not for each record. */
+/* These fields change once for each drain, not for each record. */
 static struct {
     bool is_draining;
     bool has_records[CORES_MAX];
@@ -112,7 +112,8 @@ static bool choose_more(bool is_chosen[static CORES_MAX])
     return has_more;
 }
 
-/* Locks stages, always in ascending order, until no other has records. Then turns them all over. */
+/* Locks every stage that has records, always in ascending order, and repeats until no other stage
+ * has any. Then it swaps the sides of all of them. Returns the number of runs. */
 static unsigned take_runs(struct run *runs)
 {
     bool is_chosen[CORES_MAX] = {0};

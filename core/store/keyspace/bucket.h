@@ -1,4 +1,4 @@
-/* The table's layout, for core/store/keyspace/keymap*.c only. */
+/* The memory layout of the keymap. Only core/store/keyspace/keymap*.c include this header. */
 #pragma once
 
 #include <emmintrin.h>
@@ -15,11 +15,12 @@ enum {
     SEGMENT_BITS = 9, /* a full-sized segment has 2^9 buckets */
 };
 
-/* A slot is a 12-bit tag and the item's 36-bit place in the arena. An empty slot's tag is 0. */
+/* A slot holds a 12-bit tag and the item's 36-bit place, which is its offset in the arena in units
+ * of HEAP_ALIGNMENT. The tag of an empty slot is 0. */
 struct bucket {
-    uint16_t tags[BUCKET_SLOTS]; /* the tag, above the high bits of the place */
+    uint16_t tags[BUCKET_SLOTS]; /* the tag, followed by the place's high bits */
     uint16_t displaced;          /* a bit for each item whose home is an earlier bucket */
-    uint16_t passed;             /* how many items overflowed past this bucket */
+    uint16_t overflow_count;     /* number of items that overflowed past this bucket */
     uint32_t places[BUCKET_SLOTS];
 };
 static_assert(sizeof(struct bucket) == CACHE_LINE, "a lookup reads one cache line");
@@ -27,19 +28,20 @@ static_assert(sizeof(struct bucket) << SEGMENT_BITS == ARENA_PAGE_BYTES, "a segm
 static_assert((int64_t)HEAP_ALIGNMENT << (32 + PLACE_HIGH_BITS) == ARENA_BYTES_MAX,
               "a slot can address the whole arena");
 
-/* A segment holds the hashes that share its first `depth` bits. If the directory is deeper, the
- * segment has a run of entries, and the first of them holds its count. */
+/* A segment holds the hashes that share their first `depth` bits. If the directory is deeper than
+ * that, the segment has several consecutive entries, and only the first holds its count. */
 struct keymap_segment {
     struct bucket *buckets;
     uint32_t count;
     uint32_t depth;
 };
 
-/* Its two sizes never change: a directory is replaced, and retired. Every insert changes a
- * segment's count, so readers go by the routes, which lie on cache lines of their own. */
+/* A directory's `depth` and `bucket_bits` never change: a resize replaces the directory and retires
+ * the old one. Every insert changes a segment's count, so lock-free readers use `routes` instead,
+ * which lie on separate cache lines. */
 struct directory {
     unsigned depth, bucket_bits;
-    struct keymap_segment *segments; /* in the same block */
+    struct keymap_segment *segments; /* points into the same allocation */
     uintptr_t routes[];              /* for each entry, its buckets' address plus its depth */
 };
 
@@ -69,7 +71,7 @@ static inline struct bucket *probe_bucket(struct probe probe, unsigned distance)
     return &probe.buckets[(probe.index + distance) & probe.mask];
 }
 
-/* The entry that holds the count. */
+/* Returns the directory entry that holds the count of the segment for `hash`. */
 static inline struct keymap_segment *segment_of(struct directory *directory, uint32_t hash)
 {
     size_t index = top_bits(hash, directory->depth);
@@ -88,8 +90,8 @@ static inline uint16_t tag_of(uint32_t hash)
     return tag ? tag : 1 << PLACE_HIGH_BITS;
 }
 
-/* A bit for each slot whose tag, within `bits`, is that one. A racing reader may get stale bits:
- * its guard tells. */
+/* Returns a bit for each slot whose tag, masked with `bits`, equals `tag`. A lock-free reader may
+ * get a stale result, which its seqlock check then detects. */
 __attribute__((no_sanitize_thread)) static inline unsigned
 bucket_match_bits(const struct bucket *bucket, uint16_t tag, uint16_t bits)
 {
@@ -115,7 +117,8 @@ static inline unsigned first_slot(unsigned slots)
     return (unsigned)__builtin_ctz(slots);
 }
 
-/* In the home bucket only items that are at home can be meant, and further on only others. */
+/* Keeps only the slots that can belong to the probe's home bucket: at distance 0 those that are not
+ * displaced, and further on those that are. */
 static inline unsigned slots_from_home(const struct bucket *bucket, unsigned slots,
                                        unsigned distance)
 {
@@ -151,7 +154,7 @@ static inline void bucket_prefetch_items(const struct bucket *bucket)
     bucket_prefetch_slots(bucket, bucket_occupied(bucket));
 }
 
-/* The segment has a free slot. */
+/* Stores the item in the first free slot along the probe. The segment must have a free slot. */
 static inline void probe_place(struct probe probe, uint16_t tag, const struct item *item)
 {
     for (unsigned distance = 0;; distance++) {
@@ -163,14 +166,15 @@ static inline void probe_place(struct probe probe, uint16_t tag, const struct it
             bucket_set(bucket, first_slot(empty), tag, item);
             return;
         }
-        STORE_RELAXED(bucket->passed, bucket->passed + 1);
+        STORE_RELAXED(bucket->overflow_count, bucket->overflow_count + 1);
     }
 }
 
 void bucket_forget_displaced(const struct directory *directory, const struct item *item,
                              struct bucket *bucket, unsigned slot);
 
-/* The caller sees to the counts: the segment's, and then keymap_count_removed. */
+/* Empties a slot. The caller must decrement the segment's count, and then call
+ * keymap_count_removed. */
 static inline void bucket_vacate(const struct directory *directory, const struct item *item,
                                  struct bucket *bucket, unsigned slot)
 {
@@ -179,9 +183,10 @@ static inline void bucket_vacate(const struct directory *directory, const struct
         bucket_forget_displaced(directory, item, bucket, slot);
 }
 
-/* `fewest_left` is the lowest count among the segments that the items were in. */
+/* Accounts for `count` removed items. `fewest_left` is the lowest count among the segments that
+ * held them. */
 void keymap_count_removed(struct keymap *table, size_t count, uint32_t fewest_left);
 
-/* Gives the segment of that hash more room, if there is memory for it. */
+/* Splits or enlarges the segment for `hash`. It does nothing if memory has run out. */
 void keymap_grow(struct keymap *table, uint32_t hash);
 void segment_retire(struct bucket *buckets, unsigned bucket_bits);

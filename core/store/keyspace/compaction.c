@@ -11,7 +11,8 @@
 #include "core/store/keyspace/lockset.h"
 
 enum { MOVES_PER_STEP = 32 };
-/* Holes and sparse tables often fill again at once, or go on emptying: let them settle. */
+/* Free slots and sparse keymaps often fill again at once, or keep emptying, so compaction waits
+ * this long before it starts. */
 #define SETTLE_NS (100 * NS_PER_MS)
 
 METRIC(active_defrag_hits, "stats", METRIC_COUNTER,
@@ -22,10 +23,10 @@ static struct {
 } CACHE_ALIGNED compactors[CORES_MAX];
 
 static _Thread_local struct {
-    bool has_news;
+    bool has_new_free_slots;
     uint64_t not_before_ns;
     size_t count;
-    void *slots[HEAP_PAGE_SLOTS_MAX]; /* of the page being drained */
+    void *slots[HEAP_PAGE_SLOTS_MAX]; /* the used slots of the page that is being drained */
 } compaction;
 
 static _Thread_local uint64_t shrink_not_before_ns;
@@ -72,7 +73,8 @@ void compaction_note_sparse_table(struct shard *shard)
     task_wake(TASK_TABLE_SHRINK, shard_owner(shard));
 }
 
-/* An item that is in no table is on its way to being freed. False if it must be tried again. */
+/* Moves an item to a new slot, and returns false if it must be tried again. An item that is in no
+ * keymap is already waiting to be freed, and is left alone. */
 static bool move_item(struct item *item, uint64_t hash)
 {
     struct key key;
@@ -127,16 +129,16 @@ static uint64_t compact(void)
     if (progress == PROGRESS_BLOCKED)
         return this_core.now_ns + TASK_RETRY_NS;
     STORE_RELAXED(*is_urgent, false);
-    compaction.has_news = false;
+    compaction.has_new_free_slots = false;
     return NEVER_NS;
 }
 TASK(TASK_ITEM_COMPACTION, .run = compact)
 
 void compaction_note_free_slots(void)
 {
-    if (likely(compaction.has_news))
+    if (likely(compaction.has_new_free_slots))
         return;
-    compaction.has_news = true;
+    compaction.has_new_free_slots = true;
     compaction.not_before_ns = this_core.now_ns + SETTLE_NS;
     task_wake(TASK_ITEM_COMPACTION, core_index());
 }
@@ -154,7 +156,7 @@ OUT_OF_LINE void compaction_run_urgently(void)
 
 static void attach(void)
 {
-    compaction.has_news = false;
+    compaction.has_new_free_slots = false;
     compaction.count = compaction.not_before_ns = shrink_not_before_ns = 0;
 }
 MODULE(compaction, .attach = attach)

@@ -1,13 +1,14 @@
-/* Giving memory back after keys have gone: shrinking tables, and compacting the item heap. */
+/* Background tasks that return memory after keys have been removed. They shrink sparse keymaps and
+ * compact the item heap. */
 #pragma once
 
 #include "core/store/keyspace/shard.h"
 
-/* Under the shard's lock: one of its tables has become sparse. */
+/* Reports that one of the shard's keymaps has become sparse. The caller holds the shard's lock. */
 void compaction_note_sparse_table(struct shard *shard);
-/* This core's pages have new holes. */
+/* Reports that this core's item pages have new free slots. */
 void compaction_note_free_slots(void);
 
-/* For a core that is short of memory: has every core compact all that it can, at once, and does a
- * step of its own. */
+/* Tells every core to compact as much as it can without delay, and does one step on the calling
+ * core. A core calls this when it is short of memory. */
 void compaction_run_urgently(void);

@@ -1,4 +1,4 @@
-/* Whole databases. */
+/* Operations on whole databases: counting, flushing and swapping. */
 #pragma once
 
 #include "core/store/keyspace/shard.h"
@@ -9,9 +9,11 @@ struct database_size {
     uint64_t keys, volatile_keys, deadline_sum_s;
 };
 
-/* Adds up a range of shards. Exact with them locked; a core may also ask without. */
+/* Sums a database's counters over a range of shards. The result is exact if those shards are
+ * locked. A polling core may also call this without the locks. */
 struct database_size database_size(unsigned db, unsigned first_shard, unsigned count);
 
-/* These need every shard locked, and take no longer for more keys. `db` is -1 for all. */
+/* Flushing and swapping need every shard locked, and their time does not depend on the number of
+ * keys. A `db` of -1 flushes all databases. */
 void database_flush(int db, struct client *client);
 void database_swap(unsigned first, unsigned second);

@@ -12,13 +12,16 @@
 #include "core/store/keyspace/walk.h"
 
 enum {
-    ITEMS_PER_STEP_MAX = 128, /* any more in those buckets wait for another round */
-    HOLES_TOLERATED = 32,     /* one part in so many of the data, if that is more than below */
-    LEAST_YIELD = 8,          /* one part in so many of what the round set out to gain */
-    REST_PER_FAILURE = 8,     /* after a round that freed little: so many times its length */
+    ITEMS_PER_STEP_MAX = 128, /* further items in a step's buckets wait for the next pass */
+    /* Free slots may be 1/32 of the data, or FREE_BYTES_TOLERATED if more. */
+    FREE_SHARE_TOLERATED = 32,
+    LEAST_YIELD = 8, /* a pass stops once less than 1/8 of its expected gain is left */
+    /* After a pass that freed little, pause for 8 times its duration. */
+    PAUSE_FACTOR = 8,
 };
-#define HOLE_BYTES_TOLERATED (2 * MIB)
-/* Holes often fill again at once, or their pages go on emptying: let them settle. */
+#define FREE_BYTES_TOLERATED (2 * MIB)
+/* Free slots often fill again at once, or their pages keep emptying, so a pass waits this long
+ * before it starts. */
 #define SETTLE_NS (100 * NS_PER_MS)
 
 METRIC(repack_rounds, "stats", METRIC_COUNTER,
@@ -29,29 +32,31 @@ enum outcome { WORK_DONE, WORK_BLOCKED, WORK_NONE };
 
 static struct {
     enum stage stage;
-    unsigned number, walks_unclaimed, walks_left; /* two for each shard: all wheels, then tables */
-    uint64_t rest_until_ns;
-    bool has_news;
-    bool has_enough; /* the walks that are left are passed over */
-    bool is_steered; /* a lock: for the rest, and for any stage but the walk */
+    /* Each shard is walked twice: first its wheels, later its keymaps. */
+    unsigned number, walks_unclaimed, walks_left;
+    uint64_t pause_until_ns;
+    bool has_new_free_slots;
+    bool has_enough; /* the remaining walks are skipped */
+    /* A try-lock that protects the fields below, and every stage except the walk. */
+    bool is_locked;
     uint64_t start_ns;
     size_t pages_drained, pages_restored;
-} rounds;
+} passes;
 
 static _Thread_local struct shard_walk walk; /* its shard is NULL while this core has no walk */
 
 static _Thread_local struct {
     bool is_in_wheels;
-    unsigned round_number;
-    uint64_t look_ns;
-    /* Collections that take more than a step. One that has gone meanwhile is passed over. */
+    unsigned pass_number;
+    uint64_t check_ns;
+    /* Collections that need more than one step. One that is deleted meanwhile is skipped. */
     struct unfinished {
         uint32_t hash, cursor;
     } unfinished[ITEMS_PER_STEP_MAX];
     size_t unfinished_count;
 } own;
 
-/* ---- Under a shard's lock */
+/* ---- Moving values, under a shard's lock */
 
 static void move_value(struct item *item)
 {
@@ -74,27 +79,27 @@ static bool must_move_name(const struct item *item)
     return item_key(item).length > ITEM_INLINE_KEY_MAX && blocks_is_draining(item_key(item).data);
 }
 
-struct gathering {
+struct candidates {
     struct item *items[ITEMS_PER_STEP_MAX];
     size_t count;
 };
 
-static void gather(struct item *item, void *context)
+static void add_candidate(struct item *item, void *context)
 {
-    struct gathering *gathering = context;
+    struct candidates *candidates = context;
     if (!item_is_inline(item))
         __builtin_prefetch(item_object(item));
-    if (gathering->count < ITEMS_PER_STEP_MAX && (!item_is_inline(item) || must_move_name(item)))
-        gathering->items[gathering->count++] = item;
+    if (candidates->count < ITEMS_PER_STEP_MAX && (!item_is_inline(item) || must_move_name(item)))
+        candidates->items[candidates->count++] = item;
 }
 
 static void visit_buckets(const struct partition *partition)
 {
-    struct gathering gathering;
-    gathering.count = 0;
-    shard_walk_items(&walk, partition, gather, &gathering);
-    for (size_t i = 0; i < gathering.count; i++) {
-        struct item *item = gathering.items[i];
+    struct candidates candidates;
+    candidates.count = 0;
+    shard_walk_items(&walk, partition, add_candidate, &candidates);
+    for (size_t i = 0; i < candidates.count; i++) {
+        struct item *item = candidates.items[i];
         if (!item_is_inline(item))
             move_value(item);
         if (must_move_name(item)) {
@@ -106,7 +111,7 @@ static void visit_buckets(const struct partition *partition)
     }
 }
 
-static void go_on_with_collection(const struct partition *partition)
+static void continue_collection(const struct partition *partition)
 {
     struct unfinished *last = &own.unfinished[own.unfinished_count - 1];
     struct item *items[KEYMAP_MATCHES_MAX];
@@ -120,12 +125,12 @@ static void go_on_with_collection(const struct partition *partition)
     own.unfinished_count -= !next;
 }
 
-/* ---- A round */
+/* ---- Running a pass */
 
 static bool claim_walk(void)
 {
-    unsigned count = LOAD_RELAXED(rounds.walks_unclaimed);
-    while (count && !__atomic_compare_exchange_n(&rounds.walks_unclaimed, &count, count - 1, true,
+    unsigned count = LOAD_RELAXED(passes.walks_unclaimed);
+    while (count && !__atomic_compare_exchange_n(&passes.walks_unclaimed, &count, count - 1, true,
                                                  __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) {
     }
     walk.shard = count ? &shards[(count - 1) % shard_count] : NULL;
@@ -136,8 +141,8 @@ static bool claim_walk(void)
 static enum outcome end_walk(void)
 {
     walk.shard = NULL;
-    if (__atomic_sub_fetch(&rounds.walks_left, 1, __ATOMIC_ACQ_REL) == 0)
-        STORE_RELEASE(rounds.stage, STAGE_RESTORING);
+    if (__atomic_sub_fetch(&passes.walks_left, 1, __ATOMIC_ACQ_REL) == 0)
+        STORE_RELEASE(passes.stage, STAGE_RESTORING);
     return WORK_DONE;
 }
 
@@ -150,13 +155,13 @@ static bool visit_wheel(struct shard_walk *at, struct partition *partition)
 static bool visit_table(struct shard_walk *at, struct partition *partition)
 {
     if (own.unfinished_count)
-        go_on_with_collection(partition);
+        continue_collection(partition);
     else
         visit_buckets(partition);
     return !own.unfinished_count && at->cursor == KEYMAP_END;
 }
 
-static enum outcome walk_on(void)
+static enum outcome continue_walk(void)
 {
     if (!shard_walk_step(&walk, own.is_in_wheels ? visit_wheel : visit_table))
         return WORK_BLOCKED;
@@ -165,79 +170,80 @@ static enum outcome walk_on(void)
 
 static unsigned tables_left(void)
 {
-    unsigned walks_left = LOAD_RELAXED(rounds.walks_left);
+    unsigned walks_left = LOAD_RELAXED(passes.walks_left);
     return MIN(walks_left, shard_count);
 }
 
-/* Whether far fewer pages are left than the tables that are left would account for. So where the
- * holes were among the wheels' chunks, no key is looked at. */
+/* Returns whether far fewer pages are still draining than the unvisited keymaps would account for.
+ * So if the free slots were among the wheels' chunks, the pass visits no key. */
 static bool has_freed_enough(void)
 {
-    if (blocks_pages_draining() * shard_count * LEAST_YIELD < rounds.pages_drained * tables_left())
-        STORE_RELAXED(rounds.has_enough, true);
-    return LOAD_RELAXED(rounds.has_enough);
+    if (blocks_pages_draining() * shard_count * LEAST_YIELD < passes.pages_drained * tables_left())
+        STORE_RELAXED(passes.has_enough, true);
+    return LOAD_RELAXED(passes.has_enough);
 }
 
-static bool try_to_steer(void)
+static bool try_lock_passes(void)
 {
-    return !__atomic_exchange_n(&rounds.is_steered, true, __ATOMIC_ACQUIRE);
+    return !__atomic_exchange_n(&passes.is_locked, true, __ATOMIC_ACQUIRE);
 }
 
-/* A page stays if something that no key leads to is in it, such as what a snapshot still holds. */
-static void finish_round(void)
+/* A page is not freed if it holds a block that no key points to, such as one that a snapshot still
+ * holds. If most pages stayed, the next pass is delayed. */
+static void finish_pass(void)
 {
-    uint64_t length_ns = MAX(this_core.now_ns, rounds.start_ns) - rounds.start_ns;
-    if (2 * rounds.pages_restored > rounds.pages_drained)
-        STORE_RELAXED(rounds.rest_until_ns, this_core.now_ns + REST_PER_FAILURE * length_ns);
+    uint64_t length_ns = MAX(this_core.now_ns, passes.start_ns) - passes.start_ns;
+    if (2 * passes.pages_restored > passes.pages_drained)
+        STORE_RELAXED(passes.pause_until_ns, this_core.now_ns + PAUSE_FACTOR * length_ns);
     metric_add(&repack_rounds, 1);
-    STORE_RELAXED(rounds.stage, STAGE_NONE);
+    STORE_RELAXED(passes.stage, STAGE_NONE);
 }
 
-static enum outcome steer(void)
+static enum outcome advance_stage(void)
 {
-    if (!try_to_steer())
+    if (!try_lock_passes())
         return WORK_BLOCKED;
-    enum stage stage = LOAD_ACQUIRE(rounds.stage);
-    if (stage == STAGE_DRAINING && blocks_drain_some(&rounds.pages_drained)) {
-        STORE_RELAXED(rounds.stage, STAGE_WALKING);
-        STORE_RELEASE(rounds.walks_unclaimed, 2 * shard_count);
+    enum stage stage = LOAD_ACQUIRE(passes.stage);
+    if (stage == STAGE_DRAINING && blocks_drain_some(&passes.pages_drained)) {
+        STORE_RELAXED(passes.stage, STAGE_WALKING);
+        STORE_RELEASE(passes.walks_unclaimed, 2 * shard_count);
         task_wake_everywhere(TASK_DEFRAG);
-    } else if (stage == STAGE_RESTORING && blocks_restore_some(&rounds.pages_restored)) {
-        finish_round();
+    } else if (stage == STAGE_RESTORING && blocks_restore_some(&passes.pages_restored)) {
+        finish_pass();
     }
-    STORE_RELEASE(rounds.is_steered, false);
+    STORE_RELEASE(passes.is_locked, false);
     return WORK_DONE;
 }
 
 static enum outcome step(void)
 {
-    enum stage stage = LOAD_RELAXED(rounds.stage);
-    if (stage == STAGE_WALKING && own.round_number != LOAD_RELAXED(rounds.number)) {
-        own.round_number = LOAD_RELAXED(rounds.number);
+    enum stage stage = LOAD_RELAXED(passes.stage);
+    if (stage == STAGE_WALKING && own.pass_number != LOAD_RELAXED(passes.number)) {
+        own.pass_number = LOAD_RELAXED(passes.number);
         blocks_reset_cache(true);
     }
     if (walk.shard)
-        return walk_on();
+        return continue_walk();
     if (claim_walk())
-        return has_freed_enough() ? end_walk() : walk_on();
-    return stage == STAGE_DRAINING || stage == STAGE_RESTORING ? steer() : WORK_NONE;
+        return has_freed_enough() ? end_walk() : continue_walk();
+    return stage == STAGE_DRAINING || stage == STAGE_RESTORING ? advance_stage() : WORK_NONE;
 }
 
 void defrag_start(int64_t least_gain_bytes)
 {
-    if (LOAD_RELAXED(rounds.stage) != STAGE_NONE || blocks_free_slot_bytes() < least_gain_bytes ||
-        this_core.now_ns < LOAD_RELAXED(rounds.rest_until_ns) || !try_to_steer())
+    if (LOAD_RELAXED(passes.stage) != STAGE_NONE || blocks_free_slot_bytes() < least_gain_bytes ||
+        this_core.now_ns < LOAD_RELAXED(passes.pause_until_ns) || !try_lock_passes())
         return;
-    if (LOAD_RELAXED(rounds.stage) == STAGE_NONE && blocks_bytes_to_gain() >= least_gain_bytes) {
-        rounds.start_ns = this_core.now_ns;
-        rounds.pages_drained = rounds.pages_restored = 0;
-        STORE_RELAXED(rounds.has_enough, false);
-        STORE_RELAXED(rounds.number, rounds.number + 1);
-        STORE_RELAXED(rounds.walks_left, 2 * shard_count);
-        STORE_RELAXED(rounds.stage, STAGE_DRAINING);
+    if (LOAD_RELAXED(passes.stage) == STAGE_NONE && blocks_bytes_to_gain() >= least_gain_bytes) {
+        passes.start_ns = this_core.now_ns;
+        passes.pages_drained = passes.pages_restored = 0;
+        STORE_RELAXED(passes.has_enough, false);
+        STORE_RELAXED(passes.number, passes.number + 1);
+        STORE_RELAXED(passes.walks_left, 2 * shard_count);
+        STORE_RELAXED(passes.stage, STAGE_DRAINING);
         task_wake(TASK_DEFRAG, core_index());
     }
-    STORE_RELEASE(rounds.is_steered, false);
+    STORE_RELEASE(passes.is_locked, false);
 }
 
 void defrag_help(void)
@@ -249,26 +255,26 @@ struct defrag_progress defrag_progress(void)
 {
     unsigned tables = tables_left();
     /* A core may begin on a table while others are still in the last wheels. */
-    bool is_long = tables && tables + core_count <= shard_count && !LOAD_RELAXED(rounds.has_enough);
-    return (struct defrag_progress){.round = LOAD_RELAXED(rounds.number),
-                                    .walks_left = LOAD_RELAXED(rounds.walks_left),
+    bool is_long = tables && tables + core_count <= shard_count && !LOAD_RELAXED(passes.has_enough);
+    return (struct defrag_progress){.pass = LOAD_RELAXED(passes.number),
+                                    .walks_left = LOAD_RELAXED(passes.walks_left),
                                     .tables_left = tables,
                                     .is_long = is_long};
 }
 
-/* The first core looks at the holes, a while after it has heard of new ones. */
-static uint64_t consider_a_round(void)
+/* Core 0 decides whether to start a pass, SETTLE_NS after it has been told of new free slots. */
+static uint64_t consider_pass(void)
 {
-    if (core_index() != 0 || !LOAD_RELAXED(rounds.has_news))
+    if (core_index() != 0 || !LOAD_RELAXED(passes.has_new_free_slots))
         return NEVER_NS;
-    if (!own.look_ns || expiry_is_behind() || LOAD_RELAXED(rounds.stage) != STAGE_NONE)
-        own.look_ns = this_core.now_ns + SETTLE_NS;
-    own.look_ns = MAX(own.look_ns, LOAD_RELAXED(rounds.rest_until_ns));
-    if (this_core.now_ns < own.look_ns)
-        return own.look_ns;
-    own.look_ns = 0;
-    STORE_RELAXED(rounds.has_news, false);
-    defrag_start(MAX(HOLE_BYTES_TOLERATED, memory_used(MEMORY_DATA) / HOLES_TOLERATED));
+    if (!own.check_ns || expiry_is_behind() || LOAD_RELAXED(passes.stage) != STAGE_NONE)
+        own.check_ns = this_core.now_ns + SETTLE_NS;
+    own.check_ns = MAX(own.check_ns, LOAD_RELAXED(passes.pause_until_ns));
+    if (this_core.now_ns < own.check_ns)
+        return own.check_ns;
+    own.check_ns = 0;
+    STORE_RELAXED(passes.has_new_free_slots, false);
+    defrag_start(MAX(FREE_BYTES_TOLERATED, memory_used(MEMORY_DATA) / FREE_SHARE_TOLERATED));
     return NEVER_NS;
 }
 
@@ -278,22 +284,22 @@ static uint64_t defrag(void)
     while ((outcome = step()) == WORK_DONE)
         if (slice_is_over())
             return TASK_AGAIN;
-    return outcome == WORK_BLOCKED ? this_core.now_ns + TASK_RETRY_NS : consider_a_round();
+    return outcome == WORK_BLOCKED ? this_core.now_ns + TASK_RETRY_NS : consider_pass();
 }
 TASK(TASK_DEFRAG, .run = defrag)
 
-static void note_holes(void)
+static void note_free_slots(void)
 {
-    if (likely(LOAD_RELAXED(rounds.has_news)))
+    if (likely(LOAD_RELAXED(passes.has_new_free_slots)))
         return;
-    STORE_RELAXED(rounds.has_news, true);
+    STORE_RELAXED(passes.has_new_free_slots, true);
     task_wake(TASK_DEFRAG, 0);
 }
 
 void defrag_open(void)
 {
-    rounds = (typeof(rounds)){0};
-    blocks_open(note_holes);
+    passes = (typeof(passes)){0};
+    blocks_open(note_free_slots);
 }
 
 static void attach(void)

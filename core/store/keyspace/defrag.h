@@ -1,24 +1,26 @@
-/* Compaction for the wheels and for what items point at: the rounds of core/store/heap/blocks.h.
+/* Defragmentation of the block heap (core/store/heap/blocks.h), which holds the timing wheels'
+ * chunks and whatever items point to.
  *
- * The cores share out the shards. They walk the wheels, and then the tables, a few keys or parts of
- * a collection at a time. A round starts by itself when it would free a 32nd of the data, since it
- * may look at all of that. */
+ * In each pass the cores share out the shards. They walk the wheels and then the keymaps, a few
+ * keys or a few parts of a collection at a time. A pass may visit all data, so it starts
+ * automatically only when it would free 1/32 of the data. */
 #pragma once
 
 #include "core/base/base.h"
 
 struct defrag_progress {
-    unsigned round;
-    unsigned walks_left, tables_left; /* 0 between rounds */
-    bool is_long;                     /* it has turned out to need a look at every key */
+    unsigned pass;
+    unsigned walks_left, tables_left; /* both are 0 between passes */
+    bool is_long;                     /* the pass turned out to need to visit every key */
 };
 
 struct defrag_progress defrag_progress(void);
 
-/* Starts a round, unless one is on, or it would free less than that. */
+/* Starts a pass, unless one is running or it would free less than `least_gain_bytes`. */
 void defrag_start(int64_t least_gain_bytes);
-/* For a core that waits for the round, with no lock held: does some microseconds of it. */
+/* Does a few microseconds of the current pass, on a core that is waiting for it. The caller must
+ * hold no shard lock. */
 void defrag_help(void);
 
-/* Opens the block heap, once the arena is open. */
+/* Opens the block heap. The arena must already be open. */
 void defrag_open(void);

@@ -4,7 +4,7 @@
 #include "core/runtime/module.h"
 #include "core/store/keyspace/lockset.h"
 
-/* All exclusive tasks share this set, so whichever runs next goes on acquiring the locks. */
+/* All exclusive tasks share this set, so whichever runs next continues to acquire the locks. */
 static struct lockset locks;
 
 uint64_t exclusive_task_run(uint64_t (*function)(void))

@@ -17,11 +17,11 @@
     }                                                                                              \
     TASK(id, .run = run_##id, .is_on_demand = true)
 
-/* From any thread. */
+/* Schedules an exclusive task. Any thread may call this. */
 static inline void exclusive_task_wake(enum task_id id)
 {
     task_wake(id, 0);
 }
 
-/* For the macro above. Returns TASK_AGAIN while some shards are still locked by others. */
+/* Implements EXCLUSIVE_TASK. Returns TASK_AGAIN while others still hold some of the shards. */
 uint64_t exclusive_task_run(uint64_t (*function)(void));

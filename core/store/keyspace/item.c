@@ -12,7 +12,7 @@ enum {
 static_assert(HEADERS_MAX + ITEM_INLINE_KEY_MAX + ITEM_INLINE_VALUE_MAX == HEAP_SLOT_MAX,
               "the largest inline item fits in a slot");
 
-/* Where an item's parts lie. */
+/* The lengths and byte offsets of an item's parts. */
 struct layout {
     size_t key_length, value_length;
     size_t times_at, key_at, value_at;
@@ -101,8 +101,9 @@ void *item_object(const struct item *item)
     return pointer_at(item, layout_of(item).value_at);
 }
 
-/* A slot that was read during a change may name a place beyond the arena. From within it, no header
- * leads further than the notes that follow. */
+/* A keymap slot that was read during a change may point beyond the arena. If it points inside, even
+ * an arbitrary header leads no further than the page descriptors that are mapped after the
+ * arena. */
 __attribute__((no_sanitize("address", "thread"))) const void *
 item_prefetch_object(const struct item *item)
 {

@@ -75,11 +75,13 @@ struct item_lengths {
     uint32_t key, value;
 };
 
-/* All are Unix times, and 0 means none. A key is alive through its deadline's millisecond. */
+/* Deadlines are Unix times, and 0 means none. A key is still live during its deadline's
+ * millisecond. */
 struct item_times {
     int64_t deadline_ms;
     int64_t stale_ms;
-    int64_t recompute_ms; /* a duration: how long a recompute may take, as measured or ruled */
+    /* The duration that a recompute may take, as measured or as set by a rule. */
+    int64_t recompute_ms;
 };
 static_assert(sizeof(struct item_lengths) == 8 && sizeof(struct item_times) == 24,
               "the sizes are those in the diagram");
@@ -110,37 +112,39 @@ static inline int64_t item_deadline_ms(const struct item *item)
 }
 
 struct bytes item_key(const struct item *item);
-/* Of a string, in either form. */
+/* Returns the value of a string item, whether it is inline or not. */
 struct bytes item_string(const struct item *item);
 
-/* A collection, or the `struct blob` of a string that is not inline. */
+/* Returns the item's object: a collection, or the `struct blob` of a string that is not inline. */
 void *item_object(const struct item *item);
-/* A hint, for an item that keymap_prefetch_item has guessed: it may be no item at all. Returns
- * what would be its object. */
+/* Prefetches the object of an item that keymap_prefetch_item has returned, and returns the object's
+ * address. Both pointers may be invalid, and must not be dereferenced. */
 const void *item_prefetch_object(const struct item *item);
-/* For when the object has been reallocated, or (NULL) now belongs to another item. */
+/* Updates the pointer after the object has been reallocated. Pass NULL when another item has taken
+ * over the object. */
 void item_set_object(struct item *item, void *object);
 
-/* Each returns NULL if memory has run out; an object is then still the caller's. A string whose
- * `data` is NULL is left for the caller to fill in. */
+/* The constructors return NULL if memory has run out, and the caller then still owns the object. If
+ * a string's `data` is NULL, the caller fills in the value afterwards. */
 MUST_CHECK struct item *item_new_string(struct bytes key, struct bytes value,
                                         const struct item_times *times);
 MUST_CHECK struct item *item_new_object(struct bytes key, enum item_type type, void *object,
                                         const struct item_times *times);
-/* The same value under that key and those times. An object is shared, not copied: one of the two
- * items must give it up. */
+/* Returns an item with the same value, and the given key and times. An object is shared, not
+ * copied, so one of the two items must give it up. */
 MUST_CHECK struct item *item_clone(const struct item *item, struct bytes key,
                                    const struct item_times *times);
 
-/* False if the item has no room for those times. */
+/* Changes the times in place. Returns false if they need a `times` part that the item lacks. */
 MUST_CHECK bool item_set_times(struct item *item, const struct item_times *times);
 void item_set_field(struct item *item, unsigned shift, unsigned mask, unsigned value);
 
-/* Frees the object, in slices if it is big, and retires the item. */
+/* Frees the object, lazily if it is large, and retires the item. */
 void item_free(struct item *item);
-/* The same for an item whose object belongs to someone else. */
+/* Retires the item but not its object, which has another owner. */
 void item_free_keeping_object(struct item *item);
-/* Whether its slot is all that there is to free. */
+/* Returns the size of the item's slot if that is all there is to free, and 0 if the item has an
+ * object or a separately allocated key. */
 size_t item_self_contained_size(const struct item *item);
-/* Without the object. */
+/* Returns the bytes that the item and its key use, excluding the object. */
 size_t item_memory(const struct item *item);

@@ -14,19 +14,20 @@
 METRIC(expired_keys, "stats", METRIC_COUNTER, "Number of keys removed because they had expired.")
 METRIC(evicted_keys, "stats", METRIC_COUNTER, "Number of keys evicted to stay within maxmemory.")
 
-void key_peek(struct key *key, struct seqlock_read guard)
+void key_peek(struct key *key, struct seqlock_read seqlock)
 {
     const struct partition *partition = shard_partition(key->shard, key->db);
     struct keymap_spot unused;
     key->item =
-        partition ? keymap_find(&partition->table, key->hash, key->name, guard, &unused) : NULL;
+        partition ? keymap_find(&partition->table, key->hash, key->name, seqlock, &unused) : NULL;
 }
 
-void key_look_up(struct key *key, struct seqlock_read guard)
+void key_look_up(struct key *key, struct seqlock_read seqlock)
 {
     const struct partition *partition = shard_partition(key->shard, key->db);
-    key->item =
-        partition ? keymap_find(&partition->table, key->hash, key->name, guard, &key->spot) : NULL;
+    key->item = partition
+                    ? keymap_find(&partition->table, key->hash, key->name, seqlock, &key->spot)
+                    : NULL;
     if (key->item)
         key->spot.resize_count = partition->table.resize_count;
 }
@@ -78,10 +79,10 @@ void key_note_timed_hash(const struct key *key, bool is_timed)
     shard_partition(key->shard, key->db)->timed_hash_count += is_timed ? 1 : (uint64_t)-1;
 }
 
-/* A key that had a deadline has a hint that comes up in time for any later one, so extending a TTL
- * files nothing. */
-static void follow_deadline(const struct key *key, struct partition *partition, int64_t old_ms,
-                            int64_t first_ms)
+/* Updates the counters and the timing wheel after a key's deadline has changed. An existing expiry
+ * entry comes due in time for any later deadline, so extending a TTL adds no entry. */
+static void update_expiry(const struct key *key, struct partition *partition, int64_t old_ms,
+                          int64_t first_ms)
 {
     count_deadline(partition, old_ms, -1);
     count_deadline(partition, item_deadline_ms(key->item), 1);
@@ -109,7 +110,7 @@ bool key_put(struct key *key, struct item *item)
     }
     key->item = item;
     key->is_new = true;
-    follow_deadline(key, partition, old ? item_deadline_ms(old) : 0, item_first_deadline_ms(item));
+    update_expiry(key, partition, old ? item_deadline_ms(old) : 0, item_first_deadline_ms(item));
     if (is_timed_hash(item))
         key_note_timed_hash(key, true);
     if (old && is_timed_hash(old))
@@ -222,7 +223,7 @@ bool key_set_times(struct key *key, const struct item_times *times)
     change_prepare(key);
     if (!item_set_times(key->item, times) && !move_to_new_slot(key, times))
         return false;
-    follow_deadline(key, shard_partition(key->shard, key->db), old_ms, times->deadline_ms);
+    update_expiry(key, shard_partition(key->shard, key->db), old_ms, times->deadline_ms);
     return true;
 }
 
@@ -238,15 +239,16 @@ void key_schedule(const struct key *key, int64_t deadline_ms)
     expiry_schedule(key->shard, shard_partition(key->shard, key->db), key->hash, deadline_ms);
 }
 
-static inline void announce_unasked(struct key *key, enum event_class class, const char *event)
+static inline void announce_removal(struct key *key, enum event_class class, const char *event)
 {
     change_announce(&(struct change){.key = key, .class = class, .event = event});
     if (change_is_logged())
         change_log_on(key, 2, (struct bytes[]){BYTES("DEL"), key->name});
 }
 
-/* A key whose own deadline has not passed is dead because all its parts are. */
-static bool has_died_by_parts(const struct item *item)
+/* Returns whether the key has expired because all its parts, such as hash fields, have expired,
+ * while its own deadline has not passed. */
+static bool has_expired_by_parts(const struct item *item)
 {
     int64_t own_ms = item_deadline_ms(item);
     if (likely(item_type(item) == TYPE_STRING || (own_ms && own_ms < this_core.unix_ms)))
@@ -257,20 +259,20 @@ static bool has_died_by_parts(const struct item *item)
 
 void key_expire(struct key *key)
 {
-    if (has_died_by_parts(key->item)) {
+    if (has_expired_by_parts(key->item)) {
         value_types[item_type(key->item)]->expire_parts(key, INT64_MAX);
         return;
     }
     metric_add(&expired_keys, 1);
     key_remove(key);
-    announce_unasked(key, EVENT_EXPIRED, "expired");
+    announce_removal(key, EVENT_EXPIRED, "expired");
 }
 
 void key_evict(struct key *key)
 {
     metric_add(&evicted_keys, 1);
     key_remove(key);
-    announce_unasked(key, EVENT_EVICTED, "evicted");
+    announce_removal(key, EVENT_EVICTED, "evicted");
 }
 
 OUT_OF_LINE static void prepare_item(struct shard *shard, unsigned db, struct item *item)
@@ -281,51 +283,53 @@ OUT_OF_LINE static void prepare_item(struct shard *shard, unsigned db, struct it
 }
 
 OUT_OF_LINE static void announce_expired(struct shard *shard, unsigned db,
-                                         const struct keymap_lookup *leads, size_t count)
+                                         const struct keymap_lookup *lookups, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        __builtin_prefetch((const char *)leads[i].item + CACHE_LINE / 2); /* the rest of its name */
+        /* The rest of the key. */
+        __builtin_prefetch((const char *)lookups[i].item + CACHE_LINE / 2);
     for (size_t i = 0; i < count; i++) {
         struct key key;
-        key_of_item(&key, shard, db, leads[i].item); /* the lead may have another key's hash */
+        /* The lookup's hash may be that of another key. */
+        key_of_item(&key, shard, db, lookups[i].item);
         key.item = NULL;
-        announce_unasked(&key, EVENT_EXPIRED, "expired");
+        announce_removal(&key, EVENT_EXPIRED, "expired");
     }
 }
 
-OUT_OF_LINE static void free_with_parts(struct partition *partition, struct item *item)
+OUT_OF_LINE static void release_compound_item(struct partition *partition, struct item *item)
 {
     release_item(partition, item, item_free);
 }
 
-/* The steps of take_out, each as a short loop over the keys. What they share is counted once. */
-size_t key_expire_all(struct shard *shard, unsigned db, struct keymap_lookup *leads, size_t count)
+/* Self-contained items are retired with one call, and need no release_item. */
+size_t key_expire_all(struct shard *shard, unsigned db, struct keymap_lookup *lookups, size_t count)
 {
     struct partition *partition = shard_partition(shard, db);
     for (size_t i = 0; i < count; i++)
-        if (unlikely(!change_is_prepared(leads[i].item)))
-            prepare_item(shard, db, leads[i].item);
-    count = keymap_batch_remove(&partition->table, leads, count);
+        if (unlikely(!change_is_prepared(lookups[i].item)))
+            prepare_item(shard, db, lookups[i].item);
+    count = keymap_batch_remove(&partition->table, lookups, count);
 
     void *slots[KEY_EXPIRE_MAX];
     size_t slot_count = 0, slot_bytes = 0;
     uint64_t sum_s = 0;
     for (size_t i = 0; i < count; i++) {
-        struct item *item = leads[i].item;
+        struct item *item = lookups[i].item;
         sum_s += seconds_of(item_deadline_ms(item));
         size_t size = item_self_contained_size(item);
         if (likely(size)) {
             slots[slot_count++] = item;
             slot_bytes += size;
         } else {
-            free_with_parts(partition, item);
+            release_compound_item(partition, item);
         }
     }
     retire_slots(slots, slot_count, slot_bytes);
     finish_removal(shard, partition, count, sum_s);
     metric_add(&expired_keys, (int64_t)count);
     if (change_has_listeners(shard))
-        announce_expired(shard, db, leads, count);
+        announce_expired(shard, db, lookups, count);
     else
         change_count(count);
     return count;

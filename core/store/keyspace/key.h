@@ -1,6 +1,6 @@
-/* A key in hand, and all that can be done to it. These keep the table, the expires table and the
- * counts in step, and need the shard's lock. Commands find keys through core/engine/command/call.h,
- * which also deals with dead ones. */
+/* A handle to one key, and the operations on it. They keep the keymap, the expires table and the
+ * counters consistent, and need the shard's lock unless stated otherwise. Commands look keys up
+ * through core/engine/command/call.h, which also handles expired keys. */
 #pragma once
 
 #include "core/store/keyspace/keymap_batch.h"
@@ -13,55 +13,62 @@ struct key {
     uint32_t hash;
     unsigned db;
     struct keymap_spot spot;
-    bool is_new; /* it has a new item, whose deadline no rule has seen yet */
+    bool is_new; /* the key has a new item, to which no TTL rule has been applied yet */
 };
 
-/* `hash` is hash_bytes of the name. This needs no lock, and finds no item. */
+/* Initialises a handle without looking up its item, and needs no lock. `hash` is hash_bytes of the
+ * name. */
 static inline void key_locate(struct key *key, unsigned db, struct bytes name, uint64_t hash)
 {
     *key = (struct key){
         .name = name, .item = NULL, .shard = shard_of(hash), .hash = (uint32_t)hash, .db = db};
 }
 
-/* Gives the key a new string, or a new object. On failure nothing has changed, and the object is
- * still the caller's. `times` may be NULL for none. */
+/* These functions set the key to a new string or a new object. On failure nothing has changed, and
+ * the caller still owns the object. `times` may be NULL for no TTL. */
 MUST_CHECK bool key_put_string(struct key *key, struct bytes value, const struct item_times *times);
 MUST_CHECK bool key_put_object(struct key *key, enum item_type type, void *object,
                                const struct item_times *times);
 
-/* These find an item whether it is dead or alive. The first needs no lock, and only reads. */
-void key_peek(struct key *key, struct seqlock_read guard);
-void key_look_up(struct key *key, struct seqlock_read guard);
+/* These functions find the key's item, even if it has expired. key_peek needs no lock, and its
+ * result may only be read. key_find also initialises the handle. */
+void key_peek(struct key *key, struct seqlock_read seqlock);
+void key_look_up(struct key *key, struct seqlock_read seqlock);
 void key_find(struct key *key, unsigned db, struct bytes name);
-/* For an item that a walk has come upon. The name lasts as long as the command or step. */
+/* Makes a handle for an item that a walk has found. The name is valid until the end of the command
+ * or step. */
 void key_of_item(struct key *key, struct shard *shard, unsigned db, struct item *item);
 
-/* Makes `item`, which may be NULL from a failed allocation, the key's, and frees any that it had.
- * On failure nothing has changed, and `item` is freed but for its object. */
+/* Stores `item` under the key, and frees the key's previous item. `item` may be NULL from a failed
+ * allocation. On failure nothing has changed, and `item` is freed, but not its object. */
 MUST_CHECK bool key_put(struct key *key, struct item *item);
-/* The same for what item_new_string has made, all of which is freed on failure. */
+/* Like key_put, for an item from item_new_string. On failure its string is freed too. */
 MUST_CHECK bool key_put_new(struct key *key, struct item *item);
-/* Makes the table ready for the key, so that a command on many keys can fail before the first. */
+/* Reserves room for the key in its keymap, so that a multi-key command can fail before it changes
+ * its first key. */
 MUST_CHECK bool key_reserve(const struct key *key);
 void key_remove(struct key *key);
-/* The same for a key whose object a clone has taken over. */
+/* Like key_remove, for a key whose object a clone has taken over. */
 void key_remove_keeping_object(struct key *key);
 
 MUST_CHECK bool key_set_times(struct key *key, const struct item_times *times);
-/* 0 for none. The other times stay. */
+/* Sets the deadline, or removes it if `deadline_ms` is 0. The item's other times are kept. */
 MUST_CHECK bool key_set_deadline(struct key *key, int64_t deadline_ms);
 /* Moves the item to a new slot, unchanged. */
 MUST_CHECK bool key_relocate(struct key *key);
 
-/* Has the expires table look at the key no later than that. */
+/* Makes active expiry check the key no later than `deadline_ms`. */
 void key_schedule(const struct key *key, int64_t deadline_ms);
-/* The key's hash has got its first field with a deadline, or has lost its last. */
+/* Reports that the key's hash has gained its first field with a deadline, or has lost its last. */
 void key_note_timed_hash(const struct key *key, bool is_timed);
 
-/* The server's own removals: they count, announce and log themselves. */
+/* These functions remove a key on the server's own initiative. They count, announce and log the
+ * removal. */
 void key_expire(struct key *key);
 void key_evict(struct key *key);
-/* key_expire for keys that are past their own deadlines. It treats the leads as keymap_batch_remove
- * does, and their items stay readable until the step ends. */
+/* Does key_expire for a group of keys whose own deadlines have passed. It drops duplicates from
+ * `lookups` as keymap_batch_remove does, and returns the number of keys removed. Their items stay
+ * readable until the step ends. */
 enum { KEY_EXPIRE_MAX = 16 };
-size_t key_expire_all(struct shard *shard, unsigned db, struct keymap_lookup *leads, size_t count);
+size_t key_expire_all(struct shard *shard, unsigned db, struct keymap_lookup *lookups,
+                      size_t count);

@@ -18,7 +18,7 @@ uint32_t keymap_hash_of(const struct item *item)
 }
 
 struct item *keymap_find(const struct keymap *table, uint32_t hash, struct bytes key,
-                         struct seqlock_read guard, struct keymap_spot *spot)
+                         struct seqlock_read seqlock, struct keymap_spot *spot)
 {
     const struct directory *directory = LOAD_ACQUIRE(table->directory);
     if (!directory)
@@ -28,15 +28,15 @@ struct item *keymap_find(const struct keymap *table, uint32_t hash, struct bytes
         struct bucket *bucket = probe_bucket(probe, distance);
         for (unsigned slots = bucket_match(bucket, tag_of(hash)); slots; slots &= slots - 1) {
             struct item *item = bucket_item(bucket, first_slot(slots));
-            /* A slot is two words: read during a change, it may name no item at all. */
-            if (unlikely(LOAD_ACQUIRE(*guard.sequence) != guard.seen))
+            /* A slot is two words, so one that is read during a change may not point to an item. */
+            if (unlikely(LOAD_ACQUIRE(*seqlock.sequence) != seqlock.seen))
                 return NULL;
             if (likely(bytes_equal(item_key(item), key))) {
                 *spot = (struct keymap_spot){.bucket = bucket, .slot = first_slot(slots)};
                 return item;
             }
         }
-        if (likely(LOAD_RELAXED(bucket->passed) == 0))
+        if (likely(LOAD_RELAXED(bucket->overflow_count) == 0))
             break;
     }
     return NULL;
@@ -54,7 +54,7 @@ size_t keymap_matches(const struct keymap *table, uint32_t hash,
         unsigned slots = slots_from_home(bucket, bucket_match(bucket, tag_of(hash)), distance);
         for (; slots && count < KEYMAP_MATCHES_MAX; slots &= slots - 1)
             items[count++] = bucket_item(bucket, first_slot(slots));
-        if (bucket->passed == 0)
+        if (bucket->overflow_count == 0)
             break;
     }
     return count;
@@ -96,7 +96,7 @@ const struct item *keymap_prefetch_item(struct probe *probe, uint32_t hash)
     unsigned slots = bucket_match(bucket, tag_of(hash));
     if (!slots) {
         probe->index++;
-        if (LOAD_RELAXED(bucket->passed))
+        if (LOAD_RELAXED(bucket->overflow_count))
             __builtin_prefetch(probe_bucket(*probe, 0));
         else
             probe->buckets = NULL;
@@ -126,7 +126,7 @@ bool keymap_reserve(struct keymap *table, uint32_t hash)
     return has_room(table, hash, FULL_PERCENT);
 }
 
-/* A segment that cannot grow still takes items, until it has no slot left. */
+/* A segment that cannot grow still accepts items until it has no free slot. */
 bool keymap_insert(struct keymap *table, uint32_t hash, struct item *item)
 {
     if (!keymap_reserve(table, hash) && !has_room(table, hash, 100))
@@ -170,7 +170,7 @@ OUT_OF_LINE void bucket_forget_displaced(const struct directory *directory, cons
     bucket->displaced &= (uint16_t) ~(1U << slot);
     struct probe probe = probe_home(directory, keymap_hash_of(item));
     for (struct bucket *earlier; (earlier = probe_bucket(probe, 0)) != bucket; probe.index++)
-        STORE_RELAXED(earlier->passed, earlier->passed - 1);
+        STORE_RELAXED(earlier->overflow_count, earlier->overflow_count - 1);
 }
 
 void keymap_count_removed(struct keymap *table, size_t count, uint32_t fewest_left)
@@ -201,11 +201,11 @@ uint64_t keymap_scan(const struct keymap *table, uint64_t cursor, keymap_visitor
     bucket_prefetch_items(probe_bucket(home, SCAN_PREFETCH_BUCKETS));
     for (unsigned distance = 0, more = 1; more && distance <= home.mask; distance++) {
         const struct bucket *bucket = probe_bucket(home, distance);
-        more = bucket->passed;
+        more = bucket->overflow_count;
         unsigned slots = slots_from_home(bucket, bucket_occupied(bucket), distance);
         for (; slots; slots &= slots - 1) {
             struct item *item = bucket_item(bucket, first_slot(slots));
-            /* After a shrink, the cursor may stand in the middle of a bucket. */
+            /* After a shrink, the cursor may point into the middle of a bucket's hash range. */
             if ((distance == 0 && !(cursor & span)) || keymap_hash_of(item) - cursor < end - cursor)
                 visit(item, context);
         }
@@ -232,7 +232,8 @@ struct item *keymap_random(const struct keymap *table, struct random *random)
         if (bucket->tags[slot])
             return bucket_item(bucket, slot);
     }
-    /* The table is nearly empty and has yet to shrink: take the next item from there. */
+    /* The table is nearly empty and has not shrunk yet, so take the next item after the last
+     * try. */
     while (segment_of(table->directory, hash)->count == 0)
         hash += (uint32_t)(KEYMAP_END >> table->directory->depth);
     for (struct probe probe = probe_home(table->directory, hash);; probe.index++) {
@@ -242,7 +243,8 @@ struct item *keymap_random(const struct keymap *table, struct random *random)
     }
 }
 
-/* Nothing is written to the table: a reader that began before it was cut off may still be in it. */
+/* This writes nothing to the table, because a lock-free reader that started before the table was
+ * unlinked may still be reading it. */
 bool keymap_free_step(struct keymap *table, uint64_t *cursor, size_t budget)
 {
     struct directory *directory = table->directory;

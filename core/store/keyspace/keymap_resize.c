@@ -1,5 +1,6 @@
-/* Growing and shrinking. Every resize fills new segments out of the readers' sight, publishes them
- * and retires the old, so it either happens whole or, without memory, not at all. */
+/* Growing and shrinking the keymap. A resize fills new segments that readers cannot see yet,
+ * publishes them, and retires the old ones. So it either completes or, if memory has run out,
+ * changes nothing. */
 #include "core/base/memory.h"
 #include "core/store/heap/retire.h"
 #include "core/store/keyspace/bucket.h"
@@ -7,9 +8,9 @@
 enum {
     DEPTH_MAX = 32 - SEGMENT_BITS,
     SHRUNK_PERCENT = 76,  /* a segment is at most this full after a shrink */
-    CROWDED_PERCENT = 90, /* and no part of it is fuller than this */
+    CROWDED_PERCENT = 90, /* and none of its PARTS ranges is fuller than this */
     PARTS = 8,
-    UNCROWDABLE_BITS = 3, /* so short a segment is searched quickly in any case */
+    UNCROWDABLE_BITS = 3, /* a segment this short is quick to search however full */
     REHASH_PREFETCH_BUCKETS = 4,
     FOLD_PREFETCH_BUCKETS = 16,
 };
@@ -33,8 +34,8 @@ void segment_retire(struct bucket *buckets, unsigned bucket_bits)
         retire_block(buckets);
 }
 
-/* Files the items of `from` in whichever of `into` the last bit of their new depth chooses; with
- * `choice_mask` 0 there is only one. */
+/* Inserts each item of `from` into the segment of `into` that the last hash bit at the new depth
+ * selects. If `choice_mask` is 0, `into` is a single segment. */
 HOT_PATH static void rehash(const struct keymap_segment *from, unsigned from_bits,
                             struct keymap_segment *into, size_t choice_mask, unsigned into_bits)
 {
@@ -53,8 +54,9 @@ HOT_PATH static void rehash(const struct keymap_segment *from, unsigned from_bit
     }
 }
 
-/* Files the items of `from` in fewer buckets of `into`, from `first` on: 2^`shift` become one. An
- * item's bucket tells where it goes, so only those that are away from home are read. */
+/* Inserts the items of `from` into the buckets of `into` from `first` on, so that 2^`shift` buckets
+ * become one. An item's old bucket determines its new one, so only displaced items have to be read
+ * and hashed. */
 static void fold(const struct keymap_segment *from, unsigned from_bits, struct keymap_segment *into,
                  unsigned into_bits, unsigned first, unsigned shift)
 {
@@ -100,7 +102,7 @@ static void publish_directory(struct keymap *table, struct directory *directory)
         retire_block(old);
 }
 
-/* Fills the run of entries that starts at `entry`, and returns the entry after it. */
+/* Fills the segment's directory entries, starting at `entry`, and returns the entry after them. */
 static struct keymap_segment *publish_segment(struct directory *directory,
                                               struct keymap_segment *entry,
                                               struct keymap_segment segment)
@@ -131,7 +133,7 @@ static bool set_directory_depth(struct keymap *table, unsigned depth)
     return true;
 }
 
-/* For a table of one segment, or none. */
+/* Resizes a table that has one segment, or gives an empty table its first. */
 static bool set_segment_size(struct keymap *table, unsigned bucket_bits)
 {
     const struct directory *old = table->directory;
@@ -189,7 +191,8 @@ static bool fits_loosely(uint64_t count, unsigned bucket_bits)
     return count * 100 <= (uint64_t)(BUCKET_SLOTS * SHRUNK_PERCENT) << bucket_bits;
 }
 
-/* Eviction goes in the order of the hashes, so the items that are left may all lie together. */
+/* Returns whether shrinking would overfill some range of the segment. Keys may be removed in hash
+ * order, which leaves the remaining items close together. */
 static bool would_crowd(const struct keymap_segment *segment, unsigned bucket_bits,
                         unsigned new_bits)
 {

@@ -5,12 +5,14 @@
 #include "core/runtime/core.h"
 #include "core/runtime/host.h"
 
-enum { SPINS_MAX = 256 }; /* a few microseconds: longer than a command or a step of upkeep */
+/* A few microseconds, which is longer than a command or a step of background work. */
+enum { SPINS_MAX = 256 };
 
+/* The starvation lock: the requester that holds it, and the shards that it has acquired so far. */
 static struct {
     const void *holder;
-    struct lockset gathered;
-} CACHE_ALIGNED token;
+    struct lockset acquired;
+} CACHE_ALIGNED starvation_lock;
 
 static _Thread_local struct lockset single = {.record.is_divisible = true};
 
@@ -26,30 +28,30 @@ static void add(struct lockset *set, unsigned index)
     set->words_in_use |= 1ULL << index / 64;
 }
 
-/* Walks a set in ascending order. */
-struct walk {
+/* An iterator over a set's shards in ascending order. */
+struct iterator {
     const struct lockset *set;
     uint64_t words_left, bits_left;
     unsigned word;
 };
 
-static struct walk walk_of(const struct lockset *set)
+static struct iterator iterator_of(const struct lockset *set)
 {
-    return (struct walk){.set = set, .words_left = set->words_in_use};
+    return (struct iterator){.set = set, .words_left = set->words_in_use};
 }
 
-static inline struct shard *walk_next(struct walk *walk)
+static inline struct shard *iterator_next(struct iterator *iterator)
 {
-    if (!walk->bits_left) {
-        if (!walk->words_left)
+    if (!iterator->bits_left) {
+        if (!iterator->words_left)
             return NULL;
-        walk->word = (unsigned)__builtin_ctzll(walk->words_left);
-        walk->words_left &= walk->words_left - 1;
-        walk->bits_left = walk->set->words[walk->word];
+        iterator->word = (unsigned)__builtin_ctzll(iterator->words_left);
+        iterator->words_left &= iterator->words_left - 1;
+        iterator->bits_left = iterator->set->words[iterator->word];
     }
-    unsigned bit = (unsigned)__builtin_ctzll(walk->bits_left);
-    walk->bits_left &= walk->bits_left - 1;
-    return &shards[walk->word * 64 + bit];
+    unsigned bit = (unsigned)__builtin_ctzll(iterator->bits_left);
+    iterator->bits_left &= iterator->bits_left - 1;
+    return &shards[iterator->word * 64 + bit];
 }
 
 void lockset_add(struct lockset *set, const struct shard *shard)
@@ -70,7 +72,7 @@ void lockset_clear(struct lockset *set)
     set->words_in_use = 0;
 }
 
-/* Waits briefly for an even sequence, and returns the last one seen. */
+/* Spins briefly until the sequence is even, which means unlocked. Returns the last value seen. */
 static inline uint64_t await_unlocked(const struct shard *shard, int *spins_left)
 {
     uint64_t sequence;
@@ -80,15 +82,16 @@ static inline uint64_t await_unlocked(const struct shard *shard, int *spins_left
     return sequence;
 }
 
-bool shard_begin_read(const struct shard *shard, struct seqlock_read *guard)
+bool shard_begin_read(const struct shard *shard, struct seqlock_read *seqlock)
 {
     int spins_left = SPINS_MAX;
-    *guard = (struct seqlock_read){.sequence = &shard->sequence,
-                                   .seen = await_unlocked(shard, &spins_left)};
-    return !(guard->seen & 1);
+    *seqlock = (struct seqlock_read){.sequence = &shard->sequence,
+                                     .seen = await_unlocked(shard, &spins_left)};
+    return !(seqlock->seen & 1);
 }
 
-/* It writes without looking first, which would fetch the line from another core twice. */
+/* Takes one shard's lock. It writes without reading first, because a read would make the cache line
+ * travel from another core twice. */
 static inline bool lock(struct shard *shard, struct lockset *holder, int *spins_left)
 {
     while (unlikely(__atomic_fetch_or(&shard->sequence, 1, __ATOMIC_SEQ_CST) & 1))
@@ -107,19 +110,19 @@ static void unlock(struct shard *shard)
     STORE_RELEASE(shard->sequence, LOAD_RELAXED(shard->sequence) + 1);
 }
 
-/* Unlocks the set's shards that come before `end`, or all if that is NULL. */
+/* Unlocks the set's shards that come before `end`, or all of them if `end` is NULL. */
 static inline void unlock_before(const struct lockset *set, const struct shard *end)
 {
-    struct walk walk = walk_of(set);
-    for (struct shard *shard; (shard = walk_next(&walk)) != end;)
+    struct iterator iterator = iterator_of(set);
+    for (struct shard *shard; (shard = iterator_next(&iterator)) != end;)
         unlock(shard);
 }
 
 bool lockset_try(struct lockset *set)
 {
     int spins_left = SPINS_MAX;
-    struct walk walk = walk_of(set);
-    for (struct shard *shard; (shard = walk_next(&walk));) {
+    struct iterator iterator = iterator_of(set);
+    for (struct shard *shard; (shard = iterator_next(&iterator));) {
         if (unlikely(!lock(shard, set, &spins_left))) {
             unlock_before(set, shard);
             return false;
@@ -133,11 +136,11 @@ OUT_OF_LINE static void stamp_record(struct lockset *set)
     static _Thread_local uint64_t stamp;
     uint64_t now_ns = host.monotonic_ns();
     stamp = MAX(stamp + 1, now_ns);
-    struct walk walk = walk_of(set);
-    for (struct shard *shard; (shard = walk_next(&walk));)
+    struct iterator iterator = iterator_of(set);
+    for (struct shard *shard; (shard = iterator_next(&iterator));)
         stamp = MAX(stamp, shard->log_stamp + 1);
-    walk = walk_of(set);
-    for (struct shard *shard; (shard = walk_next(&walk));)
+    iterator = iterator_of(set);
+    for (struct shard *shard; (shard = iterator_next(&iterator));)
         shard->log_stamp = stamp;
     set->record.stamp = stamp;
 }
@@ -158,8 +161,8 @@ void lockset_release(struct lockset *set)
 
 void lockset_move(struct lockset *into, struct lockset *from)
 {
-    struct walk walk = walk_of(from);
-    for (struct shard *shard; (shard = walk_next(&walk));) {
+    struct iterator iterator = iterator_of(from);
+    for (struct shard *shard; (shard = iterator_next(&iterator));) {
         lockset_add(into, shard);
         shard->holder = into;
     }
@@ -174,41 +177,42 @@ void lockset_free(struct lockset *set)
     buffer_free(&set->record.text);
 }
 
-OUT_OF_LINE bool lockset_acquire_starved(struct lockset *set, const void *seeker)
+OUT_OF_LINE bool lockset_acquire_starved(struct lockset *set, const void *requester)
 {
-    const void *holder = LOAD_RELAXED(token.holder);
-    if (holder != seeker &&
-        (holder || !__atomic_compare_exchange_n(&token.holder, &holder, seeker, false,
+    const void *holder = LOAD_RELAXED(starvation_lock.holder);
+    if (holder != requester &&
+        (holder || !__atomic_compare_exchange_n(&starvation_lock.holder, &holder, requester, false,
                                                 __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)))
         return lockset_try(set);
 
     bool complete = true;
     int spins_left = SPINS_MAX;
-    struct walk walk = walk_of(set);
-    for (struct shard *shard; (shard = walk_next(&walk));) {
-        if (contains(&token.gathered, shard->index) || lock(shard, &token.gathered, &spins_left))
-            lockset_add(&token.gathered, shard);
+    struct iterator iterator = iterator_of(set);
+    for (struct shard *shard; (shard = iterator_next(&iterator));) {
+        if (contains(&starvation_lock.acquired, shard->index) ||
+            lock(shard, &starvation_lock.acquired, &spins_left))
+            lockset_add(&starvation_lock.acquired, shard);
         else
             complete = false;
     }
     if (!complete)
         return false;
-    walk = walk_of(&token.gathered);
-    for (struct shard *shard; (shard = walk_next(&walk));) {
+    iterator = iterator_of(&starvation_lock.acquired);
+    for (struct shard *shard; (shard = iterator_next(&iterator));) {
         lockset_add(set, shard);
         shard->holder = set;
     }
-    lockset_clear(&token.gathered);
-    STORE_RELEASE(token.holder, NULL);
+    lockset_clear(&starvation_lock.acquired);
+    STORE_RELEASE(starvation_lock.holder, NULL);
     return true;
 }
 
-OUT_OF_LINE void lockset_give_up(const void *seeker)
+OUT_OF_LINE void lockset_give_up(const void *requester)
 {
-    if (LOAD_RELAXED(token.holder) != seeker)
+    if (LOAD_RELAXED(starvation_lock.holder) != requester)
         return;
-    lockset_release(&token.gathered);
-    STORE_RELEASE(token.holder, NULL);
+    lockset_release(&starvation_lock.acquired);
+    STORE_RELEASE(starvation_lock.holder, NULL);
 }
 
 bool shard_is_held(const struct shard *shard)

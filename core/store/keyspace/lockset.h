@@ -1,17 +1,18 @@
-/* Shard locks, always taken as a set.
+/* Shard locks, which are always taken as a set, in ascending order.
  *
- * A core never blocks: it gets all of a set after a short spin, or none, and then goes on polling.
- * So nobody waits while holding a lock, with one exception at a time. The holder of the token keeps
- * shards as they come free, which is how a large or starved set is sure to be completed. */
+ * A core never blocks: after a short spin it has either all of a set or none, and in the second
+ * case it continues to poll. So nobody waits while holding a shard, except the single holder of the
+ * starvation lock. That requester keeps each shard as it becomes free, which guarantees that a
+ * large or starved set is eventually acquired. */
 #pragma once
 
 #include "core/store/keyspace/change.h"
 #include "core/store/keyspace/shard.h"
 
-/* All zero is empty. */
+/* A set of shards, as a bitmap. An all-zero struct is an empty set. */
 struct lockset {
     uint64_t words_in_use;
-    struct log_record record; /* what has been done under these locks */
+    struct log_record record; /* the changes that were logged under these locks */
     uint64_t words[SHARDS_MAX / 64];
 };
 static_assert(SHARDS_MAX / 64 <= 64, "a bit of words_in_use for each word");
@@ -19,27 +20,28 @@ static_assert(SHARDS_MAX / 64 <= 64, "a bit of words_in_use for each word");
 void lockset_add(struct lockset *set, const struct shard *shard);
 void lockset_add_all(struct lockset *set);
 
-/* Takes all of the set, or leaves it wanted and unlocked. */
+/* Locks all shards of the set. On failure none is locked, and the set keeps its members. */
 MUST_CHECK bool lockset_try(struct lockset *set);
-/* The same for a starved `seeker`, who takes the token if it is free. After a failure the seeker
- * must soon try again, or call lockset_give_up. */
-MUST_CHECK bool lockset_acquire_starved(struct lockset *set, const void *seeker);
-void lockset_give_up(const void *seeker);
+/* Like lockset_try, for a starved `requester`, which takes the starvation lock if that is free.
+ * After a failure the requester must soon try again, or call lockset_give_up. */
+MUST_CHECK bool lockset_acquire_starved(struct lockset *set, const void *requester);
+void lockset_give_up(const void *requester);
 
-/* Forgets a set that is not locked. */
+/* Empties a set that is not locked. */
 void lockset_clear(struct lockset *set);
-/* Commits the record, unlocks, and leaves the set empty. */
+/* Commits the log record, unlocks the shards, and empties the set. */
 void lockset_release(struct lockset *set);
-/* Moves locks and record into an empty set, to be kept across turns. */
+/* Moves the locks and the log record into an empty set, to be held across loop iterations. */
 void lockset_move(struct lockset *into, struct lockset *from);
-/* Of an empty set. */
+/* Frees the memory of a set, which must be empty. */
 void lockset_free(struct lockset *set);
 
-/* One shard, for upkeep and all else outside a command's own locks; any thread may. It is released
- * before any other is taken this way, and within microseconds. */
+/* Locks a single shard, for background work and anything else outside a command's own locks. Any
+ * thread may call this. The shard must be unlocked within microseconds, and before another is
+ * locked in this way. */
 MUST_CHECK bool shard_try_lock(struct shard *shard);
 void shard_unlock(struct shard *shard);
-/* When a thread that has used those ends. */
+/* Frees the state of shard_try_lock. A thread that has used it calls this before it exits. */
 void shard_lock_forget_thread(void);
 
 /* For assertions: whether the calling thread has locked that shard, or every shard. Only sanitizer
@@ -47,5 +49,5 @@ void shard_lock_forget_thread(void);
 bool shard_is_held(const struct shard *shard);
 bool all_shards_are_held(void);
 
-/* For a lock-free reader. False if the shard stays locked through a short spin. */
-MUST_CHECK bool shard_begin_read(const struct shard *shard, struct seqlock_read *guard);
+/* Starts a seqlock read. Returns false if the shard is still locked after a short spin. */
+MUST_CHECK bool shard_begin_read(const struct shard *shard, struct seqlock_read *seqlock);

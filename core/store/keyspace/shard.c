@@ -27,10 +27,11 @@ static const struct setting settings[] = {
 };
 REGISTER_SETTINGS(settings)
 
-static struct partition **partitions; /* by database, then shard */
+static struct partition **partitions; /* indexed by database, then by shard */
 
-/* A core's shards are unequal, the largest twice the smallest. Tables of one size would all split
- * their segments at the same moment; these take turns, so memory and latency grow evenly. */
+/* A core's shards get unequal shares of the keys, the largest twice the smallest. Keymaps of equal
+ * size would all split their segments at the same moment. Unequal ones split at different times, so
+ * memory grows smoothly and the latency is spread out. */
 static uint8_t shard_by_share[SHARE_STEPS];
 
 bool shards_open(void)

@@ -1,6 +1,7 @@
-/* The keyspace's parts. Each core owns SHARDS_PER_CORE shards, and runs their timers and upkeep;
- * any core reads them, and writes under their locks (core/store/keyspace/lockset.h). A shard has a
- * partition for each database that has keys in it. */
+/* The keyspace is divided into shards. Each core owns SHARDS_PER_CORE shards, and runs their expiry
+ * and background work. Any core may read a shard, and may write to it under its lock
+ * (core/store/keyspace/lockset.h). A shard has one partition for each database that has keys in
+ * it. */
 #pragma once
 
 #include <urcu/list.h>
@@ -13,32 +14,36 @@ enum { SHARDS_PER_CORE = 32, SHARDS_MAX = SHARDS_PER_CORE * CORES_MAX };
 
 struct partition {
     struct keymap table;
-    uint64_t volatile_count; /* of keys with a deadline */
+    uint64_t volatile_count; /* number of keys with a deadline */
     uint64_t deadline_sum_s;
     struct wheel wheel;
-    /* While the wheel is being made anew from the table: since when, and how far. */
+    /* While the wheel is being rebuilt from the keymap, these hold the start time and the
+     * cursor. */
     int64_t rebuild_since_ms;
     uint64_t rebuild_cursor;
-    uint64_t part_timed_count; /* of keys that have a hint only for their parts, at that time */
-    uint64_t timed_hash_count; /* of keys that have a field with a deadline */
+    /* Number of keys that, at the last rebuild, had deadlines only on their parts. */
+    uint64_t part_timed_count;
+    uint64_t timed_hash_count; /* number of hashes that have a field with a deadline */
     uint64_t eviction_hand;
     uint64_t free_cursor;
-    uint32_t refcount; /* the shard, and a snapshot that has yet to read it */
+    /* Held by the shard, and by a snapshot that has yet to read the partition. */
+    uint32_t refcount;
     uint32_t snapshot_db;
 } CACHE_ALIGNED;
 
 struct shard {
-    /* Odd while the shard is locked; a reader that sees it unchanged has seen no change. */
+    /* The seqlock. It is odd while the shard is locked, and a reader that finds it unchanged has
+     * read consistent data. */
     uint64_t sequence;
     struct lockset *holder;
 #ifdef SANITIZED
     const void *holding_thread;
 #endif
-    uint64_t log_stamp;  /* of the last record that was made under its lock */
+    uint64_t log_stamp;  /* stamp of the last log record made under this lock */
     struct dict watched; /* see core/store/keyspace/watcher.h */
-    /* What the owner polls. They change under the lock. */
-    CACHE_ALIGNED int64_t due_ms; /* no partition has hints to take until the time is past this */
-    uint64_t backlog, key_count;  /* as of the last time that a metric found the shard unlocked */
+    /* The owning core polls the following fields. They are written under the lock. */
+    CACHE_ALIGNED int64_t due_ms; /* no expiry entry is due until after this time */
+    uint64_t backlog, key_count;  /* cached when a metric last found the shard unlocked */
     bool is_sparse;
     unsigned index;
     struct cds_list_head watched_list;
@@ -47,14 +52,14 @@ struct shard {
 extern struct shard *shards;
 extern unsigned shard_count;
 extern int64_t database_count;
-/* Databases from this one on have never had a key. It only rises. */
+/* Databases with this number or a higher one have never had a key. The value only increases. */
 extern unsigned databases_used;
 
 MUST_CHECK bool shards_open(void);
-/* Once every partition is gone. */
+/* Frees the shards. Every partition must already have been released. */
 void shards_close(void);
 
-/* By the high half of hash_bytes; the table takes the low half. */
+/* Selects a shard by the high half of hash_bytes. The keymap uses the low half. */
 struct shard *shard_of(uint64_t hash);
 
 static inline unsigned shard_owner(const struct shard *shard)
@@ -62,22 +67,24 @@ static inline unsigned shard_owner(const struct shard *shard)
     return shard->index / SHARDS_PER_CORE;
 }
 
-/* The guard of a shard that the caller has locked. */
+/* Returns a seqlock read that stays valid, for a shard that the caller has locked. */
 static inline struct seqlock_read shard_held(const struct shard *shard)
 {
     return (struct seqlock_read){.sequence = &shard->sequence,
                                  .seen = LOAD_RELAXED(shard->sequence)};
 }
 
-/* NULL if there is none. Without the lock, it lasts for this turn. */
+/* Returns the shard's partition for a database, or NULL if it has none. Without the lock, the
+ * pointer is valid until the end of this loop iteration. */
 struct partition *shard_partition(const struct shard *shard, unsigned db);
 
-/* These need the lock. */
+/* The next three functions need the shard's lock. shard_need_partition creates the partition if
+ * necessary, and returns NULL if memory has run out. */
 MUST_CHECK struct partition *shard_need_partition(struct shard *shard, unsigned db);
-/* Returns the partition that was there, with the shard's hold on it. */
+/* Returns the previous partition, and passes the shard's reference to the caller. */
 struct partition *shard_exchange_partition(struct shard *shard, unsigned db,
                                            struct partition *partition);
 void partition_hold(struct partition *partition);
 
-/* From any core. The last release frees its items, in slices. */
+/* Drops a reference, on any core. The last release frees the partition's items lazily. */
 void partition_release(struct partition *partition);

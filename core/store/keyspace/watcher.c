@@ -6,7 +6,7 @@
 #include "core/runtime/task.h"
 #include "core/store/keyspace/lockset.h"
 
-/* A name that has watchers, in any database. */
+/* A key name that has watchers, in any database. */
 struct watched {
     struct cds_list_head watchers, in_shard;
     struct dict_node node;
@@ -58,7 +58,8 @@ struct bytes watcher_key_name(const struct watcher *watcher)
     return dict_key(&watcher->watched->node);
 }
 
-/* The next after `node` that is for that database and, unless it is NULL, of that kind. */
+/* Returns the next watcher after `node` for database `db`. If `kind` is not NULL, the watcher must
+ * also be of that kind. */
 static struct watcher *next_for(const struct watched *watched, const struct cds_list_head *node,
                                 unsigned db, const struct watcher_kind *kind)
 {
@@ -128,7 +129,8 @@ static bool remove_first_abandoned(void)
     return true;
 }
 
-/* It does not stop for the clock: its work is in proportion to the requests that left it. */
+/* This task ignores its time slice, because its work is proportional to the requests that abandoned
+ * the watchers. */
 static uint64_t remove_abandoned(void)
 {
     while (abandoned)

@@ -7,7 +7,8 @@
 
 enum { BITS_MAX = 32, SLOTS_SEEN = 8 };
 
-/* Copies whole words, unless they start outside the arena; its end is followed by its notes. */
+/* Copies whole words from an untrusted address, unless it is outside the arena. A read past the
+ * arena's end is safe, because the page descriptors are mapped there. */
 __attribute__((no_sanitize("address", "thread"))) static inline bool
 peek(void *out, const void *from, size_t size)
 {
@@ -24,7 +25,8 @@ static inline const void *beyond(const void *start, size_t offset)
     return (const void *)((uintptr_t)start + offset); // NOLINT: it may be no pointer
 }
 
-/* Each of these steps reads what the one before has asked for, and gives what to ask for next. */
+/* Each of these steps reads what the previous step prefetched, and returns the address to prefetch
+ * next. */
 
 static const void *find_part(struct collection_prefetch *guess)
 {
@@ -43,11 +45,13 @@ static const void *find_part(struct collection_prefetch *guess)
     uint64_t hash = hash_bytes(guess->member);
     size_t index = part_index_of(&records, hash, &bits);
     guess->tag = tag_in(hash << bits);
-    const void *shelf = records.bits ? records.parts : table;
-    if (records.bits > SHELF_BITS &&
-        !peek(&shelf, beyond(records.shelves, index / SHELF_PARTS * sizeof shelf), sizeof shelf))
+    const void *part_array = records.bits ? records.parts : table;
+    if (records.bits > PART_ARRAY_BITS &&
+        !peek(&part_array,
+              beyond(records.part_arrays, index / PART_ARRAY_LENGTH * sizeof part_array),
+              sizeof part_array))
         return NULL;
-    return beyond(shelf, index % SHELF_PARTS * sizeof(struct record_part));
+    return beyond(part_array, index % PART_ARRAY_LENGTH * sizeof(struct record_part));
 }
 
 static const void *find_home(struct collection_prefetch *guess)
@@ -68,7 +72,7 @@ static const void *find_record(struct collection_prefetch *guess)
     return record_in(found);
 }
 
-/* Keeps the guesses that lead on, and returns how many. */
+/* Runs one step for each guess, keeps those that yield an address, and returns their number. */
 static inline size_t take_step(struct collection_prefetch *guesses, size_t count,
                                const void *(*step)(struct collection_prefetch *guess))
 {

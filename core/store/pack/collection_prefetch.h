@@ -1,20 +1,21 @@
-/* Brings what a batch of requests will read of collections into the cache, so that their misses
- * overlap (core/engine/client/lookahead.h): a pack's content, or the way to one record of a table.
+/* Prefetches the parts of collections that a batch of requests will read, so that the cache misses
+ * overlap (core/engine/client/lookahead.h). That is a listpack's content, or the path to one record
+ * of a hash table.
  *
- * It holds no lock, and what it takes for a collection may be anything. So it believes nothing, and
- * reads only within the arena, whose addresses are always mapped. */
+ * It holds no lock, so what it takes for a collection may be any memory. It therefore trusts
+ * nothing that it reads, and reads only within the arena, whose addresses are always mapped. */
 #pragma once
 
 #include "core/store/pack/records.h"
 
-/* How the large forms of hashes, sets and sorted sets start. */
+/* The offset of `struct records` within the large encodings of hashes, sets and sorted sets. */
 enum { COLLECTION_RECORDS_AT = 8 };
 
 struct collection_prefetch {
-    const void *next;    /* at first the object, whose start has been asked for */
-    struct bytes member; /* that the request names; its data is NULL if there is none */
+    const void *next;    /* initially the object, whose start has been prefetched */
+    struct bytes member; /* the member that the request names; `data` is NULL if none */
     uint64_t tag;
 };
 
-/* The guesses are used up. */
+/* Overwrites the contents of `guesses`. */
 void collections_prefetch(struct collection_prefetch *guesses, size_t count);

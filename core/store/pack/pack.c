@@ -4,7 +4,8 @@
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format's numbers are copied as is");
 
-/* An entry's first byte. The low bits of the first four belong to a value or a length. */
+/* The encodings, as given by an entry's first byte. In the first four, the low bits of that byte
+ * are part of the value or the length. */
 enum {
     INTEGER_7 = 0x00,
     STRING_6 = 0x80,
@@ -23,10 +24,11 @@ enum {
     HEAD_MAX = 9,
     BACK_LENGTH_MAX = 5,
     UNPREFETCHED_STEPS = 8,
-    SMALL_SLACK = 16, /* a block is not shrunk for less than this */
+    SMALL_SLACK = 16, /* a block is not shrunk to save fewer bytes than this */
 };
 
-/* A value as it is stored: the head holds the encoding and any integer. */
+/* A value in its stored form. The head holds the encoding, and the value itself if it is an
+ * integer. */
 struct encoded {
     uint8_t head[HEAD_MAX];
     uint8_t head_length;
@@ -49,7 +51,8 @@ static inline size_t back_length_size(size_t length)
     return length < (1 << 14) - 1 ? 2 : length < (1 << 21) - 1 ? 3 : length < (1 << 28) - 1 ? 4 : 5;
 }
 
-/* Seven bits a byte, the highest first; all bytes but the first are marked. */
+/* Writes an entry's trailing length at seven bits a byte, highest first. Every byte but the first
+ * has its top bit set. */
 static inline size_t write_back_length(uint8_t *out, size_t length)
 {
     size_t size = back_length_size(length);
@@ -59,7 +62,7 @@ static inline size_t write_back_length(uint8_t *out, size_t length)
     return size;
 }
 
-/* Of the head and the content. */
+/* Returns the length of an entry's head and content, without its trailing length. */
 static inline size_t body_length(const uint8_t *entry)
 {
     unsigned first = entry[0];
@@ -140,7 +143,8 @@ static inline uint8_t *write_entry(uint8_t *out, const struct encoded *value)
     return out + length + write_back_length(out + length, length);
 }
 
-/* The first byte is known to match. Names often differ only at their ends. */
+/* Compares an entry whose first byte is known to match. The last byte is checked early, because
+ * names often differ only at the end. */
 static inline bool rest_matches(const uint8_t *entry, const struct encoded *value)
 {
     for (size_t i = 1; i < value->head_length; i++)
@@ -158,7 +162,7 @@ static int64_t sign_extended(uint64_t value, unsigned bits)
     return (int64_t)(value << (64 - bits)) >> (64 - bits);
 }
 
-/* The entry's whole size, or 0 unless it is sound and takes at most `room` bytes. */
+/* Returns the entry's total size, or 0 if it is malformed or longer than `room`. */
 static size_t checked_size(const uint8_t *entry, size_t room)
 {
     size_t head_length = entry[0] == STRING_32 ? 5 : (entry[0] & STRING_32) == STRING_12 ? 2 : 1;
@@ -187,7 +191,7 @@ bool pack_is_valid(struct bytes bytes)
     return header.count == COUNT_UNKNOWN || header.count == count;
 }
 
-/* ---- Whole packs */
+/* ---- Whole listpacks */
 
 static struct pack *pack_of_entries(const uint8_t *entries, size_t size, size_t count)
 {
@@ -274,8 +278,8 @@ size_t pack_skip(const struct pack *pack, size_t at, size_t count)
     return at;
 }
 
-/* Each step of a walk waits for the one before, so the stretch that so many entries are likely to
- * take is asked for at once. */
+/* Each step of a traversal depends on the previous one, so this prefetches the whole range that
+ * `count` entries are likely to occupy. */
 static void prefetch_entries(const struct pack *pack, size_t count, bool from_end)
 {
     if (count <= UNPREFETCHED_STEPS || count > pack->count)
@@ -360,7 +364,8 @@ size_t pack_find(const struct pack *pack, size_t from, struct bytes value, size_
 
 /* ---- Changing */
 
-/* Gives memory back only once a fifth is spare, so that a push and a pop do not each move it. */
+/* Shrinks the block only when a fifth of it is unused, so that alternating pushes and pops do not
+ * reallocate it each time. */
 static void shrink_to_fit(struct pack **pack)
 {
     size_t size = (*pack)->size;
@@ -371,7 +376,7 @@ static void shrink_to_fit(struct pack **pack)
         *pack = smaller;
 }
 
-/* Makes the `old_size` bytes at `at` into `new_size` bytes, which the caller fills in. */
+/* Replaces the `old_size` bytes at `at` with `new_size` bytes, which the caller fills in. */
 static inline bool resize_gap(struct pack **pack, size_t at, size_t old_size, size_t new_size)
 {
     if (old_size == new_size)

@@ -6,16 +6,19 @@
 #include "core/store/pack/slots.h"
 
 enum {
-    /* What a part holds on average. One that is not yet halved has up to twice as many. */
+    /* The limits on the average number of records in a part. A part that has not been split yet
+     * holds up to twice as many. */
     PART_COUNT_MAX = 512,
     PART_COUNT_MIN = PART_COUNT_MAX / 4,
-    /* Names that come or go in a walk's order lie close together, so the average says little. */
+    /* Names that are added or removed in scan order have adjacent hashes, so one part can be far
+     * above the average. This is the limit for a single part. */
     PART_COUNT_CROWDED = 3 * PART_COUNT_MAX,
-    /* The share of a part's slots that are taken. */
+    /* The load factor of a part. */
     LOAD_MAX_PERCENT = 87,
     LOAD_NEW_PERCENT = 74,
     LOAD_MIN_PERCENT = 40,
-    /* At a row's end, slots are no one's home: a few, and one for every so many. */
+    /* The last slots of a part are for overflow, and are no tag's home: SPARE_SLOTS, plus one for
+     * every SLOTS_PER_OVERFLOW. */
     SPARE_SLOTS = 4,
     SLOTS_PER_OVERFLOW = 64,
     SLOTS_AHEAD = 16,
@@ -47,7 +50,7 @@ static inline uint64_t slot_for(uint64_t tag, const struct record *record)
     return tag | (uintptr_t)record >> SLOT_ALIGNMENT_BITS;
 }
 
-/* An address that is not mapped would cost a walk of the page tables. */
+/* A free slot is not followed, because prefetching an unmapped address costs a page table walk. */
 static inline void prefetch_record(const uint64_t *slot)
 {
     record_prefetch(*slot == FREE_SLOT ? (const void *)slot : record_in(*slot));
@@ -57,20 +60,21 @@ static inline void prefetch_record(const uint64_t *slot)
 
 static inline struct record_part *part_at(const struct records *records, size_t index)
 {
-    return records->bits > SHELF_BITS ? &records->shelves[index / SHELF_PARTS][index % SHELF_PARTS]
-           : records->bits            ? &records->parts[index]
-                                      : (struct record_part *)&records->only;
+    return records->bits > PART_ARRAY_BITS
+               ? &records->part_arrays[index / PART_ARRAY_LENGTH][index % PART_ARRAY_LENGTH]
+           : records->bits ? &records->parts[index]
+                           : (struct record_part *)&records->only;
 }
 
 static inline size_t part_count(const struct records *records)
 {
-    return ((size_t)1 << records->bits) - records->whole_count;
+    return ((size_t)1 << records->bits) - records->unsplit_count;
 }
 
-/* Where a hash belongs. */
+/* The part and the tag of a hash. */
 struct spot {
     struct record_part *part;
-    unsigned bits; /* that the part's hashes have in common */
+    unsigned bits; /* number of leading bits that the part's hashes share */
     uint64_t tag;
 };
 
@@ -82,7 +86,7 @@ static inline struct spot spot_of(const struct records *records, uint64_t hash)
         .part = part_at(records, index), .bits = bits, .tag = tag_in(hash << bits)};
 }
 
-/* The first slot whose tag is not lower, or a free one. The part is not empty. */
+/* Returns the first slot that is free or whose tag is not lower. The part must not be empty. */
 static inline uint64_t *seek(struct spot spot)
 {
     uint64_t *slot = spot.part->slots + home_of(spot.tag, spot.part->homes);
@@ -91,7 +95,7 @@ static inline uint64_t *seek(struct spot spot)
     return slot;
 }
 
-/* Copies the slots that are taken. Returns how many. */
+/* Copies the part's used slots to `out`, and returns their number. */
 static size_t gather(uint64_t *out, const struct record_part *part)
 {
     size_t count = 0;
@@ -102,7 +106,7 @@ static size_t gather(uint64_t *out, const struct record_part *part)
     return count;
 }
 
-/* Fills the row with slots that are in order. False if they do not leave its end free. */
+/* Fills a part from sorted slots. Returns false if they do not leave its last slots free. */
 static bool spread(const struct record_part *part, const uint64_t *slots)
 {
     memset(part->slots, 0xff, part->length * sizeof *slots);
@@ -128,7 +132,7 @@ static bool build(struct records *records, struct record_part *part, const uint6
                                  .count = (uint16_t)count,
                                  .homes = (uint16_t)length,
                                  .length = (uint16_t)length};
-    do /* with no homes at all they lie side by side, and fit */
+    do /* this ends, because with `homes` at 0 the slots are contiguous and fit */
         part->homes -= (uint16_t)MIN(part->homes, SPARE_SLOTS + length / SLOTS_PER_OVERFLOW);
     while (!spread(part, slots));
     return true;
@@ -149,7 +153,7 @@ OUT_OF_LINE static bool resize(struct records *records, struct record_part *part
     return is_done;
 }
 
-/* ---- Halving and joining. Without the memory, the table goes on as it is. */
+/* ---- Splitting and merging parts. If memory has run out, the table stays as it is. */
 
 static void *new_zeroed(struct records *records, size_t size)
 {
@@ -158,53 +162,56 @@ static void *new_zeroed(struct records *records, size_t size)
     return block;
 }
 
-/* 0 while one would do, as that needs no row to point at it. */
-static size_t shelf_count(const struct records *records)
+/* Returns the number of part arrays, or 0 while a single one suffices and `parts` points to it
+ * directly. */
+static size_t part_array_count(const struct records *records)
 {
-    return records->bits > SHELF_BITS ? (size_t)1 << (records->bits - SHELF_BITS) : 0;
+    return records->bits > PART_ARRAY_BITS ? (size_t)1 << (records->bits - PART_ARRAY_BITS) : 0;
 }
 
-static void free_shelves(struct records *records)
+static void free_part_arrays(struct records *records)
 {
-    for (size_t i = 0; records->shelves && i < shelf_count(records); i++)
-        record_free(records, records->shelves[i]);
+    for (size_t i = 0; records->part_arrays && i < part_array_count(records); i++)
+        record_free(records, records->part_arrays[i]);
     record_free(records, records->bits ? records->parts : NULL);
 }
 
-static bool make_shelves(struct records *records)
+static bool make_part_arrays(struct records *records)
 {
-    size_t count = shelf_count(records);
+    size_t count = part_array_count(records);
     if (!records->bits)
         return true;
     if (!count)
         return (records->parts = new_zeroed(records, sizeof(struct record_part) << records->bits));
-    bool are_made = (records->shelves = new_zeroed(records, count * sizeof(void *)));
+    bool are_made = (records->part_arrays = new_zeroed(records, count * sizeof(void *)));
     for (size_t i = 0; are_made && i < count; i++)
-        are_made =
-            (records->shelves[i] = new_zeroed(records, sizeof(struct record_part) * SHELF_PARTS));
+        are_made = (records->part_arrays[i] =
+                        new_zeroed(records, sizeof(struct record_part) * PART_ARRAY_LENGTH));
     if (!are_made)
-        free_shelves(records);
+        free_part_arrays(records);
     return are_made;
 }
 
-/* Doubles or halves the places for parts, all of which are or become whole. */
+/* Doubles or halves the number of positions for parts. After doubling, every part counts as
+ * unsplit. Before halving, every part must be unsplit. */
 static bool change_bits(struct records *records, unsigned bits)
 {
     bool grows = bits > records->bits;
     uint32_t count = (uint32_t)part_count(records);
     struct records changed = {
-        .count = records->count, .whole_count = grows ? count : 0, .bits = (uint8_t)bits};
-    if (!make_shelves(&changed))
+        .count = records->count, .unsplit_count = grows ? count : 0, .bits = (uint8_t)bits};
+    if (!make_part_arrays(&changed))
         return false;
     for (size_t i = 0; i < count; i++)
         *part_at(&changed, i << grows) = *part_at(records, i << !grows);
-    free_shelves(records);
+    free_part_arrays(records);
     changed.bytes += records->bytes;
     *records = changed;
     return true;
 }
 
-/* Gives each slot the tag that it has in its half. Returns how many are of the lower half. */
+/* Gives each slot the tag that it has in its half of a split part. Returns the number of slots in
+ * the lower half. */
 static size_t retag(uint64_t *slots, size_t count, unsigned bits)
 {
     size_t lower_count = 0;
@@ -214,7 +221,7 @@ static size_t retag(uint64_t *slots, size_t count, unsigned bits)
         prefetch_record(&slots[MIN(i + SLOTS_AHEAD, count - 1)]);
         const struct record *record = record_in(slots[i]);
         uint64_t slot = slot_for(tag_in(hash_bytes(record_name(record)) << bits), record);
-        /* The tag's new lowest bit may part those that were equal. */
+        /* The tag's new lowest bit may reorder slots whose tags were equal. */
         size_t at = i;
         for (; at > 0 && at != lower_count && slots[at - 1] > slot; at--)
             slots[at] = slots[at - 1];
@@ -223,11 +230,11 @@ static size_t retag(uint64_t *slots, size_t count, unsigned bits)
     return lower_count;
 }
 
-OUT_OF_LINE static void halve_next(struct records *records)
+OUT_OF_LINE static void split_next(struct records *records)
 {
-    if (!records->whole_count && !change_bits(records, records->bits + 1U))
+    if (!records->unsplit_count && !change_bits(records, records->bits + 1U))
         return;
-    struct record_part *pair = part_at(records, first_whole_index(records)), halves[2] = {0};
+    struct record_part *pair = part_at(records, first_unsplit_index(records)), halves[2] = {0};
     uint64_t *slots = new_scratch(pair->count);
     if (!slots)
         return;
@@ -236,18 +243,18 @@ OUT_OF_LINE static void halve_next(struct records *records)
         build(records, &halves[1], slots + lower_count, count - lower_count)) {
         record_free(records, pair->slots);
         memcpy(pair, halves, sizeof halves);
-        records->whole_count--;
+        records->unsplit_count--;
     } else {
         record_free(records, halves[0].slots);
     }
     memory_free(MEMORY_BUFFERS, slots);
 }
 
-OUT_OF_LINE static void join_last(struct records *records)
+OUT_OF_LINE static void merge_last(struct records *records)
 {
-    if (first_whole_index(records) == 0 && !change_bits(records, records->bits - 1U))
+    if (first_unsplit_index(records) == 0 && !change_bits(records, records->bits - 1U))
         return;
-    struct record_part *pair = part_at(records, first_whole_index(records) - 2), whole;
+    struct record_part *pair = part_at(records, first_unsplit_index(records) - 2), merged;
     size_t pair_count = (size_t)pair[0].count + pair[1].count;
     uint64_t *slots = pair_count <= PART_COUNT_CROWDED / 2 ? new_scratch(pair_count) : NULL;
     if (!slots)
@@ -257,12 +264,12 @@ OUT_OF_LINE static void join_last(struct records *records)
     for (size_t i = 0; i < count; i++)
         slots[i] = slot_for(tag_in((uint64_t)(i >= lower_count) << 63 | slots[i] >> 1),
                             record_in(slots[i]));
-    if (build(records, &whole, slots, count)) {
+    if (build(records, &merged, slots, count)) {
         record_free(records, pair[0].slots);
         record_free(records, pair[1].slots);
-        pair[0] = whole;
+        pair[0] = merged;
         pair[1] = (struct record_part){0};
-        if (++records->whole_count == 1 && records->bits == 1)
+        if (++records->unsplit_count == 1 && records->bits == 1)
             change_bits(records, 0);
     }
     memory_free(MEMORY_BUFFERS, slots);
@@ -281,7 +288,7 @@ struct record *records_find(const struct records *records, struct bytes name)
     return NULL;
 }
 
-/* False if the part has to grow first. */
+/* Returns false if the part has to grow first. */
 static bool insert(struct spot spot, const struct record *record)
 {
     struct record_part *part = spot.part;
@@ -306,7 +313,7 @@ bool records_add(struct records *records, struct record *record)
         return false;
     if (++records->count > part_count(records) * PART_COUNT_MAX ||
         spot.part->count > PART_COUNT_CROWDED)
-        halve_next(records);
+        split_next(records);
     return true;
 }
 
@@ -330,7 +337,7 @@ void records_remove(struct records *records, const struct record *record)
     *slot = FREE_SLOT;
     part->count--;
     if (--records->count < part_count(records) * PART_COUNT_MIN && part_count(records) > 1)
-        join_last(records);
+        merge_last(records);
     else if ((part->count + 2 * SPARE_SLOTS) * 100 < part->length * LOAD_MIN_PERCENT)
         resize(records, part);
 }
@@ -343,7 +350,7 @@ void records_replace(struct records *records, const struct record *record,
     *slot = slot_for(spot.tag, replacement);
 }
 
-/* ---- Walks */
+/* ---- Scans */
 
 static inline uint32_t position_of(uint32_t first, struct spot spot, uint64_t slot)
 {
@@ -373,7 +380,7 @@ uint32_t records_scan(const struct records *records, uint32_t cursor, size_t wan
     return first + span + 1;
 }
 
-/* A part is kept with a chance that is proportional to its count. */
+/* Rejection sampling accepts a part with a probability that is proportional to its count. */
 struct record *records_random(const struct records *records, struct random *random)
 {
     assert(records->count > 0);
@@ -397,8 +404,9 @@ void records_move_parts(struct records *records, uint32_t first, uint32_t last)
     if (records->bits)
         records->parts = blocks_move(records->parts);
     for (size_t i = part_index_of(records, (uint64_t)first << 32, &bits); i <= last_index; i++) {
-        if (shelf_count(records))
-            records->shelves[i / SHELF_PARTS] = blocks_move(records->shelves[i / SHELF_PARTS]);
+        if (part_array_count(records))
+            records->part_arrays[i / PART_ARRAY_LENGTH] =
+                blocks_move(records->part_arrays[i / PART_ARRAY_LENGTH]);
         part_at(records, i)->slots = blocks_move(part_at(records, i)->slots);
     }
 }
@@ -410,7 +418,7 @@ uint32_t records_move_some(struct records *records, uint32_t cursor, record_visi
     return records_scan(records, cursor, MOVES_PER_STEP, move, context);
 }
 
-/* A part's length falls as it empties. */
+/* A part's `length` serves as the cursor, and falls as its records are freed. */
 bool records_free_step(struct records *records, size_t budget,
                        void *(*block_of)(struct record *record))
 {
@@ -427,7 +435,7 @@ bool records_free_step(struct records *records, size_t budget,
         }
         memory_free(MEMORY_DATA, part->slots);
     }
-    free_shelves(records);
+    free_part_arrays(records);
     *records = (struct records){0};
     return true;
 }

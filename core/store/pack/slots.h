@@ -1,4 +1,5 @@
-/* How a hash leads to a record (core/store/pack/records.h), for core/store/pack only. */
+/* The slot format and hash addressing of core/store/pack/records.h. This header is internal to
+ * core/store/pack. */
 #pragma once
 
 #include "core/store/pack/records.h"
@@ -7,11 +8,11 @@ enum {
     SLOT_ALIGNMENT_BITS = 3,
     SLOT_ADDRESS_BITS = 47 - SLOT_ALIGNMENT_BITS,
     SLOT_TAG_BITS = 64 - SLOT_ADDRESS_BITS,
-    /* A shelf is a block of parts, as large as the arena takes. */
-    SHELF_BITS = 10,
-    SHELF_PARTS = 1 << SHELF_BITS,
+    /* A part array is the largest block of parts that the arena's block heap can hold. */
+    PART_ARRAY_BITS = 10,
+    PART_ARRAY_LENGTH = 1 << PART_ARRAY_BITS,
 };
-#define FREE_SLOT UINT64_MAX /* above all others, so it ends a search */
+#define FREE_SLOT UINT64_MAX /* sorts after every used slot, so it ends a search */
 #define SLOT_ADDRESS_MASK (UINT64_MAX >> SLOT_TAG_BITS)
 
 static inline struct record *record_in(uint64_t slot)
@@ -20,7 +21,7 @@ static inline struct record *record_in(uint64_t slot)
     return (struct record *)((slot & SLOT_ADDRESS_MASK) << SLOT_ALIGNMENT_BITS);
 }
 
-/* A tag is kept where a slot has it. */
+/* Extracts a tag, and leaves it in the bit position that it has in a slot. */
 static inline uint64_t tag_in(uint64_t bits)
 {
     return bits & ~SLOT_ADDRESS_MASK;
@@ -31,16 +32,17 @@ static inline size_t home_of(uint64_t slot, size_t homes)
     return (slot >> SLOT_ADDRESS_BITS) * homes >> SLOT_TAG_BITS;
 }
 
-static inline size_t first_whole_index(const struct records *records)
+static inline size_t first_unsplit_index(const struct records *records)
 {
-    return ((size_t)1 << records->bits) - 2 * (size_t)records->whole_count;
+    return ((size_t)1 << records->bits) - 2 * (size_t)records->unsplit_count;
 }
 
-/* Sets `bits` to how many the hashes of that part have in common. */
+/* Returns the index of the part for `hash`, and sets `*bits` to the number of leading bits that the
+ * part's hashes share. */
 static inline size_t part_index_of(const struct records *records, uint64_t hash, unsigned *bits)
 {
     size_t index = hash >> 32 << records->bits >> 32;
-    bool is_whole = records->bits && index >= first_whole_index(records);
-    *bits = records->bits - is_whole;
-    return index & ~(size_t)is_whole;
+    bool is_unsplit = records->bits && index >= first_unsplit_index(records);
+    *bits = records->bits - is_unsplit;
+    return index & ~(size_t)is_unsplit;
 }

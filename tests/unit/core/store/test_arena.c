@@ -1,4 +1,4 @@
-/* The arena's pages, alone and in runs: how they are shared out, and go back to the system. */
+/* Tests of how the arena allocates single pages and runs, and returns them to the system. */
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -20,7 +20,7 @@ static void take_page(void)
     pages[page_count++] = page;
 }
 
-/* The arena is unlocked while the kernel works, which is when another core can come for a page. */
+/* The arena is unlocked during this system call, so another core can allocate a page meanwhile. */
 int madvise(void *address, size_t length, int advice) // NOLINT(readability-inconsistent-*): libc's
 {
     if (advice == MADV_HUGEPAGE && has_rival) {
@@ -44,7 +44,7 @@ static void pages_are_released_after_two_cores_have_refilled_at_once(void **stat
     assert_true(arena_spare_bytes() <= 2 * MIB);
 }
 
-/* Each page is marked with its holder, so that runs which overlap show. */
+/* Each page is marked with its owner, so that overlapping runs are detected. */
 static void runs_share_the_pages_and_leave_no_surplus(void **state)
 {
     (void)state;
@@ -86,7 +86,7 @@ static void the_ends_of_extents_are_released(void **state)
     assert_true(arena_spare_bytes() <= 2 * MIB);
 }
 
-/* A sanitizer's own allocator has the blocks, and gives just what is asked for. */
+/* Under a sanitizer, its allocator serves the blocks, and returns exactly the requested size. */
 static void no_block_is_larger_than_jemalloc_would_make_it(void **state)
 {
     (void)state;

@@ -1,5 +1,4 @@
-/* Compaction of collections, long strings and wheels: it frees their holes, and changes nothing
- * else. */
+/* Tests that defragmenting collections, long strings and wheels frees pages and changes no data. */
 #include <stdlib.h>
 
 #include "core/store/heap/arena.h"
@@ -118,7 +117,7 @@ static void a_snapshot_follows_what_is_moved(void **state)
     check_what_is_left();
 }
 
-static void collections_may_change_during_a_round(void **state)
+static void collections_may_change_during_a_pass(void **state)
 {
     (void)state;
     write_and_thin();
@@ -134,12 +133,12 @@ static void collections_may_change_during_a_round(void **state)
         ask("RPOP list");
     }
     assert_true(rig_metric("repack_rounds") > 0);
-    rig_run_for_ms(10000); /* a later round sees to what was renamed out of the way */
+    rig_run_for_ms(10000); /* a later pass moves the keys that RENAME hid from this one */
     assert_true(rig_metric("mem_allocator_holes") < 4 * MIB);
     check_what_is_left();
 }
 
-static void copies_of_a_string_grow_no_larger_in_a_round(void **state)
+static void copies_of_a_string_grow_no_larger_in_a_pass(void **state)
 {
     (void)state;
     enum { STRINGS = 400, COPIES = 10 };
@@ -164,18 +163,19 @@ static void wheels_are_compacted_without_a_look_at_the_keys(void **state)
     enum { KEYS = 400000, LATER_KEYS = 20000 };
     for (int i = 0; i < KEYS; i++)
         ask("SET k%d v PXAT %ld", i, RIG_START_MS + (i % 2 ? 10000 : 100000));
-    for (int i = 0; i < 12; i++) /* two pages of these are left, and are not worth a walk */
+    /* Two pages of these remain, which is too few to walk the keys for. */
+    for (int i = 0; i < 12; i++)
         ask("SET text%d %08000d %s", i, i, i % 4 ? "PX 10000" : "PX 100000");
     rig_run_for_ms(11000);
-    int64_t holes = rig_metric("mem_allocator_holes");
+    int64_t free_bytes = rig_metric("mem_allocator_holes");
     int steps = 0;
     for (defrag_start(0); !rig_metric("repack_rounds"); steps++)
         defrag_help();
 #ifndef __SANITIZE_ADDRESS__ /* the sanitizer's allocator holds the chunks, and moves them all */
-    assert_true(rig_metric("mem_allocator_holes") < holes - 512 * KIB);
+    assert_true(rig_metric("mem_allocator_holes") < free_bytes - 512 * KIB);
     assert_in_range(steps, 1, 500);
 #endif
-    (void)holes;
+    (void)free_bytes;
     for (int i = 0; i < LATER_KEYS; i++)
         ask("SET later%d v PXAT %ld", i, RIG_START_MS + 100000);
     rig_run_for_ms(RIG_START_MS + 100000 - rig_now_ms());
@@ -188,17 +188,17 @@ static void chunks_may_move_while_they_fill_and_come_due(void **state)
 {
     (void)state;
     enum { KEYS = 200000, PER_MS = 500, LIFE_MS = 100 };
-    int64_t deaths[KEYS / PER_MS + LIFE_MS + 2] = {0}, alive = 0;
+    int64_t expiring[KEYS / PER_MS + LIFE_MS + 2] = {0}, live = 0;
     for (int ms = 0; ms < KEYS / PER_MS; ms++) {
-        for (int i = 0; i < PER_MS; i++, alive++) {
+        for (int i = 0; i < PER_MS; i++, live++) {
             int life_ms = 1 + (int)random_below(&rig_random, LIFE_MS);
             ask("SET k%d:%d v PX %d", ms, i, life_ms);
-            deaths[ms + life_ms]++;
+            expiring[ms + life_ms]++;
         }
         compact_a_little();
         rig_pass_ms(1);
         rig_settle();
-        assert_int_equal(integer_in(ask("DBSIZE")), alive -= deaths[ms]);
+        assert_int_equal(integer_in(ask("DBSIZE")), live -= expiring[ms]);
     }
     assert_true(rig_metric("repack_rounds") > 10);
 }
@@ -227,7 +227,7 @@ static void a_large_limit_keeps_a_reserve_only_while_sizes_shift(void **state)
     assert_true(rig_metric("mem_withheld") < 2 * MIB);
 }
 
-static void rounds_for_the_wheels_alone_keep_no_reserve(void **state)
+static void passes_for_the_wheels_alone_keep_no_reserve(void **state)
 {
     (void)state;
     enum { LIMIT = 512 * MIB, OLD = 400, NEW = 2000 };
@@ -251,12 +251,12 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(every_kind_of_part_is_moved),
         RIG_TEST(a_snapshot_follows_what_is_moved),
-        RIG_TEST(collections_may_change_during_a_round),
-        RIG_TEST(copies_of_a_string_grow_no_larger_in_a_round),
+        RIG_TEST(collections_may_change_during_a_pass),
+        RIG_TEST(copies_of_a_string_grow_no_larger_in_a_pass),
         RIG_TEST(wheels_are_compacted_without_a_look_at_the_keys),
         RIG_TEST(chunks_may_move_while_they_fill_and_come_due),
         RIG_TEST(a_large_limit_keeps_a_reserve_only_while_sizes_shift),
-        RIG_TEST(rounds_for_the_wheels_alone_keep_no_reserve),
+        RIG_TEST(passes_for_the_wheels_alone_keep_no_reserve),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

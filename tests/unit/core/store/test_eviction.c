@@ -1,4 +1,4 @@
-/* maxmemory and the eight policies. */
+/* Tests of maxmemory and the eight eviction policies. */
 #include <stdio.h>
 
 #include "core/store/eviction/policy.h"
@@ -78,7 +78,7 @@ static void each_policy_takes_only_what_it_may(void **state)
     }
 }
 
-static void dead_keys_go_before_live_ones(void **state)
+static void expired_keys_are_removed_before_live_ones(void **state)
 {
     (void)state;
     for (enum policy policy = 0; policy <= POLICY_NONE; policy++) {
@@ -154,7 +154,7 @@ static void a_shift_in_sizes_strands_no_memory(void **state)
 static void a_large_write_is_not_starved_by_small_ones(void **state)
 {
     (void)state;
-    enum { LARGE = 600000, TURNS_MAX = 80, SMALL_PER_TURN = 128 };
+    enum { LARGE = 600000, ITERATIONS_MAX = 80, SMALL_PER_TURN = 128 };
     begin("allkeys-lru");
     for (int i = 0; i < 30 * FITTING; i++)
         ask("SET old%d v", i);
@@ -164,11 +164,11 @@ static void a_large_write_is_not_starved_by_small_ones(void **state)
     struct buffer text = {0};
     buffer_printf(&text, "*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$%d\r\n%0*d\r\n", LARGE, LARGE, 0);
     peer_send(&large, buffer_bytes(&text));
-    for (int turn = 0; turn < TURNS_MAX && !large.received.length; turn++) {
+    for (int iteration = 0; iteration < ITERATIONS_MAX && !large.received.length; iteration++) {
         text.length = 0;
         for (int i = 0; i < SMALL_PER_TURN; i++)
-            buffer_printf(&text, "*3\r\n$3\r\nSET\r\n$7\r\n%03d:%03d\r\n$400\r\n%0400d\r\n", turn,
-                          i, 0);
+            buffer_printf(&text, "*3\r\n$3\r\nSET\r\n$7\r\n%03d:%03d\r\n$400\r\n%0400d\r\n",
+                          iteration, i, 0);
         peer_send(&small, buffer_bytes(&text));
         assert_true(rig_metric("used_memory") < LIMIT + LARGE + OVERSHOOT);
     }
@@ -180,7 +180,7 @@ static void a_large_write_is_not_starved_by_small_ones(void **state)
     peer_close(&small);
 }
 
-/* With so few keys, the hand makes a whole lap between two visits to a shard. */
+/* With so few keys, the clock hand makes a whole cycle between two visits to a shard. */
 static void every_one_of_a_few_large_keys_can_be_evicted(void **state)
 {
     (void)state;
@@ -217,7 +217,7 @@ static void short_requests_for_much_memory_do_not_outrun_eviction(void **state)
     }
 }
 
-/* How many buckets the search for an absent key reads, on average and rounded down. */
+/* Returns the average number of buckets that a search for an absent key reads, rounded down. */
 static size_t buckets_per_miss(void)
 {
     enum { SEARCHES = 5000 };
@@ -227,7 +227,7 @@ static size_t buckets_per_miss(void)
         struct probe home =
             probe_home(shard_partition(shard_of(hash), 0)->table.directory, (uint32_t)hash);
         unsigned distance = 0;
-        while (distance < home.mask && probe_bucket(home, distance)->passed)
+        while (distance < home.mask && probe_bucket(home, distance)->overflow_count)
             distance++;
         count += distance + 1;
     }
@@ -255,7 +255,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(by_default_nothing_is_evicted),
         RIG_TEST(each_policy_takes_only_what_it_may),
-        RIG_TEST(dead_keys_go_before_live_ones),
+        RIG_TEST(expired_keys_are_removed_before_live_ones),
         RIG_TEST(volatile_ttl_takes_the_soonest),
         RIG_TEST(keys_in_use_outlast_a_flood_even_in_another_database),
         RIG_TEST(a_lowered_limit_is_reached_in_slices),

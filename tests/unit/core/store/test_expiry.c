@@ -1,4 +1,4 @@
-/* Expiry as clients see it, with the clock in the test's hands. */
+/* Tests of expiry as clients see it, with a clock that the test controls. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,14 +21,14 @@ static int64_t any_length_ms(void)
     return 1 + (int64_t)random_below(&rig_random, 1ULL << random_below(&rig_random, bits));
 }
 
-static bool is_dead(int64_t deadline_ms)
+static bool is_expired(int64_t deadline_ms)
 {
     return deadline_ms > 0 && deadline_ms < rig_now_ms();
 }
 
 static int64_t *entry(unsigned db, unsigned key)
 {
-    if (is_dead(deadlines_ms[db][key]))
+    if (is_expired(deadlines_ms[db][key]))
         deadlines_ms[db][key] = ABSENT;
     return &deadlines_ms[db][key];
 }
@@ -64,15 +64,15 @@ static void change_a_key(unsigned db)
     }
 }
 
-/* DBSIZE counts dead keys too, so it shows that they have been reclaimed. */
+/* DBSIZE includes expired keys, so it shows whether they have been removed. */
 static void assert_only_live_keys_are_left(void)
 {
     for (unsigned db = 0; db < DATABASES; db++) {
-        int64_t alive = 0;
+        int64_t live = 0;
         for (unsigned key = 0; key < KEYS; key++)
-            alive += *entry(db, key) != ABSENT;
+            live += *entry(db, key) != ABSENT;
         ask("SELECT %u", db);
-        assert_int_equal(integer_in(ask("DBSIZE")), alive);
+        assert_int_equal(integer_in(ask("DBSIZE")), live);
     }
 }
 
@@ -86,7 +86,7 @@ static void swap_databases(void)
     }
 }
 
-static void keys_go_at_their_deadline_whatever_the_clock_does(void **state)
+static void keys_expire_at_their_deadline_whatever_the_clock_does(void **state)
 {
     (void)state;
     memset(deadlines_ms, ABSENT, sizeof deadlines_ms);
@@ -114,7 +114,7 @@ static void fill(const char *prefix, int count, const char *options)
                             "+OK\r\n");
 }
 
-static void a_storm_goes_in_slices_and_is_reported(void **state)
+static void mass_expiry_runs_in_slices_and_is_reported(void **state)
 {
     (void)state;
     fill("live", 1000, "EX 86400");
@@ -124,7 +124,7 @@ static void a_storm_goes_in_slices_and_is_reported(void **state)
     rig_set_tick_ns(5 * NS_PER_US);
     rig_pass_ms(3);
     assert_in_range(rig_metric("expiry_backlog"), 90000, 101000);
-    for (int turn = 0; turn < 10000; turn++) {
+    for (int iteration = 0; iteration < 10000; iteration++) {
         int64_t expired = rig_metric("expired_keys");
         rig_turn();
         assert_in_range(rig_metric("expired_keys") - expired, 0, 1500);
@@ -150,8 +150,8 @@ static void write_any_kind(int i)
     assert_int_equal(integer_in(ask("PEXPIRE k%0*d 50", width, i)), 1);
 }
 
-/* A key that is deleted and written again has two hints, side by side. */
-static void keys_that_go_together_are_each_counted_and_announced_once(void **state)
+/* A key that is deleted and written again has two adjacent expiry entries. */
+static void keys_that_expire_together_are_each_counted_and_announced_once(void **state)
 {
     (void)state;
     enum { COUNT = 4000 };
@@ -188,7 +188,7 @@ static int64_t keys_reclaimed_while_saturated(const char *effort)
 {
     rig_set("active-expire-effort", effort);
     int64_t before = rig_metric("expired_keys");
-    for (int turn = 0; turn < 200; turn++)
+    for (int iteration = 0; iteration < 200; iteration++)
         ask("PING");
     return rig_metric("expired_keys") - before;
 }
@@ -204,7 +204,7 @@ static void effort_is_the_share_of_a_saturated_core(void **state)
     assert_true(keys_reclaimed_while_saturated("10") > 2 * at_least_effort);
 }
 
-static void memory_comes_back_when_a_random_half_dies(void **state)
+static void memory_comes_back_when_a_random_half_expires(void **state)
 {
     (void)state;
     for (int i = 0; i < 300000; i++)
@@ -225,12 +225,12 @@ static void memory_comes_back_when_a_random_half_dies(void **state)
     rig_run_for_ms(4000);
     assert_true(rig_metric("used_memory") < 32 * KIB);
     assert_true(arena_spare_bytes() <= 2 * MIB);
-    assert_true(arena_used_bytes() <= 2 * MIB); /* for the blocks that the core keeps at hand */
+    assert_true(arena_used_bytes() <= 2 * MIB); /* allows for the core's cached blocks */
     blocks_reset_cache(true);
     assert_int_equal(arena_used_bytes(), 0);
 }
 
-static void collections_are_repacked_when_most_of_them_die(void **state)
+static void collections_are_defragmented_when_most_of_them_expire(void **state)
 {
     (void)state;
     enum { COUNT = 60000, SPACING = 5 };
@@ -323,12 +323,12 @@ static void lasting_keys_cause_no_work(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        RIG_TEST(keys_go_at_their_deadline_whatever_the_clock_does),
-        RIG_TEST(a_storm_goes_in_slices_and_is_reported),
-        RIG_TEST(keys_that_go_together_are_each_counted_and_announced_once),
+        RIG_TEST(keys_expire_at_their_deadline_whatever_the_clock_does),
+        RIG_TEST(mass_expiry_runs_in_slices_and_is_reported),
+        RIG_TEST(keys_that_expire_together_are_each_counted_and_announced_once),
         RIG_TEST(effort_is_the_share_of_a_saturated_core),
-        RIG_TEST(memory_comes_back_when_a_random_half_dies),
-        RIG_TEST(collections_are_repacked_when_most_of_them_die),
+        RIG_TEST(memory_comes_back_when_a_random_half_expires),
+        RIG_TEST(collections_are_defragmented_when_most_of_them_expire),
         RIG_TEST(churn_leaves_memory_flat),
         RIG_TEST(lasting_keys_cause_no_work),
     };

@@ -1,4 +1,5 @@
-/* While expiry is held, as it is for good on a replica, nothing takes hints out of the wheels. */
+/* Tests that the wheels stay bounded while expiry is held, as it always is on a replica. Nothing
+ * takes entries out of the wheels then. */
 #include "core/store/expiry/expiry.h"
 #include "tests/unit/core/rig.h"
 
@@ -17,7 +18,7 @@ static void keys_that_come_and_go_leave_memory_flat(void **state)
     }
     int64_t growth = rig_metric("used_memory") - before;
     expiry_hold(HOLD_FOR_REPLICA, false);
-    assert_in_range(growth, 0, PASSING_KEYS); /* a hint is four bytes */
+    assert_in_range(growth, 0, PASSING_KEYS); /* an expiry entry is four bytes */
 
     rig_run_for_ms(4900);
     assert_int_equal(integer_in(ask("DBSIZE")), LASTING_KEYS);

@@ -1,4 +1,4 @@
-/* The journal: its text, its backlog, its gaps, and how it paces expiry. */
+/* Tests of the journal's text, backlog and gaps, and of how it throttles expiry. */
 #include "core/base/memory.h"
 #include "core/store/journal/journal.h"
 #include "tests/unit/core/rig.h"
@@ -27,7 +27,7 @@ static void leave(struct journal_reader *reader)
     journal_restart(replica_journal, journal_end(replica_journal));
 }
 
-/* The short words of all that is unread, without RESP's lengths. */
+/* Returns the short arguments of all unread commands, without the RESP lengths. */
 static const char *words_of(struct journal_reader *reader)
 {
     static struct buffer text, words;

@@ -1,4 +1,4 @@
-/* The hash table and the items in it. */
+/* Tests of the keymap's lookups, scans and resizes. */
 #include <stdio.h>
 
 #include "core/base/hash.h"
@@ -123,7 +123,7 @@ static void a_random_pick_can_be_any_item(void **state)
     discard();
 }
 
-static void a_changed_guard_stops_a_lookup(void **state)
+static void a_changed_seqlock_stops_a_lookup(void **state)
 {
     (void)state;
     unsigned number = 1;
@@ -140,7 +140,7 @@ int main(void)
         RIG_TEST(a_walk_sees_each_lasting_item_once_through_resizes),
         RIG_TEST(a_table_that_cannot_resize_stays_whole),
         RIG_TEST(a_random_pick_can_be_any_item),
-        RIG_TEST(a_changed_guard_stops_a_lookup),
+        RIG_TEST(a_changed_seqlock_stops_a_lookup),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

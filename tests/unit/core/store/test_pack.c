@@ -1,4 +1,4 @@
-/* Packs against a plain array of strings, and against Redis's bytes. */
+/* Tests of listpacks against a plain array of strings, and against the bytes that Redis writes. */
 #include <stdlib.h>
 
 #include "core/base/memory.h"
@@ -127,7 +127,8 @@ static void a_count_may_outgrow_its_field(void **state)
     pack_free(pack);
 }
 
-/* Whatever passes is read both ways within its bounds. */
+/* Any bytes that pass validation must be readable in both directions without leaving their
+ * bounds. */
 static void damaged_bytes_are_refused_or_harmless(void **state)
 {
     (void)state;

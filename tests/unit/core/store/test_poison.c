@@ -1,4 +1,4 @@
-/* ASan knows nothing of the item heap but what it is told. */
+/* Tests that the item heap poisons freed memory, which AddressSanitizer cannot track by itself. */
 #include <sanitizer/asan_interface.h>
 
 #include "core/store/heap/arena.h"

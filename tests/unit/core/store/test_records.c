@@ -1,4 +1,4 @@
-/* The table of large collections, against an array of what it should hold. */
+/* Tests of the hash table of large collections, against an array of what it should hold. */
 #include "core/base/memory.h"
 #include "core/store/pack/collection_prefetch.h"
 #include "core/store/pack/slots.h"
@@ -10,7 +10,7 @@ static struct records table;
 static struct record *records[NAMES];
 static unsigned visits[NAMES];
 
-/* Some are long enough for a length of two bytes. */
+/* Some names are long enough to need a two-byte length. */
 static struct bytes name_of(unsigned number)
 {
     static char text[LONG_NAME];
@@ -97,7 +97,7 @@ static void it_grows_and_shrinks_while_allocations_fail(void **state)
     free_all(used_before);
 }
 
-static void a_walk_survives_halving_and_joining(void **state)
+static void a_scan_survives_splitting_and_merging(void **state)
 {
     (void)state;
     int64_t used_before = memory_used(MEMORY_DATA);
@@ -116,7 +116,7 @@ static void a_walk_survives_halving_and_joining(void **state)
     free_all(used_before);
 }
 
-/* Picks drain the table first, as those leave its parts the most uneven. */
+/* Random picks first drain the table, because that leaves its parts the most uneven. */
 static void picks_are_even(void **state)
 {
     (void)state;
@@ -154,7 +154,7 @@ static void count_all(struct record *record, void *count)
     ++*(unsigned *)count;
 }
 
-static void it_outgrows_one_shelf_and_returns_to_it(void **state)
+static void it_outgrows_one_part_array_and_returns_to_it(void **state)
 {
     (void)state;
     enum { MANY = 540000, FAILING_EVERY = 3 };
@@ -166,7 +166,7 @@ static void it_outgrows_one_shelf_and_returns_to_it(void **state)
         memory_fail_at(0);
         assert_true(is_added || records_add(&table, record));
     }
-    assert_true(table.bits > SHELF_BITS);
+    assert_true(table.bits > PART_ARRAY_BITS);
     unsigned count = 0;
     for (uint32_t cursor = 0; (cursor = records_move_some(&table, cursor, count_all, &count));)
         continue;
@@ -196,7 +196,8 @@ static void assert_no_part_is_crowded(void)
     } while (cursor);
 }
 
-/* As a copy is made, and as a client empties a large set. A part cannot pass 48,000 records. */
+/* Records are added in scan order when a collection is copied, and removed in that order when a
+ * client empties a large set. A part cannot hold more than 48,000 records. */
 static void a_walks_order_crowds_no_part(void **state)
 {
     (void)state;
@@ -221,7 +222,8 @@ static void a_walks_order_crowds_no_part(void **state)
     free_all(used_before);
 }
 
-/* It follows a jumble of small numbers, true addresses and wild ones. A wrong read would crash. */
+/* The prefetcher follows a mix of small numbers, valid addresses and invalid ones. A read outside
+ * the arena would crash. */
 static void any_guess_is_harmless(void **state)
 {
     (void)state;
@@ -248,8 +250,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(it_grows_and_shrinks_while_allocations_fail),
-        RIG_TEST(a_walk_survives_halving_and_joining),
-        RIG_TEST(it_outgrows_one_shelf_and_returns_to_it),
+        RIG_TEST(a_scan_survives_splitting_and_merging),
+        RIG_TEST(it_outgrows_one_part_array_and_returns_to_it),
         RIG_TEST(a_walks_order_crowds_no_part),
         RIG_TEST(any_guess_is_harmless),
         RIG_TEST(picks_are_even),

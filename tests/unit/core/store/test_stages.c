@@ -1,4 +1,4 @@
-/* The order of the journal's records when several cores write, each on a thread of its own. */
+/* Tests of the order of the journal's records when several cores write, each on its own thread. */
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
@@ -101,7 +101,7 @@ static void write_on_a_core(struct write write)
     pthread_join(thread, NULL);
 }
 
-/* Takes the writes that a reader can see now, and leaves a part of one for later. */
+/* Consumes the complete writes that the reader can see now, and leaves a partial one for later. */
 static size_t read_writes(struct write *writes, size_t room)
 {
     for (struct bytes data; (data = journal_peek(&reader)).length;
@@ -187,7 +187,7 @@ static void *race(void *first)
     return NULL;
 }
 
-static void test_racing_cores_reach_a_napping_reader_whole_and_in_order(void **state)
+static void test_racing_cores_reach_a_sleeping_reader_whole_and_in_order(void **state)
 {
     (void)state;
     pthread_t threads[CORES];
@@ -221,7 +221,7 @@ int main(void)
         STAGED_TEST(test_a_later_write_follows_on_any_shard),
         STAGED_TEST(test_a_record_too_long_to_stage_keeps_its_place),
         STAGED_TEST(test_a_sleeping_reader_gets_a_write_at_once),
-        STAGED_TEST(test_racing_cores_reach_a_napping_reader_whole_and_in_order),
+        STAGED_TEST(test_racing_cores_reach_a_sleeping_reader_whole_and_in_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,5 @@
-/* The wheel against a plain sorted list, under a clock that creeps, leaps and runs backwards. */
+/* Tests of the timing wheel against a sorted list, with a clock that advances slowly, jumps and
+ * runs backwards. */
 #include <stdlib.h>
 
 #include "core/base/memory.h"
@@ -40,7 +41,7 @@ static void add(int64_t deadline_ms)
     assert_true(wheel_add(&model.wheel, hash_of(key), deadline_ms, model.now_ms));
 }
 
-/* Does what active expiry does, and checks that exactly the list's dead keys have gone. */
+/* Does what active expiry does, and checks that exactly the list's expired keys were removed. */
 static void move_clock_to(int64_t now_ms)
 {
     model.now_ms = now_ms;
@@ -131,7 +132,7 @@ static void spread_keys_move_down_a_few_times_and_gradually(void **state)
     assert_true(model.looks <= 5 * (uint64_t)KEYS_MAX);
 }
 
-static void a_failed_filing_leaves_the_wheel_sound(void **state)
+static void a_failed_add_leaves_the_wheel_consistent(void **state)
 {
     (void)state;
     begin();
@@ -160,7 +161,7 @@ int main(void)
         RIG_TEST(it_agrees_with_a_sorted_list),
         RIG_TEST(keys_with_one_deadline_are_looked_at_once),
         RIG_TEST(spread_keys_move_down_a_few_times_and_gradually),
-        RIG_TEST(a_failed_filing_leaves_the_wheel_sound),
+        RIG_TEST(a_failed_add_leaves_the_wheel_consistent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
