@@ -1,5 +1,6 @@
 #include "core/durability/rdb/value.h"
 
+#include "core/runtime/core.h"
 #include "core/store/keyspace/value_type.h"
 #include "core/store/rdb/codec.h"
 
@@ -30,6 +31,7 @@ const char *rdb_value_layout(enum rdb_code code)
 static struct item *take_object(struct rdb_input *input, enum rdb_code code, struct bytes name,
                                 const struct item_times *times)
 {
+    DEBUG_ASSERT(on_core());
     const struct value_type *type = value_types[by_code[code].type];
     struct rdb_decoder decoder = {.input = input, .encoding = by_code[code].encoding};
     void *object = type->rdb->decode(&decoder);

@@ -3,6 +3,7 @@
 #include "core/engine/command/log_batch.h"
 #include "core/runtime/stats/metric.h"
 #include "core/store/expiry/expiry.h"
+#include "core/store/keyspace/lockset.h"
 
 enum { FIELDS_PER_STEP = 32 };
 
@@ -45,6 +46,7 @@ static void expire_some(struct key *key, int64_t now_ms)
 
 void hash_key_expire_fields(struct key *key, int64_t now_ms)
 {
+    DEBUG_ASSERT(shard_is_held(key->shard));
     const struct hash *hash = item_object(key->item);
     if (!hash_is_all_expired(hash, now_ms)) {
         expire_some(key, now_ms);
