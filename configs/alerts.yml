@@ -22,14 +22,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanize }} keys on {{ $labels.instance }} will expire in one second."
-          action: "`mayflyctl expiry forecast` says when and which; `expiry spread` spreads them."
+          action: "`mayflyctl expiry forecast` shows the keys; `expiry spread` spreads them."
 
       - alert: MayflyExpiryLate
         expr: histogram_quantile(0.99, rate(mayfly_expiry_lag_seconds_bucket[5m])) > 1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} reclaims dead keys more than a second late."
+          summary: "{{ $labels.instance }} removes expired keys more than a second late."
           action: Look for a slow subscriber or replica, or raise active-expire-effort.
 
       - alert: MayflyOutOfMemory
@@ -44,7 +44,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Core {{ $labels.core }} of {{ $labels.instance }} has no time to spare."
+          summary: "Core {{ $labels.core }} of {{ $labels.instance }} is over 90% busy."
 
       # Other reasons count a network's ordinary noise, such as frames for other hosts.
       - alert: MayflyDroppingPackets

@@ -73,7 +73,7 @@ static void count_use(size_t index, enum key_use use, void *context)
 /* Counts the keys of a call. A call that is retried after a busy lock has already been counted. */
 static bool observe(struct call *call)
 {
-    if (watcher && (call->parent || !call->client->lock_failures))
+    if (watcher && (call->parent || !(call->client->lock_failures || call->flags & CALL_RESUMED)))
         command_visit_keys(call->command, call->argc, call->argv, count_use, call);
     return true;
 }

@@ -152,7 +152,7 @@ static void run_rewrite(struct call *call)
             return;
         }
         *number = ask();
-        call_keep(call, number, release_number);
+        call_keep_for_reply(call, number, release_number);
     }
     pthread_mutex_lock(&lock);
     if (done < *number)

@@ -96,7 +96,7 @@ static void write_commands(struct buffer *out)
                                  "Number of calls of each command that ran and returned an error."},
     };
     const struct command *command;
-    for (enum tally which = 0; which < COMMAND_STAT_COUNT; which++) {
+    for (enum command_stat which = 0; which < COMMAND_STAT_COUNT; which++) {
         struct family family =
             family_begin(out, counters[which].name, "counter", counters[which].help);
         for (size_t id = 0; (command = command_at(id)); id++)

@@ -79,3 +79,16 @@ def test_a_write_to_a_full_cache_waits_and_then_evicts(server, client):
     client("CLIENT", "UNPAUSE")
     assert writer.read() == "OK"
     wait_until(lambda: client("DBSIZE") < 100_000)
+
+
+def test_a_blocked_client_takes_nothing_during_a_pause_and_still_times_out(server, client):
+    patient, impatient = server.connect(), server.connect()
+    patient.send("BLPOP", "jobs", 0)
+    impatient.send("BLPOP", "other", 2)
+    wait_until(lambda: client.info("clients")["blocked_clients"] == 2)
+    client.pipeline([("MULTI",), ("RPUSH", "jobs", "job"), ("CLIENT", "PAUSE", LONG_MS, "WRITE"),
+                     ("EXEC",)])
+    assert impatient.read() is None
+    assert patient.is_silent() and client("LLEN", "jobs") == 1
+    client("CLIENT", "UNPAUSE")
+    assert patient.read() == [b"jobs", b"job"]

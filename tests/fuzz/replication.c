@@ -33,7 +33,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     primary_reach(data[0] % (PRIMARY_STREAMS + 1));
     memory_fail_at(data[2]);
     primary_send((struct bytes){(const char *)data + 3, size - 3}, data[1] ? data[1] : size);
-    primary_hang_up();
+    primary_disconnect();
     memory_fail_at(0);
     primary_check_recovery();
     return rig_stop(NULL);

@@ -50,7 +50,7 @@ static void wake(struct journal_reader *reader)
     io_thread_wake(&thread);
 }
 
-static struct journal_reader reader = {.wake = wake, .pace_bytes = EXPIRY_LAG_BYTES};
+static struct journal_reader reader = {.wake = wake, .throttle_bytes = EXPIRY_LAG_BYTES};
 static int descriptor = -1; /* the current increment; the appender thread owns it */
 
 /* The lock ensures that the thread sees a rotation before it reads the records that follow it. */

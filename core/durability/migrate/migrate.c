@@ -6,17 +6,13 @@
 #include "core/base/number.h"
 #include "core/durability/migrate/exchange.h"
 #include "core/durability/rdb/payload.h"
-#include "core/durability/replication/role.h"
-#include "core/durability/replication/settings.h"
 #include "core/engine/command/call.h"
 #include "core/runtime/core.h"
 #include "core/session/observe/redact.h"
-#include "core/store/expiry/expiry.h"
 #include "core/store/keyspace/watcher.h"
 
 enum { HOST_AT = 1, PORT_AT, KEY_AT, DB_AT, TIMEOUT_AT, OPTIONS_AT };
 enum { ROUNDS_MAX = 16, DEFAULT_TIMEOUT_MS = 1000, ERROR_BYTES_SHOWN = 1024 };
-#define PAUSE_RETRY_NS (10 * NS_PER_MS)
 
 struct options {
     bool copies, replaces, is_invalid;
@@ -260,21 +256,10 @@ static void finish_round(struct call *call, struct migration *migration, bool ma
     }
 }
 
-/* A waiting request is past the gates, which may have closed since. */
-static bool may_still_write(struct call *call)
-{
-    if (role_is_replica())
-        return !LOAD_RELAXED(replication_settings.is_read_only) ||
-               call_error(call, "READONLY You can't write against a read only replica.");
-    if (!expiry_may_remove())
-        call_wait(call, this_core.now_ns + PAUSE_RETRY_NS);
-    return call->outcome == CALL_DONE;
-}
-
 static void run_migrate(struct call *call)
 {
     struct migration *migration = call_kept(call);
-    if ((!migration && !(migration = begin(call))) || !may_still_write(call))
+    if (!migration && !(migration = begin(call)))
         return;
     uint64_t wake_ns = NEVER_NS;
     enum exchange_status status;

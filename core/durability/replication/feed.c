@@ -63,7 +63,8 @@ static void on_snapshot_point(struct snapshot_sink *sink, struct buffer *fields)
 
 void feed_prepare(struct replica *replica)
 {
-    replica->reader = (struct journal_reader){.wake = on_journal, .pace_bytes = EXPIRY_LAG_BYTES};
+    replica->reader =
+        (struct journal_reader){.wake = on_journal, .throttle_bytes = EXPIRY_LAG_BYTES};
     replica->sink =
         (struct snapshot_sink){.on_snapshot_point = on_snapshot_point, .wake = on_snapshot};
 }

@@ -203,7 +203,7 @@ static void run_replicaof(struct call *call)
             return;
         }
         if (!call->parent)
-            call_keep(call, &requested_count, release_nothing);
+            call_keep_for_reply(call, &requested_count, release_nothing);
     }
     if (!call->parent && role_is_changing())
         call_wait(call, this_core.now_ns + CHANGE_POLL_NS);

@@ -107,7 +107,7 @@ static uint64_t serve(void)
     LOAD_RELAXED(wake_owner)();
     return 0;
 }
-IO_THREAD(io_thread, .name = "reservoir", .serve = serve)
+IO_THREAD(io_thread, .name = "spill-file", .serve = serve)
 
 static void submit(enum operation operation)
 {

@@ -86,7 +86,7 @@ static struct waiting *begin_waiting(struct call *call)
     pthread_mutex_lock(&lock);
     cds_list_add_tail(&waiting->in_list, &list);
     pthread_mutex_unlock(&lock);
-    call_keep(call, waiting, release);
+    call_keep_for_reply(call, waiting, release);
     client_set_flags(call->client, CLIENT_BLOCKED, true);
     backlog_request_acks(waiting->offset);
     return waiting;

@@ -310,7 +310,7 @@ static void run_bgsave(struct call *call)
             (awaited = memory_alloc(MEMORY_BUFFERS, sizeof *awaited))) {
             *awaited = (struct awaited_begin){.begun_before = LOAD_RELAXED(state.begun_count),
                                               .until_ns = this_core.now_ns + BEGIN_TIMEOUT_NS};
-            call_keep(call, awaited, free_awaited_begin);
+            call_keep_for_reply(call, awaited, free_awaited_begin);
         }
         want_save();
     }

@@ -101,7 +101,7 @@ enum storage_answer storage_ask(struct call *call, const struct storage_job *job
     if (!request) {
         if (!(request = post(job, options, 2)))
             return STORAGE_FAILED;
-        call_keep(call, request, release);
+        call_keep_for_reply(call, request, release);
     }
     enum storage_answer answer = LOAD_ACQUIRE(request->answer);
     if (answer == STORAGE_PENDING)

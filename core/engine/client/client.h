@@ -86,6 +86,7 @@ struct client {
 
     uint64_t refcount;
     void (*release_kept)(void *state);
+    bool (*kept_is_decided)(const void *state); /* see call_skip_gates_when; may be NULL */
     void *parts[CLIENT_PART_COUNT];
     struct timer timer;
     struct mail wake;

@@ -130,6 +130,7 @@ bool call_is_past(const struct call *call, int64_t deadline_ms)
 
 void call_changed(struct call *call, struct key *key, enum event_class class, const char *event)
 {
+    DEBUG_ASSERT(!(call->flags & CALL_MAY_NOT_WRITE));
     call->has_changed = true;
     if (key->is_new)
         new_keys_note(call, key);

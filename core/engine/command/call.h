@@ -22,6 +22,8 @@ enum call_flag {
     CALL_REPLAYS = 1 << 2,
     CALL_RESUMED = 1 << 3,    /* the handler has kept state from an earlier run of this request */
     CALL_LACKS_ROOM = 1 << 4, /* it runs a script, and no room could be made under maxmemory */
+    /* A resumed call that has not passed the gates: it may reply or wait, but not change a key. */
+    CALL_MAY_NOT_WRITE = 1 << 5,
 };
 
 enum call_outcome {
@@ -109,9 +111,15 @@ void call_yield(struct call *call);
 /* Waits for client_wake or for the monotonic time `wake_ns`, which may be NEVER_NS. Spurious
  * wake-ups are possible. */
 void call_wait(struct call *call, uint64_t wake_ns);
-/* Keeps state for this request's later runs, which skip the gates. It is released with no lock
- * held, when the request ends or its client closes. */
+/* Keeps state for this request's later runs, each of which passes the gates as a new request does.
+ * The state is released with no lock held, when the request ends or its client closes. */
 void call_keep(struct call *call, void *state, void (*release)(void *state));
+/* Like call_keep, for a request that has had its effect and only waits to report the outcome. Its
+ * later runs skip the gates, because a refusal would wrongly say that nothing had happened. */
+void call_keep_for_reply(struct call *call, void *state, void (*release)(void *state));
+/* After call_keep: later runs skip the gates whenever `is_decided` says that only the reply is
+ * left, as when a blocking command has timed out. */
+void call_skip_gates_when(struct call *call, bool (*is_decided)(const void *state));
 void *call_kept(const struct call *call);
 
 /* Locks one shard for a CMD_ANY_SHARD command, releasing whatever the call had locked. It always

@@ -91,6 +91,25 @@ void call_keep(struct call *call, void *state, void (*release)(void *state))
     assert(!call->parent && !call->client->kept);
     call->client->kept = state;
     call->client->release_kept = release;
+    call->client->kept_is_decided = NULL;
+}
+
+void call_skip_gates_when(struct call *call, bool (*is_decided)(const void *state))
+{
+    assert(call_kept(call));
+    call->client->kept_is_decided = is_decided;
+}
+
+static bool always(const void *state)
+{
+    (void)state;
+    return true;
+}
+
+void call_keep_for_reply(struct call *call, void *state, void (*release)(void *state))
+{
+    call_keep(call, state, release);
+    call_skip_gates_when(call, always);
 }
 
 void *call_kept(const struct call *call)
@@ -162,12 +181,21 @@ static inline bool admit(struct call *call)
            passes(call, bits & ~(uint32_t)GATES_BEFORE_MEMORY);
 }
 
-/* A request that has kept state skips the gates. One that only waits for a key has had no effect so
- * far, and its user may have lost the right meanwhile. */
-static inline bool readmit(struct call *call)
+/* Admits a resumed request. A blocking command that a gate postpones still runs, without the right
+ * to write and with the gate's time in `wake_ns`, so that it can time out meanwhile. */
+OUT_OF_LINE static bool readmit(struct call *call)
 {
-    return !(call->command->flags & (CMD_BLOCKING | CMD_LOCK_FREE)) ||
-           passes(call, gates_on(call, with_admit & 1U << GATE_ACCESS));
+    const struct client *client = call->client;
+    call->flags |= CALL_RESUMED;
+    if (!client->kept_is_decided || !client->kept_is_decided(client->kept)) {
+        if (admit(call))
+            return true;
+        if (call->outcome != CALL_WAITS || !(call->command->flags & CMD_BLOCKING))
+            return false;
+        call_continue(call);
+    }
+    call->flags |= CALL_MAY_NOT_WRITE;
+    return true;
 }
 
 static void want_shard_of_key(size_t index, enum key_use use, void *context)
@@ -326,7 +354,6 @@ enum call_outcome call_dispatch(struct call *call)
 {
     struct client *client = call->client;
     size_t mark = reply_mark(call->reply);
-    call->flags |= client->kept ? CALL_RESUMED : 0;
     running_command = call->command;
     if (unlikely(client->kept) ? readmit(call) : admit(call))
         run(call, mark);
@@ -353,7 +380,7 @@ struct call call_nested(struct call *parent, size_t argc, const struct bytes *ar
                          .parent = parent,
                          .now_ms = parent->now_ms,
                          .db = parent->db,
-                         .flags = parent->flags & (uint16_t)~CALL_RESUMED};
+                         .flags = parent->flags & (uint16_t) ~(CALL_RESUMED | CALL_MAY_NOT_WRITE)};
 }
 
 void call_run_nested(struct call *call)

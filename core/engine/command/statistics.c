@@ -30,7 +30,7 @@ static void add(uint64_t *count, uint64_t amount)
     STORE_RELAXED(*count, *count + amount);
 }
 
-static void add_to_counter(const struct call *call, enum tally which, uint64_t amount)
+static void add_to_counter(const struct call *call, enum command_stat which, uint64_t amount)
 {
     add(&counters[core_index()][call->command->id][which], amount);
 }
@@ -103,7 +103,7 @@ void statistics_count_time(const struct call *call, uint64_t elapsed_ns, unsigne
         histogram_add(&times_ns[core_index()], elapsed_ns, weight);
 }
 
-static uint64_t total_of(size_t id, enum tally which)
+static uint64_t total_of(size_t id, enum command_stat which)
 {
     uint64_t total = 0;
     for (unsigned core = 0; core < core_count; core++)
@@ -111,12 +111,12 @@ static uint64_t total_of(size_t id, enum tally which)
     return total;
 }
 
-static uint64_t since_reset(size_t id, enum tally which)
+static uint64_t since_reset(size_t id, enum command_stat which)
 {
     return total_of(id, which) - LOAD_RELAXED(counters_at_reset[id][which]);
 }
 
-uint64_t statistics_counter_of(const struct command *command, enum tally which)
+uint64_t statistics_counter_of(const struct command *command, enum command_stat which)
 {
     return since_reset(command->id, which);
 }
@@ -144,7 +144,7 @@ static void write_commands(struct buffer *out)
 static void reset_commands(void)
 {
     for (size_t id = 0; command_at(id); id++)
-        for (enum tally which = 0; which < COMMAND_STAT_COUNT; which++)
+        for (enum command_stat which = 0; which < COMMAND_STAT_COUNT; which++)
             STORE_RELAXED(counters_at_reset[id][which], total_of(id, which));
     info_reset_histograms(times_ns);
 }

@@ -12,7 +12,7 @@ void statistics_count_time(const struct call *call, uint64_t elapsed_ns, unsigne
 /* Counts an error that is not the whole reply of a call, such as a protocol error. */
 void statistics_count_error(const struct reply *reply, size_t mark);
 
-enum tally {
+enum command_stat {
     COMMAND_STAT_CALLS,
     COMMAND_STAT_TIME_NS,
     COMMAND_STAT_REJECTED,
@@ -21,7 +21,7 @@ enum tally {
 };
 
 /* Any thread may call the functions below. */
-uint64_t statistics_counter_of(const struct command *command, enum tally which);
+uint64_t statistics_counter_of(const struct command *command, enum command_stat which);
 /* Returns an error code (an error's first word) and sets its count. Returns NULL past the last. */
 const char *statistics_error_at(unsigned index, uint64_t *count);
 uint64_t statistics_calls_of(const struct command *command);

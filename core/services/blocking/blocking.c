@@ -163,6 +163,12 @@ static uint64_t deadline_after(int64_t timeout_ms)
     return is_endless ? NEVER_NS : this_core.now_ns + (uint64_t)timeout_ms * NS_PER_MS;
 }
 
+static bool wait_is_over(const void *state)
+{
+    const struct waiter *waiter = state;
+    return LOAD_RELAXED(waiter->state) != WAITER_WAITS || this_core.now_ns >= waiter->deadline_ns;
+}
+
 static void start_waiting(struct call *call, const struct taking *taking, int64_t timeout_ms)
 {
     struct waiter *waiter =
@@ -188,6 +194,7 @@ static void start_waiting(struct call *call, const struct taking *taking, int64_
     wakeup_register(waiter);
     mark_blocked(call->client, true);
     call_keep(call, waiter, release_waiter);
+    call_skip_gates_when(call, wait_is_over);
     call_wait(call, waiter->deadline_ns);
 }
 
@@ -220,15 +227,18 @@ static void answer(struct call *call, const struct taking *taking, const struct 
     }
 }
 
+/* A waiter that a gate has postponed keeps its place in the queues, but ends its wake-up, which
+ * would delay other clients' requests for as long as the gate is closed. */
 static void resume(struct call *call, const struct taking *taking, struct waiter *waiter)
 {
-    if (can_be_served(call, taking, waiter))
+    bool may_write = !(call->flags & CALL_MAY_NOT_WRITE);
+    if (may_write && can_be_served(call, taking, waiter))
         waiter_decide(waiter, WAITER_TAKES);
     else if (this_core.now_ns >= waiter->deadline_ns)
         waiter_decide(waiter, WAITER_TIMED_OUT);
     if (LOAD_RELAXED(waiter->state) == WAITER_WAITS) {
         wakeup_end(waiter);
-        call_wait(call, waiter->deadline_ns);
+        call_wait(call, MIN(waiter->deadline_ns, may_write ? NEVER_NS : call->wake_ns));
         return;
     }
     wakeup_act_for(waiter);

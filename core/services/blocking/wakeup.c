@@ -190,10 +190,10 @@ void wakeup_attribute_to(struct client *client)
         hold(client, OWN_SEQUENCE | LOAD_RELAXED(last_sequence));
 }
 
-/* A request that has failed to get its locks has already passed this gate. */
+/* A request that is resumed, or has failed to get its locks, already has its place in the order. */
 static bool admit(struct call *call)
 {
-    if (call->parent || call->flags & CALL_REPLAYS || call->client->lock_failures)
+    if (call->parent || call->flags & (CALL_REPLAYS | CALL_RESUMED) || call->client->lock_failures)
         return true;
     uint64_t sequence = (uintptr_t)call->client->parts[CLIENT_PART_BLOCKING];
     bool must_wait =

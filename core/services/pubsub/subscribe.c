@@ -177,7 +177,7 @@ static void unsubscribe(struct call *call, enum topic_kind kind)
     struct interest *interest, *next;
     if (subscriber && !call->parent && !wind_up(call, subscriber, kind)) {
         if (!call_kept(call))
-            call_keep(call, subscriber, release_nothing); /* no gate may refuse it now */
+            call_keep_for_reply(call, subscriber, release_nothing);
         call_yield(call);
     } else if (call->argc > 1) {
         for (size_t i = 1; i < call->argc; i++) {

@@ -42,7 +42,8 @@ static void run_setuser(struct call *call)
     if (narrows_channels)
         review = acl_review_subscribers();
     if (narrows_channels && !call->parent)
-        call_keep(call, (void *)(uintptr_t)review, release_nothing); // NOLINT: never followed
+        call_keep_for_reply(call, (void *)(uintptr_t)review,
+                            release_nothing); // NOLINT: never followed
     acl_reply_after_review(call, review);
 }
 

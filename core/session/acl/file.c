@@ -117,7 +117,7 @@ static bool post(struct call *call, bool is_load)
     if (!request)
         return call_out_of_memory(call);
     *request = (struct file_request){.refcount = 2, .is_load = is_load};
-    call_keep(call, request, release);
+    call_keep_for_reply(call, request, release);
     pthread_mutex_lock(&lock);
     cds_list_add_tail(&request->in_queue, &queue);
     pthread_mutex_unlock(&lock);

@@ -96,7 +96,7 @@ static void run_pause(struct call *call)
         uint64_t begun = begin_pause(scope, length_ms);
         if (number) {
             *number = begun;
-            call_keep(call, number, release_number);
+            call_keep_for_reply(call, number, release_number);
         }
     }
     if (number && !core_barrier_is_passed(*number))

@@ -102,7 +102,7 @@ static void detach(struct call *call)
     if (job.nested)
         job.nested->locks = &job.locks;
     call->client->is_pinned = true;
-    call_keep(call, job.result, release_result);
+    call_keep_for_reply(call, job.result, release_result);
     call_wait(call, NEVER_NS);
     task_wake(TASK_LONG_SCRIPT, core_index());
 }

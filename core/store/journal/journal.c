@@ -273,8 +273,8 @@ static void committed(void)
 static bool needs_backpressure(struct journal_reader *reader)
 {
     uint64_t offset = LOAD_RELAXED(reader->offset);
-    if (!reader->pace_bytes || reader->is_lost ||
-        reader->journal->end - offset <= reader->pace_bytes)
+    if (!reader->throttle_bytes || reader->is_lost ||
+        reader->journal->end - offset <= reader->throttle_bytes)
         return false;
     if (offset != reader->seen_offset) {
         reader->seen_offset = offset;
@@ -381,7 +381,7 @@ bool journal_open(struct journal *journal, struct journal_reader *reader, uint64
     if (block) {
         block->readers++;
         *reader = (struct journal_reader){.wake = reader->wake,
-                                          .pace_bytes = reader->pace_bytes,
+                                          .throttle_bytes = reader->throttle_bytes,
                                           .offset = offset,
                                           .journal = journal,
                                           .block = block,

@@ -51,7 +51,7 @@ struct journal_reader {
     void (*wake)(struct journal_reader *reader);
     /* Active expiry is throttled while the reader lags by more than this, unless the reader has
      * stalled. 0 means never. */
-    uint64_t pace_bytes;
+    uint64_t throttle_bytes;
     uint64_t offset; /* offset of the next byte to read; only the journal changes it */
 
     /* The remaining fields are private to the journal. */

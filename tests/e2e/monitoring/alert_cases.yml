@@ -53,7 +53,7 @@ tests:
           - exp_labels: {instance: ill, severity: warning}
             exp_annotations:
               summary: "2M keys on ill will expire in one second."
-              action: "`mayflyctl expiry forecast` says when and which; `expiry spread` spreads them."
+              action: "`mayflyctl expiry forecast` shows the keys; `expiry spread` spreads them."
 
   - name: late expiry
     interval: 30s
@@ -77,7 +77,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: ill, severity: warning}
             exp_annotations:
-              summary: "ill reclaims dead keys more than a second late."
+              summary: "ill removes expired keys more than a second late."
               action: "Look for a slow subscriber or replica, or raise active-expire-effort."
 
   - name: memory
@@ -111,7 +111,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: ill, core: "1", severity: warning}
             exp_annotations:
-              summary: "Core 1 of ill has no time to spare."
+              summary: "Core 1 of ill is over 90% busy."
 
   - name: drops
     interval: 30s

@@ -3,7 +3,7 @@
 import socket
 
 from replication import address_of, contents, writing
-from rig import Connection
+from rig import Connection, wait_until
 
 
 def test_keys_go_to_redis_and_come_back(mayfly, peer):
@@ -67,3 +67,32 @@ def test_a_write_on_the_way_is_not_lost_and_neither_is_an_unanswered_key(start_m
         assert mover.error(*request, 50).startswith("IOERR")
     assert mover.error(*request, 60_000) == "IOERR error or timeout connecting to the client"
     assert writer("GET", "k") == b"third"
+
+
+def test_a_migration_removes_no_key_while_a_shutdown_has_frozen_writes(start_mayfly):
+    server = start_mayfly("kernel", shutdown_timeout=600)
+    mover, stopper, replica, client = (server.connect() for _ in range(4))
+    replica.send("PSYNC", "?", -1)  # It never acknowledges, so the shutdown waits for it.
+    wait_until(lambda: "state=wait" not in str(info := client.info("replication"))
+               and info["connected_slaves"] == 1)
+    client("SET", "k", "value")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(60)
+        mover.send("MIGRATE", "127.0.0.1", listener.getsockname()[1], "k", 0, 60_000)
+        with Connection(listener.accept()[0]) as target:
+            assert target.read() == [b"SELECT", b"0"]
+            target.send_raw(b"+OK\r\n")
+            assert target.read()[0] == b"RESTORE"
+            stopper.send("SHUTDOWN")
+
+            def writes_are_frozen():
+                probe = server.connect()
+                probe.send("SET", "probe", 1)
+                return probe.is_silent()
+
+            wait_until(writes_are_frozen)
+            target.send_raw(b"+OK\r\n")
+            assert mover.is_silent() and client("GET", "k") == b"value"
+            assert client("SHUTDOWN", "ABORT") == "OK"
+            assert mover.read() == "OK" and client("EXISTS", "k") == 0
+    replica.close()

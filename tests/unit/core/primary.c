@@ -51,7 +51,7 @@ void primary_reach(enum primary_stage stage)
 
 /* Checks that the replica has sent only commands and the bare line feeds that serve as
  * keepalives. */
-void primary_hang_up(void)
+void primary_disconnect(void)
 {
     uint64_t countdown = memory_fail_at(0);
     for (struct bytes sent = buffer_bytes(&end.received); sent.length;)
@@ -77,5 +77,5 @@ void primary_check_recovery(void)
     assert_int_equal(integer_in(strrchr(role, ':')), 1000 + strlen(count));
     audit_keyspace(&keys);
     buffer_free(&keys);
-    primary_hang_up();
+    primary_disconnect();
 }

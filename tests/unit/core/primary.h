@@ -16,7 +16,7 @@ void primary_begin(void);
 void primary_reach(enum primary_stage stage);
 /* Sends `data` in pieces of that size, and then lets the replica process it. */
 void primary_send(struct bytes data, size_t piece_bytes);
-void primary_hang_up(void);
+void primary_disconnect(void);
 /* Fails the test unless the replica reconnects and ends up with exactly the data it is then
  * sent. */
 void primary_check_recovery(void);

@@ -260,7 +260,7 @@ static void a_replica_recovers(void **state)
         memory_fail_at(nth);
         primary_reach(PRIMARY_STREAMS);
         primary_send(BYTES("MULTI\nHSET h a 1\nINCR n\nEXEC\nREPLCONF GETACK *\n"), 7);
-        primary_hang_up();
+        primary_disconnect();
         left = memory_fail_at(0);
         primary_check_recovery();
         rig_stop(state);
@@ -287,7 +287,7 @@ static void a_replica_never_resumes_past_a_command_that_it_has_skipped(void **st
         if (backlog_state().is_kept)
             assert_int_equal(integer_in(ask("DBSIZE")), backlog_state().end > end_before ? 0 : 2);
         resynchronisations += !backlog_state().is_kept;
-        primary_hang_up();
+        primary_disconnect();
         rig_stop(state);
     }
     assert_true(resynchronisations > 0);

@@ -11,9 +11,9 @@ static void count_wake(struct journal_reader *reader)
     wakes++;
 }
 
-static struct journal_reader follow(struct journal_reader *reader, uint64_t pace_bytes)
+static struct journal_reader follow(struct journal_reader *reader, uint64_t throttle_bytes)
 {
-    *reader = (struct journal_reader){.wake = count_wake, .pace_bytes = pace_bytes};
+    *reader = (struct journal_reader){.wake = count_wake, .throttle_bytes = throttle_bytes};
     journal_follow_changes(replica_journal, true);
     assert_true(journal_open(replica_journal, reader, journal_mark(replica_journal)));
     return *reader;
