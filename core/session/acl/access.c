@@ -15,7 +15,8 @@ static void end_login(struct client *client, void *user)
     (void)!client_set_text(client, TEXT_USER, BYTES(""));
 }
 
-/* The version of its user that the client holds. NULL stands for the default user. */
+/* This client part holds a reference to a version of the client's user. NULL means the default
+ * user. */
 CLIENT_PART(CLIENT_PART_ACL_USER, .end = end_login)
 
 OUT_OF_LINE static const struct acl_user *take_latest_user(struct client *client)
@@ -30,7 +31,8 @@ OUT_OF_LINE static const struct acl_user *take_latest_user(struct client *client
     return client->parts[CLIENT_PART_ACL_USER] = latest;
 }
 
-/* NULL if it has been deleted. Valid until the next call for this client. */
+/* Returns the latest version of the client's user, or NULL if the user has been deleted. The result
+ * is valid until the next call for this client. */
 static inline const struct acl_user *user_of(struct client *client)
 {
     const struct acl_user *user = client->parts[CLIENT_PART_ACL_USER];
@@ -47,7 +49,7 @@ bool acl_log_in(struct call *call, struct bytes name, struct bytes password)
         acl_user_release(user);
         if (is_accepted)
             return call_out_of_memory(call);
-        acl_note_denial(call, DENIED_LOGIN, name, BYTES("AUTH"));
+        acl_log_denial(call, DENIED_LOGIN, name, BYTES("AUTH"));
         return call_error(call, "WRONGPASS invalid username-password pair or user is disabled.");
     }
     acl_user_release(client->parts[CLIENT_PART_ACL_USER]);
@@ -71,7 +73,8 @@ bool acl_permits(const struct call *call)
     if (is_exempt(call))
         return true;
     const struct acl_user *user = user_of(call->client);
-    return user && acl_judge(user, call->command, call->argc, call->argv).denial == DENIED_NOTHING;
+    return user &&
+           acl_check_request(user, call->command, call->argc, call->argv).denial == DENIED_NOTHING;
 }
 
 OUT_OF_LINE static bool deny(struct call *call, const struct acl_user *user,
@@ -82,8 +85,8 @@ OUT_OF_LINE static bool deny(struct call *call, const struct acl_user *user,
         [DENIED_KEY] = "touch the specified keys",
         [DENIED_CHANNEL] = "access one of the channels used as arguments"};
     bool is_command = verdict.denial == DENIED_COMMAND;
-    acl_note_denial(call, verdict.denial, bytes_of(user->name),
-                    is_command ? bytes_of(call->command->name) : call->argv[verdict.argument]);
+    acl_log_denial(call, verdict.denial, bytes_of(user->name),
+                   is_command ? bytes_of(call->command->name) : call->argv[verdict.argument]);
     if (call->parent && !(call->flags & CALL_IN_SCRIPT))
         return call_refuse(call,
                            "NOPERM ACLs rules changed between the moment the transaction was "
@@ -98,7 +101,8 @@ OUT_OF_LINE static bool deny(struct call *call, const struct acl_user *user,
                        verdict.denial == DENIED_KEY ? "key" : "channel");
 }
 
-/* As in Redis, a SORT that is only being queued is not yet judged by its options. */
+/* Checks the BY and GET options of SORT, which read keys that the request does not name. As in
+ * Redis, they are not checked while the SORT is only being queued in a transaction. */
 OUT_OF_LINE static bool admit_beyond_keys(struct call *call, const struct acl_user *user)
 {
     if (strncmp(call->command->name, "sort", strlen("sort")) != 0 ||
@@ -121,14 +125,14 @@ HOT_PATH bool acl_admit(struct call *call)
     }
     if (user->is_unrestricted)
         return true;
-    struct acl_verdict verdict = acl_judge(user, call->command, call->argc, call->argv);
+    struct acl_verdict verdict = acl_check_request(user, call->command, call->argc, call->argv);
     if (unlikely(verdict.denial != DENIED_NOTHING))
         return deny(call, user, verdict);
     return likely(!call->command->more_locks) || admit_beyond_keys(call, user);
 }
 GATE(GATE_ACCESS, .admit = acl_admit)
 
-/* ---- Subscribers. Only its own core can look at a client's subscriptions. */
+/* ---- Rechecking subscribers. Only a client's own core can read its subscriptions. */
 
 static struct barrier reviews;
 
@@ -138,14 +142,14 @@ static bool may_listen(struct client *client, struct bytes name, bool is_pattern
     return user && acl_may_use_channel(user, name, is_pattern);
 }
 
-static void close_losers(void)
+static void close_denied_subscribers(void)
 {
     subscribers_close_unless(may_listen);
 }
 
 static uint64_t review(void)
 {
-    barrier_pass(&reviews, close_losers);
+    barrier_pass(&reviews, close_denied_subscribers);
     return NEVER_NS;
 }
 TASK(TASK_ACL_REVIEW, .run = review)

@@ -1,21 +1,25 @@
-/* Which user a client is, and the gate that holds it to that user's rights.
+/* Logs clients in, and enforces the permissions of each client's user through the access gate.
  *
- * The gate is on for a client that has logged in by name, and for all while the default user is
- * restricted; otherwise there is nothing to pay. Nested calls pass it too, and so does a blocked
- * request each time that it wakes. Replays and clients that the server makes up are exempt. */
+ * The gate is on for a client that has logged in as a named user, and for all clients while the
+ * default user is restricted. Otherwise it costs nothing. Nested calls also pass the gate, and so
+ * does a blocked request each time it wakes. Replayed commands and the server's internal clients
+ * are exempt. */
 #pragma once
 
 #include "core/engine/command/call.h"
 
-/* False if it has replied with an error; the client is then as it was. */
+/* Authenticates the client. On failure, replies with an error, leaves the client unchanged and
+ * returns false. */
 MUST_CHECK bool acl_log_in(struct call *call, struct bytes name, struct bytes password);
 
-/* Whether the client's user may make that call, which is runnable. The first has no effect; the
- * second is the gate itself, and refuses and logs what it denies. */
+/* Both functions test whether the client's user may make the call, whose command must be runnable.
+ * acl_permits has no side effects. acl_admit is the gate itself: it refuses and logs a denied
+ * call. */
 bool acl_permits(const struct call *call);
 MUST_CHECK bool acl_admit(struct call *call);
 
-/* After a change of users: has every core close the subscribers that have lost a channel. Returns
- * a number above 0, by which to ask whether all have done so. */
+/* After a change of users, makes every core close the subscribers that have lost access to a
+ * channel. Returns a number above 0, which acl_review_is_over takes to test whether all cores have
+ * finished. */
 uint64_t acl_review_subscribers(void);
 bool acl_review_is_over(uint64_t number);

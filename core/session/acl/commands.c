@@ -1,4 +1,4 @@
-/* The ACL commands, but for LOG (denials.c), LOAD and SAVE (file.c). */
+/* The ACL commands, except LOG (denials.c) and LOAD and SAVE (file.c). */
 #include "core/session/acl/commands.h"
 
 #include "core/engine/client/client.h"
@@ -24,7 +24,8 @@ static void release_nothing(void *review)
     (void)review;
 }
 
-/* In place of a pointer, it keeps the number of its review. */
+/* While the call waits, its kept state is the number of the subscriber review, cast to a
+ * pointer. */
 static void run_setuser(struct call *call)
 {
     uint64_t review = (uintptr_t)call_kept(call);
@@ -42,8 +43,8 @@ static void run_setuser(struct call *call)
     if (narrows_channels)
         review = acl_review_subscribers();
     if (narrows_channels && !call->parent)
-        call_keep_for_reply(call, (void *)(uintptr_t)review,
-                            release_nothing); // NOLINT: never followed
+        // NOLINTNEXTLINE: the pointer is never dereferenced
+        call_keep_for_reply(call, (void *)(uintptr_t)review, release_nothing);
     acl_reply_after_review(call, review);
 }
 
@@ -113,20 +114,20 @@ static void run_getuser(struct call *call)
 
 static void reply_users(struct call *call, bool with_rules)
 {
-    struct acl_user_set roster;
-    if (!acl_users_copy(&roster)) {
+    struct acl_user_set set;
+    if (!acl_users_copy(&set)) {
         call_out_of_memory(call);
         return;
     }
-    reply_array(call->reply, roster.count);
-    for (size_t i = 0; i < roster.count; i++) {
+    reply_array(call->reply, set.count);
+    for (size_t i = 0; i < set.count; i++) {
         struct buffer line = {0};
-        buffer_append(&line, bytes_of(with_rules ? "user " : roster.users[i]->name));
+        buffer_append(&line, bytes_of(with_rules ? "user " : set.users[i]->name));
         if (with_rules)
-            acl_user_describe(&line, roster.users[i]);
+            acl_user_describe(&line, set.users[i]);
         reply_buffer(call->reply, &line);
     }
-    acl_user_set_free(&roster);
+    acl_user_set_free(&set);
 }
 
 static void run_list(struct call *call)
@@ -194,7 +195,7 @@ static void run_genpass(struct call *call)
 static void reply_verdict(struct reply *reply, const struct acl_user *user,
                           const struct command *command, size_t argc, const struct bytes *argv)
 {
-    struct acl_verdict verdict = acl_judge(user, command, argc, argv);
+    struct acl_verdict verdict = acl_check_request(user, command, argc, argv);
     if (verdict.denial == DENIED_NOTHING) {
         reply_ok(reply);
         return;
@@ -234,23 +235,25 @@ enum { SECRET = ACL_ADMIN_FLAGS | CMD_SECRET_ARGUMENTS };
 static const struct command commands[] = {
     {.name = "acl|setuser", .run = run_setuser, .arity = -3, .flags = SECRET,
      .syntax = "user [rule ...]",
-     .summary = "Makes or changes a user: by all of the rules, or none."},
+     .summary = "Creates or modifies a user, applying all of the rules or none."},
     {.name = "acl|getuser", .run = run_getuser, .arity = 3, .flags = SECRET,
-     .syntax = "user", .summary = "Describes a user."},
+     .syntax = "user", .summary = "Returns a user's flags, password hashes and permissions."},
     {.name = "acl|deluser", .run = run_deluser, .arity = -3, .flags = SECRET,
      .syntax = "user [user ...]", .summary = "Removes users, and closes their connections."},
     {.name = "acl|list", .run = run_list, .arity = 2, .flags = ACL_ADMIN_FLAGS,
-     .syntax = "", .summary = "Describes every user, as an ACL file does."},
+     .syntax = "", .summary = "Lists every user and its rules, in ACL file format."},
     {.name = "acl|users", .run = run_users, .arity = 2, .flags = ACL_ADMIN_FLAGS,
-     .syntax = "", .summary = "Names the users."},
+     .syntax = "", .summary = "Lists the user names."},
     {.name = "acl|whoami", .run = run_whoami, .arity = 2, .flags = ACL_COMMAND_FLAGS,
-     .syntax = "", .summary = "Names this connection's user."},
+     .syntax = "", .summary = "Returns the name of this connection's user."},
     {.name = "acl|cat", .run = run_cat, .arity = -2, .flags = ACL_COMMAND_FLAGS,
-     .syntax = "[category]", .summary = "Names the categories, or the commands in one."},
+     .syntax = "[category]",
+     .summary = "Lists the ACL categories, or the commands in one category."},
     {.name = "acl|genpass", .run = run_genpass, .arity = -2, .flags = ACL_COMMAND_FLAGS,
-     .syntax = "[bits]", .summary = "Makes up a random password, of 256 bits by default."},
+     .syntax = "[bits]", .summary = "Generates a random password, of 256 bits by default."},
     {.name = "acl|dryrun", .run = run_dryrun, .arity = -4, .flags = SECRET,
-     .syntax = "user command [argument ...]", .summary = "Tells whether a user may run a command."},
+     .syntax = "user command [argument ...]",
+     .summary = "Checks whether a user may run a command."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -1,4 +1,4 @@
-/* What the ACL commands share. */
+/* Flags and helpers shared by the files that implement ACL commands. */
 #pragma once
 
 #include "core/engine/command/call.h"
@@ -8,5 +8,6 @@ enum {
     ACL_ADMIN_FLAGS = ACL_COMMAND_FLAGS | CMD_ADMIN,
 };
 
-/* Replies OK if that review of subscribers is over, or the call cannot wait for it; else waits. */
+/* Replies OK if the given review of subscribers has finished or the call cannot wait. Otherwise
+ * makes the call wait and run again. */
 void acl_reply_after_review(struct call *call, uint64_t review);

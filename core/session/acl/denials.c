@@ -1,5 +1,6 @@
-/* The log is a list, newest first. A denial like one of the latest few adds to that one's count, so
- * a client that keeps trying does not push the others out. */
+/* The ACL log is a list, newest entry first. A denial that matches one of the latest few entries
+ * increments that entry's count, so a client that keeps retrying does not push other entries
+ * out. */
 #include "core/session/acl/denials.h"
 
 #include <pthread.h>
@@ -10,14 +11,19 @@
 #include "core/runtime/stats/metric.h"
 #include "core/session/connection/clients.h"
 
-enum { TEXT_BYTES_MAX = 2048, LIKE_AMONG = 10, LIKE_WITHIN_MS = 60000, DEFAULT_COUNT = 10 };
+enum {
+    TEXT_BYTES_MAX = 2048,
+    SIMILAR_SEARCH_MAX = 10,
+    SIMILAR_WITHIN_MS = 60000,
+    DEFAULT_COUNT = 10
+};
 
 struct denial {
     struct cds_list_head in_log;
     enum acl_denial kind;
     const char *context;
     int64_t id, count, first_ms, last_ms;
-    struct bytes user, object, client; /* in `texts` */
+    struct bytes user, object, client; /* these point into `texts` */
     char texts[];
 };
 
@@ -25,10 +31,12 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CDS_LIST_HEAD(denials);
 static int64_t length, length_max, next_id;
 
-METRIC(acl_access_denied_auth, "stats", METRIC_COUNTER, "Logins that failed.")
-METRIC(acl_access_denied_cmd, "stats", METRIC_COUNTER, "Requests refused for their command.")
-METRIC(acl_access_denied_key, "stats", METRIC_COUNTER, "Requests refused for a key.")
-METRIC(acl_access_denied_channel, "stats", METRIC_COUNTER, "Requests refused for a channel.")
+METRIC(acl_access_denied_auth, "stats", METRIC_COUNTER, "Number of failed logins.")
+METRIC(acl_access_denied_cmd, "stats", METRIC_COUNTER,
+       "Number of requests denied access to a command.")
+METRIC(acl_access_denied_key, "stats", METRIC_COUNTER, "Number of requests denied access to a key.")
+METRIC(acl_access_denied_channel, "stats", METRIC_COUNTER,
+       "Number of requests denied access to a channel.")
 
 static const struct {
     const char *reason;
@@ -71,7 +79,7 @@ static const struct setting settings[] = {
      .initial = "128",
      .max = INT32_MAX,
      .changed = trim,
-     .help = "The most entries that ACL LOG keeps."},
+     .help = "Maximum number of entries in the ACL log."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -91,15 +99,15 @@ static struct denial *denial_new(struct bytes user, struct bytes object, struct 
     return denial;
 }
 
-static struct denial *find_like(const struct denial *denial)
+static struct denial *find_similar(const struct denial *denial)
 {
     struct denial *other;
     unsigned seen = 0;
     cds_list_for_each_entry (other, &denials, in_log) {
-        if (seen++ == LIKE_AMONG)
+        if (seen++ == SIMILAR_SEARCH_MAX)
             break;
         if (other->kind == denial->kind && other->context == denial->context &&
-            denial->last_ms - other->last_ms <= LIKE_WITHIN_MS &&
+            denial->last_ms - other->last_ms <= SIMILAR_WITHIN_MS &&
             bytes_equal(other->object, denial->object) && bytes_equal(other->user, denial->user))
             return other;
     }
@@ -109,12 +117,12 @@ static struct denial *find_like(const struct denial *denial)
 static void add(struct denial *denial)
 {
     pthread_mutex_lock(&lock);
-    struct denial *like = find_like(denial);
-    denial->id = like ? like->id : next_id++;
-    denial->first_ms = like ? like->first_ms : denial->last_ms;
-    if (like) {
-        denial->count += like->count;
-        drop(like);
+    struct denial *similar = find_similar(denial);
+    denial->id = similar ? similar->id : next_id++;
+    denial->first_ms = similar ? similar->first_ms : denial->last_ms;
+    if (similar) {
+        denial->count += similar->count;
+        drop(similar);
     }
     cds_list_add(&denial->in_log, &denials);
     length++;
@@ -122,8 +130,8 @@ static void add(struct denial *denial)
     trim();
 }
 
-void acl_note_denial(const struct call *call, enum acl_denial denial, struct bytes user,
-                     struct bytes object)
+void acl_log_denial(const struct call *call, enum acl_denial denial, struct bytes user,
+                    struct bytes object)
 {
     metric_add(kinds[denial].metric, 1);
     if (!LOAD_RELAXED(length_max))
@@ -195,7 +203,7 @@ static const struct command commands[] = {
     {.name = "acl|log", .run = run_log, .arity = -2,
      .flags = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE,
      .syntax = "[count|RESET]",
-     .summary = "Tells the latest denials and failed logins, or forgets them."},
+     .summary = "Lists recent ACL denials and failed logins, or clears the list."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -8,7 +8,8 @@
 #include "core/session/acl/file.h"
 #include "core/session/acl/users.h"
 
-/* Until the start: the lines, each with its line end, and what they have declared. */
+/* The newline-terminated `user` lines, and the users that they declare. Both are freed once the
+ * server has started. */
 static struct buffer lines;
 static struct acl_user_set checked;
 
@@ -23,31 +24,31 @@ void acl_forget_directives(void)
     acl_user_set_free(&checked);
 }
 
-static bool declare(struct acl_user_set *roster, struct bytes line, struct buffer *error)
+static bool declare(struct acl_user_set *set, struct bytes line, struct buffer *error)
 {
     size_t count = 0, count_max = line.length / 2 + 2;
     struct bytes *words = memory_alloc(MEMORY_BUFFERS, count_max * sizeof *words + line.length);
     if (!words) {
-        buffer_printf(error, ACL_MEMORY_FAULT);
+        buffer_printf(error, ACL_MEMORY_ERROR);
         return false;
     }
     words[0] = BYTES("");
     char *text = (char *)(words + count_max);
     for (size_t length; words_next(&line, text, &length) == WORD_FOUND; text += length)
         words[count++] = (struct bytes){text, length};
-    bool is_declared = acl_user_set_declare(roster, MAX(count, 1), words, error);
+    bool is_declared = acl_user_set_declare(set, MAX(count, 1), words, error);
     memory_free(MEMORY_BUFFERS, words);
     return is_declared;
 }
 
-bool acl_read_directives(struct acl_user_set *roster, struct buffer *error)
+bool acl_read_directives(struct acl_user_set *set, struct buffer *error)
 {
     for (struct bytes rest = buffer_bytes(&lines); rest.length;) {
         struct bytes line = bytes_take_until(&rest, "\n"), name = line;
         size_t length_before = error->length;
         name = bytes_take_until(&name, " ");
         buffer_printf(error, "user %.*s: ", BYTES_SHOWN(name, KIB));
-        if (!declare(roster, line, error))
+        if (!declare(set, line, error))
             return false;
         error->length = length_before;
     }
@@ -84,23 +85,23 @@ static void format_user(struct buffer *out, const struct acl_user *user)
     buffer_free(&text);
 }
 
-/* Until the start, the users that the lines declare: a reload and a rewrite tell by those what has
- * changed. From then on, those in force; but a needless line for the default user would override
- * whatever `requirepass` is later edited to. */
+/* Formats the `user` setting. Before the server starts, its value is the users that the lines
+ * declare, which a config reload or rewrite compares to find changes. Afterwards it is the active
+ * users. The default user is omitted if `requirepass` implies it, because its line would override
+ * any later edit of `requirepass`. */
 static void format_lines(struct buffer *out)
 {
-    struct acl_user_set roster = {0};
+    struct acl_user_set set = {0};
     struct buffer error = {0};
     if (acl_has_directives())
-        out->failed |= !acl_read_directives(&roster, &error);
+        out->failed |= !acl_read_directives(&set, &error);
     else if (!acl_file_is_set())
-        out->failed |= !acl_users_copy(&roster);
-    for (size_t i = 0; i < roster.count; i++)
-        if (acl_has_directives() ||
-            !bytes_equal(bytes_of(roster.users[i]->name), ACL_DEFAULT_NAME) ||
-            !acl_users_default_is_implied(roster.users[i]))
-            format_user(out, roster.users[i]);
-    acl_user_set_free(&roster);
+        out->failed |= !acl_users_copy(&set);
+    for (size_t i = 0; i < set.count; i++)
+        if (acl_has_directives() || !bytes_equal(bytes_of(set.users[i]->name), ACL_DEFAULT_NAME) ||
+            !acl_users_default_is_implied(set.users[i]))
+            format_user(out, set.users[i]);
+    acl_user_set_free(&set);
     buffer_free(&error);
 }
 

@@ -24,13 +24,13 @@ struct acl_entry *acl_entries_add(struct acl_entries *list, struct bytes text)
 }
 
 bool acl_entries_remove(struct acl_entries *list, struct bytes text,
-                        bool (*is_meant)(struct bytes entry, struct bytes text))
+                        bool (*is_match)(struct bytes entry, struct bytes text))
 {
     size_t kept = 0, size, count_before = list->count;
     for (size_t offset = 0; offset < list->records.length; offset += size) {
         const struct acl_entry *entry = (void *)(list->records.data + offset);
         size = acl_entry_size(entry->length);
-        if (is_meant(acl_entry_text(entry), text)) {
+        if (is_match(acl_entry_text(entry), text)) {
             list->count--;
             continue;
         }

@@ -1,5 +1,6 @@
-/* A short ordered list of texts, laid end to end in one buffer: a user's password hashes, patterns
- * or command rules. All zero is an empty list. When memory runs out, `records.failed` says so. */
+/* A short ordered list of strings, stored contiguously in one buffer. It holds a user's password
+ * hashes, patterns or command rules. A zeroed struct is an empty list. `records.failed` is set when
+ * memory runs out. */
 #pragma once
 
 #include "core/base/buffer.h"
@@ -8,7 +9,7 @@ enum { ACL_TEXT_BYTES_MAX = 4096, ACL_ENTRIES_MAX = 10000 };
 
 struct acl_entry {
     uint16_t length;
-    uint16_t number; /* this and `flags` mean what the list's owner likes */
+    uint16_t number; /* the list's owner defines the meaning of `number` and `flags` */
     uint16_t flags;
     char text[];
 };
@@ -28,7 +29,7 @@ static inline size_t acl_entry_size(size_t length)
     return roundup(sizeof(struct acl_entry) + length, _Alignof(struct acl_entry));
 }
 
-/* The first entry if `entry` is NULL; NULL after the last. */
+/* Returns the next entry, the first entry if `entry` is NULL, or NULL after the last entry. */
 static inline struct acl_entry *acl_entry_after(const struct acl_entries *list,
                                                 const struct acl_entry *entry)
 {
@@ -42,11 +43,12 @@ static inline struct acl_entry *acl_entry_after(const struct acl_entries *list,
     for (struct acl_entry * (entry) = NULL; ((entry) = acl_entry_after(list, entry));)
 
 struct acl_entry *acl_entries_find(const struct acl_entries *list, struct bytes text);
-/* Adds the text unless it is there; it is at most ACL_TEXT_BYTES_MAX long. NULL for no memory. */
+/* Returns the entry for `text`, adding it if it is absent, or NULL if memory runs out. The text
+ * must be at most ACL_TEXT_BYTES_MAX bytes long. */
 struct acl_entry *acl_entries_add(struct acl_entries *list, struct bytes text);
-/* Returns whether it removed any. */
+/* Removes every entry that the predicate accepts, and returns whether there was one. */
 bool acl_entries_remove(struct acl_entries *list, struct bytes text,
-                        bool (*is_meant)(struct bytes entry, struct bytes text));
+                        bool (*is_match)(struct bytes entry, struct bytes text));
 struct acl_entries acl_entries_copy(const struct acl_entries *list);
-/* Leaves it empty and usable. */
+/* Frees the entries. The list is then empty and can be reused. */
 void acl_entries_free(struct acl_entries *list);

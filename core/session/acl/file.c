@@ -1,5 +1,6 @@
-/* ACL LOAD and SAVE use the disk from a thread of their own, so that neither a core nor the taking
- * away of a right waits for a snapshot. What it has read is put in force by the core that asked. */
+/* ACL LOAD and ACL SAVE do their disk I/O on a dedicated thread, so that neither a core nor the
+ * revocation of a permission has to wait for a snapshot. The core that received ACL LOAD activates
+ * the users that the thread has read. */
 #include "core/session/acl/file.h"
 
 #include <fcntl.h>
@@ -24,8 +25,8 @@ struct file_request {
     struct cds_list_head in_queue;
     unsigned refcount;
     bool is_load, has_succeeded, is_done;
-    uint64_t review; /* once what was read is in force */
-    struct acl_user_set roster;
+    uint64_t review; /* the subscriber review; 0 until the loaded users are active */
+    struct acl_user_set set;
     struct buffer error;
 };
 
@@ -39,7 +40,8 @@ static const struct setting settings[] = {
      .flags = SETTING_AT_START | SETTING_PROTECTED,
      .text = &path,
      .initial = "",
-     .help = "The file of users, for the start, ACL LOAD and ACL SAVE; not with `user` lines."},
+     .help = "Path of the ACL file, used at startup and by ACL LOAD and ACL SAVE. It cannot be "
+             "combined with `user` lines."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -48,12 +50,12 @@ bool acl_file_is_set(void)
     return path[0];
 }
 
-static bool read_users(struct acl_user_set *roster, struct buffer *error)
+static bool read_users(struct acl_user_set *set, struct buffer *error)
 {
     struct buffer text = {0};
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     bool is_read = descriptor >= 0 && file_read_all(descriptor, FILE_BYTES_MAX, &text)
-                       ? acl_user_set_read(roster, buffer_bytes(&text), path, error)
+                       ? acl_user_set_read(set, buffer_bytes(&text), path, error)
                        : file_fail(error, "read", path);
     if (descriptor >= 0)
         close(descriptor);
@@ -61,13 +63,13 @@ static bool read_users(struct acl_user_set *roster, struct buffer *error)
     return is_read;
 }
 
-static bool write_users(struct acl_user_set *roster, struct buffer *error)
+static bool write_users(struct acl_user_set *set, struct buffer *error)
 {
     struct buffer text = {0};
-    bool is_copied = acl_users_copy(roster);
-    acl_user_set_write(&text, roster);
+    bool is_copied = acl_users_copy(set);
+    acl_user_set_write(&text, set);
     if (!is_copied || text.failed)
-        buffer_printf(error, ACL_MEMORY_FAULT);
+        buffer_printf(error, ACL_MEMORY_ERROR);
     bool is_written =
         is_copied && !text.failed && file_replace(path, buffer_bytes(&text), NULL, error);
     buffer_free(&text);
@@ -79,7 +81,7 @@ static void release(void *state)
     struct file_request *request = state;
     if (__atomic_sub_fetch(&request->refcount, 1, __ATOMIC_ACQ_REL) > 0)
         return;
-    acl_user_set_free(&request->roster);
+    acl_user_set_free(&request->set);
     buffer_free(&request->error);
     memory_free(MEMORY_BUFFERS, request);
 }
@@ -95,7 +97,7 @@ static uint64_t serve_one_request(void)
     if (!request)
         return NEVER_NS;
     request->has_succeeded =
-        (request->is_load ? read_users : write_users)(&request->roster, &request->error);
+        (request->is_load ? read_users : write_users)(&request->set, &request->error);
     if (!request->has_succeeded)
         log_line(LOG_LEVEL_WARNING, "ACL %s has failed: %s", request->is_load ? "LOAD" : "SAVE",
                  buffer_string(&request->error));
@@ -125,7 +127,8 @@ static bool post(struct call *call, bool is_load)
     return true;
 }
 
-/* NULL until the thread is done with it, and if the call has its reply. */
+/* Returns the finished request. Returns NULL if the call must wait for the I/O thread, or has
+ * already been answered with an error. */
 static struct file_request *await_request(struct call *call, bool is_load)
 {
     if (!call_kept(call) && !post(call, is_load))
@@ -143,7 +146,7 @@ static void run_load(struct call *call)
     if (!request)
         return;
     if (!request->review && request->has_succeeded &&
-        acl_users_replace(&request->roster, call->client, &request->error))
+        acl_users_replace(&request->set, call->client, &request->error))
         request->review = acl_review_subscribers();
     if (request->review)
         acl_reply_after_review(call, request->review);
@@ -164,36 +167,37 @@ static void run_save(struct call *call)
 // clang-format off
 static const struct command commands[] = {
     {.name = "acl|load", .run = run_load, .arity = 2, .flags = ACL_ADMIN_FLAGS,
-     .syntax = "", .summary = "Replaces all users with those of the ACL file, if it has no fault."},
+     .syntax = "",
+     .summary = "Replaces all users with those in the ACL file, if the file is valid."},
     {.name = "acl|save", .run = run_save, .arity = 2, .flags = ACL_ADMIN_FLAGS,
      .syntax = "", .summary = "Writes the users to the ACL file."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)
 
-static bool read_first_users(struct acl_user_set *roster, struct buffer *error)
+static bool read_first_users(struct acl_user_set *set, struct buffer *error)
 {
     if (!acl_file_is_set())
-        return acl_read_directives(roster, error);
+        return acl_read_directives(set, error);
     if (!acl_has_directives())
-        return read_users(roster, error);
+        return read_users(set, error);
     buffer_printf(error, "both aclfile and user are set: keep the users in one place");
     return false;
 }
 
 bool acl_check_first_users(struct buffer *error)
 {
-    struct acl_user_set roster = {0};
-    bool are_sound = read_first_users(&roster, error);
-    acl_user_set_free(&roster);
-    return are_sound;
+    struct acl_user_set set = {0};
+    bool are_valid = read_first_users(&set, error);
+    acl_user_set_free(&set);
+    return are_valid;
 }
 
 static bool start(struct buffer *error)
 {
-    struct acl_user_set roster = {0};
-    bool has_users = read_first_users(&roster, error) && acl_users_replace(&roster, NULL, error);
-    acl_user_set_free(&roster);
+    struct acl_user_set set = {0};
+    bool has_users = read_first_users(&set, error) && acl_users_replace(&set, NULL, error);
+    acl_user_set_free(&set);
     acl_forget_directives();
     return has_users && (!acl_file_is_set() || io_thread_start(&io_thread, error));
 }

@@ -2,13 +2,13 @@
 
 #include <ctype.h>
 
-#define UNKNOWN_FAULT "Unknown command or category name in ACL"
-#define AFTER_ALL_FAULT(flag, reset, what)                                                         \
+#define UNKNOWN_NAME_ERROR "Unknown command or category name in ACL"
+#define AFTER_ALL_ERROR(flag, reset, what)                                                         \
     "Adding a pattern after the * pattern (or the '" flag "' flag) is not valid and does not "     \
     "have any effect. Try '" reset "' to start with an empty list of " what
 
-/* Redis's commands that Mayfly has in part or not at all. Rules that people bring along may name
- * them, or their subcommands; those are kept, and have no effect. */
+/* Redis commands that Mayfly implements only in part or not at all. Rules imported from Redis may
+ * name these commands or their subcommands. Such rules are stored and have no effect. */
 static const char *const absent_commands[] = {"asking",
                                               "cluster",
                                               "debug",
@@ -73,36 +73,36 @@ static const char *add_pattern(struct acl_entries *list, struct bytes pattern, u
 {
     struct acl_entry *entry = acl_entries_add(list, pattern);
     if (!entry)
-        return ACL_MEMORY_FAULT;
+        return ACL_MEMORY_ERROR;
     entry->flags |= (uint16_t)rights;
     while (entry->number < pattern.length && !strchr("*?[\\", pattern.data[entry->number]))
         entry->number++;
     return NULL;
 }
 
-/* ~pattern, or a % and the letters R and W before that. */
+/* Parses a rule of the form ~pattern, %R~pattern, %W~pattern or %RW~pattern. */
 static const char *add_key_pattern(struct acl_selector *selector, struct bytes rule)
 {
     if (selector->has_all_keys)
-        return AFTER_ALL_FAULT("allkeys", "resetkeys", "patterns");
+        return AFTER_ALL_ERROR("allkeys", "resetkeys", "patterns");
     unsigned rights = rule.data[0] == '~' ? RIGHT_BOTH : 0;
     size_t at = rights ? 0 : 1;
     for (; at < rule.length && strchr("RrWw", rule.data[at]); at++)
         rights |= toupper(rule.data[at]) == 'R' ? RIGHT_READ : RIGHT_WRITE;
     if (!rights || at == rule.length || rule.data[at] != '~')
-        return ACL_SYNTAX_FAULT;
+        return ACL_SYNTAX_ERROR;
     return add_pattern(&selector->keys, skip(rule, at + 1), rights);
 }
 
 static const char *add_channel_pattern(struct acl_selector *selector, struct bytes rule)
 {
-    return selector->has_all_channels ? AFTER_ALL_FAULT("allchannels", "resetchannels", "channels")
+    return selector->has_all_channels ? AFTER_ALL_ERROR("allchannels", "resetchannels", "channels")
                                       : add_pattern(&selector->channels, skip(rule, 1), 0);
 }
 
 /* ---- Commands */
 
-/* Whether `name` is `whole`, or a subcommand or first argument of it. */
+/* Returns whether `name` is `whole` itself, or `whole|x` for a subcommand or first argument x. */
 static bool is_within(struct bytes name, struct bytes whole)
 {
     return bytes_start_with(name, whole) &&
@@ -117,7 +117,7 @@ static bool is_absent_command(struct bytes name)
     return false;
 }
 
-/* Fills in what the name stands for. */
+/* Sets the rule's flags and number to what `name` refers to. Returns NULL or an error message. */
 static const char *resolve(struct bytes name, struct acl_entry *rule)
 {
     const struct command *command = command_named(name);
@@ -132,14 +132,14 @@ static const char *resolve(struct bytes name, struct acl_entry *rule)
     const char *bar = memrchr(name.data, '|', name.length);
     if (!bar || !(rule->flags & RULE_ALLOWS) ||
         !(command = command_named((struct bytes){name.data, (size_t)(bar - name.data)})))
-        return UNKNOWN_FAULT;
+        return UNKNOWN_NAME_ERROR;
     if (command->container)
         return "Allowing first-arg of a subcommand is not supported";
     if (bar == name.data + name.length - 1)
-        return ACL_SYNTAX_FAULT;
+        return ACL_SYNTAX_ERROR;
     rule->flags |= RULE_OF_FIRST_ARGUMENT;
     rule->number = (uint16_t)command->id;
-    return command->first_subcommand ? UNKNOWN_FAULT : NULL;
+    return command->first_subcommand ? UNKNOWN_NAME_ERROR : NULL;
 }
 
 static const char *add_command_rule(struct acl_selector *selector, struct bytes rule)
@@ -155,7 +155,7 @@ static const char *add_command_rule(struct acl_selector *selector, struct bytes 
     acl_entries_remove(&selector->rules, name, is_within);
     struct acl_entry *entry = acl_entries_add(&selector->rules, name);
     if (!entry)
-        return ACL_MEMORY_FAULT;
+        return ACL_MEMORY_ERROR;
     entry->flags = meaning.flags;
     entry->number = meaning.number;
     return NULL;
@@ -170,11 +170,24 @@ static bool apply_keyword(struct acl_selector *selector, struct bytes rule)
         bool *has_all;
         struct acl_entries *list;
     } kinds[] = {
-        {"allkeys", "~*", "resetkeys", "resetkeys", &selector->has_all_keys, &selector->keys},
-        {"allchannels", "&*", "resetchannels", "resetchannels", &selector->has_all_channels,
-         &selector->channels},
-        {"allcommands", "+@all", "nocommands", "-@all", &selector->starts_from_all_commands,
-         &selector->rules},
+        {.all = "allkeys",
+         .also_all = "~*",
+         .none = "resetkeys",
+         .also_none = "resetkeys",
+         .has_all = &selector->has_all_keys,
+         .list = &selector->keys},
+        {.all = "allchannels",
+         .also_all = "&*",
+         .none = "resetchannels",
+         .also_none = "resetchannels",
+         .has_all = &selector->has_all_channels,
+         .list = &selector->channels},
+        {.all = "allcommands",
+         .also_all = "+@all",
+         .none = "nocommands",
+         .also_none = "-@all",
+         .has_all = &selector->starts_from_all_commands,
+         .list = &selector->rules},
     };
     for (size_t i = 0; i < ARRAY_COUNT(kinds); i++) {
         bool gives = bytes_is(rule, kinds[i].all) || bytes_is(rule, kinds[i].also_all);
@@ -192,11 +205,11 @@ const char *acl_selector_apply(struct acl_selector *selector, struct bytes rule)
     if (apply_keyword(selector, rule))
         return NULL;
     if (!rule.length || !acl_is_one_word(rule) || !strchr("~%&+-", rule.data[0]))
-        return ACL_SYNTAX_FAULT;
+        return ACL_SYNTAX_ERROR;
     if (rule.length > ACL_TEXT_BYTES_MAX)
         return "A rule cannot be longer than 4096 bytes";
     if (acl_selector_entry_count(selector) > ACL_ENTRIES_MAX)
-        return ACL_COUNT_FAULT;
+        return ACL_COUNT_ERROR;
     if (rule.data[0] == '&')
         return add_channel_pattern(selector, rule);
     return strchr("+-", rule.data[0]) ? add_command_rule(selector, rule)
@@ -231,7 +244,8 @@ void acl_selector_finish(struct acl_selector *selector)
             (!last_rule[rule->number] || last_rule[rule->number] < rule))
             rule->flags |= RULE_IS_IN_FORCE;
     }
-    /* It is described as ~*, after which no pattern may come. */
+    /* A read-write * pattern becomes allkeys. It is listed as ~*, and no pattern may follow that
+     * rule. */
     const struct acl_entry *star = acl_entries_find(&selector->keys, BYTES("*"));
     if (star && star->flags == RIGHT_BOTH)
         apply_keyword(selector, BYTES("allkeys"));
@@ -259,7 +273,7 @@ void acl_selector_free(struct acl_selector *selector)
     acl_entries_free(&selector->rules);
 }
 
-/* ---- Describing */
+/* ---- Formatting a selector as rules */
 
 static void describe(struct buffer *out, const char *sign, const struct acl_entry *entry)
 {

@@ -1,8 +1,9 @@
-/* A selector: commands, and the keys and channels that they may name. A user may run whatever one
- * of its selectors allows as a whole.
+/* An ACL selector: a set of commands, and the keys and channels that they may use. A user may run a
+ * request if a single one of its selectors allows all of the request.
  *
- * The rules about commands are kept as they were given, less those that a later one overrides, and
- * `allowed` is worked out from them. So what is listed or saved gives the same rights again. */
+ * Command rules are stored as given, except those that a later rule overrides, and the `allowed`
+ * bitmap is derived from them. A listed or saved selector therefore loads back with the same
+ * permissions. */
 #pragma once
 
 #include "core/engine/command/command.h"
@@ -14,38 +15,39 @@ enum acl_rule_flag {
     RULE_ALLOWS = 1 << 0,
     RULE_OF_CATEGORY = 1 << 1,       /* `number` is the category's bit */
     RULE_OF_COMMAND = 1 << 2,        /* `number` is the command's id */
-    RULE_OF_FIRST_ARGUMENT = 1 << 3, /* the same */
-    RULE_IS_IN_FORCE = 1 << 4,       /* of a first argument: no later rule covers its command */
+    RULE_OF_FIRST_ARGUMENT = 1 << 3, /* `number` is the command's id */
+    RULE_IS_IN_FORCE = 1 << 4,       /* a first-argument rule that no later rule overrides */
 };
 
 struct acl_selector {
     uint64_t allowed[COMMANDS_MAX / 64];
     bool starts_from_all_commands, has_all_keys, has_all_channels;
-    /* A pattern's `number` is the length of its literal start; a key pattern's flags are rights. */
+    /* A pattern's `number` is the length of its literal prefix. A key pattern's `flags` are its
+     * enum acl_right bits. */
     struct acl_entries keys, channels;
-    struct acl_entries rules; /* in lower case, without their signs */
+    struct acl_entries rules; /* in lower case, without the leading + or - */
 };
 
-#define ACL_SYNTAX_FAULT "Syntax error"
-#define ACL_MEMORY_FAULT "There is no memory for it"
-#define ACL_COUNT_FAULT "A user can have at most 10000 passwords, patterns, rules and selectors"
+#define ACL_SYNTAX_ERROR "Syntax error"
+#define ACL_MEMORY_ERROR "There is no memory for it"
+#define ACL_COUNT_ERROR "A user can have at most 10000 passwords, patterns, rules and selectors"
 
-/* Returns NULL, or what is wrong with the rule. */
+/* Applies one rule. Returns NULL on success, or an error message. */
 const char *acl_selector_apply(struct acl_selector *selector, struct bytes rule);
-/* After the last rule, and before any use. */
+/* Computes `allowed`. Call this after the last rule and before the selector is used. */
 void acl_selector_finish(struct acl_selector *selector);
 
 size_t acl_selector_entry_count(const struct acl_selector *selector);
-/* False if memory has run out; the copy must be freed even so. */
+/* Returns false if memory runs out. The caller must free the copy in either case. */
 MUST_CHECK bool acl_selector_copy(struct acl_selector *copy, const struct acl_selector *selector);
 void acl_selector_free(struct acl_selector *selector);
 
-/* Each adds rules with a space before every one. */
+/* Each of these functions appends rules to `out`, with a space before every rule. */
 void acl_selector_describe_keys(struct buffer *out, const struct acl_selector *selector);
 void acl_selector_describe_channels(struct buffer *out, const struct acl_selector *selector);
 void acl_selector_describe_commands(struct buffer *out, const struct acl_selector *selector);
 
-/* Whether it can stand as one word in a file: it holds no space and no zero. */
+/* Returns whether the text has no whitespace and no NUL, and so is one word in an ACL file. */
 bool acl_is_one_word(struct bytes text);
-/* The number of the category's bit, or -1. */
+/* Returns the bit number of the category, or -1 if there is no such category. */
 int acl_category_named(struct bytes name);

@@ -5,10 +5,10 @@
 
 #include "core/base/memory.h"
 
-/* The fullest user takes three rules for each of its entries to describe. */
+/* Describing a user takes at most three rules for each of its entries, which RULES_MAX allows. */
 enum { SHOWN_BYTES_MAX = 1024, RULES_MAX = 4 * ACL_ENTRIES_MAX };
 
-int64_t acl_channels_start_open;
+int64_t acl_default_all_channels;
 
 struct acl_user *acl_user_hold(struct acl_user *user)
 {
@@ -82,7 +82,7 @@ static const char *change_passwords(struct acl_user *user, char sign, struct byt
                    ? NULL
                    : "The password you are trying to remove from the user does not exist";
     user->takes_any_password = false;
-    return acl_entries_add(&user->hashes, hash) ? NULL : ACL_MEMORY_FAULT;
+    return acl_entries_add(&user->hashes, hash) ? NULL : ACL_MEMORY_ERROR;
 }
 
 static void forget_passwords(struct acl_user *user, bool takes_any)
@@ -95,10 +95,10 @@ static void forget_passwords(struct acl_user *user, bool takes_any)
 
 static struct acl_selector fresh_selector(void)
 {
-    return (struct acl_selector){.has_all_channels = LOAD_RELAXED(acl_channels_start_open)};
+    return (struct acl_selector){.has_all_channels = LOAD_RELAXED(acl_default_all_channels)};
 }
 
-/* The array doubles when the count reaches a power of two. */
+/* Appends a selector. The array doubles whenever the count reaches a power of two. */
 static struct acl_selector *add_selector(struct acl_user *user)
 {
     size_t count = user->selector_count;
@@ -118,16 +118,17 @@ static bool closes_selector(struct bytes word)
     return word.length && word.data[word.length - 1] == ')';
 }
 
-/* `text` is what stands between the parentheses. A rule that ends in one could not be read back. */
+/* Adds a selector from `text`, the rules between the parentheses. A rule that ends in a closing
+ * parenthesis is refused, because it could not be parsed again after being saved. */
 static const char *apply_selector(struct acl_user *user, struct bytes text)
 {
     struct acl_selector *selector = add_selector(user);
-    const char *fault = selector ? NULL : ACL_MEMORY_FAULT;
+    const char *fault = selector ? NULL : ACL_MEMORY_ERROR;
     for (const char *at = text.data, *end = at + text.length; !fault && at < end; at++) {
         const char *space = memchr(at, ' ', (size_t)(end - at));
         struct bytes rule = {at, (size_t)((space ? space : end) - at)};
         if (rule.length)
-            fault = closes_selector(rule) ? ACL_SYNTAX_FAULT : acl_selector_apply(selector, rule);
+            fault = closes_selector(rule) ? ACL_SYNTAX_ERROR : acl_selector_apply(selector, rule);
         at += rule.length;
     }
     return fault;
@@ -170,7 +171,8 @@ static bool is_within_limit(const struct acl_user *user)
     return count <= ACL_ENTRIES_MAX;
 }
 
-/* Shows it up to any password, even one that has strayed into a selector. */
+/* Appends the rule to an error message, redacted from the first password on. This includes a
+ * password that was put inside a selector by mistake. */
 static void show_rule(struct buffer *out, struct bytes rule)
 {
     for (size_t i = 0; i < MIN(rule.length, SHOWN_BYTES_MAX); i++) {
@@ -189,7 +191,8 @@ struct rule_reader {
     struct buffer joined;
 };
 
-/* A selector may come as several words. Its data is NULL if it never ends. */
+/* Returns the next rule, joining the words of a selector that spans several. The result's data is
+ * NULL if the selector has no closing parenthesis. */
 static struct bytes read_rule(struct rule_reader *reader)
 {
     struct bytes word = reader->rules[reader->next++];
@@ -212,12 +215,12 @@ static bool apply_next(struct acl_user *user, struct rule_reader *reader, bool i
 {
     size_t index = reader->next;
     struct bytes rule = read_rule(reader);
-    const char *fault = reader->joined.failed ? ACL_MEMORY_FAULT
+    const char *fault = reader->joined.failed ? ACL_MEMORY_ERROR
                         : rule.data           ? apply(user, rule)
                                               : "Unmatched parenthesis in acl selector";
     if (!fault && is_within_limit(user))
         return true;
-    fault = fault ? fault : ACL_COUNT_FAULT;
+    fault = fault ? fault : ACL_COUNT_ERROR;
     if (is_for_log) {
         buffer_printf(error, "rule %zu: %s", index + 1, fault);
     } else if (rule.data) {
@@ -232,7 +235,7 @@ static bool apply_next(struct acl_user *user, struct rule_reader *reader, bool i
     return false;
 }
 
-/* ---- Making one */
+/* ---- Creating a user */
 
 static bool inherit(struct acl_user *user, const struct acl_user *earlier)
 {
@@ -247,7 +250,8 @@ static bool inherit(struct acl_user *user, const struct acl_user *earlier)
     return !user->hashes.records.failed;
 }
 
-/* The default user is one and the same for ever, with the identity 0. */
+/* Allocates a user, as a copy of `earlier` if that is given. The default user always has identity
+ * 0. */
 static struct acl_user *begin(struct bytes name, const struct acl_user *earlier)
 {
     static uint64_t last_identity;
@@ -276,7 +280,8 @@ static void finish(struct acl_user *user)
     }
 }
 
-/* Each rule searches the user's entries, even one that adds none. */
+/* Counts the rules, including those inside selectors. The count is limited because every rule
+ * searches the user's entries, even a rule that adds none. */
 static size_t count_rules(size_t count, const struct bytes *rules)
 {
     size_t total = count;
@@ -303,17 +308,17 @@ struct acl_user *acl_user_make(struct bytes name, const struct acl_user *earlier
         return refuse(error, "A user can be given at most 40000 rules at once");
     struct acl_user *user = begin(name, earlier);
     if (!user)
-        return refuse(error, ACL_MEMORY_FAULT);
+        return refuse(error, ACL_MEMORY_ERROR);
     struct rule_reader reader = {.count = count, .next = 0, .rules = rules};
-    bool is_sound = true;
-    while (is_sound && reader.next < count)
-        is_sound = apply_next(user, &reader, is_for_log, error);
+    bool is_ok = true;
+    while (is_ok && reader.next < count)
+        is_ok = apply_next(user, &reader, is_for_log, error);
     buffer_free(&reader.joined);
-    if (is_sound)
+    if (is_ok)
         finish(user);
     else
         acl_user_release(user);
-    return is_sound ? user : NULL;
+    return is_ok ? user : NULL;
 }
 
 struct acl_user *acl_user_make_default(const struct acl_user *earlier, struct bytes password,
@@ -329,7 +334,7 @@ struct acl_user *acl_user_make_default(const struct acl_user *earlier, struct by
                          error);
 }
 
-/* ---- Describing */
+/* ---- Formatting a user as rules */
 
 void acl_user_flags(const struct acl_user *user, const char *flags[static 4])
 {

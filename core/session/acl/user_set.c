@@ -4,13 +4,13 @@
 
 #include "core/base/memory.h"
 
-/* Where the name is, or belongs. */
-static size_t place_of(const struct acl_user_set *roster, struct bytes name)
+/* Returns the index of the user with that name, or the index at which to insert it. */
+static size_t index_of(const struct acl_user_set *set, struct bytes name)
 {
-    size_t low = 0, high = roster->count;
+    size_t low = 0, high = set->count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (bytes_compare(bytes_of(roster->users[middle]->name), name) < 0)
+        if (bytes_compare(bytes_of(set->users[middle]->name), name) < 0)
             low = middle + 1;
         else
             high = middle;
@@ -18,67 +18,65 @@ static size_t place_of(const struct acl_user_set *roster, struct bytes name)
     return low;
 }
 
-struct acl_user *acl_user_set_find(const struct acl_user_set *roster, struct bytes name)
+struct acl_user *acl_user_set_find(const struct acl_user_set *set, struct bytes name)
 {
-    size_t at = place_of(roster, name);
-    return at < roster->count && bytes_equal(bytes_of(roster->users[at]->name), name)
-               ? roster->users[at]
-               : NULL;
+    size_t at = index_of(set, name);
+    return at < set->count && bytes_equal(bytes_of(set->users[at]->name), name) ? set->users[at]
+                                                                                : NULL;
 }
 
-static bool make_room(struct acl_user_set *roster, size_t count)
+static bool make_room(struct acl_user_set *set, size_t count)
 {
-    if (count <= roster->capacity)
+    if (count <= set->capacity)
         return true;
     struct acl_user **users =
-        memory_realloc(MEMORY_BUFFERS, roster->users, 2 * count * sizeof(struct acl_user *));
+        memory_realloc(MEMORY_BUFFERS, set->users, 2 * count * sizeof(struct acl_user *));
     if (users)
-        *roster =
-            (struct acl_user_set){.users = users, .count = roster->count, .capacity = 2 * count};
+        *set = (struct acl_user_set){.users = users, .count = set->count, .capacity = 2 * count};
     return users;
 }
 
-bool acl_user_set_put(struct acl_user_set *roster, struct acl_user *user)
+bool acl_user_set_put(struct acl_user_set *set, struct acl_user *user)
 {
-    struct acl_user *earlier = acl_user_set_find(roster, bytes_of(user->name));
-    size_t at = place_of(roster, bytes_of(user->name));
+    struct acl_user *earlier = acl_user_set_find(set, bytes_of(user->name));
+    size_t at = index_of(set, bytes_of(user->name));
     if (!earlier) {
-        if (!make_room(roster, roster->count + 1))
+        if (!make_room(set, set->count + 1))
             return false;
-        memmove(roster->users + at + 1, roster->users + at,
-                (roster->count++ - at) * sizeof(struct acl_user *));
+        memmove(set->users + at + 1, set->users + at,
+                (set->count++ - at) * sizeof(struct acl_user *));
     }
-    roster->users[at] = acl_user_hold(user);
+    set->users[at] = acl_user_hold(user);
     acl_user_release(earlier);
     return true;
 }
 
-void acl_user_set_remove(struct acl_user_set *roster, struct bytes name)
+void acl_user_set_remove(struct acl_user_set *set, struct bytes name)
 {
-    struct acl_user *user = acl_user_set_find(roster, name);
-    size_t at = place_of(roster, name);
+    struct acl_user *user = acl_user_set_find(set, name);
+    size_t at = index_of(set, name);
     if (user)
-        memmove(roster->users + at, roster->users + at + 1,
-                (--roster->count - at) * sizeof(struct acl_user *));
+        memmove(set->users + at, set->users + at + 1,
+                (--set->count - at) * sizeof(struct acl_user *));
     acl_user_release(user);
 }
 
-bool acl_user_set_copy(struct acl_user_set *copy, const struct acl_user_set *roster)
+bool acl_user_set_copy(struct acl_user_set *copy, const struct acl_user_set *set)
 {
     *copy = (struct acl_user_set){0};
-    if (!make_room(copy, roster->count))
+    if (!make_room(copy, set->count))
         return false;
-    for (; copy->count < roster->count; copy->count++)
-        copy->users[copy->count] = acl_user_hold(roster->users[copy->count]);
+    for (; copy->count < set->count; copy->count++)
+        copy->users[copy->count] = acl_user_hold(set->users[copy->count]);
     return true;
 }
 
-void acl_user_set_free(struct acl_user_set *roster)
+void acl_user_set_free(struct acl_user_set *set)
 {
-    for (size_t i = 0; i < roster->count; i++)
-        acl_user_release(roster->users[i]);
-    memory_free(MEMORY_BUFFERS, roster->users);
-    *roster = (struct acl_user_set){0};
+    for (size_t i = 0; i < set->count; i++)
+        acl_user_release(set->users[i]);
+    memory_free(MEMORY_BUFFERS, set->users);
+    *set = (struct acl_user_set){0};
 }
 
 static bool fail(struct buffer *error, const char *fault)
@@ -87,22 +85,23 @@ static bool fail(struct buffer *error, const char *fault)
     return false;
 }
 
-bool acl_user_set_declare(struct acl_user_set *roster, size_t count, const struct bytes *words,
+bool acl_user_set_declare(struct acl_user_set *set, size_t count, const struct bytes *words,
                           struct buffer *error)
 {
-    if (acl_user_set_find(roster, words[0])) {
+    if (acl_user_set_find(set, words[0])) {
         buffer_printf(error, "Duplicate user '");
         buffer_append_escaped(error, words[0]);
         return fail(error, "' found");
     }
     struct acl_user *user = acl_user_make(words[0], NULL, count - 1, words + 1, true, error);
-    bool is_added = user && (acl_user_set_put(roster, user) || fail(error, ACL_MEMORY_FAULT));
+    bool is_added = user && (acl_user_set_put(set, user) || fail(error, ACL_MEMORY_ERROR));
     acl_user_release(user);
     return is_added;
 }
 
-/* Fills `words` with a `struct bytes` for each. A first word that starts with # begins a comment,
- * and so does a # by itself after the name: elsewhere that sign marks a hash. */
+/* Splits the line, appending a `struct bytes` to `words` for each word. A comment starts at a first
+ * word that begins with #, or at a lone # after the user name. Anywhere else, # marks a password
+ * hash. */
 static void split(struct bytes line, struct buffer *words)
 {
     struct bytes order_mark = BYTES("\xef\xbb\xbf");
@@ -121,7 +120,7 @@ static void split(struct bytes line, struct buffer *words)
     }
 }
 
-static bool read_line(struct acl_user_set *roster, struct bytes line, struct buffer *room,
+static bool read_line(struct acl_user_set *set, struct bytes line, struct buffer *room,
                       struct buffer *error)
 {
     if (memchr(line.data, '\0', line.length))
@@ -130,13 +129,13 @@ static bool read_line(struct acl_user_set *roster, struct bytes line, struct buf
     const struct bytes *words = (const void *)room->data;
     size_t count = room->length / sizeof *words;
     if (room->failed)
-        return fail(error, ACL_MEMORY_FAULT);
+        return fail(error, ACL_MEMORY_ERROR);
     if (count && (count < 2 || !bytes_is(words[0], "user")))
         return fail(error, "a line must start with the word user and a name");
-    return !count || acl_user_set_declare(roster, count - 1, words + 1, error);
+    return !count || acl_user_set_declare(set, count - 1, words + 1, error);
 }
 
-bool acl_user_set_read(struct acl_user_set *roster, struct bytes text, const char *path,
+bool acl_user_set_read(struct acl_user_set *set, struct bytes text, const char *path,
                        struct buffer *error)
 {
     struct buffer words = {0}, cause = {0};
@@ -146,7 +145,7 @@ bool acl_user_set_read(struct acl_user_set *roster, struct bytes text, const cha
         while (at < text.length && text.data[at] != '\n' && text.data[at] != '\r')
             at++, line.length++;
         at += at + 1 < text.length && memcmp(text.data + at, "\r\n", 2) == 0 ? 2 : 1;
-        if (!(is_read = read_line(roster, line, &words, &cause)))
+        if (!(is_read = read_line(set, line, &words, &cause)))
             buffer_printf(error, "%s:%zu: %s", path, number, buffer_string(&cause));
     }
     buffer_free(&words);
@@ -154,11 +153,11 @@ bool acl_user_set_read(struct acl_user_set *roster, struct bytes text, const cha
     return is_read;
 }
 
-void acl_user_set_write(struct buffer *out, const struct acl_user_set *roster)
+void acl_user_set_write(struct buffer *out, const struct acl_user_set *set)
 {
-    for (size_t i = 0; i < roster->count; i++) {
+    for (size_t i = 0; i < set->count; i++) {
         buffer_append(out, BYTES("user "));
-        acl_user_describe(out, roster->users[i]);
+        acl_user_describe(out, set->users[i]);
         buffer_append(out, BYTES("\n"));
     }
 }

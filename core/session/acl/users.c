@@ -11,7 +11,7 @@
 struct acl_default acl_default;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct acl_user_set users; /* empty unless the server runs */
+static struct acl_user_set users; /* empty unless the server is running */
 static bool are_freed;
 static struct buffer required_password;
 
@@ -31,7 +31,8 @@ bool acl_users_copy(struct acl_user_set *copy)
     return is_copied;
 }
 
-/* After the roster has changed, so that whoever sees the mark finds what came of the user. */
+/* Call this after the user set has changed, so that a reader that sees the flag also finds the
+ * user's new version, or finds it deleted. */
 static void supersede(struct acl_user *user)
 {
     if (user)
@@ -46,7 +47,7 @@ static void follow_default_user(void)
     gate_switch_for_all(GATE_ACCESS, !user->is_unrestricted);
 }
 
-/* Takes over the caller's hold on the user, which may be NULL. */
+/* Makes `user` the active version and consumes the caller's reference. A NULL user fails. */
 static bool publish(struct acl_user *user, struct acl_user *earlier)
 {
     pthread_mutex_lock(&lock);
@@ -85,12 +86,13 @@ bool acl_users_set(struct bytes name, size_t count, const struct bytes *rules,
     bool is_set = publish(user, earlier);
     settings_unlock();
     if (!is_set && !error->length)
-        buffer_printf(error, ACL_MEMORY_FAULT);
+        buffer_printf(error, ACL_MEMORY_ERROR);
     return is_set;
 }
 
-/* A client that logs in meanwhile is either seen here, or finds its user superseded. The default
- * user's clients bear no name. */
+/* The context of a sweep that closes the clients of deleted users. A client that logs in during the
+ * sweep is either seen by it or finds its user superseded. Clients of the default user have no user
+ * name and are not closed. */
 struct sweep {
     bool all_are_gone;
     struct client *caller;
@@ -127,12 +129,12 @@ size_t acl_users_delete(size_t count, const struct bytes *names, struct client *
     return deleted;
 }
 
-/* A line that says nopass, as CONFIG REWRITE and ACL SAVE once wrote it, must not void a password
- * that was set since. */
-static bool add_required_password(struct acl_user_set *roster, struct buffer *error)
+/* Applies `requirepass` to the default user. A nopass rule that CONFIG REWRITE or ACL SAVE wrote
+ * earlier must not cancel a password that has been set since. */
+static bool add_required_password(struct acl_user_set *set, struct buffer *error)
 {
     struct bytes password = buffer_bytes(&required_password);
-    const struct acl_user *declared = acl_user_set_find(roster, ACL_DEFAULT_NAME);
+    const struct acl_user *declared = acl_user_set_find(set, ACL_DEFAULT_NAME);
     if (declared && !declared->takes_any_password) {
         if (password.length && !acl_user_has_password(declared, password))
             log_line(LOG_LEVEL_WARNING, "requirepass has no effect: the rules of the default user "
@@ -140,23 +142,23 @@ static bool add_required_password(struct acl_user_set *roster, struct buffer *er
         return true;
     }
     struct acl_user *user = acl_user_make_default(declared, password, error);
-    bool is_added = user && acl_user_set_put(roster, user);
+    bool is_added = user && acl_user_set_put(set, user);
     if (user && !is_added)
-        buffer_printf(error, ACL_MEMORY_FAULT);
+        buffer_printf(error, ACL_MEMORY_ERROR);
     acl_user_release(user);
     return is_added;
 }
 
-bool acl_users_replace(struct acl_user_set *roster, struct client *caller, struct buffer *error)
+bool acl_users_replace(struct acl_user_set *set, struct client *caller, struct buffer *error)
 {
     settings_lock();
-    bool is_complete = add_required_password(roster, error);
+    bool is_complete = add_required_password(set, error);
     if (is_complete) {
         struct acl_user_set earlier = users;
         pthread_mutex_lock(&lock);
-        users = *roster;
+        users = *set;
         pthread_mutex_unlock(&lock);
-        *roster = earlier;
+        *set = earlier;
         are_freed = false;
         for (size_t i = 0; i < earlier.count; i++)
             supersede(earlier.users[i]);
@@ -164,7 +166,7 @@ bool acl_users_replace(struct acl_user_set *roster, struct client *caller, struc
         clients_visit(close_if_gone, &(struct sweep){.all_are_gone = true, .caller = caller});
     }
     settings_unlock();
-    acl_user_set_free(roster);
+    acl_user_set_free(set);
     return is_complete;
 }
 
@@ -188,7 +190,7 @@ void acl_users_free(void)
     settings_unlock();
 }
 
-/* Giving the same value again leaves alone what ACL SETUSER has done since. */
+/* Setting `requirepass` to its current value keeps any changes that ACL SETUSER has made since. */
 static const char *parse_required_password(struct bytes password)
 {
     if (bytes_equal(password, buffer_bytes(&required_password)))
@@ -223,9 +225,9 @@ static const struct setting settings[] = {
      .help = "The default user's password; empty for none."},
     {.name = "acl-pubsub-default",
      .type = SETTING_CHOICE,
-     .number = &acl_channels_start_open,
+     .number = &acl_default_all_channels,
      .choices = channel_defaults,
      .initial = "resetchannels",
-     .help = "Whether a new user starts with no channels or with all."},
+     .help = "Whether a new user starts with access to no Pub/Sub channels or to all of them."},
 };
 REGISTER_SETTINGS(settings)

@@ -1,38 +1,39 @@
-/* The users in force. Any thread may call these.
+/* The active ACL users. Any thread may call these functions.
  *
- * Those who change them take turns under the settings' lock, as `requirepass` is one of them. A
- * lock of this module's own is held for a moment by each change and each look-up. Requests look
- * nothing up: a client keeps its user until that version is superseded (access.c). */
+ * The settings lock serializes changes, because setting `requirepass` is one such change. Each
+ * change and each lookup also takes this module's own mutex briefly. Requests do no lookup: a
+ * client keeps its version of the user until that version is superseded (access.c). */
 #pragma once
 
 #include "core/session/acl/user_set.h"
 
-/* What follows from the default user, on a line that nothing else writes. */
+/* State derived from the default user, on a cache line of its own. */
 extern struct acl_default {
     CACHE_ALIGNED bool is_restricted;
 } acl_default;
 
-/* The caller holds it. NULL if there is none. */
+/* Returns a reference that the caller must release, or NULL if there is no such user. */
 struct acl_user *acl_users_find(struct bytes name);
-/* Also fails once the server has stopped: a late CONFIG REWRITE must not drop them. */
+/* Copies the active users. Fails if memory runs out, and also once the server has stopped, so that
+ * a late CONFIG REWRITE does not drop the users from the file. */
 MUST_CHECK bool acl_users_copy(struct acl_user_set *copy);
 
-/* Makes or changes a user, by all of the rules or none. `*narrows_channels` says whether its
- * subscribers need looking at. */
+/* Creates or modifies a user, applying all of the rules or none. Sets `*narrows_channels` if the
+ * user may have lost a channel, in which case subscribers must be rechecked. */
 MUST_CHECK bool acl_users_set(struct bytes name, size_t count, const struct bytes *rules,
                               bool *narrows_channels, struct buffer *error);
 
-/* The next two close the clients of the users that go; `caller`, which may be NULL, gets its reply
- * first. */
+/* acl_users_delete and acl_users_replace close the clients of the users that they remove. `caller`,
+ * which may be NULL, gets its reply before it is closed. */
 struct client;
-/* None of the names is the default user's. Returns how many there were. */
+/* Deletes the named users and returns how many existed. No name may be the default user's. */
 size_t acl_users_delete(size_t count, const struct bytes *names, struct client *caller);
-/* Puts the roster's users in place of all, and frees it, even if memory runs out. A default user
- * that it lacks, or leaves without a password, gets `requirepass`. */
-MUST_CHECK bool acl_users_replace(struct acl_user_set *roster, struct client *caller,
+/* Replaces all active users with those of the set, and frees the set even on failure. If the set
+ * has no default user, or one without a password, `requirepass` applies to the default user. */
+MUST_CHECK bool acl_users_replace(struct acl_user_set *set, struct client *caller,
                                   struct buffer *error);
-/* Whether that version of the default user is just what `requirepass` alone gives. */
+/* Returns whether this version of the default user is exactly what `requirepass` alone produces. */
 bool acl_users_default_is_implied(const struct acl_user *user);
 
-/* When the server has stopped. */
+/* Frees the users after the server has stopped. */
 void acl_users_free(void);

@@ -2,7 +2,7 @@
 
 #include "core/base/glob.h"
 
-/* Most patterns are a literal start and a star. */
+/* Compares the literal prefix first, because most patterns are such a prefix followed by *. */
 static inline bool matches(const struct acl_entry *pattern, struct bytes name)
 {
     size_t literal = pattern->number;
@@ -16,7 +16,8 @@ static inline bool matches(const struct acl_entry *pattern, struct bytes name)
                       (struct bytes){name.data + literal, name.length - literal});
 }
 
-/* One pattern must give all the rights; with none wanted, any that matches will do. */
+/* A single pattern must grant all the needed rights. If none are needed, any matching pattern is
+ * enough. */
 static inline bool allows_key(const struct acl_selector *selector, struct bytes name, unsigned use)
 {
     unsigned rights = (use & (KEY_ACCESS | KEY_VARIES) ? RIGHT_READ : 0) |
@@ -40,7 +41,7 @@ static void check_key(size_t index, enum key_use use, void *context)
         search->denied = index;
 }
 
-/* 0 if there is none. */
+/* Returns the argument index of the first denied key, or 0 if all keys are allowed. */
 static inline size_t first_denied_key(const struct acl_selector *selector,
                                       const struct command *command, size_t argc,
                                       const struct bytes *argv)
@@ -61,7 +62,8 @@ static bool allows_channel(const struct acl_selector *selector, struct bytes nam
     return selector->has_all_channels;
 }
 
-/* Leaving a channel and asking about one are open to all. */
+/* Returns the argument index of the first denied channel, or 0. Every user may unsubscribe from a
+ * channel or query it. */
 OUT_OF_LINE static size_t first_denied_channel(const struct acl_selector *selector,
                                                const struct command *command, size_t argc,
                                                const struct bytes *argv)
@@ -69,11 +71,11 @@ OUT_OF_LINE static size_t first_denied_channel(const struct acl_selector *select
     static const struct {
         const char *name;
         bool names_one, names_patterns;
-    } users[] = {{"publish", true},
-                 {"spublish", true},
-                 {"subscribe"},
-                 {"ssubscribe"},
-                 {"psubscribe", false, true}};
+    } users[] = {{.name = "publish", .names_one = true},
+                 {.name = "spublish", .names_one = true},
+                 {.name = "subscribe"},
+                 {.name = "ssubscribe"},
+                 {.name = "psubscribe", .names_one = false, .names_patterns = true}};
     for (size_t i = 0; i < ARRAY_COUNT(users); i++) {
         if (strcmp(command->name, users[i].name) != 0)
             continue;
@@ -114,8 +116,8 @@ static inline struct acl_verdict judge(const struct acl_selector *selector,
                                 .argument = (uint32_t)at};
 }
 
-struct acl_verdict acl_judge(const struct acl_user *user, const struct command *command,
-                             size_t argc, const struct bytes *argv)
+struct acl_verdict acl_check_request(const struct acl_user *user, const struct command *command,
+                                     size_t argc, const struct bytes *argv)
 {
     struct acl_verdict furthest = {.denial = DENIED_COMMAND};
     for (size_t i = 0; i < user->selector_count; i++) {

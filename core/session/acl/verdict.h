@@ -1,21 +1,23 @@
-/* Whether a user may run a request. These only read, so any number of cores may ask at once. */
+/* Decides whether a user may run a request. These functions only read, so any number of cores may
+ * call them concurrently. */
 #pragma once
 
 #include "core/session/acl/user.h"
 
-/* Of several selectors' denials, the later kind here is the one to tell. */
+/* When several selectors deny a request, the denial listed last here is the one reported. */
 enum acl_denial { DENIED_NOTHING, DENIED_COMMAND, DENIED_KEY, DENIED_LOGIN, DENIED_CHANNEL };
 
 struct acl_verdict {
     enum acl_denial denial;
-    uint32_t argument; /* the key or channel */
+    uint32_t argument; /* index of the denied key or channel */
 };
 
-/* The command is runnable with that many arguments. */
-struct acl_verdict acl_judge(const struct acl_user *user, const struct command *command,
-                             size_t argc, const struct bytes *argv);
-/* Whether a selector allows the request, and reading every key besides. */
+/* Checks a request against the user's selectors. The command must be runnable with `argc`
+ * arguments. */
+struct acl_verdict acl_check_request(const struct acl_user *user, const struct command *command,
+                                     size_t argc, const struct bytes *argv);
+/* Returns whether one selector both allows the request and grants read access to every key. */
 bool acl_may_read_beyond_keys(const struct acl_user *user, const struct command *command,
                               size_t argc, const struct bytes *argv);
-/* To subscribe to a pattern, a user needs that very pattern, or all channels. */
+/* Subscribing to a pattern requires an identical pattern in a selector, or allchannels. */
 bool acl_may_use_channel(const struct acl_user *user, struct bytes name, bool is_pattern);

@@ -10,9 +10,10 @@
 #include "core/session/acl/users.h"
 
 enum { KINDS = CLIENT_REPLICA | CLIENT_PRIMARY | CLIENT_SUBSCRIBER, ANY_KIND = -1 };
-enum { LISTED_IDS_MAX = 1024 }; /* each takes a look at every client */
+enum { LISTED_IDS_MAX = 1024 }; /* each ID costs a scan of all clients */
 
-/* A text's data is NULL, and a number 0, if it does not matter. */
+/* The criteria of CLIENT LIST or KILL. A string with NULL data, or a number that is 0, matches
+ * every client. */
 struct filter {
     struct call *call;
     int kind;
@@ -36,7 +37,7 @@ static const char *text_of(const struct client *client, enum client_text which)
     return client->texts[which] ? client->texts[which] : which == TEXT_USER ? "default" : "";
 }
 
-/* Another core's clock may be a little ahead. */
+/* The time may come from another core, whose clock can be slightly ahead of this one's. */
 static int64_t seconds_since(uint64_t then_ns)
 {
     return (int64_t)((this_core.now_ns - MIN(then_ns, this_core.now_ns)) / NS_PER_S);
@@ -226,12 +227,12 @@ static const struct command commands[] = {
     {.name = "client|list", .run = run_list, .arity = -2, .flags = ANY_TIME | CMD_ADMIN,
      .categories = ACL_CONNECTION,
      .syntax = "[TYPE NORMAL|MASTER|REPLICA|PUBSUB] [ID id [id ...]]",
-     .summary = "Describes connections."},
+     .summary = "Lists the client connections."},
     {.name = "client|kill", .run = run_kill, .arity = -3, .flags = ANY_TIME | CMD_ADMIN,
      .categories = ACL_CONNECTION,
      .syntax = "ip:port|[ID id] [TYPE type] [USER user] [ADDR ip:port] [LADDR ip:port] [SKIPME "
                "YES|NO] [MAXAGE seconds]",
-     .summary = "Closes connections."},
+     .summary = "Closes the client connections that match the filters."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

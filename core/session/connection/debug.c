@@ -17,7 +17,7 @@ static const struct setting settings[] = {
      .number = &debug_access,
      .choices = access_names,
      .initial = "no",
-     .help = "Who may use DEBUG."},
+     .help = "Which clients may use the DEBUG command."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -37,7 +37,7 @@ static void run_set_active_expire(struct call *call)
     }
 }
 
-/* It stands for a slow command, so it does stop its core, with every shard locked. */
+/* DEBUG SLEEP simulates a slow command, so it really blocks its core with every shard locked. */
 static void run_sleep(struct call *call)
 {
     double seconds;
@@ -53,9 +53,10 @@ static void run_sleep(struct call *call)
 static const struct command commands[] = {
     {.name = "debug|set-active-expire", .run = run_set_active_expire, .arity = 3,
      .flags = DEBUG_FLAGS,
-     .syntax = "0|1", .summary = "With 0, dead keys stay until a command comes upon them."},
+     .syntax = "0|1", .summary = "Turns active expiry off (0) or on (1)."},
     {.name = "debug|sleep", .run = run_sleep, .arity = 3, .flags = DEBUG_FLAGS | CMD_ALL_SHARDS,
-     .syntax = "seconds", .summary = "Stops this core, and every command on keys."},
+     .syntax = "seconds",
+     .summary = "Blocks this core and all commands on keys for the given time."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -1,4 +1,4 @@
-/* Commands by which a client greets, names and resets its own connection. */
+/* Commands that act on the client's own connection, such as HELLO, RESET and CLIENT SETNAME. */
 #include "core/base/number.h"
 #include "core/base/version.h"
 #include "core/engine/client/auth.h"
@@ -28,7 +28,7 @@ static void run_echo(struct call *call)
     reply_bulk(call->reply, call->argv[1]);
 }
 
-/* Time stands still within a script or a transaction. */
+/* Within a script or a transaction, TIME returns the time at which that started. */
 static void run_time(struct call *call)
 {
     int64_t unix_us = this_core.unix_ms == call->now_ms ? this_core.unix_us : call->now_ms * 1000;
@@ -63,7 +63,7 @@ static void run_reset(struct call *call)
         reply_status(call->reply, "RESET");
 }
 
-/* These texts stand between spaces in CLIENT LIST. */
+/* Validates a client or library name. CLIENT LIST prints these as space-separated fields. */
 static bool check_text(struct call *call, struct bytes text, struct bytes what)
 {
     for (size_t i = 0; i < text.length; i++)
@@ -85,7 +85,7 @@ static bool set_text(struct call *call, enum client_text which, size_t argument)
     return client_set_text(call->client, which, call->argv[argument]) || call_out_of_memory(call);
 }
 
-static void reply_greeting(struct call *call)
+static void reply_hello(struct call *call)
 {
     const struct setting *primary = setting_find(BYTES("replicaof"));
     struct buffer address = {0};
@@ -110,7 +110,7 @@ static void reply_greeting(struct call *call)
     buffer_free(&address);
 }
 
-static bool greet(struct call *call)
+static bool apply_hello(struct call *call)
 {
     int64_t protocol = call->client->protocol;
     if (call->argc > 1 && !parse_integer(call->argv[1], &protocol))
@@ -123,7 +123,7 @@ static bool greet(struct call *call)
             user_at = i + 1;
             i += 2;
         } else if (!call_option_is(call, i, "setname") || i + 1 == call->argc) {
-            /* What follows a password may be the rest of it. */
+            /* The word after a password may be the rest of an unquoted password. */
             struct bytes shown = user_at && i == user_at + 2 && !call_option_is(call, i, "setname")
                                      ? BYTES("(redacted)")
                                      : call->argv[i];
@@ -149,8 +149,8 @@ static bool greet(struct call *call)
 
 static void run_hello(struct call *call)
 {
-    if (greet(call))
-        reply_greeting(call);
+    if (apply_hello(call))
+        reply_hello(call);
 }
 
 static void run_id(struct call *call)
@@ -220,7 +220,7 @@ static void run_no_touch(struct call *call)
 
 enum {
     ANY_TIME = CMD_LOADING | CMD_STALE,
-    OWN = ANY_TIME | CMD_NO_SCRIPT,
+    CLIENT_COMMAND_FLAGS = ANY_TIME | CMD_NO_SCRIPT,
     ENDS_STATE = CMD_ABOUT_CONNECTION | CMD_WHILE_SUBSCRIBED | CMD_NEVER_QUEUED,
 };
 
@@ -228,44 +228,47 @@ enum {
 static const struct command commands[] = {
     {.name = "ping", .run = run_ping, .arity = -1, .flags = CMD_FAST | CMD_WHILE_SUBSCRIBED,
      .categories = ACL_CONNECTION,
-     .syntax = "[message]", .summary = "Answers PONG, or the message."},
+     .syntax = "[message]", .summary = "Returns PONG, or the given message."},
     {.name = "echo", .run = run_echo, .arity = 2, .flags = ANY_TIME | CMD_FAST,
      .categories = ACL_CONNECTION,
-     .syntax = "message", .summary = "Answers the message."},
+     .syntax = "message", .summary = "Returns the given message."},
     {.name = "time", .run = run_time, .arity = 1, .flags = ANY_TIME | CMD_FAST,
-     .syntax = "", .summary = "Tells the Unix time, in seconds and microseconds."},
+     .syntax = "", .summary = "Returns the Unix time, in seconds and microseconds."},
     {.name = "quit", .run = run_quit, .arity = -1, .flags = ENDS_STATE,
      .categories = ACL_CONNECTION,
      .syntax = "", .summary = "Closes this connection."},
     {.name = "reset", .run = run_reset, .arity = 1, .flags = ENDS_STATE,
      .categories = ACL_CONNECTION,
-     .syntax = "", .summary = "Makes this connection as a new one is."},
+     .syntax = "", .summary = "Resets this connection to its initial state."},
     {.name = "hello", .run = run_hello, .arity = -1,
      .flags = CMD_ABOUT_CONNECTION | CMD_SECRET_ARGUMENTS, .categories = ACL_CONNECTION,
      .syntax = "[protocol [AUTH user password] [SETNAME name]]",
      .summary = "Chooses RESP2 or RESP3, and describes the server."},
-    {.name = "client|id", .run = run_id, .arity = 2, .flags = OWN, .categories = ACL_CONNECTION,
-     .syntax = "", .summary = "Tells this connection's number."},
-    {.name = "client|getname", .run = run_getname, .arity = 2, .flags = OWN,
+    {.name = "client|id", .run = run_id, .arity = 2, .flags = CLIENT_COMMAND_FLAGS,
      .categories = ACL_CONNECTION,
-     .syntax = "", .summary = "Tells this connection's name."},
-    {.name = "client|setname", .run = run_setname, .arity = 3, .flags = OWN,
+     .syntax = "", .summary = "Returns this connection's ID."},
+    {.name = "client|getname", .run = run_getname, .arity = 2, .flags = CLIENT_COMMAND_FLAGS,
      .categories = ACL_CONNECTION,
-     .syntax = "name", .summary = "Names this connection."},
-    {.name = "client|setinfo", .run = run_setinfo, .arity = 4, .flags = OWN,
+     .syntax = "", .summary = "Returns this connection's name."},
+    {.name = "client|setname", .run = run_setname, .arity = 3, .flags = CLIENT_COMMAND_FLAGS,
+     .categories = ACL_CONNECTION,
+     .syntax = "name", .summary = "Sets this connection's name."},
+    {.name = "client|setinfo", .run = run_setinfo, .arity = 4, .flags = CLIENT_COMMAND_FLAGS,
      .categories = ACL_CONNECTION,
      .syntax = "LIB-NAME name|LIB-VER version",
-     .summary = "Notes which library this connection comes from."},
-    {.name = "client|reply", .run = run_reply, .arity = 3, .flags = OWN,
+     .summary = "Sets the name or version of this connection's client library."},
+    {.name = "client|reply", .run = run_reply, .arity = 3, .flags = CLIENT_COMMAND_FLAGS,
      .categories = ACL_CONNECTION,
-     .syntax = "ON|OFF|SKIP", .summary = "Switches replies off, for good or for the next command."},
-    {.name = "client|no-evict", .run = run_no_evict, .arity = 3, .flags = OWN | CMD_ADMIN,
+     .syntax = "ON|OFF|SKIP",
+     .summary = "Turns replies on or off, or skips the next command's reply."},
+    {.name = "client|no-evict", .run = run_no_evict, .arity = 3,
+     .flags = CLIENT_COMMAND_FLAGS | CMD_ADMIN,
      .categories = ACL_CONNECTION,
      .syntax = "ON|OFF", .summary = "Exempts this connection from maxmemory-clients."},
-    {.name = "client|no-touch", .run = run_no_touch, .arity = 3, .flags = OWN,
+    {.name = "client|no-touch", .run = run_no_touch, .arity = 3, .flags = CLIENT_COMMAND_FLAGS,
      .categories = ACL_CONNECTION,
      .syntax = "ON|OFF",
-     .summary = "Keeps this connection's commands from counting as uses, for eviction."},
+     .summary = "Stops this connection's commands from counting as key accesses for eviction."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

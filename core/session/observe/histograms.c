@@ -1,6 +1,6 @@
-/* Each command's times: LATENCY HISTOGRAM, and the percentiles in INFO latencystats. A core makes
- * a command's histogram when it first times it. Quick commands are sampled, so a histogram gives
- * the shares, and the exact count of calls gives the scale. */
+/* Per-command latency histograms, for LATENCY HISTOGRAM and the percentiles in INFO latencystats. A
+ * core allocates a command's histogram when it first times that command. Fast commands are only
+ * sampled, so a histogram gives the distribution, which is scaled by the exact number of calls. */
 #include <math.h>
 
 #include "core/base/memory.h"
@@ -10,7 +10,7 @@
 #include "core/runtime/stats/info.h"
 #include "core/session/observe/timing.h"
 
-enum { FIRST_BOUND_BITS = 10, BOUND_COUNT = 32 }; /* bounds double from about a microsecond */
+enum { FIRST_BOUND_BITS = 10, BOUND_COUNT = 32 }; /* bucket bounds double, from about 1 us */
 
 static struct histogram *times_ns[CORES_MAX][COMMANDS_MAX];
 
@@ -27,7 +27,7 @@ void latency_add_sample(const struct command *command, uint64_t elapsed_ns, unsi
     histogram_add(*place, MAX(elapsed_ns, 1), weight);
 }
 
-/* False if it has not been timed. */
+/* Merges the command's histograms from all cores. Returns false if it has never been timed. */
 static bool merge(struct histogram *total, const struct command *command)
 {
     histogram_reset(total);
@@ -126,7 +126,7 @@ static const struct command commands[] = {
     {.name = "latency|histogram", .run = run_histogram, .arity = -2,
      .flags = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE,
      .syntax = "[command ...]",
-     .summary = "Tells how many calls of each command took no longer than what."},
+     .summary = "Returns a cumulative latency histogram for each command."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

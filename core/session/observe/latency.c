@@ -1,4 +1,5 @@
-/* LATENCY: the worst time in each of the last seconds that had a spike. */
+/* The LATENCY monitor. For each event, it keeps the worst duration in each of the most recent
+ * seconds that had a spike. */
 #include <inttypes.h>
 #include <pthread.h>
 
@@ -17,10 +18,12 @@ static struct event {
     size_t count;
     int64_t worst_ms;
 } events[] = {
-    {"command", "SLOWLOG GET names them. Prefer SCAN and its relatives to reading a large "
-                "collection whole, and keep scripts short."},
-    {"fast-command", "These do little work, so either their values are very large or the core "
-                     "lost its CPU. Give each core a CPU that nothing else runs on."},
+    {.name = "command",
+     .advice = "SLOWLOG GET names them. Prefer SCAN and its relatives to reading a large "
+               "collection whole, and keep scripts short."},
+    {.name = "fast-command",
+     .advice = "These do little work, so either their values are very large or the core "
+               "lost its CPU. Give each core a CPU that nothing else runs on."},
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -49,7 +52,7 @@ static struct event copy_of(size_t index)
     return event;
 }
 
-/* An unknown one has no spikes. */
+/* Returns a copy of the named event, or an event without spikes if the name is unknown. */
 static struct event copy_named(struct bytes name)
 {
     for (size_t i = 0; i < ARRAY_COUNT(events); i++)
@@ -91,10 +94,10 @@ static void run_reset(struct call *call)
     int64_t count = 0;
     pthread_mutex_lock(&lock);
     for (struct event *event = events; event < events + ARRAY_COUNT(events); event++) {
-        bool is_meant = call->argc == 2;
+        bool is_match = call->argc == 2;
         for (size_t i = 2; i < call->argc; i++)
-            is_meant |= call_option_is(call, i, event->name);
-        if (is_meant && event->count) {
+            is_match |= call_option_is(call, i, event->name);
+        if (is_match && event->count) {
             event->count = 0;
             event->worst_ms = 0;
             count++;
@@ -153,20 +156,22 @@ static void run_doctor(struct call *call)
     reply_verbatim(call->reply, &text);
 }
 
-enum { ADMINISTERS = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE };
+enum { ADMIN_FLAGS = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE };
 
 // clang-format off
 static const struct command commands[] = {
-    {.name = "latency|latest", .run = run_latest, .arity = 2, .flags = ADMINISTERS,
-     .syntax = "", .summary = "Tells the last and the worst spike of each event."},
-    {.name = "latency|history", .run = run_history, .arity = 3, .flags = ADMINISTERS,
-     .syntax = "event", .summary = "Tells the spikes of command or fast-command."},
-    {.name = "latency|graph", .run = run_graph, .arity = 3, .flags = ADMINISTERS,
-     .syntax = "event", .summary = "Draws them as text."},
-    {.name = "latency|doctor", .run = run_doctor, .arity = 2, .flags = ADMINISTERS,
-     .syntax = "", .summary = "Sums up the spikes, with advice."},
-    {.name = "latency|reset", .run = run_reset, .arity = -2, .flags = ADMINISTERS,
-     .syntax = "[event ...]", .summary = "Forgets the spikes of those events, or of all."},
+    {.name = "latency|latest", .run = run_latest, .arity = 2, .flags = ADMIN_FLAGS,
+     .syntax = "", .summary = "Returns the latest and the worst latency spike of each event."},
+    {.name = "latency|history", .run = run_history, .arity = 3, .flags = ADMIN_FLAGS,
+     .syntax = "event",
+     .summary = "Lists the latency spikes of an event: command or fast-command."},
+    {.name = "latency|graph", .run = run_graph, .arity = 3, .flags = ADMIN_FLAGS,
+     .syntax = "event", .summary = "Draws an event's latency spikes as a text graph."},
+    {.name = "latency|doctor", .run = run_doctor, .arity = 2, .flags = ADMIN_FLAGS,
+     .syntax = "", .summary = "Summarizes the latency spikes and gives advice."},
+    {.name = "latency|reset", .run = run_reset, .arity = -2, .flags = ADMIN_FLAGS,
+     .syntax = "[event ...]",
+     .summary = "Clears the latency spikes of the given events, or of all events."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

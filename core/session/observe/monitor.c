@@ -1,5 +1,6 @@
-/* MONITOR. A command's line is posted while its shards are locked, so the commands on one key are
- * shown in the order in which they ran. While anyone monitors, reads take those locks too. */
+/* The MONITOR command. A command's line is posted while its shards are locked, so commands on the
+ * same key appear in the order in which they ran. While any client is monitoring, reads also take
+ * the shard locks. */
 #include <inttypes.h>
 #include <pthread.h>
 
@@ -9,7 +10,7 @@
 #include "core/services/pubsub/topic.h"
 #include "core/session/connection/clients.h"
 #include "core/session/observe/redact.h"
-#include "core/session/script/job.h"
+#include "core/session/script/script_run.h"
 
 #define FEED_NAME BYTES("monitor")
 
@@ -17,7 +18,7 @@ static pthread_mutex_t count_lock = PTHREAD_MUTEX_INITIALIZER;
 static int64_t monitor_count;
 
 METRIC(monitor_lines_dropped, "stats", METRIC_COUNTER,
-       "Commands that MONITOR did not show, for lack of memory.")
+       "Number of commands that MONITOR dropped for lack of memory.")
 
 static void count_monitor(struct client *client, bool on)
 {
@@ -79,7 +80,7 @@ static void show(const struct call *call)
     buffer_free(&line);
 }
 
-/* A script comes before the commands that it calls, and a blocking command before its wait. */
+/* A script is shown before the commands that it calls, and a blocking command before it waits. */
 static bool is_shown_at_start(const struct command *command)
 {
     return command->flags & CMD_BLOCKING ||
@@ -89,7 +90,7 @@ static bool is_shown_at_start(const struct command *command)
 static void on_starting(struct call *call)
 {
     bool comes_again =
-        !call->parent && call->command->categories & ACL_SCRIPTING && job_must_wait();
+        !call->parent && call->command->categories & ACL_SCRIPTING && script_run_must_wait();
     if (is_shown_at_start(call->command) && !(call->flags & CALL_RESUMED) && !comes_again)
         show(call);
 }

@@ -9,8 +9,8 @@ static bool is_harmless_setting(const struct call *call, size_t argument)
     return setting && (is_name || !(setting->flags & SETTING_SECRET));
 }
 
-/* HELLO protocol [AUTH user password] [SETNAME name], in either order. */
-static bool is_harmless_greeting(const struct call *call, size_t argument)
+/* Parses HELLO protocol [AUTH user password] [SETNAME name], with the options in either order. */
+static bool is_harmless_hello_argument(const struct call *call, size_t argument)
 {
     enum { ARGUMENTS_MAX = 7 };
     if (argument == 1)
@@ -32,7 +32,7 @@ struct bytes redact_argument(const struct call *call, size_t argument)
     bool is_harmless =
         !(command->flags & CMD_SECRET_ARGUMENTS) || argument < (command->container ? 2U : 1U) ||
         (strcmp(command->name, "config|set") == 0 && is_harmless_setting(call, argument)) ||
-        (strcmp(command->name, "hello") == 0 && is_harmless_greeting(call, argument));
+        (strcmp(command->name, "hello") == 0 && is_harmless_hello_argument(call, argument));
     return is_harmless ? call->argv[argument] : BYTES("(redacted)");
 }
 

@@ -1,12 +1,12 @@
-/* What MONITOR, SLOWLOG and the log may show of a command. */
+/* Removes passwords from the commands that appear in MONITOR, SLOWLOG and the log. */
 #pragma once
 
 #include "core/engine/command/call.h"
 
-/* The argument, or "(redacted)" if it may be a password. Where a request is malformed, whatever is
- * not known to be harmless is hidden. */
+/* Returns the argument, or "(redacted)" if it may be a password. In a malformed request, every
+ * argument that is not known to be harmless is redacted. */
 struct bytes redact_argument(const struct call *call, size_t argument);
 
-/* Another server's error, without the arguments that it quotes of a command that it does not know:
- * that may be our AUTH. */
+/* Returns another server's error without the arguments that an unknown-command error quotes,
+ * because the command may have been this server's AUTH. */
 struct bytes redact_peer_error(struct bytes line);

@@ -1,11 +1,11 @@
-/* Reports for people: MEMORY DOCTOR, MEMORY MALLOC-STATS and LOLWUT. */
+/* Human-readable reports: MEMORY DOCTOR, MEMORY MALLOC-STATS and LOLWUT. */
 #include "core/base/memory.h"
 #include "core/base/version.h"
 #include "core/engine/client/input.h"
 #include "core/engine/command/call.h"
 #include "core/store/eviction/eviction.h"
 
-/* jemalloc's. A build with a sanitizer lacks it. */
+/* This function belongs to jemalloc. It is weak because sanitizer builds do not link jemalloc. */
 __attribute__((weak)) void malloc_stats_print(void (*write)(void *context, const char *text),
                                               void *context, const char *options);
 
@@ -48,11 +48,11 @@ static void run_lolwut(struct call *call)
 // clang-format off
 static const struct command commands[] = {
     {.name = "memory|doctor", .run = run_doctor, .arity = 2,
-     .syntax = "", .summary = "Tells whether a memory limit is near."},
+     .syntax = "", .summary = "Reports whether memory use is near a limit."},
     {.name = "memory|malloc-stats", .run = run_malloc_stats, .arity = 2,
-     .syntax = "", .summary = "Returns jemalloc's report, which covers all but the item heap."},
+     .syntax = "", .summary = "Returns jemalloc's statistics, which exclude the item heap."},
     {.name = "lolwut", .run = run_lolwut, .arity = -1, .flags = CMD_READONLY | CMD_FAST,
-     .syntax = "[VERSION version]", .summary = "Tells the version; it draws nothing."},
+     .syntax = "[VERSION version]", .summary = "Returns the server version, without artwork."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -1,4 +1,4 @@
-/* SLOWLOG. An entry is kept as the RESP that SLOWLOG GET sends. */
+/* The SLOWLOG command. Each entry is stored as the RESP text that SLOWLOG GET sends. */
 #include <pthread.h>
 
 #include "core/base/memory.h"
@@ -52,7 +52,7 @@ static const struct setting settings[] = {
      .initial = "128",
      .max = INT32_MAX,
      .changed = trim,
-     .help = "The most entries in the slow log; the oldest go first."},
+     .help = "Maximum number of entries in the slow log. The oldest are dropped first."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -76,7 +76,7 @@ static void write_arguments(struct reply *out, const struct call *call)
     }
 }
 
-/* Without the memory, the command goes unrecorded. */
+/* If memory runs out, the command is not recorded. */
 void slowlog_add(const struct call *call, uint64_t elapsed_us)
 {
     char peer[ENDPOINT_TEXT_MAX];
@@ -139,16 +139,16 @@ static void run_reset(struct call *call)
     reply_ok(call->reply);
 }
 
-enum { ADMINISTERS = CMD_ADMIN | CMD_LOADING | CMD_STALE };
+enum { ADMIN_FLAGS = CMD_ADMIN | CMD_LOADING | CMD_STALE };
 
 // clang-format off
 static const struct command commands[] = {
-    {.name = "slowlog|get", .run = run_get, .arity = -2, .flags = ADMINISTERS,
+    {.name = "slowlog|get", .run = run_get, .arity = -2, .flags = ADMIN_FLAGS,
      .syntax = "[count]",
      .summary = "Returns the newest slow commands: ten by default, and all for -1."},
-    {.name = "slowlog|len", .run = run_len, .arity = 2, .flags = ADMINISTERS,
-     .syntax = "", .summary = "Counts the slow log's entries."},
-    {.name = "slowlog|reset", .run = run_reset, .arity = 2, .flags = ADMINISTERS,
+    {.name = "slowlog|len", .run = run_len, .arity = 2, .flags = ADMIN_FLAGS,
+     .syntax = "", .summary = "Returns the number of entries in the slow log."},
+    {.name = "slowlog|reset", .run = run_reset, .arity = 2, .flags = ADMIN_FLAGS,
      .syntax = "", .summary = "Empties the slow log."},
 };
 // clang-format on

@@ -4,7 +4,7 @@
 #include "core/engine/command/gate.h"
 #include "core/runtime/settings/setting.h"
 
-enum { QUICK_COMMAND_US_MAX = 1000 };
+enum { FAST_COMMAND_US_MAX = 1000 };
 
 static int64_t slow_us, spike_ms, keeps_histograms;
 
@@ -24,7 +24,7 @@ GATE(GATE_SLOWLOG, .timed = on_timed)
 static void follow_settings(void)
 {
     gate_switch_for_all(GATE_SLOWLOG, slow_us >= 0 || spike_ms > 0 || keeps_histograms);
-    dispatch_time_all(slow_us >= 0 && slow_us < QUICK_COMMAND_US_MAX);
+    dispatch_time_all(slow_us >= 0 && slow_us < FAST_COMMAND_US_MAX);
 }
 
 static const struct setting settings[] = {
@@ -35,20 +35,20 @@ static const struct setting settings[] = {
      .min = -1,
      .max = INT64_MAX,
      .changed = follow_settings,
-     .help = "Microseconds from which a command goes into the slow log; -1 for never. Below 1000, "
-             "every quick command is timed, which slows it."},
+     .help = "Slow log threshold in microseconds; -1 disables the slow log. Below 1000, "
+             "every fast command is timed, which slows it down."},
     {.name = "latency-monitor-threshold",
      .type = SETTING_INTEGER,
      .number = &spike_ms,
      .initial = "0",
      .max = INT64_MAX,
      .changed = follow_settings,
-     .help = "Milliseconds from which LATENCY records a command as a spike; 0 for never."},
+     .help = "Duration in milliseconds from which LATENCY records a spike; 0 disables it."},
     {.name = "latency-tracking",
      .type = SETTING_BOOLEAN,
      .number = &keeps_histograms,
      .initial = "yes",
      .changed = follow_settings,
-     .help = "Whether each command has a histogram of its times, for LATENCY HISTOGRAM and INFO."},
+     .help = "Whether to keep per-command latency histograms for LATENCY HISTOGRAM and INFO."},
 };
 REGISTER_SETTINGS(settings)

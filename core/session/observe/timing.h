@@ -1,7 +1,7 @@
-/* Hands the dispatcher's timings to the slow log, the latency monitor and the histograms.
+/* Passes the dispatcher's command timings to the slow log, the latency monitor and the histograms.
  *
- * Reading the clock costs as much as a GET does, so by default only one quick command in many is
- * timed. A threshold low enough for a quick command to reach has them all timed. */
+ * Reading the clock costs as much as a GET, so by default fast commands are only sampled. They are
+ * all timed if the slow log's threshold is low enough for a fast command to reach it. */
 #pragma once
 
 #include "core/engine/command/call.h"

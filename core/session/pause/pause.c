@@ -1,8 +1,8 @@
-/* CLIENT PAUSE and UNPAUSE. While writes are paused the keyspace stands still: dead keys stay,
- * unseen, and nothing is evicted.
+/* CLIENT PAUSE and UNPAUSE. While writes are paused the keyspace does not change: expired keys are
+ * hidden but not deleted, and nothing is evicted.
  *
- * A command on another core may be past the gate when a pause begins. So PAUSE answers only once
- * every core has been between requests, and then with every shard locked. */
+ * A command on another core may already be past the gate when a pause begins. PAUSE therefore
+ * replies only after every core has been between requests, and with every shard locked. */
 #include <pthread.h>
 
 #include "core/base/memory.h"
@@ -17,10 +17,11 @@
 
 enum scope { PAUSE_WRITES, PAUSE_ALL, SCOPES };
 
-#define PAUSE_MS_MAX ((int64_t)1 << 43) /* for ever, and still within the monotonic clock */
+/* Effectively forever, without overflowing the monotonic clock. */
+#define PAUSE_MS_MAX ((int64_t)1 << 43)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* 0 for no pause. A pause of all is one of writes too. */
+/* The time at which each kind of pause ends, or 0 for no pause. PAUSE_ALL implies PAUSE_WRITES. */
 static uint64_t end_ns[SCOPES];
 
 static void switch_pause(bool on)
@@ -47,7 +48,8 @@ static uint64_t follow_pause(void)
 }
 TASK(TASK_PAUSE_END, .run = follow_pause)
 
-/* Returns the number of its roll call. It never shortens another pause. */
+/* Starts or extends a pause, never shortening one. Returns the number of a cross-core barrier that
+ * is passed once every core has seen the pause. */
 static uint64_t begin_pause(enum scope scope, int64_t length_ms)
 {
     uint64_t until_ns = this_core.now_ns + (uint64_t)MIN(length_ms, PAUSE_MS_MAX) * NS_PER_MS;
@@ -134,7 +136,7 @@ static bool admit(struct call *call)
         return false;
     }
     if (writes)
-        follow_pause(); /* so that the write may evict */
+        follow_pause(); /* ends an elapsed pause, so that the write may evict */
     return true;
 }
 GATE(GATE_PAUSE, .admit = admit)
@@ -148,17 +150,17 @@ static void write_info(struct buffer *out)
 }
 INFO_WRITER(pause_writer, "clients", .write = write_info)
 
-enum { ADMINISTERS = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE };
+enum { ADMIN_FLAGS = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE };
 
 // clang-format off
 static const struct command commands[] = {
-    {.name = "client|pause", .run = run_pause, .arity = -3, .flags = ADMINISTERS | CMD_ALL_SHARDS,
+    {.name = "client|pause", .run = run_pause, .arity = -3, .flags = ADMIN_FLAGS | CMD_ALL_SHARDS,
      .categories = ACL_CONNECTION,
      .syntax = "milliseconds [WRITE|ALL]",
-     .summary = "Holds back clients' writes, or all their commands, for so long."},
-    {.name = "client|unpause", .run = run_unpause, .arity = 2, .flags = ADMINISTERS,
+     .summary = "Suspends clients' writes, or all their commands, for the given time."},
+    {.name = "client|unpause", .run = run_unpause, .arity = 2, .flags = ADMIN_FLAGS,
      .categories = ACL_CONNECTION,
-     .syntax = "", .summary = "Ends a pause of writes."},
+     .syntax = "", .summary = "Resumes the clients suspended by CLIENT PAUSE WRITE."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

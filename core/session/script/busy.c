@@ -8,8 +8,8 @@
 #include "core/runtime/core.h"
 #include "core/runtime/settings/setting.h"
 #include "core/runtime/stats/metric.h"
-#include "core/session/script/job.h"
 #include "core/session/script/script.h"
+#include "core/session/script/script_run.h"
 
 static int64_t threshold_ms;
 
@@ -20,11 +20,12 @@ static const struct setting settings[] = {
      .number = &threshold_ms,
      .initial = "5000",
      .max = INT64_MAX,
-     .help = "Milliseconds for which a script may run before other clients get BUSY; 0 for ever."},
+     .help = "Milliseconds that a script may run before other clients get BUSY; 0 for no limit."},
 };
 REGISTER_SETTINGS(settings)
 
-/* The lock guards the list, and the `listing` and `has_written` of those in it. */
+/* The lock protects `listed`, and the `listing` and `has_written` fields of the invocations in
+ * it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct invocation *listed[CORES_MAX];
 static unsigned busy_scripts, busy_functions;
@@ -34,7 +35,7 @@ static int64_t read_busy(void)
     return LOAD_RELAXED(busy_scripts) + LOAD_RELAXED(busy_functions);
 }
 METRIC(scripts_busy, "stats", METRIC_GAUGE,
-       "Scripts that have run past busy-reply-threshold and still do.", .read = read_busy)
+       "Number of running scripts that are past busy-reply-threshold.", .read = read_busy)
 
 static const char *kill_command(bool is_function)
 {
@@ -51,7 +52,8 @@ static void count_busy(const struct invocation *invocation, int change)
 void busy_note_pause(struct invocation *invocation)
 {
     struct listing *listing = &invocation->listing;
-    uint64_t age_ms = job_age_ns() / NS_PER_MS, limit_ms = (uint64_t)LOAD_RELAXED(threshold_ms);
+    uint64_t age_ms = script_run_age_ns() / NS_PER_MS,
+             limit_ms = (uint64_t)LOAD_RELAXED(threshold_ms);
     bool turns_busy = !listing->is_busy && limit_ms && age_ms >= limit_ms;
     STORE_RELAXED(listing->age_ms, age_ms);
     if (listing->is_listed && !turns_busy)
@@ -106,7 +108,7 @@ void busy_note_end(struct invocation *invocation)
 
 #define BUSY_ERROR "BUSY Redis is busy running a script. You can only call %s or SHUTDOWN NOSAVE."
 
-/* A snapshot would wait for the script's locks. */
+/* A SHUTDOWN that saves is refused, because its snapshot would wait for the script's locks. */
 static bool is_saving_shutdown(const struct call *call)
 {
     if (strcmp(call->command->name, "shutdown") != 0)
@@ -117,7 +119,8 @@ static bool is_saving_shutdown(const struct call *call)
     return true;
 }
 
-/* What may run during a load needs no shard, and so waits for no script. */
+/* An operator may run the commands that are allowed during loading. They need no shard, so they
+ * never wait for a script. */
 static bool admit(struct call *call)
 {
     return call->parent || call->flags & CALL_REPLAYS ||
@@ -127,13 +130,13 @@ static bool admit(struct call *call)
 }
 GATE(GATE_BUSY_SCRIPT, .admit = admit)
 
-struct census {
+struct kill_counts {
     unsigned killed, unkillable, of_other_kind;
 };
 
-static struct census kill_listed(bool scripts, bool functions, bool only_busy)
+static struct kill_counts kill_listed(bool scripts, bool functions, bool only_busy)
 {
-    struct census census = {0};
+    struct kill_counts counts = {0};
     pthread_mutex_lock(&lock);
     only_busy &= busy_scripts || busy_functions;
     for (unsigned core = 0; core < core_count; core++) {
@@ -141,28 +144,28 @@ static struct census kill_listed(bool scripts, bool functions, bool only_busy)
         if (!invocation || (only_busy && !invocation->listing.is_busy))
             continue;
         if (invocation->has_written) {
-            census.unkillable++;
+            counts.unkillable++;
         } else if (invocation->is_function ? functions : scripts) {
             STORE_RELAXED(invocation->listing.is_killed, true);
-            census.killed++;
+            counts.killed++;
         } else {
-            census.of_other_kind++;
+            counts.of_other_kind++;
         }
     }
     pthread_mutex_unlock(&lock);
-    return census;
+    return counts;
 }
 
 void busy_kill(struct call *call, bool functions)
 {
-    struct census census = kill_listed(!functions, functions, true);
-    if (census.killed)
+    struct kill_counts counts = kill_listed(!functions, functions, true);
+    if (counts.killed)
         reply_ok(call->reply);
-    else if (census.unkillable)
+    else if (counts.unkillable)
         call_error(call, "UNKILLABLE Sorry the script already executed write commands against the "
                          "dataset. You can either wait the script termination or kill the server "
                          "in a hard way using the SHUTDOWN NOSAVE command.");
-    else if (census.of_other_kind)
+    else if (counts.of_other_kind)
         call_error(call, BUSY_ERROR, kill_command(!functions));
     else
         call_error(call, "NOTBUSY No scripts in execution right now.");
@@ -179,7 +182,7 @@ bool scripts_stop_for_shutdown(void)
     return is_clear;
 }
 
-/* A function holds every shard, so there is one at most. */
+/* A function locks every shard, so at most one is running. */
 void busy_describe_function(struct reply *reply)
 {
     const struct invocation *running = NULL;

@@ -4,7 +4,7 @@
 #include "core/runtime/core.h"
 #include "core/runtime/stats/metric.h"
 #include "core/runtime/task.h"
-#include "core/session/script/job.h"
+#include "core/session/script/script_run.h"
 
 #define SOURCE_BYTES_MAX ((size_t)(64 * MIB))
 enum { ENTRIES_MAX = 20000 };
@@ -16,7 +16,7 @@ static _Thread_local struct {
     size_t source_bytes;
     uint64_t generation;
     struct sandbox *sandbox;
-    bool has_chunks; /* entries may name some, though the sandbox has been abandoned */
+    bool has_chunks; /* entries may still refer to chunks of a sandbox that was abandoned */
 } cache = {.entries.kind = MEMORY_BUFFERS};
 
 static int64_t read_used(void)
@@ -27,8 +27,8 @@ static int64_t read_used(void)
     return (int64_t)bytes;
 }
 
-METRIC(used_memory_lua, "memory", METRIC_GAUGE, "Bytes in the cores' Lua states.",
-       .read = read_used)
+METRIC(used_memory_lua, "memory", METRIC_GAUGE,
+       "Bytes used by the Lua states that run EVAL scripts.", .read = read_used)
 
 static struct cached *find(struct bytes key)
 {
@@ -108,7 +108,7 @@ void cache_empty(void)
     cache.generation = registry_generation();
 }
 
-static bool is_worn(void)
+static bool needs_reset(void)
 {
     return cache.generation != registry_generation() || cache.entries.count > ENTRIES_MAX ||
            cache.source_bytes > SOURCE_BYTES_MAX ||
@@ -118,7 +118,7 @@ static bool is_worn(void)
 
 struct sandbox **cache_prepare(void)
 {
-    if (unlikely(is_worn()))
+    if (unlikely(needs_reset()))
         cache_empty();
     if (unlikely(!cache.sandbox))
         cache.sandbox = sandbox_open(&pools[core_index()]);
@@ -126,17 +126,17 @@ struct sandbox **cache_prepare(void)
     return cache.sandbox ? &cache.sandbox : NULL;
 }
 
-static uint64_t tidy(void)
+static uint64_t drop_if_stale(void)
 {
-    if (job_is_running())
+    if (script_run_is_active())
         return this_core.now_ns + NS_PER_S;
-    if (is_worn())
+    if (needs_reset())
         cache_empty();
     return NEVER_NS;
 }
-TASK(TASK_SCRIPT_CACHE, .run = tidy)
+TASK(TASK_SCRIPT_CACHE, .run = drop_if_stale)
 
-void cache_tidy_everywhere(void)
+void cache_drop_stale_everywhere(void)
 {
     task_wake_everywhere(TASK_SCRIPT_CACHE);
 }

@@ -1,8 +1,8 @@
-/* Each core's sandbox for EVAL, and the scripts that it has met: by name for EVALSHA, and by a
- * quick hash of the source for EVAL, which so needs no SHA-1.
+/* Each core's sandbox for EVAL, and its cache of the scripts that it has run. Scripts are keyed by
+ * SHA-1 for EVALSHA, and by a fast hash of the source for EVAL, which therefore computes no SHA-1.
  *
- * Looking up touches no Lua, and may happen while a job is paused. Entries go only all together,
- * with the sandbox, between scripts. */
+ * A lookup does not touch Lua, so it may happen while a script is paused. Entries are only removed
+ * all at once, together with the sandbox, between scripts. */
 #pragma once
 
 #include "core/session/script/registry.h"
@@ -10,20 +10,21 @@
 
 struct cached {
     struct script *script;
-    int chunk; /* its place in SLOT_CHUNKS; 0 until it is compiled */
+    int chunk; /* index in SLOT_CHUNKS; 0 until the script is compiled */
     struct dict_node node;
 };
 
-/* NULL unless the script is in the registry. */
+/* Looks up a script by SHA-1. Returns NULL if the script is not in the registry. */
 struct cached *cache_find_name(struct bytes name);
-/* NULL unless this core has run the script with EVAL, and it is still in the registry. */
+/* Returns NULL unless this core has run the script with EVAL and the registry still has it. */
 struct cached *cache_find_source(struct bytes source);
-/* For cache_find_source. Holds the script. NULL if memory has run out. */
+/* Adds an entry for cache_find_source, with a reference to the script. Returns NULL if memory runs
+ * out. */
 struct cached *cache_add_source(struct script *script);
 
-/* Before a script, within its job: empties the cache if it is stale or too large, and returns the
- * sandbox's place, or NULL if memory has run out. */
+/* Call this within a script run, before the script starts. It empties the cache if that is stale or
+ * too large. Returns the address of the sandbox pointer, or NULL if memory runs out. */
 struct sandbox **cache_prepare(void);
-/* After a flush of the registry. */
-void cache_tidy_everywhere(void);
+/* Makes every core drop its stale cache. Call this after flushing the registry. */
+void cache_drop_stale_everywhere(void);
 void cache_empty(void);

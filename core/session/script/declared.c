@@ -1,11 +1,12 @@
-/* The test reads tokens and ignores scopes, and whatever it does not understand fails it.
+/* The analysis is conservative: it reads tokens, ignores scopes, and rejects anything that it does
+ * not understand. A script passes if all of these conditions hold:
  *
- *   - Commands are reached only as redis.call(...) or redis.pcall(...). `redis` is used in no other
- *     way than to pick a field, and nothing is named through which it could be had by another name.
- *   - KEYS is only ever indexed, counted, unpacked or iterated, so it stays as it came.
- *   - Each command is a literal, whose keys have fixed positions. Each of those holds KEYS[...], or
- *     a variable that is bound to KEYS[...] wherever in the source that name is bound or assigned.
- *     A closing unpack(KEYS) counts as any number of keys. */
+ *   - It calls commands only as redis.call(...) or redis.pcall(...). It uses `redis` only to select
+ *     a field, and names nothing through which it could obtain an alias of `redis`.
+ *   - It only indexes, counts, unpacks or iterates over KEYS, so KEYS is never modified.
+ *   - Each command name is a literal, and the command's keys are at fixed positions. Each key
+ *     argument is KEYS[...], or a variable whose every binding and assignment in the source is to
+ *     KEYS[...]. A final unpack(KEYS) counts as any number of keys. */
 #include "core/session/script/declared.h"
 
 #include "core/engine/command/command.h"
@@ -13,7 +14,7 @@
 
 enum { TOKENS_MAX = 8192, ARGUMENTS_MAX = 64 };
 
-/* Of a name. */
+/* How the source uses a name token. */
 enum role { ROLE_READ, ROLE_FIELD, ROLE_BOUND, ROLE_BOUND_TO_KEY };
 
 static bool is_among(const struct token *token, const char *const *texts)
@@ -25,7 +26,7 @@ static bool is_among(const struct token *token, const char *const *texts)
 
 #define IS_AMONG(token, ...) is_among(token, (const char *const[]){__VA_ARGS__, NULL})
 
-/* Past the indexings and calls that follow a name or a parenthesis. */
+/* Skips the index and call suffixes that follow a name or a parenthesized expression. */
 static const struct token *skip_suffixes(const struct token *token)
 {
     for (;;) {
@@ -38,7 +39,7 @@ static const struct token *skip_suffixes(const struct token *token)
     }
 }
 
-/* Whether what ends before `next` may be one of an assignment's targets. */
+/* Returns whether the expression that ends before `next` may be the target of an assignment. */
 static bool precedes_assignment(const struct token *next)
 {
     while (token_is(next, ",") && (next[1].kind == TOKEN_NAME || token_is(next + 1, "(")))
@@ -46,7 +47,7 @@ static bool precedes_assignment(const struct token *next)
     return token_is(next, "=");
 }
 
-/* The token after KEYS[...], or NULL if that is not what starts here. */
+/* Returns the token after KEYS[...], or NULL if KEYS[...] does not start at `token`. */
 static const struct token *skip_key(const struct token *token)
 {
     return token_is(token, "KEYS") && token_is(token + 1, "[") ? token + 1 + token[1].span : NULL;
@@ -59,7 +60,7 @@ static bool ends_expression(const struct token *next)
                : next->kind == TOKEN_END || next->kind == TOKEN_NAME || IS_AMONG(next, ",", ";");
 }
 
-/* Whether this is such as "unpack(KEYS)". */
+/* Returns whether the tokens are `function(KEYS)` for the given function, as in unpack(KEYS). */
 static bool is_applied_to_keys(const struct token *token, const char *function)
 {
     return token_is(token, function) && !IS_AMONG(token - 1, ".", ":") &&
@@ -74,7 +75,7 @@ static bool is_loop_over_keys(const struct token *in)
 
 /* ---- Finding where names are bound */
 
-/* Returns the token after the list. */
+/* Marks a comma-separated list of names as bound, and returns the token after the list. */
 static struct token *bind_names(struct token *name)
 {
     for (; name->kind == TOKEN_NAME; name += 2) {
@@ -125,7 +126,8 @@ static void assign_roles(struct token *first)
     }
 }
 
-/* Out of its scope such a name is a global, which is an error unless Lua provides it. */
+/* Returns whether every binding of the name is to a key. Outside its scope the name is a global,
+ * and reading that is an error unless Lua predefines it. */
 static bool always_holds_key(const struct token *first, const struct token *name)
 {
     bool is_bound = false;
@@ -139,11 +141,12 @@ static bool always_holds_key(const struct token *first, const struct token *name
     return is_bound && !IS_AMONG(name, "_VERSION", "self", "arg");
 }
 
-/* ---- Judging a call */
+/* ---- Checking a command call */
 
 struct arguments {
     size_t count;
-    const struct token *starts[ARGUMENTS_MAX + 1]; /* and one past the closing parenthesis */
+    /* The last element points past the closing parenthesis. */
+    const struct token *starts[ARGUMENTS_MAX + 1];
     struct bytes literals[ARGUMENTS_MAX];
     bool last_may_be_many, last_is_all_keys;
 };
@@ -191,7 +194,8 @@ static bool range_holds_keys(const struct token *first, const struct arguments *
 {
     if (range->is_counted)
         return false;
-    /* With an unknown count, one position beyond the known ones stands for all of those. */
+    /* If the argument count is unknown, one position beyond the known arguments represents all the
+     * further ones. */
     int64_t last = range->last >= 0              ? range->last
                    : arguments->last_may_be_many ? (int64_t)arguments->count + range->step
                                                  : (int64_t)arguments->count + range->last;
@@ -201,7 +205,7 @@ static bool range_holds_keys(const struct token *first, const struct arguments *
     return true;
 }
 
-static bool call_keeps_to_keys(const struct token *first, const struct token *open)
+static bool call_uses_only_keys(const struct token *first, const struct token *open)
 {
     struct arguments arguments;
     if (!token_is(open, "(") || !read_arguments(open, &arguments))
@@ -235,11 +239,11 @@ static bool is_harmless(const struct token *first, const struct token *token)
         return !IS_AMONG(token, "redis", "KEYS", "unpack", "ipairs", "pairs");
     if (token_is(token, "redis"))
         return token_is(token + 1, ".") &&
-               (!IS_AMONG(token + 2, "call", "pcall") || call_keeps_to_keys(first, token + 3));
+               (!IS_AMONG(token + 2, "call", "pcall") || call_uses_only_keys(first, token + 3));
     return !token_is(token, "KEYS") || leaves_keys_alone(token);
 }
 
-bool script_keeps_to_its_keys(struct bytes source)
+bool script_uses_only_declared_keys(struct bytes source)
 {
     struct token *first = tokens_read(source, TOKENS_MAX);
     if (!first)
@@ -248,7 +252,7 @@ bool script_keeps_to_its_keys(struct bytes source)
     const struct token *token = first;
     while (token->kind != TOKEN_END && is_harmless(first, token))
         token++;
-    bool keeps_to_keys = token->kind == TOKEN_END;
+    bool uses_only_keys = token->kind == TOKEN_END;
     tokens_free(first);
-    return keeps_to_keys;
+    return uses_only_keys;
 }

@@ -1,7 +1,7 @@
-/* The test that lets a script lock only the shards of its KEYS. */
+/* The static analysis that lets a script lock only the shards of its KEYS. */
 #pragma once
 
 #include "core/base/bytes.h"
 
-/* True only if no run of the source, which compiles, can name any other key. */
-bool script_keeps_to_its_keys(struct bytes source);
+/* Returns true only if the script can never use a key outside KEYS. The source must compile. */
+bool script_uses_only_declared_keys(struct bytes source);

@@ -1,25 +1,26 @@
-/* EVAL and its relatives, and SCRIPT.
+/* EVAL, EVALSHA, their read-only variants, and SCRIPT.
  *
- * A script that this core knows to keep to its keys locks only their shards, so such scripts run on
- * all cores at once. Any other locks every shard, and so does one that is not yet known. */
+ * If this core knows that a script uses only its declared keys, the script locks only their shards,
+ * so such scripts run on all cores in parallel. Any other script locks every shard, including one
+ * that this core has not seen yet. */
 #include "core/runtime/module.h"
 #include "core/runtime/stats/metric.h"
 #include "core/session/script/busy.h"
 #include "core/session/script/cache.h"
 #include "core/session/script/declared.h"
 #include "core/session/script/flags.h"
-#include "core/session/script/job.h"
 #include "core/session/script/library.h"
 #include "core/session/script/script.h"
+#include "core/session/script/script_run.h"
 #include "core/store/keyspace/lockset.h"
 
 METRIC(exclusive_scripts, "stats", METRIC_COUNTER,
-       "Runs of scripts that may touch undeclared keys, and so lock every shard.")
+       "Number of script runs that locked every shard because they may use undeclared keys.")
 
 struct evaluation {
     struct invocation invocation;
     struct cached *entry;
-    struct script *held; /* one that has to be compiled: new if there is no entry */
+    struct script *held; /* a script that needs compiling; it is new if `entry` is NULL */
     bool only_loads;
     char name[SCRIPT_NAME_LENGTH + 1];
 };
@@ -55,20 +56,20 @@ uint32_t script_call_flags(const struct call *call)
 
 static void want_locks(struct call *call)
 {
-    if (job_has_the_locks(call))
+    if (script_run_is_resuming(call))
         return;
     const struct cached *entry = find_script(call);
-    if (!entry || !entry->script->keeps_to_its_keys)
+    if (!entry || !entry->script->uses_only_declared_keys)
         lockset_add_all(call->locks);
     if (!call->parent && !(call->command->flags & CMD_READONLY))
-        job_make_room(call);
+        script_run_make_room(call);
 }
 
-/* Registers a new script, which has compiled. */
-static bool adopt(struct evaluation *evaluation)
+/* Registers a new script after it has compiled. */
+static bool register_script(struct evaluation *evaluation)
 {
     struct script *script = evaluation->held;
-    script->keeps_to_its_keys = script_keeps_to_its_keys(shebang_skip(script->source));
+    script->uses_only_declared_keys = script_uses_only_declared_keys(shebang_skip(script->source));
     struct script *registered = registry_add(script, evaluation->only_loads);
     if (registered && !evaluation->only_loads)
         evaluation->entry = cache_add_source(registered);
@@ -82,7 +83,7 @@ static void compile(lua_State *lua, struct evaluation *evaluation)
     if (!sandbox_compile(lua, shebang_skip(evaluation->held->source), "@user_script")) {
         call_error(call, "ERR Error compiling script (new function): %s", lua_tostring(lua, -1));
         lua_pushnil(lua);
-    } else if (!evaluation->entry && !adopt(evaluation)) {
+    } else if (!evaluation->entry && !register_script(evaluation)) {
         call_error(call, "OOM there is no room for another script; SCRIPT FLUSH makes some");
         lua_pushnil(lua);
     } else if (evaluation->only_loads) {
@@ -134,7 +135,7 @@ static void evaluate(struct evaluation *evaluation, struct sandbox **sandbox)
     script_release(evaluation->held);
 }
 
-static void eval_in_job(struct call *call)
+static void eval_body(struct call *call)
 {
     struct evaluation evaluation = {.invocation.call = call};
     if (!invocation_count_keys(call, NULL, &evaluation.invocation.key_count))
@@ -154,17 +155,17 @@ static void eval_in_job(struct call *call)
         if (!evaluation.held)
             return;
     }
-    if (!entry || !entry->script->keeps_to_its_keys)
+    if (!entry || !entry->script->uses_only_declared_keys)
         metric_add(&exclusive_scripts, 1);
     evaluate(&evaluation, sandbox);
 }
 
 static void run_eval(struct call *call)
 {
-    job_run(call, eval_in_job);
+    script_run_execute(call, eval_body);
 }
 
-static void load_in_job(struct call *call)
+static void load_body(struct call *call)
 {
     struct evaluation evaluation = {.invocation.call = call, .only_loads = true};
     struct sandbox **sandbox = cache_prepare();
@@ -176,7 +177,7 @@ static void load_in_job(struct call *call)
 
 static void run_load(struct call *call)
 {
-    job_run(call, load_in_job);
+    script_run_execute(call, load_body);
 }
 
 static void run_exists(struct call *call)
@@ -197,7 +198,7 @@ static void run_flush(struct call *call)
         return;
     }
     registry_flush();
-    cache_tidy_everywhere();
+    cache_drop_stale_everywhere();
     reply_ok(call->reply);
 }
 
@@ -208,9 +209,9 @@ static void run_kill(struct call *call)
 
 static void detach(void)
 {
-    job_stop();
+    script_run_stop();
     cache_empty();
-    invocation_forget_thread();
+    invocation_detach();
 }
 MODULE(scripts, .detach = detach, .stop = registry_flush)
 
@@ -225,31 +226,31 @@ static const struct command commands[] = {
     {.name = "eval", .run = run_eval, .arity = -3, .flags = WRITES, .categories = ACL_SCRIPTING,
      .keys = {COUNTED_KEYS(2, 1, KEY_ACCESS | KEY_UPDATE)},
      .syntax = "script numkeys [key ...] [argument ...]",
-     .summary = "Runs a Lua script, at one instant.", .more_locks = want_locks},
+     .summary = "Runs a Lua script atomically.", .more_locks = want_locks},
     {.name = "evalsha", .run = run_eval, .arity = -3, .flags = WRITES, .categories = ACL_SCRIPTING,
      .keys = {COUNTED_KEYS(2, 1, KEY_ACCESS | KEY_UPDATE)},
      .syntax = "sha1 numkeys [key ...] [argument ...]",
-     .summary = "Runs a script that is known by its SHA-1.", .more_locks = want_locks},
+     .summary = "Runs a cached Lua script, given its SHA-1.", .more_locks = want_locks},
     {.name = "eval_ro", .run = run_eval, .arity = -3, .flags = READS, .categories = ACL_SCRIPTING,
      .keys = {COUNTED_KEYS(2, 1, KEY_ACCESS)},
      .syntax = "script numkeys [key ...] [argument ...]",
-     .summary = "Runs a script that may not write.", .more_locks = want_locks},
+     .summary = "Runs a read-only Lua script.", .more_locks = want_locks},
     {.name = "evalsha_ro", .run = run_eval, .arity = -3, .flags = READS,
      .categories = ACL_SCRIPTING, .keys = {COUNTED_KEYS(2, 1, KEY_ACCESS)},
      .syntax = "sha1 numkeys [key ...] [argument ...]",
-     .summary = "Runs a known script, which may not write.", .more_locks = want_locks},
+     .summary = "Runs a cached read-only Lua script, given its SHA-1.", .more_locks = want_locks},
     {.name = "script|load", .run = run_load, .arity = 3, .flags = CMD_NO_SCRIPT | CMD_STALE,
      .categories = ACL_SCRIPTING,
-     .syntax = "script", .summary = "Keeps a script for EVALSHA, and tells its SHA-1."},
+     .syntax = "script", .summary = "Caches a script for EVALSHA, and returns its SHA-1."},
     {.name = "script|exists", .run = run_exists, .arity = -3, .flags = CMD_NO_SCRIPT,
      .categories = ACL_SCRIPTING,
-     .syntax = "sha1 [sha1 ...]", .summary = "Tells which of the scripts are known."},
+     .syntax = "sha1 [sha1 ...]", .summary = "Checks which of the given scripts are cached."},
     {.name = "script|flush", .run = run_flush, .arity = -2, .flags = CMD_NO_SCRIPT,
      .categories = ACL_SCRIPTING,
-     .syntax = "[ASYNC|SYNC]", .summary = "Forgets all scripts."},
+     .syntax = "[ASYNC|SYNC]", .summary = "Removes all cached scripts."},
     {.name = "script|kill", .run = run_kill, .arity = 2, .flags = CMD_NO_SCRIPT | CMD_ALLOW_BUSY,
      .categories = ACL_SCRIPTING,
-     .syntax = "", .summary = "Ends the long scripts that have not written."},
+     .syntax = "", .summary = "Kills the long-running scripts that have not written."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

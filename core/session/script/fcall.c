@@ -1,10 +1,10 @@
-/* FCALL and FUNCTION. */
+/* The FCALL and FUNCTION commands. */
 #include "core/base/glob.h"
 #include "core/session/script/busy.h"
 #include "core/session/script/flags.h"
 #include "core/session/script/functions.h"
-#include "core/session/script/job.h"
 #include "core/session/script/library.h"
+#include "core/session/script/script_run.h"
 #include "core/store/keyspace/lockset.h"
 
 enum { SHOWN_MAX = 1024 };
@@ -31,20 +31,20 @@ static void reply_buffered_error(struct call *call, struct buffer *error)
     buffer_free(error);
 }
 
-/* If this is false, it has replied. */
-static bool revive(struct library *library, struct invocation *invocation)
+/* Reloads a library whose sandbox was abandoned. Returns false after replying with an error. */
+static bool reload(struct library *library, struct invocation *invocation)
 {
     struct buffer error = {0};
-    if (!job_keep_arguments(invocation->call))
+    if (!script_run_keep_arguments(invocation->call))
         return call_out_of_memory(invocation->call);
-    if (library_revive(library, invocation, &error))
+    if (library_reload(library, invocation, &error))
         return true;
     busy_note_end(invocation);
     reply_buffered_error(invocation->call, &error);
     return false;
 }
 
-static void fcall_in_job(struct call *call)
+static void fcall_body(struct call *call)
 {
     const struct function *function = functions_find(call->argv[1]);
     if (!function) {
@@ -61,27 +61,27 @@ static void fcall_in_job(struct call *call)
                                &run.invocation.key_count) ||
         !invocation_may_start(call, function->flags))
         return;
-    if (likely(function->library->sandbox) || revive(function->library, &run.invocation))
+    if (likely(function->library->sandbox) || reload(function->library, &run.invocation))
         invocation_run(&run.invocation, &function->library->sandbox);
 }
 
 static void run_fcall(struct call *call)
 {
-    job_run(call, fcall_in_job);
+    script_run_execute(call, fcall_body);
 }
 
 static void want_locks(struct call *call)
 {
-    if (job_has_the_locks(call))
+    if (script_run_is_resuming(call))
         return;
     lockset_add_all(call->locks);
     if (!call->parent && !(call->command->flags & CMD_READONLY))
-        job_make_room(call);
+        script_run_make_room(call);
 }
 
-static void load_in_job(struct call *call)
+static void load_body(struct call *call)
 {
-    if (!job_keep_arguments(call)) {
+    if (!script_run_keep_arguments(call)) {
         call_out_of_memory(call);
         return;
     }
@@ -108,7 +108,7 @@ static void load_in_job(struct call *call)
 
 static void run_load(struct call *call)
 {
-    job_run(call, load_in_job);
+    script_run_execute(call, load_body);
 }
 
 static void run_delete(struct call *call)
@@ -233,7 +233,7 @@ static const struct command commands[] = {
     {.name = "fcall", .run = run_fcall, .arity = -3, .flags = RUNS | CMD_MAY_REPLICATE,
      .categories = ACL_SCRIPTING, .keys = {COUNTED_KEYS(2, 1, KEY_ACCESS | KEY_UPDATE)},
      .syntax = "function numkeys [key ...] [argument ...]",
-     .summary = "Runs a library's function, at one instant.", .more_locks = want_locks},
+     .summary = "Runs a library function atomically.", .more_locks = want_locks},
     {.name = "fcall_ro", .run = run_fcall, .arity = -3, .flags = RUNS | CMD_READONLY,
      .categories = ACL_SCRIPTING, .keys = {COUNTED_KEYS(2, 1, KEY_ACCESS)},
      .syntax = "function numkeys [key ...] [argument ...]",
@@ -241,13 +241,13 @@ static const struct command commands[] = {
     {.name = "function|load", .run = run_load, .arity = -3, .flags = CHANGES | CMD_DENY_OOM,
      .categories = ACL_SCRIPTING,
      .syntax = "[REPLACE] source", .summary = "Installs a library of functions.",
-     .more_locks = job_want_locks},
+     .more_locks = script_run_want_locks},
     {.name = "function|delete", .run = run_delete, .arity = 3, .flags = CHANGES,
      .categories = ACL_SCRIPTING,
-     .syntax = "library", .summary = "Removes a library."},
+     .syntax = "library", .summary = "Removes a function library."},
     {.name = "function|flush", .run = run_flush, .arity = -2, .flags = CHANGES,
      .categories = ACL_SCRIPTING,
-     .syntax = "[ASYNC|SYNC]", .summary = "Removes all libraries."},
+     .syntax = "[ASYNC|SYNC]", .summary = "Removes all function libraries."},
     {.name = "function|list", .run = run_list, .arity = -2, .flags = CMD_NO_SCRIPT | CMD_ALL_SHARDS,
      .categories = ACL_SCRIPTING,
      .syntax = "[LIBRARYNAME pattern] [WITHCODE]",
@@ -255,10 +255,10 @@ static const struct command commands[] = {
     {.name = "function|stats", .run = run_stats, .arity = 2, .flags = WHILE_BUSY,
      .categories = ACL_SCRIPTING,
      .syntax = "",
-     .summary = "Tells of a long function that is running, and counts the libraries."},
+     .summary = "Reports any long-running function, and counts the libraries and functions."},
     {.name = "function|kill", .run = run_kill, .arity = 2, .flags = WHILE_BUSY,
      .categories = ACL_SCRIPTING,
-     .syntax = "", .summary = "Ends a long function that has not written."},
+     .syntax = "", .summary = "Kills a long-running function that has not written."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -22,7 +22,7 @@
 #define FOR_TSAN(statement)
 #endif
 
-/* The compiler must assume that these change all that any function may. */
+/* The compiler must assume that the assembly functions clobber everything that any call may. */
 #if __has_attribute(noipa)
 #define ASSEMBLY __attribute__((naked, noipa, no_sanitize("address", "thread")))
 #else
@@ -32,8 +32,8 @@
 #define SAVE_REGISTERS "push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15;"
 #define RESTORE_REGISTERS "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp;"
 
-/* Lua nests 200 C calls at most, the largest of which holds a buffer of 8 KiB. Only the pages that
- * are touched take memory. */
+/* Lua nests at most 200 C calls, the largest of which has an 8 KiB buffer on the stack. Only the
+ * pages that are touched use memory. */
 enum { STACK_BYTES = 8 << 20, GUARD_BYTES = 64 << 10 };
 
 ASSEMBLY static void switch_stacks(UNUSED void **save, UNUSED void *load)
@@ -41,7 +41,8 @@ ASSEMBLY static void switch_stacks(UNUSED void **save, UNUSED void *load)
     __asm__(SAVE_REGISTERS "mov %rsp, (%rdi); mov %rsi, %rsp;" RESTORE_REGISTERS "ret");
 }
 
-/* Returns to whatever `*home` is by then: here, or to the last switch_stacks that set it. */
+/* Calls the function on a new stack, then returns on the stack saved in `*home`. That is this
+ * caller's stack, unless a later switch_stacks has saved another one there. */
 ASSEMBLY static void call_on_stack(UNUSED void **home, UNUSED void *top,
                                    UNUSED void (*function)(struct fiber *),
                                    UNUSED struct fiber *argument)

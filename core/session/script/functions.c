@@ -1,5 +1,5 @@
-/* The installed libraries. A change builds a whole new catalog beside the present one, and takes
- * its place only if nothing in it clashes. */
+/* The catalog of installed function libraries. An installation builds a complete new catalog, which
+ * replaces the current one only if it has no conflicting names. */
 #include "core/session/script/functions.h"
 
 #include <pthread.h>
@@ -11,14 +11,15 @@
 #include "core/session/script/busy.h"
 #include "core/session/script/flags.h"
 #include "core/session/script/library.h"
+#include "core/store/keyspace/lockset.h"
 
 struct catalog {
     struct library **libraries;  /* in order of loading */
-    struct function **functions; /* by name, in any case */
+    struct function **functions; /* sorted by name, ignoring case */
     size_t library_count, function_count;
 };
 
-/* It changes under all the shards' locks and this one, so either is enough to read it. */
+/* Changing the catalog takes all shard locks and this mutex, so either is enough for reading it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct catalog catalog;
 
@@ -42,8 +43,10 @@ static int64_t read_functions(void)
     return (int64_t)functions_count();
 }
 
-METRIC(number_of_libraries, "memory", METRIC_GAUGE, "Function libraries.", .read = read_libraries)
-METRIC(number_of_functions, "memory", METRIC_GAUGE, "Functions in them.", .read = read_functions)
+METRIC(number_of_libraries, "memory", METRIC_GAUGE, "Number of function libraries.",
+       .read = read_libraries)
+METRIC(number_of_functions, "memory", METRIC_GAUGE, "Number of functions in all libraries.",
+       .read = read_functions)
 
 struct library *functions_library_at(size_t index)
 {
@@ -114,6 +117,7 @@ static void publish(struct catalog next)
 
 void functions_delete(struct library *library)
 {
+    DEBUG_ASSERT(all_shards_are_held());
     size_t libraries = 0, functions = 0;
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < catalog.library_count; i++)
@@ -171,17 +175,18 @@ static bool load_one(struct catalog *loaded, struct invocation *invocation, stru
     return library;
 }
 
-/* Adds to `loaded` as far as it gets. To other clients a long load looks like a long function. */
+/* Loads the sources into `loaded`, stopping at the first failure. To other clients, a long load
+ * looks like a long-running function. */
 static bool load_all(struct catalog *loaded, struct call *call, const struct bytes *sources,
                      size_t count, enum functions_policy policy, struct buffer *error)
 {
-    bool is_for_client = call && !(call->flags & CALL_REPLAYS), is_sound = true;
+    bool is_for_client = call && !(call->flags & CALL_REPLAYS), is_ok = true;
     struct invocation loader = {
         .call = call, .name = call ? call->command->name : NULL, .is_function = true};
-    for (size_t i = 0; i < count && is_sound; i++)
-        is_sound = load_one(loaded, is_for_client ? &loader : NULL, sources[i], policy, error);
+    for (size_t i = 0; i < count && is_ok; i++)
+        is_ok = load_one(loaded, is_for_client ? &loader : NULL, sources[i], policy, error);
     busy_note_end(&loader);
-    return is_sound;
+    return is_ok;
 }
 
 static bool stays(const struct library *library, const struct catalog *loaded,
@@ -246,10 +251,10 @@ bool functions_install(struct call *call, const struct bytes *sources, size_t co
     struct catalog loaded = {.libraries =
                                  memory_alloc(MEMORY_PINNED, count * sizeof *loaded.libraries)};
     struct catalog next = {0};
-    bool is_sound = (loaded.libraries || out_of_memory(error)) &&
-                    load_all(&loaded, call, sources, count, policy, error) &&
-                    merge(&next, &loaded, policy, error);
-    if (is_sound) {
+    bool is_ok = (loaded.libraries || out_of_memory(error)) &&
+                 load_all(&loaded, call, sources, count, policy, error) &&
+                 merge(&next, &loaded, policy, error);
+    if (is_ok) {
         replace_catalog(next, &loaded, policy);
     } else {
         for (size_t i = 0; i < loaded.library_count; i++)
@@ -257,5 +262,5 @@ bool functions_install(struct call *call, const struct bytes *sources, size_t co
         free_arrays(&next);
     }
     free_arrays(&loaded);
-    return is_sound;
+    return is_ok;
 }

@@ -1,8 +1,8 @@
-/* The function libraries, for snapshots, replication and FUNCTION DUMP and RESTORE. A library is
- * just its source, which starts with "#!lua name=...".
+/* Access to the function libraries for snapshots, replication, FUNCTION DUMP and FUNCTION RESTORE.
+ * A library is represented by its source, which starts with "#!lua name=...".
  *
- * Listing and installing need all shards locked, or a server whose cores do not run yet. Neither
- * logs anything by itself. */
+ * Listing and installing require all shards to be locked, or the cores not to be running yet.
+ * Neither writes anything to the AOF or the replication stream. */
 #pragma once
 
 #include "core/base/buffer.h"
@@ -10,23 +10,23 @@
 struct call;
 
 size_t functions_library_count(void);
-/* In order of loading. The source lasts until the locks go. */
+/* Visits the libraries in load order. Each source stays valid until the shards are unlocked. */
 void functions_each_source(void (*visit)(struct bytes source, void *context), void *context);
 
 enum functions_policy {
     FUNCTIONS_APPEND,  /* a library of the same name is an error */
-    FUNCTIONS_REPLACE, /* it is replaced */
-    FUNCTIONS_FLUSH,   /* all present libraries go */
+    FUNCTIONS_REPLACE, /* a library of the same name is replaced */
+    FUNCTIONS_FLUSH,   /* all existing libraries are removed */
 };
 
-/* Compiles and installs all of the sources or none. On failure `error` holds the reply's text, such
+/* Compiles and installs all of the sources or none. On failure `error` holds the error reply, such
  * as "ERR Library x already exists".
  *
- * `call` is NULL for a snapshot. Otherwise this runs within its job, which has kept its arguments
- * (core/session/script/job.h), and may pause. */
+ * `call` is NULL when loading a snapshot. Otherwise this function may pause, and must run within
+ * the call's script run, after script_run_keep_arguments (core/session/script/script_run.h). */
 MUST_CHECK bool functions_install(struct call *call, const struct bytes *sources, size_t count,
                                   enum functions_policy policy, struct buffer *error);
 void functions_flush(void);
 
-/* For a command that has changed the libraries: counts the change, and logs it as it came. */
+/* Counts a change to the libraries, and logs the command that made it verbatim. */
 void functions_note_change(struct call *call);

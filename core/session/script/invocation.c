@@ -8,8 +8,8 @@
 #include "core/session/connection/debug.h"
 #include "core/session/script/busy.h"
 #include "core/session/script/flags.h"
-#include "core/session/script/job.h"
 #include "core/session/script/lua/convert.h"
+#include "core/session/script/script_run.h"
 #include "core/store/eviction/eviction.h"
 #include "core/store/keyspace/lockset.h"
 
@@ -39,7 +39,7 @@ bool invocation_may_start(struct call *call, uint32_t flags)
            call_error(call, OVER_MAXMEMORY_ERROR);
 }
 
-/* ---- Its commands */
+/* ---- Commands called by the script */
 
 static bool holds_shards_of(struct call *call)
 {
@@ -62,9 +62,10 @@ static bool is_for_scripts(const struct command *command)
            (LOAD_RELAXED(allows_debug) && strncmp(command->name, "debug|", strlen("debug|")) == 0);
 }
 
-/* Nothing is evicted during a script and a writer cannot be killed, so a runaway one would fill the
- * machine. It gets as much beyond maxmemory as it may use within Lua. */
-static bool has_outgrown_memory(struct invocation *invocation)
+/* Nothing is evicted during a script, and a script that has written cannot be killed, so a runaway
+ * script could fill the machine's memory. It may therefore exceed maxmemory only by
+ * lua-memory-limit. */
+static bool exceeds_memory_ceiling(struct invocation *invocation)
 {
     int64_t limit = eviction_limit_bytes(), used = memory_used(MEMORY_DATA);
     if (!invocation->ceiling_bytes)
@@ -82,17 +83,18 @@ static bool admit(struct invocation *invocation, struct call *call)
                                : "ERR Wrong number of args calling Redis command from script");
     if (unlikely(!is_for_scripts(command)))
         return call_refuse(call, "ERR This Redis command is not allowed from script");
-    /* The gate would come too late: a script that is taken to have written cannot be killed. */
+    /* Check the ACL before the gate does. A denied write must not mark the script as having
+     * written, because it could then no longer be killed. */
     if (command->flags & CMD_WRITE && !invocation->has_written && !acl_admit(call))
         return false;
     if (command->flags & (CMD_WRITE | CMD_MAY_REPLICATE) &&
         (invocation->flags & SCRIPT_NO_WRITES || call->parent->command->flags & CMD_READONLY))
         return call_refuse(call, "ERR Write commands are not allowed from read-only scripts.");
-    /* One that has written is let finish, so that it leaves nothing half done. */
+    /* A script that has already written may continue, so that it leaves nothing half done. */
     if (unlikely(call->flags & CALL_LACKS_ROOM) && command->flags & CMD_DENY_OOM &&
         !invocation->has_written && !(invocation->flags & SCRIPT_ALLOW_OOM))
         return call_refuse(call, OVER_MAXMEMORY_ERROR);
-    if (command->flags & CMD_DENY_OOM && unlikely(has_outgrown_memory(invocation)))
+    if (command->flags & CMD_DENY_OOM && unlikely(exceeds_memory_ceiling(invocation)))
         return call_refuse(call, OVER_MAXMEMORY_ERROR);
     return likely(holds_shards_of(call)) ||
            call_refuse(call, "ERR Script attempted to access a key that it has not locked");
@@ -127,19 +129,19 @@ struct bytes invocation_call(struct sandbox *sandbox, struct call *call)
     return buffer_bytes(&nested_reply.text);
 }
 
-/* ---- Running */
+/* ---- Running the script */
 
-bool invocation_goes_on(struct invocation *invocation)
+bool invocation_should_continue(struct invocation *invocation)
 {
-    if (!job_slice_is_over())
+    if (!script_run_slice_is_over())
         return true;
     busy_note_pause(invocation);
-    return job_pause() && !busy_was_killed(invocation);
+    return script_run_pause() && !busy_was_killed(invocation);
 }
 
-static bool goes_on(struct sandbox *sandbox)
+static bool should_continue(struct sandbox *sandbox)
 {
-    return invocation_goes_on(sandbox->invocation);
+    return invocation_should_continue(sandbox->invocation);
 }
 
 static void push_list(lua_State *lua, const struct bytes *texts, size_t count)
@@ -162,8 +164,9 @@ static void set_global(lua_State *lua, enum sandbox_slot name, int value)
     lua_pop(lua, 1);
 }
 
-/* A pause takes the request's arguments away, so a few become Lua's without one. Many could take
- * any time, as Lua hashes only a sample of a string's bytes: they are copied, and may pause. */
+/* A pause invalidates the request's arguments, so a short list is converted to Lua strings without
+ * pausing. A long list can take arbitrarily long, because Lua hashes only a sample of each string's
+ * bytes. It is therefore copied first, and its conversion may pause. */
 static void run_in_lua(lua_State *lua)
 {
     struct sandbox *sandbox = sandbox_of(lua);
@@ -172,14 +175,14 @@ static void run_in_lua(lua_State *lua)
     size_t count = call->argc - FIRST_KEY_AT;
     if (unlikely(count > FEW_ARGUMENTS)) {
         sandbox_need_room(lua, count * sizeof *call->argv);
-        if (!job_keep_arguments(call))
+        if (!script_run_keep_arguments(call))
             sandbox_fail(lua, "not enough memory");
-        sandbox->goes_on = goes_on;
+        sandbox->should_continue = should_continue;
     }
     const struct bytes *texts = call->argv + FIRST_KEY_AT;
     push_list(lua, texts, invocation->key_count);
     push_list(lua, texts + invocation->key_count, count - invocation->key_count);
-    sandbox->goes_on = goes_on;
+    sandbox->should_continue = should_continue;
     invocation->push_function(lua, invocation);
     if (lua_isnil(lua, -1))
         return;
@@ -229,7 +232,7 @@ void invocation_run(struct invocation *invocation, struct sandbox **sandbox)
         reply_free(&nested_reply);
 }
 
-void invocation_forget_thread(void)
+void invocation_detach(void)
 {
     reply_free(&nested_reply);
 }
@@ -247,7 +250,7 @@ static void run_allow_debug(struct call *call)
 static const struct command commands[] = {
     {.name = "debug|set-disable-deny-scripts", .run = run_allow_debug, .arity = 3,
      .flags = DEBUG_FLAGS,
-     .syntax = "0|1", .summary = "With 1, scripts may call DEBUG."},
+     .syntax = "0|1", .summary = "Allows (1) or forbids (0) DEBUG in scripts."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -1,5 +1,5 @@
-/* One run of a script or a function, within a job: its arguments, the rules for the commands that
- * it calls, and its reply. */
+/* One invocation of a script or function within a script run: its arguments, the rules for the
+ * commands that it calls, and its reply. */
 #pragma once
 
 #include "core/engine/command/call.h"
@@ -7,7 +7,7 @@
 
 #define KILLED_ERROR "ERR Script killed by user with SCRIPT KILL... script: %s."
 
-/* See core/session/script/busy.h. */
+/* What other cores can see of a long-running script (core/session/script/busy.h). */
 struct listing {
     bool is_listed, is_busy, is_killed;
     uint64_t age_ms;
@@ -15,15 +15,16 @@ struct listing {
 };
 
 struct invocation {
-    /* The caller sets these, and zeroes the rest. */
+    /* The caller sets the fields up to `key_count`, and zeroes the rest. */
     struct call *call;
     const char *name;
     uint32_t flags; /* of enum script_flag */
     bool is_function;
-    /* Pushes the function to run, or throws. With nil it has replied itself, and nothing runs. */
+    /* Pushes the function to run, or raises a Lua error. If it pushes nil, it has already replied
+     * and nothing runs. */
     void (*push_function)(lua_State *lua, struct invocation *invocation);
     size_t key_count;
-    int64_t ceiling_bytes; /* of the keyspace; 0 until a command needs memory */
+    int64_t ceiling_bytes; /* limit on the keyspace's memory; 0 until a command needs memory */
 
     unsigned db;
     uint8_t protocol;
@@ -31,18 +32,19 @@ struct invocation {
     struct listing listing;
 };
 
-/* Reads the count of keys in argv[2]. If that is not a number, `error` is the reply, or the usual
- * one for NULL. */
+/* Parses numkeys in argv[2]. If that is not an integer, the reply is `error`, or the standard error
+ * if `error` is NULL. */
 MUST_CHECK bool invocation_count_keys(struct call *call, const char *error, size_t *count);
-/* Whether a script with those flags may start. If not, it has replied. */
+/* Returns whether a script with these flags may start, and replies with an error if it may not. */
 MUST_CHECK bool invocation_may_start(struct call *call, uint32_t flags);
 
-/* Runs it and replies. If the sandbox has to be abandoned, it is closed and set to NULL. */
+/* Runs the invocation and replies. An abandoned sandbox is closed, and `*sandbox` is set to
+ * NULL. */
 void invocation_run(struct invocation *invocation, struct sandbox **sandbox);
-/* Pauses if the job's slice is over. False if it has been killed. */
-MUST_CHECK bool invocation_goes_on(struct invocation *invocation);
-/* For redis.call: returns the nested call's reply, which lasts until the next. */
+/* Pauses if the time slice is over. Returns false if the script has been killed. */
+MUST_CHECK bool invocation_should_continue(struct invocation *invocation);
+/* Runs a command for redis.call. Returns its RESP reply, which is valid until the next command. */
 struct bytes invocation_call(struct sandbox *sandbox, struct call *call);
 
-/* When the core detaches. */
-void invocation_forget_thread(void);
+/* Frees this thread's buffers when its core detaches. */
+void invocation_detach(void);

@@ -9,11 +9,12 @@
 #include "core/session/script/lua/convert.h"
 #include "core/session/script/lua/libraries.h"
 
-/* A new library gets about 20 million instructions. But one of those can scan a huge string, so its
- * running time has a limit too, far beyond what that work usually takes. One that has loaded before
- * must do so again, on a slower machine too: its only limit is for a file that lies. */
+/* Loading a new library may take about 20 million instructions. One instruction can scan a huge
+ * string, so there is also a time limit, far above what that many instructions usually take. A
+ * library that has loaded before must load again, even on a slower machine, so its only limit is a
+ * long timeout that protects against a forged file. */
 #define NEW_LOADING_NS_MAX (3 * NS_PER_S)
-#define PROVEN_LOADING_NS_MAX (60 * NS_PER_S)
+#define STORED_LOADING_NS_MAX (60 * NS_PER_S)
 enum { NEW_CHECKPOINTS_MAX = 20000, SHOWN_MAX = 128 };
 
 #define BAD_NAME_ERROR                                                                             \
@@ -27,8 +28,8 @@ static int64_t read_used(void)
     return (int64_t)LOAD_RELAXED(pool.used_bytes);
 }
 
-METRIC(used_memory_vm_functions, "memory", METRIC_GAUGE, "Bytes in the libraries' Lua states.",
-       .read = read_used)
+METRIC(used_memory_vm_functions, "memory", METRIC_GAUGE,
+       "Bytes used by the Lua states of function libraries.", .read = read_used)
 
 struct loading {
     struct library *library;
@@ -86,7 +87,7 @@ bool library_read_name(struct bytes source, struct bytes *name, struct buffer *e
 
 /* ---- redis.register_function */
 
-/* Where its arguments are put on the stack. */
+/* The stack positions of the arguments of redis.register_function. */
 enum { NAME_AT = 1, CALLBACK_AT, DESCRIPTION_AT, FLAGS_AT, NAMED_AT };
 
 static void require(lua_State *lua, bool holds, const char *error)
@@ -105,15 +106,20 @@ static void spread_named_arguments(lua_State *lua)
         int type;
         const char *error;
     } known[] = {
-        {"function_name", LUA_TSTRING,
-         "ERR function_name argument given to redis.register_function must be a string"},
-        {"callback", LUA_TFUNCTION,
-         "ERR callback argument given to redis.register_function must be a function"},
-        {"description", LUA_TSTRING,
-         "ERR description argument given to redis.register_function must be a string"},
-        {"flags", LUA_TTABLE,
-         "ERR flags argument to redis.register_function must be a table representing function "
-         "flags"},
+        {.name = "function_name",
+         .type = LUA_TSTRING,
+         .error = "ERR function_name argument given to redis.register_function must be a string"},
+        {.name = "callback",
+         .type = LUA_TFUNCTION,
+         .error = "ERR callback argument given to redis.register_function must be a function"},
+        {.name = "description",
+         .type = LUA_TSTRING,
+         .error = "ERR description argument given to redis.register_function must be a string"},
+        {.name = "flags",
+         .type = LUA_TTABLE,
+         .error =
+             "ERR flags argument to redis.register_function must be a table representing function "
+             "flags"},
     };
     require(lua, lua_istable(lua, 1),
             "ERR calling redis.register_function with a single argument is only applicable to Lua "
@@ -205,8 +211,8 @@ static int register_function(lua_State *lua)
 
 /* ---- Loading */
 
-/* Puts the table on top of the stack behind the proxy that all the library's code has as globals.
- */
+/* Pops a table, and makes it the target of the proxy that the library's code uses as its
+ * globals. */
 static void switch_globals(lua_State *lua)
 {
     lua_getmetatable(lua, LUA_GLOBALSINDEX);
@@ -217,13 +223,14 @@ static void switch_globals(lua_State *lua)
 
 static bool survives_pause(struct loading *loading)
 {
-    loading->is_killed = loading->invocation && !invocation_goes_on(loading->invocation);
+    loading->is_killed = loading->invocation && !invocation_should_continue(loading->invocation);
     loading->resumed_ns = host.monotonic_ns();
     return !loading->is_killed;
 }
 
-/* The longest run between checkpoints does not count: the process may have been stopped. */
-static bool goes_on(struct sandbox *sandbox)
+/* Enforces the loading limits. The longest interval between checkpoints is not counted, because the
+ * process may have been stopped during it. */
+static bool should_continue(struct sandbox *sandbox)
 {
     struct loading *loading = sandbox->context;
     uint64_t run_ns = host.monotonic_ns() - loading->resumed_ns;
@@ -232,11 +239,11 @@ static bool goes_on(struct sandbox *sandbox)
     uint64_t spent_ns = loading->running_ns - loading->longest_run_ns;
     bool is_within_limits = loading->is_new ? ++loading->checkpoints < NEW_CHECKPOINTS_MAX &&
                                                   spent_ns < NEW_LOADING_NS_MAX
-                                            : spent_ns < PROVEN_LOADING_NS_MAX;
+                                            : spent_ns < STORED_LOADING_NS_MAX;
     return is_within_limits && survives_pause(loading);
 }
 
-/* While it loads, a library sees only a `redis` that can register and log. */
+/* While a library loads, its only global is a `redis` table that can register functions and log. */
 static void run_source(lua_State *lua)
 {
     struct loading *loading = sandbox_of(lua)->context;
@@ -265,8 +272,9 @@ static bool start(struct loading *loading, struct buffer *error)
     if (!sandbox)
         return refuse(error, "OOM not enough memory for the library (lua-memory-limit)");
     sandbox->context = loading;
-    sandbox->goes_on = goes_on;
-    /* A payload may hold thousands of libraries, each too small to meet a checkpoint. */
+    sandbox->should_continue = should_continue;
+    /* Offer a pause here, because a payload may hold thousands of libraries that are each too small
+     * to reach a checkpoint. */
     enum sandbox_result result =
         survives_pause(loading) ? sandbox_run(sandbox, run_source) : SANDBOX_ABANDONED;
     sandbox->context = NULL;
@@ -308,15 +316,15 @@ struct library *library_load(struct bytes source, struct invocation *invocation,
     return load(source, invocation, invocation != NULL, error);
 }
 
-/* Loading has nothing to depend on but the source, so the functions get the same places again. */
-bool library_revive(struct library *library, struct invocation *invocation, struct buffer *error)
+/* Loading depends only on the source, so the functions get the same chunk indexes as before. */
+bool library_reload(struct library *library, struct invocation *invocation, struct buffer *error)
 {
-    struct library *twin = load(library->source, invocation, false, error);
-    if (!twin)
+    struct library *reloaded = load(library->source, invocation, false, error);
+    if (!reloaded)
         return false;
-    library->sandbox = twin->sandbox;
-    twin->sandbox = NULL;
-    library_free(twin);
+    library->sandbox = reloaded->sandbox;
+    reloaded->sandbox = NULL;
+    library_free(reloaded);
     return true;
 }
 

@@ -37,10 +37,12 @@ static int64_t read_bytes(void)
     return (int64_t)bytes;
 }
 
-METRIC(number_of_cached_scripts, "memory", METRIC_GAUGE, "Scripts that EVALSHA knows.",
+METRIC(number_of_cached_scripts, "memory", METRIC_GAUGE, "Number of scripts cached for EVALSHA.",
        .read = read_count)
-METRIC(used_memory_scripts, "memory", METRIC_GAUGE, "Bytes of their sources.", .read = read_bytes)
-METRIC(evicted_scripts, "stats", METRIC_COUNTER, "Scripts from EVAL that made way for newer ones.")
+METRIC(used_memory_scripts, "memory", METRIC_GAUGE, "Bytes used by the sources of cached scripts.",
+       .read = read_bytes)
+METRIC(evicted_scripts, "stats", METRIC_COUNTER,
+       "Number of EVAL scripts evicted from the script cache.")
 
 static size_t size_of(const struct script *script)
 {
@@ -73,7 +75,7 @@ void script_release(struct script *script)
         memory_free(MEMORY_BUFFERS, script);
 }
 
-static void enlist(struct script *script, bool pins)
+static void link_script(struct script *script, bool pins)
 {
     script->is_pinned = pins;
     cds_list_add_tail(&script->in_order, pins ? &pinned : &unpinned);
@@ -81,7 +83,7 @@ static void enlist(struct script *script, bool pins)
     unpinned_count += !pins;
 }
 
-static void delist(struct script *script)
+static void unlink_script(struct script *script)
 {
     cds_list_del(&script->in_order);
     *(script->is_pinned ? &pinned_bytes : &unpinned_bytes) -= size_of(script);
@@ -90,7 +92,7 @@ static void delist(struct script *script)
 
 static void drop(struct script *script)
 {
-    delist(script);
+    unlink_script(script);
     dict_remove(&scripts, &script->node);
     STORE_RELAXED(script->is_dropped, true);
     script_release(script);
@@ -101,18 +103,19 @@ static struct script *first_of(struct cds_list_head *list)
     return cds_list_first_entry(list, struct script, in_order);
 }
 
-/* A script that has been used since its last turn gets another. */
+/* Evicts unpinned scripts, oldest first. A script that was used since it was last considered gets a
+ * second chance. */
 static void make_room(size_t bytes)
 {
-    for (size_t reprieves = unpinned_count;
+    for (size_t second_chances = unpinned_count;
          unpinned_count >= UNPINNED_COUNT_MAX ||
          (unpinned_count && unpinned_bytes + bytes > UNPINNED_BYTES_MAX);) {
         struct script *oldest = first_of(&unpinned);
-        if (reprieves && LOAD_RELAXED(oldest->was_used)) {
-            reprieves--;
+        if (second_chances && LOAD_RELAXED(oldest->was_used)) {
+            second_chances--;
             STORE_RELAXED(oldest->was_used, false);
-            delist(oldest);
-            enlist(oldest, false);
+            unlink_script(oldest);
+            link_script(oldest, false);
         } else {
             metric_add(&evicted_scripts, 1);
             drop(oldest);
@@ -128,21 +131,21 @@ static struct script *find(const char *name)
 
 static struct script *add(struct script *script, bool pins)
 {
-    struct script *twin = find(script->name);
-    if (twin && (twin->is_pinned || !pins))
-        return twin;
+    struct script *existing = find(script->name);
+    if (existing && (existing->is_pinned || !pins))
+        return existing;
     if (pins && pinned_bytes + size_of(script) > PINNED_BYTES_MAX)
         return NULL;
-    if (twin) {
-        delist(twin);
-        enlist(twin, true);
-        return twin;
+    if (existing) {
+        unlink_script(existing);
+        link_script(existing, true);
+        return existing;
     }
     if (!pins)
         make_room(size_of(script));
     if (!dict_add(&scripts, &script->node))
         return NULL;
-    enlist(script_hold(script), pins);
+    link_script(script_hold(script), pins);
     return script;
 }
 

@@ -1,9 +1,10 @@
-/* The scripts that EVALSHA knows, shared by all cores under a mutex. Each core keeps those it has
- * run in a cache of its own, and so rarely comes here.
+/* The scripts that EVALSHA can run, shared by all cores under a mutex. Each core caches the scripts
+ * that it has run, so it rarely needs the registry.
  *
- * Scripts from SCRIPT LOAD stay until SCRIPT FLUSH, and further ones are refused once they fill
- * their allowance. Those that only EVAL has brought are dropped, the long unused first, when there
- * are too many: an application that writes its values into its scripts leaks nothing. */
+ * Scripts from SCRIPT LOAD are pinned until SCRIPT FLUSH, and new ones are refused once the pinned
+ * scripts reach their size limit. Scripts added only by EVAL are evicted when there are too many,
+ * those long unused first, so an application that embeds values in its scripts does not leak
+ * memory. */
 #pragma once
 
 #include <urcu/list.h>
@@ -12,29 +13,31 @@
 
 enum { SCRIPT_NAME_LENGTH = 40 };
 
-/* Once in the registry, only the last two flags change. */
+/* Once a script is registered, only `is_dropped` and `was_used` change without the registry's
+ * mutex. */
 struct script {
     struct bytes source;
-    uint32_t flags; /* of enum script_flag */
-    bool keeps_to_its_keys;
+    uint32_t flags; /* bits of enum script_flag */
+    bool uses_only_declared_keys;
     bool is_dropped, was_used;
-    bool is_pinned; /* the registry's */
+    bool is_pinned; /* protected by the registry's mutex */
     uint64_t refcount;
     struct cds_list_head in_order;
     struct dict_node node;
-    char name[SCRIPT_NAME_LENGTH + 1]; /* its SHA-1, in lower case */
+    char name[SCRIPT_NAME_LENGTH + 1]; /* the SHA-1 of the source, in lower case */
 };
 
-/* A copy of the source, held and in no registry. NULL if memory has run out. */
+/* Creates an unregistered script with a copy of the source and one reference. Returns NULL if
+ * memory runs out. */
 MUST_CHECK struct script *script_new(struct bytes source, uint32_t flags);
 struct script *script_hold(struct script *script);
 void script_release(struct script *script);
 
-/* Returns, held, the script that is registered from now on: this or its twin. NULL if there is no
- * room for it. */
+/* Registers the script. Returns a new reference to it, or to an identical script that was already
+ * registered. Returns NULL if there is no room. */
 MUST_CHECK struct script *registry_add(struct script *script, bool pins);
-/* By its name in any case. Held, or NULL. */
+/* Finds a script by SHA-1, ignoring case. Returns a new reference, or NULL. */
 MUST_CHECK struct script *registry_find(struct bytes name);
 void registry_flush(void);
-/* Rises with each flush. */
+/* Returns a counter that increases with each flush. */
 uint64_t registry_generation(void);

@@ -9,18 +9,20 @@
 enum {
     CHECKPOINT_WORK = 2000,
     HOOK_PERIOD = 1000,
-    /* One instruction or call on a large string or table can take milliseconds. */
+    /* One instruction or call on a large string or table can take milliseconds, so the hook fires
+     * more often after a large allocation. */
     LARGE_BLOCK_BYTES = 256 * 1024,
     HOOK_PERIOD_WHEN_LARGE = 100,
     BYTES_PER_WORK = 16,
     SOURCE_PIECE_BYTES = 1024,
     BUFFER_BYTES_KEPT = 64 * 1024,
-    /* How far the heap grows between collections, in percent: the smaller, the further. */
+    /* How far the heap may grow between collections, in percent. A smaller heap may grow
+     * further. */
     SMALL_HEAP_BYTES = 2 << 20,
     SMALL_HEAP_PAUSE = 400,
     USUAL_PAUSE = 200,
     TIGHT_PAUSE = 110,
-    /* The bottom of the main stack. */
+    /* Fixed positions at the bottom of the main Lua stack. */
     ERROR_HANDLER_INDEX = 1,
     TRAMPOLINE_INDEX = 2,
 };
@@ -34,7 +36,7 @@ static const struct setting settings[] = {
      .initial = "512mb",
      .min = MIB,
      .max = 2 * GIB,
-     .help = "The memory that each core's scripts may use, and all function libraries together."},
+     .help = "Lua memory limit for each core's scripts, and for all function libraries together."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -48,8 +50,9 @@ void sandbox_abandon(struct sandbox *sandbox)
     _longjmp(sandbox->escape, SANDBOX_ABANDONED);
 }
 
-/* Lua allocates unprotected in a few places, such as for the arguments of a coroutine that is about
- * to be resumed. If that fails and this returned, Lua would end the process. */
+/* Lua allocates outside a protected call in a few places, such as for the arguments of a coroutine
+ * that is about to be resumed. If that fails and this handler returned, Lua would exit the
+ * process. */
 static int on_panic(lua_State *lua)
 {
     _longjmp(sandbox_of(lua)->escape, SANDBOX_PANICKED);
@@ -58,15 +61,15 @@ static int on_panic(lua_State *lua)
 void sandbox_checkpoint(struct sandbox *sandbox)
 {
     sandbox->fuel = CHECKPOINT_WORK;
-    if (!sandbox->goes_on || sandbox->is_doomed)
+    if (!sandbox->should_continue || sandbox->is_aborting)
         return;
     if (sandbox->used_bytes > SMALL_HEAP_BYTES)
         lua_gc(sandbox->lua, LUA_GCSETPAUSE,
                sandbox->pool->used_bytes > sandbox_limit_bytes() / 4 ? TIGHT_PAUSE : USUAL_PAUSE);
-    sandbox->is_doomed = !sandbox->goes_on(sandbox);
-    if (sandbox->is_doomed && !sandbox->is_shielded)
+    sandbox->is_aborting = !sandbox->should_continue(sandbox);
+    if (sandbox->is_aborting && !sandbox->is_shielded)
         sandbox_abandon(sandbox);
-    if (sandbox->is_doomed && sandbox->shielded_input.length)
+    if (sandbox->is_aborting && sandbox->shielded_input.length)
         memset((char *)sandbox->shielded_input.data, 0, sandbox->shielded_input.length);
 }
 
@@ -93,8 +96,9 @@ static bool has_room(const struct sandbox *sandbox, size_t bytes)
            sandbox->pool->used_bytes + bytes <= sandbox_limit_bytes();
 }
 
-/* Lua's state is sound wherever it asks for more memory, since that may always fail. So that is a
- * place for a checkpoint too, which also catches coroutines too short to meet the hook. */
+/* Lua's state is consistent whenever it asks for more memory, because any allocation may fail. An
+ * allocation is therefore also a safe checkpoint, which catches coroutines that are too short to
+ * trigger the hook. */
 static void *allocate(void *context, void *block, size_t old_size, size_t size)
 {
     struct sandbox *sandbox = context;
@@ -149,7 +153,7 @@ char *sandbox_extend_scratch(lua_State *lua, size_t bytes)
     return scratch->data + scratch->length - bytes;
 }
 
-/* With no error handler, so that no script runs behind the shield. */
+/* The call has no error handler, so that no script code runs while it is shielded. */
 bool sandbox_call_shielded(lua_State *lua, int argument_count, struct bytes input)
 {
     struct sandbox *sandbox = sandbox_of(lua);
@@ -157,18 +161,18 @@ bool sandbox_call_shielded(lua_State *lua, int argument_count, struct bytes inpu
     sandbox->shielded_input = input;
     int status = lua_pcall(lua, argument_count, 1, 0);
     sandbox->is_shielded = false;
-    if (sandbox->is_doomed)
+    if (sandbox->is_aborting)
         sandbox_abandon(sandbox);
     return status == 0;
 }
 
-/* Some texts take the compiler quadratic time, so it is fed in pieces. */
+/* The compiler takes quadratic time on some sources, so it gets the source in metered pieces. */
 static const char *read_piece(lua_State *lua, void *context, size_t *size)
 {
     struct bytes *rest = context;
     struct sandbox *sandbox = sandbox_of(lua);
     sandbox_spend(sandbox, SOURCE_PIECE_BYTES / 2);
-    *size = sandbox->is_doomed ? 0 : MIN(rest->length, (size_t)SOURCE_PIECE_BYTES);
+    *size = sandbox->is_aborting ? 0 : MIN(rest->length, (size_t)SOURCE_PIECE_BYTES);
     *rest = (struct bytes){rest->data + *size, rest->length - *size};
     return rest->data - *size;
 }
@@ -191,13 +195,14 @@ bool sandbox_compile(lua_State *lua, struct bytes source, const char *chunk_name
     }
     lua_pushcfunction(lua, load_source);
     lua_pushlightuserdata(lua, &source);
-    /* The parser does not keep the name from the collector (CVE-2025-49844). */
+    /* The parser does not protect the chunk name from the garbage collector (CVE-2025-49844), so
+     * the name is kept on the stack. */
     lua_pushstring(lua, chunk_name);
     return sandbox_call_shielded(lua, 2, BYTES(""));
 }
 
-/* Runs where the error was raised, so the stack still tells the place. */
-static int note_error(lua_State *lua)
+/* The error handler. It runs where the error was raised, so the stack still shows the location. */
+static int record_error(lua_State *lua)
 {
     struct sandbox *sandbox = sandbox_of(lua);
     sandbox->error.length = sandbox->place.length = 0;
@@ -257,10 +262,10 @@ static int call_protected(struct sandbox *sandbox, void (*action)(lua_State *lua
     return status;
 }
 
-/* The next run must find nothing of this one. */
-static void tidy(struct sandbox *sandbox, bool ran_out_of_memory)
+/* Resets the sandbox, so that the next script sees no state from this one. */
+static void reset_after_run(struct sandbox *sandbox, bool ran_out_of_memory)
 {
-    sandbox->goes_on = NULL;
+    sandbox->should_continue = NULL;
     sandbox->invocation = NULL;
     set_hook_period(sandbox, HOOK_PERIOD);
     if (unlikely(sandbox->scratch.capacity > BUFFER_BYTES_KEPT || sandbox->scratch.failed))
@@ -275,7 +280,7 @@ static void tidy(struct sandbox *sandbox, bool ran_out_of_memory)
     }
 }
 
-static void note_placeless_error(struct sandbox *sandbox, const char *error)
+static void record_error_without_location(struct sandbox *sandbox, const char *error)
 {
     sandbox->error.length = sandbox->place.length = 0;
     buffer_printf(&sandbox->error, "ERR %s", error);
@@ -289,7 +294,7 @@ enum sandbox_result sandbox_run(struct sandbox *sandbox, void (*action)(lua_Stat
     }
     switch (_setjmp(sandbox->escape)) {
     case SANDBOX_PANICKED:
-        note_placeless_error(sandbox, NO_MEMORY_ERROR);
+        record_error_without_location(sandbox, NO_MEMORY_ERROR);
         return SANDBOX_PANICKED;
     case SANDBOX_ABANDONED:
         return SANDBOX_ABANDONED;
@@ -298,13 +303,13 @@ enum sandbox_result sandbox_run(struct sandbox *sandbox, void (*action)(lua_Stat
     }
     int status = call_protected(sandbox, action, ERROR_HANDLER_INDEX);
     if (unlikely(status == LUA_ERRMEM || status == LUA_ERRERR))
-        note_placeless_error(sandbox,
-                             status == LUA_ERRMEM ? NO_MEMORY_ERROR : "error in error handling");
-    tidy(sandbox, status == LUA_ERRMEM);
+        record_error_without_location(sandbox, status == LUA_ERRMEM ? NO_MEMORY_ERROR
+                                                                    : "error in error handling");
+    reset_after_run(sandbox, status == LUA_ERRMEM);
     return status ? SANDBOX_FAILED : SANDBOX_DONE;
 }
 
-static int furnish(lua_State *lua)
+static int initialize_state(lua_State *lua)
 {
     static const char *const words[] = {
         "KEYS", "ARGV", "err", "ok", "double", "big_number", "verbatim_string", "map", "set"};
@@ -316,8 +321,9 @@ static int furnish(lua_State *lua)
     lua_newtable(lua);
     lua_rawseti(lua, LUA_REGISTRYINDEX, SLOT_CHUNKS);
     libraries_open(lua);
-    /* Only the caller, unprotected, can put these on the main stack, where it must not allocate. */
-    lua_pushcfunction(lua, note_error);
+    /* sandbox_open moves these two functions to the main stack. It is unprotected and must not
+     * allocate, so they are created here. */
+    lua_pushcfunction(lua, record_error);
     lua_rawseti(lua, LUA_REGISTRYINDEX, SLOT_END);
     lua_pushcfunction(lua, run_action);
     lua_rawseti(lua, LUA_REGISTRYINDEX, SLOT_END + 1);
@@ -331,7 +337,7 @@ struct sandbox *sandbox_open(struct sandbox_pool *pool)
         return NULL;
     sandbox->pool = pool;
     sandbox->lua = lua_newstate(allocate, sandbox);
-    if (!sandbox->lua || lua_cpcall(sandbox->lua, furnish, NULL) != 0) {
+    if (!sandbox->lua || lua_cpcall(sandbox->lua, initialize_state, NULL) != 0) {
         sandbox_close(sandbox);
         return NULL;
     }
@@ -348,7 +354,7 @@ void sandbox_close(struct sandbox *sandbox)
     if (!sandbox)
         return;
     sandbox->is_exempt = true;
-    sandbox->goes_on = NULL;
+    sandbox->should_continue = NULL;
     if (sandbox->lua)
         lua_close(sandbox->lua);
     buffer_free(&sandbox->scratch);

@@ -1,13 +1,15 @@
-/* What other features need to know of scripts. */
+/* The interface of scripting to other features. */
 #pragma once
 
 #include "core/engine/command/call.h"
 
-/* The command's flags, adjusted for a script that declares its own: it then writes, needs memory
- * and works while stale as it has said. A script with no shebang is judged by each of its calls. */
+/* Returns the command's flags, adjusted for a script that declares its own. Those decide whether it
+ * writes, needs memory and may run on a stale replica. A script without a shebang is checked
+ * command by command instead. */
 uint32_t script_call_flags(const struct call *call);
 
-/* From any thread, for a shutdown that needs the shards; ask again while it waits for them. Kills
- * the long scripts that have not written. False if one that has written is past
- * busy-reply-threshold: the keyspace is half changed, and only stopping the cores ends it. */
+/* Kills the long-running scripts that have not written, for a shutdown that needs the shards. Any
+ * thread may call this, and should repeat the call while it waits for the shards. Returns false if
+ * a script that has written is past busy-reply-threshold. The keyspace is then half changed, and
+ * only stopping the cores ends that script. */
 bool scripts_stop_for_shutdown(void);

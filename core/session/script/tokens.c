@@ -4,7 +4,7 @@
 
 #include "core/base/memory.h"
 
-enum { NESTING_MAX = 256 }; /* the compiler allows 200 */
+enum { NESTING_MAX = 256 }; /* the Lua compiler allows 200 */
 
 static const char *const keywords[] = {
     "and",   "break", "do",  "else", "elseif", "end",    "false", "for",  "function", "if",   "in",
@@ -24,7 +24,7 @@ static bool is_name_letter(char letter)
     return isalnum((unsigned char)letter) || letter == '_';
 }
 
-/* The length of the long bracket, such as "[==[" or "]]", that starts here; or 0. */
+/* Returns the length of the long bracket, such as "[==[" or "]]", at the current position, or 0. */
 static size_t long_bracket(const struct scanner *scanner, char bracket)
 {
     if (peek(scanner, 0) != bracket)

@@ -1,4 +1,4 @@
-/* The tokens of a Lua 5.1 source that is known to compile. */
+/* A tokenizer for Lua 5.1 source that is already known to compile. */
 #pragma once
 
 #include "core/base/bytes.h"
@@ -6,16 +6,16 @@
 enum token_kind { TOKEN_END, TOKEN_NAME, TOKEN_KEYWORD, TOKEN_NUMBER, TOKEN_STRING, TOKEN_SYMBOL };
 
 struct token {
-    struct bytes text; /* a string's has its quotes or brackets */
+    struct bytes text; /* a string token includes its quotes or brackets */
     enum token_kind kind;
-    int span;     /* to the token after it or, for an opening bracket, after its partner */
-    uint8_t role; /* the user's; 0 at first */
+    int span;     /* distance to the next token or, from an opening bracket, past the closing one */
+    uint8_t role; /* for the caller's use; initially 0 */
 };
 
 enum { TOKEN_MARGIN = 8 };
 
-/* Returns the first of the tokens, which have TOKEN_MARGIN of TOKEN_END on either side. NULL if
- * there are more than `most`, or memory has run out. */
+/* Returns an array of tokens, padded on both sides with TOKEN_MARGIN tokens of kind TOKEN_END.
+ * Returns NULL if there are more than `most` tokens or memory runs out. */
 MUST_CHECK struct token *tokens_read(struct bytes source, size_t most);
 void tokens_free(struct token *first);
 

@@ -5,10 +5,10 @@
 #include "core/runtime/stats/metric.h"
 #include "core/services/pubsub/push_queue.h"
 
-enum { GATHERED_BYTES_MAX = 64 * KIB };
+enum { BATCH_BYTES_MAX = 64 * KIB };
 
-/* Stands, unaligned, before each name. */
-struct note {
+/* The unaligned header before each key name in a batch of changes. */
+struct change_header {
     uint64_t writer_id;
     size_t length;
 };
@@ -20,12 +20,12 @@ struct match {
 
 struct prefix {
     struct cds_list_head uses;
-    struct buffer matches; /* these two during a delivery */
+    struct buffer matches; /* this field and the next are used only during a delivery */
     struct prefix *next_matched;
     struct dict_node node;
 };
 
-static void on_bell(struct mail *bell);
+static void on_flush_mail(struct mail *flush_mail);
 
 static struct core_set cores_with_prefixes;
 
@@ -33,14 +33,14 @@ static _Thread_local struct dict prefixes = {.kind = MEMORY_BUFFERS};
 static _Thread_local uint32_t prefixes_of_length[PREFIX_BYTES_MAX + 1];
 
 static _Thread_local struct {
-    struct buffer notes;
+    struct buffer changes;
     size_t last_at;
-    bool is_for_expiry, bell_is_posted;
-    struct mail bell;
-} gathered = {.bell.deliver = on_bell};
+    bool is_for_expiry, flush_is_posted;
+    struct mail flush_mail;
+} batch = {.flush_mail.deliver = on_flush_mail};
 
 METRIC(tracking_total_prefixes, "stats", METRIC_GAUGE,
-       "Prefixes that clients track, counted once on each core.")
+       "Number of key prefixes that clients track, counted once per core.")
 
 static struct prefix *find(struct bytes name)
 {
@@ -72,6 +72,7 @@ static struct prefix *need_prefix(struct bytes name)
 
 bool broadcast_join(struct tracker *tracker, struct bytes name)
 {
+    assert(tracker->core == core_index());
     struct cds_list_head *next = tracker->prefixes.next;
     for (; next != &tracker->prefixes; next = next->next) {
         int order = bytes_compare(name, CONTAINER_OF(next, struct prefix_use, in_tracker)->name);
@@ -107,11 +108,12 @@ void broadcast_leave(struct tracker *tracker)
     }
 }
 
-static struct match read_note(const char *at)
+static struct match read_change(const char *at)
 {
-    struct note note;
-    memcpy(&note, at, sizeof note);
-    return (struct match){.writer_id = note.writer_id, .key = {at + sizeof note, note.length}};
+    struct change_header header;
+    memcpy(&header, at, sizeof header);
+    return (struct match){.writer_id = header.writer_id,
+                          .key = {at + sizeof header, header.length}};
 }
 
 static void add_to_prefixes(const struct match *match, struct prefix **matched)
@@ -136,7 +138,7 @@ static void send_matches(const struct prefix_use *use, struct reply *keys, bool 
     reply_rollback(keys, 0);
     for (size_t at = 0; at < matches->length; at += sizeof(struct match)) {
         const struct match *match = (void *)(matches->data + at);
-        if (tracker_hears(use->tracker, match->writer_id)) {
+        if (tracker_wants_changes_by(use->tracker, match->writer_id)) {
             reply_bulk(keys, match->key);
             count++;
         }
@@ -148,11 +150,11 @@ static void send_matches(const struct prefix_use *use, struct reply *keys, bool 
         tracker_send(use->tracker, buffer_bytes(&keys->text), is_for_expiry);
 }
 
-static void deliver(struct push_message *letter)
+static void deliver(struct push_message *message)
 {
     struct prefix *matched = NULL;
-    for (const char *at = letter->data; at < letter->data + letter->length;) {
-        struct match match = read_note(at);
+    for (const char *at = message->data; at < message->data + message->length;) {
+        struct match match = read_change(at);
         add_to_prefixes(&match, &matched);
         at = match.key.data + match.key.length;
     }
@@ -160,58 +162,58 @@ static void deliver(struct push_message *letter)
     for (; matched; matched = matched->next_matched) {
         const struct prefix_use *use;
         cds_list_for_each_entry (use, &matched->uses, in_prefix)
-            send_matches(use, &keys, letter->is_for_expiry);
+            send_matches(use, &keys, message->is_for_expiry);
         buffer_free(&matched->matches);
     }
     reply_free(&keys);
 }
 
-static void post_gathered(void)
+static void post_batch(void)
 {
-    struct push_message heading = {.deliver = deliver, .is_for_expiry = gathered.is_for_expiry};
+    struct push_message header = {.deliver = deliver, .is_for_expiry = batch.is_for_expiry};
     struct core_set cores = {0};
     core_set_merge(&cores, &cores_with_prefixes);
-    bool is_posted = !gathered.notes.failed;
-    for (unsigned core; is_posted && gathered.notes.length && core_set_take(&cores, &core);)
-        is_posted = push_queue_post(core, &heading, buffer_bytes(&gathered.notes));
+    bool is_posted = !batch.changes.failed;
+    for (unsigned core; is_posted && batch.changes.length && core_set_take(&cores, &core);)
+        is_posted = push_queue_post(core, &header, buffer_bytes(&batch.changes));
     if (!is_posted)
         trackers_kill_all();
-    buffer_free(&gathered.notes);
-    gathered.is_for_expiry = false;
+    buffer_free(&batch.changes);
+    batch.is_for_expiry = false;
 }
 
-static void on_bell(struct mail *bell)
+static void on_flush_mail(struct mail *flush_mail)
 {
-    (void)bell;
-    gathered.bell_is_posted = false;
-    post_gathered();
+    (void)flush_mail;
+    batch.flush_is_posted = false;
+    post_batch();
 }
 
-/* A command often announces several events of one key. */
-static bool repeats_last_note(struct bytes key, uint64_t writer_id)
+/* Detects a duplicate, because one command often reports several events for the same key. */
+static bool repeats_last_change(struct bytes key, uint64_t writer_id)
 {
-    if (!gathered.notes.length)
+    if (!batch.changes.length)
         return false;
-    struct match last = read_note(gathered.notes.data + gathered.last_at);
+    struct match last = read_change(batch.changes.data + batch.last_at);
     return last.writer_id == writer_id && bytes_equal(last.key, key);
 }
 
-void broadcast_note(struct bytes key, uint64_t writer_id, bool is_for_expiry)
+void broadcast_add_change(struct bytes key, uint64_t writer_id, bool is_for_expiry)
 {
     struct core_set cores = {0};
     unsigned core;
     core_set_merge(&cores, &cores_with_prefixes);
-    if (!core_set_take(&cores, &core) || repeats_last_note(key, writer_id))
+    if (!core_set_take(&cores, &core) || repeats_last_change(key, writer_id))
         return;
-    gathered.last_at = gathered.notes.length;
-    gathered.is_for_expiry |= is_for_expiry;
-    struct note note = {.writer_id = writer_id, .length = key.length};
-    buffer_append(&gathered.notes, (struct bytes){(const char *)&note, sizeof note});
-    buffer_append(&gathered.notes, key);
-    if (gathered.notes.length > GATHERED_BYTES_MAX || gathered.notes.failed) {
-        post_gathered();
-    } else if (!gathered.bell_is_posted) {
-        gathered.bell_is_posted = true;
-        mail_post(core_index(), &gathered.bell);
+    batch.last_at = batch.changes.length;
+    batch.is_for_expiry |= is_for_expiry;
+    struct change_header header = {.writer_id = writer_id, .length = key.length};
+    buffer_append(&batch.changes, (struct bytes){(const char *)&header, sizeof header});
+    buffer_append(&batch.changes, key);
+    if (batch.changes.length > BATCH_BYTES_MAX || batch.changes.failed) {
+        post_batch();
+    } else if (!batch.flush_is_posted) {
+        batch.flush_is_posted = true;
+        mail_post(core_index(), &batch.flush_mail);
     }
 }

@@ -1,6 +1,7 @@
-/* Tracking by prefix. A core gathers the names that it changes, and before their replies leave it
- * posts them all to each core that has such a tracker. Those cores match them against their own
- * prefixes, and send one invalidation for each prefix. */
+/* Client tracking in BCAST mode, by key prefix. A core collects the names of the keys that it
+ * changes. Before the replies to those changes are sent, it posts the batch to every core that has
+ * a BCAST tracker. Each of those cores matches the names against its own prefixes, and sends one
+ * invalidation per prefix. */
 #pragma once
 
 #include "core/session/tracking/tracker.h"
@@ -14,8 +15,8 @@ struct prefix_use {
     struct cds_list_head in_tracker, in_prefix;
 };
 
-/* These two run on the tracker's core. Joining twice is joining once. */
+/* Joining and leaving run on the tracker's core. Joining the same prefix again has no effect. */
 MUST_CHECK bool broadcast_join(struct tracker *tracker, struct bytes name);
 void broadcast_leave(struct tracker *tracker);
 
-void broadcast_note(struct bytes key, uint64_t writer_id, bool is_for_expiry);
+void broadcast_add_change(struct bytes key, uint64_t writer_id, bool is_for_expiry);

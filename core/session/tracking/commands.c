@@ -1,14 +1,15 @@
-/* CLIENT TRACKING and its relatives, and the gate that notes what a tracking client reads. */
+/* CLIENT TRACKING, CACHING, GETREDIR and TRACKINGINFO, and the gate that records which keys a
+ * tracking client reads. */
 #include "core/engine/command/gate.h"
 #include "core/session/tracking/broadcast.h"
 #include "core/session/tracking/table.h"
 
 enum { FIRST_OPTION = 3, TRACKS_ON_REQUEST = TRACKS_OPT_IN | TRACKS_OPT_OUT };
 
-struct request_for_tracking {
+struct tracking_request {
     unsigned options;
     int64_t target_id;
-    struct client *target; /* held */
+    struct client *target; /* the request holds a reference */
     size_t prefix_count;
     struct bytes prefixes[PREFIXES_PER_CLIENT_MAX];
 };
@@ -38,13 +39,13 @@ static void switch_off(struct call *call)
 
 static void hold_if_target(struct client *client, void *context)
 {
-    struct request_for_tracking *request = context;
+    struct tracking_request *request = context;
     if (client->id == (uint64_t)request->target_id &&
         !(LOAD_RELAXED(client->flags) & CLIENT_CLOSING))
         client_hold(request->target = client);
 }
 
-static bool read_target(struct call *call, size_t argument, struct request_for_tracking *request)
+static bool read_target(struct call *call, size_t argument, struct tracking_request *request)
 {
     if (request->target)
         return call_error(call, "ERR A client can only redirect to a single other client");
@@ -61,7 +62,7 @@ static bool too_many_prefixes(struct call *call)
                       PREFIXES_PER_CLIENT_MAX, PREFIX_BYTES_MAX);
 }
 
-static bool read_options(struct call *call, struct request_for_tracking *request)
+static bool read_options(struct call *call, struct tracking_request *request)
 {
     for (size_t i = FIRST_OPTION; i < call->argc; i++) {
         unsigned option = call_option_is(call, i, "bcast")    ? TRACKS_BROADCAST
@@ -86,7 +87,8 @@ static bool read_options(struct call *call, struct request_for_tracking *request
     return true;
 }
 
-static bool check_apart(struct call *call, struct bytes prefix, struct bytes other, const char *how)
+static bool check_no_overlap(struct call *call, struct bytes prefix, struct bytes other,
+                             const char *how)
 {
     return memcmp(prefix.data, other.data, MIN(prefix.length, other.length)) != 0 ||
            call_error(call,
@@ -95,7 +97,7 @@ static bool check_apart(struct call *call, struct bytes prefix, struct bytes oth
                       BYTES_SHOWN(prefix, KIB), how, BYTES_SHOWN(other, KIB));
 }
 
-static bool check_prefixes(struct call *call, const struct request_for_tracking *request)
+static bool check_prefixes(struct call *call, const struct tracking_request *request)
 {
     const struct tracker *tracker = tracker_of(call);
     for (size_t i = 0; i < request->prefix_count; i++) {
@@ -103,7 +105,7 @@ static bool check_prefixes(struct call *call, const struct request_for_tracking 
         const struct prefix_use *use;
         if (tracker) {
             cds_list_for_each_entry (use, &tracker->prefixes, in_tracker) {
-                if (!check_apart(call, request->prefixes[i], use->name, "an existing"))
+                if (!check_no_overlap(call, request->prefixes[i], use->name, "an existing"))
                     return false;
                 total++;
             }
@@ -111,8 +113,8 @@ static bool check_prefixes(struct call *call, const struct request_for_tracking 
         if (total > PREFIXES_PER_CLIENT_MAX)
             return too_many_prefixes(call);
         for (size_t later = i + 1; later < request->prefix_count; later++)
-            if (!check_apart(call, request->prefixes[i], request->prefixes[later],
-                             "another provided"))
+            if (!check_no_overlap(call, request->prefixes[i], request->prefixes[later],
+                                  "another provided"))
                 return false;
     }
     return true;
@@ -126,7 +128,7 @@ static bool refuse_switch(struct call *call, const char *what)
                       what);
 }
 
-static bool check_mode(struct call *call, const struct request_for_tracking *request)
+static bool check_mode(struct call *call, const struct tracking_request *request)
 {
     const struct tracker *tracker = tracker_of(call);
     unsigned options = request->options, former = tracker ? tracker->options : options;
@@ -143,7 +145,7 @@ static bool check_mode(struct call *call, const struct request_for_tracking *req
     return check_prefixes(call, request);
 }
 
-static bool join_prefixes(struct tracker *tracker, const struct request_for_tracking *request)
+static bool join_prefixes(struct tracker *tracker, const struct tracking_request *request)
 {
     for (size_t i = 0; i < request->prefix_count; i++)
         if (!broadcast_join(tracker, request->prefixes[i]))
@@ -151,7 +153,7 @@ static bool join_prefixes(struct tracker *tracker, const struct request_for_trac
     return request->prefix_count || broadcast_join(tracker, BYTES(""));
 }
 
-static bool switch_on(struct call *call, const struct request_for_tracking *request)
+static bool switch_on(struct call *call, const struct tracking_request *request)
 {
     struct client *client = call->client;
     struct tracker *tracker = tracker_of(call);
@@ -173,7 +175,7 @@ static bool switch_on(struct call *call, const struct request_for_tracking *requ
     return true;
 }
 
-static bool obey(struct call *call, const struct request_for_tracking *request)
+static bool apply_request(struct call *call, const struct tracking_request *request)
 {
     if (call_option_is(call, 2, "on"))
         return check_mode(call, request) && switch_on(call, request);
@@ -185,8 +187,8 @@ static bool obey(struct call *call, const struct request_for_tracking *request)
 
 static void run_tracking(struct call *call)
 {
-    struct request_for_tracking request = {0};
-    if (read_options(call, &request) && obey(call, &request))
+    struct tracking_request request = {0};
+    if (read_options(call, &request) && apply_request(call, &request))
         reply_ok(call->reply);
     if (request.target)
         client_release(request.target);
@@ -205,7 +207,7 @@ static void run_caching(struct call *call)
         call_error(call, "ERR CLIENT CACHING %s is only valid when tracking is enabled in %s mode.",
                    yes ? "YES" : "NO", yes ? "OPTIN" : "OPTOUT");
     } else {
-        tracker->makes_exception = true;
+        tracker->has_caching_override = true;
         reply_ok(call->reply);
     }
 }
@@ -218,16 +220,16 @@ static void run_getredir(struct call *call)
 static void reply_flags(struct call *call, const struct tracker *tracker)
 {
     unsigned options = tracker ? tracker->options : 0;
-    bool excepts = tracker && tracker->makes_exception;
+    bool has_override = tracker && tracker->has_caching_override;
     const struct {
         const char *name;
         bool holds;
     } flags[] = {{tracker ? "on" : "off", true},
                  {"bcast", options & TRACKS_BROADCAST},
                  {"optin", options & TRACKS_OPT_IN},
-                 {"caching-yes", options & TRACKS_OPT_IN && excepts},
+                 {"caching-yes", options & TRACKS_OPT_IN && has_override},
                  {"optout", options & TRACKS_OPT_OUT},
-                 {"caching-no", options & TRACKS_OPT_OUT && excepts},
+                 {"caching-no", options & TRACKS_OPT_OUT && has_override},
                  {"noloop", options & TRACKS_NO_LOOP},
                  {"broken_redirect", call->client->flags & CLIENT_TRACKING_BROKEN}};
     size_t mark = reply_mark(call->reply), count = 0;
@@ -257,13 +259,13 @@ static void run_trackinginfo(struct call *call)
     reply_aggregate_at(call->reply, mark, AS_ARRAY, count);
 }
 
-/* CLIENT CACHING holds for the next command that is not CLIENT, or for a whole transaction. */
-static void end_exception(struct call *call)
+/* CLIENT CACHING applies to the next command other than CLIENT, or to a whole transaction. */
+static void end_caching_override(struct call *call)
 {
     const struct command *container = call->command ? call->command->container : NULL;
     if (!call->parent && !(call->client->flags & CLIENT_IN_MULTI) &&
         !(container && strcmp(container->name, "client") == 0))
-        tracker_of(call)->makes_exception = false;
+        tracker_of(call)->has_caching_override = false;
 }
 
 static void track_key(size_t index, enum key_use use, void *context)
@@ -275,43 +277,46 @@ static void track_key(size_t index, enum key_use use, void *context)
     tracking_table_add(&key, tracker_of(call));
 }
 
-/* A script's keys are tracked by the commands that it calls. */
+/* Tracks the keys of a read. A script is skipped, because the commands that it calls are
+ * tracked. */
 static void on_finished(struct call *call)
 {
     const struct tracker *tracker = tracker_of(call);
     const struct command *command = call->command;
-    bool is_wanted = tracker->makes_exception ? !(tracker->options & TRACKS_OPT_OUT)
-                                              : !(tracker->options & TRACKS_OPT_IN);
+    bool is_wanted = tracker->has_caching_override ? !(tracker->options & TRACKS_OPT_OUT)
+                                                   : !(tracker->options & TRACKS_OPT_IN);
     if (is_wanted && command->flags & CMD_READONLY && !(command->categories & ACL_SCRIPTING))
         command_visit_keys(command, call->argc, call->argv, track_key, call);
-    end_exception(call);
+    end_caching_override(call);
 }
 
 static void on_refused(struct call *call, size_t mark)
 {
     (void)mark;
-    end_exception(call);
+    end_caching_override(call);
 }
 GATE(GATE_TRACKING, .finished = on_finished, .refused = on_refused)
 
-enum { OWN = CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE };
+enum { CLIENT_COMMAND_FLAGS = CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE };
 
 // clang-format off
 static const struct command commands[] = {
-    {.name = "client|tracking", .run = run_tracking, .arity = -3, .flags = OWN,
+    {.name = "client|tracking", .run = run_tracking, .arity = -3, .flags = CLIENT_COMMAND_FLAGS,
      .categories = ACL_CONNECTION,
      .syntax = "ON|OFF [REDIRECT id] [BCAST] [PREFIX prefix ...] [OPTIN|OPTOUT] [NOLOOP]",
-     .summary = "Has the server say when keys that this connection may have cached change."},
-    {.name = "client|caching", .run = run_caching, .arity = 3, .flags = OWN,
+     .summary = "Turns invalidation messages for client-side caching on or off."},
+    {.name = "client|caching", .run = run_caching, .arity = 3, .flags = CLIENT_COMMAND_FLAGS,
      .categories = ACL_CONNECTION,
      .syntax = "YES|NO",
-     .summary = "With OPTIN or OPTOUT, says whether the next command's keys are tracked."},
-    {.name = "client|getredir", .run = run_getredir, .arity = 2, .flags = OWN,
+     .summary = "In OPTIN or OPTOUT mode, sets whether the next command's keys are tracked."},
+    {.name = "client|getredir", .run = run_getredir, .arity = 2, .flags = CLIENT_COMMAND_FLAGS,
      .categories = ACL_CONNECTION,
-     .syntax = "", .summary = "Tells which connection gets this one's invalidations."},
-    {.name = "client|trackinginfo", .run = run_trackinginfo, .arity = 2, .flags = OWN,
+     .syntax = "",
+     .summary = "Returns the ID of the client that receives this connection's invalidations."},
+    {.name = "client|trackinginfo", .run = run_trackinginfo, .arity = 2,
+     .flags = CLIENT_COMMAND_FLAGS,
      .categories = ACL_CONNECTION,
-     .syntax = "", .summary = "Describes this connection's tracking."},
+     .syntax = "", .summary = "Returns this connection's client tracking settings."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

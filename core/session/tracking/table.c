@@ -14,7 +14,7 @@ enum { TRIMMING_CORE = 0, TRIMS_PER_STEP = 32 };
 
 struct entry {
     struct cds_list_head by_age;
-    struct tracker **readers; /* held, in order of address; at first it points at `only_reader` */
+    struct tracker **readers; /* references, sorted by address; initially points to `only_reader` */
     struct tracker *only_reader;
     uint32_t count, capacity;
     struct dict_node node;
@@ -38,7 +38,7 @@ static const struct setting settings[] = {
      .initial = "1000000",
      .max = INT64_MAX,
      .changed = tracking_table_trim,
-     .help = "The most keys remembered for CLIENT TRACKING; beyond it the oldest are invalidated. "
+     .help = "Maximum number of keys tracked for CLIENT TRACKING; the oldest are invalidated. "
              "0 leaves only the limit of maxmemory-clients."},
 };
 REGISTER_SETTINGS(settings)
@@ -53,10 +53,10 @@ static int64_t read_readers(void)
     return LOAD_RELAXED(totals.readers);
 }
 
-METRIC(tracking_total_keys, "stats", METRIC_GAUGE, "Keys that clients may have cached.",
-       .read = read_keys)
-METRIC(tracking_total_items, "stats", METRIC_GAUGE, "Pairs of such a key and a client.",
-       .read = read_readers)
+METRIC(tracking_total_keys, "stats", METRIC_GAUGE,
+       "Number of keys tracked for client-side caching.", .read = read_keys)
+METRIC(tracking_total_items, "stats", METRIC_GAUGE,
+       "Number of key and client pairs in the tracking table.", .read = read_readers)
 
 static void count(int64_t *total, int64_t change)
 {
@@ -77,7 +77,7 @@ static void invalidate(struct table *table, struct entry *entry, uint64_t writer
                        bool is_for_expiry)
 {
     for (uint32_t i = 0; i < entry->count; i++)
-        if (tracker_hears(entry->readers[i], writer_id))
+        if (tracker_wants_changes_by(entry->readers[i], writer_id))
             tracker_post_key(entry->readers[i], dict_key(&entry->node), is_for_expiry);
     count(&totals.keys, -1);
     count(&totals.readers, -(int64_t)entry->count);
@@ -138,7 +138,8 @@ static struct entry *add_entry(const struct key *key)
     return entry;
 }
 
-/* A key that never changes would otherwise remember every client that ever read it. */
+/* Drops the trackers that have ended. Otherwise a key that never changes would remember every
+ * client that ever read it. */
 static void forget_ended_readers(struct entry *entry)
 {
     uint32_t kept = 0;
@@ -168,8 +169,8 @@ static bool make_room(struct entry *entry)
     return true;
 }
 
-/* Where it is, or belongs. */
-static uint32_t place_of(const struct entry *entry, const struct tracker *tracker)
+/* Returns the tracker's index among the readers, or the index at which to insert it. */
+static uint32_t index_of(const struct entry *entry, const struct tracker *tracker)
 {
     uint32_t low = 0;
     for (uint32_t high = entry->count; low < high;) {
@@ -184,12 +185,12 @@ static uint32_t place_of(const struct entry *entry, const struct tracker *tracke
 
 static bool add_reader(struct entry *entry, struct tracker *tracker)
 {
-    uint32_t at = place_of(entry, tracker);
+    uint32_t at = index_of(entry, tracker);
     if (at < entry->count && entry->readers[at] == tracker)
         return true;
     if (entry->count == entry->capacity && !make_room(entry))
         return false;
-    at = place_of(entry, tracker);
+    at = index_of(entry, tracker);
     memmove(entry->readers + at + 1, entry->readers + at, (entry->count - at) * sizeof tracker);
     entry->readers[at] = tracker;
     entry->count++;
@@ -200,6 +201,7 @@ static bool add_reader(struct entry *entry, struct tracker *tracker)
 
 void tracking_table_add(const struct key *key, struct tracker *tracker)
 {
+    DEBUG_ASSERT(shard_is_held(key->shard));
     struct entry *entry = find(tables[key->shard->index], key->name);
     bool is_new = !entry;
     if ((is_new && !(entry = add_entry(key))) || !add_reader(entry, tracker))
@@ -249,9 +251,9 @@ MODULE(tracking, .stop = stop)
 
 static uint64_t trim(void)
 {
-    static _Thread_local unsigned turn;
+    static _Thread_local unsigned next_shard;
     while (core_index() == TRIMMING_CORE && is_too_large()) {
-        struct shard *shard = &shards[turn++ % shard_count];
+        struct shard *shard = &shards[next_shard++ % shard_count];
         if (push_queues_block_commands() || !shard_try_lock(shard))
             return this_core.now_ns + TASK_RETRY_NS;
         for (int i = 0; i < TRIMS_PER_STEP && is_too_large(); i++)

@@ -7,7 +7,7 @@
 #include "core/runtime/stats/metric.h"
 #include "core/services/pubsub/events.h"
 #include "core/services/pubsub/push_queue.h"
-#include "core/session/script/job.h"
+#include "core/session/script/script_run.h"
 #include "core/session/tracking/broadcast.h"
 #include "core/session/tracking/table.h"
 
@@ -20,7 +20,7 @@ static int64_t read_tracker_count(void)
 {
     return LOAD_RELAXED(tracker_count);
 }
-METRIC(tracking_clients, "clients", METRIC_GAUGE, "Clients that have tracking on.",
+METRIC(tracking_clients, "clients", METRIC_GAUGE, "Number of clients that have tracking on.",
        .read = read_tracker_count)
 
 bool trackers_exist(void)
@@ -34,18 +34,18 @@ static void on_change(const struct change *change)
         return;
     uint64_t writer_id = change->client ? change->client->id : 0;
     tracking_table_invalidate(change->key, writer_id, events_is_expiry(change));
-    broadcast_note(change->key->name, writer_id, events_is_expiry(change));
+    broadcast_add_change(change->key->name, writer_id, events_is_expiry(change));
 }
 
-static void deliver_flush(struct push_message *letter)
+static void deliver_flush(struct push_message *message)
 {
-    (void)letter;
+    (void)message;
     struct tracker *tracker;
     cds_list_for_each_entry (tracker, &own_trackers, in_core)
         tracker_send(tracker, BYTES(""), false);
 }
 
-/* Keys are tracked by name, whatever their database. */
+/* Keys are tracked by name regardless of database, so a swap or a flush invalidates all of them. */
 static void on_swap(void)
 {
     struct core_set cores = {0};
@@ -98,6 +98,7 @@ struct tracker *tracker_new(struct client *client)
 
 void tracker_redirect(struct tracker *tracker, struct client *target)
 {
+    assert(tracker->core == core_index());
     struct client *former = tracker->target;
     pthread_mutex_lock(&tracker->lock);
     tracker->target = target;
@@ -137,7 +138,7 @@ bool tracker_has_ended(const struct tracker *tracker)
     return !LOAD_RELAXED(tracker->client);
 }
 
-bool tracker_hears(const struct tracker *tracker, uint64_t writer_id)
+bool tracker_wants_changes_by(const struct tracker *tracker, uint64_t writer_id)
 {
     return !tracker_has_ended(tracker) &&
            (writer_id != tracker->client_id || !(LOAD_RELAXED(tracker->options) & TRACKS_NO_LOOP));
@@ -165,45 +166,45 @@ void trackers_kill_all(void)
     clients_visit(kill_if_tracking, NULL);
 }
 
-static void give_up_letter(struct tracker *tracker)
+static void drop_message(struct tracker *tracker)
 {
     tracker_kill(tracker);
     tracker_release(tracker);
 }
 
-/* A letter's subject is a tracker, which it holds. */
-static void post(unsigned core, const struct push_message *heading, struct bytes data)
+/* Posts a push message whose subject is a tracker. The message holds a reference to the tracker. */
+static void post(unsigned core, const struct push_message *header, struct bytes data)
 {
-    tracker_hold(heading->subject);
-    if (!push_queue_post(core, heading, data))
-        give_up_letter(heading->subject);
+    tracker_hold(header->subject);
+    if (!push_queue_post(core, header, data))
+        drop_message(header->subject);
 }
 
-static void deliver_keys(struct push_message *letter)
+static void deliver_keys(struct push_message *message)
 {
-    tracker_send(letter->subject, push_message_bytes(letter), letter->is_for_expiry);
-    tracker_release(letter->subject);
+    tracker_send(message->subject, push_message_bytes(message), message->is_for_expiry);
+    tracker_release(message->subject);
 }
 
 void tracker_post_key(struct tracker *tracker, struct bytes key, bool is_for_expiry)
 {
     unsigned core = LOAD_RELAXED(tracker->target_core);
-    struct push_message heading = {
+    struct push_message header = {
         .deliver = deliver_keys, .subject = tracker, .is_for_expiry = is_for_expiry};
     tracker_hold(tracker);
     push_queue_lock(core);
-    struct push_message *letter =
-        push_queue_begin(core, &heading, 2 * ENCODED_HEADER_MAX + key.length);
-    if (letter)
-        push_queue_finish(core, encode_bulk(encode_header(letter->data, AS_ARRAY, 1), key), 1);
+    struct push_message *message =
+        push_queue_begin(core, &header, 2 * ENCODED_HEADER_MAX + key.length);
+    if (message)
+        push_queue_finish(core, encode_bulk(encode_header(message->data, AS_ARRAY, 1), key), 1);
     push_queue_unlock(core);
-    if (!letter)
-        give_up_letter(tracker);
+    if (!message)
+        drop_message(tracker);
 }
 
-static void deliver_breakage(struct push_message *letter)
+static void deliver_broken_redirect(struct push_message *message)
 {
-    struct tracker *tracker = letter->subject;
+    struct tracker *tracker = message->subject;
     struct client *client = tracker->client;
     if (client && LOAD_RELAXED(tracker->target->flags) & CLIENT_CLOSING) {
         char id[ENCODED_HEADER_MAX];
@@ -217,7 +218,8 @@ static void deliver_breakage(struct push_message *letter)
     tracker_release(tracker);
 }
 
-/* RESP2 can carry an invalidation only as a message, to another client that is a subscriber. */
+/* RESP2 can carry an invalidation only as a Pub/Sub message, to a redirect target that is
+ * subscribed. */
 static void push(struct client *target, bool is_redirected, struct bytes keys, bool is_for_expiry)
 {
     if (target->protocol > 2) {
@@ -237,12 +239,14 @@ void tracker_send(struct tracker *tracker, struct bytes keys, bool is_for_expiry
     bool is_redirected = target && LOAD_RELAXED(tracker->client->redirected_to) > 0;
     bool is_broken = target && LOAD_RELAXED(target->flags) & CLIENT_CLOSING;
     pthread_mutex_unlock(&tracker->lock);
-    /* A client that is not closing stays in memory while its own core is here. A long script's
-     * reply is sent a turn after its locks go, and must not be overtaken. */
+    /* A client that is not closing cannot be freed while its own core runs this code. A long
+     * script's reply is sent one loop iteration after its locks are released, and an invalidation
+     * must not overtake that reply. */
     if (is_broken)
-        post(tracker->core, &(struct push_message){.deliver = deliver_breakage, .subject = tracker},
+        post(tracker->core,
+             &(struct push_message){.deliver = deliver_broken_redirect, .subject = tracker},
              BYTES(""));
-    else if (target && core == core_index() && !job_reply_is_due(target))
+    else if (target && core == core_index() && !script_run_reply_is_due(target))
         push(target, is_redirected, keys, is_for_expiry);
     else if (target)
         post(core,

@@ -1,9 +1,10 @@
-/* A client's tracking, from CLIENT TRACKING ON to OFF, and how invalidations reach it.
+/* A client's tracking state, from CLIENT TRACKING ON to OFF, and the delivery of its invalidations.
  *
- * Any core may hold a tracker and send it one. That goes through the inbox of the core of its
- * target, which is the client itself or the one that it redirects to. So it never comes within a
- * reply, and always before the reply to a request that is sent after the change was acknowledged.
- * If there is no memory for one, the client is closed: it then knows not to trust its cache. */
+ * Any core may hold a reference to a tracker and send it an invalidation. The target is the client
+ * itself or the client that it redirects to, and the invalidation goes through the push queue of
+ * the target's core. It therefore never arrives in the middle of a reply, and always arrives before
+ * the reply to any request sent after the write was acknowledged. If there is no memory for an
+ * invalidation, the client is closed, which tells it not to trust its cache. */
 #pragma once
 
 #include <pthread.h>
@@ -20,33 +21,35 @@ enum tracking_option {
 struct tracker {
     uint64_t refcount, client_id;
     unsigned options, core, target_core;
-    pthread_mutex_t lock;           /* keeps these two in memory for other cores */
-    struct client *client, *target; /* NULL once it has ended */
+    pthread_mutex_t lock;           /* keeps `client` and `target` valid for other cores */
+    struct client *client, *target; /* both are NULL once tracking has ended */
 
-    /* For its own core only. */
-    bool makes_exception;          /* CLIENT CACHING has just been called */
-    struct cds_list_head prefixes; /* of struct prefix_use, in order of name */
+    /* Only the client's own core uses the remaining fields. */
+    bool has_caching_override;     /* CLIENT CACHING has just been called */
+    struct cds_list_head prefixes; /* a list of struct prefix_use, sorted by name */
     struct cds_list_head in_core;
 };
 
-/* These three run on the client's core. A new tracker targets its own client. */
+/* The next three functions run on the client's core. A new tracker targets its own client. */
 MUST_CHECK struct tracker *tracker_new(struct client *client);
 void tracker_redirect(struct tracker *tracker, struct client *target);
-/* Releases the client's hold. */
+/* Ends tracking, and releases the client's reference to the tracker. */
 void tracker_end(struct tracker *tracker);
 
 void tracker_hold(struct tracker *tracker);
 void tracker_release(struct tracker *tracker);
 bool tracker_has_ended(const struct tracker *tracker);
-/* Whether it wants to hear of that client's changes; 0 stands for the server's own. */
-bool tracker_hears(const struct tracker *tracker, uint64_t writer_id);
+/* Returns whether the tracker wants invalidations for that client's writes. A `writer_id` of 0
+ * means the server itself. */
+bool tracker_wants_changes_by(const struct tracker *tracker, uint64_t writer_id);
 
-/* From any core, at any time. */
+/* Any core may call these two functions at any time. */
 void tracker_post_key(struct tracker *tracker, struct bytes key, bool is_for_expiry);
 void tracker_kill(struct tracker *tracker);
-/* From a letter's delivery. `keys` is a RESP array, or empty for all keys. */
+/* Sends an invalidation. Call this only while delivering a push message. `keys` is a RESP array, or
+ * empty to invalidate all keys. */
 void tracker_send(struct tracker *tracker, struct bytes keys, bool is_for_expiry);
 
-/* From any core. */
+/* Closes every client that has tracking on. Any core may call this. */
 void trackers_kill_all(void);
 bool trackers_exist(void);

@@ -1,22 +1,23 @@
 /* MULTI, EXEC and DISCARD.
  *
- * From MULTI on, the client's gate copies its commands into a queue. EXEC asks each of them which
- * shards it needs, takes those and the watched keys' as one set, and runs the commands as nested
- * calls. So it is atomic across shards and one record in the log, while transactions on other
- * shards run beside it. One that holds scripts runs as a job, since they may take long. */
+ * After MULTI, the client's transaction gate copies its commands into a queue. EXEC asks each
+ * command which shards it needs, locks those and the shards of the watched keys as one set, and
+ * runs the commands as nested calls. A transaction is therefore atomic across shards and is logged
+ * as one record, while transactions on other shards run in parallel. A transaction that contains
+ * scripts executes as a script run, because it may take a long time. */
 #include "core/session/transaction/transaction.h"
 
 #include "core/engine/client/client.h"
 #include "core/engine/command/dispatch.h"
 #include "core/engine/command/gate.h"
-#include "core/session/script/job.h"
 #include "core/session/script/script.h"
+#include "core/session/script/script_run.h"
 #include "core/session/transaction/queue.h"
 #include "core/session/transaction/watch.h"
 
 struct transaction {
     struct command_queue queue;
-    bool is_spoiled; /* a command was refused; the queue stays empty */
+    bool is_aborted; /* a command was refused, so the queue stays empty */
 };
 
 static void run_exec(struct call *call);
@@ -74,7 +75,7 @@ static bool admit(struct call *call)
         return call->command->run != run_exec || admit_exec(call, &transaction->queue);
     if (call->command->flags & CMD_NO_MULTI)
         return call_refuse(call, "ERR Command not allowed inside a transaction");
-    if (!transaction->is_spoiled && !queue_add(&transaction->queue, call))
+    if (!transaction->is_aborted && !queue_add(&transaction->queue, call))
         return call_refuse(call, "OOM the transaction is too long for client-query-buffer-limit, "
                                  "maxmemory-clients or the memory that is left");
     STORE_RELAXED(call->client->queued_count, (int32_t)transaction->queue.count);
@@ -82,7 +83,7 @@ static bool admit(struct call *call)
     return false;
 }
 
-/* A refused EXEC ends the transaction, and its error has to say so. */
+/* A refused EXEC discards the transaction, so its error is rewritten as EXECABORT. */
 static void abort_exec(struct call *call, size_t mark)
 {
     discard(call);
@@ -105,10 +106,11 @@ static void refused(struct call *call, size_t mark)
         abort_exec(call, mark);
         return;
     }
-    /* The primary has run it all, so a command that we lack must not take the others with it. */
+    /* The primary has run the whole transaction, so a command that this server does not implement
+     * must not abort the others. */
     if (call->flags & CALL_REPLAYS && !command_is_runnable(call->command, call->argc))
         return;
-    transaction_of(call)->is_spoiled = true;
+    transaction_of(call)->is_aborted = true;
     queue_free(&transaction_of(call)->queue);
 }
 GATE(GATE_TRANSACTION, .admit = admit, .refused = refused)
@@ -121,7 +123,8 @@ static void run_multi(struct call *call)
     }
     struct transaction *transaction = memory_zalloc(MEMORY_BUFFERS, sizeof *transaction);
     if (!transaction) {
-        /* The commands that follow in its pipeline must not run one by one. */
+        /* Close the client, or the commands pipelined after MULTI would run without a
+         * transaction. */
         call_out_of_memory(call);
         client_close(call->client);
         return;
@@ -146,10 +149,10 @@ static void run_discard(struct call *call)
 static void want_exec_locks(struct call *call)
 {
     const struct transaction *transaction = transaction_of(call);
-    if (job_has_the_locks(call) || !transaction || transaction->is_spoiled)
+    if (script_run_is_resuming(call) || !transaction || transaction->is_aborted)
         return;
     if (transaction->queue.categories & ACL_SCRIPTING)
-        job_make_room(call);
+        script_run_make_room(call);
     watch_want_locks(call);
     struct call nested = call_nested(call, call->argc, call->argv);
     for (size_t offset = 0; queue_next(&transaction->queue, &offset, &nested);)
@@ -161,10 +164,10 @@ static void run_queue(struct call *call, const struct command_queue *queue)
     struct call fresh = call_nested(call, call->argc, call->argv);
     fresh.flags |= CALL_IN_TRANSACTION;
     reply_array(call->reply, queue->count);
-    bool has_failed = false; /* a command that rolls its reply back would hide it */
+    bool has_failed = false; /* a later command's reply rollback would clear the failure */
     for (size_t offset = 0; queue_next(queue, &offset, &fresh);) {
         struct call nested = fresh;
-        nested.locks = call->locks; /* which move if a script takes long */
+        nested.locks = call->locks; /* the lockset moves if a script is detached */
         has_failed |= reply_has_failed(call->reply);
         call_run_nested(&nested);
         fresh.db = nested.db;
@@ -175,7 +178,7 @@ static void run_queue(struct call *call, const struct command_queue *queue)
 static void execute(struct call *call)
 {
     struct transaction *transaction = transaction_of(call);
-    if (transaction->is_spoiled) {
+    if (transaction->is_aborted) {
         call_error(call, "EXECABORT Transaction discarded because of previous errors.");
     } else if (!watch_conclude(call)) {
         reply_null_array(call->reply);
@@ -190,7 +193,7 @@ static void run_exec(struct call *call)
 {
     const struct transaction *transaction = transaction_of(call);
     if (call_kept(call) || (transaction && transaction->queue.categories & ACL_SCRIPTING))
-        job_run(call, execute);
+        script_run_execute(call, execute);
     else if (transaction)
         execute(call);
     else
@@ -199,22 +202,22 @@ static void run_exec(struct call *call)
 
 enum {
     CONTROL = CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE | CMD_NEVER_QUEUED,
-    QUICK_CONTROL = CONTROL | CMD_FAST | CMD_ALLOW_BUSY,
+    FAST_CONTROL = CONTROL | CMD_FAST | CMD_ALLOW_BUSY,
 };
 
 // clang-format off
 static const struct command commands[] = {
-    {.name = "multi", .run = run_multi, .arity = 1, .flags = QUICK_CONTROL,
+    {.name = "multi", .run = run_multi, .arity = 1, .flags = FAST_CONTROL,
      .categories = ACL_TRANSACTION,
      .syntax = "", .summary = "Starts a transaction: commands are queued until EXEC."},
     {.name = "exec", .run = run_exec, .arity = 1, .flags = CONTROL | CMD_SKIP_SLOWLOG | CMD_BRIEF,
      .categories = ACL_TRANSACTION,
      .syntax = "",
-     .summary = "Runs the queued commands at one instant, unless a watched key has changed.",
+     .summary = "Runs the queued commands atomically, unless a watched key has changed.",
      .more_locks = want_exec_locks},
-    {.name = "discard", .run = run_discard, .arity = 1, .flags = QUICK_CONTROL,
+    {.name = "discard", .run = run_discard, .arity = 1, .flags = FAST_CONTROL,
      .categories = ACL_TRANSACTION,
-     .syntax = "", .summary = "Drops the queued commands, and forgets the watched keys."},
+     .syntax = "", .summary = "Discards the queued commands and unwatches all keys."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

@@ -1,9 +1,9 @@
-/* What other features need to know of transactions. */
+/* The interface of transactions to other features. */
 #pragma once
 
 #include "core/engine/command/call.h"
 
-/* The flags by which a gate should judge an outermost call. They are script_call_flags, except
- * that EXEC writes, may replicate or needs memory if any queued command does, and works while
- * loading or stale only if all of them do. */
+/* Returns the flags by which a gate should check an outermost call. These are script_call_flags,
+ * except for EXEC: it writes, may replicate or needs memory if any queued command does, and may run
+ * while loading or stale only if all of them may. */
 uint32_t transaction_call_flags(const struct call *call);

@@ -7,13 +7,14 @@
 #include "core/store/keyspace/value_type.h"
 #include "core/store/keyspace/watcher.h"
 
-/* A touched watch leaves its shard's table, so a hot key's list stays short. */
+/* One watched key. A watch is marked as touched by removing it from its shard's table, which keeps
+ * the watcher list of a hot key short. */
 struct watch {
     struct watcher watcher;
     struct watch *next;
     uint64_t client_id;
     size_t total_bytes; /* of this watch and those after it */
-    bool was_dead;      /* the item is there, but was dead already: its removal changes nothing */
+    bool was_expired;   /* the key had already expired, so deleting its item is not a change */
 };
 
 static struct watch *watch_of(struct watcher *watcher)
@@ -23,8 +24,8 @@ static struct watch *watch_of(struct watcher *watcher)
 
 static void on_changed(struct watcher *watcher, const struct change *change)
 {
-    if (watch_of(watcher)->was_dead && !change->key->item)
-        watch_of(watcher)->was_dead = false;
+    if (watch_of(watcher)->was_expired && !change->key->item)
+        watch_of(watcher)->was_expired = false;
     else
         watcher_remove(watcher);
 }
@@ -32,11 +33,11 @@ static void on_changed(struct watcher *watcher, const struct change *change)
 static void on_displaced(struct watcher *watcher, const struct key *key,
                          const struct item *incoming)
 {
-    if ((key->item && !watch_of(watcher)->was_dead) ||
+    if ((key->item && !watch_of(watcher)->was_expired) ||
         (incoming && !item_is_expired(incoming, this_core.unix_ms)))
         watcher_remove(watcher);
     else
-        watch_of(watcher)->was_dead = incoming != NULL;
+        watch_of(watcher)->was_expired = incoming != NULL;
 }
 
 static void release(struct watcher *watcher)
@@ -73,25 +74,25 @@ void watch_want_locks(struct call *call)
         lockset_add(call->locks, watch->watcher.shard);
 }
 
-static bool holds(const struct watch *watch, int64_t now_ms)
+static bool is_unchanged(const struct watch *watch, int64_t now_ms)
 {
     if (!watch->watcher.watched)
         return false;
     struct key key;
     key_find(&key, (unsigned)watch->watcher.db, watcher_key_name(&watch->watcher));
-    return !key.item || watch->was_dead || !item_is_expired(key.item, now_ms);
+    return !key.item || watch->was_expired || !item_is_expired(key.item, now_ms);
 }
 
 bool watch_conclude(struct call *call)
 {
-    bool all_hold = true;
+    bool all_unchanged = true;
     for (struct watch *watch = take_all(call->client), *next; watch; watch = next) {
         next = watch->next;
-        all_hold = all_hold && holds(watch, call->now_ms);
+        all_unchanged = all_unchanged && is_unchanged(watch, call->now_ms);
         watcher_remove(&watch->watcher);
         release(&watch->watcher);
     }
-    return all_hold;
+    return all_unchanged;
 }
 
 static bool is_watching(const struct client *client, const struct key *key)
@@ -121,7 +122,7 @@ static bool add(struct call *call, struct bytes name)
                             .next = first,
                             .client_id = call->client->id,
                             .total_bytes = total_bytes,
-                            .was_dead = key.item && item_is_expired(key.item, call->now_ms)};
+                            .was_expired = key.item && item_is_expired(key.item, call->now_ms)};
     if (!watcher_add(&watch->watcher, &key)) {
         release(&watch->watcher);
         return call_out_of_memory(call);
@@ -158,7 +159,7 @@ static const struct command commands[] = {
      .summary = "Makes the next EXEC fail if any of the keys changes or expires before it."},
     {.name = "unwatch", .run = run_unwatch, .arity = 1, .flags = ANY_TIME,
      .categories = ACL_TRANSACTION,
-     .syntax = "", .summary = "Forgets the watched keys."},
+     .syntax = "", .summary = "Unwatches all keys."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

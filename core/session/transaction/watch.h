@@ -1,12 +1,13 @@
-/* The keys that a client WATCHes. Each has a watcher in its shard, which any core may mark as
- * touched under the shard's lock; EXEC reads the marks under the same locks. */
+/* The keys that a client watches with WATCH. Each key has a watcher in its shard, which any core
+ * may mark as touched under the shard's lock. EXEC reads the marks under the same locks. */
 #pragma once
 
 #include "core/engine/command/call.h"
 
 /* Adds the watched keys' shards to call->locks. */
 void watch_want_locks(struct call *call);
-/* With those locks: forgets the keys, and tells whether none has changed or expired. */
+/* Unwatches the keys, and returns true if none has changed or expired. Their shards must be
+ * locked. */
 bool watch_conclude(struct call *call);
-/* Needs no lock. */
+/* Unwatches all of the client's keys. The caller needs no lock. */
 void watch_forget(struct client *client);

@@ -1,4 +1,4 @@
-/* The `redis` table. */
+/* The `redis` table that scripts use: redis.call, redis.log and the rest of the scripting API. */
 #include <math.h>
 #include <sha1.h>
 #include <stdio.h>
@@ -34,13 +34,13 @@ static _Noreturn void raise_error(lua_State *lua, const char *text)
     __builtin_unreachable();
 }
 
-/* Never NULL here: a library that is loading cannot reach these functions. */
+/* The result is never NULL, because a library that is loading cannot reach the callers. */
 static struct invocation *invocation_of(lua_State *lua)
 {
     return sandbox_of(lua)->invocation;
 }
 
-/* Room for a command's arguments: this, or a userdata for more. */
+/* Stack storage for a command's arguments. A command with more of them uses a Lua userdata. */
 struct few_arguments {
     struct bytes argv[FEW_ARGUMENTS];
     uint64_t hashes[FEW_ARGUMENTS];
@@ -54,7 +54,7 @@ static struct bytes format_number(char out[static DOUBLE_TEXT_MAX], double numbe
     return format_double(out, number);
 }
 
-/* Sets up a nested call of the function's arguments. Returns NULL, or the error. */
+/* Sets up a nested call from the Lua function's arguments. Returns NULL, or an error message. */
 static const char *read_command(lua_State *lua, struct few_arguments *few, struct call *call)
 {
     size_t argc = (size_t)lua_gettop(lua);
@@ -210,14 +210,14 @@ static int api_set_repl(lua_State *lua)
     return 0;
 }
 
-/* Effects are all that is ever replicated. */
+/* This always succeeds, because scripts are always replicated by their effects. */
 static int api_replicate_commands(lua_State *lua)
 {
     lua_pushboolean(lua, true);
     return 1;
 }
 
-/* What these do in Redis outside its debugger. */
+/* redis.breakpoint and redis.debug behave as they do in Redis outside its debugger. */
 static int api_breakpoint(lua_State *lua)
 {
     lua_pushboolean(lua, false);

@@ -6,9 +6,9 @@
 
 enum { DEPTH_MAX = 1000, VERBATIM_FORMAT_BYTES = 3 };
 
-/* ---- Replies into Lua */
+/* ---- Converting RESP replies to Lua values */
 
-/* Replaces the value on top of the stack by {word = value}. */
+/* Replaces the value on top of the stack with the table {word = value}. */
 static void wrap(lua_State *lua, enum sandbox_slot word)
 {
     lua_createtable(lua, 0, 1);
@@ -42,7 +42,7 @@ static const char *push_aggregate(lua_State *lua, char kind, int count, const ch
     lua_createtable(lua, is_list ? count : 0, 0);
     struct sandbox *sandbox = sandbox_of(lua);
     for (int i = 1; i <= count; i++) {
-        sandbox_spend(sandbox, 4); /* a string that Lua has already is found, not allocated */
+        sandbox_spend(sandbox, 4); /* an already interned string is not metered by the allocator */
         at = push_value(lua, at);
         if (is_list) {
             lua_rawseti(lua, -2, i);
@@ -70,7 +70,7 @@ static void push_verbatim(lua_State *lua, struct bytes text)
     wrap(lua, WORD_VERBATIM_STRING);
 }
 
-/* Returns where the next value starts. */
+/* Pushes the RESP value that starts at `at`, and returns the start of the next value. */
 static const char *push_value(lua_State *lua, const char *at)
 {
     char kind = *at++;
@@ -91,7 +91,7 @@ static const char *push_value(lua_State *lua, const char *at)
     } else if (kind == ',') {
         lua_pushnumber(lua, strtod(line.data, NULL));
         wrap(lua, WORD_DOUBLE);
-    } else if (kind == '#' || line.data[0] == '-') { /* or one of RESP2's nulls */
+    } else if (kind == '#' || line.data[0] == '-') { /* a boolean, or a RESP2 null */
         lua_pushboolean(lua, line.data[0] == 't');
     } else if (kind == '$' || kind == '=') {
         struct bytes text = {at, (size_t)number_of(line)};
@@ -108,7 +108,7 @@ void convert_push_reply(lua_State *lua, struct bytes encoded)
     push_value(lua, encoded.data);
 }
 
-/* ---- Lua into replies. Tables are read raw, so no script runs meanwhile. */
+/* ---- Converting Lua values to RESP replies. Tables are read raw, so no script code runs. */
 
 struct conversion {
     lua_State *lua;
@@ -119,7 +119,7 @@ struct conversion {
 
 static void reply_value(const struct conversion *conversion, int depth);
 
-/* Appends the text, with its line breaks as spaces. */
+/* Appends the text as one RESP line, replacing its line breaks with spaces. */
 static void append_on_one_line(struct reply *reply, struct bytes text)
 {
     size_t start = reply_mark(reply);
@@ -150,7 +150,7 @@ static void reply_line(struct reply *reply, enum sandbox_slot word, struct bytes
     append_on_one_line(reply, text);
 }
 
-/* The text stays valid as long as the table on top of the stack does. */
+/* Returns a string field of the table on top of the stack. It is valid as long as the table is. */
 static struct bytes string_field(lua_State *lua, const char *name)
 {
     lua_pushstring(lua, name);
@@ -180,8 +180,9 @@ static bool reply_verbatim_table(lua_State *lua, struct reply *reply)
     return true;
 }
 
-/* Nothing is allocated between counting and writing but for verbatim strings, whose collection
- * could empty a weak table; so the count is made good with nulls. */
+/* Writes a map or a set. Between counting and writing the pairs, only a verbatim string allocates,
+ * but the garbage collection that this may trigger could empty a weak table. Any missing elements
+ * are therefore written as nulls. */
 static void reply_pairs(const struct conversion *conversion, enum aggregate kind, int depth)
 {
     lua_State *lua = conversion->lua;
@@ -201,7 +202,8 @@ static void reply_pairs(const struct conversion *conversion, enum aggregate kind
         reply_null(conversion->reply);
 }
 
-/* The field of that name is on top of the stack. False if its type does not suit the name. */
+/* Writes the field named by `word`, whose value is on top of the stack. Returns false if the value
+ * has the wrong type for that field. */
 static bool reply_field(const struct conversion *conversion, enum sandbox_slot word, int depth)
 {
     lua_State *lua = conversion->lua;

@@ -1,6 +1,7 @@
-/* Guards for lua-cjson. It builds its text with malloc, out of the allocator's sight, counts it in
- * an int (CVE-2022-24834), and aborts the process if it cannot grow. So nothing reaches it whose
- * result is not known to fit. Its settings last for one script. */
+/* Guards around lua-cjson. That library builds its text with malloc, bypassing the sandbox's
+ * allocator, counts the length in an int (CVE-2022-24834), and aborts the process if the buffer
+ * cannot grow. It is therefore only given input whose result is known to fit. Its settings are
+ * reset after each script. */
 #include <math.h>
 
 #include "core/session/script/lua/libraries.h"
@@ -12,10 +13,10 @@ enum {
     DEFAULT_SPARSE_RATIO = 2,
     DEFAULT_SPARSE_SAFE = 10,
     DEFAULT_PRECISION = 14,
-    ESCAPE_BYTES = 6, /* \u00XX: the encoder reserves that for each byte */
+    ESCAPE_BYTES = 6, /* the encoder reserves room for \u00XX for each byte */
     SCALAR_BYTES = 32,
     NULL_BYTES = 5,
-    TABLE_BYTES = 128, /* what a decoded table takes, and each of its elements, generously */
+    TABLE_BYTES = 128, /* generous sizes of a decoded table and of each element */
     ELEMENT_BYTES = 96,
     BUFFER_BYTES_KEPT = 256 * 1024,
 };
@@ -44,7 +45,8 @@ static void add_value(struct estimate *estimate, int index, int depth)
         add_table(estimate, depth + 1);
 }
 
-/* The holes of an array are written as nulls, unless it is too sparse to count as one. */
+/* Adds a table's size. The encoder writes the gaps in an array as nulls, unless the table is too
+ * sparse to count as an array. */
 static void add_table(struct estimate *estimate, int depth)
 {
     lua_State *lua = estimate->lua;
@@ -64,7 +66,7 @@ static void add_table(struct estimate *estimate, int depth)
     }
     if (!is_array)
         return;
-    /* The encoder would wrap such an index, and so drop elements. */
+    /* Such an index would overflow in the encoder, which would then drop elements. */
     if (last > INT32_MAX)
         sandbox_fail(lua, "Cannot serialise table: excessively sparse array");
     double dense_max = count * settings->sparse_ratio;
@@ -102,8 +104,8 @@ static size_t decoded_bytes_max(struct bytes text)
     return bytes;
 }
 
-/* The decoder would leak its buffer at any error but its own. So it is either refused, or given all
- * the memory that it asks for. */
+/* The decoder leaks its buffer on any error that it does not raise itself. The input is therefore
+ * either refused in advance, or decoded with the memory limit lifted. */
 static int guard_decode(lua_State *lua)
 {
     struct sandbox *sandbox = sandbox_of(lua);
@@ -123,7 +125,7 @@ static int guard_decode(lua_State *lua)
     return 1;
 }
 
-/* Each setter returns the values that then hold. */
+/* Each cjson setter returns the values now in effect, which the guards below record. */
 static int guard_setting(lua_State *lua)
 {
     sandbox_of(lua)->json.need_reset = true;
@@ -137,7 +139,8 @@ static int guard_depth(lua_State *lua)
     return count;
 }
 
-/* A call that fails halfway may have set some, so until it returns the worst is assumed. */
+/* A call that fails halfway may have changed some settings, so assume the worst until it
+ * returns. */
 static int guard_sparse_array(lua_State *lua)
 {
     struct json_settings *settings = &sandbox_of(lua)->json;
@@ -148,7 +151,8 @@ static int guard_sparse_array(lua_State *lua)
     return count;
 }
 
-/* An encoder that did not keep its buffer would leak it when stopped. */
+/* Ignores attempts to turn encode_keep_buffer off. Without it, an interrupted encoder would leak
+ * its buffer. */
 static int keep_buffer(lua_State *lua)
 {
     lua_pushboolean(lua, true);
@@ -192,13 +196,13 @@ void json_reset(lua_State *lua)
     set_number(lua, "encode_number_precision", DEFAULT_PRECISION);
     set_switch(lua, "encode_invalid_numbers", false);
     set_switch(lua, "decode_invalid_numbers", true);
-    set_switch(lua, "encode_keep_buffer", false); /* which frees it */
+    set_switch(lua, "encode_keep_buffer", false); /* this frees the buffer */
     set_switch(lua, "encode_keep_buffer", true);
     lua_pop(lua, 1);
     sandbox_of(lua)->json = defaults;
 }
 
-void json_mend(lua_State *lua)
+void json_patch(lua_State *lua)
 {
     lua_newtable(lua);
     for (lua_pushnil(lua); lua_next(lua, -3);) {

@@ -4,7 +4,8 @@
 #include <lua-cjson.h>
 #include <lualib.h>
 
-/* The first element of a proxy's metatable points here; a script cannot make such a value. */
+/* Element 1 of every proxy's metatable points to this marker. A script cannot create such a
+ * value. */
 static char proxy_mark;
 
 static int refuse_change(lua_State *lua)
@@ -23,7 +24,7 @@ void library_freeze(lua_State *lua)
     lua_pushcfunction(lua, refuse_change);
     lua_setfield(lua, -2, "__newindex");
     sandbox_push_slot(lua, SLOT_NO_METATABLE);
-    if (lua_isnil(lua, -1)) { /* this is the proxy that stands for the metatables of all */
+    if (lua_isnil(lua, -1)) { /* true only for the proxy that hides every proxy's metatable */
         lua_pop(lua, 1);
         lua_pushvalue(lua, -2);
     }
@@ -66,7 +67,8 @@ void library_make_strict(lua_State *lua)
     lua_setmetatable(lua, -2);
 }
 
-/* The original runs in the guard's frame, and so finds its own upvalue there, and its name. */
+/* The original function runs in the guard's stack frame. The guard therefore has the original's
+ * upvalue as its own first one, and errors show the right function name. */
 void library_guard(lua_State *lua, const char *name, lua_CFunction guard)
 {
     lua_getfield(lua, -1, name);
@@ -82,9 +84,9 @@ int library_call_original(lua_State *lua)
     return lua_tocfunction(lua, LIBRARY_ORIGINAL)(lua);
 }
 
-static void mend_string(lua_State *lua)
+static void patch_string(lua_State *lua)
 {
-    standard_mend_string(lua);
+    standard_patch_string(lua);
     pattern_add_functions(lua);
 }
 
@@ -100,7 +102,7 @@ static int open_coroutine(lua_State *lua)
     return 1;
 }
 
-/* lua-bitop's opener returns what it pleases, having set the global. */
+/* lua-bitop's open function sets the global, but its return value cannot be relied on. */
 static int open_bit(lua_State *lua)
 {
     luaopen_bit(lua);
@@ -111,17 +113,17 @@ static int open_bit(lua_State *lua)
 static const struct {
     const char *name;
     lua_CFunction open;
-    void (*mend)(lua_State *lua);
+    void (*patch)(lua_State *lua);
 } libraries[] = {
-    {.name = "coroutine", .open = open_coroutine, .mend = NULL},
-    {.name = "table", .open = luaopen_table, .mend = standard_mend_table},
-    {.name = "string", .open = luaopen_string, .mend = mend_string},
-    {.name = "math", .open = luaopen_math, .mend = standard_mend_math},
-    {.name = "bit", .open = open_bit, .mend = standard_mend_bit},
-    {.name = "cjson", .open = luaopen_cjson, .mend = json_mend},
-    {.name = "cmsgpack", .open = open_empty, .mend = msgpack_add_functions},
-    {.name = "struct", .open = open_empty, .mend = struct_add_functions},
-    {.name = "redis", .open = open_empty, .mend = api_add_functions},
+    {.name = "coroutine", .open = open_coroutine, .patch = NULL},
+    {.name = "table", .open = luaopen_table, .patch = standard_patch_table},
+    {.name = "string", .open = luaopen_string, .patch = patch_string},
+    {.name = "math", .open = luaopen_math, .patch = standard_patch_math},
+    {.name = "bit", .open = open_bit, .patch = standard_patch_bit},
+    {.name = "cjson", .open = luaopen_cjson, .patch = json_patch},
+    {.name = "cmsgpack", .open = open_empty, .patch = msgpack_add_functions},
+    {.name = "struct", .open = open_empty, .patch = struct_add_functions},
+    {.name = "redis", .open = open_empty, .patch = api_add_functions},
 };
 
 static const char *const base_names[] = {
@@ -130,7 +132,8 @@ static const char *const base_names[] = {
     "rawequal", "rawget", "rawset",         "select", "setmetatable", "tonumber",
     "tostring", "type",   "unpack",         "xpcall"};
 
-/* Strings find their methods in the real table, but getmetatable("") leads to the proxy. */
+/* Strings look their methods up in the real string table, but getmetatable("") leads only to the
+ * proxy. */
 static void hide_string_metatable(lua_State *lua, int globals)
 {
     lua_pushliteral(lua, "");
@@ -143,7 +146,8 @@ static void hide_string_metatable(lua_State *lua, int globals)
     lua_pop(lua, 2);
 }
 
-/* The libraries open into Lua's own globals, from which only what is listed is taken. */
+/* The libraries open into Lua's own globals. Only the listed names are copied to the globals that
+ * scripts see. */
 void libraries_open(lua_State *lua)
 {
     lua_newtable(lua);
@@ -158,12 +162,12 @@ void libraries_open(lua_State *lua)
         lua_getglobal(lua, base_names[i]);
         lua_setfield(lua, globals, base_names[i]);
     }
-    standard_mend_base(lua);
+    standard_patch_base(lua);
     for (size_t i = 0; i < ARRAY_COUNT(libraries); i++) {
         lua_pushcfunction(lua, libraries[i].open);
         lua_call(lua, 0, 1);
-        if (libraries[i].mend)
-            libraries[i].mend(lua);
+        if (libraries[i].patch)
+            libraries[i].patch(lua);
         library_freeze(lua);
         lua_setfield(lua, globals, libraries[i].name);
     }

@@ -1,5 +1,6 @@
-/* cmsgpack: MessagePack as Redis's scripts know it. Strings are `str`; a table whose keys are just
- * 1 to n is an array; what has no encoding, or lies more than 16 tables deep, becomes nil. */
+/* The cmsgpack library: MessagePack encoding compatible with Redis's scripts. Strings are encoded
+ * as `str`, and a table whose keys are exactly 1 to n as an array. A value that has no encoding, or
+ * is nested more than 16 tables deep, becomes nil. */
 #include <float.h>
 #include <math.h>
 
@@ -7,7 +8,7 @@
 
 enum { PACK_DEPTH_MAX = 16, UNPACK_DEPTH_MAX = 1000 };
 
-/* Of each family the first: those after it have fields twice as wide as the one before. */
+/* The first tag of each family. Each following tag in a family has a field twice as wide. */
 enum tag {
     TAG_SHORT_MAP = 0x80,
     TAG_SHORT_ARRAY = 0x90,
@@ -35,7 +36,7 @@ static void put(lua_State *lua, unsigned tag, uint64_t field, size_t field_bytes
         out[field_bytes--] = (char)field;
 }
 
-/* In the narrowest field, from `bytes` on, that holds `magnitude`. */
+/* Writes `field` in the narrowest width, of at least `bytes`, that can hold `magnitude`. */
 static void put_sized(lua_State *lua, unsigned tag, size_t bytes, uint64_t field,
                       uint64_t magnitude)
 {
@@ -161,7 +162,7 @@ static uint64_t take_field(lua_State *lua, struct bytes *input, unsigned bytes)
 
 static void unpack_value(lua_State *lua, struct bytes *input, int depth);
 
-/* The count is only a claim, so little is set aside on its word. */
+/* The count comes from untrusted input, so only a few elements are preallocated. */
 static void unpack_table(lua_State *lua, struct bytes *input, uint64_t count, bool is_map,
                          int depth)
 {
@@ -226,8 +227,8 @@ static void unpack_value(lua_State *lua, struct bytes *input, int depth)
     }
 }
 
-/* With neither a limit nor an offset it returns all the values. Otherwise they follow the offset
- * to go on from, which is -1 at the end. */
+/* Without a limit or an offset, this returns all the values. Otherwise the values are preceded by
+ * the offset to continue from, which is -1 at the end of the input. */
 static int unpack_some(lua_State *lua, int limit, int offset)
 {
     struct bytes whole = sandbox_check_bytes(lua, 1), input = whole;

@@ -1,6 +1,6 @@
-/* string.find, match, gmatch and gsub. Lua 5.1's own can backtrack for years, or recurse until the
- * stack ends, all within one instruction. These know the same patterns, but meter each step and
- * bound their depth. As there, a pattern ends at its first zero byte. */
+/* string.find, match, gmatch and gsub. Lua 5.1's versions can backtrack almost indefinitely, or
+ * overflow the stack, within a single instruction. These versions accept the same patterns, but
+ * meter each step and limit the recursion depth. As in Lua 5.1, a pattern ends at its first NUL. */
 #include <ctype.h>
 
 #include "core/session/script/lua/libraries.h"
@@ -10,7 +10,7 @@ enum { CAPTURES_MAX = 32, DEPTH_MAX = 2000, UNFINISHED = -1, POSITION = -2 };
 struct matcher {
     lua_State *lua;
     struct sandbox *sandbox;
-    const char *start, *end; /* of the subject */
+    const char *start, *end; /* bounds of the subject string */
     int depth, capture_count;
     struct capture {
         const char *start;
@@ -22,7 +22,7 @@ static const char *match(struct matcher *matcher, const char *at, const char *pa
 
 /* ---- Single characters */
 
-/* The end of the item that matches one character: a letter, ".", "%a" or "[...]". */
+/* Returns the end of a pattern item that matches one character: a literal, ".", "%a" or "[...]". */
 static const char *skip_item(struct matcher *matcher, const char *pattern)
 {
     if (*pattern == '%' && !pattern[1])
@@ -86,7 +86,7 @@ static inline bool item_matches(struct matcher *matcher, const char *at, const c
     return *item == '.' || *item == *at;
 }
 
-/* ---- Each of these returns the end of the match, or NULL */
+/* ---- Matching. Each function returns the end of the match, or NULL if there is none. */
 
 static const char *match_longest(struct matcher *matcher, const char *at, const char *item,
                                  const char *item_end)
@@ -149,7 +149,7 @@ static const char *skip_balanced(struct matcher *matcher, const char *at, const 
     return NULL;
 }
 
-static const char *skip_repetition(struct matcher *matcher, const char *at, int index)
+static const char *skip_backreference(struct matcher *matcher, const char *at, int index)
 {
     if (index < 0 || index >= matcher->capture_count ||
         matcher->captures[index].length == UNFINISHED)
@@ -161,7 +161,7 @@ static const char *skip_repetition(struct matcher *matcher, const char *at, int 
     return memcmp(at, capture->start, (size_t)capture->length) == 0 ? at + capture->length : NULL;
 }
 
-/* "%b", "%f" or "%1", which it steps `*pattern` over. */
+/* Matches a "%b", "%f" or "%1" item, and advances `*pattern` past it. */
 static const char *skip_special(struct matcher *matcher, const char *at, const char **pattern)
 {
     const char *rest = *pattern + 2;
@@ -172,13 +172,13 @@ static const char *skip_special(struct matcher *matcher, const char *at, const c
     }
     if (rest[-1] != 'f') {
         *pattern = rest;
-        return skip_repetition(matcher, at, rest[-1] - '1');
+        return skip_backreference(matcher, at, rest[-1] - '1');
     }
     if (*rest != '[')
         sandbox_fail(matcher->lua, "missing '[' after '%%f' in pattern");
     *pattern = skip_item(matcher, rest);
     sandbox_spend(matcher->sandbox, (size_t)(*pattern - rest));
-    /* The subject, being Lua's, has a zero after it. */
+    /* The subject is a Lua string, so it is NUL-terminated and `at` may be read at its end. */
     unsigned char before = at == matcher->start ? 0 : (unsigned char)at[-1];
     return !is_in_set(before, rest, *pattern) && is_in_set((unsigned char)*at, rest, *pattern)
                ? at
@@ -243,7 +243,7 @@ static const char *match_at(struct matcher *matcher, const char *at, const char 
     return match(matcher, at, pattern);
 }
 
-/* A pattern with no captures has the whole match as its first. */
+/* If the pattern has no captures, the first capture is the whole match. */
 static void push_capture(struct matcher *matcher, int index, const char *start, const char *end)
 {
     if (index >= MAX(matcher->capture_count, 1))
@@ -268,7 +268,7 @@ static int push_captures(struct matcher *matcher, const char *start, const char 
     return count;
 }
 
-static int search(lua_State *lua, bool tells_place)
+static int search(lua_State *lua, bool returns_positions)
 {
     struct bytes subject = sandbox_check_bytes(lua, 1), needle = sandbox_check_bytes(lua, 2);
     lua_Integer first = luaL_optinteger(lua, 3, 1), length = (lua_Integer)subject.length;
@@ -277,7 +277,7 @@ static int search(lua_State *lua, bool tells_place)
     prepare(&matcher, lua, subject);
     const char *at = subject.data + MIN(MAX(first, 1) - 1, length), *end;
     matcher.capture_count = 0;
-    if (tells_place && (lua_toboolean(lua, 4) || !strpbrk(needle.data, "^$*+?.([%-"))) {
+    if (returns_positions && (lua_toboolean(lua, 4) || !strpbrk(needle.data, "^$*+?.([%-"))) {
         at = memmem(at, (size_t)(matcher.end - at), needle.data, needle.length);
         end = at ? at + needle.length : NULL;
     } else {
@@ -290,7 +290,7 @@ static int search(lua_State *lua, bool tells_place)
         lua_pushnil(lua);
         return 1;
     }
-    if (!tells_place)
+    if (!returns_positions)
         return push_captures(&matcher, at, end);
     lua_pushinteger(lua, at - subject.data + 1);
     lua_pushinteger(lua, end - subject.data);
@@ -307,7 +307,8 @@ static int string_match(lua_State *lua)
     return search(lua, false);
 }
 
-/* Its upvalues are the subject, the pattern and the offset to go on from. */
+/* The gmatch iterator. Its upvalues are the subject, the pattern and the offset to continue
+ * from. */
 static int next_match(lua_State *lua)
 {
     struct matcher matcher;
@@ -389,7 +390,7 @@ static int string_gsub(lua_State *lua)
     prepare(&matcher, lua, subject);
     luaL_Buffer out;
     luaL_buffinit(lua, &out);
-    for (bool goes_on = true; goes_on && count < most; goes_on &= !is_anchored) {
+    for (bool has_more = true; has_more && count < most; has_more &= !is_anchored) {
         const char *end = match_at(&matcher, at, pattern + is_anchored);
         if (end) {
             count++;
@@ -397,7 +398,7 @@ static int string_gsub(lua_State *lua)
         }
         if (end && end > at)
             at = end;
-        else if ((goes_on = at < matcher.end))
+        else if ((has_more = at < matcher.end))
             luaL_addchar(&out, *at++);
     }
     luaL_addlstring(&out, at, (size_t)(matcher.end - at));

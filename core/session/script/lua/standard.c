@@ -1,6 +1,6 @@
-/* The functions of Lua's own libraries, and of lua-bitop, that cannot stay as they are: those that
- * would write to a proxy or miss its content, load bytecode, overflow, keep state from one script
- * to the next, or loop for long where no hook fires. */
+/* Replacements and guards for the functions of Lua's standard libraries and lua-bitop that are
+ * unsafe in a sandbox. The originals would write to a proxy or miss its contents, load bytecode,
+ * overflow, keep state between scripts, or loop for a long time without firing the hook. */
 #include <limits.h>
 #include <math.h>
 
@@ -23,7 +23,8 @@ static int guard_reading(lua_State *lua)
     return library_call_original(lua);
 }
 
-/* Its upvalues are the plain `next` and the one that sees through proxies. */
+/* The upvalues of `pairs` are the original `next` and the guarded one that reads through
+ * proxies. */
 static int pairs(lua_State *lua)
 {
     luaL_checktype(lua, 1, LUA_TTABLE);
@@ -33,7 +34,7 @@ static int pairs(lua_State *lua)
     return 3;
 }
 
-/* As in Redis, the error of a command reaches pcall's caller as text. */
+/* As in Redis, pcall returns a command's error as a string instead of a table. */
 static int guard_pcall(lua_State *lua)
 {
     int count = library_call_original(lua);
@@ -48,7 +49,7 @@ static int guard_pcall(lua_State *lua)
     return count;
 }
 
-/* The count of results could overflow (CVE-2025-46817). */
+/* The original's count of results can overflow (CVE-2025-46817). */
 static int guard_unpack(lua_State *lua)
 {
     luaL_checktype(lua, 1, LUA_TTABLE);
@@ -59,7 +60,7 @@ static int guard_unpack(lua_State *lua)
     return library_call_original(lua);
 }
 
-/* The collector's settings are the sandbox's: a script's wish to change them has no effect. */
+/* The sandbox controls the garbage collector's settings, so a script's changes are ignored. */
 static int guard_collectgarbage(lua_State *lua)
 {
     const char *option = luaL_optstring(lua, 1, "collect");
@@ -74,7 +75,7 @@ static int guard_collectgarbage(lua_State *lua)
     return library_call_original(lua);
 }
 
-/* Returns nil, and the reason that is on top of the stack. */
+/* Returns nil and the error message on top of the stack to the Lua caller. */
 static int refuse_loading(lua_State *lua)
 {
     lua_pushnil(lua);
@@ -93,7 +94,7 @@ static int load_string(lua_State *lua)
     return compile(lua, source, luaL_optstring(lua, 2, source.data));
 }
 
-/* No script runs while the parser does: the pieces are gathered first. */
+/* Implements `load`. It collects all the pieces first, so that no script runs inside the parser. */
 static int load_pieces(lua_State *lua)
 {
     luaL_checktype(lua, 1, LUA_TFUNCTION);
@@ -118,7 +119,7 @@ static int load_pieces(lua_State *lua)
     return compile(lua, sandbox_to_bytes(lua, -1), chunk_name);
 }
 
-void standard_mend_base(lua_State *lua)
+void standard_patch_base(lua_State *lua)
 {
     lua_getfield(lua, -1, "next");
     lua_pushvalue(lua, -2);
@@ -137,7 +138,8 @@ void standard_mend_base(lua_State *lua)
                   (const luaL_Reg[]){{"loadstring", load_string}, {"load", load_pieces}, {0}});
 }
 
-/* ---- table. The length of a sparse table can be a billion, and a position is any number. */
+/* ---- The table library. Its loops are metered, because a sparse table's length can be a billion
+ * and a position can be any number. */
 
 static void move_element(lua_State *lua, struct sandbox *sandbox, int to, int from)
 {
@@ -182,7 +184,8 @@ static int table_remove(lua_State *lua)
     return 1;
 }
 
-/* Calls its upvalue, or without one compares with `<`. */
+/* Meters one call of the function in the upvalue. If that is nil, compares the arguments with
+ * `<`. */
 static int call_metered(lua_State *lua)
 {
     sandbox_spend(sandbox_of(lua), 10);
@@ -196,7 +199,7 @@ static int call_metered(lua_State *lua)
     return 1;
 }
 
-/* A callback in Lua meets the hook by itself. */
+/* Only a C callback needs metering here. A Lua callback triggers the instruction hook. */
 static int guard_callback(lua_State *lua)
 {
     lua_settop(lua, 2);
@@ -215,7 +218,7 @@ static int guard_sort(lua_State *lua)
     return guard_callback(lua);
 }
 
-void standard_mend_table(lua_State *lua)
+void standard_patch_table(lua_State *lua)
 {
     luaL_register(lua, NULL,
                   (const luaL_Reg[]){{"insert", table_insert}, {"remove", table_remove}, {0}});
@@ -224,7 +227,7 @@ void standard_mend_table(lua_State *lua)
     library_guard(lua, "foreachi", guard_callback);
 }
 
-/* ---- string */
+/* ---- The string library */
 
 static int string_repeat(lua_State *lua)
 {
@@ -243,12 +246,12 @@ static int string_repeat(lua_State *lua)
     return 1;
 }
 
-void standard_mend_string(lua_State *lua)
+void standard_patch_string(lua_State *lua)
 {
     luaL_register(lua, NULL, (const luaL_Reg[]){{"rep", string_repeat}, {0}});
 }
 
-/* ---- math. Each run starts with a fresh seed. */
+/* ---- The math library. Each script starts with a new random seed. */
 
 static int math_random(lua_State *lua)
 {
@@ -272,17 +275,17 @@ static int math_randomseed(lua_State *lua)
     return 0;
 }
 
-void standard_mend_math(lua_State *lua)
+void standard_patch_math(lua_State *lua)
 {
     luaL_register(
         lua, NULL,
         (const luaL_Reg[]){{"random", math_random}, {"randomseed", math_randomseed}, {0}});
 }
 
-/* ---- bit */
+/* ---- The bit library */
 
-/* The lowest width has no negation, and would overrun a buffer (CVE-2024-31449). The width is
- * first reduced to 32 bits, as the library does it. */
+/* Negating a width of INT32_MIN overflows, and the original then overruns a buffer
+ * (CVE-2024-31449). The width is reduced to 32 bits as the library does it, and then clamped. */
 static int guard_tohex(lua_State *lua)
 {
     if (lua_isnumber(lua, 2)) {
@@ -295,7 +298,7 @@ static int guard_tohex(lua_State *lua)
     return library_call_original(lua);
 }
 
-void standard_mend_bit(lua_State *lua)
+void standard_patch_bit(lua_State *lua)
 {
     library_guard(lua, "tohex", guard_tohex);
 }

@@ -16,7 +16,7 @@ struct format {
     const char *rest;
     size_t alignment;
     bool is_big_endian;
-    /* The present field. */
+    /* The current field. */
     char kind;
     size_t size, padding;
 };
@@ -37,7 +37,7 @@ static size_t read_number(struct format *format, size_t otherwise)
     return number;
 }
 
-/* False for a letter that is no field. */
+/* Parses the next format option. Returns false if the option does not describe a field. */
 static bool read_option(struct format *format)
 {
     static const char fixed_kinds[] = "xbBhHflLTds";
@@ -67,7 +67,8 @@ static bool read_option(struct format *format)
     return true;
 }
 
-/* Steps to the next field, which would start at `offset` but for its padding. */
+/* Advances to the next field, which starts at `offset` plus its padding. Returns false at the
+ * end. */
 static bool next_field(struct format *format, size_t offset)
 {
     do {
@@ -111,7 +112,7 @@ static void pack_string(const struct format *format, int argument)
     struct bytes text = sandbox_check_bytes(format->lua, argument);
     size_t length = format->size ? format->size : text.length;
     luaL_argcheck(format->lua, length <= text.length, argument + 1, "string too short");
-    length += format->kind == 's'; /* Lua's strings have the zero */
+    length += format->kind == 's'; /* Lua strings are NUL-terminated */
     memcpy(sandbox_extend_scratch(format->lua, length), text.data, length);
 }
 
@@ -150,7 +151,7 @@ static double unpack_number(const struct format *format, const char *field)
     return (double)((int64_t)(real.bits << spare_bits) >> spare_bits);
 }
 
-/* Takes the length of a "c0" off the results so far. */
+/* Pops the previous result, which is the length of a "c0" field. */
 static size_t take_length(lua_State *lua, int base)
 {
     if (lua_gettop(lua) == base || !lua_isnumber(lua, -1))

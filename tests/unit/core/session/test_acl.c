@@ -1,4 +1,4 @@
-/* Changes of users when memory runs out. */
+/* Tests that a change to an ACL user is atomic when memory runs out. */
 #include "core/base/memory.h"
 #include "tests/unit/core/rig.h"
 
@@ -9,7 +9,8 @@ static struct buffer list_users(void)
     return list;
 }
 
-/* Fails each allocation in turn; the users are then as before, or as after. */
+/* Fails each allocation in turn, and checks that the change is applied either fully or not at
+ * all. */
 static void assert_all_or_nothing(const char *change, const char *undo)
 {
     struct buffer before = list_users();
@@ -37,7 +38,7 @@ static void assert_all_or_nothing(const char *change, const char *undo)
     buffer_free(&after);
 }
 
-static void test_a_change_is_whole_or_not_at_all(void **state)
+static void test_a_user_change_is_atomic(void **state)
 {
     (void)state;
     assert_all_or_nothing("ACL SETUSER app on >a ~k &c +@all -get ( +set ~s )", "ACL DELUSER app");
@@ -50,6 +51,6 @@ static void test_a_change_is_whole_or_not_at_all(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {RIG_TEST(test_a_change_is_whole_or_not_at_all)};
+    const struct CMUnitTest tests[] = {RIG_TEST(test_a_user_change_is_atomic)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

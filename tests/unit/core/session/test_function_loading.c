@@ -1,4 +1,5 @@
-/* Loading a library goes on in slices. With the clock's tick, every checkpoint ends one. */
+/* Tests that a function library loads in time slices. The simulated clock advances at every
+ * reading, so each checkpoint ends a slice. */
 #include "core/base/resp_encode.h"
 #include "core/session/script/functions.h"
 #include "core/store/keyspace/change.h"
@@ -113,7 +114,7 @@ static void a_load_can_be_killed(void **state)
     assert_string_equal(ask("FUNCTION LIST"), "*0\r\n");
 }
 
-static void a_killed_library_is_loaded_anew_in_slices(void **state)
+static void a_killed_library_is_reloaded_in_slices(void **state)
 {
     (void)state;
     SEND(LOAD(1e5));
@@ -146,7 +147,7 @@ int main(void)
         TEST(a_load_pauses_and_is_logged_whole),
         TEST(a_restore_pauses_between_small_libraries_and_counts_as_a_change),
         TEST(a_load_can_be_killed),
-        TEST(a_killed_library_is_loaded_anew_in_slices),
+        TEST(a_killed_library_is_reloaded_in_slices),
         TEST(a_stored_library_loads_on_a_machine_too_slow_for_a_new_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-/* Scripts and transactions, where the allocator or the log must be watched. */
+/* Tests of scripts and transactions that need to observe the allocator or the command log. */
 #include <sanitizer/lsan_interface.h>
 
 #include "core/base/memory.h"
@@ -66,7 +66,7 @@ static void kill_after_a_while(const char *request)
     struct peer peer;
     peer_connect(&peer);
     peer_send(&peer, bytes_of(request));
-    for (int turn = 0; turn < 100; turn++)
+    for (int iteration = 0; iteration < 100; iteration++)
         rig_turn();
     assert_true(scripts_stop_for_shutdown());
     rig_settle();
@@ -75,8 +75,8 @@ static void kill_after_a_while(const char *request)
     rig_settle();
 }
 
-/* The compiler and cjson's decoder each hold a buffer of which the Lua state knows nothing. The
- * second is malloc's, so it takes the sanitizer to miss it. */
+/* The compiler and cjson's decoder each hold a buffer outside the Lua state. The decoder's comes
+ * from malloc, so only the sanitizer can detect that it leaks. */
 static void a_script_that_is_killed_while_it_parses_leaves_nothing(void **state)
 {
     (void)state;
@@ -94,7 +94,7 @@ static void a_script_that_is_killed_while_it_parses_leaves_nothing(void **state)
     }
 }
 
-/* Lua raises a few of the compiler's errors through the handler, where a kill would not reach. */
+/* Lua passes a few compiler errors to the error handler, where a script could not be killed. */
 static void no_error_handler_runs_within_the_compiler(void **state)
 {
     (void)state;
@@ -105,9 +105,8 @@ static void no_error_handler_runs_within_the_compiler(void **state)
                         "*2\r\n:0\r\n$23\r\nconstant table overflow\r\n");
 }
 
-/* Lua has the string already, so nothing is allocated for it. With many like it, finding it is
- * slow.
- */
+/* Lua has already interned the string, so converting it allocates nothing. The lookup can still be
+ * slow when there are many similar strings. */
 static void a_long_list_of_one_string_reaches_lua_in_slices(void **state)
 {
     (void)state;
