@@ -3,7 +3,7 @@
 #include "core/durability/rdb/payload.h"
 #include "core/durability/rdb/value.h"
 #include "core/engine/command/call.h"
-#include "core/session/script/job.h"
+#include "core/session/script/script_run.h"
 
 #define BAD_PAYLOAD_ERROR "ERR DUMP payload version or checksum are wrong"
 
@@ -141,13 +141,14 @@ static bool parse_policy(struct call *call, enum functions_policy *policy)
     return true;
 }
 
-static void restore_functions_in_job(struct call *call)
+static void restore_functions_body(struct call *call)
 {
     enum functions_policy policy = FUNCTIONS_APPEND;
     struct buffer error = {0};
     struct bytes content;
     unsigned version;
-    if (!parse_policy(call, &policy) || (!job_keep_arguments(call) && !call_out_of_memory(call)))
+    if (!parse_policy(call, &policy) ||
+        (!script_run_keep_arguments(call) && !call_out_of_memory(call)))
         return;
     if (!payload_open(call->argv[2], &content, &version)) {
         call_error(call, BAD_PAYLOAD_ERROR);
@@ -164,7 +165,7 @@ static void restore_functions_in_job(struct call *call)
 
 static void run_function_restore(struct call *call)
 {
-    job_run(call, restore_functions_in_job);
+    script_run_execute(call, restore_functions_body);
 }
 
 enum { STORES = CMD_WRITE | CMD_DENY_OOM, ON_LIBRARIES = CMD_NO_SCRIPT | CMD_ALL_SHARDS };
@@ -185,7 +186,7 @@ static const struct command commands[] = {
      .flags = STORES | ON_LIBRARIES, .categories = ACL_SCRIPTING,
      .syntax = "payload [FLUSH|APPEND|REPLACE]",
      .summary = "Loads the libraries that FUNCTION DUMP has returned.",
-     .more_locks = job_want_locks},
+     .more_locks = script_run_want_locks},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

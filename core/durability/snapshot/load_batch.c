@@ -68,7 +68,7 @@ static bool store(const struct decoded *decoded)
     key_locate(&key, decoded->entry->db, item_key(decoded->item), decoded->hash);
     if (!shard_try_lock(key.shard))
         return false;
-    key_look_up(&key, shard_held(key.shard));
+    key_look_up(&key, shard_locked_read(key.shard));
     const char *fault = NULL;
     if (unlikely(key.item)) {
         item_free(decoded->item);

@@ -33,7 +33,7 @@ bool call_may_follow_pointers(struct call *call)
 bool call_saw_no_change(const struct call *call)
 {
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    for (uint32_t i = 0; i < call->guard_count; i++)
+    for (uint32_t i = 0; i < call->seqlock_read_count; i++)
         if (LOAD_RELAXED(*seqlock_reads[i].sequence) != seqlock_reads[i].seen)
             return false;
     return !call->needs_lock;
@@ -43,12 +43,12 @@ bool call_saw_no_change(const struct call *call)
  * that the command runs again under the locks. */
 static inline void find_lock_free(struct call *call, struct key *key)
 {
-    if (unlikely(call->guard_count == SEQLOCK_READS_MAX ||
-                 !shard_begin_read(key->shard, &seqlock_reads[call->guard_count]))) {
+    if (unlikely(call->seqlock_read_count == SEQLOCK_READS_MAX ||
+                 !shard_begin_read(key->shard, &seqlock_reads[call->seqlock_read_count]))) {
         call->needs_lock = true;
         return;
     }
-    key_peek(key, seqlock_reads[call->guard_count++]);
+    key_peek(key, seqlock_reads[call->seqlock_read_count++]);
     if (!key->item) {
         call->needs_lock |= change_wants_misses();
     } else if (unlikely(item_type(key->item) != TYPE_STRING ||
@@ -70,7 +70,7 @@ OUT_OF_LINE static void skip_expired(struct key *key, enum key_access access)
 static inline void find_locked(struct call *call, struct key *key, enum key_access access)
 {
     assert(key->shard->holder == call->locks);
-    key_look_up(key, shard_held(key->shard));
+    key_look_up(key, shard_locked_read(key->shard));
     if (key->item && unlikely(item_is_expired(key->item, call->now_ms)) &&
         !(call->flags & CALL_REPLAYS))
         skip_expired(key, access);

@@ -48,7 +48,7 @@ struct call {
     /* The remaining fields belong to the dispatcher. */
     uint8_t outcome;
     bool is_lock_free, needs_lock, has_changed, has_new_keys, is_logged;
-    uint32_t hits, misses, guard_count;
+    uint32_t hits, misses, seqlock_read_count;
     uint64_t *hashes; /* optional: by argument, 0 until known */
     size_t request_bytes;
     uint64_t wake_ns;

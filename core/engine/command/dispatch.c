@@ -151,7 +151,7 @@ static bool has_memory(struct call *call, uint32_t flags)
 {
     if (flags & CMD_DENY_OOM)
         return call_make_room(call);
-    if (call->flags & CALL_REPLAYS || likely(eviction_pace_removal() == ROOM_MADE))
+    if (call->flags & CALL_REPLAYS || likely(eviction_throttle_removal() == ROOM_MADE))
         return true;
     call_yield(call);
     return false;
@@ -283,7 +283,7 @@ static inline bool run_lock_free(struct call *call, size_t mark)
         if (likely(call_saw_no_change(call) && time_is_current(call)))
             return true;
         reply_rollback(call->reply, mark);
-        call->hits = call->misses = call->guard_count = 0;
+        call->hits = call->misses = call->seqlock_read_count = 0;
         call->outcome = CALL_DONE;
     }
     call->is_lock_free = call->needs_lock = false;

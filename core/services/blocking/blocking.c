@@ -12,24 +12,24 @@
 
 METRIC(blocked_clients, "clients", METRIC_GAUGE, "Clients that wait in a blocking command.")
 
-bool taking_parse(struct call *call, size_t first, const char *const ends[static 2],
-                  struct taking *taking)
+bool pop_request_parse(struct call *call, size_t first, const char *const ends[static 2],
+                       struct pop_request *pop)
 {
     int64_t key_count;
     if (!call_integer_within(call, first, 1, INT64_MAX, "ERR numkeys should be greater than 0",
                              &key_count))
         return false;
-    taking->first_key = first + 1;
-    taking->key_count = (size_t)key_count;
-    taking->count = 1;
-    size_t at = taking->first_key + taking->key_count;
+    pop->first_key = first + 1;
+    pop->key_count = (size_t)key_count;
+    pop->count = 1;
+    size_t at = pop->first_key + pop->key_count;
     if (at >= call->argc ||
         !(call_option_is(call, at, ends[0]) || call_option_is(call, at, ends[1])))
         return call_syntax_error(call);
-    taking->end = call_option_is(call, at++, ends[1]);
+    pop->end = call_option_is(call, at++, ends[1]);
     if (at + 1 < call->argc && call_option_is(call, at, "count")) {
         if (!call_integer_within(call, at + 1, 1, INT64_MAX, "ERR count should be greater than 0",
-                                 &taking->count))
+                                 &pop->count))
             return false;
         at += 2;
     }
@@ -56,26 +56,26 @@ static bool parse_timeout(struct call *call, size_t argument, int64_t *timeout_m
 
 /* Takes from the first key that can be served. Returns false, without replying, if there is
  * none. */
-static bool take_first(struct call *call, const struct taking *taking, bool respects_queue,
+static bool take_first(struct call *call, const struct pop_request *pop, bool respects_queue,
                        const struct waiter *waiter)
 {
     struct key key;
-    for (size_t i = 0; i < taking->key_count; i++) {
-        if (!call_find_typed(call, &key, taking->first_key + i, FOR_WRITING, taking->type))
+    for (size_t i = 0; i < pop->key_count; i++) {
+        if (!call_find_typed(call, &key, pop->first_key + i, FOR_WRITING, pop->type))
             return true;
         if (key.item && (!respects_queue || queue_is_first(&key, waiter))) {
-            taking->take(call, &key, taking);
+            pop->take(call, &key, pop);
             return true;
         }
     }
     return false;
 }
 
-void taking_run(struct call *call, const struct taking *taking)
+void pop_request_run(struct call *call, const struct pop_request *pop)
 {
-    if (take_first(call, taking, false, NULL))
+    if (take_first(call, pop, false, NULL))
         return;
-    if (taking->destination)
+    if (pop->destination)
         reply_null(call->reply);
     else
         reply_null_array(call->reply);
@@ -143,14 +143,14 @@ static void leave_queues(struct waiter *waiter)
         queue_leave(&waiter->places[i]);
 }
 
-static bool join_queues(struct call *call, const struct taking *taking, struct waiter *waiter)
+static bool join_queues(struct call *call, const struct pop_request *pop, struct waiter *waiter)
 {
-    for (size_t i = 0; i < taking->key_count; i++) {
+    for (size_t i = 0; i < pop->key_count; i++) {
         struct key key;
-        size_t at = taking->first_key + i;
+        size_t at = pop->first_key + i;
         key_locate(&key, call->db, call->argv[at], call_hash(call, at));
         waiter->places[i].waiter = waiter;
-        if (!queue_join(&waiter->places[i], &key, taking->type))
+        if (!queue_join(&waiter->places[i], &key, pop->type))
             return false;
     }
     return true;
@@ -169,10 +169,10 @@ static bool wait_is_over(const void *state)
     return LOAD_RELAXED(waiter->state) != WAITER_WAITS || this_core.now_ns >= waiter->deadline_ns;
 }
 
-static void start_waiting(struct call *call, const struct taking *taking, int64_t timeout_ms)
+static void start_waiting(struct call *call, const struct pop_request *pop, int64_t timeout_ms)
 {
     struct waiter *waiter =
-        memory_zalloc(MEMORY_BUFFERS, sizeof *waiter + taking->key_count * sizeof(struct place));
+        memory_zalloc(MEMORY_BUFFERS, sizeof *waiter + pop->key_count * sizeof(struct place));
     if (!waiter) {
         call_out_of_memory(call);
         return;
@@ -180,11 +180,11 @@ static void start_waiting(struct call *call, const struct taking *taking, int64_
     client_hold(call->client);
     waiter->client = call->client;
     waiter->deadline_ns = deadline_after(timeout_ms);
-    waiter->place_count = taking->key_count;
-    waiter->has_destination = taking->destination != 0;
-    if (taking->destination)
-        waiter->destination_hash = (uint32_t)call_hash(call, taking->destination);
-    if (!join_queues(call, taking, waiter)) {
+    waiter->place_count = pop->key_count;
+    waiter->has_destination = pop->destination != 0;
+    if (pop->destination)
+        waiter->destination_hash = (uint32_t)call_hash(call, pop->destination);
+    if (!join_queues(call, pop, waiter)) {
         waiter_decide(waiter, WAITER_GONE);
         leave_queues(waiter);
         free_waiter(waiter);
@@ -200,22 +200,22 @@ static void start_waiting(struct call *call, const struct taking *taking, int64_
 
 /* Whether the waiter is first in the queue of a key that exists. Keys of other types do not end the
  * wait. */
-static bool can_be_served(struct call *call, const struct taking *taking,
+static bool can_be_served(struct call *call, const struct pop_request *pop,
                           const struct waiter *waiter)
 {
     struct key key;
-    for (size_t i = 0; i < taking->key_count; i++)
-        if (call_find(call, &key, taking->first_key + i, FOR_WRITING | UNTOUCHED) &&
-            item_type(key.item) == taking->type && queue_is_first(&key, waiter))
+    for (size_t i = 0; i < pop->key_count; i++)
+        if (call_find(call, &key, pop->first_key + i, FOR_WRITING | UNTOUCHED) &&
+            item_type(key.item) == pop->type && queue_is_first(&key, waiter))
             return true;
     return false;
 }
 
-static void answer(struct call *call, const struct taking *taking, const struct waiter *waiter)
+static void answer(struct call *call, const struct pop_request *pop, const struct waiter *waiter)
 {
     enum waiter_state state = LOAD_RELAXED(waiter->state);
     if (state == WAITER_TAKES) {
-        take_first(call, taking, true, waiter);
+        take_first(call, pop, true, waiter);
     } else if (state == WAITER_TIMED_OUT) {
         reply_null_array(call->reply);
     } else if (state == WAITER_UNBLOCKED) {
@@ -229,10 +229,10 @@ static void answer(struct call *call, const struct taking *taking, const struct 
 
 /* A waiter that a gate has postponed keeps its place in the queues, but ends its wake-up, which
  * would delay other clients' requests for as long as the gate is closed. */
-static void resume(struct call *call, const struct taking *taking, struct waiter *waiter)
+static void resume(struct call *call, const struct pop_request *pop, struct waiter *waiter)
 {
     bool may_write = !(call->flags & CALL_MAY_NOT_WRITE);
-    if (may_write && can_be_served(call, taking, waiter))
+    if (may_write && can_be_served(call, pop, waiter))
         waiter_decide(waiter, WAITER_TAKES);
     else if (this_core.now_ns >= waiter->deadline_ns)
         waiter_decide(waiter, WAITER_TIMED_OUT);
@@ -242,7 +242,7 @@ static void resume(struct call *call, const struct taking *taking, struct waiter
         return;
     }
     wakeup_act_for(waiter);
-    answer(call, taking, waiter);
+    answer(call, pop, waiter);
     STORE_RELAXED(waiter->state, WAITER_GONE);
     leave_queues(waiter);
     wakeup_act_for(NULL);
@@ -250,17 +250,17 @@ static void resume(struct call *call, const struct taking *taking, struct waiter
     wakeup_unregister(waiter);
 }
 
-void taking_run_or_wait(struct call *call, const struct taking *taking, size_t timeout)
+void pop_request_run_or_wait(struct call *call, const struct pop_request *pop, size_t timeout)
 {
     int64_t timeout_ms = 0;
     if (call_kept(call))
-        resume(call, taking, call_kept(call));
+        resume(call, pop, call_kept(call));
     else if (!parse_timeout(call, timeout, &timeout_ms))
         return;
     else if (call->parent || call->flags & CALL_REPLAYS)
-        taking_run(call, taking);
-    else if (!take_first(call, taking, true, NULL))
-        start_waiting(call, taking, timeout_ms);
+        pop_request_run(call, pop);
+    else if (!take_first(call, pop, true, NULL))
+        start_waiting(call, pop, timeout_ms);
 }
 
 static void run_unblock(struct call *call)

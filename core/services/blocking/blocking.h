@@ -4,10 +4,10 @@
 
 #include "core/engine/command/call.h"
 
-struct taking {
+struct pop_request {
     enum item_type type;
     /* Takes from a key that exists and is of that type, and writes the reply. */
-    void (*take)(struct call *call, struct key *key, const struct taking *taking);
+    void (*take)(struct call *call, struct key *key, const struct pop_request *pop);
     size_t first_key, key_count; /* positions among the arguments */
     size_t destination; /* the argument that names the destination key; 0 if there is none */
     /* Parameters that only `take` uses. */
@@ -17,14 +17,14 @@ struct taking {
 
 /* Fills in the keys, `end` and `count` from "numkeys key [key ...] END [COUNT count]", which starts
  * at that argument. `end` is an index within `ends`. False if it has replied with an error. */
-MUST_CHECK bool taking_parse(struct call *call, size_t first, const char *const ends[static 2],
-                             struct taking *taking);
+MUST_CHECK bool pop_request_parse(struct call *call, size_t first, const char *const ends[static 2],
+                                  struct pop_request *pop);
 
 /* Takes from the first key that exists, or replies with a null if none does. */
-void taking_run(struct call *call, const struct taking *taking);
-/* Like taking_run, but blocks instead of replying with a null, unless the call is nested. The
+void pop_request_run(struct call *call, const struct pop_request *pop);
+/* Like pop_request_run, but blocks instead of replying with a null, unless the call is nested. The
  * argument at position `timeout` gives the limit in seconds. */
-void taking_run_or_wait(struct call *call, const struct taking *taking, size_t timeout);
+void pop_request_run_or_wait(struct call *call, const struct pop_request *pop, size_t timeout);
 
 /* Sends every blocked client an error and closes it, because the server is becoming a replica. Any
  * thread may call it. A caller that holds all shards misses no client. */

@@ -30,7 +30,7 @@ bool trackers_exist(void)
 
 static void on_change(const struct change *change)
 {
-    if (change->class == EVENT_NEW || change->class == EVENT_MISS)
+    if (!event_is_change(change->class))
         return;
     uint64_t writer_id = change->client ? change->client->id : 0;
     tracking_table_invalidate(change->key, writer_id, events_is_expiry(change));

@@ -145,7 +145,7 @@ enum room eviction_make_room(size_t bytes, int64_t *freed_bytes)
     return room;
 }
 
-enum room eviction_pace_removal(void)
+enum room eviction_throttle_removal(void)
 {
     if (likely(!overhead_must_wait(0)))
         return ROOM_MADE;

@@ -17,7 +17,7 @@ enum room {
 enum room eviction_make_room(size_t bytes, int64_t *freed_bytes);
 /* Throttles a write that is never refused, such as a removal. A value that shrinks moves to a
  * smaller block, which may need a new page. The caller must hold no shard lock. */
-enum room eviction_pace_removal(void);
+enum room eviction_throttle_removal(void);
 
 /* Returns whether `bytes` more would fit, either now or after eviction. The caller may hold
  * locks. */

@@ -231,7 +231,7 @@ bool blocks_is_draining(const void *block)
 
 /* The copy is allocated from the block's own pool, because the pass has counted on that pool's free
  * slots. */
-void *blocks_successor(const void *block)
+void *blocks_copy_if_draining(const void *block)
 {
     if (likely(!blocks_is_draining(block)))
         return NULL;
@@ -245,7 +245,7 @@ void *blocks_successor(const void *block)
 
 void *blocks_move(void *block)
 {
-    void *successor = blocks_successor(block);
+    void *successor = blocks_copy_if_draining(block);
     if (!successor)
         return block;
     memory_free(MEMORY_DATA, block);

@@ -44,6 +44,6 @@ bool blocks_may_move(const void *block);
 bool blocks_is_draining(const void *block);
 /* Returns a copy that is to replace the block, or NULL if the block stays. The caller then frees
  * the original. */
-MUST_CHECK void *blocks_successor(const void *block);
+MUST_CHECK void *blocks_copy_if_draining(const void *block);
 /* Copies and frees the block if it has to move, and returns its current address. */
 MUST_CHECK void *blocks_move(void *block);

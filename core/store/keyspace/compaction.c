@@ -82,7 +82,7 @@ static bool move_item(struct item *item, uint64_t hash)
     if (!shard_try_lock(key.shard))
         return false;
     for (; key.db < LOAD_RELAXED(databases_used); key.db++) {
-        key_look_up(&key, shard_held(key.shard));
+        key_look_up(&key, shard_locked_read(key.shard));
         if (key.item == item)
             break;
     }

@@ -35,7 +35,7 @@ void key_look_up(struct key *key, struct seqlock_read seqlock)
 void key_find(struct key *key, unsigned db, struct bytes name)
 {
     key_locate(key, db, name, hash_bytes(name));
-    key_look_up(key, shard_held(key->shard));
+    key_look_up(key, shard_locked_read(key->shard));
 }
 
 void key_of_item(struct key *key, struct shard *shard, unsigned db, struct item *item)

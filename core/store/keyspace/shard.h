@@ -68,7 +68,7 @@ static inline unsigned shard_owner(const struct shard *shard)
 }
 
 /* Returns a seqlock read that stays valid, for a shard that the caller has locked. */
-static inline struct seqlock_read shard_held(const struct shard *shard)
+static inline struct seqlock_read shard_locked_read(const struct shard *shard)
 {
     return (struct seqlock_read){.sequence = &shard->sequence,
                                  .seen = LOAD_RELAXED(shard->sequence)};

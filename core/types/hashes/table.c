@@ -146,7 +146,7 @@ bool field_table_free_step(struct field_table *table, size_t budget)
 static void move_field(struct record *old, void *context)
 {
     struct field_table *table = context;
-    char *block = block_of(old), *successor = blocks_successor(block);
+    char *block = block_of(old), *successor = blocks_copy_if_draining(block);
     if (!successor)
         return;
     struct record *record = (void *)(successor + ((char *)old - block));

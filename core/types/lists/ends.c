@@ -132,23 +132,23 @@ static void run_rpop(struct call *call)
     pop(call, LIST_TAIL);
 }
 
-static void take_one(struct call *call, struct key *key, const struct taking *taking)
+static void take_one(struct call *call, struct key *key, const struct pop_request *pop)
 {
     reply_array(call->reply, 2);
     reply_bulk(call->reply, key->name);
-    pop_one(call, key, taking->end);
+    pop_one(call, key, pop->end);
     if (call->has_changed)
-        CALL_LOG(call, bytes_of(pop_names[taking->end]), key->name);
+        CALL_LOG(call, bytes_of(pop_names[pop->end]), key->name);
 }
 
 static void pop_or_wait(struct call *call, enum list_end end)
 {
-    struct taking taking = {.type = TYPE_LIST,
-                            .take = take_one,
-                            .first_key = 1,
-                            .key_count = call->argc - 2,
-                            .end = end};
-    taking_run_or_wait(call, &taking, call->argc - 1);
+    struct pop_request pop = {.type = TYPE_LIST,
+                              .take = take_one,
+                              .first_key = 1,
+                              .key_count = call->argc - 2,
+                              .end = end};
+    pop_request_run_or_wait(call, &pop, call->argc - 1);
 }
 
 static void run_blpop(struct call *call)
@@ -161,46 +161,46 @@ static void run_brpop(struct call *call)
     pop_or_wait(call, LIST_TAIL);
 }
 
-static void take_many(struct call *call, struct key *key, const struct taking *taking)
+static void take_many(struct call *call, struct key *key, const struct pop_request *pop)
 {
     char text[INTEGER_TEXT_MAX];
-    int64_t count = MIN(taking->count, (int64_t)list_count(list_at(key)));
+    int64_t count = MIN(pop->count, (int64_t)list_count(list_at(key)));
     reply_array(call->reply, 2);
     reply_bulk(call->reply, key->name);
-    pop_many(call, key, taking->end, count);
+    pop_many(call, key, pop->end, count);
     if (call->has_changed)
-        CALL_LOG(call, bytes_of(pop_names[taking->end]), key->name, format_integer(text, count));
+        CALL_LOG(call, bytes_of(pop_names[pop->end]), key->name, format_integer(text, count));
 }
 
 static void run_lmpop(struct call *call)
 {
-    struct taking taking = {.type = TYPE_LIST, .take = take_many};
-    if (taking_parse(call, 1, end_words, &taking))
-        taking_run(call, &taking);
+    struct pop_request pop = {.type = TYPE_LIST, .take = take_many};
+    if (pop_request_parse(call, 1, end_words, &pop))
+        pop_request_run(call, &pop);
 }
 
 static void run_blmpop(struct call *call)
 {
-    struct taking taking = {.type = TYPE_LIST, .take = take_many};
-    if (taking_parse(call, 2, end_words, &taking))
-        taking_run_or_wait(call, &taking, 1);
+    struct pop_request pop = {.type = TYPE_LIST, .take = take_many};
+    if (pop_request_parse(call, 2, end_words, &pop))
+        pop_request_run_or_wait(call, &pop, 1);
 }
 
 struct move {
-    struct taking taking;
+    struct pop_request pop;
     enum list_end to_end;
 };
 
 /* The push comes before the pop, because only the push can fail. A move within one list has to copy
  * the element first. */
-static void take_and_push(struct call *call, struct key *from, const struct taking *taking)
+static void take_and_push(struct call *call, struct key *from, const struct pop_request *pop)
 {
-    enum list_end to_end = CONTAINER_OF(taking, const struct move, taking)->to_end;
+    enum list_end to_end = CONTAINER_OF(pop, const struct move, pop)->to_end;
     struct key to;
-    if (!call_find_typed(call, &to, taking->destination, FOR_WRITING, TYPE_LIST))
+    if (!call_find_typed(call, &to, pop->destination, FOR_WRITING, TYPE_LIST))
         return;
     char scratch[INTEGER_TEXT_MAX];
-    struct bytes element = list_get(list_at(from), index_at(list_at(from), taking->end), scratch);
+    struct bytes element = list_get(list_at(from), index_at(list_at(from), pop->end), scratch);
     struct buffer copy = {0};
     if (to.item == from->item) {
         buffer_append(&copy, element);
@@ -210,8 +210,8 @@ static void take_and_push(struct call *call, struct key *from, const struct taki
         call_out_of_memory(call);
     } else if (push(call, &to, to_end, &element, 1)) {
         reply_bulk(call->reply, element);
-        drop(call, from, taking->end, 1);
-        CALL_LOG(call, BYTES("lmove"), from->name, to.name, bytes_of(end_words[taking->end]),
+        drop(call, from, pop->end, 1);
+        CALL_LOG(call, BYTES("lmove"), from->name, to.name, bytes_of(end_words[pop->end]),
                  bytes_of(end_words[to_end]));
     }
     buffer_free(&copy);
@@ -219,17 +219,17 @@ static void take_and_push(struct call *call, struct key *from, const struct taki
 
 static void move(struct call *call, enum list_end from_end, enum list_end to_end)
 {
-    struct move move = {.taking = {.type = TYPE_LIST,
-                                   .take = take_and_push,
-                                   .first_key = 1,
-                                   .key_count = 1,
-                                   .destination = 2,
-                                   .end = from_end},
+    struct move move = {.pop = {.type = TYPE_LIST,
+                                .take = take_and_push,
+                                .first_key = 1,
+                                .key_count = 1,
+                                .destination = 2,
+                                .end = from_end},
                         .to_end = to_end};
     if (call->command->flags & CMD_BLOCKING)
-        taking_run_or_wait(call, &move.taking, call->argc - 1);
+        pop_request_run_or_wait(call, &move.pop, call->argc - 1);
     else
-        taking_run(call, &move.taking);
+        pop_request_run(call, &move.pop);
 }
 
 static bool parse_end(struct call *call, size_t argument, enum list_end *end)

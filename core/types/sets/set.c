@@ -198,7 +198,7 @@ size_t set_memory(const struct set *set)
 
 static void move_record(struct record *record, void *records)
 {
-    struct record *successor = blocks_successor(record);
+    struct record *successor = blocks_copy_if_draining(record);
     if (successor) {
         records_replace(records, record, successor);
         memory_free(MEMORY_DATA, record);

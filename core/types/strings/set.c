@@ -173,7 +173,7 @@ static bool store_items(struct call *call, const struct pairs *pairs)
             continue;
         }
         key_locate(&key, call->db, call->argv[at], call_hash(call, at));
-        key_look_up(&key, shard_held(key.shard));
+        key_look_up(&key, shard_locked_read(key.shard));
         bool keeps = !pairs->lifetime && key.item;
         if (!(stored = key_put_new(&key, pairs->items[i])))
             continue;

@@ -51,23 +51,23 @@ static void run_zpopmax(struct call *call)
     pop_from_key(call, ZSET_DOWNWARDS);
 }
 
-static void take_one(struct call *call, struct key *key, const struct taking *taking)
+static void take_one(struct call *call, struct key *key, const struct pop_request *pop)
 {
     reply_array(call->reply, 3);
     reply_bulk(call->reply, key->name);
-    pop(call, key, taking->end, 1, LAYOUT_FLAT);
+    pop(call, key, pop->end, 1, LAYOUT_FLAT);
     if (call->has_changed)
-        CALL_LOG(call, bytes_of(pop_names[taking->end]), key->name);
+        CALL_LOG(call, bytes_of(pop_names[pop->end]), key->name);
 }
 
 static void pop_or_wait(struct call *call, enum zset_direction direction)
 {
-    struct taking taking = {.type = TYPE_ZSET,
-                            .take = take_one,
-                            .first_key = 1,
-                            .key_count = call->argc - 2,
-                            .end = direction};
-    taking_run_or_wait(call, &taking, call->argc - 1);
+    struct pop_request pop = {.type = TYPE_ZSET,
+                              .take = take_one,
+                              .first_key = 1,
+                              .key_count = call->argc - 2,
+                              .end = direction};
+    pop_request_run_or_wait(call, &pop, call->argc - 1);
 }
 
 static void run_bzpopmin(struct call *call)
@@ -80,31 +80,31 @@ static void run_bzpopmax(struct call *call)
     pop_or_wait(call, ZSET_DOWNWARDS);
 }
 
-static void take_many(struct call *call, struct key *key, const struct taking *taking)
+static void take_many(struct call *call, struct key *key, const struct pop_request *pop)
 {
     char text[INTEGER_TEXT_MAX];
-    size_t count = count_to_pop(key, taking->count);
+    size_t count = count_to_pop(key, pop->count);
     reply_array(call->reply, 2);
     reply_bulk(call->reply, key->name);
     zset_reply_header(call->reply, count, LAYOUT_PAIRS);
-    pop(call, key, taking->end, count, LAYOUT_PAIRS);
+    pop(call, key, pop->end, count, LAYOUT_PAIRS);
     if (call->has_changed)
-        CALL_LOG(call, bytes_of(pop_names[taking->end]), key->name,
+        CALL_LOG(call, bytes_of(pop_names[pop->end]), key->name,
                  format_integer(text, (int64_t)count));
 }
 
 static void run_zmpop(struct call *call)
 {
-    struct taking taking = {.type = TYPE_ZSET, .take = take_many};
-    if (taking_parse(call, 1, end_words, &taking))
-        taking_run(call, &taking);
+    struct pop_request pop = {.type = TYPE_ZSET, .take = take_many};
+    if (pop_request_parse(call, 1, end_words, &pop))
+        pop_request_run(call, &pop);
 }
 
 static void run_bzmpop(struct call *call)
 {
-    struct taking taking = {.type = TYPE_ZSET, .take = take_many};
-    if (taking_parse(call, 2, end_words, &taking))
-        taking_run_or_wait(call, &taking, 1);
+    struct pop_request pop = {.type = TYPE_ZSET, .take = take_many};
+    if (pop_request_parse(call, 2, end_words, &pop))
+        pop_request_run_or_wait(call, &pop, 1);
 }
 
 enum { POPS = CMD_WRITE | CMD_FAST, TAKEN = KEY_ACCESS | KEY_DELETE };

@@ -481,7 +481,7 @@ uint32_t zset_tree_move_some(struct zset_tree *tree, struct records *records, ui
         if (blocks_is_draining(leaf->members[i]))
             __builtin_prefetch(leaf->members[i]);
     for (unsigned i = 0; records && i < leaf->count; i++) {
-        struct zset_member *member = leaf->members[i], *successor = blocks_successor(member);
+        struct zset_member *member = leaf->members[i], *successor = blocks_copy_if_draining(member);
         if (successor) {
             records_replace(records, zset_member_record(member), zset_member_record(successor));
             leaf->members[i] = successor;
