@@ -14,8 +14,8 @@ static size_t count_to_pop(const struct key *key, int64_t most)
 
 /* The caller has written the array's header. Members are removed only if the reply could hold
  * them. */
-static void pop(struct call *call, struct key *key, enum zset_direction direction, size_t count,
-                enum zset_layout layout)
+static void pop_members(struct call *call, struct key *key, enum zset_direction direction,
+                        size_t count, enum zset_layout layout)
 {
     const struct zset *zset = zset_at(key);
     struct span ranks = {direction == ZSET_UPWARDS ? 0 : zset_count(zset) - count, count};
@@ -38,7 +38,7 @@ static void pop_from_key(struct call *call, enum zset_direction direction)
     enum zset_layout layout = has_count ? zset_layout_for(call->reply, true) : LAYOUT_FLAT;
     zset_reply_header(call->reply, count, layout);
     if (count > 0)
-        pop(call, &key, direction, count, layout);
+        pop_members(call, &key, direction, count, layout);
 }
 
 static void run_zpopmin(struct call *call)
@@ -55,7 +55,7 @@ static void take_one(struct call *call, struct key *key, const struct pop_reques
 {
     reply_array(call->reply, 3);
     reply_bulk(call->reply, key->name);
-    pop(call, key, pop->end, 1, LAYOUT_FLAT);
+    pop_members(call, key, pop->end, 1, LAYOUT_FLAT);
     if (call->has_changed)
         CALL_LOG(call, bytes_of(pop_names[pop->end]), key->name);
 }
@@ -87,7 +87,7 @@ static void take_many(struct call *call, struct key *key, const struct pop_reque
     reply_array(call->reply, 2);
     reply_bulk(call->reply, key->name);
     zset_reply_header(call->reply, count, LAYOUT_PAIRS);
-    pop(call, key, pop->end, count, LAYOUT_PAIRS);
+    pop_members(call, key, pop->end, count, LAYOUT_PAIRS);
     if (call->has_changed)
         CALL_LOG(call, bytes_of(pop_names[pop->end]), key->name,
                  format_integer(text, (int64_t)count));
