@@ -158,7 +158,10 @@ NODE_MODULES := $(patsubst %/package.json,%/node_modules/.package-lock.json, \
 	$(wildcard tests/e2e/node/package.json))
 RIG := MAYFLY_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(CURDIR)/tests/e2e PYTHONDONTWRITEBYTECODE=1
 test-e2e: all $(BENCH_PROGRAMS) $(NODE_MODULES) | test-packages
-	$(RIG) $(PYTHON) -m pytest $(or $(TESTS),tests/e2e --numprocesses=2) $(ARGS)
+	$(RIG) $(PYTHON) -m pytest $(or $(TESTS),tests/e2e --numprocesses=2) -m '$(or $(MARK),not large)' $(ARGS)
+
+test-large:
+	@$(MAKE) test-e2e MARK=large TESTS='$(or $(TESTS),tests/e2e)'
 
 test: all $(UNIT_TESTS:%=$(BUILD)/%)
 	@$(MAKE) test-unit
@@ -200,7 +203,7 @@ build/lint/%.ok: % | lint-packages
 format: | lint-packages
 	clang-format -i $(or $(filter %.c %.h,$(FILES)),$(ALL_SOURCES) $(call find,$(ROOTS),*.h))
 
-.PHONY: FORCE all core run clean test test-unit test-fuzz test-e2e test-nic bench lint lint-stamps format \
+.PHONY: FORCE all core run clean test test-unit test-fuzz test-e2e test-large test-nic bench lint lint-stamps format \
 	build-packages test-packages lint-packages $(UNIT_TESTS) $(FUZZ_TARGETS)
 -include $(wildcard $(ALL_SOURCES:%.c=$(BUILD)/%.d) $(ALL_SOURCES:%=build/lint/%.d))
 -include $(wildcard configs/*.mk)
