@@ -16,12 +16,15 @@
 #include "core/runtime/task.h"
 
 enum {
-    WINDOW_BYTES = MIB,
-    STEP_BYTES = 256 * KIB, /* for one replica in one loop iteration */
+    WINDOW_BYTES = 4 * MIB,
+    /* What one replica is sent in one step. A snapshot's bytes cost more, for their checksum. */
+    STREAM_STEP_BYTES = MIB,
+    SNAPSHOT_STEP_BYTES = 512 * KIB,
     EXPIRY_LAG_BYTES = 4 * MIB,
     HEADER_BYTES_MAX = 128,
 };
 #define CHECK_PERIOD_NS (NS_PER_S / 10)
+#define LAGGING_CHECK_PERIOD_NS (10 * NS_PER_MS)
 
 METRIC(total_net_repl_output_bytes, "stats", METRIC_COUNTER, "Number of bytes sent to replicas.")
 
@@ -83,6 +86,7 @@ void feed_begin(struct replica *replica)
 void feed_end(struct replica *replica)
 {
     cds_list_del(&replica->in_core);
+    pacing_end(&replica->pacing);
     snapshot_close(&replica->sink);
     journal_close(&replica->reader);
     buffer_chain_clear(&replica->sync_buffer);
@@ -212,24 +216,25 @@ static void finish_snapshot(struct replica *replica)
         enter(replica, replica->has_capa_eof ? REPLICA_LOADS : REPLICA_IS_ONLINE);
 }
 
-/* Writers never wait for a slow replica: once they have filled the snapshot's buffer, its bytes are
- * queued beyond the window. */
 static uint64_t send_snapshot(struct replica *replica)
 {
-    if (!has_window(replica) && snapshot_has_room())
-        return this_core.now_ns + NS_PER_MS;
-    struct bytes piece = buffer_chain_front(&replica->sync_buffer);
-    enum snapshot_status status =
-        piece.length ? SNAPSHOT_MORE : snapshot_read(&replica->sink, &piece);
-    if (status == SNAPSHOT_FAILED)
-        return drop(replica, replica->sink.failure);
-    if (status == SNAPSHOT_COMPLETE)
-        finish_snapshot(replica);
-    if (status != SNAPSHOT_MORE)
-        return NEVER_NS;
-    send_bytes(replica, piece);
-    if (replica->sync_buffer.length)
-        buffer_chain_drop(&replica->sync_buffer, piece.length);
+    for (size_t sent = 0; sent < SNAPSHOT_STEP_BYTES;) {
+        if (!has_window(replica))
+            return NEVER_NS;
+        struct bytes piece = buffer_chain_front(&replica->sync_buffer);
+        enum snapshot_status status =
+            piece.length ? SNAPSHOT_MORE : snapshot_read(&replica->sink, &piece);
+        if (status == SNAPSHOT_FAILED)
+            return drop(replica, replica->sink.failure);
+        if (status == SNAPSHOT_COMPLETE)
+            finish_snapshot(replica);
+        if (status != SNAPSHOT_MORE)
+            return NEVER_NS;
+        send_bytes(replica, piece);
+        sent += piece.length;
+        if (replica->sync_buffer.length)
+            buffer_chain_drop(&replica->sync_buffer, piece.length);
+    }
     return TASK_AGAIN;
 }
 
@@ -242,7 +247,7 @@ static bool is_outdated(const struct replica *replica)
  * ID. */
 static uint64_t send_stream(struct replica *replica)
 {
-    for (size_t sent = 0; sent < STEP_BYTES;) {
+    for (size_t sent = 0; sent < STREAM_STEP_BYTES;) {
         if (!has_window(replica))
             return NEVER_NS;
         struct bytes piece = journal_peek(&replica->reader);
@@ -250,12 +255,36 @@ static uint64_t send_stream(struct replica *replica)
             return TASK_AGAIN;
         if (!piece.length)
             return journal_sleep(&replica->reader) ? NEVER_NS : TASK_AGAIN;
-        piece.length = MIN(piece.length, STEP_BYTES);
+        piece.length = MIN(piece.length, STREAM_STEP_BYTES - sent);
         send_bytes(replica, piece);
         journal_advance(&replica->reader, piece.length);
         sent += piece.length;
     }
     return TASK_AGAIN;
+}
+
+/* Returns the lag that shows how well the replica keeps up, which a large write does not. */
+static uint64_t counted_lag(const struct replica *replica)
+{
+    uint64_t lag = replica->is_reading ? journal_lag(&replica->reader) : 0;
+    return lag < MIB ? lag : journal_lag_without_largest(&replica->reader);
+}
+
+static uint64_t send_paced_stream(struct replica *replica)
+{
+    uint64_t offset = replica->reader.offset, again_ns = send_stream(replica);
+    return pacing_step(&replica->pacing, counted_lag(replica), replica->reader.offset != offset)
+               ? TASK_AGAIN
+               : again_ns;
+}
+
+/* Lag within the backlog costs no memory, and a replica that was dropped for it would resume. */
+bool feed_is_too_far_behind(struct replica *replica)
+{
+    uint64_t lag = counted_lag(replica);
+    if (lag <= (uint64_t)LOAD_RELAXED(replication_settings.backlog_bytes))
+        lag = 0;
+    return output_limit_is_passed(OUTPUT_REPLICA, lag, &replica->soft_since_ns);
 }
 
 static bool has_timed_out(const struct replica *replica)
@@ -277,15 +306,13 @@ static uint64_t feed(struct replica *replica)
         return await_snapshot_point(replica);
     if (replica->is_reading && is_outdated(replica))
         return drop(replica, "the replication ID or backlog has changed, so it must resynchronise");
-    uint64_t unread = replica->client->stream->queued_bytes +
-                      (replica->is_reading ? journal_lag(&replica->reader) : 0);
-    if (output_limit_is_passed(OUTPUT_REPLICA, unread, &replica->soft_since_ns))
+    if (feed_is_too_far_behind(replica))
         return drop(replica, "it is further behind than client-output-buffer-limit allows");
     if (has_timed_out(replica))
         return drop(replica, "it has been silent for too long");
     return replica->state == REPLICA_AWAITS_LENGTH   ? buffer_snapshot(replica)
            : replica->state == REPLICA_GETS_SNAPSHOT ? send_snapshot(replica)
-           : replica->state == REPLICA_IS_ONLINE     ? send_stream(replica)
+           : replica->state == REPLICA_IS_ONLINE     ? send_paced_stream(replica)
                                                      : NEVER_NS;
 }
 
@@ -296,6 +323,8 @@ static uint64_t feed_own_replicas(void)
     struct replica *replica;
     cds_list_for_each_entry (replica, &own_replicas, in_core) {
         uint64_t due_ns = is_connected(replica) ? feed(replica) : NEVER_NS;
+        if (replica->client->stream && replica->client->stream->wants_drain)
+            due_ns = MIN(due_ns, this_core.now_ns + LAGGING_CHECK_PERIOD_NS);
         again_ns = MIN(again_ns, due_ns);
     }
     return again_ns;

@@ -109,9 +109,19 @@ static void resynchronise_partly(struct replica *replica, uint64_t offset)
     log_line(LOG_LEVEL_NOTICE, "The replica %s:%u continues from its offset", replica->address,
              replica->port);
     metric_add(&sync_partial_ok, 1);
-    replica->is_reading = true;
     replica->acked_offset = offset;
     replica_register(replica, REPLICA_RESUMES);
+}
+
+/* A replica that is too far behind may not resume, because it would be dropped at once. */
+static bool open_backlog(struct replica *replica, struct bytes id, uint64_t offset)
+{
+    replica->is_reading = backlog_open_at(id, offset, &replica->reader, &replica->start);
+    if (replica->is_reading && feed_is_too_far_behind(replica)) {
+        journal_close(&replica->reader);
+        replica->is_reading = false;
+    }
+    return replica->is_reading;
 }
 
 /* The offset in PSYNC is that of the next byte wanted, counted from 1. */
@@ -126,7 +136,7 @@ static void run_psync(struct call *call)
     if (!replica)
         return;
     if (next > 0 && !replica->wants_snapshot_only &&
-        backlog_open_at(call->argv[1], (uint64_t)next - 1, &replica->reader, &replica->start)) {
+        open_backlog(replica, call->argv[1], (uint64_t)next - 1)) {
         resynchronise_partly(replica, (uint64_t)next - 1);
         return;
     }

@@ -4,6 +4,7 @@
 
 #include "core/base/buffer_chain.h"
 #include "core/durability/replication/backlog.h"
+#include "core/durability/replication/pacing.h"
 #include "core/durability/snapshot/snapshot.h"
 #include "core/engine/client/client.h"
 #include "core/runtime/resolver.h"
@@ -37,6 +38,7 @@ struct replica {
     struct snapshot_sink sink;
     struct buffer_chain sync_buffer;
     char mark[REPLICATION_ID_LENGTH + 1];
+    struct pacing pacing;
     uint64_t progress_ns, soft_since_ns;
     struct cds_list_head in_registry, in_core;
 };

@@ -13,6 +13,7 @@ enum gate {
     /* The dispatcher's own check of maxmemory comes here. */
     GATE_STORAGE,
     GATE_REPLICATION,
+    GATE_FEED_PACING,
     GATE_SUBSCRIBER,
     GATE_BUSY_SCRIPT,
     GATE_TRANSACTION,

@@ -9,8 +9,20 @@
 #include "core/runtime/module.h"
 #include "core/store/journal/stages.h"
 
-enum { BLOCK_BYTES = 64 * 1024, NO_DATABASE = -1, NO_WRITER = -1, JOURNAL_COUNT = 2 };
+enum { NO_DATABASE = -1, NO_WRITER = -1, JOURNAL_COUNT = 2 };
+enum {
+    BLOCK_BYTES = 64 * KIB,
+    SMALL_BLOCK_BYTES = 256,
+    SHARED_BYTES_MIN = 16 * KIB, /* a record of this length is not copied into the journals */
+    LARGE_BYTES_MIN = MIB,
+};
 #define STALLED_AFTER_NS (2 * NS_PER_S)
+
+/* The text of a long record, which both journals refer to. The mutex guards `refcount`. */
+struct shared_text {
+    struct buffer text;
+    unsigned refcount;
+};
 
 /* The last block's `length` grows as records are appended. It is final once `next` is set. */
 struct journal_block {
@@ -18,6 +30,8 @@ struct journal_block {
     uint64_t offset;
     size_t length, capacity;
     unsigned readers;
+    struct shared_text *shared; /* holds the block's bytes; NULL if they are in `data` */
+    struct cds_list_head in_large;
     char data[];
 };
 
@@ -26,6 +40,7 @@ struct journal {
     uint64_t end, backlog_bytes;
     int db;
     struct cds_list_head readers;
+    struct cds_list_head large_blocks; /* the records of at least LARGE_BYTES_MIN, newest first */
     uint64_t writers_ends[CORES_MAX];
     /* Every logged write reads these fields, so they have their own cache line. */
     CACHE_ALIGNED bool follows_changes;
@@ -37,7 +52,7 @@ struct entry {
     struct bytes text;
     int first_db, last_db, writer;
     bool is_complete, is_transaction;
-    struct journal_block *copy; /* a block that already holds the text, if the text is long */
+    struct shared_text *shared; /* holds `text`, if that is long */
 };
 
 /* One mutex protects both journals, because they share the stages. It is taken after any shard
@@ -53,24 +68,50 @@ AT_LOAD(open_journals)
     for (struct journal *journal = journals; journal < journals + JOURNAL_COUNT; journal++) {
         journal->db = NO_DATABASE;
         CDS_INIT_LIST_HEAD(&journal->readers);
+        CDS_INIT_LIST_HEAD(&journal->large_blocks);
     }
 }
 
 OUT_OF_LINE static struct journal_block *block_new(size_t capacity)
 {
     struct journal_block *block = memory_alloc(MEMORY_BUFFERS, sizeof *block + capacity);
-    if (block)
+    if (block) {
         *block = (struct journal_block){.capacity = memory_size(block) - sizeof *block};
+        CDS_INIT_LIST_HEAD(&block->in_large);
+    }
     return block;
+}
+
+static void shared_text_release(struct shared_text *shared)
+{
+    if (shared && --shared->refcount == 0) {
+        buffer_free(&shared->text);
+        memory_free(MEMORY_BUFFERS, shared);
+    }
+}
+
+static void block_free(struct journal_block *block)
+{
+    cds_list_del(&block->in_large);
+    shared_text_release(block->shared);
+    memory_free(MEMORY_BUFFERS, block);
+}
+
+/* A replica resumes only between records, so a record that is longer than the backlog is never part
+ * of it. */
+static bool is_in_backlog(const struct journal *journal, const struct journal_block *block)
+{
+    return journal->end - block->next->offset < journal->backlog_bytes &&
+           !(block->shared && block->length > journal->backlog_bytes);
 }
 
 static void trim(struct journal *journal)
 {
     for (struct journal_block *block; (block = journal->first) != journal->last;) {
-        if (block->readers || journal->end - block->next->offset < journal->backlog_bytes)
+        if (block->readers || is_in_backlog(journal, block))
             return;
         journal->first = block->next;
-        memory_free(MEMORY_BUFFERS, block);
+        block_free(block);
     }
 }
 
@@ -106,8 +147,9 @@ static void restart(struct journal *journal, uint64_t offset)
     wake_sleepers(journal);
     for (struct journal_block *block = journal->first, *next; block; block = next) {
         next = block->next;
+        cds_list_del_init(&block->in_large);
         if (!block->readers)
-            memory_free(MEMORY_BUFFERS, block);
+            block_free(block);
     }
     journal->first = journal->last = NULL;
     journal->db = NO_DATABASE;
@@ -142,15 +184,26 @@ static void copy_text(struct journal_block *block, struct bytes text, bool is_tr
     STORE_RELEASE(block->length, (size_t)(at - block->data));
 }
 
+/* Blocks start small after a shared text, because the next record may be another one. */
+OUT_OF_LINE static struct journal_block *add_block(struct journal *journal, size_t length)
+{
+    const struct journal_block *last = journal->last;
+    size_t size = !last          ? BLOCK_BYTES
+                  : last->shared ? SMALL_BLOCK_BYTES
+                                 : MIN(2 * (sizeof *last + last->capacity), BLOCK_BYTES);
+    struct journal_block *block = block_new(MAX(length, size - sizeof *block));
+    if (block)
+        link_block(journal, block);
+    return block;
+}
+
 static bool put_text(struct journal *journal, struct bytes text, bool is_transaction)
 {
     size_t length = length_of(text, is_transaction);
     struct journal_block *block = journal->last;
-    if (unlikely(!block || block->capacity - block->length < length)) {
-        if (!(block = block_new(MAX(length, BLOCK_BYTES - sizeof *block))))
-            return false;
-        link_block(journal, block);
-    }
+    if (unlikely(!block || block->capacity - block->length < length) &&
+        !(block = add_block(journal, length)))
+        return false;
     STORE_RELEASE(journal->end, journal->end + length);
     copy_text(block, text, is_transaction);
     return true;
@@ -164,18 +217,33 @@ OUT_OF_LINE static bool put_select(struct journal *journal, unsigned db)
     return put_text(journal, (struct bytes){text, (size_t)(end - text)}, false);
 }
 
-static void put(struct journal *journal, struct entry *entry)
+/* The last block is never freed, so an empty one follows a large record. */
+OUT_OF_LINE static bool put_shared(struct journal *journal, const struct entry *entry)
+{
+    struct journal_block *block;
+    if ((entry->is_transaction && !put_text(journal, MULTI, false)) || !(block = block_new(0)))
+        return false;
+    block->length = block->capacity = entry->text.length;
+    block->shared = entry->shared;
+    block->shared->refcount++;
+    bool is_large = block->length >= LARGE_BYTES_MIN;
+    if (is_large)
+        cds_list_add(&block->in_large, &journal->large_blocks);
+    link_block(journal, block);
+    STORE_RELEASE(journal->end, journal->end + entry->text.length);
+    return entry->is_transaction ? put_text(journal, EXEC, false)
+                                 : !is_large || add_block(journal, 0);
+}
+
+static void put(struct journal *journal, const struct entry *entry)
 {
     bool is_complete = entry->is_complete;
     if (is_complete && entry->first_db != NO_DATABASE && unlikely(entry->first_db != journal->db))
         is_complete = put_select(journal, (unsigned)entry->first_db);
-    if (is_complete && entry->copy) {
-        link_block(journal, entry->copy);
-        STORE_RELEASE(journal->end, journal->end + entry->copy->length);
-        entry->copy = NULL;
-    } else if (is_complete) {
-        is_complete = put_text(journal, entry->text, entry->is_transaction);
-    }
+    if (is_complete)
+        is_complete = unlikely(entry->shared)
+                          ? put_shared(journal, entry)
+                          : put_text(journal, entry->text, entry->is_transaction);
     journal->db = entry->last_db;
     if (unlikely(!is_complete))
         leave_gap(journal);
@@ -195,12 +263,17 @@ static struct entry entry_of(const struct log_record *record, unsigned core)
                           .is_transaction = record->command_count > 1 && !record->is_divisible};
 }
 
+static void put_in_followers(const struct entry *entry)
+{
+    for (struct journal *journal = journals; journal < journals + JOURNAL_COUNT; journal++)
+        if (journal->follows_changes)
+            put(journal, entry);
+}
+
 HOT_PATH static void put_staged(const struct log_record *record, unsigned core)
 {
     struct entry entry = entry_of(record, core);
-    for (struct journal *journal = journals; journal < journals + JOURNAL_COUNT; journal++)
-        if (journal->follows_changes)
-            put(journal, &entry);
+    put_in_followers(&entry);
 }
 
 /* Takes the mutex and drains the stages, for a caller that must see the true end or append to
@@ -219,37 +292,62 @@ static void drain(void)
     pthread_mutex_unlock(&lock);
 }
 
-/* A long text is copied before the mutex is taken. */
-static void append(struct journal *journal, struct entry entry)
-{
-    size_t length = length_of(entry.text, entry.is_transaction);
-    if (unlikely(length > BLOCK_BYTES / 4) &&
-        (entry.is_complete &= (entry.copy = block_new(length)) != NULL))
-        copy_text(entry.copy, entry.text, entry.is_transaction);
-    lock_drained();
-    put(journal, &entry);
-    pthread_mutex_unlock(&lock);
-    if (unlikely(entry.copy))
-        memory_free(MEMORY_BUFFERS, entry.copy);
-}
-
 void journal_append(struct journal *journal, struct bytes encoded)
 {
-    append(journal, (struct entry){.text = encoded,
-                                   .first_db = NO_DATABASE,
-                                   .last_db = NO_DATABASE,
-                                   .writer = NO_WRITER,
-                                   .is_complete = true});
+    struct entry entry = {
+        .first_db = NO_DATABASE, .last_db = NO_DATABASE, .writer = NO_WRITER, .is_complete = true};
+    for (size_t at = 0; at < encoded.length; at += entry.text.length) {
+        lock_drained();
+        size_t length = encoded.length - at;
+        size_t room = journal->last ? journal->last->capacity - journal->last->length : 0;
+        if (encoded.length >= SHARED_BYTES_MIN)
+            length = MIN(length, room ? room : BLOCK_BYTES - sizeof(struct journal_block));
+        entry.text = (struct bytes){encoded.data + at, length};
+        put(journal, &entry);
+        pthread_mutex_unlock(&lock);
+    }
 }
 
-HOT_PATH static void commit(const struct log_record *record)
+/* Takes over the buffer, without its unused room. Returns NULL if memory has run out. */
+static struct shared_text *shared_text_take(struct buffer *text)
+{
+    struct shared_text *shared = memory_alloc(MEMORY_BUFFERS, sizeof *shared);
+    if (!shared)
+        return NULL;
+    *shared = (struct shared_text){.text = *text, .refcount = 1};
+    *text = (struct buffer){0};
+    text = &shared->text;
+    char *data;
+    if (text->capacity - text->length > text->length / 4 &&
+        (data = memory_realloc(MEMORY_BUFFERS, text->data, text->length + 1)))
+        *text =
+            (struct buffer){.data = data, .length = text->length, .capacity = memory_size(data)};
+    return shared;
+}
+
+OUT_OF_LINE static void commit_long(struct log_record *record)
+{
+    struct entry entry = entry_of(record, core_index());
+    if ((entry.shared = shared_text_take(&record->text)))
+        entry.text = buffer_bytes(&entry.shared->text);
+    else
+        entry.is_complete = false;
+    lock_drained();
+    put_in_followers(&entry);
+    shared_text_release(entry.shared);
+    pthread_mutex_unlock(&lock);
+}
+
+HOT_PATH static void commit(struct log_record *record)
 {
     own_bytes += record->text.length;
-    if (stage_add(record))
-        return;
-    for (struct journal *journal = journals; journal < journals + JOURNAL_COUNT; journal++)
-        if (LOAD_RELAXED(journal->follows_changes))
-            append(journal, entry_of(record, core_index()));
+    if (unlikely(record->text.length >= SHARED_BYTES_MIN)) {
+        commit_long(record);
+    } else if (!stage_add(record)) {
+        lock_drained();
+        put_staged(record, core_index());
+        pthread_mutex_unlock(&lock);
+    }
 }
 
 static bool has_sleepers(const struct journal *journal)
@@ -360,12 +458,8 @@ uint64_t journal_mark(struct journal *journal)
 
 static struct journal_block *block_at(struct journal *journal, uint64_t offset)
 {
-    if (!journal->last) {
-        struct journal_block *empty = block_new(BLOCK_BYTES - sizeof *empty);
-        if (!empty)
-            return NULL;
-        link_block(journal, empty);
-    }
+    if (!journal->last && !add_block(journal, 0))
+        return NULL;
     if (offset < journal->first->offset || offset > journal->end)
         return NULL;
     struct journal_block *block = offset >= journal->last->offset ? journal->last : journal->first;
@@ -400,7 +494,7 @@ void journal_close(struct journal_reader *reader)
     pthread_mutex_lock(&lock);
     cds_list_del(&reader->in_journal);
     if (--reader->block->readers == 0 && reader->is_lost)
-        memory_free(MEMORY_BUFFERS, reader->block);
+        block_free(reader->block);
     trim(journal);
     reader->journal = NULL;
     pthread_mutex_unlock(&lock);
@@ -426,8 +520,9 @@ struct bytes journal_peek(struct journal_reader *reader)
     while (!journal_is_lost(reader)) {
         struct journal_block *block = reader->block;
         size_t at = reader->offset - block->offset, length = LOAD_ACQUIRE(block->length);
+        const char *data = block->shared ? block->shared->text.data : block->data;
         if (at < length)
-            return (struct bytes){block->data + at, length - at};
+            return (struct bytes){data + at, length - at};
         if (!LOAD_ACQUIRE(block->next) || !move_to_next_block(reader))
             break;
     }
@@ -443,6 +538,23 @@ uint64_t journal_lag(const struct journal_reader *reader)
 {
     uint64_t offset = LOAD_RELAXED(reader->offset), end = LOAD_ACQUIRE(reader->journal->end);
     return end > offset ? end - offset : 0;
+}
+
+uint64_t journal_lag_without_largest(const struct journal_reader *reader)
+{
+    uint64_t offset = reader->offset, largest = 0, second = 0;
+    const struct journal_block *block;
+    pthread_mutex_lock(&lock);
+    cds_list_for_each_entry (block, &reader->journal->large_blocks, in_large) {
+        if (block->offset + block->length <= offset)
+            break;
+        uint64_t unread = block->offset + block->length - MAX(offset, block->offset);
+        second = MAX(second, MIN(largest, unread));
+        largest = MAX(largest, unread);
+    }
+    uint64_t lag = journal_lag(reader) - largest - second;
+    pthread_mutex_unlock(&lock);
+    return lag;
 }
 
 static bool has_read_all(const struct journal_reader *reader)

@@ -5,7 +5,7 @@
  * (core/store/journal/stages.h) until somebody next asks for the end. So with all shards locked,
  * journal_end corresponds exactly to the state of the keyspace. Each reader advances independently,
  * and takes no lock within a block. A block is freed once every reader has passed it and it is
- * older than the backlog.
+ * older than the backlog. A long record is not copied: both journals refer to its text.
  *
  * Replication and the append-only file have separate journals, because the replication journal also
  * carries heartbeats, and on a replica is a copy of the primary's. Any thread may call these
@@ -22,7 +22,8 @@ extern struct journal *const replica_journal, *const disk_journal;
 /* Sets whether changes to the keyspace are appended. It starts off, and must be switched on with
  * all shards locked. */
 void journal_follow_changes(struct journal *journal, bool on);
-/* Appends bytes verbatim, such as a heartbeat or the stream from this server's primary. */
+/* Appends bytes verbatim, such as a heartbeat or the stream from this server's primary. 16 KiB or
+ * more are appended in pieces, so the caller must then be the journal's only writer. */
 void journal_append(struct journal *journal, struct bytes encoded);
 
 uint64_t journal_end(const struct journal *journal);
@@ -77,6 +78,9 @@ struct bytes journal_peek(struct journal_reader *reader);
 void journal_advance(struct journal_reader *reader, size_t length);
 /* Returns the number of unread bytes, excluding staged records. */
 uint64_t journal_lag(const struct journal_reader *reader);
+/* Like journal_lag, but leaves out the two largest unread records, if they have 1 MiB or more. Even
+ * a fast reader may still be reading one large record when the next is appended. */
+uint64_t journal_lag_without_largest(const struct journal_reader *reader);
 
 /* Requests one call of `wake` when there is more to read or the reader is lost. Returns false if
  * either is already the case. */

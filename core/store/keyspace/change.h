@@ -82,8 +82,9 @@ struct change_listener {
     void (*flushed)(int db, struct client *client);
     /* Called after two databases have exchanged their keys, with all shards locked. */
     void (*swapped)(void);
-    /* Called just before the locks are released, so records for the same key arrive in order. */
-    void (*commit)(const struct log_record *record);
+    /* Called just before the locks are released, so records for the same key arrive in order. The
+     * journal takes over the text of a long record, so later listeners find that empty. */
+    void (*commit)(struct log_record *record);
     /* Called just after the locks are released, for work that should not delay other cores. */
     void (*committed)(void);
     /* Returns false while the listener cannot keep up. Active expiry then waits. */

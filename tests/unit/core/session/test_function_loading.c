@@ -16,7 +16,7 @@
 static struct peer loader;
 static struct buffer sent, logged;
 
-static void keep_record(const struct log_record *record)
+static void keep_record(struct log_record *record)
 {
     buffer_append(&logged, buffer_bytes(&record->text));
 }

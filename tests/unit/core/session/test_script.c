@@ -8,7 +8,7 @@
 
 static struct buffer logged;
 
-static void keep_record(const struct log_record *record)
+static void keep_record(struct log_record *record)
 {
     buffer_append(&logged, buffer_bytes(&record->text));
     buffer_append(&logged, BYTES("|"));

@@ -85,6 +85,51 @@ static void test_the_backlog_and_the_slowest_reader_keep_blocks(void **state)
     leave(&slow);
 }
 
+static size_t read_all(struct journal_reader *reader)
+{
+    size_t length = 0;
+    for (struct bytes data; (data = journal_peek(reader)).length; length += data.length)
+        journal_advance(reader, data.length);
+    return length;
+}
+
+static void test_both_journals_share_a_large_record_until_it_is_read(void **state)
+{
+    (void)state;
+    enum { VALUE_BYTES = 4 * MIB };
+    struct journal_reader replica, disk = {0};
+    struct buffer request = {0};
+    buffer_printf(&request, "*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$%d\r\n%0*d\r\n", VALUE_BYTES,
+                  VALUE_BYTES, 1);
+    struct peer writer;
+    peer_connect(&writer);
+    follow(&replica, 0);
+    journal_set_backlog(replica_journal, MIB);
+    journal_follow_changes(disk_journal, true);
+    assert_true(journal_open(disk_journal, &disk, journal_mark(disk_journal)));
+    int64_t before = memory_used(MEMORY_BUFFERS);
+    for (int i = 0; i < 3; i++)
+        peer_send(&writer, buffer_bytes(&request));
+    assert_in_range(memory_used(MEMORY_BUFFERS) - before, 0, 4 * VALUE_BYTES);
+    assert_in_range(journal_lag_without_largest(&replica), VALUE_BYTES, VALUE_BYTES + KIB);
+    assert_in_range(read_all(&replica), 3 * request.length, 3 * request.length + KIB);
+    assert_in_range(read_all(&disk), 3 * request.length, 3 * request.length + KIB);
+    assert_true(memory_used(MEMORY_BUFFERS) - before < MIB);
+    assert_true(journal_end(replica_journal) - journal_start(replica_journal) < MIB);
+
+    ask("MULTI");
+    ask("SET a %030000d", 1);
+    ask("SET b 2");
+    ask("EXEC");
+    assert_string_equal(words_of(&disk), "MULTI SET a SET b 2 EXEC ");
+    journal_close(&disk);
+    journal_follow_changes(disk_journal, false);
+    journal_restart(disk_journal, journal_end(disk_journal));
+    leave(&replica);
+    peer_close(&writer);
+    buffer_free(&request);
+}
+
 static void test_nobody_reads_across_a_gap(void **state)
 {
     (void)state;
@@ -128,6 +173,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_records_get_select_and_multi),
         RIG_TEST(test_the_backlog_and_the_slowest_reader_keep_blocks),
+        RIG_TEST(test_both_journals_share_a_large_record_until_it_is_read),
         RIG_TEST(test_nobody_reads_across_a_gap),
         RIG_TEST(test_expiry_waits_for_a_reader_until_that_stalls),
     };

@@ -21,7 +21,7 @@ static void note_event(const struct change *change)
 
 /* Renders the log as words, with a bar before each command. No word in these tests contains a line
  * break. */
-static void note_record(const struct log_record *record)
+static void note_record(struct log_record *record)
 {
     const char *end = record->text.data + record->text.length;
     for (const char *line = record->text.data, *stop; line < end; line = stop + 2) {
