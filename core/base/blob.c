@@ -6,7 +6,7 @@ struct blob *blob_new(size_t length)
 {
     struct blob *blob = memory_alloc(MEMORY_DATA, sizeof *blob + length);
     if (blob)
-        *blob = (struct blob){.refcount = 1, .length = length};
+        *blob = (struct blob){.refcount = 1, .key_count = 1, .length = length};
     return blob;
 }
 
@@ -18,35 +18,96 @@ struct blob *blob_copy(struct bytes content)
     return blob;
 }
 
-struct blob *blob_make_writable(struct blob *blob, size_t length)
-{
-    size_t old_length = blob->length;
-    length = MAX(length, old_length);
-    struct blob *writable = blob;
-    if (LOAD_ACQUIRE(blob->refcount) > 1) {
-        writable = blob_new(length);
-        if (!writable)
-            return NULL;
-        memcpy(writable->data, blob->data, old_length);
-        blob_release(blob);
-    } else if (sizeof *blob + length > memory_size(blob)) {
-        size_t room = MAX(length, old_length + old_length / 4);
-        writable = memory_realloc(MEMORY_DATA, blob, sizeof *blob + room);
-        if (!writable)
-            return NULL;
-    }
-    memset(writable->data + old_length, 0, length - old_length);
-    writable->length = length;
-    return writable;
-}
-
-void blob_hold(struct blob *blob)
+void blob_hold_part(struct blob *blob)
 {
     __atomic_fetch_add(&blob->refcount, 1, __ATOMIC_RELAXED);
 }
 
+void blob_hold(struct blob *blob)
+{
+    STORE_RELAXED(blob->has_fixed_length, true);
+    blob_hold_part(blob);
+}
+
 void blob_release(struct blob *blob)
 {
-    if (__atomic_sub_fetch(&blob->refcount, 1, __ATOMIC_ACQ_REL) == 0)
+    if (__atomic_sub_fetch(&blob->refcount, 1, __ATOMIC_ACQ_REL) > 0)
+        return;
+    if (blob->key_count)
         memory_free(MEMORY_DATA, blob);
+    else
+        memory_free_data_counted_as(MEMORY_BUFFERS, blob);
+}
+
+void blob_hold_for_key(struct blob *blob)
+{
+    blob_hold_part(blob);
+    __atomic_fetch_add(&blob->key_count, 1, __ATOMIC_RELAXED);
+    memory_count(MEMORY_DATA, memory_data_cost(blob));
+}
+
+/* Drops a key's reference, whose cost the caller has subtracted from MEMORY_DATA. */
+static void leave_to_others(struct blob *blob, int64_t cost)
+{
+    if (__atomic_sub_fetch(&blob->key_count, 1, __ATOMIC_ACQ_REL) == 0)
+        memory_count(MEMORY_BUFFERS, cost);
+    blob_release(blob);
+}
+
+void blob_release_for_key(struct blob *blob)
+{
+    if (likely(LOAD_ACQUIRE(blob->refcount) == 1)) {
+        memory_free(MEMORY_DATA, blob);
+        return;
+    }
+    int64_t cost = memory_data_cost(blob);
+    memory_count(MEMORY_DATA, -cost);
+    leave_to_others(blob, cost);
+}
+
+/* The old blob stops counting first, or other cores would evict for both while it is copied. */
+static struct blob *unshare(struct blob *blob, size_t capacity)
+{
+    int64_t cost = memory_data_cost(blob);
+    memory_count(MEMORY_DATA, -cost);
+    struct blob *copy = blob_new(capacity);
+    if (!copy) {
+        memory_count(MEMORY_DATA, cost);
+        return NULL;
+    }
+    memcpy(copy->data, blob->data, blob->length);
+    leave_to_others(blob, cost);
+    return copy;
+}
+
+/* jemalloc rounds a large block up by as much as a quarter, so it needs little room added. */
+static size_t grown_capacity(size_t old_length, size_t length)
+{
+    return MAX(length, old_length + old_length / (old_length < MIB ? 4 : 16));
+}
+
+static bool others_would_see(const struct blob *blob, size_t offset)
+{
+    return offset < blob->length || LOAD_ACQUIRE(blob->key_count) > 1 ||
+           LOAD_RELAXED(blob->has_fixed_length);
+}
+
+struct blob *blob_make_writable(struct blob *blob, size_t offset, size_t length)
+{
+    size_t old_length = blob->length;
+    length = MAX(length, old_length);
+    bool has_room = sizeof *blob + length <= memory_size(blob);
+    size_t capacity = has_room ? length : grown_capacity(old_length, length);
+    if (LOAD_ACQUIRE(blob->refcount) == 1) {
+        blob->has_fixed_length = false;
+        if (!has_room)
+            blob = memory_realloc(MEMORY_DATA, blob, sizeof *blob + capacity);
+    } else if (!has_room || others_would_see(blob, offset)) {
+        blob = unshare(blob, capacity);
+    }
+    if (!blob)
+        return NULL;
+    memset(blob->data + old_length, 0, length - old_length);
+    blob->length = length;
+    return blob;
 }

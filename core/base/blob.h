@@ -1,27 +1,44 @@
-/* A blob is a large reference-counted string. The keyspace and the send queues share it, so that a
- * reply need not copy it.
+/* A blob is a large reference-counted string. Keys share it with each other and with readers, such
+ * as send queues and snapshots, so that neither a reply nor COPY has to copy it.
  *
- * Any thread may hold and release a blob. Its bytes may change only while it has one reference. */
+ * A blob counts as MEMORY_DATA once for each key that holds it, because that is what the keys will
+ * use after they have been saved and loaded. Once only readers keep it alive, it counts as
+ * MEMORY_BUFFERS, so a slow reader never causes eviction.
+ *
+ * Any thread may hold and release a blob. The bytes that a reader holds never change. */
 #pragma once
 
 #include "core/base/bytes.h"
 
 struct blob {
-    uint64_t refcount;
+    uint32_t refcount;  /* keys and readers */
+    uint32_t key_count; /* the references that belong to keys */
     size_t length;
-    char data[];
+    bool has_fixed_length; /* a reader may depend on `length` */
+    _Alignas(8) char data[];
 };
 
-/* Returns a blob with one reference and uninitialised bytes. */
+/* Both functions return a blob with one key's reference. blob_new leaves the bytes
+ * uninitialised. */
 MUST_CHECK struct blob *blob_new(size_t length);
 MUST_CHECK struct blob *blob_copy(struct bytes content);
 
-/* Exchanges the caller's reference for an unshared blob with the same bytes, zero-filled up to
- * `length` if that is longer. Repeated growth is amortised. On failure the caller keeps its
- * reference to the old blob. */
-MUST_CHECK struct blob *blob_make_writable(struct blob *blob, size_t length);
+/* These functions add and drop a key's reference. */
+void blob_hold_for_key(struct blob *blob);
+void blob_release_for_key(struct blob *blob);
 
+/* Exchanges a key's reference for a blob with the same bytes, zero-filled up to `length` if that is
+ * longer, in which the caller may change the bytes from `offset` on. It copies the bytes only if
+ * another key or a reader could see the change, or to grow, which is amortised. On failure the key
+ * keeps its reference to the old blob. */
+MUST_CHECK struct blob *blob_make_writable(struct blob *blob, size_t offset, size_t length);
+
+/* These functions add a reader's reference. After blob_hold, neither the bytes nor the length
+ * change. A caller of blob_hold_part remembers which bytes it wants and never reads `length` again,
+ * so the key may go on appending in place. */
 void blob_hold(struct blob *blob);
+void blob_hold_part(struct blob *blob);
+/* Drops a reader's reference, or the only one. */
 void blob_release(struct blob *blob);
 
 static inline struct bytes blob_bytes(const struct blob *blob)

@@ -132,7 +132,7 @@ bool buffer_chain_append_blob(struct buffer_chain *queue, struct blob *blob, str
     struct buffer_chunk *chunk = chunk_new(0, 0);
     if (!chunk)
         return false;
-    blob_hold(blob);
+    blob_hold_part(blob);
     chunk->blob = blob;
     chunk->data = part.data;
     chunk->length = part.length;

@@ -177,3 +177,18 @@ OUT_OF_LINE void memory_free(enum memory_kind kind, void *block)
         count_freed(kind, size);
     }
 }
+
+int64_t memory_data_cost(const void *block)
+{
+    size_t size = memory_size(block);
+    return memory_is_from_source(block) ? (int64_t)size : cost_of(MEMORY_DATA, size);
+}
+
+/* The cost returns to MEMORY_DATA unpublished, so that no other thread sees the data grow. */
+void memory_free_data_counted_as(enum memory_kind kind, void *block)
+{
+    int64_t cost = memory_data_cost(block);
+    unpublished[MEMORY_DATA] += cost;
+    memory_free(MEMORY_DATA, block);
+    memory_count(kind, -cost);
+}

@@ -25,6 +25,11 @@ void memory_free(enum memory_kind kind, void *block);
 /* Returns the usable size of the block, which may be more than was asked for. */
 size_t memory_size(const void *block);
 
+/* Returns the bytes that a MEMORY_DATA block counts for. */
+int64_t memory_data_cost(const void *block);
+/* Frees a MEMORY_DATA block whose cost the caller has moved to `kind` with memory_count. */
+void memory_free_data_counted_as(enum memory_kind kind, void *block);
+
 /* Accounts for memory that was allocated or freed by other means. */
 void memory_count(enum memory_kind kind, int64_t bytes);
 /* Returns the bytes in use. The count is exact for the calling thread; each other polling core's

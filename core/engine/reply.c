@@ -3,7 +3,12 @@
 #include "core/base/resp_encode.h"
 #include "core/engine/client/input.h"
 
-enum { SPLICE_BYTES_MIN = 16 * 1024 }; /* below this, copying is cheaper than a reference */
+enum {
+    SPLICE_BYTES_MIN = 16 * 1024, /* below this, copying is cheaper than a reference */
+    /* A reference keeps the whole string alive, and can make a write copy all of it. A part that is
+     * less than 1/4 of its string is therefore copied. */
+    SPLICE_SHARE_MIN = 4,
+};
 
 OUT_OF_LINE static bool grow(struct reply *reply, size_t size)
 {
@@ -137,17 +142,21 @@ static void add_splice(struct reply *reply, struct splice splice)
         return;
     }
     buffer_append(&reply->splices, (struct bytes){(const char *)&splice, sizeof splice});
-    blob_hold(splice.blob);
+    blob_hold_part(splice.blob);
     reply->spliced_bytes += splice.part.length;
 }
 
 /* A splice always has text on both sides, so a mark never has the same position as a splice. */
 OUT_OF_LINE void reply_blob(struct reply *reply, struct blob *blob, struct bytes part)
 {
-    if (reply->copies_blobs || part.length < SPLICE_BYTES_MIN) {
+    if (reply->copies_blobs ||
+        part.length < MAX((size_t)SPLICE_BYTES_MIN, blob->length / SPLICE_SHARE_MIN)) {
         reply_bulk(reply, part);
         return;
     }
+    /* A transaction that reads and changes a string in turn keeps every version of it alive. */
+    reply->text.failed |= reply->spliced_bytes > input_reply_max() && !reply->is_for_nobody &&
+                          client_memory_is_over_limit();
     write_header(reply, '$', (int64_t)part.length);
     add_splice(reply, (struct splice){.at = reply->text.length, .blob = blob, .part = part});
     reply_raw(reply, BYTES("\r\n"));

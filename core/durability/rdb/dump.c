@@ -4,6 +4,7 @@
 #include "core/durability/rdb/value.h"
 #include "core/engine/command/call.h"
 #include "core/session/script/script_run.h"
+#include "core/store/keyspace/value_type.h"
 
 #define BAD_PAYLOAD_ERROR "ERR DUMP payload version or checksum are wrong"
 
@@ -105,6 +106,9 @@ static void run_restore(struct call *call)
             call_delete(call, &key);
             CALL_LOG(call, BYTES("DEL"), key.name);
         }
+    } else if (!call_may_keep(call, &key, item_object_memory(item))) {
+        item_free(item);
+        return;
     } else if (rdb_store_item(&key, item)) {
         char digits[INTEGER_TEXT_MAX];
         call_changed(call, &key, EVENT_GENERIC, "restore");

@@ -123,6 +123,15 @@ bool call_may_allocate(struct call *call, size_t bytes)
            call_error(call, OVER_MAXMEMORY_ERROR);
 }
 
+bool call_may_keep(struct call *call, const struct key *key, size_t bytes)
+{
+    if (likely(bytes <= MIB) || (key->item && bytes <= item_object_memory(key->item) + MIB))
+        return true;
+    /* The value is counted already. One that exceeds the limit by itself would evict every key. */
+    size_t limit = (size_t)eviction_limit_bytes();
+    return call_may_allocate(call, limit && bytes >= limit ? bytes : 0);
+}
+
 bool call_is_past(const struct call *call, int64_t deadline_ms)
 {
     return deadline_ms <= (call->flags & CALL_REPLAYS ? 0 : call->now_ms);
@@ -148,6 +157,10 @@ void call_delete(struct call *call, struct key *key)
 void call_store(struct call *call, struct key *key, enum item_type type, void *object, size_t count,
                 const char *event)
 {
+    if (count > 0 && !call_may_keep(call, key, value_types[type]->memory(object))) {
+        lazy_free(value_types[type]->free_step, object);
+        return;
+    }
     bool is_stored = count > 0 && key_put_object(key, type, object, NULL);
     if (is_stored)
         call_changed(call, key, value_types[type]->event_class, event);

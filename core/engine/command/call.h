@@ -84,6 +84,12 @@ MUST_CHECK bool call_may_follow_pointers(struct call *call);
 /* A command calls this before it allocates far more than the size of its request. It returns false,
  * and replies OOM, if maxmemory can never allow that much more. */
 MUST_CHECK bool call_may_allocate(struct call *call, size_t bytes);
+/* Like call_may_allocate, for a command that knows the size before it changes anything. If a large
+ * allocation needs eviction, this returns false and the call yields, to run again once there is
+ * room. `source_bytes` is the size of the values that must fit beside the new bytes. */
+MUST_CHECK bool call_reserve_memory(struct call *call, size_t bytes, size_t source_bytes);
+/* Like call_may_allocate, for a value of `bytes` that has been built to replace the key's. */
+MUST_CHECK bool call_may_keep(struct call *call, const struct key *key, size_t bytes);
 
 /* Whether the deadline has passed, so that setting it amounts to deleting the key. */
 bool call_is_past(const struct call *call, int64_t deadline_ms);

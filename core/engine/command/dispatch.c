@@ -1,5 +1,6 @@
 #include "core/engine/command/dispatch.h"
 
+#include "core/base/memory.h"
 #include "core/engine/client/auth.h"
 #include "core/engine/client/client.h"
 #include "core/engine/command/gate.h"
@@ -147,6 +148,31 @@ bool call_make_room(struct call *call)
     return room == ROOM_MADE;
 }
 
+static void free_reservation(void *bytes)
+{
+    memory_free(MEMORY_BUFFERS, bytes);
+}
+
+/* Eviction cannot run under the call's locks. The call keeps the size and yields, and its next
+ * admission makes room as for a request of that size. */
+bool call_reserve_memory(struct call *call, size_t bytes, size_t source_bytes)
+{
+    int64_t limit = eviction_limit_bytes();
+    if (!limit || call->flags & CALL_REPLAYS || memory_used(MEMORY_DATA) + (int64_t)bytes <= limit)
+        return true;
+    if ((int64_t)(bytes + source_bytes) >= limit)
+        return call_error(call, OVER_MAXMEMORY_ERROR);
+    if (bytes <= MIB || call->parent || call->client->kept)
+        return call_may_allocate(call, bytes);
+    size_t *reservation = memory_alloc(MEMORY_BUFFERS, sizeof *reservation);
+    if (!reservation)
+        return call_out_of_memory(call);
+    *reservation = bytes;
+    call_keep(call, reservation, free_reservation);
+    call_yield(call);
+    return false;
+}
+
 static bool has_memory(struct call *call, uint32_t flags)
 {
     if (flags & CMD_DENY_OOM)
@@ -187,6 +213,8 @@ OUT_OF_LINE static bool readmit(struct call *call)
 {
     const struct client *client = call->client;
     call->flags |= CALL_RESUMED;
+    if (client->release_kept == free_reservation)
+        call->request_bytes += *(const size_t *)client->kept;
     if (!client->kept_is_decided || !client->kept_is_decided(client->kept)) {
         if (admit(call))
             return true;

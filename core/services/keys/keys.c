@@ -111,7 +111,8 @@ static bool copy_value(struct call *call, const struct item *item, struct key *t
     if (item_is_inline(item))
         return key_put(to, item_clone(item, to->name, &times)) || call_out_of_memory(call);
     const struct value_type *type = value_types[item_type(item)];
-    if (!call_may_allocate(call, type->memory(item_object(item))))
+    size_t size = item_object_memory(item), replaced = to->item ? item_object_memory(to->item) : 0;
+    if (size > replaced && !call_reserve_memory(call, size - replaced, size + replaced))
         return false;
     void *copy = type->copy(item_object(item));
     if (copy && key_put_object(to, item_type(item), copy, &times))

@@ -105,6 +105,12 @@ extern const struct value_type *const value_types[TYPE_COUNT];
 /* Returns the name with which TYPE replies. */
 const char *type_name(enum item_type type);
 
+/* Returns the size in bytes of the item's object, or 0 if its value is inline. */
+static inline size_t item_object_memory(const struct item *item)
+{
+    return item_is_inline(item) ? 0 : value_types[item_type(item)]->memory(item_object(item));
+}
+
 /* Returns when the key or a part of its value next expires, or 0 for never. */
 int64_t item_first_deadline_ms(const struct item *item);
 /* Whether the key's deadline has passed, or all parts of its value have expired. */

@@ -109,7 +109,7 @@ static void edit_string(struct call *call, struct key *key, size_t length, size_
     struct string_edit edit;
     bool grows = length > string_read(call, key->item).length;
     size_t mark = reply_mark(call->reply);
-    if (!string_edit_begin(call, key, length, &edit))
+    if (!string_edit_begin(call, key, 0, length, &edit))
         return;
     reply_array(call->reply, step_count);
     bool has_changed = run_steps(call, (struct bytes){edit.data, edit.length});

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/base/memory.h"
+#include "core/store/keyspace/value_type.h"
 #include "core/types/strings/string.h"
 
 enum logic { LOGIC_AND, LOGIC_OR, LOGIC_XOR, LOGIC_NOT, LOGIC_COUNT };
@@ -92,9 +93,11 @@ static bool store(struct call *call, enum logic logic, const struct bytes *sourc
 {
     struct key key;
     size_t length = sources[0].length;
-    if (length > MIB && !call_may_allocate(call, length))
+    call_find(call, &key, 2, FOR_WRITING);
+    size_t replaced = key.item ? item_object_memory(key.item) : 0;
+    if (length > replaced + MIB && !call_reserve_memory(call, length - replaced, length))
         return false;
-    if (call_find(call, &key, 2, FOR_WRITING) && length == 0)
+    if (key.item && length == 0)
         call_delete(call, &key);
     if (length == 0)
         return true;

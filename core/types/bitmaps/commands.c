@@ -15,7 +15,7 @@ static void run_setbit(struct call *call)
     struct bytes string = string_read(call, key.item);
     int64_t old = (int64_t)bits_read(string, offset, 1);
     if (old != bit || offset / 8 >= string.length) {
-        if (!string_edit_begin(call, &key, offset / 8 + 1, &edit))
+        if (!string_edit_begin(call, &key, offset / 8, offset / 8 + 1, &edit))
             return;
         bits_write(edit.data, offset, 1, (uint64_t)bit);
         if (!string_edit_commit(call, &key, &edit))

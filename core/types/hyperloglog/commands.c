@@ -61,7 +61,7 @@ static void add_to_dense(const struct call *call, size_t argument, char *sketch)
 static bool add_in_place(struct call *call, struct key *key, size_t argument)
 {
     struct string_edit edit;
-    if (!string_edit_begin(call, key, 0, &edit))
+    if (!string_edit_begin(call, key, 0, 0, &edit))
         return false;
     add_to_dense(call, argument, edit.data);
     sketch_forget_count(edit.data);
@@ -142,7 +142,7 @@ static void cache_count(struct call *call, struct key *key, uint64_t count)
     if (!expiry_may_remove() && !(call->flags & CALL_REPLAYS))
         return;
     change_prepare(key);
-    if (string_edit_begin(call, key, 0, &edit)) {
+    if (string_edit_begin(call, key, 0, 0, &edit)) {
         sketch_cache_count(edit.data, count);
         if (string_edit_commit(call, key, &edit)) {
             call_log(call, call->argc, call->argv);

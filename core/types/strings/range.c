@@ -5,7 +5,7 @@ static void write_at(struct call *call, struct key *key, size_t offset, struct b
                      const char *event)
 {
     struct string_edit edit;
-    if (!string_edit_begin(call, key, offset + value.length, &edit))
+    if (!string_edit_begin(call, key, offset, offset + value.length, &edit))
         return;
     memcpy(edit.data + offset, value.data, value.length);
     if (string_edit_commit(call, key, &edit)) {

@@ -59,17 +59,18 @@ static bool begin_on_copy(struct key *key, struct bytes old, struct string_edit 
     return true;
 }
 
-bool string_edit_begin(struct call *call, struct key *key, size_t length, struct string_edit *edit)
+bool string_edit_begin(struct call *call, struct key *key, size_t offset, size_t length,
+                       struct string_edit *edit)
 {
     struct bytes old = string_read(call, key->item);
     if (length > old.length && length > input_bulk_max() && !(call->flags & CALL_REPLAYS))
         return call_error(call, "ERR string exceeds maximum allowed size (proto-max-bulk-len)");
-    if (length > old.length + MIB && !call_may_allocate(call, length - old.length))
+    if (length > old.length + MIB && !call_reserve_memory(call, length - old.length, old.length))
         return false;
     *edit = (struct string_edit){.length = MAX(length, old.length)};
     if (!key->item || item_is_inline(key->item))
         return begin_on_copy(key, old, edit) || call_out_of_memory(call);
-    struct blob *blob = blob_make_writable(item_object(key->item), length);
+    struct blob *blob = blob_make_writable(item_object(key->item), offset, length);
     if (!blob)
         return call_out_of_memory(call);
     item_set_object(key->item, blob);

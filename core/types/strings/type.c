@@ -7,7 +7,7 @@
 static bool release_blob(void *object, size_t budget)
 {
     (void)budget;
-    blob_release(object);
+    blob_release_for_key(object);
     return true;
 }
 
@@ -15,7 +15,7 @@ static void *copy_or_share_blob(void *object)
 {
     if (blocks_may_move(object))
         return blob_copy(blob_bytes(object));
-    blob_hold(object);
+    blob_hold_for_key(object);
     return object;
 }
 
