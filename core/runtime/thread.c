@@ -15,6 +15,12 @@ void threads_use_callers_cpus(void)
     sched_getaffinity(0, sizeof helper_cpus, &helper_cpus);
 }
 
+/* `mayflyd --check` starts threads without ever starting the server. */
+AT_LOAD(use_all_cpus)
+{
+    threads_use_callers_cpus();
+}
+
 bool threads_share_this_cpu(void)
 {
     return CPU_ISSET((size_t)sched_getcpu(), &helper_cpus);
