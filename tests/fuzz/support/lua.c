@@ -14,7 +14,7 @@ struct trial {
     unsigned checkpoints;
 };
 
-static bool goes_on(struct sandbox *sandbox)
+static bool should_continue(struct sandbox *sandbox)
 {
     struct trial *trial = sandbox->context;
     return ++trial->checkpoints < CHECKPOINTS_MAX;
@@ -40,7 +40,7 @@ void fuzz_lua(const char *driver, const uint8_t *data, size_t size)
         abort();
     struct trial trial = {driver, {size ? (const char *)data : "", size}};
     sandbox->context = &trial;
-    sandbox->goes_on = goes_on;
+    sandbox->should_continue = should_continue;
     enum sandbox_result result = sandbox_run(sandbox, drive);
     if (result == SANDBOX_FAILED) {
         (void)fprintf(stderr, "%s\n", buffer_string(&sandbox->error));
