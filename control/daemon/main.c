@@ -30,6 +30,7 @@
 
 static struct event_base *events;
 static int stop_descriptor, signal_descriptor;
+static const char *device_failure;
 
 static void print_help(void)
 {
@@ -76,7 +77,13 @@ static void on_signal(evutil_socket_t descriptor, short what, void *unused)
 static void on_tick(evutil_socket_t descriptor, short what, void *unused)
 {
     (void)descriptor, (void)what, (void)unused;
-    loop_housekeeping();
+    /* Opening the device again takes root, so that is left to the service manager. */
+    const char *failure = loop_housekeeping();
+    if (failure && !device_failure) {
+        device_failure = failure;
+        log_line(LOG_LEVEL_WARNING, "Shutting down, because the device is unusable: %s", failure);
+        shutdown_request();
+    }
     notify_housekeeping();
 }
 
@@ -116,6 +123,10 @@ static bool serve(struct buffer *error)
     pidfile_remove();
     if (shutdown_failure()) {
         buffer_printf(error, "%s", shutdown_failure());
+        return false;
+    }
+    if (device_failure) {
+        buffer_printf(error, "Mayfly must be restarted to use its device: %s", device_failure);
         return false;
     }
     if (clean)

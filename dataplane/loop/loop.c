@@ -14,6 +14,7 @@
 #include "dataplane/loop/cpus.h"
 #include "dataplane/loop/loop_settings.h"
 #include "dataplane/loop/poller.h"
+#include "dataplane/loop/record_file.h"
 #include "dataplane/port/port.h"
 #include "dataplane/socket/listeners.h"
 #include "dataplane/socket/unix_listener.h"
@@ -173,6 +174,7 @@ static bool open_port(struct buffer *error)
         return false;
     network = loop_settings_network();
     log_device();
+    network.record = record_file_open(&network, loop_settings.core_count);
     return true;
 }
 
@@ -213,11 +215,13 @@ bool loop_start(void (*shut_down)(void), struct buffer *error)
     return false;
 }
 
-void loop_housekeeping(void)
+const char *loop_housekeeping(void)
 {
     assert(on_main_thread());
-    if (port_opened)
-        port_housekeeping();
+    if (!port_opened)
+        return NULL;
+    port_housekeeping();
+    return port_failure();
 }
 
 bool loop_stop(void)
@@ -230,6 +234,7 @@ bool loop_stop(void)
     for (unsigned core = 0; core < threads_started; core++)
         pthread_join(pollers[core].thread, NULL);
     threads_started = 0;
+    record_file_close();
     listeners_close();
     bool balanced = !port_opened || port_close();
     if (server_started)

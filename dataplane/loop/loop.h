@@ -9,8 +9,9 @@
 /* Returns once every core is serving. `shut_down` is the host's. It moves every other thread off
  * the cores' CPUs, if the process has others. On failure nothing is left running. */
 MUST_CHECK bool loop_start(void (*shut_down)(void), struct buffer *error);
-/* Does the port's periodic work. Call it every PORT_HOUSEKEEPING_INTERVAL_MS. */
-void loop_housekeeping(void);
+/* Does the port's periodic work. Call it every PORT_HOUSEKEEPING_INTERVAL_MS. Returns NULL, or
+ * the reason why the server must be restarted to use its device again. */
+const char *loop_housekeeping(void);
 /* Stops the cores and closes everything. Returns false if mbufs have leaked. */
 bool loop_stop(void);
 

@@ -13,7 +13,6 @@
 enum {
     ADDRESS_BITS = 32,
     VLAN_MAX = 4094,
-    MTU_MIN = 576,
     MTU_MAX = 9600,
     /* The limit on TCP connections for the whole server. Users meet `maxclients` first; this limit
      * also covers connections that are still closing. */
@@ -177,7 +176,7 @@ static const struct setting settings[] = {
      .flags = FIXED,
      .number = &loop_settings.mtu,
      .initial = "1500",
-     .min = MTU_MIN,
+     .min = PORT_MTU_MIN,
      .max = MTU_MAX,
      .help = "The largest IP packet on the device, in bytes."},
     {.name = "dataplane-offloads",

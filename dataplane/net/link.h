@@ -53,5 +53,6 @@ struct stack_config {
     uint32_t connections_max;
     /* Set on one core, whose stack alone answers ARP and ping, and sends ARP announcements. */
     bool is_main_stack;
+    const struct record *record; /* where connections are recorded for a restart, or NULL */
     uint8_t secret[STACK_SECRET_LENGTH];
 };

@@ -34,4 +34,6 @@ const struct device_kind af_packet_kind = {
     .prefix = "af_packet:",
     .open = open_af_packet,
     .link_is_up = interface_is_running,
+    .read_mtu = interface_mtu,
+    .is_replaced = interface_is_replaced,
 };

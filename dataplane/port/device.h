@@ -33,6 +33,9 @@ struct device_kind {
     bool (*open)(const char *target, struct buffer *error);
     /* The remaining members are optional. */
     bool (*link_is_up)(void); /* for drivers that do not report the link */
+    /* These two are for a kernel interface, which can be changed or replaced at any time. */
+    unsigned (*read_mtu)(void); /* returns 0 if it is unknown */
+    bool (*is_replaced)(void);
     bool (*reset)(struct buffer *error);
     void (*before_close)(void);
     bool has_interrupts; /* a queue's descriptor works only while they are turned on */
@@ -56,7 +59,8 @@ struct device {
      * one itself. */
     bool counts_interrupts;
     bool link_up;         /* mutable */
-    unsigned link_ups;    /* mutable: how often the link has come up */
+    unsigned link_epoch;  /* mutable: advances when the link comes up or its MTU changes */
+    uint16_t link_mtu;    /* mutable: at most config.mtu */
     unsigned pause_epoch; /* mutable: while it is odd, no lcore calls the driver */
 };
 

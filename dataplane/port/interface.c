@@ -1,6 +1,7 @@
 #include "dataplane/port/interface.h"
 
 #include <linux/ethtool.h>
+#include <linux/if_packet.h>
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <net/if_arp.h>
@@ -13,6 +14,9 @@
 #include "dataplane/socket/descriptors.h"
 
 static int claim = -1; /* a socket with an abstract name; it also carries the ioctls */
+/* A packet socket that receives nothing. The kernel unbinds it when the interface goes away, as it
+ * does the driver's sockets, even if another interface then takes the same name and index. */
+static int watch = -1;
 static char interface_name[IFNAMSIZ];
 
 static bool interface_ioctl(unsigned long command, struct ifreq *request)
@@ -48,6 +52,14 @@ static bool take_claim(unsigned index, struct buffer *error)
                        errno == EADDRINUSE ? "another Mayfly is using it" : strerror(errno));
 }
 
+static bool start_watching(unsigned index, struct buffer *error)
+{
+    struct sockaddr_ll address = {.sll_family = AF_PACKET, .sll_ifindex = (int)index};
+    watch = socket(AF_PACKET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    return (watch >= 0 && bind(watch, (struct sockaddr *)&address, sizeof address) == 0) ||
+           device_fail(error, "no packet socket to watch the interface (%s)", strerror(errno));
+}
+
 static bool check_link_layer(struct buffer *error)
 {
     struct ifreq request = {0};
@@ -66,7 +78,8 @@ bool interface_claim(const char *name, int family, struct kernel_interface *inte
     if (!index)
         return device_fail(error, "there is no such interface");
     (void)snprintf(interface_name, sizeof interface_name, "%s", name);
-    if (!check_privilege(family, error) || !take_claim(index, error) || !check_link_layer(error))
+    if (!check_privilege(family, error) || !take_claim(index, error) || !check_link_layer(error) ||
+        !start_watching(index, error))
         return false;
     /* An interface that supports neither request has one queue and is not a veth. */
     struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};
@@ -82,10 +95,37 @@ bool interface_claim(const char *name, int family, struct kernel_interface *inte
     return true;
 }
 
+/* Returns the claimed interface's index, or -1 if it is gone. */
+static int watched_index(void)
+{
+    struct sockaddr_ll address = {.sll_ifindex = -1};
+    getsockname(watch, (struct sockaddr *)&address, &(socklen_t){sizeof address});
+    return address.sll_ifindex;
+}
+
+static bool watched_ioctl(unsigned long command, struct ifreq *request)
+{
+    request->ifr_ifindex = watched_index();
+    return ioctl(claim, SIOCGIFNAME, request) == 0 && ioctl(claim, command, request) == 0;
+}
+
 bool interface_is_running(void)
 {
     struct ifreq request = {0};
-    return interface_ioctl(SIOCGIFFLAGS, &request) && (request.ifr_flags & IFF_RUNNING);
+    return watched_ioctl(SIOCGIFFLAGS, &request) && (request.ifr_flags & IFF_RUNNING);
+}
+
+unsigned interface_mtu(void)
+{
+    struct ifreq request = {0};
+    return watched_ioctl(SIOCGIFMTU, &request) ? (unsigned)request.ifr_mtu : 0;
+}
+
+bool interface_is_replaced(void)
+{
+    struct ifreq request = {0};
+    return watched_index() < 0 && interface_ioctl(SIOCGIFFLAGS, &request) &&
+           (request.ifr_flags & IFF_RUNNING);
 }
 
 void interface_find_descriptors(int family, unsigned queue_count)

@@ -12,7 +12,7 @@ struct lcore_port {
     struct port_queue *tx_queue;
     bool shares_tx_queue, paused, interrupts_on;
     unsigned next_queue; /* the next RX queue to poll */
-    unsigned link_ups;
+    unsigned link_epoch;
     unsigned waits_left; /* TX retries left; nonzero only while closing */
     uint64_t now_ns, stalled_since_ns;
     unsigned rx_count, tx_count;

@@ -123,10 +123,11 @@ unsigned lcore_port_receive(struct lcore_port *lcore, struct stack *stack, uint6
     assert(lcore->rx_count == 0);
     lcore->now_ns = now_ns;
     lcore_port_acknowledge_pause(lcore);
-    unsigned link_ups = LOAD_ACQUIRE(device.link_ups);
-    if (unlikely(link_ups != lcore->link_ups)) {
-        lcore->link_ups = link_ups;
+    unsigned link_epoch = LOAD_ACQUIRE(device.link_epoch);
+    if (unlikely(link_epoch != lcore->link_epoch)) {
+        lcore->link_epoch = link_epoch;
         lcore_port_reclaim_tx_mbufs(lcore);
+        stack_set_mtu(stack, LOAD_RELAXED(device.link_mtu));
         stack_announce(stack);
     }
     unsigned seen = receive_from_device(lcore, lcore->rx_mbufs), count = seen;

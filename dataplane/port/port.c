@@ -26,6 +26,7 @@ struct device device;
 
 static const struct device_kind *const kinds[] = {&af_xdp_kind, &af_packet_kind, &memif_kind};
 static bool reset_wanted;
+static const char *failure;
 static unsigned ticks_until_retry; /* not 0 while a failed reset keeps the lcores paused */
 
 bool device_fail(struct buffer *error, const char *format, ...)
@@ -87,6 +88,7 @@ static void close_ports(void)
 bool port_open(const struct port_config *config, struct buffer *error)
 {
     device.config = *config;
+    device.link_mtu = config->mtu;
     device.handoff_ring_size = HANDOFF_RING_SIZE;
     device.kind = kind_of(bytes_of(config->device));
     struct steering_plan plan;
@@ -138,6 +140,13 @@ static struct rte_eth_link read_link(void)
     return link;
 }
 
+static void advance_link_epoch(void)
+{
+    STORE_RELEASE(device.link_epoch, device.link_epoch + 1);
+    for (unsigned core = 0; core < device.config.core_count; core++)
+        device.config.wake(core);
+}
+
 static void set_link(bool up)
 {
     if (up == device.link_up)
@@ -146,8 +155,29 @@ static void set_link(bool up)
              device.config.device, up ? "up" : "down");
     metric_add(&link_changes, 1);
     STORE_RELAXED(device.link_up, up);
-    STORE_RELEASE(device.link_ups, device.link_ups + up);
-    device.config.wake(0);
+    if (up)
+        advance_link_epoch();
+}
+
+static void follow_interface(void)
+{
+    unsigned mtu = MIN(device.kind->read_mtu(), (unsigned)device.config.mtu);
+    if (device.kind->is_replaced()) {
+        failure = "its interface was deleted and created again";
+    } else if (mtu && mtu < PORT_MTU_MIN) {
+        failure = "its interface's MTU was lowered below 576";
+    } else if (mtu && mtu != device.link_mtu) {
+        log_line(LOG_LEVEL_WARNING, "The MTU of %s is now %u%s", device.config.device, mtu,
+                 mtu < device.link_mtu ? "; resetting the connections that use larger packets"
+                                       : "");
+        STORE_RELAXED(device.link_mtu, (uint16_t)mtu);
+        advance_link_epoch();
+    }
+}
+
+const char *port_failure(void)
+{
+    return failure;
 }
 
 static void reset_device(bool lcores_are_paused)
@@ -185,6 +215,8 @@ void port_housekeeping(void)
     } else if (__atomic_exchange_n(&reset_wanted, false, __ATOMIC_RELAXED)) {
         reset_device(false);
     }
+    if (device.kind->read_mtu)
+        follow_interface();
     set_link(read_link().link_status);
 }
 

@@ -7,7 +7,7 @@
 #include "core/base/buffer.h"
 #include "dataplane/net/link.h"
 
-enum { PORT_HOUSEKEEPING_INTERVAL_MS = 100, CPU_ANY = -1 };
+enum { PORT_HOUSEKEEPING_INTERVAL_MS = 100, PORT_MTU_MIN = 576, CPU_ANY = -1 };
 
 struct port_config {
     const char *device; /* a PCI address, af_xdp:IFACE, af_packet:IFACE or memif:SOCKET */
@@ -42,8 +42,11 @@ MUST_CHECK bool port_open(const struct port_config *config, struct buffer *error
 /* Closes the device, once every lcore has closed. Returns false if mbufs have leaked. */
 bool port_close(void);
 
-/* Follows the link, runs the driver's timers, and resets a device that has asked for it. */
+/* Follows the link and its MTU, runs the driver's timers, and resets a device that has asked for
+ * it. */
 void port_housekeeping(void);
+/* Returns NULL, or the reason why this process can never use the device again. */
+const char *port_failure(void);
 /* Makes the next port_housekeeping reset the device; connections survive the reset. Any thread may
  * call this. Returns false if this kind of device cannot be reset. */
 bool port_request_reset(void);

@@ -99,9 +99,16 @@ void stack_set_keepalive(struct stack *stack, uint32_t idle_s)
     stack->tcp.keepalive_ns = idle_s * NS_PER_S;
 }
 
+void stack_set_mtu(struct stack *stack, uint16_t mtu)
+{
+    assert(mtu >= TCP_PATH_MTU_MIN);
+    tcp_set_mtu(&stack->tcp, mtu);
+}
+
 void stack_announce(struct stack *stack)
 {
     arp_announce(&stack->arp);
+    tickle_start(&stack->tcp);
 }
 
 void stack_advance(struct stack *stack, uint64_t now_ns)

@@ -11,6 +11,7 @@
 #include "dataplane/net/link.h"
 #include "dataplane/net/neighbour_report.h"
 #include "dataplane/tcp/connection_report.h"
+#include "dataplane/tcp/record.h"
 
 /* Says which core must process a frame. */
 enum frame_route {
@@ -38,7 +39,10 @@ struct stream *stack_connect(struct stack *stack, struct endpoint peer,
 
 /* Sets the idle seconds before keepalive probes start; 0 disables them. */
 void stack_set_keepalive(struct stack *stack, uint32_t idle_s);
-/* Sends gratuitous ARP for the stack's address. Call it when the link comes up. */
+/* Changes the MTU. Connections that had agreed on larger segments are reset. */
+void stack_set_mtu(struct stack *stack, uint16_t mtu);
+/* Sends gratuitous ARP for the stack's address, and starts to reset the connections that the
+ * previous process left open. Call it when the link comes up. */
 void stack_announce(struct stack *stack);
 
 /* Starts a loop iteration: sets the time and runs a bounded number of due timers. Bytes that were

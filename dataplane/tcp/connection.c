@@ -130,6 +130,7 @@ OUT_OF_LINE void connection_enter_time_wait(struct connection *connection)
 {
     struct tcp *tcp = connection->tcp;
     release_buffers(connection);
+    record_remove(connection);
     connection_set_state(connection, STATE_TIME_WAIT);
     cds_list_add_tail(&connection->age_link, &tcp->time_waiting);
     connection->expires_ns = tcp->now_ns + LINGER_NS;
@@ -175,6 +176,7 @@ void connection_abort(struct connection *connection, const char *cause)
 void connection_free(struct connection *connection)
 {
     assert(connection->state == STATE_CLOSED);
+    record_remove(connection);
     cds_list_del(&connection->work_link);
     memory_free(MEMORY_BUFFERS, connection);
 }

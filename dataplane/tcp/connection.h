@@ -83,6 +83,7 @@ struct CACHE_ALIGNED connection {
     uint64_t next_challenge_ns, keepalive_sent_ns;
     uint64_t path_mtu_expires_ns; /* 0 unless segment_size has been lowered */
     uint32_t retransmits;
+    uint32_t record_entry; /* its index in the connection record, or 0 */
     uint16_t agreed_segment_size;
     bool outbound, has_mac;
 };
@@ -92,6 +93,11 @@ static_assert(sizeof(struct connection) <= 576, "an idle connection costs this a
 static inline uint64_t connection_key(uint16_t local_port, struct endpoint peer)
 {
     return (uint64_t)peer.address << 32 | (uint32_t)peer.port << 16 | local_port;
+}
+
+static inline struct endpoint connection_key_peer(uint64_t key)
+{
+    return (struct endpoint){.address = (uint32_t)(key >> 32), .port = (uint16_t)(key >> 16)};
 }
 
 static inline struct connection *connection_of_entry(struct table_entry *entry)

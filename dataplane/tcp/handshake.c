@@ -182,6 +182,8 @@ OUT_OF_LINE struct connection *handshake_on_unknown_flow(struct tcp *tcp,
         }
     }
     metric_add(&tcp_drop_no_connection, 1);
+    if (segment->flags & TCP_RST)
+        tickle_on_reset(tcp, segment);
     if (!listening || (segment->flags & TCP_ACK))
         output_refusal(tcp, packet, segment);
     return NULL;
@@ -319,6 +321,7 @@ OUT_OF_LINE void handshake_complete(struct connection *connection, const struct 
         return;
     }
     start_sending(connection, segment);
+    record_add(connection);
     connection_set_state(connection, connection->orphan ? STATE_FIN_WAIT_1 : STATE_ESTABLISHED);
     timeouts_arm(connection);
     metric_add(connection->outbound ? &tcp_connected : &tcp_accepted, 1);

@@ -1,7 +1,8 @@
 /* Handles ICMP errors about a connection: path MTU discovery (RFC 1191) and unreachable
- * destinations. Such messages can be forged, so they are validated as RFC 5927 advises. */
+ * destinations. Such messages can be forged, so they are validated as RFC 5927 advises. It also
+ * follows changes of the link's own MTU. */
 #include "core/runtime/stats/metric.h"
-#include "dataplane/tcp/connection.h"
+#include "dataplane/tcp/output.h"
 
 METRIC(tcp_path_mtu_reductions, "dataplane", METRIC_COUNTER,
        "Times that path MTU discovery lowered a connection's MSS.")
@@ -40,4 +41,37 @@ OUT_OF_LINE void tcp_receive_error(struct tcp *tcp, const struct icmp_error *err
         lower_path_mtu(connection, error->next_hop_mtu);
     else
         metric_add(&tcp_icmp_soft_errors, 1);
+}
+
+static bool exceeds_link(const struct connection *connection)
+{
+    int size = connection->agreed_segment_size +
+               (connection->options & OPTION_TIMESTAMPS ? TIMESTAMP_OPTION_LENGTH : 0);
+    return connection->state == STATE_SYN_SENT ||
+           (connection->state != STATE_TIME_WAIT &&
+            size > output_link_segment_size(connection->tcp));
+}
+
+/* TCP cannot lower the MSS that it has advertised, and the link would drop the peer's full segments
+ * without telling it. A reset lets the peer connect again instead of hanging. */
+OUT_OF_LINE void tcp_set_mtu(struct tcp *tcp, uint16_t mtu)
+{
+    bool is_lower = mtu < tcp->interface->config.mtu;
+    tcp->interface->config.mtu = mtu;
+    if (!is_lower)
+        return;
+    /* A handler may close or open other connections, so the victims are first moved to a list. */
+    CDS_LIST_HEAD(victims);
+    uint32_t cursor = 0;
+    do {
+        for (struct table_entry *entry = table_scan(&tcp->table, &cursor); entry;
+             entry = entry->next) {
+            struct connection *connection = connection_of_entry(entry);
+            if (exceeds_link(connection))
+                cds_list_move(&connection->work_link, &victims);
+        }
+    } while (cursor);
+    while (!cds_list_empty(&victims))
+        connection_abort(CONTAINER_OF(victims.next, struct connection, work_link),
+                         "the interface's MTU was lowered");
 }

@@ -33,6 +33,7 @@ void tcp_init(struct tcp *tcp, struct interface *interface, struct arp *arp)
     CDS_INIT_LIST_HEAD(&tcp->orphans);
     CDS_INIT_LIST_HEAD(&tcp->time_waiting);
     wheel_init(&tcp->wheel, tcp->now_ns);
+    tcp->tickler.due_ns = NEVER_NS;
 }
 
 static bool is_empty(const struct cds_list_head *list)
@@ -65,6 +66,8 @@ static void free_closed(struct tcp *tcp, bool may_retry)
 void tcp_destroy(struct tcp *tcp)
 {
     tcp->interface->config.connections_max = 0; /* no handler may open another */
+    /* The resets may be lost, so the connections stay in the record for the next process. */
+    tcp->interface->config.record = NULL;
     for (uint32_t cursor = 0; tcp->table.count;) {
         struct table_entry *entry = table_scan(&tcp->table, &cursor);
         if (entry)
@@ -80,6 +83,8 @@ void tcp_advance(struct tcp *tcp)
     read_clock(tcp);
     if (unlikely(tcp->reassembly.retired))
         reassembly_free_retired(&tcp->reassembly);
+    if (unlikely(tcp->now_ns >= tcp->tickler.due_ns))
+        tickle_run(tcp);
     wheel_advance(&tcp->wheel, tcp->now_ns);
     for (int left = TIMERS_PER_ITERATION; left; left--) {
         struct wheel_timer *timer = wheel_take_due(&tcp->wheel);
@@ -135,5 +140,6 @@ uint64_t tcp_next_deadline_ns(const struct tcp *tcp)
     if (tcp->reassembly.retired || (has_work && !tcp->starved))
         return tcp->now_ns;
     uint64_t deadline_ns = wheel_next_deadline_ns(&tcp->wheel);
+    deadline_ns = MIN(deadline_ns, tcp->tickler.due_ns);
     return has_work ? MIN(deadline_ns, tcp->now_ns + STARVED_RETRY_NS) : deadline_ns;
 }

@@ -7,6 +7,7 @@
  *   reassembly   what came out of order    timeouts     persist, keepalive, lingering
  *   stream       the user's calls          timer_wheel  lazy timers
  *   table        lookup                    path         ICMP errors, the path MTU
+ *   record       what a restart must reset tickle       resetting it after the restart
  *
  * Input and timers change state and put the connection on the `ready` list; the flush at the end
  * of the loop iteration sends, so a reply carries the acknowledgment of its request. Only the flush
@@ -16,7 +17,9 @@
 #include "dataplane/net/icmp.h"
 #include "dataplane/tcp/connection_report.h"
 #include "dataplane/tcp/reassembly.h"
+#include "dataplane/tcp/record.h"
 #include "dataplane/tcp/table.h"
+#include "dataplane/tcp/tickle.h"
 #include "dataplane/tcp/timer_wheel.h"
 
 enum { TCP_LISTENERS_MAX = 8, TCP_PATH_MTU_MIN = 576 };
@@ -50,6 +53,8 @@ struct tcp {
     uint32_t half_open_count, time_wait_count;
     size_t orphan_bytes;
     struct reassembly_pool reassembly;
+    struct tickler tickler;
+    uint32_t free_record_entry; /* the head of this core's free list in the record, or 0 */
 
     uint64_t secret[2];
     uint64_t cookies_valid_until_ns;
@@ -75,6 +80,8 @@ void tcp_advance(struct tcp *tcp);
 void tcp_receive(struct tcp *tcp, const struct packet *packet);
 void tcp_receive_error(struct tcp *tcp, const struct icmp_error *error);
 void tcp_neighbours_changed(struct tcp *tcp);
+/* Changes the link's MTU, and resets the connections that had agreed on larger segments. */
+void tcp_set_mtu(struct tcp *tcp, uint16_t mtu);
 void tcp_flush(struct tcp *tcp);
 uint64_t tcp_next_deadline_ns(const struct tcp *tcp);
 

@@ -5,6 +5,7 @@ import pathlib
 import re
 import shutil
 import signal
+import socket
 
 import pytest
 
@@ -105,10 +106,16 @@ def test_the_first_minute_of_the_readme_works_as_typed(machine, tmp_path_factory
                          ids=["make", "script", "mayflyd", "all"])
 def test_it_starts_again_after_kill_9(machine, victims):
     make = machine.run_until_ready()
-    for pid in reversed(family_of(make.pid)[victims]):
-        os.kill(pid, signal.SIGKILL)
-    make.wait(60)
-    machine.interrupt(machine.run_until_ready())
+    with machine.host.entered(), socket.create_connection(("198.18.0.1", 6379), 60) as idle:
+        idle.sendall(b"PING\r\n")
+        assert idle.recv(100) == b"+PONG\r\n"
+        for pid in reversed(family_of(make.pid)[victims]):
+            os.kill(pid, signal.SIGKILL)
+        make.wait(60)
+        make = machine.run_until_ready()
+        with pytest.raises(ConnectionResetError):
+            idle.recv(100)
+    machine.interrupt(make)
 
 
 def test_a_second_run_is_refused_and_spares_the_first(machine):

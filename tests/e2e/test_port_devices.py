@@ -148,6 +148,43 @@ def test_connections_survive_the_link_going_down(start_mayfly, device):
         exchange(client, 100000)
 
 
+@pytest.mark.parametrize("device", KERNEL_DEVICES)
+def test_a_recreated_interface_ends_in_a_save_and_a_restart(start_mayfly, device):
+    mayfly = start_mayfly(device, save="3600 1")
+    client, link = mayfly.connect(), mayfly.link
+    client("SET", "key", "value")
+    index = json.loads(link.host.run("ip", "-json", "link", "show", "eth0").stdout)[0]["ifindex"]
+    HERE.ip(f"link delete {link.near_interface}")
+    wait_until(lambda: status(mayfly)["device"]["link"] == "down")
+    link.host.ip(f"link add eth0 index {index} type veth peer name {link.near_interface} "
+                 f"netns {HERE.path}")
+    HERE.run("ethtool", "--offload", link.near_interface, "tx", "off", "tso", "off", "gso", "off")
+    HERE.ip(f"address add {link.near_address}/24 dev {link.near_interface}",
+            f"link set {link.near_interface} up")
+    link.host.ip("link set eth0 up")
+    mayfly.wait_for_exit(status=1)
+    assert "deleted and created again" in mayfly.log().splitlines()[-1]
+    assert mayfly.start().connect()("GET", "key") == b"value"
+    assert client.read_to_end() == b""
+
+
+@pytest.mark.parametrize("device", KERNEL_DEVICES)
+def test_a_lowered_mtu_is_followed(start_mayfly, device):
+    mayfly = start_mayfly(device, cores=FOUR_CORES)
+    clients = [mayfly.connect() for _ in range(16)]
+    assert all(client("PING") == "PONG" for client in clients)
+    mayfly.host.ip("link set eth0 mtu 900")
+    assert all(client.read_to_end() == b"" for client in clients)
+    client = mayfly.connect()
+    exchange(client, 1 << 20)
+    mayfly.host.ip("link set eth0 mtu 1500")
+    wait_until(lambda: "is now 1500" in mayfly.log())
+    exchange(client, 1 << 20)
+    mayfly.host.ip("link set eth0 mtu 500")
+    mayfly.wait_for_exit(status=1)
+    assert "below 576" in mayfly.log()
+
+
 @pytest.mark.parametrize("device, mtu", [("af_xdp", 3000), ("af_packet", 9000), ("af_xdp", 1280)])
 def test_frames_follow_the_mtu(start_mayfly, own, device, mtu):
     mayfly = start_mayfly(device, own(Link(mtu=mtu)), dataplane_mtu=mtu)

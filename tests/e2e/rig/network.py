@@ -42,10 +42,12 @@ def isolate():
     """Moves the calling thread, with its future threads and children, off the real network."""
     if os.geteuid():
         raise PermissionError("network namespaces need root: use sudo")
+    _check(_libc.unshare(CLONE_NEWNS), "unshare")
+    subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+    # Servers keep their connection records here, by address, and every network reuses addresses.
+    subprocess.run(["mount", "--no-mtab", "-t", "tmpfs", "tmpfs", "/dev/shm"], check=True)
     if os.environ.get("TMPDIR") != SCRATCH:
         # A private /run takes all temporary files with it, DPDK's too; libxdp's are in bpf.
-        _check(_libc.unshare(CLONE_NEWNS), "unshare")
-        subprocess.run(["mount", "--make-rprivate", "/"], check=True)
         for kind, place in [("tmpfs", "/run"), ("bpf", "/sys/fs/bpf")]:
             subprocess.run(["mount", "--no-mtab", "-t", kind, kind, place], check=True)
         os.mkdir(SCRATCH)

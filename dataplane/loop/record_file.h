@@ -1,0 +1,17 @@
+/* The file that holds the connection record (dataplane/tcp/record.h). It is mapped from /dev/shm,
+ * so it outlives the process, and a core that writes to it never waits for a disk.
+ *
+ * Each process makes a file of its own and holds a lock on it. The file's name gives the address,
+ * the VLAN, the network namespace and `dir`. At startup a process takes over the entries of every
+ * unlocked file that has its owner, address and VLAN, and also its namespace or its `dir`. It
+ * removes those files only after it has copied their entries, so a crash at any point loses none.
+ *
+ * Both functions run on the main thread, while no core is running. */
+#pragma once
+
+#include "dataplane/stack/stack.h"
+
+/* Returns the record. If the file cannot be made, it logs a warning and returns NULL. */
+const struct record *record_file_open(const struct stack_config *network, unsigned core_count);
+/* Removes the file, unless it names connections that their peers may still think open. */
+void record_file_close(void);
