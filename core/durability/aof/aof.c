@@ -85,9 +85,7 @@ bool aof_is_rewriting(void)
 void aof_update_gate(void)
 {
     settings_lock();
-    bool syncs_always = is_wanted && appender_syncs_always();
-    storage_gate_set(STORAGE_LOG_IS_UNREADY, syncs_always && is_unready());
-    storage_gate_set(STORAGE_LOG_SYNCS_ALWAYS, syncs_always);
+    storage_gate_set(STORAGE_LOG_IS_UNREADY, appender_syncs_always() && is_unready());
     storage_gate_set(STORAGE_LOG_IS_ON, is_wanted);
     settings_unlock();
     held_wake();

@@ -5,6 +5,7 @@
 
 #include "core/base/log.h"
 #include "core/durability/aof/aof.h"
+#include "core/durability/aof/syncer.h"
 #include "core/durability/storage/gate.h"
 #include "core/durability/storage/held.h"
 #include "core/durability/storage/storage.h"
@@ -18,12 +19,17 @@
 
 enum { EXPIRY_LAG_BYTES = 8 * MIB, UNWRITTEN_BYTES_MAX = 64 * MIB, UNCHECKED_BYTES = 256 * KIB };
 enum policy { SYNC_EVERY_SECOND, SYNC_ALWAYS, SYNC_NEVER };
-#define POLL_NS NS_PER_MS /* under load the thread polls, so no core has to wake it */
+/* Under load the thread polls, so that no single write wakes it. A core that holds replies wakes it
+ * once for all the writes of a loop iteration. A period beyond the kernel's tick spares each of
+ * those sleeps the programming of a timer interrupt. */
+#define POLL_NS (10 * NS_PER_MS)
+#define ALWAYS_POLL_NS NS_PER_MS
 #define RETRY_NS (100 * NS_PER_MS)
 
 static uint64_t serve(void);
 IO_THREAD(thread, .name = "appender", .serve = serve)
 static int64_t policy;
+static void (*sync_listener)(void);
 
 static void policy_changed(void)
 {
@@ -40,7 +46,7 @@ static const struct setting settings[] = {
      .initial = "everysec",
      .changed = policy_changed,
      .help = "When the append-only file is synced: every second, before a write is answered, or "
-             "when the operating system chooses."},
+             "when the operating system chooses. A write is in the file before it is answered."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -51,7 +57,11 @@ static void wake(struct journal_reader *reader)
 }
 
 static struct journal_reader reader = {.wake = wake, .throttle_bytes = EXPIRY_LAG_BYTES};
-static int descriptor = -1; /* the current increment; the appender thread owns it */
+/* The appender's thread owns these: the current increment, the offset of the last sync that it has
+ * requested, and whether its last write has failed. */
+static int descriptor = -1;
+static uint64_t requested_offset;
+static bool has_write_failed;
 
 /* The lock ensures that the thread sees a rotation before it reads the records that follow it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -62,7 +72,7 @@ static bool is_rotating;
 static struct {
     bool is_running, is_reading, is_broken, must_stop;
     int error;
-    uint64_t rotation_offset, written_offset, synced_offset, wanted_offset;
+    uint64_t rotation_offset, written_offset, wanted_offset;
     /* Records after this offset are missing from a file that was abandoned. Syncing the next file
      * does not make them durable until that file's base is on disk too. */
     uint64_t complete_until;
@@ -131,18 +141,43 @@ uint64_t appender_bytes_since_rotation(void)
     return written > rotation ? written - rotation : 0;
 }
 
+static bool is_writing(void)
+{
+    return !LOAD_RELAXED(state.error) && !appender_is_broken() && LOAD_ACQUIRE(state.is_reading);
+}
+
+uint64_t appender_written_offset(void)
+{
+    return LOAD_ACQUIRE(state.written_offset);
+}
+
+void appender_wake(void)
+{
+    io_thread_wake(&thread);
+}
+
 enum durability appender_durability(uint64_t offset)
 {
-    if (!appender_syncs_always() || !aof_is_wanted())
+    if (!aof_is_wanted())
         return DURABLE;
-    bool is_synced = offset <= LOAD_ACQUIRE(state.synced_offset);
+    if (!appender_syncs_always())
+        return offset > appender_written_offset() && is_writing() ? DURABLE_SOON : DURABLE;
+    bool is_synced = offset <= syncer_offset();
     if (offset > LOAD_ACQUIRE(state.complete_until))
         return NOT_DURABLE;
     if (is_synced)
         return DURABLE;
-    return LOAD_RELAXED(state.error) || appender_is_broken() || !LOAD_ACQUIRE(state.is_reading)
-               ? NOT_DURABLE
-               : DURABLE_SOON;
+    return is_writing() ? DURABLE_SOON : NOT_DURABLE;
+}
+
+bool appender_has_synced(uint64_t offset)
+{
+    return offset <= syncer_offset() && aof_is_wanted() && aof_is_healthy();
+}
+
+void appender_set_sync_listener(void (*listener)(void))
+{
+    sync_listener = listener;
 }
 
 void appender_note_listed(void)
@@ -162,30 +197,42 @@ static bool mark_broken(int error)
     return false;
 }
 
-static bool sync_written(void)
+static void on_sync_result(int error)
 {
-    if (state.synced_offset == reader.offset)
-        return true;
-    if (fdatasync(descriptor) != 0)
-        return mark_broken(errno);
-    STORE_RELEASE(state.synced_offset, reader.offset);
+    if (error) {
+        mark_broken(error);
+        return;
+    }
     held_wake();
     if (LOAD_RELAXED(state.wanted_offset))
         storage_wake();
-    return true;
+    if (LOAD_RELAXED(is_rotating))
+        io_thread_wake(&thread);
+    if (sync_listener)
+        sync_listener();
 }
 
-/* The old file is synced before the new one gets a byte, so only the last file can be torn. */
+static void request_sync(void)
+{
+    if (requested_offset != reader.offset && descriptor >= 0)
+        syncer_request(descriptor, requested_offset = reader.offset);
+}
+
+/* Under `always` the old file is synced before the new one gets a byte, so only the last file can
+ * be torn. Otherwise that sync only begins first, as in Redis, because replies would wait for it.
+ * Returns false if the switch must wait for the syncer. */
 static bool switch_files(void)
 {
-    if (!sync_written())
+    if (appender_syncs_always() && syncer_offset() < reader.offset) {
+        request_sync();
         return false;
-    if (descriptor >= 0)
-        close(descriptor);
+    }
+    if (descriptor >= 0 && !syncer_request_close(descriptor, requested_offset = reader.offset))
+        return false;
     pthread_mutex_lock(&lock);
     descriptor = next_descriptor;
     next_descriptor = -1;
-    is_rotating = false;
+    STORE_RELAXED(is_rotating, false);
     pthread_mutex_unlock(&lock);
     return true;
 }
@@ -205,32 +252,38 @@ static bool write_until(uint64_t end)
             return true;
         size_t length = data.length = before_rotation ? MIN(data.length, before_rotation) : 0;
         if (length && !file_write_some(descriptor, &data)) {
+            has_write_failed = true;
             appender_set_failure(errno);
             return false;
         }
         journal_advance(&reader, length - data.length);
-        STORE_RELAXED(state.written_offset, reader.offset);
+        STORE_RELEASE(state.written_offset, reader.offset);
     }
 }
 
-/* Writes and syncs what is due. Returns how long to sleep unless the thread is woken. */
+/* Writes what is due, and requests its sync. Returns how long to sleep unless the thread is
+ * woken. */
 static uint64_t write_and_sync(void)
 {
     static uint64_t sync_due_ns;
     uint64_t start = reader.offset, now_ns = host.monotonic_ns();
     int64_t mode = LOAD_RELAXED(policy);
-    if (!write_until(journal_end(disk_journal)))
-        return RETRY_NS;
-    if (mode == SYNC_ALWAYS || LOAD_RELAXED(state.wanted_offset) > state.synced_offset ||
+    bool is_written = write_until(journal_end(disk_journal));
+    if (mode == SYNC_ALWAYS || LOAD_RELAXED(state.wanted_offset) > requested_offset ||
         (mode == SYNC_EVERY_SECOND && now_ns >= sync_due_ns)) {
         sync_due_ns = now_ns + NS_PER_S;
-        if (!sync_written())
-            return RETRY_NS;
+        request_sync();
     }
-    if (reader.offset != start)
-        appender_set_failure(0);
     if (mode != SYNC_ALWAYS && reader.offset != start)
-        return POLL_NS;
+        held_wake();
+    if (!is_written)
+        return RETRY_NS;
+    if (reader.offset != start) {
+        if (has_write_failed && !appender_is_broken())
+            appender_set_failure(0);
+        has_write_failed = false;
+        return mode == SYNC_ALWAYS ? ALWAYS_POLL_NS : POLL_NS;
+    }
     if (!journal_sleep(&reader))
         return 0;
     return mode == SYNC_EVERY_SECOND ? sync_due_ns - now_ns : NS_PER_S;
@@ -246,8 +299,11 @@ static uint64_t serve(void)
 bool appender_prepare(int prepared, struct buffer *error)
 {
     assert(on_storage_thread());
-    if (!io_thread_start(&thread, error))
+    if (!state.is_running &&
+        !(syncer_start(on_sync_result, error) && io_thread_start(&thread, error))) {
+        syncer_stop();
         return false;
+    }
     state.is_running = true;
     pthread_mutex_lock(&lock);
     bool is_free = next_descriptor < 0;
@@ -265,11 +321,11 @@ void appender_rotate(void)
     pthread_mutex_lock(&lock);
     uint64_t offset = journal_mark(disk_journal);
     STORE_RELAXED(state.rotation_offset, offset);
-    is_rotating = true;
+    STORE_RELAXED(is_rotating, true);
     pthread_mutex_unlock(&lock);
     if (!state.is_reading) {
         STORE_RELAXED(state.written_offset, offset);
-        STORE_RELAXED(state.synced_offset, offset);
+        syncer_skip_to(requested_offset = offset);
         if (journal_open(disk_journal, &reader, offset)) {
             journal_follow_changes(disk_journal, true);
             STORE_RELEASE(state.is_reading, true);
@@ -299,10 +355,10 @@ bool appender_flush(void)
     uint64_t end = journal_end(disk_journal);
     STORE_RELAXED(state.wanted_offset, end);
     io_thread_wake(&thread);
-    while (LOAD_ACQUIRE(state.synced_offset) < end && !appender_failure() && !appender_is_broken())
+    while (syncer_offset() < end && !appender_failure() && !appender_is_broken())
         storage_wait();
     STORE_RELAXED(state.wanted_offset, 0);
-    return LOAD_ACQUIRE(state.synced_offset) >= end;
+    return syncer_offset() >= end;
 }
 
 bool appender_stop(void)
@@ -314,14 +370,15 @@ bool appender_stop(void)
     journal_follow_changes(disk_journal, false);
     STORE_RELEASE(state.must_stop, true);
     io_thread_stop(&thread);
+    syncer_stop();
     if (!is_flushed)
-        STORE_RELEASE(state.complete_until, MIN(state.complete_until, state.synced_offset));
+        STORE_RELEASE(state.complete_until, MIN(state.complete_until, syncer_offset()));
     journal_close(&reader);
     journal_restart(disk_journal, journal_end(disk_journal) + 1);
     if (descriptor >= 0)
         close(descriptor);
     descriptor = -1;
-    is_rotating = state.is_running = state.must_stop = false;
+    is_rotating = has_write_failed = state.is_running = state.must_stop = false;
     appender_cancel();
     STORE_RELEASE(state.is_reading, false);
     STORE_RELEASE(state.is_broken, false);

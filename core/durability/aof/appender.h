@@ -1,5 +1,5 @@
 /* The appender: the thread that copies disk_journal to the current increment of the append-only
- * file, and syncs it as `appendfsync` says.
+ * file, and has it synced (syncer.h) as `appendfsync` says.
  *
  * When a write fails, the appender keeps the unwritten bytes and retries, and write commands are
  * refused meanwhile. After a failed sync the file's content is unknown. The appender is then
@@ -41,7 +41,19 @@ void appender_set_failure(int error);
 /* Returns the description of that errno, or NULL if there is no failure. */
 const char *appender_failure(void);
 
-/* Whether the journal is on disk up to an offset, for a reply that depends on it. The answer is
- * always DURABLE unless the append-only file is on with `appendfsync always`. */
+/* Returns the offset of disk_journal up to which the kernel has the records. */
+uint64_t appender_written_offset(void);
+/* Makes the appender write now, for replies that are waiting. */
+void appender_wake(void);
+
+/* Whether a restart after a power failure would find the journal up to that offset. */
+bool appender_has_synced(uint64_t offset);
+/* Registers the function that runs on the syncer's thread after each sync. Call this from
+ * AT_LOAD. */
+void appender_set_sync_listener(void (*listener)(void));
+
+/* Whether a reply that depends on the journal up to an offset may be sent. Under `appendfsync
+ * always` the records must be synced. Otherwise they must be written, unless writing has failed:
+ * as in Redis, such writes are acknowledged, and later ones are refused. */
 enum durability { DURABLE, DURABLE_SOON, NOT_DURABLE };
 enum durability appender_durability(uint64_t offset);

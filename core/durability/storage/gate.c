@@ -75,7 +75,7 @@ static bool admit(struct call *call)
         return wait_briefly(call);
     if (!is_client)
         return true;
-    if (unlikely(now & STORAGE_LOG_SYNCS_ALWAYS) && writes && !held_watch(call->client))
+    if (now & STORAGE_LOG_IS_ON && writes && !held_watch(call->client))
         return call_refuse(call, "OOM there is no memory to hold the reply until it is on disk");
     return call->parent || held_has_room(call->client) || wait_briefly(call);
 }

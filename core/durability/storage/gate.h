@@ -14,10 +14,8 @@ enum storage_condition {
     STORAGE_SNAPSHOT_IS_BEHIND = 1 << 3,
     STORAGE_IS_FROZEN = 1 << 4,
     STORAGE_LOG_IS_UNREADY = 1 << 5,
-    /* Writes wait if the append-only file is far behind. */
+    /* Replies to writes wait for the append-only file, and writes wait if that is far behind. */
     STORAGE_LOG_IS_ON = 1 << 6,
-    /* Replies to writes wait for the disk. */
-    STORAGE_LOG_SYNCS_ALWAYS = 1 << 7,
 };
 
 /* Sets or clears a condition. Any thread may call this. */

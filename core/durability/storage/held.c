@@ -1,6 +1,7 @@
 #include "core/durability/storage/held.h"
 
 #include "core/base/buffer_chain.h"
+#include "core/base/condvar.h"
 #include "core/base/memory.h"
 #include "core/durability/aof/appender.h"
 #include "core/durability/storage/save.h"
@@ -9,9 +10,11 @@
 #include "core/runtime/core.h"
 #include "core/runtime/module.h"
 #include "core/runtime/task.h"
+#include "core/runtime/thread.h"
 #include "core/store/journal/journal.h"
 
-enum { HELD_BYTES_MAX = MIB };
+enum { HELD_BYTES_MAX = MIB, APPENDER_WAITS_MAX = 3 };
+#define APPENDER_WAIT_NS (300 * NS_PER_US)
 
 struct filter {
     struct stream_ops ops;
@@ -19,6 +22,8 @@ struct filter {
     struct stream *stream; /* NULL once it has ended */
     struct client *client; /* NULL once it has ended; a deferred close outlives it */
     bool is_closing;
+    bool has_written;     /* the client has run a write whose reply may be yet to come */
+    bool has_new_replies; /* the offsets below do not cover all the replies yet */
     /* The first `first_length` bytes wait for the journal offset `first_offset`, so a pipeline that
      * never pauses is still answered. The rest wait for `last_offset`. */
     struct buffer_chain replies;
@@ -31,10 +36,18 @@ struct filter {
 static _Thread_local struct cds_list_head waiting;
 /* The writes up to this offset will never be acknowledged, so they need not delay later replies. */
 static _Thread_local uint64_t abandoned_offset;
+static _Thread_local bool has_new_replies;
 
 static struct {
-    bool is_waiting;
+    bool is_waiting, is_sleeping;
+    struct condvar written;
 } CACHE_ALIGNED cores[CORES_MAX];
+
+AT_LOAD(open_condvars)
+{
+    for (unsigned core = 0; core < CORES_MAX; core++)
+        cores[core].written = (struct condvar)CONDVAR_INITIALIZER;
+}
 
 static struct filter *filter_of(const struct stream *stream)
 {
@@ -88,47 +101,47 @@ static bool awaits_save(struct filter *filter)
     return filter->flush_number;
 }
 
+/* A request that has kept state may reply later, without passing the gates again. */
 static bool must_hold(struct filter *filter)
 {
+    bool has_written = filter->has_written;
+    filter->has_written &= filter->client && filter->client->kept;
     if (filter->replies.length || awaits_save(filter))
         return true;
     if (!appender_syncs_always())
-        return false;
+        return has_written;
     uint64_t offset = awaited_offset();
     return offset > abandoned_offset && appender_durability(offset) != DURABLE;
 }
 
-static bool hold(struct filter *filter, struct bytes data)
+/* Reading the journal's end is expensive, so the task does it once for all of a loop iteration's
+ * replies. */
+static bool note_held(struct filter *filter, bool is_queued)
 {
-    bool is_first = !filter->replies.length;
-    if (!buffer_chain_append(&filter->replies, data))
-        return false;
-    uint64_t offset = awaited_offset();
-    filter->last_offset = is_first ? offset : MAX(offset, filter->last_offset);
-    if (is_first || filter->first_offset == filter->last_offset) {
-        filter->first_offset = filter->last_offset;
-        filter->first_length = filter->replies.length;
-    }
-    if (cds_list_empty(&waiting)) {
+    filter->has_new_replies = true;
+    if (!has_new_replies) {
+        has_new_replies = true;
         __atomic_store_n(&cores[core_index()].is_waiting, true, __ATOMIC_SEQ_CST);
         task_wake(TASK_HELD_REPLIES, core_index());
     }
     if (cds_list_empty(&filter->in_waiting))
         cds_list_add_tail(&filter->in_waiting, &waiting);
-    return true;
+    return is_queued;
 }
 
 static bool filter_write(struct stream *stream, struct bytes data)
 {
     struct filter *filter = filter_of(stream);
-    return must_hold(filter) ? hold(filter, data) : filter->transport->write(stream, data);
+    return must_hold(filter) ? note_held(filter, buffer_chain_append(&filter->replies, data))
+                             : filter->transport->write(stream, data);
 }
 
 static bool filter_write_blob(struct stream *stream, struct blob *blob, struct bytes part)
 {
     struct filter *filter = filter_of(stream);
-    return must_hold(filter) ? hold(filter, part)
-                             : filter->transport->write_blob(stream, blob, part);
+    return must_hold(filter)
+               ? note_held(filter, buffer_chain_append_blob(&filter->replies, blob, part))
+               : filter->transport->write_blob(stream, blob, part);
 }
 
 static void ignore_data(struct stream *stream, struct bytes data)
@@ -172,13 +185,18 @@ static void filter_abort(struct stream *stream)
 bool held_watch(struct client *client)
 {
     struct stream *stream = client->stream;
-    if (likely(client->parts[CLIENT_PART_HELD_REPLIES] || !stream))
+    struct filter *filter = client->parts[CLIENT_PART_HELD_REPLIES];
+    if (likely(filter))
+        filter->has_written = true;
+    if (likely(filter || !stream))
         return true;
-    struct filter *filter = memory_alloc(MEMORY_BUFFERS, sizeof *filter);
-    if (!filter)
+    if (!(filter = memory_alloc(MEMORY_BUFFERS, sizeof *filter)))
         return false;
-    *filter = (struct filter){
-        .ops = *stream->ops, .transport = stream->ops, .stream = stream, .client = client};
+    *filter = (struct filter){.ops = *stream->ops,
+                              .transport = stream->ops,
+                              .stream = stream,
+                              .client = client,
+                              .has_written = true};
     filter->ops.write = filter_write;
     filter->ops.write_blob = filter_write_blob;
     filter->ops.close = filter_close;
@@ -243,32 +261,84 @@ static void release(struct filter *filter)
         end_stream(filter, true);
     } else if (!filter->replies.length) {
         cds_list_del_init(&filter->in_waiting);
+        filter->first_length = 0;
     } else if (length) {
         filter->first_length = filter->replies.length;
         filter->first_offset = filter->last_offset;
     }
 }
 
+static void set_offset_of_new_replies(struct filter *filter, uint64_t offset)
+{
+    bool is_first = !filter->first_length;
+    filter->has_new_replies = false;
+    filter->last_offset = is_first ? offset : MAX(offset, filter->last_offset);
+    if (is_first || filter->first_offset == filter->last_offset) {
+        filter->first_offset = filter->last_offset;
+        filter->first_length = filter->replies.length;
+    }
+}
+
+/* An appender that shares this core's CPU would not run until the polling core's time slice ended.
+ * So the core sleeps until the write is done, for under a millisecond. If the disk is slow, it does
+ * not sleep again before the appender has made progress. */
+static void yield_to_appender(uint64_t offset)
+{
+    static _Thread_local uint64_t stuck_offset = UINT64_MAX;
+    uint64_t written = appender_written_offset();
+    if (written == stuck_offset)
+        return;
+    __atomic_store_n(&cores[core_index()].is_sleeping, true, __ATOMIC_SEQ_CST);
+    for (int i = 0; i < APPENDER_WAITS_MAX && appender_durability(offset) == DURABLE_SOON; i++)
+        condvar_wait(&cores[core_index()].written, APPENDER_WAIT_NS);
+    STORE_RELAXED(cores[core_index()].is_sleeping, false);
+    if (appender_written_offset() == written && written < offset)
+        stuck_offset = written;
+}
+
+/* Returns the offset that the new replies wait for. */
+static uint64_t request_write(void)
+{
+    uint64_t offset = awaited_offset();
+    if (appender_durability(offset) == DURABLE_SOON) {
+        appender_wake();
+        if (!appender_syncs_always() && threads_share_this_cpu())
+            yield_to_appender(offset);
+    }
+    return offset;
+}
+
 static uint64_t release_replies(void)
 {
+    uint64_t new_offset = has_new_replies ? request_write() : 0;
+    has_new_replies = false;
     struct filter *filter, *next;
-    cds_list_for_each_entry_safe (filter, next, &waiting, in_waiting)
+    cds_list_for_each_entry_safe (filter, next, &waiting, in_waiting) {
+        if (filter->has_new_replies)
+            set_offset_of_new_replies(filter, new_offset);
         if ((filter->is_closing || filter->client->stream) && !awaits_save(filter))
             release(filter);
+    }
+    if (cds_list_empty(&waiting))
+        STORE_RELAXED(cores[core_index()].is_waiting, false);
+    if (!appender_syncs_always())
+        return NEVER_NS;
     uint64_t offset = journal_end_of_own_writes(disk_journal);
     if (appender_durability(offset) == NOT_DURABLE)
         abandoned_offset = offset;
-    STORE_RELAXED(cores[core_index()].is_waiting, !cds_list_empty(&waiting));
     return NEVER_NS;
 }
-TASK(TASK_HELD_REPLIES, .run = release_replies)
+TASK(TASK_HELD_REPLIES, .run = release_replies, .is_urgent = true)
 
 void held_wake(void)
 {
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
-    for (unsigned core = 0; core < core_count; core++)
+    for (unsigned core = 0; core < core_count; core++) {
         if (LOAD_RELAXED(cores[core].is_waiting) || appender_failure())
             task_wake(TASK_HELD_REPLIES, core);
+        if (LOAD_RELAXED(cores[core].is_sleeping))
+            condvar_signal(&cores[core].written);
+    }
 }
 
 static void attach(void)

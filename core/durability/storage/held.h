@@ -1,18 +1,20 @@
-/* Holds back a client's replies until the writes that they acknowledge are on disk: all writes so
- * far under `appendfsync always`, and the snapshot that follows the client's FLUSHALL.
+/* Holds back a client's replies until the writes that they acknowledge are safe: written to the
+ * append-only file, or also synced under `appendfsync always`, and in the snapshot that follows the
+ * client's FLUSHALL.
  *
  * From the client's first such write on, a filter replaces the operations of its stream. The
- * client's requests are still served meanwhile, so one sync covers all pipelines on all cores. If
- * the append-only file fails, a client with held replies is disconnected: its writes have been
- * applied, so an error reply would be as untrue as a success. A client that only reads never
- * waits. */
+ * client's requests are still served meanwhile, so one write or sync covers all pipelines on all
+ * cores. Under `always`, all replies to that client wait for all writes so far, and if the
+ * append-only file fails, a client with held replies is disconnected: its writes have been applied,
+ * so an error reply would be as untrue as a success. A client that only reads never waits. */
 #pragma once
 
 #include "core/base/base.h"
 
 struct client;
 
-/* Installs the filter, if needed, before a write. Returns false if memory has run out. */
+/* Call this before each write. It installs the filter if needed, and returns false if memory has
+ * run out. */
 MUST_CHECK bool held_watch(struct client *client);
 /* Holds the client's replies from now until save_has_followed(flush_number). If memory has run out,
  * the client is disconnected. */

@@ -104,8 +104,9 @@ def test_deadlines_hold_through_the_log(start):
     assert loaded(server.restart().connect())("GET", "dies") == b"1"
 
 
-def test_no_acknowledged_write_is_lost_to_a_kill(start):
-    server = start(appendonly="yes", appendfsync="always", auto_aof_rewrite_min_size="20kb")
+@pytest.mark.parametrize("policy", ["always", "everysec"])
+def test_no_acknowledged_write_is_lost_to_a_kill(start, policy):
+    server = start(appendonly="yes", appendfsync=policy, auto_aof_rewrite_min_size="20kb")
     for round_number in range(3):
         clients = [loaded(server.connect()) for _ in range(4)]
 
@@ -127,6 +128,29 @@ def test_no_acknowledged_write_is_lost_to_a_kill(start):
         client = loaded(server.start().connect())
         for number, count in enumerate(counts):
             assert 0 <= int(client("GET", f"count:{number}") or 0) - count <= 5
+
+
+@pytest.mark.parametrize("policy", ["everysec", "no"])
+def test_a_reply_waits_for_its_write_but_for_no_sync(start, disk, policy):
+    server = start(device="kernel", appendonly="yes", appendfsync=policy, **disk.settings)
+    writer, popper, reader = (server.connect() for _ in range(3))
+    large = b"x" * 100_000
+    reader("SET", "large", large)
+    with disk.fault("stall-write"):
+        popper.send("BLPOP", "queue", 0)
+        writer.send_raw(encode("RPUSH", "queue", "job") + encode("GET", "large") +
+                        encode("INCR", "key"))
+        wait_until(lambda: reader("GET", "key") and not reader("EXISTS", "queue"))
+        assert writer.is_silent() and popper.is_silent()
+    assert [writer.read() for _ in range(3)] == [1, large, 1]
+    assert popper.read() == [b"queue", b"job"]
+
+    with disk.fault("stall-sync"):
+        assert writer("INCR", "key") == 2
+        time.sleep(1.1 if policy == "everysec" else 0)
+        assert writer("INCR", "key") == 3
+        server.kill()
+    assert loaded(server.start().connect())("GET", "key") == b"3"
 
 
 def test_always_answers_only_after_the_sync(start, disk):
