@@ -4,7 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
+
+enum { OVERCOMMIT_NEVER = 2 };
+enum statm_field { STATM_SIZE = 0, STATM_RESIDENT = 1, STATM_DATA = 5 };
 
 int64_t machine_memory_bytes(void)
 {
@@ -39,9 +43,32 @@ static int64_t tighten(int64_t bytes, const char *mount, char *group, const char
     return bytes;
 }
 
+static int64_t resource_limit_bytes(int resource)
+{
+    struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
+    getrlimit(resource, &limit);
+    return (int64_t)MIN(limit.rlim_cur, (rlim_t)INT64_MAX);
+}
+
+static int64_t commit_limit_bytes(void)
+{
+    bool is_strict = read_number("/proc/sys/vm/overcommit_memory", 0) == OVERCOMMIT_NEVER;
+    FILE *file = is_strict ? fopen("/proc/meminfo", "re") : NULL;
+    int64_t bytes = INT64_MAX;
+    if (!file)
+        return bytes;
+    for (char line[128]; fgets(line, sizeof line, file);)
+        if (strncmp(line, "CommitLimit:", strlen("CommitLimit:")) == 0)
+            bytes = strtoll(line + strlen("CommitLimit:"), NULL, 10) * KIB;
+    (void)fclose(file);
+    return bytes;
+}
+
 int64_t machine_memory_allowed_bytes(void)
 {
-    int64_t bytes = machine_memory_bytes();
+    int64_t addresses = resource_limit_bytes(RLIMIT_AS), data = resource_limit_bytes(RLIMIT_DATA);
+    int64_t committed = commit_limit_bytes(), mappable = MIN(committed, MIN(addresses, data));
+    int64_t bytes = MIN(machine_memory_bytes(), mappable / 2);
     FILE *groups = fopen("/proc/self/cgroup", "re");
     if (!groups)
         return bytes;
@@ -57,7 +84,22 @@ int64_t machine_memory_allowed_bytes(void)
     return bytes;
 }
 
+static int64_t process_bytes(enum statm_field field)
+{
+    return read_number("/proc/self/statm", (int)field) * sysconf(_SC_PAGESIZE);
+}
+
 int64_t machine_resident_bytes(void)
 {
-    return read_number("/proc/self/statm", 1) * sysconf(_SC_PAGESIZE);
+    return process_bytes(STATM_RESIDENT);
+}
+
+int64_t machine_address_space_left_bytes(void)
+{
+    return resource_limit_bytes(RLIMIT_AS) - process_bytes(STATM_SIZE);
+}
+
+int64_t machine_data_size_left_bytes(void)
+{
+    return resource_limit_bytes(RLIMIT_DATA) - process_bytes(STATM_DATA);
 }

@@ -5,7 +5,6 @@
 #include <urcu/urcu-qsbr.h>
 
 #include "core/base/hash.h"
-#include "core/base/machine.h"
 #include "core/engine/client/serve.h"
 #include "core/runtime/core.h"
 #include "core/runtime/mail.h"
@@ -14,6 +13,8 @@
 #include "core/runtime/thread.h"
 #include "core/runtime/timer.h"
 #include "core/server/modules.h"
+#include "core/store/eviction/eviction.h"
+#include "core/store/heap/address_space.h"
 #include "core/store/heap/blocks.h"
 #include "core/store/heap/heap.h"
 #include "core/store/heap/lazy_free.h"
@@ -35,8 +36,10 @@ static void close_keyspace(void)
 
 static bool open_keyspace(struct buffer *error)
 {
-    /* Reserving twice the machine's memory leaves room for swap, and for partly used pages. */
-    if (!heap_open(2 * (size_t)machine_memory_bytes(), compaction_note_free_slots)) {
+    size_t arena_bytes;
+    if (!address_space_plan(eviction_limit_bytes(), &arena_bytes, error))
+        return false;
+    if (!heap_open(arena_bytes, compaction_note_free_slots)) {
         buffer_printf(error, "cannot reserve addresses for the keyspace: %s", strerror(errno));
         return false;
     }

@@ -4,6 +4,10 @@
  * allocated at the lowest address where it fits within one extent, whether those pages are spare or
  * clean.
  *
+ * The range is mapped read-only, which counts against neither `ulimit -d` nor the system's commit
+ * limit, and still lets a lock-free reader follow a stale pointer. Extents become writable as they
+ * are first needed.
+ *
  * The array is divided into equal regions, one for each NUMA node that has a core, so a freed page
  * stays on its node. A core uses another region only when its own is full. A region's mutex is the
  * last lock to be taken: nothing else is locked while it is held. */
@@ -25,6 +29,7 @@ enum {
     EXTENT_DESCRIPTOR_BYTES = EXTENT_PAGES * ARENA_DESCRIPTOR_BYTES,
     EXTENT_BITMAP_BYTES = EXTENT_PAGES * ARENA_FREE_BITMAP_BYTES,
     SPARE_PAGES_KEPT = EXTENT_PAGES,
+    EXTENTS_PER_COMMIT = 8,
 };
 static_assert(EXTENT_DESCRIPTOR_BYTES % 4096 == 0 && EXTENT_BITMAP_BYTES % 4096 == 0,
               "descriptors and bitmaps can be released with their extent");
@@ -45,7 +50,7 @@ static uint64_t spare_bits[EXTENTS_MAX], clean_bits[EXTENTS_MAX];
 struct region {
     pthread_mutex_t lock;
     struct page_set spare, clean;
-    size_t first_extent, extents_begun, extents_resident, used_pages;
+    size_t first_extent, extents_begun, extents_writable, extents_resident, used_pages;
     /* For each run length, the lowest extent that may have such a run. */
     size_t no_run_below[ARENA_RUN_PAGES_MAX + 1];
     uint64_t period_end_ns;
@@ -92,14 +97,16 @@ bool arena_open(size_t bytes)
     int nodes[CORES_MAX] = {0};
     choose_regions(nodes);
     region_extents = MIN(bytes / EXTENT_BYTES + region_count, EXTENTS_MAX) / region_count;
-    mapping = mmap(NULL, mapping_bytes(), PROT_READ | PROT_WRITE,
-                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    mapping =
+        mmap(NULL, mapping_bytes(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapping == MAP_FAILED)
         return false;
     arena_base = mapping + (EXTENT_BYTES - (uintptr_t)mapping % EXTENT_BYTES);
     arena_descriptors = page_address(region_count * region_extents, 0);
     arena_free_bitmaps =
         (char *)arena_descriptors + region_count * region_extents * EXTENT_DESCRIPTOR_BYTES;
+    /* With the advice that populate leaves behind, the kernel merges the extents' mappings. */
+    madvise(arena_base, region_count * region_extents * EXTENT_BYTES, MADV_NOHUGEPAGE);
     for (size_t i = 0; i < region_count; i++) {
         regions[i] = (struct region){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
                                      .spare = {.extents = spare_bits},
@@ -216,15 +223,35 @@ static size_t next_new_extent(const struct region *region)
     return region->first_extent + region->extents_begun;
 }
 
+static bool make_writable(void *array, size_t entry_bytes, size_t first, size_t count)
+{
+    return mprotect((char *)array + first * entry_bytes, count * entry_bytes,
+                    PROT_READ | PROT_WRITE) == 0;
+}
+
+/* Returns false if the region is full, or if the system refuses to commit more memory. */
+static bool begin_extent(struct region *region)
+{
+    if (region->extents_begun == region->extents_writable) {
+        size_t first = next_new_extent(region);
+        size_t count = MIN(region_extents - region->extents_begun, EXTENTS_PER_COMMIT);
+        if (!count || !make_writable(arena_descriptors, EXTENT_DESCRIPTOR_BYTES, first, count) ||
+            !make_writable(arena_free_bitmaps, EXTENT_BITMAP_BYTES, first, count) ||
+            !make_writable(arena_base, EXTENT_BYTES, first, count))
+            return false;
+        region->extents_writable += count;
+    }
+    region->extents_begun++;
+    return true;
+}
+
 /* Makes the extent's clean pages spare. The mutex is released while the kernel populates them. */
 static bool refill(struct region *region, size_t extent)
 {
     uint64_t pages = UINT64_MAX;
     if (extent < next_new_extent(region))
         pages = set_take(&region->clean, extent, UINT64_MAX);
-    else if (region->extents_begun < region_extents)
-        region->extents_begun++;
-    else
+    else if (!begin_extent(region))
         return false;
     if (pages == UINT64_MAX) {
         STORE_RELAXED(region->extents_resident, region->extents_resident + 1);

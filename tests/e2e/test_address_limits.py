@@ -1,0 +1,39 @@
+"""The server starts and works under `ulimit -v` and `ulimit -d`."""
+
+import pytest
+
+from rig.servers import BUILD, Mayfly
+
+MIB, GIB = 1 << 20, 1 << 30
+
+pytestmark = [
+    pytest.mark.skipif(BUILD.name in ("address", "thread"),
+                       reason="a sanitizer maps terabytes for its shadow memory"),
+    pytest.mark.parametrize("resource", ["as", "data"]),
+]
+
+
+def under(resource, limit):
+    return ["prlimit", f"--{resource}={limit}"]
+
+
+@pytest.mark.parametrize("device", ["kernel", "af_xdp"])
+def test_values_of_any_size_fill_maxmemory(start_mayfly, resource, device):
+    client = start_mayfly(device=device, wrapper=under(resource, GIB), maxmemory=64 * MIB,
+                          maxmemory_policy="allkeys-random").connect()
+    for size in 10_000, MIB:
+        evicted = client.info()["evicted_keys"]
+        script = "for i = 1, 8e6 / ARGV[1] do redis.call('setrange', ARGV[2] .. i, ARGV[1], 'x') end"
+        for batch in range(10):
+            client("EVAL", script, 0, size, f"{size}:{batch}:")
+        assert client.info()["evicted_keys"] > evicted
+
+
+def test_the_default_maxmemory_follows_the_limit(start_mayfly, resource):
+    client = start_mayfly(device="kernel", wrapper=under(resource, 1000 * MIB)).connect()
+    assert client.info()["maxmemory"] == 350 * MIB
+
+
+def test_a_maxmemory_that_cannot_fit_stops_the_start(own, resource):
+    server = own(Mayfly(device="kernel", wrapper=under(resource, GIB), maxmemory=2 * GIB))
+    assert "ulimit -v or -d" in server.fail_to_start()
