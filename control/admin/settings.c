@@ -6,9 +6,12 @@
 #include "core/base/nearest.h"
 #include "core/runtime/settings/setting.h"
 
+/* A setting that has no effect is shown only if it is named exactly. */
 static bool matches(const struct setting *setting, struct bytes pattern)
 {
-    return glob_match_any_case(pattern, bytes_of(setting->name)) ||
+    return (setting->flags & SETTING_IGNORED
+                ? bytes_is(pattern, setting->name)
+                : glob_match_any_case(pattern, bytes_of(setting->name))) ||
            (setting->alias && bytes_is(pattern, setting->alias));
 }
 
@@ -17,7 +20,7 @@ static bool is_wanted(const struct setting *setting, const json_t *patterns)
     for (size_t i = 0; i < json_array_size(patterns); i++)
         if (matches(setting, value_bytes(json_array_get(patterns, i))))
             return true;
-    return json_array_size(patterns) == 0;
+    return json_array_size(patterns) == 0 && !(setting->flags & SETTING_IGNORED);
 }
 
 static bool matches_any(struct bytes pattern, struct buffer *error)

@@ -84,13 +84,18 @@ static bool is_option(const char *argument)
     return strncmp(argument, "--", 2) == 0;
 }
 
+static bool is_dash(const char *argument)
+{
+    return strcmp(argument, "-") == 0;
+}
+
 /* Whether the argument is a value rather than the next option. An option's first value may start
  * with dashes, as a password can, unless it names a setting. */
 static bool is_value(const char *argument, bool is_first)
 {
     if (!is_option(argument))
         return true;
-    struct bytes name = bytes_of(argument + 2);
+    struct bytes name = loader_option_name(argument + 2);
     return is_first && !setting_find(name) && !foreign_find(name);
 }
 
@@ -113,7 +118,8 @@ static char **copy_words(char *const *words)
 static size_t count_values(char *const *at)
 {
     size_t count = 0;
-    while (at[count + 1] && is_value(at[count + 1], count == 0))
+    bool is_bare = !(*at)[loader_option_name(*at).length];
+    while (at[count + 1] && is_value(at[count + 1], is_bare && count == 0))
         count++;
     return count;
 }
@@ -122,10 +128,13 @@ static size_t count_values(char *const *at)
 static void wipe_secrets(char **words)
 {
     for (size_t count; *words && is_option(*words); words += 1 + count) {
-        const struct setting *setting = setting_find(bytes_of(*words + 2));
+        struct bytes name = loader_option_name(*words + 2);
+        const struct setting *setting = setting_find(name);
         count = count_values(words);
-        for (size_t i = 1; setting && setting->flags & SETTING_SECRET && i <= count; i++)
-            memset(words[i], 0, strlen(words[i]));
+        for (size_t i = 0; setting && setting->flags & SETTING_SECRET && i <= count; i++) {
+            char *value = i ? words[i] : *words + 2 + name.length;
+            memset(value, 0, strlen(value));
+        }
     }
 }
 
@@ -137,10 +146,10 @@ static bool load_options(struct loader *loader)
     }
     for (char **at = options; *at;) {
         size_t count = count_values(at);
-        const char *name = *at++ + 2;
-        if (!loader_read_option(loader, name, count, at))
+        const char *option = *at++ + 2;
+        if (!loader_read_option(loader, option, count, at))
             return false;
-        const struct setting *setting = loader_find_setting(bytes_of(name));
+        const struct setting *setting = setting_find(loader_option_name(option));
         if (setting)
             is_argument[setting_index(setting)] = true;
         at += count;
@@ -151,17 +160,28 @@ static bool load_options(struct loader *loader)
 bool config_load(int count, char **arguments, struct buffer *error)
 {
     struct loader loader = {.error = error, .include = include_pattern};
-    bool has_file = count > 0 && !is_option(arguments[0]);
-    if (!(options = copy_words(arguments + has_file))) {
+    bool has_file = count > 0 && !is_option(arguments[0]) && !is_dash(arguments[0]);
+    char **rest = arguments + has_file;
+    /* As in Redis, the dash comes before or after the options. It cannot be an only value. */
+    bool starts_with_dash = *rest && is_dash(*rest);
+    bool ends_with_dash = !starts_with_dash && count > has_file + 2 &&
+                          is_dash(arguments[count - 1]) && !is_option(arguments[count - 2]);
+    bool has_input = starts_with_dash || ends_with_dash;
+    rest += starts_with_dash;
+    if (ends_with_dash)
+        arguments[count - 1] = NULL;
+    if (!(options = copy_words(rest))) {
         buffer_printf(error, "out of memory");
         return false;
     }
-    wipe_secrets(arguments + has_file);
+    wipe_secrets(rest);
     if (!getcwd(first_directory, sizeof first_directory))
         first_directory[0] = '\0';
-    if (has_file && !realpath(arguments[0], file_path))
+    /* Standard input cannot be read again, so a reload of the file alone would drop settings. */
+    if (has_file && !has_input && !realpath(arguments[0], file_path))
         file_path[0] = '\0'; /* the file may be a pipe; include_file reports a missing one */
-    bool loaded = (!has_file || include_file(&loader, arguments[0])) && load_options(&loader) &&
+    bool loaded = (!has_file || include_file(&loader, arguments[0])) &&
+                  (!has_input || include_input(&loader)) && load_options(&loader) &&
                   loader_finish(&loader);
     buffer_append(&ignored, buffer_bytes(&loader.ignored));
     loader_free(&loader);

@@ -4,8 +4,8 @@
 
 #include "core/base/buffer.h"
 
-/* Loads the settings. `arguments` is [FILE] [--name value ...] followed by NULL, and any passwords
- * in it are erased. On failure, `error` names the file and line, or the argument. */
+/* Loads the settings. `arguments` is [FILE] [-] [--name value ...] followed by NULL, and any
+ * passwords in it are erased. On failure, `error` names the file and line, or the argument. */
 MUST_CHECK bool config_load(int count, char **arguments, struct buffer *error);
 
 /* Returns the names of the Redis settings that were ignored, each followed by a space. */

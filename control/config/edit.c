@@ -2,7 +2,6 @@
  * no line, or that a later `include` could override, is appended to the file. */
 #include "control/config/edit.h"
 
-#include "control/config/loader.h"
 #include "control/config/syntax.h"
 #include "core/base/words.h"
 
@@ -27,7 +26,7 @@ static struct bytes name_of(struct bytes content, char room[static NAME_BYTES_MA
 
 static struct edit *edit_named(const struct editor *editor, struct bytes name)
 {
-    const struct setting *setting = name.length ? loader_find_setting(name) : NULL;
+    const struct setting *setting = setting_find(name);
     for (size_t i = 0; i < editor->count; i++)
         if (editor->edits[i].setting == setting)
             return &editor->edits[i];

@@ -42,10 +42,10 @@ static const char *read_next_in_chain(const char *path, int descriptor, struct b
     return syntax_read_file(descriptor, text);
 }
 
-bool include_file(struct loader *loader, const char *path)
+/* Reads the descriptor, which may be -1 after a failed open, and closes it. */
+static bool include_descriptor(struct loader *loader, const char *path, int descriptor)
 {
     struct buffer text = {0};
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     const char *cause = read_next_in_chain(path, descriptor, &text);
     if (descriptor >= 0)
         close(descriptor);
@@ -56,6 +56,16 @@ bool include_file(struct loader *loader, const char *path)
     depth--;
     buffer_free(&text);
     return is_read;
+}
+
+bool include_file(struct loader *loader, const char *path)
+{
+    return include_descriptor(loader, path, open(path, O_RDONLY | O_CLOEXEC));
+}
+
+bool include_input(struct loader *loader)
+{
+    return include_descriptor(loader, "standard input", dup(STDIN_FILENO));
 }
 
 static bool has_wildcards(const char *pattern)

@@ -9,3 +9,5 @@ MUST_CHECK bool include_file(struct loader *loader, const char *path);
  * and may match nothing. A relative path is looked up both in the working directory, as in Redis,
  * and beside the including file. It is an error if the two give different files. */
 MUST_CHECK bool include_pattern(struct loader *loader, const char *pattern);
+/* Reads standard input as a config file. */
+MUST_CHECK bool include_input(struct loader *loader);

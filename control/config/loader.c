@@ -12,26 +12,19 @@ enum { NAME_SHOWN_MAX = 64, REPEATS_MAX = 1024, SUM_BYTES_MAX = 256 * KIB };
 
 struct directive {
     struct bytes name;
-    const struct setting *setting;         /* NULL if Mayfly has no such setting */
+    const struct setting *setting;         /* NULL if the value is not stored */
     const struct foreign_setting *foreign; /* NULL unless only Redis or Valkey has it */
     struct buffer value;                   /* the words, joined by spaces */
     unsigned word_count;
     bool has_equals_sign; /* an unquoted = follows the name */
-    bool is_objectionable;
 };
-
-const struct setting *loader_find_setting(struct bytes name)
-{
-    const struct setting *setting = setting_find(name);
-    const struct foreign_setting *foreign = setting ? NULL : foreign_find(name);
-    return foreign && foreign->stands_for ? setting_find(bytes_of(foreign->stands_for)) : setting;
-}
 
 static struct directive directive_named(struct bytes name)
 {
-    const struct setting *setting = loader_find_setting(name);
+    const struct setting *setting = setting_find(name);
+    bool has_effect = setting && !(setting->flags & SETTING_IGNORED);
     return (struct directive){
-        .name = name, .setting = setting, .foreign = setting ? NULL : foreign_find(name)};
+        .name = name, .setting = setting, .foreign = has_effect ? NULL : foreign_find(name)};
 }
 
 static bool has_flag(const struct directive *directive, unsigned flags)
@@ -47,8 +40,6 @@ static void add_word(struct directive *directive, struct bytes word)
         syntax_write_word(&directive->value, word);
     else
         buffer_append(&directive->value, word);
-    if (directive->foreign && !foreign_is_harmless(directive->foreign, word))
-        directive->is_objectionable = true;
 }
 
 /* ---- Errors */
@@ -173,8 +164,8 @@ static bool set(struct loader *loader, struct directive *directive)
 
 static bool ignore(struct loader *loader, const struct directive *directive)
 {
-    const char *name = directive->foreign->name;
-    if (directive->is_objectionable) {
+    const char *name = directive->foreign->setting.name;
+    if (!foreign_is_harmless(directive->foreign, buffer_bytes(&directive->value))) {
         refuse(loader, directive, "this cannot be honoured, nor safely ignored: ");
         buffer_printf(loader->error, "%s", directive->foreign->objection);
         return false;
@@ -194,11 +185,13 @@ static bool apply(struct loader *loader, struct directive *directive)
         return refuse_name(loader, directive);
     if (!directive->word_count)
         return refuse(loader, directive, "a value is missing");
-    if (directive->foreign)
-        return ignore(loader, directive);
     const char *value = buffer_string(&directive->value);
     if (directive->value.failed)
         return refuse(loader, directive, "out of memory");
+    if (directive->foreign && !ignore(loader, directive))
+        return false;
+    if (!directive->setting && !is_include)
+        return true;
     if (directive->has_equals_sign && directive->word_count > 1)
         return refuse(loader, directive, "put a space between a name and its value, no = or :");
     if (!is_include && directive->setting->type == SETTING_BYTES &&
@@ -287,15 +280,46 @@ bool loader_read_text(struct loader *loader, struct bytes text, const char *path
     return is_read;
 }
 
-bool loader_read_option(struct loader *loader, const char *name, size_t word_count,
+/* Adds the values that share an argument with the option's name, as in "--save 60 1". They are
+ * quoted as in a file. Returns NULL on success, or an error message. */
+static const char *add_attached_words(struct directive *directive, struct bytes text)
+{
+    struct buffer room = {0};
+    struct bytes word = {0};
+    const char *fault = text.length && !buffer_reserve(&room, text.length) ? "out of memory" : NULL;
+    skip_spaces(&text);
+    while (!fault && text.length && !(fault = take_word(&text, room.data, &word)))
+        add_word(directive, word);
+    buffer_free(&room);
+    return fault;
+}
+
+/* As in Redis, a list may be cleared by a pair of quotes that no shell has removed. */
+static bool is_empty_list(const struct directive *directive, struct bytes word)
+{
+    return has_flag(directive, SETTING_WORDS) && (bytes_is(word, "\"\"") || bytes_is(word, "''"));
+}
+
+struct bytes loader_option_name(const char *option)
+{
+    return (struct bytes){option, strcspn(option, " \t\r\n")};
+}
+
+bool loader_read_option(struct loader *loader, const char *option, size_t word_count,
                         char *const *words)
 {
-    struct directive directive = directive_named(bytes_of(name));
-    for (size_t i = 0; i < word_count; i++)
-        add_word(&directive, bytes_of(words[i]));
+    struct directive directive = directive_named(loader_option_name(option));
+    const char *fault = add_attached_words(&directive, bytes_of(option + directive.name.length));
+    for (size_t i = 0; i < word_count; i++) {
+        struct bytes word = bytes_of(words[i]);
+        add_word(&directive, is_empty_list(&directive, word) ? BYTES("") : word);
+    }
+    /* A shell turns --save $EMPTY into a bare --save, which Redis takes as `save ""`. */
+    if (!directive.word_count && bytes_is(directive.name, "save"))
+        add_word(&directive, BYTES(""));
     size_t error_length = loader->error->length;
     buffer_printf(loader->error, "--");
-    bool is_read = apply(loader, &directive);
+    bool is_read = fault ? refuse(loader, &directive, fault) : apply(loader, &directive);
     if (is_read)
         loader->error->length = error_length;
     buffer_free(&directive.value);

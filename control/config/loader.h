@@ -19,11 +19,10 @@ struct loader {
 
 /* Applies a file's text. An error starts with `path` and the line number. */
 MUST_CHECK bool loader_read_text(struct loader *loader, struct bytes text, const char *path);
-MUST_CHECK bool loader_read_option(struct loader *loader, const char *name, size_t word_count,
+/* `option` is an argument without its dashes: a name, which may be followed by values. */
+struct bytes loader_option_name(const char *option);
+MUST_CHECK bool loader_read_option(struct loader *loader, const char *option, size_t word_count,
                                    char *const *words);
 /* Call this after the last file and option. It fails if an error in `objections` remains. */
 MUST_CHECK bool loader_finish(struct loader *loader);
 void loader_free(struct loader *loader);
-
-/* Like setting_find, but also accepts the aliases that are valid only in config files. */
-const struct setting *loader_find_setting(struct bytes name);

@@ -5,6 +5,7 @@
 #include "control/admin/admin.h"
 #include "control/config/check.h"
 #include "control/config/config.h"
+#include "control/config/loosening.h"
 #include "core/base/log.h"
 #include "core/base/words.h"
 #include "core/runtime/settings/staged.h"
@@ -16,12 +17,6 @@ enum outcome { UNCHANGED, APPLIED, NEEDS_RESTART, KEPT, OUTCOMES };
 
 static const char *const outcome_names[OUTCOMES] = {
     [APPLIED] = "applied", [NEEDS_RESTART] = "needs a restart", [KEPT] = "kept as set at run time"};
-
-/* The values that loosen access control, besides an empty `requirepass`. */
-static const struct {
-    const char *name, *value;
-} loosening_values[] = {
-    {"protected-mode", "no"}, {"tls-auth-clients", "no"}, {"tls-auth-clients", "optional"}};
 
 struct plan {
     struct {
@@ -62,11 +57,10 @@ static bool needs_restart(const struct plan *plan)
     return setting_at(index);
 }
 
-static void defer_if_set_to(struct plan *plan, const char *name, const char *value)
+static void defer_if_loosening(struct plan *plan, size_t index)
 {
-    size_t index = index_of(name);
     if (plan->each[index].outcome == APPLIED &&
-        bytes_is(buffer_bytes(&plan->each[index].in_file), value))
+        loosens_access(setting_at(index), buffer_bytes(&plan->each[index].in_file)))
         plan->each[index].outcome = NEEDS_RESTART;
 }
 
@@ -77,11 +71,11 @@ static void defer_if_set_to(struct plan *plan, const char *name, const char *val
 static void defer_loosening(struct plan *plan)
 {
     bool is_partial = needs_restart(plan);
-    if (is_partial || plan->each[index_of("user")].in_file.length ||
+    if (plan->each[index_of("user")].in_file.length ||
         plan->each[index_of("aclfile")].in_file.length)
-        defer_if_set_to(plan, "requirepass", "");
-    for (size_t i = 0; is_partial && i < ARRAY_COUNT(loosening_values); i++)
-        defer_if_set_to(plan, loosening_values[i].name, loosening_values[i].value);
+        defer_if_loosening(plan, index_of("requirepass"));
+    for (size_t i = 0; is_partial && setting_at(i); i++)
+        defer_if_loosening(plan, i);
 }
 
 static bool make_plan(struct plan *plan, const json_t *values, struct buffer *error)

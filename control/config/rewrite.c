@@ -11,6 +11,7 @@
 
 #include "control/config/config.h"
 #include "control/config/edit.h"
+#include "control/config/loosening.h"
 #include "control/config/syntax.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
@@ -26,6 +27,14 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t asked, done; /* the numbers of rewrites requested and completed */
 static char failure[FAILURE_BYTES_MAX];
 
+/* An argument such as `--protected-mode no` is meant for one run. In the file it would leave every
+ * later run open. */
+static bool is_to_be_written(size_t index, struct bytes value)
+{
+    return !bytes_equal(value, config_given(index)) ||
+           (config_has_argument(index) && !loosens_access(setting_at(index), value));
+}
+
 static size_t collect_edits(struct edit *edits)
 {
     size_t count = 0;
@@ -33,7 +42,7 @@ static size_t collect_edits(struct edit *edits)
     for (size_t i = 0; setting_at(i); i++) {
         struct edit edit = {.setting = setting_at(i)};
         setting_format(edit.setting, &edit.value);
-        if (config_has_argument(i) || !bytes_equal(buffer_bytes(&edit.value), config_given(i)))
+        if (is_to_be_written(i, buffer_bytes(&edit.value)))
             edits[count++] = edit;
         else
             buffer_free(&edit.value);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,12 +10,12 @@
 #include "core/runtime/settings/setting.h"
 #include "core/runtime/thread.h"
 
-enum supervision { UNSUPERVISED, BY_SYSTEMD, BY_WHICHEVER };
+enum supervision { UNSUPERVISED, BY_UPSTART, BY_SYSTEMD, BY_WHICHEVER };
 
 static int64_t daemonizes, supervision;
 static int to_parent = -1;
 
-static const char *const supervisors[] = {"no", "systemd", "auto", NULL};
+static const char *const supervisors[] = {"no", "upstart", "systemd", "auto", NULL};
 static const struct setting settings[] = {
     {.name = "daemonize",
      .type = SETTING_BOOLEAN,
@@ -34,6 +35,11 @@ static const struct setting settings[] = {
 };
 REGISTER_SETTINGS(settings)
 
+static bool is_under_upstart(void)
+{
+    return (supervision == BY_UPSTART || supervision == BY_WHICHEVER) && getenv("UPSTART_JOB");
+}
+
 static void wait_for_start(pid_t daemon, int from_daemon)
 {
     char sign;
@@ -46,7 +52,7 @@ static void wait_for_start(pid_t daemon, int from_daemon)
 bool background_begin(struct buffer *error)
 {
     assert(on_main_thread());
-    if (!daemonizes || supervision == BY_SYSTEMD || getenv("NOTIFY_SOCKET"))
+    if (!daemonizes || supervision == BY_SYSTEMD || getenv("NOTIFY_SOCKET") || is_under_upstart())
         return true;
     int ends[2];
     pid_t daemon = pipe2(ends, O_CLOEXEC) ? -1 : fork();
@@ -64,6 +70,8 @@ bool background_begin(struct buffer *error)
 
 void background_report_ready(void)
 {
+    if (is_under_upstart())
+        (void)raise(SIGSTOP); /* This is how a job with `expect stop` reports that it is ready. */
     if (to_parent < 0)
         return;
     int nothing = open("/dev/null", O_RDWR);

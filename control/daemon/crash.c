@@ -15,6 +15,7 @@
 #include "control/daemon/log_file.h"
 #include "core/base/version.h"
 #include "core/engine/command/dispatch.h"
+#include "core/runtime/settings/setting.h"
 #include "core/runtime/thread.h"
 
 #ifdef SANITIZED
@@ -35,6 +36,17 @@ static struct backtrace_state *symbols;
 /* The first thread to crash writes the report, and its signal ends the process. */
 static pid_t reporting_thread;
 static volatile sig_atomic_t fatal_signal;
+
+static int64_t logs_crashes;
+
+static const struct setting settings[] = {
+    {.name = "crash-log-enabled",
+     .type = SETTING_BOOLEAN,
+     .number = &logs_crashes,
+     .initial = "yes",
+     .help = "Whether a crash writes a report with a stack trace to the log."},
+};
+REGISTER_SETTINGS(settings)
 
 /* ---- The report */
 
@@ -131,7 +143,8 @@ static void on_fatal_signal(int number, siginfo_t *cause, void *context)
         /* A write to the log can block, for example on a full pipe. */
         sigaction(SIGALRM, &(struct sigaction){.sa_handler = raise_fatal_signal}, NULL);
         alarm(REPORT_TIMEOUT_S);
-        report_crash(cause);
+        if (LOAD_RELAXED(logs_crashes))
+            report_crash(cause);
     } else if (first != gettid()) {
         for (;;)
             pause();

@@ -13,6 +13,7 @@
 #include "control/admin/admin.h"
 #include "control/config/check.h"
 #include "control/config/config.h"
+#include "control/config/foreign.h"
 #include "control/config/reload.h"
 #include "control/daemon/account.h"
 #include "control/daemon/background.h"
@@ -34,18 +35,20 @@ static const char *device_failure;
 
 static void print_help(void)
 {
-    printf("Usage: mayflyd [FILE] [--name value ...]\n"
+    printf("Usage: mayflyd [FILE] [-] [--name value ...]\n"
            "       mayflyd --check [--json] [FILE] [--name value ...]\n"
            "       mayflyd --help | --version\n\n"
            "Mayfly is a cache that speaks the Redis protocol, through DPDK or kernel sockets.\n"
            "FILE is in the syntax of redis.conf; the arguments after it override it.\n"
+           "With -, further settings are read from standard input.\n"
            "--check validates the settings, and starts nothing. SIGHUP reloads FILE.\n\n"
            "Settings, with their defaults:\n");
     const struct setting *setting;
     for (size_t i = 0; (setting = setting_at(i)); i++)
-        printf("  --%s %s\n        %s\n", setting->name,
-               setting->initial && setting->initial[0] ? setting->initial : "\"\"",
-               setting->help ? setting->help : "");
+        if (!(setting->flags & SETTING_IGNORED))
+            printf("  --%s %s\n        %s\n", setting->name,
+                   setting->initial && setting->initial[0] ? setting->initial : "\"\"",
+                   setting->help ? setting->help : "");
 }
 
 static void shut_down(void)
@@ -173,6 +176,7 @@ static bool is_flag(const char *argument, const char *short_name, const char *lo
 
 int main(int count, char **arguments)
 {
+    foreign_register();
     settings_reset();
     if (count > 1 && is_flag(arguments[1], "-h", "--help")) {
         print_help();

@@ -27,18 +27,27 @@ static bool take_address(struct bytes *list, struct listed_address *address)
     return true;
 }
 
+static bool is_ipv6(const char *name)
+{
+    return strcmp(name, "::*") == 0 || inet_pton(AF_INET6, name, &(struct in6_addr){0}) == 1;
+}
+
+/* IPv6 addresses are skipped, as long as the list has another one to listen on. */
 const char *bind_check(struct bytes addresses)
 {
+    bool needs_ipv6 = false, has_ipv4 = false;
     for (struct listed_address address; take_address(&addresses, &address);) {
         const char *name = address.name;
-        if (address.is_optional)
+        has_ipv4 |= !strchr(name, ':');
+        needs_ipv6 |= !address.is_optional && is_ipv6(name);
+        if (address.is_optional || is_ipv6(name))
             continue;
         if (strchr(name, ':'))
             return "IPv6 is not supported, and a port has its own setting";
         if (!name[strspn(name, "0123456789.,/")] && !inet_aton(name, &(struct in_addr){0}))
             return "expected IPv4 addresses, parted by spaces";
     }
-    return NULL;
+    return needs_ipv6 && !has_ipv4 ? "IPv6 is not supported; add an IPv4 address" : NULL;
 }
 
 /* Listens on one address. Returns NULL or an error message, and sets `absent` if this machine does
@@ -85,8 +94,9 @@ bool bind_all(const char *addresses, const struct binding *binding, struct buffe
         const char *name = address.name;
         bool absent;
         const char *cause = open_one(name, binding, &absent);
-        if (cause && address.is_optional && absent) {
-            log_line(LOG_LEVEL_NOTICE, "Not listening on %s: %s", name, cause);
+        if (cause && absent && (address.is_optional || is_ipv6(name))) {
+            log_line(address.is_optional ? LOG_LEVEL_NOTICE : LOG_LEVEL_WARNING,
+                     "Not listening on %s: %s", name, cause);
         } else if (cause) {
             buffer_printf(error, "Cannot listen on %s:%u: %s", name, binding->port, cause);
             return false;

@@ -81,16 +81,20 @@ static bool refuse(const struct builder *builder, const char *cause)
 static bool choose_protocols(const struct builder *builder, SSL_CTX *context)
 {
     struct pem_source source = source_of(builder, TLS_PROTOCOLS);
-    bool older = false, newer = false;
+    bool obsolete = false, older = false, newer = false;
     for (const char *at = source.path; *(at += strspn(at, " ")); at += strcspn(at, " ")) {
         struct bytes word = {at, strcspn(at, " ")};
         if (bytes_is(word, "tlsv1.2"))
             older = true;
         else if (bytes_is(word, "tlsv1.3"))
             newer = true;
+        else if (bytes_is(word, "tlsv1") || bytes_is(word, "tlsv1.1"))
+            obsolete = true;
         else
             return pem_refuse(source, "only TLSv1.2 and TLSv1.3 are offered");
     }
+    if (obsolete && !older && !newer)
+        return pem_refuse(source, "only TLSv1.2 and TLSv1.3 are offered");
     SSL_CTX_set_min_proto_version(context, newer && !older ? TLS1_3_VERSION : TLS1_2_VERSION);
     SSL_CTX_set_max_proto_version(context, older && !newer ? TLS1_2_VERSION : TLS1_3_VERSION);
     return true;
@@ -287,9 +291,11 @@ static bool read_authorities(const struct builder *builder, bool serves)
     if (!has_file && !has_folder && serves && builder->settings->client_check)
         return refuse(builder, "tls-auth-clients needs tls-ca-cert-file or tls-ca-cert-dir; set it "
                                "to no if clients have no certificates");
+    bool needs_folder =
+        !has_file && (builder->settings->replicates || (serves && builder->settings->client_check));
     return (!has_file || pem_trust_file(source_of(builder, TLS_CA_FILE), builder->authorities)) &&
-           (!has_folder ||
-            pem_trust_folder(source_of(builder, TLS_CA_FOLDER), builder->authorities));
+           (!has_folder || pem_trust_folder(source_of(builder, TLS_CA_FOLDER), builder->authorities,
+                                            needs_folder));
 }
 
 bool tls_contexts_make(struct tls_contexts *contexts, const struct tls_settings *settings,

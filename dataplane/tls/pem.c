@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/base/log.h"
+
 enum { FILE_BYTES_MAX = 16 * MIB, PATH_SHOWN_MAX = 1024 };
 
 bool pem_refuse(struct pem_source source, const char *cause)
@@ -170,12 +172,21 @@ bool pem_trust_file(struct pem_source source, X509_STORE *store)
     return trusted;
 }
 
-bool pem_trust_folder(struct pem_source source, X509_STORE *store)
+static bool report_empty_folder(struct pem_source source, const char *cause, bool is_needed)
+{
+    if (is_needed)
+        return pem_refuse(source, cause);
+    log_line(LOG_LEVEL_WARNING, "%s adds no trusted CA: %s", tls_setting_name(source.setting),
+             cause);
+    return true;
+}
+
+bool pem_trust_folder(struct pem_source source, X509_STORE *store, bool is_needed)
 {
 #define FOUR_DIGITS "[0-9a-f][0-9a-f][0-9a-f][0-9a-f]"
     DIR *folder = opendir(source.path);
     if (!folder)
-        return pem_refuse(source, strerrordesc_np(errno));
+        return report_empty_folder(source, strerrordesc_np(errno), is_needed || errno != ENOENT);
     bool trusted = true, has_any = false;
     for (const struct dirent *entry; trusted && (entry = readdir(folder));) {
         if (fnmatch(FOUR_DIGITS FOUR_DIGITS ".+([0-9])", entry->d_name, FNM_EXTMATCH) != 0)
@@ -190,5 +201,7 @@ bool pem_trust_folder(struct pem_source source, X509_STORE *store)
     }
     closedir(folder);
     return has_any ? trusted
-                   : pem_refuse(source, "no file in it is named by a hash; run `openssl rehash`");
+                   : report_empty_folder(source,
+                                         "no file in it is named by a hash; run `openssl rehash`",
+                                         is_needed);
 }

@@ -24,5 +24,5 @@ EVP_PKEY *pem_read_parameters(struct pem_source source);
 
 MUST_CHECK bool pem_trust_file(struct pem_source source, X509_STORE *store);
 /* Loads now all the hashed files that OpenSSL would otherwise read from the folder during
- * handshakes. */
-MUST_CHECK bool pem_trust_folder(struct pem_source source, X509_STORE *store);
+ * handshakes. A folder that is missing or has no such file is an error only if `is_needed`. */
+MUST_CHECK bool pem_trust_folder(struct pem_source source, X509_STORE *store, bool is_needed);

@@ -52,7 +52,8 @@ static const struct setting staged[] = {
     TEXT(TLS_DH_FILE, "tls-dh-params-file", 0,
          "A PEM file with the parameters for TLS 1.2's DHE ciphers, in place of built-in ones."),
     TEXT(TLS_PROTOCOLS, "tls-protocols", SETTING_WORDS,
-         "The TLS versions allowed: TLSv1.2, TLSv1.3 or, if empty, both."),
+         "The TLS versions allowed: TLSv1.2, TLSv1.3 or, if empty, both. Older versions in the "
+         "list are ignored."),
     TEXT(TLS_CIPHERS, "tls-ciphers", 0, "The ciphers for TLS 1.2, in OpenSSL's syntax."),
     TEXT(TLS_CIPHERSUITES, "tls-ciphersuites", 0, "The ciphers for TLS 1.3, joined by colons."),
     TEXT(TLS_PEER_NAME, "tls-expected-peer-name", SETTING_WORDS,

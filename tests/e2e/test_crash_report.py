@@ -62,6 +62,14 @@ def test_a_signal_from_outside_is_reported(start_mayfly, name):
 
 
 @needs_handler
+def test_the_report_can_be_turned_off(start_mayfly):
+    server = start_mayfly("kernel", crash_log_enabled="no")
+    crash_in(server, "DEBUG", "segfault")
+    server.wait_for_exit(status=-signal.SIGSEGV)
+    assert "crashed" not in server.log()
+
+
+@needs_handler
 def test_a_helper_thread_is_named(start_mayfly, tmp_path):
     (tmp_path / "conf").touch()
     server = start_mayfly("kernel", file=tmp_path / "conf")

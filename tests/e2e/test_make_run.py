@@ -25,9 +25,9 @@ class Machine:
         self.runs += 1
         self.output = self.directory.with_suffix(f".{self.runs}.log")
         with self.output.open("w") as output:
-            return self.spawn("env", "--default-signal", "--unset=MAKEFLAGS", "make", "-C", ROOT,
-                              "--assume-old=all", "run", *self.variables, host=self.host,
-                              stdout=output, stderr=output, start_new_session=True)
+            return self.spawn("env", "--default-signal", "--unset=MAKEFLAGS", "--unset=ARGS",
+                              "make", "-C", ROOT, "--assume-old=all", "run", *self.variables,
+                              host=self.host, stdout=output, stderr=output, start_new_session=True)
 
     def run_until_ready(self):
         make = self.make_run()
@@ -116,6 +116,28 @@ def test_it_starts_again_after_kill_9(machine, victims):
         with pytest.raises(ConnectionResetError):
             idle.recv(100)
     machine.interrupt(make)
+
+
+def test_the_manuals_trial_leaves_the_installed_config_as_it_was(machine, tmp_path):
+    file = tmp_path / "an [installed] file.conf"
+    (tmp_path / "more.conf").write_text("maxclients 77\n")
+    text = f"run-as nobody\ndir {tmp_path}\ninclude more.conf\n"
+    file.write_text(text)
+    for folder in (tmp_path, *tmp_path.parents[:2]):
+        folder.chmod(0o777)
+    trial, = re.findall(r"sudo /usr/share/mayfly/virtual-link mayflyd /etc/mayfly/mayfly.conf(.*)",
+                        (ROOT / "docs/deployment.md").read_text())
+    script = machine.spawn(ROOT / "configs/virtual-link", BUILD / "mayflyd", file, *trial.split(),
+                           host=machine.host)
+
+    def ask(*words):
+        return machine.host.run(*LINE_TO_PASTE.split(), *words, check=False).stdout
+
+    wait_until(lambda: ask("config", "get", "maxclients") == "maxclients\n77\n")
+    assert ask("config", "rewrite") == "OK\n"
+    assert file.read_text() == text
+    script.terminate()
+    script.wait(60)
 
 
 def test_a_second_run_is_refused_and_spares_the_first(machine):

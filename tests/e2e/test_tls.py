@@ -481,9 +481,8 @@ def test_faults_name_the_file_and_the_cause(secure, connect, pki, tmp_path):
             ("tls-cert-file", pki.server.key, "BEGIN CERTIFICATE"),
             ("tls-ca-cert-file", file_of("cut", (text + text[:200]).encode()), "number 2"),
             ("tls-key-file", pki.server.cert, "no whole private key"),
-            ("tls-ca-cert-dir", tmp_path, "rehash"),
             ("tls-dh-params-file", pki.server.cert, "no DH parameters"),
-            ("tls-protocols", "TLSv1.1 TLSv1.2", "only TLSv1.2 and TLSv1.3"),
+            ("tls-protocols", "TLSv1 TLSv1.1", "only TLSv1.2 and TLSv1.3"),
             ("tls-ciphers", "eNULL:@SECLEVEL=0", "no cipher"),
             ("tls-ciphersuites", "TLS_ROT13", "no cipher")]:
         error = secure.admin.error("CONFIG", "SET", setting, value)
@@ -514,6 +513,14 @@ def test_an_encrypted_key_needs_its_password(secure, connect, pki, tmp_path):
     admin("CONFIG", "SET", "tls-key-file", key, "tls-key-file-pass", "sesame")
     assert connect(secure)("PING") == "PONG"
     assert "sesame" not in secure.log() + str(admin("SLOWLOG", "GET", -1))
+
+
+def test_useless_folders_and_old_versions_beside_good_ones_are_skipped(secure, connect, tmp_path):
+    for folder in (tmp_path / "absent", tmp_path):
+        assert secure.admin("CONFIG", "SET", "tls-ca-cert-dir", folder,
+                            "tls-protocols", "TLSv1 TLSv1.1 TLSv1.2") == "OK"
+        assert connect(secure)("PING") == "PONG"
+    assert "rehash" in secure.admin.error("CONFIG", "SET", "tls-ca-cert-file", "")
 
 
 def test_a_folder_of_authorities_is_read_once(secure, connect, pki, tmp_path):

@@ -34,11 +34,26 @@ void settings_register(const struct setting *table, size_t count)
     }
 }
 
+/* Orders a name of any case against a setting's, which is in lower case. */
+static int compare_name(const void *key, const void *element)
+{
+    const struct bytes *name = key;
+    const char *other = (*(const struct setting *const *)element)->name;
+    size_t length = strlen(other);
+    int order = strncasecmp(name->data, other, MIN(name->length, length));
+    return order ? order : (name->length > length) - (name->length < length);
+}
+
 const struct setting *setting_find(struct bytes name)
 {
+    const struct setting *const *found =
+        name.length
+            ? bsearch(&name, settings, setting_count, sizeof(struct setting *), compare_name)
+            : NULL;
+    if (found)
+        return *found;
     for (size_t i = 0; i < setting_count; i++)
-        if (bytes_is(name, settings[i]->name) ||
-            (settings[i]->alias && bytes_is(name, settings[i]->alias)))
+        if (settings[i]->alias && bytes_is(name, settings[i]->alias))
             return settings[i];
     return NULL;
 }
@@ -117,6 +132,8 @@ static bool store_text(const struct setting *setting, struct bytes value, struct
 {
     if (memchr(value.data, '\0', value.length))
         return accept_unless("argument must not contain a zero byte", error);
+    if (setting->check && !accept_unless(setting->check(setting, value), error))
+        return false;
     char *text = memory_zalloc(MEMORY_BUFFERS, value.length + 1);
     if (!text)
         return accept_unless("out of memory", error);

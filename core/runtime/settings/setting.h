@@ -38,6 +38,8 @@ enum setting_flag {
     SETTING_IRREVERSIBLE = 1 << 7, /* the old value cannot be restored, so it is applied last */
     /* A bad value in the file is forgiven if a later line or an argument replaces it. */
     SETTING_LAST_COUNTS = 1 << 8,
+    /* A setting of Redis or Valkey that is stored but has no effect. Help texts leave it out. */
+    SETTING_IGNORED = 1 << 9,
 };
 
 enum { SETTINGS_MAX = 512 };
@@ -46,7 +48,7 @@ struct setting {
     const char *name;
     enum setting_type type;
     unsigned flags;
-    const char *alias; /* an older Redis name for it, or NULL */
+    const char *alias; /* its other name in Redis or Valkey, or NULL */
     const char *initial;
     const char *help;
     const char *separator;
@@ -58,6 +60,8 @@ struct setting {
      * returns NULL on success. Otherwise it returns a static error text, and must have changed
      * nothing. */
     const char *(*parse)(struct bytes value);
+    /* Optional, for SETTING_TEXT: a check like `parse` that several settings can share. */
+    const char *(*check)(const struct setting *setting, struct bytes value);
     void (*format)(struct buffer *out);
     /* Optional: called after each change, the initial value included. */
     void (*changed)(void);

@@ -74,19 +74,28 @@ bool acl_permits(const struct call *call)
         return true;
     const struct acl_user *user = user_of(call->client);
     return user &&
-           acl_check_request(user, call->command, call->argc, call->argv).denial == DENIED_NOTHING;
+           acl_check_request(user, call->db, call->command, call->argc, call->argv).denial ==
+               DENIED_NOTHING;
 }
 
 OUT_OF_LINE static bool deny(struct call *call, const struct acl_user *user,
                              struct acl_verdict verdict)
 {
+    /* A queued SELECT may change the database, so EXEC checks the one that is then selected. */
+    if (!call->parent && call->client->flags & CLIENT_IN_MULTI &&
+        !(call->command->flags & CMD_NEVER_QUEUED)) {
+        verdict = acl_check_request(user, ACL_DB_UNKNOWN, call->command, call->argc, call->argv);
+        if (verdict.denial == DENIED_NOTHING)
+            return true;
+    }
     static const char *const in_transaction[] = {
+        [DENIED_DATABASE] = "access the database",
         [DENIED_COMMAND] = "execute the command or subcommand",
         [DENIED_KEY] = "touch the specified keys",
         [DENIED_CHANNEL] = "access one of the channels used as arguments"};
     bool is_command = verdict.denial == DENIED_COMMAND;
     acl_log_denial(call, verdict.denial, bytes_of(user->name),
-                   is_command ? bytes_of(call->command->name) : call->argv[verdict.argument]);
+                   verdict.argument ? call->argv[verdict.argument] : bytes_of(call->command->name));
     if (call->parent && !(call->flags & CALL_IN_SCRIPT))
         return call_refuse(call,
                            "NOPERM ACLs rules changed between the moment the transaction was "
@@ -97,8 +106,10 @@ OUT_OF_LINE static bool deny(struct call *call, const struct acl_user *user,
     if (is_command)
         return call_refuse(call, "%s User %s has no permissions to run the '%s' command", code,
                            user->name, call->command->name);
-    return call_refuse(call, "%s No permissions to access a %s", code,
-                       verdict.denial == DENIED_KEY ? "key" : "channel");
+    return call_refuse(call, "%s No permissions to access %s", code,
+                       verdict.denial == DENIED_DATABASE ? "database"
+                       : verdict.denial == DENIED_KEY    ? "a key"
+                                                         : "a channel");
 }
 
 /* Checks the BY and GET options of SORT, which read keys that the request does not name. As in
@@ -109,7 +120,8 @@ OUT_OF_LINE static bool admit_beyond_keys(struct call *call, const struct acl_us
         (!call->parent && call->client->flags & CLIENT_IN_MULTI))
         return true;
     const char *option = sort_option_beyond_keys(call->argc, call->argv);
-    return !option || acl_may_read_beyond_keys(user, call->command, call->argc, call->argv) ||
+    return !option ||
+           acl_may_read_beyond_keys(user, call->db, call->command, call->argc, call->argv) ||
            call_refuse(call, "ERR %s option of SORT denied due to insufficient ACL permissions.",
                        option);
 }
@@ -125,7 +137,8 @@ HOT_PATH bool acl_admit(struct call *call)
     }
     if (user->is_unrestricted)
         return true;
-    struct acl_verdict verdict = acl_check_request(user, call->command, call->argc, call->argv);
+    struct acl_verdict verdict =
+        acl_check_request(user, call->db, call->command, call->argc, call->argv);
     if (unlikely(verdict.denial != DENIED_NOTHING))
         return deny(call, user, verdict);
     return likely(!call->command->more_locks) || admit_beyond_keys(call, user);

@@ -60,6 +60,12 @@ static void run_deluser(struct call *call)
                   (int64_t)acl_users_delete(call->argc - 2, call->argv + 2, call->client));
 }
 
+/* Only a selector that limits its databases has that field, because Redis's reply lacks it. */
+static size_t selector_field_count(const struct acl_selector *selector)
+{
+    return selector->limits_databases ? 4 : 3;
+}
+
 static void reply_selector(struct reply *reply, const struct acl_selector *selector)
 {
     static const struct {
@@ -67,8 +73,9 @@ static void reply_selector(struct reply *reply, const struct acl_selector *selec
         void (*describe)(struct buffer *out, const struct acl_selector *selector);
     } fields[] = {{.name = "commands", .describe = acl_selector_describe_commands},
                   {.name = "keys", .describe = acl_selector_describe_keys},
-                  {.name = "channels", .describe = acl_selector_describe_channels}};
-    for (size_t i = 0; i < ARRAY_COUNT(fields); i++) {
+                  {.name = "channels", .describe = acl_selector_describe_channels},
+                  {.name = "databases", .describe = acl_selector_describe_databases}};
+    for (size_t i = 0; i < selector_field_count(selector); i++) {
         struct buffer rules = {0};
         fields[i].describe(&rules, selector);
         reply_string(reply, fields[i].name);
@@ -83,7 +90,7 @@ static void reply_user(struct reply *reply, const struct acl_user *user)
 {
     const char *flags[4];
     acl_user_flags(user, flags);
-    reply_map(reply, 6);
+    reply_map(reply, 3 + selector_field_count(&user->selectors[0]));
     reply_string(reply, "flags");
     size_t mark = reply_mark(reply), count = 0;
     while (flags[count])
@@ -97,7 +104,7 @@ static void reply_user(struct reply *reply, const struct acl_user *user)
     reply_string(reply, "selectors");
     reply_array(reply, user->selector_count - 1);
     for (size_t i = 1; i < user->selector_count; i++) {
-        reply_map(reply, 3);
+        reply_map(reply, selector_field_count(&user->selectors[i]));
         reply_selector(reply, &user->selectors[i]);
     }
 }
@@ -192,10 +199,10 @@ static void run_genpass(struct call *call)
     reply_bulk(call->reply, (struct bytes){digits, length});
 }
 
-static void reply_verdict(struct reply *reply, const struct acl_user *user,
+static void reply_verdict(struct reply *reply, const struct acl_user *user, unsigned db,
                           const struct command *command, size_t argc, const struct bytes *argv)
 {
-    struct acl_verdict verdict = acl_check_request(user, command, argc, argv);
+    struct acl_verdict verdict = acl_check_request(user, db, command, argc, argv);
     if (verdict.denial == DENIED_NOTHING) {
         reply_ok(reply);
         return;
@@ -204,11 +211,12 @@ static void reply_verdict(struct reply *reply, const struct acl_user *user,
     struct buffer text = {0};
     buffer_printf(&text, "User %s has no permissions to %s the '", user->name,
                   is_command ? "run" : "access");
-    buffer_append(&text, is_command ? bytes_of(command->name) : argv[verdict.argument]);
+    buffer_append(&text, verdict.argument ? argv[verdict.argument] : bytes_of(command->name));
     buffer_printf(&text, "' %s",
-                  is_command                     ? "command"
-                  : verdict.denial == DENIED_KEY ? "key"
-                                                 : "channel");
+                  is_command                          ? "command"
+                  : verdict.denial == DENIED_DATABASE ? "database"
+                  : verdict.denial == DENIED_KEY      ? "key"
+                                                      : "channel");
     reply_buffer(reply, &text);
 }
 
@@ -225,7 +233,7 @@ static void run_dryrun(struct call *call)
     else if (!command_is_runnable(command, argc))
         call_error(call, "ERR wrong number of arguments for '%s' command", command->name);
     else
-        reply_verdict(call->reply, user, command, argc, argv);
+        reply_verdict(call->reply, user, call->db, command, argc, argv);
     acl_user_release(user);
 }
 

@@ -37,11 +37,14 @@ METRIC(acl_access_denied_cmd, "stats", METRIC_COUNTER,
 METRIC(acl_access_denied_key, "stats", METRIC_COUNTER, "Number of requests denied access to a key.")
 METRIC(acl_access_denied_channel, "stats", METRIC_COUNTER,
        "Number of requests denied access to a channel.")
+METRIC(acl_access_denied_db, "stats", METRIC_COUNTER,
+       "Number of requests denied access to a database.")
 
 static const struct {
     const char *reason;
     const struct metric *metric;
-} kinds[] = {[DENIED_COMMAND] = {"command", &acl_access_denied_cmd},
+} kinds[] = {[DENIED_DATABASE] = {"database", &acl_access_denied_db},
+             [DENIED_COMMAND] = {"command", &acl_access_denied_cmd},
              [DENIED_KEY] = {"key", &acl_access_denied_key},
              [DENIED_LOGIN] = {"auth", &acl_access_denied_auth},
              [DENIED_CHANNEL] = {"channel", &acl_access_denied_channel}};

@@ -2,49 +2,13 @@
 
 #include <ctype.h>
 
+#include "core/base/number.h"
+#include "core/session/acl/names.h"
+
 #define UNKNOWN_NAME_ERROR "Unknown command or category name in ACL"
 #define AFTER_ALL_ERROR(flag, reset, what)                                                         \
     "Adding a pattern after the * pattern (or the '" flag "' flag) is not valid and does not "     \
     "have any effect. Try '" reset "' to start with an empty list of " what
-
-/* Redis commands that Mayfly implements only in part or not at all. Rules imported from Redis may
- * name these commands or their subcommands. Such rules are stored and have no effect. */
-static const char *const absent_commands[] = {"asking",
-                                              "cluster",
-                                              "debug",
-                                              "failover",
-                                              "geoadd",
-                                              "geodist",
-                                              "geohash",
-                                              "geopos",
-                                              "georadius",
-                                              "georadius_ro",
-                                              "georadiusbymember",
-                                              "georadiusbymember_ro",
-                                              "geosearch",
-                                              "geosearchstore",
-                                              "module",
-                                              "pfselftest",
-                                              "readonly",
-                                              "readwrite",
-                                              "restore-asking",
-                                              "script|debug",
-                                              "waitaof",
-                                              "xack",
-                                              "xadd",
-                                              "xautoclaim",
-                                              "xclaim",
-                                              "xdel",
-                                              "xgroup",
-                                              "xinfo",
-                                              "xlen",
-                                              "xpending",
-                                              "xrange",
-                                              "xread",
-                                              "xreadgroup",
-                                              "xrevrange",
-                                              "xsetid",
-                                              "xtrim"};
 
 bool acl_is_one_word(struct bytes text)
 {
@@ -102,21 +66,6 @@ static const char *add_channel_pattern(struct acl_selector *selector, struct byt
 
 /* ---- Commands */
 
-/* Returns whether `name` is `whole` itself, or `whole|x` for a subcommand or first argument x. */
-static bool is_within(struct bytes name, struct bytes whole)
-{
-    return bytes_start_with(name, whole) &&
-           (name.length == whole.length || name.data[whole.length] == '|');
-}
-
-static bool is_absent_command(struct bytes name)
-{
-    for (size_t i = 0; i < ARRAY_COUNT(absent_commands); i++)
-        if (is_within(name, bytes_of(absent_commands[i])))
-            return true;
-    return false;
-}
-
 /* Sets the rule's flags and number to what `name` refers to. Returns NULL or an error message. */
 static const char *resolve(struct bytes name, struct acl_entry *rule)
 {
@@ -127,7 +76,7 @@ static const char *resolve(struct bytes name, struct acl_entry *rule)
         rule->number = (uint16_t)(command ? command->id : (unsigned)category);
         return NULL;
     }
-    if (is_absent_command(name))
+    if (acl_is_absent_name(name))
         return NULL;
     const char *bar = memrchr(name.data, '|', name.length);
     if (!bar || !(rule->flags & RULE_ALLOWS) ||
@@ -152,12 +101,41 @@ static const char *add_command_rule(struct acl_selector *selector, struct bytes 
     const char *fault = resolve(name, &meaning);
     if (fault)
         return fault;
-    acl_entries_remove(&selector->rules, name, is_within);
+    acl_entries_remove(&selector->rules, name, acl_name_is_within);
     struct acl_entry *entry = acl_entries_add(&selector->rules, name);
     if (!entry)
         return ACL_MEMORY_ERROR;
     entry->flags = meaning.flags;
     entry->number = meaning.number;
+    return NULL;
+}
+
+/* ---- Databases */
+
+static void reset_databases(struct acl_selector *selector, bool is_limited)
+{
+    selector->limits_databases = is_limited;
+    acl_entries_free(&selector->databases);
+}
+
+/* Parses the list of a db=0,1 rule, which replaces the earlier databases. */
+static const char *set_databases(struct acl_selector *selector, struct bytes list)
+{
+    reset_databases(selector, true);
+    if (!list.length || list.data[list.length - 1] == ',')
+        return ACL_SYNTAX_ERROR;
+    while (list.length) {
+        struct bytes digits = bytes_take_before(&list, BYTES(","));
+        int64_t number;
+        if (!parse_integer(digits, &number))
+            return ACL_SYNTAX_ERROR;
+        if (number < 0 || number > INT32_MAX)
+            return "The provided database ID is out of range";
+        struct acl_entry *entry = acl_entries_add(&selector->databases, digits);
+        if (!entry)
+            return ACL_MEMORY_ERROR;
+        entry->number = (uint16_t)MIN(number, UINT16_MAX); /* no server has that many */
+    }
     return NULL;
 }
 
@@ -204,12 +182,20 @@ const char *acl_selector_apply(struct acl_selector *selector, struct bytes rule)
 {
     if (apply_keyword(selector, rule))
         return NULL;
-    if (!rule.length || !acl_is_one_word(rule) || !strchr("~%&+-", rule.data[0]))
+    if (bytes_is(rule, "alldbs") || bytes_is(rule, "resetdbs")) {
+        reset_databases(selector, bytes_is(rule, "resetdbs"));
+        return NULL;
+    }
+    bool names_databases = bytes_is((struct bytes){rule.data, MIN(rule.length, 3)}, "db=");
+    if (!rule.length || !acl_is_one_word(rule) ||
+        !(names_databases || strchr("~%&+-", rule.data[0])))
         return ACL_SYNTAX_ERROR;
     if (rule.length > ACL_TEXT_BYTES_MAX)
         return "A rule cannot be longer than 4096 bytes";
     if (acl_selector_entry_count(selector) > ACL_ENTRIES_MAX)
         return ACL_COUNT_ERROR;
+    if (names_databases)
+        return set_databases(selector, skip(rule, strlen("db=")));
     if (rule.data[0] == '&')
         return add_channel_pattern(selector, rule);
     return strchr("+-", rule.data[0]) ? add_command_rule(selector, rule)
@@ -253,7 +239,8 @@ void acl_selector_finish(struct acl_selector *selector)
 
 size_t acl_selector_entry_count(const struct acl_selector *selector)
 {
-    return selector->keys.count + selector->channels.count + selector->rules.count;
+    return selector->keys.count + selector->channels.count + selector->rules.count +
+           MAX(selector->databases.count, (size_t)selector->limits_databases);
 }
 
 bool acl_selector_copy(struct acl_selector *copy, const struct acl_selector *selector)
@@ -262,8 +249,9 @@ bool acl_selector_copy(struct acl_selector *copy, const struct acl_selector *sel
     copy->keys = acl_entries_copy(&selector->keys);
     copy->channels = acl_entries_copy(&selector->channels);
     copy->rules = acl_entries_copy(&selector->rules);
-    return !copy->keys.records.failed && !copy->channels.records.failed &&
-           !copy->rules.records.failed;
+    copy->databases = acl_entries_copy(&selector->databases);
+    return !copy->databases.records.failed && !copy->keys.records.failed &&
+           !copy->channels.records.failed && !copy->rules.records.failed;
 }
 
 void acl_selector_free(struct acl_selector *selector)
@@ -271,6 +259,7 @@ void acl_selector_free(struct acl_selector *selector)
     acl_entries_free(&selector->keys);
     acl_entries_free(&selector->channels);
     acl_entries_free(&selector->rules);
+    acl_entries_free(&selector->databases);
 }
 
 /* ---- Formatting a selector as rules */
@@ -296,6 +285,18 @@ void acl_selector_describe_channels(struct buffer *out, const struct acl_selecto
         buffer_append(out, BYTES(" &*"));
     ACL_EACH (pattern, &selector->channels)
         describe(out, "&", pattern);
+}
+
+/* The default, alldbs, is left out, because Redis would refuse it. */
+void acl_selector_describe_databases(struct buffer *out, const struct acl_selector *selector)
+{
+    if (selector->limits_databases && !selector->databases.count)
+        buffer_append(out, BYTES(" resetdbs"));
+    const char *before = " db=";
+    ACL_EACH (database, &selector->databases) {
+        buffer_printf(out, "%s%.*s", before, database->length, database->text);
+        before = ",";
+    }
 }
 
 void acl_selector_describe_commands(struct buffer *out, const struct acl_selector *selector)

@@ -1,5 +1,5 @@
-/* An ACL selector: a set of commands, and the keys and channels that they may use. A user may run a
- * request if a single one of its selectors allows all of the request.
+/* An ACL selector: a set of commands, and the keys, channels and databases that they may use. A
+ * user may run a request if a single one of its selectors allows all of the request.
  *
  * Command rules are stored as given, except those that a later rule overrides, and the `allowed`
  * bitmap is derived from them. A listed or saved selector therefore loads back with the same
@@ -26,6 +26,9 @@ struct acl_selector {
      * enum acl_right bits. */
     struct acl_entries keys, channels;
     struct acl_entries rules; /* in lower case, without the leading + or - */
+    /* Unless this is set, every database is allowed. An entry's `number` is a database's. */
+    bool limits_databases;
+    struct acl_entries databases;
 };
 
 #define ACL_SYNTAX_ERROR "Syntax error"
@@ -45,6 +48,7 @@ void acl_selector_free(struct acl_selector *selector);
 /* Each of these functions appends rules to `out`, with a space before every rule. */
 void acl_selector_describe_keys(struct buffer *out, const struct acl_selector *selector);
 void acl_selector_describe_channels(struct buffer *out, const struct acl_selector *selector);
+void acl_selector_describe_databases(struct buffer *out, const struct acl_selector *selector);
 void acl_selector_describe_commands(struct buffer *out, const struct acl_selector *selector);
 
 /* Returns whether the text has no whitespace and no NUL, and so is one word in an ACL file. */

@@ -276,7 +276,8 @@ static void finish(struct acl_user *user)
         struct acl_selector *selector = &user->selectors[i];
         acl_selector_finish(selector);
         user->is_unrestricted |= selector->starts_from_all_commands && !selector->rules.count &&
-                                 selector->has_all_keys && selector->has_all_channels;
+                                 selector->has_all_keys && selector->has_all_channels &&
+                                 !selector->limits_databases;
     }
 }
 
@@ -351,6 +352,7 @@ static void describe_selector(struct buffer *out, const struct acl_selector *sel
     if (!selector->has_all_channels)
         buffer_append(out, BYTES(" resetchannels"));
     acl_selector_describe_channels(out, selector);
+    acl_selector_describe_databases(out, selector);
     acl_selector_describe_commands(out, selector);
 }
 

@@ -90,21 +90,15 @@ bool acl_users_set(struct bytes name, size_t count, const struct bytes *rules,
     return is_set;
 }
 
-/* The context of a sweep that closes the clients of deleted users. A client that logs in during the
- * sweep is either seen by it or finds its user superseded. Clients of the default user have no user
- * name and are not closed. */
-struct sweep {
-    bool all_are_gone;
-    struct client *caller;
-};
-
-static void close_if_gone(struct client *client, void *context)
+/* Closes a client whose user has been deleted. A client that logs in during this sweep is either
+ * seen by it or finds its user superseded. Clients of the default user have no user name and are
+ * not closed. */
+static void close_if_gone(struct client *client, void *caller)
 {
-    const struct sweep *sweep = context;
     const char *name = client->texts[TEXT_USER];
-    if (!name || (!sweep->all_are_gone && acl_user_set_find(&users, bytes_of(name))))
+    if (!name || acl_user_set_find(&users, bytes_of(name)))
         return;
-    if (client == sweep->caller)
+    if (client == caller)
         client_close(client);
     else
         client_kill(client);
@@ -124,7 +118,7 @@ size_t acl_users_delete(size_t count, const struct bytes *names, struct client *
         acl_user_release(user);
     }
     if (deleted)
-        clients_visit(close_if_gone, &(struct sweep){.all_are_gone = false, .caller = caller});
+        clients_visit(close_if_gone, caller);
     settings_unlock();
     return deleted;
 }
@@ -149,11 +143,23 @@ static bool add_required_password(struct acl_user_set *set, struct buffer *error
     return is_added;
 }
 
+/* Makes each user of the set, which nobody else holds yet, the next version of the active user of
+ * that name, so that its clients stay logged in. */
+static void inherit_identities(struct acl_user_set *set)
+{
+    for (size_t i = 0; i < set->count; i++) {
+        const struct acl_user *active = acl_user_set_find(&users, bytes_of(set->users[i]->name));
+        if (active)
+            set->users[i]->identity = active->identity;
+    }
+}
+
 bool acl_users_replace(struct acl_user_set *set, struct client *caller, struct buffer *error)
 {
     settings_lock();
     bool is_complete = add_required_password(set, error);
     if (is_complete) {
+        inherit_identities(set);
         struct acl_user_set earlier = users;
         pthread_mutex_lock(&lock);
         users = *set;
@@ -163,7 +169,7 @@ bool acl_users_replace(struct acl_user_set *set, struct client *caller, struct b
         for (size_t i = 0; i < earlier.count; i++)
             supersede(earlier.users[i]);
         follow_default_user();
-        clients_visit(close_if_gone, &(struct sweep){.all_are_gone = true, .caller = caller});
+        clients_visit(close_if_gone, caller);
     }
     settings_unlock();
     acl_user_set_free(set);

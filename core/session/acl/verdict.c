@@ -1,6 +1,7 @@
 #include "core/session/acl/verdict.h"
 
 #include "core/base/glob.h"
+#include "core/base/number.h"
 
 /* Compares the literal prefix first, because most patterns are such a prefix followed by *. */
 static inline bool matches(const struct acl_entry *pattern, struct bytes name)
@@ -99,10 +100,50 @@ OUT_OF_LINE static bool allows_first_argument(const struct acl_selector *selecto
     return false;
 }
 
-static inline struct acl_verdict judge(const struct acl_selector *selector,
+static bool allows_database(const struct acl_selector *selector, int64_t db)
+{
+    ACL_EACH (database, &selector->databases)
+        if (database->number == db)
+            return true;
+    return false;
+}
+
+/* Returns whether the argument is a database number of SELECT, SWAPDB, MOVE or COPY. */
+static bool is_database_argument(const char *name, const struct bytes *argv, size_t at)
+{
+    return strcmp(name, "select") == 0 || strcmp(name, "swapdb") == 0 ||
+           (at == 2 && strcmp(name, "move") == 0) ||
+           (at > 3 && strcmp(name, "copy") == 0 && bytes_is(argv[at - 1], "db"));
+}
+
+/* Checks the databases that a request names, and the selected one if the request uses keys. */
+OUT_OF_LINE static struct acl_verdict judge_databases(const struct acl_selector *selector,
+                                                      unsigned db, const struct command *command,
+                                                      size_t argc, const struct bytes *argv)
+{
+    const char *name = command->name;
+    int64_t named;
+    for (size_t at = 1; at < argc; at++)
+        if (is_database_argument(name, argv, at) && parse_integer(argv[at], &named) &&
+            !allows_database(selector, named))
+            return (struct acl_verdict){.denial = DENIED_DATABASE, .argument = (uint32_t)at};
+    bool uses_selected = (command->categories & (ACL_KEYSPACE | ACL_READ | ACL_WRITE) ||
+                          command->keys[0].first || command->more_keys) &&
+                         strcmp(name, "swapdb") != 0;
+    bool is_denied = strcmp(name, "flushall") == 0 ||
+                     (uses_selected && db != ACL_DB_UNKNOWN && !allows_database(selector, db));
+    return (struct acl_verdict){.denial = is_denied ? DENIED_DATABASE : DENIED_NOTHING};
+}
+
+static inline struct acl_verdict judge(const struct acl_selector *selector, unsigned db,
                                        const struct command *command, size_t argc,
                                        const struct bytes *argv)
 {
+    if (unlikely(selector->limits_databases)) {
+        struct acl_verdict verdict = judge_databases(selector, db, command, argc, argv);
+        if (verdict.denial != DENIED_NOTHING)
+            return verdict;
+    }
     if (unlikely(!(selector->allowed[command->id / 64] >> command->id % 64 & 1)) &&
         !(command->flags & CMD_NO_AUTH) &&
         !(argc > 1 && allows_first_argument(selector, command, argv[1])))
@@ -116,12 +157,13 @@ static inline struct acl_verdict judge(const struct acl_selector *selector,
                                 .argument = (uint32_t)at};
 }
 
-struct acl_verdict acl_check_request(const struct acl_user *user, const struct command *command,
-                                     size_t argc, const struct bytes *argv)
+struct acl_verdict acl_check_request(const struct acl_user *user, unsigned db,
+                                     const struct command *command, size_t argc,
+                                     const struct bytes *argv)
 {
-    struct acl_verdict furthest = {.denial = DENIED_COMMAND};
+    struct acl_verdict furthest = {.denial = DENIED_DATABASE};
     for (size_t i = 0; i < user->selector_count; i++) {
-        struct acl_verdict verdict = judge(&user->selectors[i], command, argc, argv);
+        struct acl_verdict verdict = judge(&user->selectors[i], db, command, argc, argv);
         if (likely(verdict.denial == DENIED_NOTHING))
             return verdict;
         if (verdict.denial > furthest.denial ||
@@ -131,14 +173,14 @@ struct acl_verdict acl_check_request(const struct acl_user *user, const struct c
     return furthest;
 }
 
-bool acl_may_read_beyond_keys(const struct acl_user *user, const struct command *command,
-                              size_t argc, const struct bytes *argv)
+bool acl_may_read_beyond_keys(const struct acl_user *user, unsigned db,
+                              const struct command *command, size_t argc, const struct bytes *argv)
 {
     for (size_t i = 0; i < user->selector_count; i++) {
         const struct acl_selector *selector = &user->selectors[i];
         const struct acl_entry *star = acl_entries_find(&selector->keys, BYTES("*"));
         if ((selector->has_all_keys || (star && star->flags & RIGHT_READ)) &&
-            judge(selector, command, argc, argv).denial == DENIED_NOTHING)
+            judge(selector, db, command, argc, argv).denial == DENIED_NOTHING)
             return true;
     }
     return false;

@@ -5,19 +5,30 @@
 #include "core/session/acl/user.h"
 
 /* When several selectors deny a request, the denial listed last here is the one reported. */
-enum acl_denial { DENIED_NOTHING, DENIED_COMMAND, DENIED_KEY, DENIED_LOGIN, DENIED_CHANNEL };
+enum acl_denial {
+    DENIED_NOTHING,
+    DENIED_DATABASE,
+    DENIED_COMMAND,
+    DENIED_KEY,
+    DENIED_LOGIN,
+    DENIED_CHANNEL
+};
 
 struct acl_verdict {
     enum acl_denial denial;
-    uint32_t argument; /* index of the denied key or channel */
+    uint32_t argument; /* index of the denied key, channel or database; or 0 */
 };
 
-/* Checks a request against the user's selectors. The command must be runnable with `argc`
- * arguments. */
-struct acl_verdict acl_check_request(const struct acl_user *user, const struct command *command,
-                                     size_t argc, const struct bytes *argv);
+/* As the `db` of a request, this skips the check of the selected database. */
+enum { ACL_DB_UNKNOWN = INT32_MAX };
+
+/* Checks a request in database `db` against the user's selectors. The command must be runnable with
+ * `argc` arguments. */
+struct acl_verdict acl_check_request(const struct acl_user *user, unsigned db,
+                                     const struct command *command, size_t argc,
+                                     const struct bytes *argv);
 /* Returns whether one selector both allows the request and grants read access to every key. */
-bool acl_may_read_beyond_keys(const struct acl_user *user, const struct command *command,
-                              size_t argc, const struct bytes *argv);
+bool acl_may_read_beyond_keys(const struct acl_user *user, unsigned db,
+                              const struct command *command, size_t argc, const struct bytes *argv);
 /* Subscribing to a pattern requires an identical pattern in a selector, or allchannels. */
 bool acl_may_use_channel(const struct acl_user *user, struct bytes name, bool is_pattern);

@@ -47,6 +47,7 @@ MODULE(slowlog, .stop = clear)
 
 static const struct setting settings[] = {
     {.name = "slowlog-max-len",
+     .alias = "commandlog-slow-execution-max-len",
      .type = SETTING_INTEGER,
      .number = &entries_max,
      .initial = "128",

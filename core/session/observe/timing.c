@@ -29,6 +29,7 @@ static void follow_settings(void)
 
 static const struct setting settings[] = {
     {.name = "slowlog-log-slower-than",
+     .alias = "commandlog-execution-slower-than",
      .type = SETTING_INTEGER,
      .number = &slow_us,
      .initial = "10000",

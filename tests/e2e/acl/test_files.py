@@ -4,7 +4,7 @@ import pytest
 
 from acl.conftest import PASSWORD
 from config import complaint_about
-from rig import Mayfly
+from rig import Mayfly, wait_until
 from rig.servers import FOUR_CORES
 
 USERS = f"user default on nopass ~* &* +@all\nuser app on >{PASSWORD} ~a (+get %R~b) +set\n"
@@ -70,17 +70,73 @@ def test_save_is_private_whole_and_read_by_redis(start_mayfly, start_redis, acl_
     assert start_redis(aclfile=acl_file).connect()("AUTH", "awkward", 'two "words"') == "OK"
 
 
-def test_load_closes_all_but_the_default_users_clients(start_mayfly, acl_file):
+def test_load_closes_only_the_clients_that_lose_their_user_or_channel(start_mayfly, acl_file):
+    acl_file.write_text(USERS + "user gone on nopass +acl\nuser kept on nopass &* +@all\n")
     server = start_mayfly(cores=FOUR_CORES, aclfile=acl_file)
-    admin, subscriber, *apps = (server.connect() for _ in range(10))
+    admin, subscriber, gone, kept, *apps = (server.connect() for _ in range(10))
     subscriber("SUBSCRIBE", "news")
-    admin("ACL", "SETUSER", "app", "+acl")
+    gone("AUTH", "gone", "")
+    kept.pipeline([("AUTH", "kept", ""), ("SUBSCRIBE", "news")])
     for app in apps:
         app("AUTH", "app", PASSWORD)
-    acl_file.write_text(USERS.replace("&*", "resetchannels"))
-    assert apps[0]("ACL", "LOAD") == "OK"
-    assert {client.read_to_end() for client in [subscriber, *apps]} == {b""}
+    acl_file.write_text(USERS.replace("&*", "&other").replace("+set", "+ping") +
+                        "user kept on nopass &* +@all\n")
+    assert gone("ACL", "LOAD") == "OK"
+    assert {client.read_to_end() for client in [subscriber, gone]} == {b""}
     assert admin.error("PUBLISH", "news", "m").startswith("NOPERM")
+    assert kept("PING") == [b"pong", b""]
+    assert all(app("PING") == "PONG" and "NOPERM" in app.error("SET", "a", 1) for app in apps)
+
+
+def test_load_keeps_a_replicas_link(start_mayfly, acl_file):
+    acl_file.write_text(USERS + "user replica on >secret +psync +replconf +ping\n")
+    primary = start_mayfly("kernel", aclfile=acl_file)
+    replica = start_mayfly("kernel", replicaof=[primary.address, primary.port],
+                           masteruser="replica", masterauth="secret").connect()
+    wait_until(lambda: replica.info()["master_link_status"] == "up")
+    client = primary.connect()
+    client.pipeline([("ACL", "LOAD"), ("SET", "a", 1)])
+    wait_until(lambda: replica("GET", "a") == b"1")
+    stats = client.info("stats")
+    assert (stats["sync_full"], stats["sync_partial_ok"]) == (1, 0)
+
+
+def test_rules_of_newer_servers_are_read(start_mayfly, acl_file):
+    acl_file.write_text(
+        "user default on nopass sanitize-payload ~* &* alldbs +@all -hotkeys -commandlog|get "
+        "-@array -@json -FT.SEARCH +client|capa (~a resetchannels alldbs -@all +get)\n")
+    client = start_mayfly("kernel", aclfile=acl_file).connect()
+    assert client("SELECT", 5) == "OK" and b"-hotkeys" in client("ACL", "LIST")[0]
+    assert "Unknown command" in client.error("ACL", "SETUSER", "default", "-flushal")
+
+
+def test_a_user_is_confined_to_its_databases(start_mayfly, acl_file):
+    acl_file.write_text("user app on nopass ~* &* db=1,2 +@all (~* db=3 +select +get)\n"
+                        "user none on nopass ~* resetdbs +@all\n")
+    server = start_mayfly("kernel", aclfile=acl_file)
+    admin, app = server.connect(), server.connect()
+    users = admin("ACL", "LIST")
+    assert admin.pipeline([("ACL", "SAVE"), ("ACL", "LOAD"), ("ACL", "LIST")])[2] == users
+    assert b"db=1,2" in admin("ACL", "GETUSER", "app") and b" resetdbs " in users[2]
+    assert b"database" in admin("ACL", "DRYRUN", "none", "GET", "a")
+    for rule in ("db=", "db=1,", "db=a", "db=-1"):
+        assert rule in admin.error("ACL", "SETUSER", "app", rule)
+
+    def is_denied(*request):
+        return app.error(*request) == "NOPERM No permissions to access database"
+
+    assert app.pipeline([("AUTH", "app", ""), ("PING",)]) == ["OK", "PONG"]
+    assert all(is_denied(*request.split()) for request in [
+        "GET a", "DBSIZE", "FLUSHDB", "KEYS *", "WATCH a", "EVAL x 0", "SELECT 0", "MOVE a 1"])
+    assert app.pipeline([("MULTI",), ("SELECT", 1), ("SET", "a", 1), ("EXEC",)])[3] == ["OK", "OK"]
+    assert all(is_denied(*request.split()) for request in [
+        "FLUSHALL", "MOVE a 0", "COPY a b REPLACE DB 0", "SWAPDB 1 0"])
+    assert "database" in app.error("EVAL", "return redis.call('select', 0)", 0)
+    assert app.pipeline([("COPY", "a", "b", "DB", 2), ("SWAPDB", 1, 2)]) == [1, "OK"]
+    assert app.pipeline([("SELECT", 3), ("GET", "a")]) == ["OK", None]
+    app.pipeline([("MULTI",), ("SET", "a", 1)])
+    assert "NOPERM" in str(app("EXEC")[0])
+    assert admin.pipeline([("SELECT", 3), ("DBSIZE",)]) == ["OK", 0]
 
 
 @pytest.mark.parametrize("text", ["", USERS])

@@ -54,7 +54,9 @@ def test_a_file_reads_the_same_however_it_was_saved(file):
     ("rename-command FLUSHALL get", "another command's"),
     ("include absent.conf", "Cannot read absent.conf: No such file"),
     ("bind 127.0.0.1 10.0.0.256", "expected IPv4 addresses"),
-    ("bind 127.0.0.1 ::1", "IPv6 is not supported"),
+    ("bind ::1", "IPv6 is not supported"),
+    ("bind 127.0.0.1 127.0.0.2:6379", "a port has its own setting"),
+    ("maxmemory-samples many", "parsed into an integer"),
     ("include /dev/zero", "4 MiB at most"),
     ("include mayfly.conf", "in a circle"),
 ])
@@ -100,7 +102,7 @@ def test_old_and_valkey_names_are_read(file):
     values = values_of(file)
     assert [values[name] for name in ("replica-priority", "hash-max-listpack-entries",
                                       "slowlog-log-slower-than")] == ["7", "9", "5"]
-    assert json.loads(check("--json", file).stdout)["ignored"] == ["slave-lazy-flush",
+    assert json.loads(check("--json", file).stdout)["ignored"] == ["replica-lazy-flush",
                                                                    "cluster-enabled"]
 
 
@@ -136,9 +138,65 @@ def test_mayflyctl_checks_a_file_with_no_daemon(file):
     assert done.returncode == 1 and "needs a dataplane-address" in done.stderr
 
 
-def test_the_virtual_links_sample_serves_without_a_password(start_mayfly):
-    server = start_mayfly(file=ROOT / "configs/virtual-link.conf", protected_mode=None, save=None)
-    assert setting(server.connect(), "save") == ""
+@pytest.mark.parametrize("words, lines", [
+    (["--maxmemory 128mb", "--maxmemory-policy  allkeys-lru "],
+     "maxmemory 128mb\nmaxmemory-policy allkeys-lru"),
+    (["--save"], 'save ""'), (["--save", "--hz 5"], 'save ""\nhz 5'), (['--save ""'], 'save ""'),
+    (["--save", "''"], 'save ""'), (["--save 60", "1", "--save", "9 9"], "save 60 1 9 9"),
+    (['--requirepass "a #b"'], 'requirepass "a #b"'),
+    (['--rename-command FLUSHALL ""'], 'rename-command FLUSHALL ""'),
+    (["--shutdown-on-sigterm", "nosave now", "--supervised upstart"],
+     "shutdown-on-sigterm nosave now\nsupervised upstart")])
+def test_arguments_are_read_as_compose_files_give_them(file, words, lines):
+    file.write_text(lines)
+    assert values_of(*words) == values_of(file) != values_of()
+
+
+def test_a_dash_reads_standard_input_between_the_file_and_the_options(file):
+    file.write_text("hz 1\ntimeout 1\nmaxclients 1\n")
+    for words in (["-", "--hz", 3], ["--hz", 3, "-"]):
+        values = values_of(file, *words, input="hz 2\ntimeout 2\n")
+        assert [values[name] for name in ("maxclients", "timeout", "hz")] == ["1", "2", "3"]
+    assert values_of("--masterauth", "-")["masterauth"] == "-"
+    assert json.loads(check("--json", file, "-", input="").stdout)["file"] == ""
+    said = complaint_about("--requirepass 'hunter2")
+    assert "quotes are unbalanced" in said and "hunter2" not in said
+
+
+def test_tuning_settings_are_set_read_and_rewritten(start_mayfly, file):
+    file.write_text("lazyfree-lazy-expire no\nslave-lazy-flush no\n")
+    server = start_mayfly("kernel", file=file, bind=["127.0.0.1", "::1"],
+                          wrapper=["sh", "-c", 'exec "$@" "--masterauth hunter2"', "sh"])
+    assert "Not listening on ::1" in server.log()
+    assert b"hunter2" not in open(f"/proc/{server.pid}/cmdline", "rb").read()
+    client = server.connect()
+    assert client("CONFIG", "SET", "MAXMEMORY-SAMPLES", 10, "replica-lazy-flush", "yes",
+                  "commandlog-slow-execution-max-len", 9) == "OK"
+    assert "'yes' or 'no'" in client.error("CONFIG", "SET", "lazyfree-lazy-expire", "maybe")
+    assert "no cluster mode" in client.error("CONFIG", "SET", "cluster-enabled", "yes")
+    assert client("CONFIG", "REWRITE") == "OK"
+    client = server.restart().connect()
+    expected = {"maxmemory-samples": "10", "lazyfree-lazy-expire": "no", "slave-lazy-flush": "yes",
+                "slowlog-max-len": "9", "cluster-enabled": "no", "masterauth": "hunter2"}
+    assert {name: setting(client, name) for name in expected} == expected
+
+
+def test_a_rewrite_saves_no_argument_that_opens_the_node(start_mayfly, file):
+    file.write_text("requirepass secret\n")
+    server = start_mayfly(file=file, protected_mode="no", requirepass="", tls_auth_clients="no")
+    assert server.connect()("CONFIG", "REWRITE") == "OK"
+    values = values_of(file)
+    assert [values[name] for name in ("protected-mode", "requirepass", "tls-auth-clients")] == [
+        "yes", "secret", "yes"]
+
+
+@pytest.mark.parametrize("sample", [
+    sample for sample in sorted((ROOT / "configs").glob("*.conf")) if sample.name != "sentinel.conf"
+] + [ROOT / "configs/system/mayfly.conf"], ids=lambda sample: sample.name)
+def test_no_sample_admits_other_machines_without_a_password(start_mayfly, file, sample):
+    file.write_text(re.sub(r"(?m)^(dir|logfile|admin-socket|run-as) .*", "", sample.read_text()))
+    server = start_mayfly("af_packet", file=file, protected_mode=None, dataplane_gateway="")
+    assert "DENIED" in server.connect().error("PING")
 
 
 def test_the_bare_metal_sample_is_valid_and_closed_until_it_has_a_password(start_mayfly, own, file):

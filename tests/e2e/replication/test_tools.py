@@ -8,7 +8,7 @@ import redis
 from redis.sentinel import Sentinel
 
 from replication import address_of, await_link, await_stream, resynchronisations
-from rig import ROOT, Connection, wait_until
+from rig import ROOT, Connection, Link, wait_until
 
 
 def sample(name, path, changes):
@@ -35,9 +35,11 @@ def test_sentinel_promotes_a_replica_and_its_client_carries_on(mayfly, spawn, tm
     ports = (26379, 26380, 26381)
     for port in ports:
         spawn("redis-sentinel", sample("sentinel.conf", tmp_path / f"{port}.conf", {
-            "26379": str(port), "192.0.2.10": primary.address, " 5000": " 2000",
+            "26379": str(port), "# requirepass another-long-random-password": "requirepass secret",
+            "192.0.2.10": primary.address, " 5000": " 2000",
             " 60000": " 10000"}), "--dir", tmp_path, stdout=subprocess.DEVNULL)
-    sentinel = Sentinel([("127.0.0.1", port) for port in ports], socket_timeout=5)
+    sentinel = Sentinel([("127.0.0.1", port) for port in ports],
+                        sentinel_kwargs={"password": "secret", "socket_timeout": 5}, socket_timeout=5)
 
     def knows_all(node):
         known = node.sentinel_master("mayfly")
@@ -56,6 +58,17 @@ def test_sentinel_promotes_a_replica_and_its_client_carries_on(mayfly, spawn, tm
     assert resynchronisations(heir) == (0, 1)
     wait_until(lambda: "\nreplicaof" not in files[0].read_text() and
                f"\nreplicaof {heir.address} 6379\n" in files[1].read_text(), "the rewrites")
+
+
+def test_the_sentinel_sample_is_closed_until_it_has_a_password(own, spawn, tmp_path):
+    link = own(Link())
+    link.use_kernel()
+    spawn("redis-sentinel", sample("sentinel.conf", tmp_path / "sentinel.conf", {}), "--dir",
+          tmp_path, host=link.host, stdout=subprocess.DEVNULL)
+    with wait_until(lambda: attempt(lambda: socket.create_connection((link.address, 26379), 60))) \
+            as connected:
+        connected.sendall(b"PING\r\n")
+        assert connected.recv(100).startswith(b"-DENIED")
 
 
 def test_twemproxy_spreads_keys(mayfly, spawn, tmp_path):
