@@ -63,6 +63,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has no link to its primary."
 
+      - alert: MayflyReplicaLagging
+        expr: mayfly_replica_lag_seconds > 10
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The replica {{ $labels.replica }} of {{ $labels.instance }} is {{ $value }} s behind."
+          action: A failover now would lose those writes. Check the replica's CPU and its link.
+
       - alert: MayflyCannotPersist
         expr: mayfly_last_save_ok == 0 or mayfly_aof_write_ok == 0
         labels: {severity: critical}

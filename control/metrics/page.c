@@ -8,6 +8,7 @@
 #include "control/metrics/exposition.h"
 #include "control/metrics/sampler.h"
 #include "core/base/version.h"
+#include "core/durability/replication/lag.h"
 #include "core/engine/command/statistics.h"
 #include "core/runtime/core.h"
 #include "core/runtime/stats/metric.h"
@@ -177,6 +178,27 @@ static void write_states(struct buffer *out, const char *info)
     }
 }
 
+static void write_lag_bytes(const struct replica_lag *lag, void *family)
+{
+    family_write_labelled(family, "replica", lag->name, (double)lag->bytes);
+}
+
+static void write_lag_seconds(const struct replica_lag *lag, void *family)
+{
+    family_write_labelled(family, "replica", lag->name, (double)lag->seconds);
+}
+
+static void write_replicas(struct buffer *out)
+{
+    struct family family =
+        family_begin(out, "replica_lag_bytes", "gauge",
+                     "Bytes of the replication stream that each replica has not acknowledged.");
+    lag_visit(write_lag_bytes, &family);
+    family = family_begin(out, "replica_lag_seconds", "gauge",
+                          "Age of the oldest write that each replica has not acknowledged.");
+    lag_visit(write_lag_seconds, &family);
+}
+
 static void write_databases(struct buffer *out, const char *info, const char *name,
                             const char *field, const char *help)
 {
@@ -197,6 +219,7 @@ void metrics_write_page(struct buffer *out)
         write_distribution(out, distribution_at(i));
     write_commands(out);
     write_forecast(out);
+    write_replicas(out);
 
     struct buffer info = {0};
     sampler_read_info(&info);

@@ -1,6 +1,7 @@
 #include "core/durability/replication/heartbeat.h"
 
 #include "core/base/log.h"
+#include "core/durability/replication/lag.h"
 #include "core/durability/replication/replica.h"
 #include "core/durability/replication/settings.h"
 #include "core/runtime/core.h"
@@ -45,6 +46,7 @@ static uint64_t run_heartbeat(void)
     if (is_due || !pinged_ns)
         pinged_ns = this_core.now_ns;
     replicas_recount();
+    lag_sample();
     if (backlog_is_stale())
         exclusive_task_wake(TASK_BACKLOG_DROP);
     return this_core.now_ns + HEARTBEAT_PERIOD_NS;

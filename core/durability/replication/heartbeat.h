@@ -1,4 +1,4 @@
-/* A primary's periodic work, on core 0: it pings its replicas, notices those that lag, and drops
+/* A primary's periodic work, on core 0: it pings its replicas, measures their lag, and drops
  * the backlog after repl-backlog-ttl without replicas. */
 #pragma once
 

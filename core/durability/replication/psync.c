@@ -45,11 +45,21 @@ static bool take_option(struct call *call, struct replica *replica, size_t at)
     return true;
 }
 
+/* REPLCONF ACK offset [FACK offset] */
+static void take_ack(struct call *call)
+{
+    struct replica *replica = replica_of(call->client);
+    int64_t offset;
+    if (call->argc > 3 && call_option_is(call, 3, "fack") && parse_integer(call->argv[4], &offset))
+        STORE_RELAXED(replica->fsynced_offset, MAX(replica->fsynced_offset, offset));
+    if (parse_integer(call->argv[2], &offset) && offset >= 0)
+        feed_note_ack(replica, (uint64_t)offset);
+}
+
 /* ACK and GETACK have no reply. */
 static void run_replconf(struct call *call)
 {
     uint32_t flags = call->client->flags;
-    int64_t offset;
     if (call->argc % 2 == 0) {
         call_syntax_error(call);
         return;
@@ -57,8 +67,8 @@ static void run_replconf(struct call *call)
     if (call->argc > 1 && (call_option_is(call, 1, "ack") || call_option_is(call, 1, "getack"))) {
         if (flags & CLIENT_PRIMARY)
             applier_note_ack_request();
-        else if (flags & CLIENT_REPLICA && parse_integer(call->argv[2], &offset) && offset >= 0)
-            feed_note_ack(replica_of(call->client), (uint64_t)offset);
+        else if (flags & CLIENT_REPLICA)
+            take_ack(call);
         else if (call->parent)
             reply_ok(call->reply);
         return;

@@ -30,6 +30,16 @@ void replicas_visit(void (*visit)(const struct replica *replica, void *context),
     pthread_mutex_unlock(&lock);
 }
 
+bool replica_has_reconnected(const struct replica *replica)
+{
+    for (struct cds_list_head *at = replica->in_registry.next; at != &replicas; at = at->next) {
+        const struct replica *later = CONTAINER_OF(at, struct replica, in_registry);
+        if (later->port == replica->port && strcmp(later->address, replica->address) == 0)
+            return true;
+    }
+    return false;
+}
+
 static void check_lag(const struct replica *replica, void *has_room)
 {
     if (LOAD_ACQUIRE(replica->is_reading) && journal_lag(&replica->reader) > EXPIRY_LAG_BYTES_MAX)
@@ -76,6 +86,7 @@ struct replica *replica_of(struct client *client)
     (void)snprintf(replica->address, sizeof replica->address, "%u.%u.%u.%u", address >> 24,
                    address >> 16 & UINT8_MAX, address >> 8 & UINT8_MAX, address & UINT8_MAX);
     replica->client = client;
+    replica->fsynced_offset = -1;
     feed_prepare(replica);
     return client->parts[CLIENT_PART_REPLICA] = replica;
 }
@@ -111,16 +122,27 @@ int64_t replicas_count(void)
     return LOAD_RELAXED(count);
 }
 
-int64_t replicas_count_at(uint64_t offset)
+static int64_t count_at(uint64_t offset, bool is_fsynced)
 {
     int64_t reached = 0;
     struct replica *replica;
     pthread_mutex_lock(&lock);
     cds_list_for_each_entry (replica, &replicas, in_registry)
         reached += LOAD_RELAXED(replica->state) == REPLICA_IS_ONLINE &&
-                   LOAD_RELAXED(replica->acked_offset) >= offset;
+                   (is_fsynced ? LOAD_RELAXED(replica->fsynced_offset) >= (int64_t)offset
+                               : LOAD_RELAXED(replica->acked_offset) >= offset);
     pthread_mutex_unlock(&lock);
     return reached;
+}
+
+int64_t replicas_count_at(uint64_t offset)
+{
+    return count_at(offset, false);
+}
+
+int64_t replicas_count_fsynced(uint64_t offset)
+{
+    return count_at(offset, true);
 }
 
 int64_t replicas_good_count(void)

@@ -30,7 +30,8 @@ struct replica {
     /* Other threads read these within replicas_visit. */
     enum replica_state state;
     uint64_t acked_offset, acked_ns;
-    bool is_reading; /* `reader` is open */
+    int64_t fsynced_offset; /* how far its append-only file is synced; -1 until it reports that */
+    bool is_reading;        /* `reader` is open */
     struct journal_reader reader;
 
     struct backlog_state start; /* where its stream starts; set before `has_snapshot_point` */
@@ -50,11 +51,15 @@ struct replica *replica_of(struct client *client);
 void replica_register(struct replica *replica, enum replica_state state);
 
 void replicas_visit(void (*visit)(const struct replica *replica, void *context), void *context);
+/* Whether a later connection has the same address and port. Call this within replicas_visit. */
+bool replica_has_reconnected(const struct replica *replica);
 /* Makes the cores check all replicas for work. */
 void replicas_wake(void);
 int64_t replicas_count(void);
 /* Counts the replicas that are online and have acknowledged that offset. */
 int64_t replicas_count_at(uint64_t offset);
+/* Counts the replicas that are online and have synced that offset to their append-only files. */
+int64_t replicas_count_fsynced(uint64_t offset);
 /* Counts the replicas that had acknowledged within min-replicas-max-lag at the last recount. */
 int64_t replicas_good_count(void);
 void replicas_recount(void);

@@ -3,6 +3,8 @@
 #include <pthread.h>
 
 #include "core/base/memory.h"
+#include "core/durability/aof/aof.h"
+#include "core/durability/aof/appender.h"
 #include "core/durability/replication/replica.h"
 #include "core/durability/replication/role.h"
 #include "core/durability/storage/shutdown.h"
@@ -11,11 +13,15 @@
 
 /* in effect for ever, but within the monotonic clock's range */
 #define TIMEOUT_MS_MAX ((int64_t)1 << 43)
+/* A sync wakes WAITAOF, but the end of a rewrite or a change of `appendonly` does not. */
+#define AOF_CHECK_NS (NS_PER_S / 10)
+#define NO_AOF_ERROR "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled."
 
 struct waiting {
     struct client *client;
-    uint64_t offset, deadline_ns;
-    int64_t wanted_count;
+    uint64_t offset, disk_offset, deadline_ns;
+    int64_t wanted_count, wanted_local_count;
+    bool is_for_aof;
     struct cds_list_head in_list;
 };
 
@@ -32,6 +38,16 @@ void wait_note_progress(uint64_t offset)
     pthread_mutex_unlock(&lock);
 }
 
+void wait_note_sync(void)
+{
+    struct waiting *waiting;
+    pthread_mutex_lock(&lock);
+    cds_list_for_each_entry (waiting, &list, in_list)
+        if (waiting->wanted_local_count)
+            client_wake(waiting->client);
+    pthread_mutex_unlock(&lock);
+}
+
 static void release(void *state)
 {
     struct waiting *waiting = state;
@@ -42,15 +58,26 @@ static void release(void *state)
     memory_free(MEMORY_BUFFERS, waiting);
 }
 
+static bool parse_counts(struct call *call, struct waiting *waiting)
+{
+    if (!waiting->is_for_aof)
+        return call_integer(call, 1, &waiting->wanted_count);
+    return call_integer_within(call, 1, 0, 1, NULL, &waiting->wanted_local_count) &&
+           call_integer_within(call, 2, 0, INT64_MAX, "ERR value is out of range, must be positive",
+                               &waiting->wanted_count);
+}
+
 /* A client stays on its core, so the core's last write is no earlier than the client's. */
 static bool parse_waiting(struct call *call, struct waiting *waiting)
 {
     int64_t timeout_ms;
     if (role_is_replica())
-        return call_error(call, "ERR WAIT cannot be used with replica instances. Writes to a "
-                                "replica are local, and are not propagated.");
-    if (!call_integer(call, 1, &waiting->wanted_count) ||
-        !call_integer_within(call, 2, INT64_MIN, INT64_MAX,
+        return call_error(call,
+                          "ERR %s cannot be used with replica instances. Writes to a replica are "
+                          "local, and are not propagated.",
+                          waiting->is_for_aof ? "WAITAOF" : "WAIT");
+    if (!parse_counts(call, waiting) ||
+        !call_integer_within(call, call->argc - 1, INT64_MIN, INT64_MAX,
                              "ERR timeout is not an integer or out of range", &timeout_ms))
         return false;
     if (timeout_ms < 0)
@@ -60,23 +87,39 @@ static bool parse_waiting(struct call *call, struct waiting *waiting)
     uint64_t own_end = journal_end_of_own_writes(replica_journal);
     waiting->client = call->client;
     waiting->offset = own_end <= journal_end(replica_journal) ? own_end : 0;
+    waiting->disk_offset = journal_end_of_own_writes(disk_journal);
     waiting->deadline_ns =
         timeout_ms ? this_core.now_ns + (uint64_t)MIN(timeout_ms, TIMEOUT_MS_MAX) * NS_PER_MS
                    : NEVER_NS;
     return true;
 }
 
-/* Blocks the client, or returns NULL if the call has been answered at once. */
-static struct waiting *begin_waiting(struct call *call)
+/* Replies if the wait is over, or if `must_reply`. Returns whether it has replied. */
+static bool try_reply(struct call *call, const struct waiting *waiting, bool must_reply)
 {
-    struct waiting asked = {0};
-    if (!parse_waiting(call, &asked))
-        return NULL;
-    int64_t count = replicas_count_at(asked.offset);
-    if (count >= asked.wanted_count || call->parent) {
-        reply_integer(call->reply, count);
-        return NULL;
+    if (waiting->wanted_local_count && !aof_is_wanted()) {
+        call_error(call, NO_AOF_ERROR);
+        return true;
     }
+    int64_t local_count = waiting->is_for_aof && appender_has_synced(waiting->disk_offset);
+    int64_t count = waiting->is_for_aof ? replicas_count_fsynced(waiting->offset)
+                                        : replicas_count_at(waiting->offset);
+    if (!must_reply && (count < waiting->wanted_count || local_count < waiting->wanted_local_count))
+        return false;
+    if (waiting->is_for_aof) {
+        reply_array(call->reply, 2);
+        reply_integer(call->reply, local_count);
+    }
+    reply_integer(call->reply, count);
+    return true;
+}
+
+/* Blocks the client, or returns NULL if the call has been answered at once. */
+static struct waiting *begin_waiting(struct call *call, bool is_for_aof)
+{
+    struct waiting asked = {.is_for_aof = is_for_aof};
+    if (!parse_waiting(call, &asked) || try_reply(call, &asked, call->parent))
+        return NULL;
     struct waiting *waiting = memory_alloc(MEMORY_BUFFERS, sizeof *waiting);
     if (!waiting) {
         call_out_of_memory(call);
@@ -92,21 +135,30 @@ static struct waiting *begin_waiting(struct call *call)
     return waiting;
 }
 
-static void run_wait(struct call *call)
+static void wait_for(struct call *call, bool is_for_aof)
 {
     struct waiting *waiting = call_kept(call);
-    if (!waiting && !(waiting = begin_waiting(call)))
+    if (!waiting && !(waiting = begin_waiting(call, is_for_aof)))
         return;
-    int64_t count = replicas_count_at(waiting->offset);
     if (role_is_replica()) {
         call_error(call, "UNBLOCKED force unblock from blocking operation, instance state changed "
                          "(master -> replica?)");
         client_close(call->client);
-    } else if (count >= waiting->wanted_count || this_core.now_ns >= waiting->deadline_ns) {
-        reply_integer(call->reply, count);
-    } else {
-        call_wait(call, waiting->deadline_ns);
+    } else if (!try_reply(call, waiting, this_core.now_ns >= waiting->deadline_ns)) {
+        uint64_t check_ns =
+            waiting->wanted_local_count ? this_core.now_ns + AOF_CHECK_NS : NEVER_NS;
+        call_wait(call, MIN(waiting->deadline_ns, check_ns));
     }
+}
+
+static void run_wait(struct call *call)
+{
+    wait_for(call, false);
+}
+
+static void run_waitaof(struct call *call)
+{
+    wait_for(call, true);
 }
 
 // clang-format off
@@ -115,6 +167,10 @@ static const struct command commands[] = {
      .syntax = "replicas milliseconds",
      .summary = "Waits until that many replicas have acknowledged this connection's writes, and "
                 "returns how many have."},
+    {.name = "waitaof", .run = run_waitaof, .arity = 4, .categories = ACL_CONNECTION,
+     .syntax = "local replicas milliseconds",
+     .summary = "Waits until this connection's writes are synced to the append-only file here (if "
+                "local is 1) and on that many replicas, and returns both counts."},
 };
 // clang-format on
 REGISTER_COMMANDS(commands)

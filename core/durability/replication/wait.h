@@ -1,7 +1,9 @@
-/* Waits for replicas to acknowledge writes, on behalf of WAIT and of a shutdown. */
+/* Waits for replicas to acknowledge writes, on behalf of WAIT, WAITAOF and a shutdown. */
 #pragma once
 
 #include "core/base/base.h"
 
 /* Wakes the clients that wait for that offset or an earlier one. Any thread may call this. */
 void wait_note_progress(uint64_t offset);
+/* Wakes the clients that wait for the append-only file. Any thread may call this. */
+void wait_note_sync(void);

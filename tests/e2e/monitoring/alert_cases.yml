@@ -145,6 +145,23 @@ tests:
             exp_annotations:
               summary: "ill has no link to its primary."
 
+  - name: a replica's lag
+    interval: 30s
+    input_series:
+      - series: 'mayfly_replica_lag_seconds{instance="ill", replica="b:6379"}'
+        values: 0 40x10
+      - series: 'mayfly_replica_lag_seconds{instance="well", replica="c:6379"}'
+        values: 0 40 40 1x8
+    alert_rule_test:
+      - {eval_time: 1m, alertname: MayflyReplicaLagging}
+      - eval_time: 4m
+        alertname: MayflyReplicaLagging
+        exp_alerts:
+          - exp_labels: {instance: ill, replica: "b:6379", severity: warning}
+            exp_annotations:
+              summary: "The replica b:6379 of ill is 40 s behind."
+              action: A failover now would lose those writes. Check the replica's CPU and its link.
+
   - name: the disk
     interval: 30s
     input_series:

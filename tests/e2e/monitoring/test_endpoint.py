@@ -1,7 +1,9 @@
 """The Prometheus endpoint, and the alert rules that read it."""
 
+import os
 import pathlib
 import re
+import signal
 import socket
 import time
 
@@ -15,6 +17,7 @@ from rig.waiting import TIMEOUT_S
 
 PORT = 9122
 ALERTS = ROOT / "configs/alerts.yml"
+LAG_SECONDS = "mayfly_replica_lag_seconds"
 PEAK = "mayfly_expiry_forecast_peak_keys"
 
 
@@ -110,8 +113,27 @@ def test_the_alerts_are_valid_fire_as_meant_and_read_series_that_exist(start_may
     replica = start_mayfly(metrics_port=PORT, replicaof=["127.0.0.1", 1])
     series = scrape_when(replica, lambda found: found.get("mayfly_primary_link_up") == 0)
     assert 'mayfly_errors_total{code="OOM"}' in series
-    assert (set(re.findall(r"mayfly_\w+", ALERTS.read_text())) <=
+    assert (set(re.findall(r"mayfly_\w+", ALERTS.read_text())) - {LAG_SECONDS} <=
             {each.partition("{")[0] for each in series})
+
+
+def test_each_replica_has_its_lag(start_mayfly):
+    primary = start_mayfly("kernel", metrics_port=PORT)
+    slow, quick = (start_mayfly("kernel", replicaof=["127.0.0.1", primary.port]) for _ in range(2))
+    client = primary.connect()
+
+    def lag_of(replica):
+        series, label = scrape(primary), f'{{replica="127.0.0.1:{replica.port}"}}'
+        return series["mayfly_replica_lag_bytes" + label], series[LAG_SECONDS + label]
+
+    assert client("WAIT", 2, 0) == 2
+    slow.process.send_signal(signal.SIGSTOP)
+    os.waitpid(slow.pid, os.WUNTRACED)
+    client("SET", "k", "x" * 5000)
+    wait_until(lambda: lag_of(slow)[1] >= 1 and lag_of(quick) == (0, 0), "the lags to differ")
+    assert 5000 < lag_of(slow)[0] < 6000
+    slow.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: lag_of(slow) == (0, 0), "the replica to catch up")
 
 
 def test_it_answers_while_a_script_is_stuck(start_mayfly):
