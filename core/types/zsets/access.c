@@ -75,10 +75,10 @@ void zset_drop_ranks(struct call *call, struct key *key, struct span ranks, cons
     }
 }
 
-void zset_store(struct call *call, struct zset *result, const char *event)
+void zset_store(struct call *call, size_t argument, struct zset *result, const char *event)
 {
     struct key key;
-    call_find(call, &key, 1, FOR_WRITING);
+    call_find(call, &key, argument, FOR_WRITING);
     if (result)
         call_store(call, &key, TYPE_ZSET, result, zset_count(result), event);
     else

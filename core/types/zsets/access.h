@@ -33,6 +33,6 @@ void zset_reply_entries(struct reply *reply, const struct zset *zset, struct spa
 void zset_changed(struct call *call, struct key *key, struct zset *zset, const char *event);
 /* Removes the members at these ranks, which must exist, and then acts as zset_changed does. */
 void zset_drop_ranks(struct call *call, struct key *key, struct span ranks, const char *event);
-/* Takes ownership of `result`, stores it under the key in argument 1, and replies with its size. If
- * `result` is NULL, replies that memory has run out. */
-void zset_store(struct call *call, struct zset *result, const char *event);
+/* Takes ownership of `result`, stores it under the key in that argument, and replies with its size.
+ * If `result` is NULL, replies that memory has run out. */
+void zset_store(struct call *call, size_t argument, struct zset *result, const char *event);

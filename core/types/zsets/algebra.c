@@ -268,7 +268,7 @@ static void compute_and_reply(struct call *call, struct algebra *algebra)
     if (!algebra->result || !compute(algebra)) {
         call_out_of_memory(call);
     } else if (algebra->output == TO_KEY) {
-        zset_store(call, algebra->result, call->command->name);
+        zset_store(call, 1, algebra->result, call->command->name);
         return;
     } else {
         struct span all = {0, zset_count(algebra->result)};

@@ -1,20 +1,8 @@
 /* The commands that name a sorted set's members. */
-#include "core/base/memory.h"
 #include "core/types/zsets/access.h"
+#include "core/types/zsets/addition.h"
 
-enum { SCORES_ON_STACK = 16 };
-
-struct addition {
-    unsigned rules;
-    bool counts_changes;
-    size_t first, count; /* the argument with the first score, and how many pairs there are */
-    double *scores;
-    /* The remaining members hold the result. */
-    size_t done, added, rescored;
-    enum zset_outcome last;
-};
-
-static bool parse_addition(struct call *call, struct addition *addition)
+static bool parse_addition(struct call *call, struct zset_addition *addition)
 {
     static const char *const words[] = {"nx", "xx", "gt", "lt", "incr"}; /* as enum zset_rule */
     size_t at = 2;
@@ -30,7 +18,6 @@ static bool parse_addition(struct call *call, struct addition *addition)
             break;
     }
     addition->first = at;
-    addition->count = (call->argc - at) / 2;
     unsigned rules = addition->rules;
     unsigned exclusive = rules & (ZSET_ONLY_NEW | ZSET_ONLY_HIGHER | ZSET_ONLY_LOWER);
     if (at == call->argc || (call->argc - at) % 2)
@@ -40,84 +27,15 @@ static bool parse_addition(struct call *call, struct addition *addition)
     if (exclusive & (exclusive - 1))
         return call_error(call,
                           "ERR GT, LT, and/or NX options at the same time are not compatible");
-    return !(rules & ZSET_INCREMENTS) || addition->count == 1 ||
+    return !(rules & ZSET_INCREMENTS) || call->argc - at == 2 ||
            call_error(call, "ERR INCR option supports a single increment-element pair");
-}
-
-static void add_pairs(const struct call *call, struct addition *addition, struct zset **zset)
-{
-    for (; addition->done < addition->count; addition->done++) {
-        addition->last = zset_update(zset, call->argv[addition->first + 2 * addition->done + 1],
-                                     &addition->scores[addition->done], addition->rules);
-        if (addition->last < ZSET_RULED_OUT)
-            return;
-        addition->added += addition->last == ZSET_ADDED;
-        addition->rescored += addition->last == ZSET_RESCORED;
-    }
-}
-
-/* If memory runs out part of the way through, an existing set keeps the pairs already added, and
- * only they are logged. A new set is created with all pairs or not at all. */
-static void add_to_key(struct call *call, struct addition *addition, struct key *key)
-{
-    struct zset *zset = key->item ? zset_at(key) : zset_new();
-    addition->last = ZSET_NO_MEMORY;
-    if (zset)
-        add_pairs(call, addition, &zset);
-    if (!key->item &&
-        (addition->last == ZSET_NO_MEMORY || !key_put_object(key, TYPE_ZSET, zset, NULL))) {
-        addition->last = ZSET_NO_MEMORY;
-        zset_free(zset);
-        return;
-    }
-    if (addition->added + addition->rescored == 0) {
-        item_set_object(key->item, zset);
-        return;
-    }
-    zset_changed(call, key, zset, addition->rules & ZSET_INCREMENTS ? "zincr" : "zadd");
-    if (unlikely(addition->done < addition->count))
-        call_log(call, addition->first + 2 * addition->done, call->argv);
-}
-
-static void add_and_reply(struct call *call, struct addition *addition)
-{
-    struct key key;
-    for (size_t i = 0; i < addition->count; i++)
-        if (!call_double(call, addition->first + 2 * i, &addition->scores[i]))
-            return;
-    if (!call_find_typed(call, &key, 1, FOR_WRITING, TYPE_ZSET))
-        return;
-    addition->last = ZSET_RULED_OUT;
-    if (key.item || !(addition->rules & ZSET_ONLY_PRESENT))
-        add_to_key(call, addition, &key);
-    if (addition->last == ZSET_NO_MEMORY)
-        call_out_of_memory(call);
-    else if (addition->last == ZSET_NOT_A_NUMBER)
-        call_error(call, "ERR resulting score is not a number (NaN)");
-    else if (!(addition->rules & ZSET_INCREMENTS))
-        reply_integer(call->reply, (int64_t)(addition->added +
-                                             (addition->counts_changes ? addition->rescored : 0)));
-    else if (addition->last == ZSET_RULED_OUT)
-        reply_null(call->reply);
-    else
-        reply_double(call->reply, addition->scores[0]);
 }
 
 static void add(struct call *call, unsigned rules)
 {
-    double on_stack[SCORES_ON_STACK] = {0};
-    struct addition addition = {.rules = rules};
-    if (!parse_addition(call, &addition))
-        return;
-    addition.scores = addition.count <= SCORES_ON_STACK
-                          ? on_stack
-                          : memory_alloc(MEMORY_BUFFERS, addition.count * sizeof(double));
-    if (addition.scores)
-        add_and_reply(call, &addition);
-    else
-        call_out_of_memory(call);
-    if (addition.scores != on_stack)
-        memory_free(MEMORY_BUFFERS, addition.scores);
+    struct zset_addition addition = {.rules = rules, .stride = 2, .read_score = call_double};
+    if (parse_addition(call, &addition))
+        zset_add_and_reply(call, &addition);
 }
 
 static void run_zadd(struct call *call)

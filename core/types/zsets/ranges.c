@@ -177,7 +177,7 @@ static void run_zrangestore(struct call *call)
         zset_free(result);
         result = NULL;
     }
-    zset_store(call, result, "zrangestore");
+    zset_store(call, 1, result, "zrangestore");
 }
 
 static void count_range(struct call *call, enum range_kind kind)

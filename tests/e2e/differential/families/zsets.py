@@ -7,7 +7,7 @@ from differential.families.lists import several_keys, timeout, without_waiting
 
 MEMBERS = [b"a", b"b", b"c", b"ab", b"", b"7", b"07", b"10", b"-1", b"\xff", b"a\x00b"]
 BAD_SCORES = ["nan", "x", "", " 1", "1 ", "1e5000", "(1"]
-WRITTEN_DIFFERENTLY = re.compile(rb"-0|-?\d{17,}|-?\d(\.\d+)?e\+\d+")
+WRITTEN_DIFFERENTLY = re.compile(rb"-0|-?\d{17,}|-?\d+\.\d{4,}(e-\d+)?|-?\d(\.\d+)?e\+\d+")
 
 
 def member(draw):

@@ -1,0 +1,164 @@
+/* A search starts from the centre's cell and its eight neighbours, at a size at which they cover
+ * the area's bounding rectangle. A crowded cell that the rectangle cuts is split into quarters, so
+ * few members outside the rectangle are read, and no distance is computed for those. */
+#include "core/types/geo/area.h"
+
+enum {
+    SPLIT_ABOVE_MEMBERS = 24, /* reading fewer costs less than finding four more ranges */
+    MARGIN_STEPS = 2,         /* for rounding, and for a member's place within its smallest cell */
+};
+#define HALF_EQUATOR_M 20037726.37
+
+struct search {
+    const struct geo_area *area;
+    const struct zset *zset;
+    geo_visitor *visit;
+    void *context;
+    /* The bounding rectangle, in steps. Longitudes wrap around, so `west` may be negative. */
+    int64_t west, width, south, north;
+};
+
+/* Returns how far in longitude, in radians, the area reaches from its centre. */
+static double longitude_reach(const struct geo_area *area, double latitude_reach)
+{
+    double latitude = fabs(area->centre.latitude) * GEO_RADIANS_PER_DEGREE;
+    if (!area->is_box)
+        return latitude + latitude_reach < M_PI_2
+                   ? asin(fmin(sin(latitude_reach) / cos(latitude), 1))
+                   : M_PI;
+    /* A box is widest, in degrees, on the side that is nearest to a pole. */
+    double poleward = fmin(latitude + latitude_reach, GEO_LATITUDE_MAX * GEO_RADIANS_PER_DEGREE);
+    double half_angle = fmin(area->half_width_m / GEO_EARTH_RADIUS_M / 2, M_PI_2);
+    return 2 * asin(fmin(sin(half_angle) / cos(poleward), 1));
+}
+
+static int64_t steps_in(double angle, double degrees_max)
+{
+    return (int64_t)(angle / GEO_RADIANS_PER_DEGREE / (2 * degrees_max) * GEO_STEPS) + MARGIN_STEPS;
+}
+
+static void bound(struct search *search, struct geo_steps centre)
+{
+    const struct geo_area *area = search->area;
+    double reach =
+        fmin((area->is_box ? area->half_height_m : area->radius_m) / GEO_EARTH_RADIUS_M, M_PI);
+    int64_t across = steps_in(longitude_reach(area, reach), GEO_LONGITUDE_MAX);
+    int64_t along = steps_in(reach, GEO_LATITUDE_MAX);
+    search->west = centre.x - across;
+    search->width = 2 * across;
+    search->south = MAX(centre.y - along, 0);
+    search->north = MIN(centre.y + along, GEO_STEPS);
+}
+
+/* Returns how many steps east of the rectangle's western edge that longitude is. */
+static int64_t steps_east(const struct search *search, uint32_t x)
+{
+    return (x - search->west) & (GEO_STEPS - 1);
+}
+
+static bool contains(const struct geo_area *area, struct geo_position position, double *distance_m)
+{
+    struct geo_position abreast = {.longitude = area->centre.longitude,
+                                   .latitude = position.latitude};
+    if (area->is_box &&
+        (geo_latitude_distance_m(position.latitude, area->centre.latitude) > area->half_height_m ||
+         geo_distance_m(position, abreast) > area->half_width_m))
+        return false;
+    *distance_m = geo_distance_m(area->centre, position);
+    return area->is_box || *distance_m <= area->radius_m;
+}
+
+static bool consider(struct bytes member, double score, void *context)
+{
+    const struct search *search = context;
+    struct geo_steps steps = geo_steps_of_score(score);
+    double distance_m;
+    return steps.y < search->south || steps.y > search->north ||
+           steps_east(search, steps.x) > search->width ||
+           !contains(search->area, geo_position_at(steps), &distance_m) ||
+           search->visit(member, score, distance_m, search->context);
+}
+
+static struct span ranks_of(const struct search *search, uint64_t first_score, uint64_t end_score)
+{
+    return zset_between(search->zset,
+                        &(struct zset_cut){.score = (double)first_score, .by = CUT_BY_SCORE},
+                        &(struct zset_cut){.score = (double)end_score, .by = CUT_BY_SCORE});
+}
+
+static bool search_ranks(struct search *search, struct span ranks)
+{
+    return !ranks.count ||
+           zset_visit(search->zset, ranks.first, ranks.count, ZSET_UPWARDS, consider, search);
+}
+
+/* Searches the cell of `size` steps a side, whose south-western corner is given. Returns false if
+ * the visitor has stopped the search. The recursion is at most GEO_BITS deep. */
+static bool search_cell(struct search *search, struct geo_steps corner, uint32_t size)
+{
+    int64_t west = steps_east(search, corner.x), east = west + size - 1,
+            north = corner.y + size - 1;
+    if (north < search->south || corner.y > search->north ||
+        (west > search->width && east < GEO_STEPS))
+        return true;
+    uint64_t first_score = geo_interleave(corner);
+    struct span ranks = ranks_of(search, first_score, first_score + (uint64_t)size * size);
+    bool is_inside = corner.y >= search->south && north <= search->north && east <= search->width;
+    if (is_inside || ranks.count <= SPLIT_ABOVE_MEMBERS || !zset_is_large(search->zset))
+        return search_ranks(search, ranks);
+    uint32_t half = size / 2;
+    for (uint32_t quarter = 0; quarter < 4; quarter++)
+        if (!search_cell(search,
+                         (struct geo_steps){.x = corner.x + quarter / 2 * half,
+                                            .y = corner.y + quarter % 2 * half},
+                         half))
+            return false;
+    return true;
+}
+
+/* Returns the size of the nine cells. The first guess is Redis's, so that unsorted results nearly
+ * always come in its order. */
+static uint32_t choose_cell_size(const struct search *search, struct geo_steps centre)
+{
+    const struct geo_area *area = search->area;
+    double reach_m = area->is_box ? hypot(area->half_width_m, area->half_height_m) : area->radius_m;
+    double latitude = fabs(area->centre.latitude);
+    int exponent;
+    frexp(fmin(fmax(reach_m / HALF_EQUATOR_M, 0x1p-64), 1), &exponent);
+    int bits = GEO_BITS + exponent + (latitude > 66) + (latitude > 80);
+    int64_t size = 1 << MIN(MAX(bits, 0), GEO_BITS - 1);
+    for (; size < GEO_STEPS / 2; size *= 2) {
+        int64_t west = (centre.x & -size) - size, south = (centre.y & -size) - size;
+        if (west <= search->west && search->west + search->width < west + 3 * size &&
+            south <= search->south && search->north < south + 3 * size)
+            break;
+    }
+    return (uint32_t)size;
+}
+
+void geo_area_visit(const struct geo_area *area, const struct zset *zset, geo_visitor *visit,
+                    void *context)
+{
+    static const struct {
+        int east, north;
+    } neighbours[] = {{0, 0}, {0, 1}, {0, -1}, {1, 0}, {-1, 0}, {1, 1}, {-1, 1}, {1, -1}, {-1, -1}};
+    struct search search = {.area = area, .zset = zset, .visit = visit, .context = context};
+    struct geo_steps centre = geo_steps_of(area->centre);
+    centre =
+        (struct geo_steps){.x = MIN(centre.x, GEO_STEPS - 1), .y = MIN(centre.y, GEO_STEPS - 1)};
+    bound(&search, centre);
+    int64_t size = choose_cell_size(&search, centre);
+    for (size_t i = 0; i < ARRAY_COUNT(neighbours); i++) {
+        int64_t x = (centre.x & -size) + neighbours[i].east * size;
+        int64_t y = (centre.y & -size) + neighbours[i].north * size;
+        bool is_repeat = neighbours[i].east < 0 && size == GEO_STEPS / 2; /* west is then east */
+        if (y >= 0 && y < GEO_STEPS && !is_repeat &&
+            !search_cell(&search, (struct geo_steps){.x = x & (GEO_STEPS - 1), .y = (uint32_t)y},
+                         (uint32_t)size))
+            return;
+    }
+    /* Members on the map's very edge have a score beyond every cell. */
+    uint64_t cells_end = (uint64_t)GEO_STEPS * GEO_STEPS;
+    if (search.north == GEO_STEPS || steps_east(&search, 0) <= search.width)
+        search_ranks(&search, ranks_of(&search, cells_end, 4 * cells_end));
+}

@@ -1,0 +1,19 @@
+/* Finds the members of a sorted set that lie within a circle or a box. */
+#pragma once
+
+#include "core/types/geo/geohash.h"
+#include "core/types/zsets/zset.h"
+
+struct geo_area {
+    struct geo_position centre;
+    bool is_box;
+    double radius_m;                    /* of a circle */
+    double half_width_m, half_height_m; /* of a box */
+};
+
+/* `member` is valid until the visitor returns. Returning false stops the search. */
+typedef bool geo_visitor(struct bytes member, double score, double distance_m, void *context);
+
+/* Visits each member in the area once, starting with the cell that holds the centre. */
+void geo_area_visit(const struct geo_area *area, const struct zset *zset, geo_visitor *visit,
+                    void *context);

@@ -1,0 +1,190 @@
+/* GEOSEARCH, GEORADIUS and their variants: collecting, ordering and returning the results. */
+#include <stdlib.h>
+
+#include "core/types/geo/arguments.h"
+#include "core/types/geo/query.h"
+#include "core/types/zsets/access.h"
+
+enum { SURPLUS_MIN = 16 };
+
+struct match {
+    double sort_key; /* the distance in metres, negated if the farthest come first */
+    double score;
+    size_t name_at, name_length; /* in `names`; the offset also orders equal distances */
+};
+
+struct results {
+    const struct geo_query *query;
+    struct buffer matches, names;
+    size_t count;
+    double sort_key_limit; /* a match that is not below this cannot be among those wanted */
+};
+
+static struct match *matches_of(const struct results *results)
+{
+    return (void *)results->matches.data;
+}
+
+static struct bytes name_of(const struct results *results, const struct match *match)
+{
+    return (struct bytes){results->names.data + match->name_at, match->name_length};
+}
+
+static int compare_matches(const void *first, const void *second)
+{
+    const struct match *a = first, *b = second;
+    if (a->sort_key != b->sort_key)
+        return a->sort_key < b->sort_key ? -1 : 1;
+    return (a->name_at > b->name_at) - (a->name_at < b->name_at);
+}
+
+static void sort_and_truncate(struct results *results)
+{
+    if (results->query->order != GEO_UNSORTED && results->count > 1)
+        qsort(matches_of(results), results->count, sizeof(struct match), compare_matches);
+    if (results->count > results->query->count) {
+        results->count = results->query->count;
+        results->matches.length = results->count * sizeof(struct match);
+        results->sort_key_limit = matches_of(results)[results->count - 1].sort_key;
+    }
+}
+
+/* With COUNT, the surplus is dropped from time to time, so few matches are kept and sorted. */
+static bool collect(struct bytes member, double score, double distance_m, void *context)
+{
+    struct results *results = context;
+    const struct geo_query *query = results->query;
+    struct match match = {.sort_key = query->order == GEO_FARTHEST_FIRST ? -distance_m : distance_m,
+                          .score = score,
+                          .name_at = results->names.length,
+                          .name_length = member.length};
+    if (match.sort_key >= results->sort_key_limit)
+        return true;
+    buffer_append(&results->names, member);
+    buffer_append(&results->matches, (struct bytes){(const char *)&match, sizeof match});
+    if (results->names.failed || results->matches.failed)
+        return false;
+    if (++results->count > SURPLUS_MIN && results->count / 2 > query->count)
+        sort_and_truncate(results);
+    return !query->takes_any || results->count < query->count;
+}
+
+static void reply_with(struct reply *reply, const struct results *results)
+{
+    const struct geo_query *query = results->query;
+    size_t extra_count = (size_t)query->with_distance + query->with_hash + query->with_position;
+    reply_array(reply, results->count);
+    for (size_t i = 0; i < results->count; i++) {
+        const struct match *match = &matches_of(results)[i];
+        if (extra_count)
+            reply_array(reply, 1 + extra_count);
+        reply_bulk(reply, name_of(results, match));
+        if (query->with_distance)
+            geo_reply_distance(reply, fabs(match->sort_key) / query->unit_m);
+        if (query->with_hash)
+            reply_integer(reply, (int64_t)match->score);
+        if (query->with_position)
+            geo_reply_position(reply, geo_position_at(geo_steps_of_score(match->score)));
+    }
+}
+
+static void store(struct call *call, const struct results *results, const char *event)
+{
+    const struct geo_query *query = results->query;
+    struct zset *zset = zset_new();
+    for (size_t i = 0; zset && i < results->count; i++) {
+        const struct match *match = &matches_of(results)[i];
+        double score =
+            query->stores_distance ? fabs(match->sort_key) / query->unit_m : match->score;
+        if (!zset_put(&zset, name_of(results, match), score)) {
+            zset_free(zset);
+            zset = NULL;
+        }
+    }
+    zset_store(call, query->destination_at, zset, event);
+}
+
+static void search(struct call *call, enum geo_syntax syntax)
+{
+    struct geo_query query;
+    if (!geo_query_parse(call, syntax, &query))
+        return;
+    struct results results = {.query = &query, .sort_key_limit = INFINITY};
+    if (query.zset)
+        geo_area_visit(&query.area, query.zset, collect, &results);
+    sort_and_truncate(&results);
+    if (results.names.failed || results.matches.failed)
+        call_out_of_memory(call);
+    else if (query.destination_at)
+        store(call, &results, syntax == GEO_SEARCH_STORE ? "geosearchstore" : "georadiusstore");
+    else
+        reply_with(call->reply, &results);
+    buffer_free(&results.matches);
+    buffer_free(&results.names);
+}
+
+static void run_georadius(struct call *call)
+{
+    search(call, GEO_RADIUS);
+}
+
+static void run_georadiusbymember(struct call *call)
+{
+    search(call, GEO_RADIUS_BY_MEMBER);
+}
+
+static void run_geosearch(struct call *call)
+{
+    search(call, GEO_SEARCH);
+}
+
+static void run_geosearchstore(struct call *call)
+{
+    search(call, GEO_SEARCH_STORE);
+}
+
+static void visit_destination(size_t argc, const struct bytes *argv, key_visitor *visit,
+                              void *context)
+{
+    size_t destination_at = geo_query_destination(argc, argv);
+    if (destination_at)
+        visit(destination_at, KEY_UPDATE | KEY_WHOLE, context);
+}
+
+enum { STORES = CMD_WRITE | CMD_DENY_OOM };
+
+#define ORDER_SYNTAX "[ASC|DESC] [COUNT count [ANY]]"
+#define REPLY_SYNTAX ORDER_SYNTAX " [WITHCOORD] [WITHDIST] [WITHHASH]"
+#define AREA_SYNTAX                                                                                \
+    "FROMMEMBER member|FROMLONLAT longitude latitude BYRADIUS radius unit|BYBOX width height "     \
+    "unit "
+
+// clang-format off
+static const struct command commands[] = {
+    {.name = "geosearch", .run = run_geosearch, .arity = -7, .flags = CMD_READONLY,
+     .categories = ACL_GEO, .keys = {KEY(1, KEY_ACCESS)},
+     .syntax = "key " AREA_SYNTAX REPLY_SYNTAX,
+     .summary = "Returns the members of a geo index within a circle or a box."},
+    {.name = "geosearchstore", .run = run_geosearchstore, .arity = -8, .flags = STORES,
+     .categories = ACL_GEO, .keys = {KEY(1, KEY_UPDATE | KEY_WHOLE), KEY(2, KEY_ACCESS)},
+     .syntax = "destination key " AREA_SYNTAX ORDER_SYNTAX " [STOREDIST]",
+     .summary = "Stores the members of a geo index that lie within a circle or a box."},
+    {.name = "georadius", .run = run_georadius, .arity = -6, .flags = STORES,
+     .categories = ACL_GEO, .keys = {KEY(1, KEY_ACCESS)},
+     .syntax = "key longitude latitude radius unit " REPLY_SYNTAX " [STORE key|STOREDIST key]",
+     .summary = "Returns or stores the members near a position.", .more_keys = visit_destination},
+    {.name = "georadius_ro", .run = run_georadius, .arity = -6, .flags = CMD_READONLY,
+     .categories = ACL_GEO, .keys = {KEY(1, KEY_ACCESS)},
+     .syntax = "key longitude latitude radius unit " REPLY_SYNTAX,
+     .summary = "Returns the members near a position."},
+    {.name = "georadiusbymember", .run = run_georadiusbymember, .arity = -5, .flags = STORES,
+     .categories = ACL_GEO, .keys = {KEY(1, KEY_ACCESS)},
+     .syntax = "key member radius unit " REPLY_SYNTAX " [STORE key|STOREDIST key]",
+     .summary = "Returns or stores the members near a member.", .more_keys = visit_destination},
+    {.name = "georadiusbymember_ro", .run = run_georadiusbymember, .arity = -5,
+     .flags = CMD_READONLY, .categories = ACL_GEO, .keys = {KEY(1, KEY_ACCESS)},
+     .syntax = "key member radius unit " REPLY_SYNTAX,
+     .summary = "Returns the members near a member."},
+};
+// clang-format on
+REGISTER_COMMANDS(commands)
