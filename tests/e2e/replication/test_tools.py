@@ -39,7 +39,8 @@ def test_sentinel_promotes_a_replica_and_its_client_carries_on(mayfly, spawn, tm
             "192.0.2.10": primary.address, " 5000": " 2000",
             " 60000": " 10000"}), "--dir", tmp_path, stdout=subprocess.DEVNULL)
     sentinel = Sentinel([("127.0.0.1", port) for port in ports],
-                        sentinel_kwargs={"password": "secret", "socket_timeout": 5}, socket_timeout=5)
+                        sentinel_kwargs={"password": "secret", "socket_timeout": 5},
+                        socket_timeout=5)
 
     def knows_all(node):
         known = node.sentinel_master("mayfly")
