@@ -256,13 +256,15 @@ static inline bool take_locks(struct call *call)
     struct client *client = call->client;
     if (likely(client->lock_failures < STARVED_AFTER
                    ? lockset_try(call->locks)
-                   : lockset_acquire_starved(call->locks, client))) {
+                   : lockset_acquire_starved(call->locks, client, client->lock_failures))) {
         client->lock_failures = 0;
         return true;
     }
     lockset_clear(call->locks);
     if (client->lock_failures < UINT16_MAX)
         client->lock_failures++;
+    if (lockset_keeps_shards(client))
+        client_wake(client); /* after a long wait it would otherwise retry by timer */
     call->outcome = CALL_NEEDS_LOCKS;
     return false;
 }

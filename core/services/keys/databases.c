@@ -4,6 +4,8 @@
 #include "core/runtime/core.h"
 #include "core/store/expiry/expiry.h"
 #include "core/store/keyspace/database.h"
+#include "core/store/keyspace/lockset.h"
+#include "core/store/keyspace/long_hold.h"
 #include "core/store/keyspace/value_type.h"
 
 enum { RANDOM_KEY_TRIES = 100 };
@@ -19,9 +21,41 @@ static void run_select(struct call *call)
     reply_ok(call->reply);
 }
 
+static void want_dbsize_locks(struct call *call)
+{
+    for (const struct shard *shard = shards; shard < shards + shard_count; shard++)
+        if (call->parent || long_hold_kind(shard) != HOLD_OF_COUNTED_SCRIPT)
+            lockset_add(call->locks, shard);
+}
+
+/* Sequence numbers only increase, so an equal sum means that no shard has changed hands. */
+static uint64_t sum_of_sequences(void)
+{
+    uint64_t sum = 0;
+    for (const struct shard *shard = shards; shard < shards + shard_count; shard++)
+        sum += LOAD_ACQUIRE(shard->sequence);
+    return sum;
+}
+
+/* A long script's shards are counted as they were before it wrote, which orders DBSIZE before the
+ * script. If such a script ends meanwhile, DBSIZE starts again. */
 static void run_dbsize(struct call *call)
 {
-    reply_integer(call->reply, (int64_t)database_size(call->db, 0, shard_count).keys);
+    uint64_t count = 0, sequences = sum_of_sequences();
+    bool is_exact = true;
+    for (const struct shard *shard = shards; shard < shards + shard_count; shard++) {
+        if (lockset_has(call->locks, shard)) {
+            count += database_size(call->db, shard->index, 1).keys;
+        } else {
+            is_exact &= long_hold_kind(shard) == HOLD_OF_COUNTED_SCRIPT;
+            const struct partition *partition = shard_partition(shard, call->db);
+            count += partition ? LOAD_ACQUIRE(partition->count_before_hold) : 0;
+        }
+    }
+    if (is_exact && sequences == sum_of_sequences())
+        reply_integer(call->reply, (int64_t)count);
+    else
+        call_yield(call);
 }
 
 static void flush(struct call *call, int db)
@@ -61,14 +95,35 @@ static void run_swapdb(struct call *call)
     reply_ok(call->reply);
 }
 
-static bool pick_key(unsigned db, struct key *key)
+/* Any key will do, so shards that are held for long are needed only if the others are empty. */
+static void want_randomkey_locks(struct call *call)
 {
-    uint64_t total = database_size(db, 0, shard_count).keys;
+    uint64_t count = 0;
+    for (const struct shard *shard = shards; shard < shards + shard_count; shard++) {
+        if (long_hold_kind(shard) == HOLD_IS_BRIEF) {
+            lockset_add(call->locks, shard);
+            count += database_size(call->db, shard->index, 1).keys;
+        }
+    }
+    if (call->parent || count == 0)
+        lockset_add_all(call->locks);
+}
+
+static uint64_t count_if_locked(const struct call *call, unsigned index)
+{
+    return lockset_has(call->locks, &shards[index]) ? database_size(call->db, index, 1).keys : 0;
+}
+
+static bool pick_key(const struct call *call, struct key *key)
+{
+    unsigned db = call->db, index = 0;
+    uint64_t total = 0;
+    for (unsigned each = 0; each < shard_count; each++)
+        total += count_if_locked(call, each);
     if (total == 0)
         return false;
     uint64_t rank = random_below(&this_core.random, total), count;
-    unsigned index = 0;
-    for (; rank >= (count = database_size(db, index, 1).keys); index++)
+    for (; rank >= (count = count_if_locked(call, index)); index++)
         rank -= count;
     const struct keymap *table = &shard_partition(&shards[index], db)->table;
     key_of_item(key, &shards[index], db, keymap_random(table, &this_core.random));
@@ -80,21 +135,28 @@ static bool pick_key(unsigned db, struct key *key)
 static void run_randomkey(struct call *call)
 {
     struct key key;
-    for (int tries = 1; pick_key(call->db, &key); tries++) {
+    if (!call->parent)
+        call->locks->record.is_divisible = true; /* the expired keys are unrelated */
+    for (int tries = 1; pick_key(call, &key); tries++) {
         if (!item_is_expired(key.item, call->now_ms)) {
             reply_bulk(call->reply, key.name);
             return;
         }
-        if (expiry_may_remove())
+        if (expiry_may_remove()) {
             key_expire(&key);
-        else if (tries == RANDOM_KEY_TRIES)
-            break;
+        } else if (tries == RANDOM_KEY_TRIES) {
+            reply_null(call->reply);
+            return;
+        }
         if (tries == RANDOM_KEY_TRIES && !call->parent) {
             call_yield(call);
             return;
         }
     }
-    reply_null(call->reply);
+    if (lockset_has_all(call->locks))
+        reply_null(call->reply);
+    else
+        call_yield(call);
 }
 
 enum { CLEARS = CMD_WRITE | CMD_ALL_SHARDS, DANGEROUS = ACL_KEYSPACE | ACL_DANGEROUS };
@@ -105,7 +167,7 @@ static const struct command commands[] = {
      .categories = ACL_CONNECTION,
      .syntax = "db", .summary = "Chooses this connection's database."},
     {.name = "dbsize", .run = run_dbsize, .arity = 1,
-     .flags = CMD_READONLY | CMD_FAST | CMD_ALL_SHARDS, .categories = ACL_KEYSPACE,
+     .flags = CMD_READONLY | CMD_FAST, .categories = ACL_KEYSPACE, .more_locks = want_dbsize_locks,
      .syntax = "",
      .summary = "Counts the database's keys, including expired ones until they are reclaimed."},
     {.name = "flushdb", .run = run_flushdb, .arity = -1, .flags = CLEARS, .categories = DANGEROUS,
@@ -117,8 +179,8 @@ static const struct command commands[] = {
     {.name = "swapdb", .run = run_swapdb, .arity = 3, .flags = CLEARS | CMD_FAST,
      .categories = DANGEROUS,
      .syntax = "db db", .summary = "Exchanges the keys of two databases."},
-    {.name = "randomkey", .run = run_randomkey, .arity = 1, .flags = CMD_READONLY | CMD_ALL_SHARDS,
-     .categories = ACL_KEYSPACE,
+    {.name = "randomkey", .run = run_randomkey, .arity = 1, .flags = CMD_READONLY,
+     .categories = ACL_KEYSPACE, .more_locks = want_randomkey_locks,
      .syntax = "", .summary = "Returns a random key from the database."},
 };
 // clang-format on

@@ -90,7 +90,7 @@ static bool is_shown_at_start(const struct command *command)
 static void on_starting(struct call *call)
 {
     bool comes_again =
-        !call->parent && call->command->categories & ACL_SCRIPTING && script_run_must_wait();
+        !call->parent && call->command->categories & ACL_SCRIPTING && script_run_must_wait(call);
     if (is_shown_at_start(call->command) && !(call->flags & CALL_RESUMED) && !comes_again)
         show(call);
 }

@@ -27,7 +27,7 @@ REGISTER_SETTINGS(settings)
 /* The lock protects `listed`, and the `listing` and `has_written` fields of the invocations in
  * it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct invocation *listed[CORES_MAX];
+static struct invocation *listed[CORES_MAX * SCRIPT_RUNS_PER_CORE];
 static unsigned busy_scripts, busy_functions;
 
 static int64_t read_busy(void)
@@ -67,7 +67,7 @@ void busy_note_pause(struct invocation *invocation)
                        (struct bytes){call->argv[i].data, MIN(call->argv[i].length, SHOWN_BYTES)});
     }
     pthread_mutex_lock(&lock);
-    listed[core_index()] = invocation;
+    listed[core_index() * SCRIPT_RUNS_PER_CORE + script_run_index] = invocation;
     listing->is_listed = true;
     if (turns_busy) {
         listing->is_busy = true;
@@ -99,7 +99,7 @@ void busy_note_end(struct invocation *invocation)
     if (likely(!invocation->listing.is_listed))
         return;
     pthread_mutex_lock(&lock);
-    listed[core_index()] = NULL;
+    listed[core_index() * SCRIPT_RUNS_PER_CORE + script_run_index] = NULL;
     if (invocation->listing.is_busy)
         count_busy(invocation, -1);
     pthread_mutex_unlock(&lock);
@@ -139,8 +139,8 @@ static struct kill_counts kill_listed(bool scripts, bool functions, bool only_bu
     struct kill_counts counts = {0};
     pthread_mutex_lock(&lock);
     only_busy &= busy_scripts || busy_functions;
-    for (unsigned core = 0; core < core_count; core++) {
-        struct invocation *invocation = listed[core];
+    for (unsigned run = 0; run < core_count * SCRIPT_RUNS_PER_CORE; run++) {
+        struct invocation *invocation = listed[run];
         if (!invocation || (only_busy && !invocation->listing.is_busy))
             continue;
         if (invocation->has_written) {
@@ -176,8 +176,8 @@ bool scripts_stop_for_shutdown(void)
     kill_listed(true, true, false);
     bool is_clear = true;
     pthread_mutex_lock(&lock);
-    for (unsigned core = 0; core < core_count; core++)
-        is_clear &= !listed[core] || !listed[core]->has_written || !listed[core]->listing.is_busy;
+    for (unsigned run = 0; run < core_count * SCRIPT_RUNS_PER_CORE; run++)
+        is_clear &= !listed[run] || !listed[run]->has_written || !listed[run]->listing.is_busy;
     pthread_mutex_unlock(&lock);
     return is_clear;
 }
@@ -187,9 +187,9 @@ void busy_describe_function(struct reply *reply)
 {
     const struct invocation *running = NULL;
     pthread_mutex_lock(&lock);
-    for (unsigned core = 0; core < core_count; core++)
-        if (listed[core] && listed[core]->is_function)
-            running = listed[core];
+    for (unsigned run = 0; run < core_count * SCRIPT_RUNS_PER_CORE; run++)
+        if (listed[run] && listed[run]->is_function)
+            running = listed[run];
     if (running) {
         reply_map(reply, 3);
         reply_string(reply, "name");

@@ -11,13 +11,15 @@ enum { ENTRIES_MAX = 20000 };
 
 static struct sandbox_pool pools[CORES_MAX];
 
-static _Thread_local struct {
+struct cache {
     struct dict entries;
     size_t source_bytes;
     uint64_t generation;
     struct sandbox *sandbox;
     bool has_chunks; /* entries may still refer to chunks of a sandbox that was abandoned */
-} cache = {.entries.kind = MEMORY_BUFFERS};
+};
+
+static _Thread_local struct cache caches[SCRIPT_RUNS_PER_CORE];
 
 static int64_t read_used(void)
 {
@@ -30,25 +32,27 @@ static int64_t read_used(void)
 METRIC(used_memory_lua, "memory", METRIC_GAUGE,
        "Bytes used by the Lua states that run EVAL scripts.", .read = read_used)
 
-static struct cached *find(struct bytes key)
+static struct cached *find(const struct cache *cache, struct bytes key)
 {
-    struct dict_node *node = dict_find(&cache.entries, key);
+    struct dict_node *node = dict_find(&cache->entries, key);
     return node ? CONTAINER_OF(node, struct cached, node) : NULL;
 }
 
 static struct cached *put(struct bytes key, struct script *script)
 {
-    struct cached *entry = find(key);
+    struct cache *cache = &caches[script_run_index];
+    struct cached *entry = find(cache, key);
     if (!entry) {
+        cache->entries.kind = MEMORY_BUFFERS;
         entry = dict_record_new(MEMORY_BUFFERS, sizeof *entry, key);
-        if (!entry || !dict_add(&cache.entries, &entry->node)) {
+        if (!entry || !dict_add(&cache->entries, &entry->node)) {
             memory_free(MEMORY_BUFFERS, entry);
             return NULL;
         }
     } else if (!bytes_equal(entry->script->source, script->source)) {
         entry->chunk = 0;
     }
-    cache.source_bytes += script->source.length;
+    cache->source_bytes += script->source.length;
     script_hold(script);
     script_release(entry->script);
     entry->script = script;
@@ -66,7 +70,8 @@ static bool is_usable(struct cached *entry)
 
 struct cached *cache_find_name(struct bytes name)
 {
-    struct cached *entry = name.length == SCRIPT_NAME_LENGTH ? find(name) : NULL;
+    struct cached *entry =
+        name.length == SCRIPT_NAME_LENGTH ? find(&caches[script_run_index], name) : NULL;
     if (likely(is_usable(entry)))
         return entry;
     struct script *script = registry_find(name);
@@ -78,8 +83,13 @@ struct cached *cache_find_name(struct bytes name)
 struct cached *cache_find_source(struct bytes source)
 {
     uint64_t hash = hash_bytes(source);
-    struct cached *entry = find((struct bytes){(const char *)&hash, sizeof hash});
-    return is_usable(entry) && bytes_equal(entry->script->source, source) ? entry : NULL;
+    struct bytes key = {(const char *)&hash, sizeof hash};
+    for (unsigned i = 0; i < SCRIPT_RUNS_PER_CORE; i++) {
+        struct cached *entry = find(&caches[(script_run_index + i) % SCRIPT_RUNS_PER_CORE], key);
+        if (likely(is_usable(entry) && bytes_equal(entry->script->source, source)))
+            return likely(i == 0) ? entry : put(key, entry->script);
+    }
+    return NULL;
 }
 
 struct cached *cache_add_source(struct script *script)
@@ -88,50 +98,57 @@ struct cached *cache_add_source(struct script *script)
     return put((struct bytes){(const char *)&hash, sizeof hash}, script);
 }
 
-void cache_empty(void)
+static void empty(struct cache *cache)
 {
-    for (uint32_t cursor = 0, is_over = !cache.entries.count; !is_over; is_over = cursor == 0) {
+    for (uint32_t cursor = 0, is_over = !cache->entries.count; !is_over; is_over = cursor == 0) {
         struct dict_node *node, *next;
-        for (cursor = dict_scan(&cache.entries, cursor, &node); node; node = next) {
+        for (cursor = dict_scan(&cache->entries, cursor, &node); node; node = next) {
             struct cached *entry = CONTAINER_OF(node, struct cached, node);
             next = node->next;
             script_release(entry->script);
             memory_free(MEMORY_BUFFERS, entry);
         }
     }
-    dict_clear(&cache.entries);
-    cache.entries.kind = MEMORY_BUFFERS;
-    sandbox_close(cache.sandbox);
-    cache.sandbox = NULL;
-    cache.source_bytes = 0;
-    cache.has_chunks = false;
-    cache.generation = registry_generation();
+    dict_clear(&cache->entries);
+    sandbox_close(cache->sandbox);
+    cache->sandbox = NULL;
+    cache->source_bytes = 0;
+    cache->has_chunks = false;
+    cache->generation = registry_generation();
 }
 
-static bool needs_reset(void)
+void cache_empty(void)
 {
-    return cache.generation != registry_generation() || cache.entries.count > ENTRIES_MAX ||
-           cache.source_bytes > SOURCE_BYTES_MAX ||
-           (cache.sandbox ? cache.sandbox->used_bytes > sandbox_limit_bytes() / 2
-                          : cache.has_chunks);
+    for (unsigned i = 0; i < SCRIPT_RUNS_PER_CORE; i++)
+        empty(&caches[i]);
+}
+
+static bool needs_reset(const struct cache *cache)
+{
+    return cache->generation != registry_generation() || cache->entries.count > ENTRIES_MAX ||
+           cache->source_bytes > SOURCE_BYTES_MAX ||
+           (cache->sandbox ? cache->sandbox->used_bytes > sandbox_limit_bytes() / 2
+                           : cache->has_chunks);
 }
 
 struct sandbox **cache_prepare(void)
 {
-    if (unlikely(needs_reset()))
-        cache_empty();
-    if (unlikely(!cache.sandbox))
-        cache.sandbox = sandbox_open(&pools[core_index()]);
-    cache.has_chunks = true;
-    return cache.sandbox ? &cache.sandbox : NULL;
+    struct cache *cache = &caches[script_run_index];
+    if (unlikely(needs_reset(cache)))
+        empty(cache);
+    if (unlikely(!cache->sandbox))
+        cache->sandbox = sandbox_open(&pools[core_index()]);
+    cache->has_chunks = true;
+    return cache->sandbox ? &cache->sandbox : NULL;
 }
 
 static uint64_t drop_if_stale(void)
 {
     if (script_run_is_active())
         return this_core.now_ns + NS_PER_S;
-    if (needs_reset())
-        cache_empty();
+    for (unsigned i = 0; i < SCRIPT_RUNS_PER_CORE; i++)
+        if (needs_reset(&caches[i]))
+            empty(&caches[i]);
     return NEVER_NS;
 }
 TASK(TASK_SCRIPT_CACHE, .run = drop_if_stale)

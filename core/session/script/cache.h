@@ -1,4 +1,4 @@
-/* Each core's sandbox for EVAL, and its cache of the scripts that it has run. Scripts are keyed by
+/* The sandbox for EVAL of each of a core's runs, and its cache of scripts. Scripts are keyed by
  * SHA-1 for EVALSHA, and by a fast hash of the source for EVAL, which therefore computes no SHA-1.
  *
  * A lookup does not touch Lua, so it may happen while a script is paused. Entries are only removed

@@ -15,7 +15,7 @@
 
 enum { REPLY_BYTES_KEPT = 64 * 1024, FIRST_KEY_AT = 3, FEW_ARGUMENTS = 64 };
 
-static _Thread_local struct reply nested_reply = {.copies_blobs = true};
+static _Thread_local struct reply nested_replies[SCRIPT_RUNS_PER_CORE];
 static bool allows_debug;
 
 bool invocation_count_keys(struct call *call, const char *error, size_t *count)
@@ -112,9 +112,11 @@ static void run_unlogged(struct call *call)
 struct bytes invocation_call(struct sandbox *sandbox, struct call *call)
 {
     struct invocation *invocation = sandbox->invocation;
-    reply_rollback(&nested_reply, 0);
-    nested_reply.protocol = invocation->protocol;
-    call->reply = &nested_reply;
+    struct reply *reply = &nested_replies[script_run_index];
+    reply_rollback(reply, 0);
+    reply->copies_blobs = true;
+    reply->protocol = invocation->protocol;
+    call->reply = reply;
     call->db = invocation->db;
     call->flags |= CALL_IN_SCRIPT;
     if (admit(invocation, call)) {
@@ -124,9 +126,9 @@ struct bytes invocation_call(struct sandbox *sandbox, struct call *call)
         (unlikely(invocation->hides_effects) ? run_unlogged : call_run_nested)(call);
         invocation->db = call->db;
     }
-    if (unlikely(reply_has_failed(&nested_reply) || !nested_reply.text.length))
+    if (unlikely(reply_has_failed(reply) || !reply->text.length))
         return BYTES("-OOM the reply is too large, or there is no memory for it\r\n");
-    return buffer_bytes(&nested_reply.text);
+    return buffer_bytes(&reply->text);
 }
 
 /* ---- Running the script */
@@ -228,13 +230,14 @@ void invocation_run(struct invocation *invocation, struct sandbox **sandbox)
         sandbox_close(*sandbox);
         *sandbox = NULL;
     }
-    if (unlikely(nested_reply.text.capacity > REPLY_BYTES_KEPT))
-        reply_free(&nested_reply);
+    if (unlikely(nested_replies[script_run_index].text.capacity > REPLY_BYTES_KEPT))
+        reply_free(&nested_replies[script_run_index]);
 }
 
 void invocation_detach(void)
 {
-    reply_free(&nested_reply);
+    for (unsigned i = 0; i < SCRIPT_RUNS_PER_CORE; i++)
+        reply_free(&nested_replies[i]);
 }
 
 static void run_allow_debug(struct call *call)

@@ -1,14 +1,20 @@
 /* A script run is an outermost call that executes Lua: EVAL, FCALL, FUNCTION LOAD, or an EXEC that
  * contains one of them.
  *
- * It executes on its core's fiber, with its own call and reply. Nearly every run ends within its
+ * It executes on a fiber, with its own call and reply. Nearly every run ends within its
  * first time slice, and its handler then returns like any other. A longer run is detached: its
  * client waits, it keeps its locks, and a task gives it further slices between loop iterations. It
- * runs to its end even if the client disconnects. A core has one run at a time, and other scripts
- * on that core wait for it. */
+ * runs to its end even if the client disconnects. A core has room for a few runs, each with its
+ * own fiber and Lua state, so other scripts wait only while all of those are detached. */
 #pragma once
 
 #include "core/engine/command/call.h"
+
+enum { SCRIPT_RUNS_PER_CORE = 4 };
+
+/* Which of the core's runs is executing, or else which one the next script will use. It indexes the
+ * state that other files keep for each run. */
+extern _Thread_local unsigned script_run_index;
 
 /* Runs `body` as a script run. A command handler does nothing else but call this. `body` gets a
  * copy of the call, whose argv is valid only until the first script_run_pause, and whose `locks`
@@ -40,6 +46,6 @@ bool script_run_reply_is_due(const struct client *client);
 
 bool script_run_is_active(void);
 /* Returns whether an outermost script_run_execute, called now, would postpone its request. */
-bool script_run_must_wait(void);
-/* Ends any run and discards its incomplete log record. Call this when the core detaches. */
+bool script_run_must_wait(const struct call *call);
+/* Ends all runs and discards their incomplete log records. Call this when the core detaches. */
 void script_run_stop(void);

@@ -1,5 +1,7 @@
 #include "core/store/keyspace/exclusive_task.h"
 
+#include <limits.h>
+
 #include "core/runtime/core.h"
 #include "core/runtime/module.h"
 #include "core/store/keyspace/lockset.h"
@@ -11,9 +13,9 @@ uint64_t exclusive_task_run(uint64_t (*function)(void))
 {
     assert(core_index() == 0);
     lockset_add_all(&locks);
-    if (!lockset_acquire_starved(&locks, &locks)) {
+    if (!lockset_acquire_starved(&locks, &locks, UINT_MAX)) {
         lockset_clear(&locks);
-        return TASK_AGAIN;
+        return lockset_keeps_shards(&locks) ? TASK_AGAIN : this_core.now_ns + TASK_RETRY_NS;
     }
     uint64_t again_ns = function();
     lockset_release(&locks);

@@ -23,5 +23,5 @@ static inline void exclusive_task_wake(enum task_id id)
     task_wake(id, 0);
 }
 
-/* Implements EXCLUSIVE_TASK. Returns TASK_AGAIN while others still hold some of the shards. */
+/* Implements EXCLUSIVE_TASK. While others hold some of the shards, it returns when to retry. */
 uint64_t exclusive_task_run(uint64_t (*function)(void));

@@ -4,14 +4,20 @@
 
 #include "core/runtime/core.h"
 #include "core/runtime/host.h"
+#include "core/store/keyspace/long_hold.h"
 
 /* A few microseconds, which is longer than a command or a step of background work. */
 enum { SPINS_MAX = 256 };
+/* A hold counts as long once the holder of the starvation lock has waited this long for it. */
+#define LONG_HOLD_NS NS_PER_MS
 
 /* The starvation lock: the requester that holds it, and the shards that it has acquired so far. */
 static struct {
     const void *holder;
     struct lockset acquired;
+    /* The first shard that it lacks, that shard's sequence number, and when it first saw them. */
+    struct shard *awaited;
+    uint64_t awaited_sequence, awaited_since_ns;
 } CACHE_ALIGNED starvation_lock;
 
 static _Thread_local struct lockset single = {.record.is_divisible = true};
@@ -159,12 +165,40 @@ void lockset_release(struct lockset *set)
         change_note_committed();
 }
 
-void lockset_move(struct lockset *into, struct lockset *from)
+bool lockset_has(const struct lockset *set, const struct shard *shard)
 {
+    return contains(set, (unsigned)(shard - shards));
+}
+
+bool lockset_has_all(const struct lockset *set)
+{
+    unsigned count = 0;
+    for (struct iterator iterator = iterator_of(set); iterator_next(&iterator);)
+        count++;
+    return count == shard_count;
+}
+
+static void save_key_counts(const struct shard *shard)
+{
+    for (unsigned db = 0; db < LOAD_RELAXED(databases_used); db++) {
+        struct partition *partition = shard_partition(shard, db);
+        if (partition)
+            STORE_RELEASE(partition->count_before_hold, partition->table.count);
+    }
+}
+
+void lockset_move(struct lockset *into, struct lockset *from, bool has_changed)
+{
+    /* A script that holds every shard may flush or swap the partitions that keep the counts. */
+    bool is_counted = !has_changed && !lockset_has_all(from);
     struct iterator iterator = iterator_of(from);
     for (struct shard *shard; (shard = iterator_next(&iterator));) {
         lockset_add(into, shard);
         shard->holder = into;
+        if (is_counted)
+            save_key_counts(shard);
+        long_hold_mark(shard, LOAD_RELAXED(shard->sequence),
+                       is_counted ? HOLD_OF_COUNTED_SCRIPT : HOLD_OF_SCRIPT);
     }
     struct log_record empty = into->record;
     into->record = from->record;
@@ -177,42 +211,111 @@ void lockset_free(struct lockset *set)
     buffer_free(&set->record.text);
 }
 
-OUT_OF_LINE bool lockset_acquire_starved(struct lockset *set, const void *requester)
+/* Returns whether the set has shards that are held for long, and tries to reserve those. */
+static bool meets_long_hold(const struct lockset *set, const void *requester, unsigned failures)
+{
+    enum hold_kind ignored =
+        long_hold_is_starving(requester) ? HOLD_OF_SLOW_COMMAND : HOLD_IS_BRIEF;
+    bool meets = false;
+    struct iterator iterator = iterator_of(set);
+    for (struct shard *shard; (shard = iterator_next(&iterator));) {
+        if (long_hold_kind(shard) > ignored) {
+            long_hold_reserve(shard, requester, failures);
+            meets = true;
+        }
+    }
+    return meets;
+}
+
+/* Marks the shard's hold as long if the starvation lock's holder keeps finding it. */
+static void time_hold(struct shard *shard)
+{
+    uint64_t sequence = LOAD_RELAXED(shard->sequence), now_ns = host.monotonic_ns();
+    if (shard != starvation_lock.awaited || sequence != starvation_lock.awaited_sequence) {
+        starvation_lock.awaited = shard;
+        starvation_lock.awaited_sequence = sequence;
+        starvation_lock.awaited_since_ns = now_ns;
+    } else if (sequence & 1 && now_ns - starvation_lock.awaited_since_ns >= LONG_HOLD_NS) {
+        long_hold_mark(shard, sequence, HOLD_OF_SLOW_COMMAND);
+    }
+}
+
+static bool take_starvation_lock(const void *requester)
 {
     const void *holder = LOAD_RELAXED(starvation_lock.holder);
-    if (holder != requester &&
-        (holder || !__atomic_compare_exchange_n(&starvation_lock.holder, &holder, requester, false,
-                                                __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)))
-        return lockset_try(set);
+    return holder == requester ||
+           (!holder && __atomic_compare_exchange_n(&starvation_lock.holder, &holder, requester,
+                                                   false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED));
+}
 
-    bool complete = true;
+static void release_starvation_lock(const void *requester)
+{
+    if (!lockset_keeps_shards(requester))
+        return;
+    lockset_release(&starvation_lock.acquired);
+    starvation_lock.awaited = NULL;
+    STORE_RELEASE(starvation_lock.holder, NULL);
+}
+
+/* Keeps each shard of the set that is free. Once it has them all, they pass to the set. */
+static bool gather(struct lockset *set)
+{
+    struct shard *lacking = NULL;
     int spins_left = SPINS_MAX;
     struct iterator iterator = iterator_of(set);
     for (struct shard *shard; (shard = iterator_next(&iterator));) {
         if (contains(&starvation_lock.acquired, shard->index) ||
             lock(shard, &starvation_lock.acquired, &spins_left))
             lockset_add(&starvation_lock.acquired, shard);
-        else
-            complete = false;
+        else if (!lacking)
+            lacking = shard;
     }
-    if (!complete)
+    if (lacking) {
+        time_hold(lacking);
         return false;
+    }
     iterator = iterator_of(&starvation_lock.acquired);
     for (struct shard *shard; (shard = iterator_next(&iterator));) {
         lockset_add(set, shard);
         shard->holder = set;
     }
     lockset_clear(&starvation_lock.acquired);
-    STORE_RELEASE(starvation_lock.holder, NULL);
     return true;
+}
+
+OUT_OF_LINE bool lockset_acquire_starved(struct lockset *set, const void *requester,
+                                         unsigned failures)
+{
+    if (meets_long_hold(set, requester, failures)) {
+        release_starvation_lock(requester);
+        return false;
+    }
+    if (!(take_starvation_lock(requester) ? gather(set) : lockset_try(set)))
+        return false;
+    lockset_give_up(requester);
+    return true;
+}
+
+bool lockset_keeps_shards(const void *requester)
+{
+    return LOAD_RELAXED(starvation_lock.holder) == requester;
 }
 
 OUT_OF_LINE void lockset_give_up(const void *requester)
 {
-    if (LOAD_RELAXED(starvation_lock.holder) != requester)
-        return;
-    lockset_release(&starvation_lock.acquired);
-    STORE_RELEASE(starvation_lock.holder, NULL);
+    release_starvation_lock(requester);
+    long_hold_cancel(requester);
+}
+
+bool lockset_is_reserved(const struct lockset *set)
+{
+    if (likely(!long_hold_has_reservations()))
+        return false;
+    struct iterator iterator = iterator_of(set);
+    for (struct shard *shard; (shard = iterator_next(&iterator));)
+        if (LOAD_RELAXED(shard->is_reserved))
+            return true;
+    return false;
 }
 
 bool shard_is_held(const struct shard *shard)

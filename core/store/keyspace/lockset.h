@@ -3,7 +3,8 @@
  * A core never blocks: after a short spin it has either all of a set or none, and in the second
  * case it continues to poll. So nobody waits while holding a shard, except the single holder of the
  * starvation lock. That requester keeps each shard as it becomes free, which guarantees that a
- * large or starved set is eventually acquired. */
+ * large or starved set is eventually acquired. It gives everything back when it meets a shard that
+ * is held for long (core/store/keyspace/long_hold.h). */
 #pragma once
 
 #include "core/store/keyspace/change.h"
@@ -19,20 +20,29 @@ static_assert(SHARDS_MAX / 64 <= 64, "a bit of words_in_use for each word");
 
 void lockset_add(struct lockset *set, const struct shard *shard);
 void lockset_add_all(struct lockset *set);
+bool lockset_has(const struct lockset *set, const struct shard *shard);
+bool lockset_has_all(const struct lockset *set);
 
 /* Locks all shards of the set. On failure none is locked, and the set keeps its members. */
 MUST_CHECK bool lockset_try(struct lockset *set);
 /* Like lockset_try, for a starved `requester`, which takes the starvation lock if that is free.
- * After a failure the requester must soon try again, or call lockset_give_up. */
-MUST_CHECK bool lockset_acquire_starved(struct lockset *set, const void *requester);
+ * `failures` is positive, and ranks the requesters that wait for a long hold. After a failure the
+ * requester must soon try again, or call lockset_give_up. */
+MUST_CHECK bool lockset_acquire_starved(struct lockset *set, const void *requester,
+                                        unsigned failures);
+/* Whether the requester holds the starvation lock, and so must try again without sleeping. */
+bool lockset_keeps_shards(const void *requester);
 void lockset_give_up(const void *requester);
+/* Whether a script must not start under these locks, because another requester is next. */
+bool lockset_is_reserved(const struct lockset *set);
 
 /* Empties a set that is not locked. */
 void lockset_clear(struct lockset *set);
 /* Commits the log record, unlocks the shards, and empties the set. */
 void lockset_release(struct lockset *set);
-/* Moves the locks and the log record into an empty set, to be held across loop iterations. */
-void lockset_move(struct lockset *into, struct lockset *from);
+/* Moves the locks and the log record into an empty set, which a script holds across loop
+ * iterations. `has_changed` says whether any key has been changed under the locks. */
+void lockset_move(struct lockset *into, struct lockset *from, bool has_changed);
 /* Frees the memory of a set, which must be empty. */
 void lockset_free(struct lockset *set);
 

@@ -26,6 +26,7 @@ struct partition {
     uint64_t timed_hash_count; /* number of hashes that have a field with a deadline */
     uint64_t eviction_hand;
     uint64_t free_cursor;
+    uint64_t count_before_hold; /* see HOLD_OF_COUNTED_SCRIPT in core/store/keyspace/long_hold.h */
     /* Held by the shard, and by a snapshot that has yet to read the partition. */
     uint32_t refcount;
     uint32_t snapshot_db;
@@ -45,7 +46,9 @@ struct shard {
     CACHE_ALIGNED int64_t due_ms; /* no expiry entry is due until after this time */
     uint64_t backlog, key_count;  /* cached when a metric last found the shard unlocked */
     bool is_sparse;
+    bool is_reserved; /* this and `long_hold` belong to core/store/keyspace/long_hold.h */
     unsigned index;
+    uint64_t long_hold;
     struct cds_list_head watched_list;
 };
 

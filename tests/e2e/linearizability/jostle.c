@@ -131,9 +131,10 @@ void wrapped_call_run_nested(struct call *call)
 }
 
 /* That core waits for its locks, so none of its other clients may be keeping some. */
-bool wrapped_lockset_acquire_starved(struct lockset *set, const void *requester)
+bool wrapped_lockset_acquire_starved(struct lockset *set, const void *requester, unsigned failures)
 {
-    return unlocks_midway ? lockset_try(set) : real_lockset_acquire_starved(set, requester);
+    return unlocks_midway ? lockset_try(set)
+                          : real_lockset_acquire_starved(set, requester, failures);
 }
 
 /* The fault, for the sanitizers to notice: an item is freed without a grace period. */
