@@ -1,8 +1,12 @@
 /* Items are compacted one page at a time, but blocks only in defragmentation passes that visit all
  * values. So a pass starts when half of the allowance is used, and writers get the other half in
- * proportion to its progress. A large keyspace would need a long pass for every few megabytes.
- * While writers wait for such passes, eviction therefore keeps a reserve below maxmemory, which
- * widens the allowance. */
+ * proportion to its progress. While the waste is ahead of that schedule, each write first does or
+ * awaits a number of the pass's steps that follows from its own size, as in an incremental garbage
+ * collector. No write waits for a whole pass, shard or collection.
+ *
+ * A large keyspace would need a long pass for every few megabytes. While writers pay for such
+ * passes, eviction therefore keeps a reserve below maxmemory, which widens the allowance. A very
+ * long pass may also exceed the allowance, which limits what a written byte can cost. */
 #include "core/store/eviction/overhead.h"
 
 #include "core/runtime/core.h"
@@ -23,6 +27,17 @@ enum {
     BYTES_PER_WRITE = BYTES_PER_CHECK / 64,
     RESERVE_SHARE = 32, /* the reserve plus the allowance is 1/32 of maxmemory */
     METADATA_SHARE_MAX = 16,
+
+    /* A pass allows at least this much new waste for each of its steps. */
+    WASTE_BYTES_PER_STEP = 8,
+    /* At this lag behind the schedule, a write pays for as much waste as its own size. It pays in
+     * proportion at other lags, so the lag settles where the payments match the new waste. */
+    USUAL_LAG_BYTES = 512 * 1024,
+    LAG_BYTES_MAX = 2 * USUAL_LAG_BYTES, /* beyond this, large writes wait */
+    LARGE_WRITE_BYTES = 32 * 1024,
+    WRITE_BYTES_ADDED = 128,    /* a write allocates a little more than its request */
+    STEPS_AT_ONCE = 32,         /* the work of a waiting write in one loop iteration */
+    STEPS_PER_WRITE_MAX = 2048, /* about two milliseconds */
 };
 #define WASTE_BYTES (4 * MIB)
 #define WASTE_BYTES_PER_CORE (8 * MIB)
@@ -34,6 +49,8 @@ enum {
 /* A long script can keep compaction out of its shards. After this long without progress, writes to
  * other shards proceed. */
 #define WAIT_TIMEOUT_NS NS_PER_S
+/* The same, for a write that only owes steps while the waste is within its bound. */
+#define STEP_TIMEOUT_NS NS_PER_MS
 
 static int64_t withheld_bytes, reserve_bytes;
 static uint64_t reserve_until_ns;
@@ -41,9 +58,14 @@ static uint64_t reserve_until_ns;
 static _Thread_local struct {
     unsigned pass;
     int64_t waste_at_pass; /* the waste when this core first saw the pass */
+    int64_t paid_at_step;  /* the writes so far are paid for once the pass has reached this step */
+    int64_t overtaking_steps; /* what smaller writes may still add to that without waiting */
+    int64_t steps_seen;
+    uint64_t step_seen_ns;
     bool is_waiting;
     uint64_t since_ns;
-    unsigned first_pass, walks_left; /* progress of the current wait */
+    unsigned first_pass; /* progress of the current wait */
+    int64_t steps_done;
     int64_t least_waste;
 } own;
 
@@ -89,25 +111,75 @@ static int64_t waste_allowance(void)
     return WASTE_BYTES + WASTE_BYTES_PER_CORE * core_count;
 }
 
-static bool must_wait_for_compaction(int64_t waste, int64_t reserve)
+static void help_pass(int64_t steps)
+{
+    while (steps > 0 && defrag_help())
+        steps--;
+}
+
+/* Returns whether a write that owes `steps` may proceed. It pays afterwards: this core's next write
+ * waits until the pass has done those steps. Smaller writes may overtake, up to the same total. */
+static bool pay(int64_t steps, const struct defrag_progress *progress)
+{
+    if (own.steps_seen != progress->steps_done) {
+        own.steps_seen = progress->steps_done;
+        own.step_seen_ns = this_core.now_ns;
+    }
+    if (progress->steps_done >= own.paid_at_step) {
+        own.paid_at_step = progress->steps_done + steps;
+        own.overtaking_steps = MAX(own.overtaking_steps, steps);
+        return true;
+    }
+    if (2 * steps <= own.overtaking_steps) {
+        own.paid_at_step += steps;
+        own.overtaking_steps -= steps;
+        return true;
+    }
+    /* The amount varies, or the same one of several waiting clients could always be next. */
+    help_pass(1 + (int64_t)random_below(&this_core.random, STEPS_AT_ONCE));
+    return this_core.now_ns >= own.step_seen_ns + STEP_TIMEOUT_NS;
+}
+
+enum pace {
+    PACE_ON_SCHEDULE,
+    PACE_PAID,
+    PACE_OWING,      /* the write waits for a bounded number of steps */
+    PACE_FAR_BEHIND, /* the write waits until the waste has fallen or the schedule has caught up */
+};
+
+static enum pace keep_pace(int64_t waste, int64_t reserve, int64_t bytes)
 {
     int64_t allowance = waste_allowance(), half = (allowance + reserve) / 2;
     if (waste <= allowance - half)
-        return false;
-    defrag_start(waste > allowance ? LEAST_GAIN_BYTES : half / 2);
+        return PACE_ON_SCHEDULE;
+    defrag_start(waste > allowance - LAG_BYTES_MAX ? LEAST_GAIN_BYTES : half / 2);
     struct defrag_progress progress = defrag_progress();
     if (own.pass != progress.pass) {
         own.pass = progress.pass;
-        own.waste_at_pass = MIN(waste + MIB, allowance);
+        own.waste_at_pass = MIN(waste, allowance - LAG_BYTES_MAX);
+        own.paid_at_step = 0;
     }
-    if (waste <= allowance - (allowance - own.waste_at_pass) * progress.tables_left / shard_count)
-        return false;
+    /* The schedule rises by `span` during the pass, and ends at `top`. */
+    int64_t planned = MAX(progress.steps_planned, 1), top = allowance - LAG_BYTES_MAX,
+            lag = waste - top;
+    int64_t span = MAX(top - own.waste_at_pass, planned * WASTE_BYTES_PER_STEP);
+    int64_t bound = MAX(allowance, own.waste_at_pass + span + LAG_BYTES_MAX);
+    if (progress.is_running)
+        lag = waste - own.waste_at_pass - span * MIN(progress.steps_done, planned) / planned;
+    if (lag <= 0)
+        return PACE_ON_SCHEDULE;
     if (progress.is_long && policy_now() != POLICY_NONE)
         STORE_RELAXED(reserve_until_ns, this_core.now_ns + RESERVE_NS);
-    defrag_help();
-    if (waste > allowance || heap_free_slot_bytes() > half / 2)
+    if (waste > allowance - LAG_BYTES_MAX || heap_free_slot_bytes() > half / 2)
         compaction_run_urgently();
-    return true;
+    if (waste > bound ||
+        (lag > LAG_BYTES_MAX && bytes > LARGE_WRITE_BYTES && progress.is_running)) {
+        help_pass(STEPS_AT_ONCE);
+        return PACE_FAR_BEHIND;
+    }
+    int64_t owed_bytes = lag * MIN(bytes + WRITE_BYTES_ADDED, USUAL_LAG_BYTES) / USUAL_LAG_BYTES;
+    int64_t steps = MIN(1 + owed_bytes * planned / span, STEPS_PER_WRITE_MAX);
+    return !progress.is_running || pay(steps, &progress) ? PACE_PAID : PACE_OWING;
 }
 
 /* The purge thread is woken a little early, so that writers seldom have to wait for it. */
@@ -138,11 +210,11 @@ static bool should_keep_waiting(int64_t waste)
         own.least_waste = INT64_MAX;
     }
     if (waste < own.least_waste ||
-        (progress.walks_left != own.walks_left && progress.pass - own.first_pass <= 1))
+        (progress.steps_done != own.steps_done && progress.pass - own.first_pass <= 1))
         own.since_ns = this_core.now_ns;
     own.is_waiting = true;
     own.least_waste = MIN(own.least_waste, waste);
-    own.walks_left = progress.walks_left;
+    own.steps_done = progress.steps_done;
     return this_core.now_ns < own.since_ns + WAIT_TIMEOUT_NS;
 }
 
@@ -157,12 +229,14 @@ OUT_OF_LINE static bool check_overhead(int64_t bytes)
     withhold(metadata, reserve);
     int64_t room = MAX(limit - metadata - memory_used(MEMORY_DATA) - bytes, 0);
     int64_t waste = heap_free_slot_bytes() + blocks_free_slot_bytes() + retired - room;
-    if (limit && must_wait_for_compaction(waste, reserve))
+    enum pace pace = limit ? keep_pace(waste, reserve, bytes) : PACE_ON_SCHEDULE;
+    if (pace == PACE_FAR_BEHIND)
         return should_keep_waiting(waste);
     own.is_waiting = false;
-    if (limit && must_wait_for_release(waste))
+    if (pace == PACE_OWING || (limit && must_wait_for_release(waste)))
         return true;
-    memory_recently_allocated = 0;
+    /* While writes have to pay, each one is checked. */
+    memory_recently_allocated = pace == PACE_PAID ? BYTES_PER_CHECK : 0;
     return false;
 }
 

@@ -40,6 +40,8 @@ static struct {
     size_t pages_left;
 } stage;
 
+static size_t smallest_draining_size; /* in the current pass */
+
 static struct page *run_of(const void *block)
 {
     struct page *page = page_of(block);
@@ -162,6 +164,14 @@ int64_t blocks_free_slot_bytes(void)
     return total;
 }
 
+size_t blocks_used_slots(void)
+{
+    size_t total = 0;
+    for (unsigned core = 0; core < core_count; core++)
+        total += pool_used_slots(&pools[core].pool);
+    return total;
+}
+
 /* ---- Defragmentation passes */
 
 int64_t blocks_bytes_to_gain(void)
@@ -191,7 +201,8 @@ bool blocks_drain_some(size_t *count)
         struct page *page = stage.pages_left ? pool_emptiest_page(pool, stage.size_class) : NULL;
         if (page) {
             pool_drain(pool, page);
-            ++*count;
+            if (++*count == 1 || page->slot_size < smallest_draining_size)
+                STORE_RELAXED(smallest_draining_size, page->slot_size);
         }
         stage.pages_left = page ? stage.pages_left - 1 : 0;
         stage.size_class += !stage.pages_left;
@@ -216,6 +227,11 @@ size_t blocks_pages_draining(void)
     for (unsigned core = 0; core < core_count; core++)
         count += LOAD_RELAXED(pools[core].pool.draining_count);
     return count;
+}
+
+bool blocks_may_be_draining(size_t size)
+{
+    return IS_SANITIZED || size >= LOAD_RELAXED(smallest_draining_size);
 }
 
 bool blocks_may_move(const void *block)

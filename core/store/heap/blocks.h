@@ -24,6 +24,8 @@ void blocks_reset_cache(bool keeps_some);
 /* Any thread may read these statistics. */
 int64_t blocks_bytes_on_core(unsigned core);
 int64_t blocks_free_slot_bytes(void);
+/* Returns an estimate of the number of blocks in use. */
+size_t blocks_used_slots(void);
 /* Returns the bytes of the pages that a pass would free. */
 int64_t blocks_bytes_to_gain(void);
 
@@ -35,6 +37,9 @@ bool blocks_restore_some(size_t *count);
 
 /* Returns the number of draining pages that are not empty yet. Any thread may call this. */
 size_t blocks_pages_draining(void);
+
+/* Returns false if no block of up to `size` bytes has to move in the current pass. */
+bool blocks_may_be_draining(size_t size);
 
 /* Returns whether a pass may ever move this MEMORY_DATA block. Keys must not share such a block. */
 bool blocks_may_move(const void *block);

@@ -72,6 +72,14 @@ int64_t heap_bytes_on_core(unsigned core)
     return pool_used_bytes(&heaps[core].pool);
 }
 
+size_t heap_used_slots(void)
+{
+    size_t total = 0;
+    for (unsigned core = 0; core < core_count; core++)
+        total += pool_used_slots(&heaps[core].pool);
+    return total;
+}
+
 int64_t heap_free_slot_bytes(void)
 {
     int64_t total = 0;

@@ -25,6 +25,8 @@ void heap_free_all(void *const *slots, size_t count);
 int64_t heap_free_slot_bytes(void);
 /* Returns the bytes at the ends of item and block pages that are too short for a slot. */
 int64_t heap_tail_bytes(void);
+/* Returns an estimate of the number of used slots. Any thread may call this. */
+size_t heap_used_slots(void);
 /* Returns the bytes of the used slots in one core's pages. */
 int64_t heap_bytes_on_core(unsigned core);
 

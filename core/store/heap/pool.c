@@ -205,6 +205,14 @@ size_t pool_free(struct pool *pool, struct page *page, void *const *slots, size_
     return freed;
 }
 
+__attribute__((no_sanitize("thread"))) size_t pool_used_slots(const struct pool *pool)
+{
+    int64_t count = 0;
+    for (unsigned i = 0; i < class_count; i++)
+        count += (int64_t)(pool->classes[i].slot_count - pool->classes[i].free_count);
+    return (size_t)MAX(count, 0);
+}
+
 size_t pool_pages_to_gain(const struct pool *pool, unsigned size_class)
 {
     return pool->classes[size_class].free_count /

@@ -100,6 +100,10 @@ size_t pool_free(struct pool *pool, struct page *page, void *const *slots, size_
 /* Any core may call this. It avoids the page descriptor, which the owner writes constantly. */
 unsigned pool_owner_of(const void *slot);
 
+/* Returns the number of used slots, apart from those in draining pages. Any thread may call this,
+ * and gets an estimate if it does not own the pool. */
+size_t pool_used_slots(const struct pool *pool);
+
 /* Returns how many of the class's pages could be emptied into its other pages. */
 size_t pool_pages_to_gain(const struct pool *pool, unsigned size_class);
 /* Returns NULL if no page other than the current one has a free slot. */

@@ -6,6 +6,7 @@
 #include "core/runtime/task.h"
 #include "core/store/expiry/expiry.h"
 #include "core/store/heap/blocks.h"
+#include "core/store/heap/heap.h"
 #include "core/store/keyspace/change.h"
 #include "core/store/keyspace/key.h"
 #include "core/store/keyspace/value_type.h"
@@ -18,6 +19,8 @@ enum {
     LEAST_YIELD = 8, /* a pass stops once less than 1/8 of its expected gain is left */
     /* After a pass that freed little, pause for 8 times its duration. */
     PAUSE_FACTOR = 8,
+    SLOTS_PER_STEP = 16, /* a step visits at least this many items or blocks, on average */
+    STEPS_PER_SHARD = 8, /* the cost of a shard that is nearly empty */
 };
 #define FREE_BYTES_TOLERATED (2 * MIB)
 /* Free slots often fill again at once, or their pages keep emptying, so a pass waits this long
@@ -34,6 +37,7 @@ static struct {
     enum stage stage;
     /* Each shard is walked twice: first its wheels, later its keymaps. */
     unsigned number, walks_unclaimed, walks_left;
+    int64_t steps_planned;
     uint64_t pause_until_ns;
     bool has_new_free_slots;
     bool has_enough; /* the remaining walks are skipped */
@@ -43,17 +47,26 @@ static struct {
     size_t pages_drained, pages_restored;
 } passes;
 
-static _Thread_local struct shard_walk walk; /* its shard is NULL while this core has no walk */
+static int64_t steps_done CACHE_ALIGNED;
 
-static _Thread_local struct {
+/* Each core has a walker. A core whose writers wait may also advance another core's, so that they
+ * do not depend on the time that the other core can spare. */
+static struct walker {
+    bool is_locked;         /* a try-lock that protects the other fields */
+    struct shard_walk walk; /* its shard is NULL between walks */
     bool is_in_wheels;
-    unsigned pass_number;
-    uint64_t check_ns;
     /* Collections that need more than one step. One that is deleted meanwhile is skipped. */
     struct unfinished {
         uint32_t hash, cursor;
     } unfinished[ITEMS_PER_STEP_MAX];
     size_t unfinished_count;
+} CACHE_ALIGNED walkers[CORES_MAX];
+
+static _Thread_local struct walker *walker; /* the one that this core has locked */
+
+static _Thread_local struct {
+    unsigned pass_number;
+    uint64_t check_ns;
 } own;
 
 /* ---- Moving values, under a shard's lock */
@@ -65,12 +78,12 @@ static void move_value(struct item *item)
     if (blocks_is_draining(object) &&
         (type != TYPE_STRING || LOAD_ACQUIRE(((struct blob *)object)->refcount) == 1)) {
         void *moved = blocks_move(object);
-        change_note_moved(walk.shard, object, moved);
+        change_note_moved(walker->walk.shard, object, moved);
         item_set_object(item, object = moved);
     }
     uint32_t cursor = type == TYPE_STRING ? 0 : value_types[type]->move_parts(object, 0);
     if (cursor)
-        own.unfinished[own.unfinished_count++] =
+        walker->unfinished[walker->unfinished_count++] =
             (struct unfinished){.hash = keymap_hash_of(item), .cursor = cursor};
 }
 
@@ -97,14 +110,14 @@ static void visit_buckets(const struct partition *partition)
 {
     struct candidates candidates;
     candidates.count = 0;
-    shard_walk_items(&walk, partition, add_candidate, &candidates);
+    shard_walk_items(&walker->walk, partition, add_candidate, &candidates);
     for (size_t i = 0; i < candidates.count; i++) {
         struct item *item = candidates.items[i];
         if (!item_is_inline(item))
             move_value(item);
         if (must_move_name(item)) {
             struct key key;
-            key_of_item(&key, walk.shard, walk.db, item);
+            key_of_item(&key, walker->walk.shard, walker->walk.db, item);
             if (!key_relocate(&key))
                 return;
         }
@@ -113,7 +126,7 @@ static void visit_buckets(const struct partition *partition)
 
 static void continue_collection(const struct partition *partition)
 {
-    struct unfinished *last = &own.unfinished[own.unfinished_count - 1];
+    struct unfinished *last = &walker->unfinished[walker->unfinished_count - 1];
     struct item *items[KEYMAP_MATCHES_MAX];
     uint32_t next = 0;
     size_t count = partition ? keymap_matches(&partition->table, last->hash, items) : 0;
@@ -122,7 +135,7 @@ static void continue_collection(const struct partition *partition)
             next =
                 value_types[item_type(items[i])]->move_parts(item_object(items[i]), last->cursor);
     last->cursor = next;
-    own.unfinished_count -= !next;
+    walker->unfinished_count -= !next;
 }
 
 /* ---- Running a pass */
@@ -133,16 +146,18 @@ static bool claim_walk(void)
     while (count && !__atomic_compare_exchange_n(&passes.walks_unclaimed, &count, count - 1, true,
                                                  __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) {
     }
-    walk.shard = count ? &shards[(count - 1) % shard_count] : NULL;
-    own.is_in_wheels = count > shard_count;
+    walker->walk.shard = count ? &shards[(count - 1) % shard_count] : NULL;
+    walker->is_in_wheels = count > shard_count;
     return count;
 }
 
 static enum outcome end_walk(void)
 {
-    walk.shard = NULL;
-    if (__atomic_sub_fetch(&passes.walks_left, 1, __ATOMIC_ACQ_REL) == 0)
+    walker->walk.shard = NULL;
+    if (__atomic_sub_fetch(&passes.walks_left, 1, __ATOMIC_ACQ_REL) == 0) {
         STORE_RELEASE(passes.stage, STAGE_RESTORING);
+        task_wake(TASK_DEFRAG, core_index()); /* this core may only have been helping */
+    }
     return WORK_DONE;
 }
 
@@ -154,18 +169,18 @@ static bool visit_wheel(struct shard_walk *at, struct partition *partition)
 
 static bool visit_table(struct shard_walk *at, struct partition *partition)
 {
-    if (own.unfinished_count)
+    if (walker->unfinished_count)
         continue_collection(partition);
     else
         visit_buckets(partition);
-    return !own.unfinished_count && at->cursor == KEYMAP_END;
+    return !walker->unfinished_count && at->cursor == KEYMAP_END;
 }
 
 static enum outcome continue_walk(void)
 {
-    if (!shard_walk_step(&walk, own.is_in_wheels ? visit_wheel : visit_table))
+    if (!shard_walk_step(&walker->walk, walker->is_in_wheels ? visit_wheel : visit_table))
         return WORK_BLOCKED;
-    return walk.shard ? WORK_DONE : end_walk();
+    return walker->walk.shard ? WORK_DONE : end_walk();
 }
 
 static unsigned tables_left(void)
@@ -215,18 +230,34 @@ static enum outcome advance_stage(void)
     return WORK_DONE;
 }
 
-static enum outcome step(void)
+static enum outcome advance_walker(unsigned core)
+{
+    walker = &walkers[core];
+    if (LOAD_RELAXED(walker->is_locked) ||
+        __atomic_exchange_n(&walker->is_locked, true, __ATOMIC_ACQUIRE))
+        return WORK_BLOCKED;
+    enum outcome outcome = WORK_NONE;
+    if (walker->walk.shard)
+        outcome = continue_walk();
+    else if (core == core_index() && claim_walk())
+        outcome = has_freed_enough() ? end_walk() : continue_walk();
+    STORE_RELEASE(walker->is_locked, false);
+    return outcome;
+}
+
+static enum outcome step(unsigned core)
 {
     enum stage stage = LOAD_RELAXED(passes.stage);
     if (stage == STAGE_WALKING && own.pass_number != LOAD_RELAXED(passes.number)) {
         own.pass_number = LOAD_RELAXED(passes.number);
         blocks_reset_cache(true);
     }
-    if (walk.shard)
-        return continue_walk();
-    if (claim_walk())
-        return has_freed_enough() ? end_walk() : continue_walk();
-    return stage == STAGE_DRAINING || stage == STAGE_RESTORING ? advance_stage() : WORK_NONE;
+    if (stage == STAGE_NONE)
+        return WORK_NONE;
+    enum outcome outcome = stage == STAGE_WALKING ? advance_walker(core) : advance_stage();
+    if (outcome == WORK_DONE)
+        __atomic_fetch_add(&steps_done, 1, __ATOMIC_RELAXED);
+    return outcome;
 }
 
 void defrag_start(int64_t least_gain_bytes)
@@ -238,6 +269,10 @@ void defrag_start(int64_t least_gain_bytes)
         passes.start_ns = this_core.now_ns;
         passes.pages_drained = passes.pages_restored = 0;
         STORE_RELAXED(passes.has_enough, false);
+        size_t steps = (heap_used_slots() + blocks_used_slots()) / SLOTS_PER_STEP;
+        STORE_RELAXED(passes.steps_planned,
+                      (int64_t)steps + (int64_t)STEPS_PER_SHARD * shard_count);
+        STORE_RELAXED(steps_done, 0);
         STORE_RELAXED(passes.number, passes.number + 1);
         STORE_RELAXED(passes.walks_left, 2 * shard_count);
         STORE_RELAXED(passes.stage, STAGE_DRAINING);
@@ -246,9 +281,12 @@ void defrag_start(int64_t least_gain_bytes)
     STORE_RELEASE(passes.is_locked, false);
 }
 
-void defrag_help(void)
+bool defrag_help(void)
 {
-    step();
+    for (unsigned i = 0; i < core_count; i++)
+        if (step((core_index() + i) % core_count) == WORK_DONE)
+            return true;
+    return false;
 }
 
 struct defrag_progress defrag_progress(void)
@@ -257,9 +295,10 @@ struct defrag_progress defrag_progress(void)
     /* A core may begin on a table while others are still in the last wheels. */
     bool is_long = tables && tables + core_count <= shard_count && !LOAD_RELAXED(passes.has_enough);
     return (struct defrag_progress){.pass = LOAD_RELAXED(passes.number),
-                                    .walks_left = LOAD_RELAXED(passes.walks_left),
-                                    .tables_left = tables,
-                                    .is_long = is_long};
+                                    .is_running = LOAD_RELAXED(passes.stage) != STAGE_NONE,
+                                    .is_long = is_long,
+                                    .steps_planned = LOAD_RELAXED(passes.steps_planned),
+                                    .steps_done = LOAD_RELAXED(steps_done)};
 }
 
 /* Core 0 decides whether to start a pass, SETTLE_NS after it has been told of new free slots. */
@@ -281,7 +320,7 @@ static uint64_t consider_pass(void)
 static uint64_t defrag(void)
 {
     enum outcome outcome;
-    while ((outcome = step()) == WORK_DONE)
+    while ((outcome = step(core_index())) == WORK_DONE)
         if (slice_is_over())
             return TASK_AGAIN;
     return outcome == WORK_BLOCKED ? this_core.now_ns + TASK_RETRY_NS : consider_pass();
@@ -299,12 +338,12 @@ static void note_free_slots(void)
 void defrag_open(void)
 {
     passes = (typeof(passes)){0};
+    memset(walkers, 0, core_count * sizeof *walkers);
     blocks_open(note_free_slots);
 }
 
 static void attach(void)
 {
-    walk = (struct shard_walk){0};
     own = (typeof(own)){0};
     blocks_reset_cache(true);
 }

@@ -8,19 +8,22 @@
 
 #include "core/base/base.h"
 
+/* A step takes about a microsecond, and visits a few dozen keys or parts of a collection. */
 struct defrag_progress {
     unsigned pass;
-    unsigned walks_left, tables_left; /* both are 0 between passes */
-    bool is_long;                     /* the pass turned out to need to visit every key */
+    bool is_running;
+    bool is_long;          /* the pass turned out to need to visit every key */
+    int64_t steps_planned; /* an estimate for the whole of the latest pass, which errs high */
+    int64_t steps_done;    /* in the latest pass, by all cores */
 };
 
 struct defrag_progress defrag_progress(void);
 
 /* Starts a pass, unless one is running or it would free less than `least_gain_bytes`. */
 void defrag_start(int64_t least_gain_bytes);
-/* Does a few microseconds of the current pass, on a core that is waiting for it. The caller must
- * hold no shard lock. */
-void defrag_help(void);
+/* Does a few microseconds of the current pass, on a core that is waiting for it. Returns false if
+ * it could do nothing just now. The caller must hold no shard lock. */
+bool defrag_help(void);
 
 /* Opens the block heap. The arena must already be open. */
 void defrag_open(void);

@@ -23,6 +23,7 @@ enum {
     SLOTS_PER_OVERFLOW = 64,
     SLOTS_AHEAD = 16,
     MOVES_PER_STEP = 32,
+    PART_BITS_PER_STEP = 2, /* a step that skips the records moves four parts */
 };
 
 struct record *record_new(struct records *records, size_t before, struct bytes name, size_t after)
@@ -31,7 +32,10 @@ struct record *record_new(struct records *records, size_t before, struct bytes n
         memory_alloc(MEMORY_DATA, before + record_length_size(name.length) + name.length + after);
     if (!block)
         return NULL;
-    records->bytes += memory_size(block);
+    size_t size = memory_size(block);
+    records->bytes += size;
+    if (unlikely(size > records->largest_block))
+        records->largest_block = (uint16_t)MIN(size, UINT16_MAX);
     memcpy(record_write_length(block + before, name.length), name.data, name.length);
     return (struct record *)(block + before);
 }
@@ -198,8 +202,10 @@ static bool change_bits(struct records *records, unsigned bits)
 {
     bool grows = bits > records->bits;
     uint32_t count = (uint32_t)part_count(records);
-    struct records changed = {
-        .count = records->count, .unsplit_count = grows ? count : 0, .bits = (uint8_t)bits};
+    struct records changed = {.count = records->count,
+                              .largest_block = records->largest_block,
+                              .unsplit_count = grows ? count : 0,
+                              .bits = (uint8_t)bits};
     if (!make_part_arrays(&changed))
         return false;
     for (size_t i = 0; i < count; i++)
@@ -414,6 +420,11 @@ void records_move_parts(struct records *records, uint32_t first, uint32_t last)
 uint32_t records_move_some(struct records *records, uint32_t cursor, record_visitor *move,
                            void *context)
 {
+    if (!blocks_may_be_draining(records->largest_block)) {
+        uint32_t last = cursor | UINT32_MAX >> MAX(records->bits - PART_BITS_PER_STEP, 0);
+        records_move_parts(records, cursor, last);
+        return last + 1;
+    }
     records_move_parts(records, cursor, cursor);
     return records_scan(records, cursor, MOVES_PER_STEP, move, context);
 }

@@ -41,6 +41,7 @@ struct records {
     uint32_t count;
     uint32_t unsplit_count; /* number of parts at the end that are not yet split */
     uint32_t freed_count;   /* number of parts that records_free_step has freed */
+    uint16_t largest_block; /* the size of the largest record's block so far, or UINT16_MAX */
     uint8_t bits;
 };
 
@@ -117,7 +118,8 @@ struct record *records_random(const struct records *records, struct random *rand
 
 /* These two functions implement a value type's `move_parts` (core/store/heap/blocks.h).
  * records_move_parts moves the table's own blocks for the hashes from `first` through `last`.
- * records_move_some does that for one step of a scan, and passes each record to `move`. */
+ * records_move_some does that for one step of a scan, and passes each record to `move`. It skips
+ * the records if all are too small to be in a draining page. */
 void records_move_parts(struct records *records, uint32_t first, uint32_t last);
 uint32_t records_move_some(struct records *records, uint32_t cursor, record_visitor *move,
                            void *context);

@@ -246,6 +246,50 @@ static void passes_for_the_wheels_alone_keep_no_reserve(void **state)
 #endif
 }
 
+/* Writes strings of two sizes in turn at maxmemory, and returns the most steps of defragmentation
+ * that ran during one write. */
+static int64_t most_steps_while_sizes_shift(void)
+{
+    enum { ROOM = 64 * MIB, OLD = 4000, NEW = 9000, BASE = 20 * MIB };
+    int64_t limit = rig_metric("used_memory") + ROOM, most = 0;
+    ask("CONFIG SET maxmemory %ld maxmemory-policy volatile-random", limit);
+    rig_set_tick_ns(NS_PER_US);
+    for (int i = 0; i < ROOM / OLD + ROOM / 2 / NEW; i++) {
+        struct defrag_progress before = defrag_progress();
+        ask("SET text%d %0*d EX 9999", i, i < ROOM / OLD ? OLD : NEW, 0);
+        struct defrag_progress after = defrag_progress();
+        most = MAX(most, after.steps_done - (after.pass == before.pass ? before.steps_done : 0));
+        assert_true(arena_used_bytes() + arena_spare_bytes() < limit + BASE);
+    }
+#ifndef __SANITIZE_ADDRESS__ /* the sanitizer's allocator holds the strings */
+    assert_true(rig_metric("repack_rounds") > 0);
+#endif
+    return most;
+}
+
+static void add_a_million(const char *command)
+{
+    ask("EVAL \"for i = 1, 1000 do local t = {} for j = 1, 1000 do t[j] = 'm' .. i * 1000 + j end "
+        "redis.call('%s', 'large', unpack(t)) end\" 0",
+        command);
+}
+
+static void no_write_waits_for_a_whole_collection(void **state)
+{
+    (void)state;
+    add_a_million("hset");
+    ask("HSET large long %010000d", 0); /* a pass has to look at every field */
+    assert_in_range(most_steps_while_sizes_shift(), 0, 2000);
+}
+
+static void a_pass_skips_members_that_are_too_small_to_move(void **state)
+{
+    (void)state;
+    add_a_million("sadd");
+    most_steps_while_sizes_shift();
+    assert_in_range(defrag_progress().steps_done, 0, 10000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -257,6 +301,8 @@ int main(void)
         RIG_TEST(chunks_may_move_while_they_fill_and_come_due),
         RIG_TEST(a_large_limit_keeps_a_reserve_only_while_sizes_shift),
         RIG_TEST(passes_for_the_wheels_alone_keep_no_reserve),
+        RIG_TEST(no_write_waits_for_a_whole_collection),
+        RIG_TEST(a_pass_skips_members_that_are_too_small_to_move),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
