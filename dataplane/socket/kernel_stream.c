@@ -130,6 +130,7 @@ static void stream_abort(struct stream *stream)
     struct kernel_stream *connection = connection_of(stream);
     struct linger at_once = {.l_onoff = true};
     setsockopt(connection->descriptor, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+    buffer_chain_clear(&connection->queue);
     mark_closed(connection);
 }
 

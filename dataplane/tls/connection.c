@@ -135,6 +135,7 @@ static void stream_abort(struct stream *stream)
 {
     struct tls_connection *connection = connection_of(stream);
     stream->handler = NULL;
+    buffer_chain_clear(&connection->queue);
     tls_connection_end(connection, connection->session.transport->ops->abort, NULL);
 }
 

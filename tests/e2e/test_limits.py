@@ -77,13 +77,28 @@ def test_clients_that_hoard_replies_share_one_limit(capped):
     hoarders = [capped.connect() for _ in range(60)]
     for hoarder in hoarders:
         hoarder.send_raw(encode("LRANGE", "list", 0, -1) * 10)
-    assert {hoarder.socket.recv(4) for hoarder in hoarders} == {b"*600", b"-OOM"}
-    assert held_bytes(client) < 64 * MIB
+    wait_until(lambda: client.info("stats")["evicted_clients"], "a hoarder to be evicted")
+    assert held_bytes(client) < 64 * MIB and "reached maxmemory-clients" in capped.log()
     assert client("LLEN", "list") == 600
     for hoarder in hoarders:
         hoarder.close()
     wait_until(lambda: held_bytes(client) < 8 * MIB, "their buffers to be freed")
     assert len(client("LRANGE", "list", 0, -1)) == 600
+
+
+@pytest.mark.parametrize("device", ["af_xdp", "kernel"])
+def test_a_pipeline_sent_before_it_is_read_is_served_or_closed(start_mayfly, device):
+    server = start_mayfly(device)
+    client, writer, value = server.connect(), server.connect(), b"v" * 100_000
+    client("SET", "k", value)
+    pipeline = encode("GET", "k") * 300 + encode("ECHO", value) * 300
+    writer.send_raw(pipeline)
+    assert all(writer.read() == value for _ in range(600))
+
+    client("CONFIG", "SET", "maxmemory-clients", "8mb")
+    with pytest.raises(ConnectionError):
+        writer.send_raw(pipeline * 2)
+    assert "reached maxmemory-clients" in server.log()
 
 
 def test_when_malloc_fails_writes_are_refused_until_there_is_room(capped):

@@ -83,7 +83,10 @@ void client_part_register(enum client_part_id id, const struct client_part *part
 
 static void on_timer(struct timer *timer)
 {
-    client_make_ready(CONTAINER_OF(timer, struct client, timer));
+    struct client *client = CONTAINER_OF(timer, struct client, timer);
+    if (client->stall == STALL_OUTPUT)
+        input_note_not_reading(client);
+    client_make_ready(client);
 }
 
 static void on_wake(struct mail *mail)
@@ -94,7 +97,7 @@ static void on_wake(struct mail *mail)
         client_abort(client);
     else if (LOAD_RELAXED(client->kill_is_posted))
         client_close(client);
-    else if (client->stall == STALL_WAITING && !(client->flags & CLIENT_CLOSING))
+    else if (client->stall >= STALL_WAITING && !(client->flags & CLIENT_CLOSING))
         client_make_ready(client);
     client_release(client);
 }
@@ -162,15 +165,19 @@ bool client_set_text(struct client *client, enum client_text which, struct bytes
     return true;
 }
 
+void client_end_part(struct client *client, enum client_part_id id)
+{
+    void *state = client->parts[id];
+    client->parts[id] = NULL;
+    if (state)
+        parts[id]->end(client, state);
+}
+
 static void end_parts(struct client *client, bool all)
 {
-    for (unsigned i = 0; i < CLIENT_PART_COUNT; i++) {
-        void *state = client->parts[i];
-        if (state && (all || !parts[i]->outlasts_reset)) {
-            client->parts[i] = NULL;
-            parts[i]->end(client, state);
-        }
-    }
+    for (enum client_part_id id = 0; id < CLIENT_PART_COUNT; id++)
+        if (client->parts[id] && (all || !parts[id]->outlasts_reset))
+            client_end_part(client, id);
 }
 
 void client_reset_parts(struct client *client)
@@ -246,6 +253,7 @@ void client_finish_closing(struct client *client)
         client->stream->ops->close(client->stream);
     client->stream = NULL;
     lockset_give_up(client);
+    client_memory_note(client);
     cds_list_del_init(&client->in_ready);
     if (unlikely(client->is_pinned))
         return;
@@ -254,6 +262,7 @@ void client_finish_closing(struct client *client)
     timer_stop(&client->timer);
     cds_list_del_init(&client->in_ready);
     buffer_free(&client->backlog);
+    buffer_chain_clear(&client->overflow);
     client->input = (struct bytes){0};
 
     if (!cds_list_empty(&client->in_registry)) {
@@ -346,7 +355,7 @@ void client_walk_end(struct client_walk *walk)
 static void close_if_idle(struct client *client, void *timeout_ns)
 {
     enum { EXEMPT = CLIENT_REPLICA | CLIENT_PRIMARY | CLIENT_SUBSCRIBER | CLIENT_MONITOR };
-    if (!(client->flags & EXEMPT) && client->stall != STALL_WAITING &&
+    if (!(client->flags & EXEMPT) && client->stall < STALL_WAITING &&
         client->active_ns + *(uint64_t *)timeout_ns < this_core.now_ns)
         client_close(client);
 }

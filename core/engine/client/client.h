@@ -5,6 +5,7 @@
 
 #include <urcu/list.h>
 
+#include "core/base/buffer_chain.h"
 #include "core/base/resp_parser.h"
 #include "core/engine/reply.h"
 #include "core/runtime/mail.h"
@@ -37,7 +38,12 @@ enum client_flag {
 enum client_text { TEXT_NAME, TEXT_LIBRARY, TEXT_LIBRARY_VERSION, TEXT_USER, TEXT_COUNT };
 
 /* The reason why a client is not being served. */
-enum client_stall { STALL_NONE, STALL_WAITING, STALL_OUTPUT };
+enum client_stall {
+    STALL_NONE,
+    STALL_OUTPUT,  /* it has too many unread replies */
+    STALL_WAITING, /* its request has called call_wait */
+    STALL_PAUSED,  /* like STALL_WAITING, for CLIENT PAUSE; the pause's gate sets it */
+};
 
 /* The features that keep state for a client. RESET and a close end the parts in this order. */
 enum client_part_id {
@@ -68,6 +74,7 @@ struct client {
     uint16_t lock_failures;
     uint8_t protocol, stall;
     bool is_borrower, is_reading, input_has_ended, wake_is_posted;
+    bool has_hung_up; /* see core/engine/client/hangup.h */
     unsigned core;
     const struct command *last_command;
     uint64_t active_ns;
@@ -83,6 +90,16 @@ struct client {
     int32_t queued_count;    /* -1 outside MULTI */
     int64_t redirected_to;   /* -1 unless it is tracking */
     char *texts[TEXT_COUNT]; /* or NULL; other cores read them only within clients_visit */
+
+    struct buffer_chain overflow; /* the input that follows a full `backlog` */
+    uint64_t received_ns;         /* when `backlog` or `overflow` last received input */
+    size_t unread_max;            /* the output allowed while it reads no replies, or else 0 */
+    size_t state_bytes;           /* held for its transaction and its subscriptions */
+    uint64_t awaited_pushes;      /* see push_queue_admit */
+    bool is_parked;               /* its first request could not finish when it last ran */
+    bool has_queued_pop;          /* its transaction contains a pop */
+    uint8_t size_class;           /* see core/engine/client/memory_limit.h */
+    struct cds_list_head in_size_class;
 
     uint64_t refcount;
     void (*release_kept)(void *state);
@@ -173,5 +190,6 @@ void client_walk_end(struct client_walk *walk);
 
 /* These are internal to core/engine/client. */
 void client_make_ready(struct client *client);
+void client_end_part(struct client *client, enum client_part_id id);
 void client_finish_closing(struct client *client);
 void clients_close_all(void);

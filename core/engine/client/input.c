@@ -3,22 +3,23 @@
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/engine/client/auth.h"
+#include "core/engine/client/hangup.h"
 #include "core/runtime/core.h"
 #include "core/runtime/settings/setting.h"
 #include "core/runtime/stats/metric.h"
 #include "core/store/keyspace/lockset.h"
 
-/* Many clients write a whole pipeline before they read any reply. A client with too much unread
- * output is therefore no longer served, but its input is still accepted, up to a limit far beyond
- * what such pipelines need. */
 #define OUTPUT_BYTES_MAX ((size_t)(16 * MIB))
 #define BACKLOG_BYTES_MAX ((size_t)MIB)
-#define STALLED_BACKLOG_BYTES_MAX ((size_t)(128 * MIB))
-/* The most that a client may buffer in either direction before AUTH, or while all clients together
- * exceed maxmemory-clients. */
-#define RESTRICTED_BYTES_MAX ((size_t)(64 * KIB))
+/* These limits give way to this one before AUTH, and while all clients together exceed
+ * maxmemory-clients. */
+#define RESTRICTED_BYTES_MAX SMALL_CLIENT_BYTES_MAX
+/* A stalled client that reads nothing for this long is taken to be still sending its pipeline. */
+#define NOT_READING_NS (250 * NS_PER_MS)
 
-static int64_t bulk_max, request_max, all_buffers_max;
+enum { LARGE_REQUEST_GROWTH = 8 };
+
+static int64_t bulk_max, request_max;
 
 static const struct setting settings[] = {
     {.name = "proto-max-bulk-len",
@@ -34,17 +35,8 @@ static const struct setting settings[] = {
      .initial = "1gb",
      .min = MIB,
      .max = INT64_MAX,
-     .help = "The longest request. A client that sends a longer one gets an error and is closed."},
-    {.name = "maxmemory-clients",
-     .type = SETTING_BYTES,
-     .flags = SETTING_MAY_BE_SHARE,
-     .number = &all_buffers_max,
-     .initial = "20%",
-     .max = INT64_MAX,
-     .help = "A limit on the buffers of all clients together, as a size or a share; 0 for none. "
-             "Beyond it a client with "
-             "64 KiB unread is held back, a longer request is refused, and so is a read whose "
-             "reply passes 1 MiB."},
+     .help = "The longest request, and the most that a blocked or paused client may queue. A "
+             "client that sends more gets an error and is closed."},
 };
 REGISTER_SETTINGS(settings)
 
@@ -61,26 +53,15 @@ size_t input_bulk_max(void)
     return (size_t)LOAD_RELAXED(bulk_max);
 }
 
-bool client_memory_is_over_limit(void)
-{
-    int64_t limit = LOAD_RELAXED(all_buffers_max);
-    return limit && memory_used(MEMORY_BUFFERS) > limit;
-}
-
 size_t input_reply_max(void)
 {
-    size_t limit = (size_t)LOAD_RELAXED(all_buffers_max);
+    size_t limit = client_memory_limit();
     return limit ? MIN(MAX(limit, OUTPUT_BYTES_MAX), REPLY_BYTES_MAX) : REPLY_BYTES_MAX;
 }
 
 static bool is_over_shared_limit(const struct client *client)
 {
     return !(client->flags & CLIENT_NO_EVICT) && client_memory_is_over_limit();
-}
-
-bool input_has_room_for_reply(const struct client *client, size_t bytes)
-{
-    return bytes <= SMALL_REPLY_BYTES_MAX || !is_over_shared_limit(client);
 }
 
 static bool exceeds(const struct client *client, size_t bytes, size_t usual_max)
@@ -101,14 +82,19 @@ OUT_OF_LINE static void refuse(struct client *client, const char *reason)
     client_close(client);
 }
 
-/* Doubling keeps the total copying linear. For a request of known length, the backlog grows little
- * beyond that length. */
+/* Doubling keeps the total copying linear. For a large request of known length, the backlog grows
+ * in larger steps that end at that length, so only a small part of it is ever copied. */
 static bool grow_backlog(struct client *client, size_t length)
 {
     struct buffer *backlog = &client->backlog;
     size_t capacity = 2 * length, needed = client->progress.needed;
-    if (needed > length)
+    if (needed > length && length > BACKLOG_BYTES_MAX) {
+        for (capacity = needed; capacity / LARGE_REQUEST_GROWTH > length;)
+            capacity /= LARGE_REQUEST_GROWTH;
+        capacity += RESTRICTED_BYTES_MAX;
+    } else if (needed > length) {
         capacity = MIN(capacity, needed + RESTRICTED_BYTES_MAX);
+    }
     char *data = memory_realloc(MEMORY_BUFFERS, backlog->data, capacity);
     if (data)
         *backlog =
@@ -130,6 +116,7 @@ static void append_to_backlog(struct client *client, struct bytes data)
             return;
         }
     }
+    client->received_ns = this_core.now_ns;
     memcpy(backlog->data + backlog->length, data.data, data.length);
     backlog->length += data.length;
     client->input.length = kept + data.length;
@@ -142,24 +129,87 @@ static void keep_borrowed(struct client *client)
         append_to_backlog(client, client->input);
 }
 
+/* Appends input behind what the client already has. */
+static void append(struct client *client, struct bytes data)
+{
+    size_t length = client->input.length, full = MAX(client->progress.needed, BACKLOG_BYTES_MAX);
+    size_t fitting =
+        client->overflow.length || length >= full ? 0 : MIN(data.length, full - length);
+    if (fitting)
+        append_to_backlog(client, (struct bytes){data.data, fitting});
+    client->received_ns = this_core.now_ns;
+    if (fitting < data.length && !(client->flags & CLIENT_CLOSING) &&
+        !buffer_chain_append(&client->overflow,
+                             (struct bytes){data.data + fitting, data.length - fitting}))
+        refuse(client, "the server has no memory for this request");
+}
+
+/* Moves a bounded amount of input from the overflow to the backlog, if that needs more. */
+static void refill_backlog(struct client *client)
+{
+    size_t full = MAX(client->progress.needed, BACKLOG_BYTES_MAX / 2);
+    for (size_t moved = 0; client->overflow.length && client->input.length < full &&
+                           moved < BACKLOG_BYTES_MAX && !(client->flags & CLIENT_CLOSING);) {
+        struct bytes piece = buffer_chain_front(&client->overflow);
+        piece.length = MIN(piece.length, RESTRICTED_BYTES_MAX);
+        append_to_backlog(client, piece);
+        buffer_chain_drop(&client->overflow, piece.length);
+        moved += piece.length;
+    }
+    if (client->stall == STALL_NONE)
+        client_make_ready(client);
+}
+
+/* Frees the backlog if it is empty, or replaces it if a large request has left it oversized. */
+static void trim_backlog(struct client *client)
+{
+    struct buffer old = client->backlog;
+    size_t wanted = MAX(MAX(client->input.length, client->progress.needed), BACKLOG_BYTES_MAX);
+    if (client->input.length && old.capacity / 4 <= wanted)
+        return;
+    client->backlog = (struct buffer){0};
+    keep_borrowed(client);
+    buffer_free(&old);
+}
+
+/* Applies the limits to a client that must be read however much it has sent. */
+static void limit_input(struct client *client, size_t queued)
+{
+    if (client->flags & CLIENT_REPLAYS)
+        return;
+    size_t limit = (size_t)LOAD_RELAXED(request_max);
+    if (client->progress.needed > limit)
+        refuse(client, "Protocol error: the request is longer than client-query-buffer-limit");
+    else if (queued > limit && client_is_blocked_or_paused(client))
+        refuse(client, "the requests behind a blocked one exceed client-query-buffer-limit");
+    else if (queued > RESTRICTED_BYTES_MAX && client->stall == STALL_OUTPUT &&
+             auth_is_pending(client))
+        refuse(client, "too many replies are unread before AUTH");
+    else if (queued > RESTRICTED_BYTES_MAX)
+        client_memory_enforce(client);
+}
+
+static bool must_keep_reading(const struct client *client, size_t queued)
+{
+    return queued < client->progress.needed ||
+           (client->stall == STALL_OUTPUT && client->unread_max) ||
+           (client_is_blocked_or_paused(client) && !auth_is_pending(client));
+}
+
 static void apply_backpressure(struct client *client)
 {
-    size_t length = client->input.length, needed = client->progress.needed;
-    bool reading = true;
-    if (length >= needed)
-        reading =
-            !exceeds(client, length,
-                     client->stall == STALL_OUTPUT ? STALLED_BACKLOG_BYTES_MAX : BACKLOG_BYTES_MAX);
-    else if (needed > (size_t)LOAD_RELAXED(request_max) && !(client->flags & CLIENT_REPLAYS))
-        refuse(client, "Protocol error: the request is longer than client-query-buffer-limit");
-    else if (length > RESTRICTED_BYTES_MAX && is_over_shared_limit(client) &&
-             !(client->flags & CLIENT_REPLAYS))
-        refuse(client, "the clients' buffers have reached maxmemory-clients");
+    size_t queued = client->input.length + client->overflow.length;
+    bool reading = must_keep_reading(client, queued);
+    if (reading)
+        limit_input(client, queued);
+    else if (!(reading = !exceeds(client, queued, BACKLOG_BYTES_MAX)))
+        client_memory_note(client);
     if (unlikely(reading != client->is_reading) && client->stream) {
         client->is_reading = reading;
+        client->received_ns = this_core.now_ns;
         client->stream->ops->set_reading(client->stream, reading);
     }
-    STORE_RELAXED(client->input_bytes, length);
+    STORE_RELAXED(client->input_bytes, queued);
 }
 
 static void on_data(struct stream *stream, struct bytes data)
@@ -178,9 +228,10 @@ static void on_data(struct stream *stream, struct bytes data)
     } else {
         keep_borrowed(client);
         if (!(client->flags & CLIENT_CLOSING))
-            append_to_backlog(client, data);
+            append(client, data);
         STORE_RELAXED(client->active_ns, this_core.now_ns);
-        apply_backpressure(client);
+        if (!(client->flags & CLIENT_CLOSING))
+            apply_backpressure(client);
     }
     if (client->stall == STALL_NONE && client->input.length >= client->progress.needed)
         client_make_ready(client);
@@ -191,30 +242,15 @@ static void on_drain(struct stream *stream)
     struct client *client = stream->user;
     STORE_RELAXED(client->active_ns, this_core.now_ns);
     STORE_RELAXED(client->output_bytes, stream->queued_bytes);
+    client->unread_max = 0;
     if (client->stall != STALL_OUTPUT)
         return;
-    if (exceeds(client, stream->queued_bytes, OUTPUT_BYTES_MAX / 2))
+    if (exceeds(client, stream->queued_bytes, OUTPUT_BYTES_MAX / 2)) {
         stream->wants_drain = true;
-    else
+        timer_set(&client->timer, this_core.now_ns + NOT_READING_NS);
+    } else {
         client_make_ready(client);
-}
-
-static void on_end(struct stream *stream)
-{
-    struct client *client = stream->user;
-    client->input_has_ended = true;
-    if (client->flags & CLIENT_BLOCKED)
-        client_close(client);
-    else if (client->stall == STALL_NONE)
-        client_make_ready(client);
-}
-
-static void on_closed(struct stream *stream, const char *cause)
-{
-    struct client *client = stream->user;
-    log_line(LOG_LEVEL_DEBUG, "Client %lu is gone: %s", client->id, cause);
-    client->stream = NULL;
-    client_close(client);
+    }
 }
 
 static void on_connected(struct stream *stream)
@@ -224,30 +260,63 @@ static void on_connected(struct stream *stream)
 
 const struct stream_handler input_handler = {.on_data = on_data,
                                              .on_drain = on_drain,
-                                             .on_end = on_end,
-                                             .on_closed = on_closed,
+                                             .on_end = hangup_on_end,
+                                             .on_closed = hangup_on_closed,
                                              .on_connected = on_connected};
 
-bool input_stall_for_output(struct client *client, size_t pending)
+void input_note_not_reading(struct client *client)
 {
-    struct stream *stream = client->stream;
-    if (likely(!stream || !exceeds(client, stream->queued_bytes + pending, OUTPUT_BYTES_MAX)) ||
-        client->flags & CLIENT_REPLICA)
+    if (client->stream)
+        client->unread_max = client->stream->queued_bytes + 1;
+}
+
+/* A client that is not reading is served for as long as its replies are smaller than its requests,
+ * because stalling it would only take more memory. */
+OUT_OF_LINE static bool stall_for_output(struct client *client, size_t unread, size_t request_bytes)
+{
+    if (client->flags & CLIENT_REPLICA)
         return false;
+    client->stream->wants_drain = true;
+    if (unread < client->unread_max && !auth_is_pending(client) && !is_over_shared_limit(client)) {
+        client->unread_max += request_bytes;
+        return false;
+    }
     metric_add(&client_output_stalls, 1);
     lockset_give_up(client); /* a starved request may already hold some shards */
     client->stall = STALL_OUTPUT;
-    stream->wants_drain = true;
+    if (!client->unread_max)
+        timer_set(&client->timer, this_core.now_ns + NOT_READING_NS);
     return true;
 }
 
-void input_settle(struct client *client)
+bool input_stall_for_output(struct client *client, size_t pending, size_t request_bytes)
 {
-    if (client->input.length == 0 && client->backlog.data)
-        buffer_free(&client->backlog);
-    apply_backpressure(client);
-    if (client->stream)
+    struct stream *stream = client->stream;
+    return likely(stream) &&
+           unlikely(exceeds(client, stream->queued_bytes + pending, OUTPUT_BYTES_MAX)) &&
+           stall_for_output(client, stream->queued_bytes + pending, request_bytes);
+}
+
+OUT_OF_LINE static void settle_backlog(struct client *client, bool has_stopped)
+{
+    client->is_parked = has_stopped && client->stall != STALL_OUTPUT;
+    if (client->overflow.length)
+        refill_backlog(client);
+    if (client->backlog.data && !(client->flags & CLIENT_CLOSING))
+        trim_backlog(client);
+    if (!(client->flags & CLIENT_CLOSING))
+        apply_backpressure(client);
+}
+
+void input_settle(struct client *client, bool has_stopped)
+{
+    if (client->input.length || client->backlog.data)
+        settle_backlog(client, has_stopped);
+    if (likely(client->stream)) {
         STORE_RELAXED(client->output_bytes, client->stream->queued_bytes);
+        if (unlikely(client->output_bytes > SMALL_CLIENT_BYTES_MAX))
+            client_memory_note(client);
+    }
 }
 
 void input_return_borrowed(void)

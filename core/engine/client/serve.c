@@ -9,6 +9,7 @@
 
 #include "core/base/log.h"
 #include "core/engine/client/auth.h"
+#include "core/engine/client/hangup.h"
 #include "core/engine/client/input.h"
 #include "core/engine/client/lookahead.h"
 #include "core/engine/client/output_limit.h"
@@ -80,6 +81,7 @@ void serve_attach(void)
     batch = memset(&batches[core_index()], 0, offsetof(struct batch, runs));
     CDS_INIT_LIST_HEAD(&batch->ready);
     CDS_INIT_LIST_HEAD(&batch->closing);
+    client_memory_attach();
 }
 
 void client_make_ready(struct client *client)
@@ -152,6 +154,23 @@ static inline enum parse_result parse_next(struct run *run, struct bytes input,
     return PARSE_DONE;
 }
 
+/* Ends the run of a client that has hung up before the first request that it may not run. If that
+ * is its next request, the client is closed. Reads are skipped once the connection is gone. */
+OUT_OF_LINE static void cut_run_short(struct run *run)
+{
+    for (unsigned i = run->first; i < run->end; i++) {
+        const struct command *command = batch->requests[i].command;
+        if (!run->client->stream && !run->client->kept && command && command->flags & CMD_READONLY)
+            batch->requests[i].argc = 0;
+        if (hangup_allows(run->client, command))
+            continue;
+        if (i == run->first)
+            client_close(run->client);
+        run->end = i;
+        run->rest = PARSE_DONE;
+    }
+}
+
 /* Adds the client's requests to the batch. Only one is parsed before AUTH, because AUTH lifts the
  * parser's limits for those that follow. Only one is parsed while the first is being retried,
  * because parsing the others each time would be wasted. */
@@ -178,6 +197,8 @@ HOT_PATH static void add_client(struct client *client)
     client->progress = (struct parse_progress){0};
     if (unlikely(run->rest == PARSE_ERROR))
         memcpy(run->error, request.error, sizeof run->error);
+    if (unlikely(client->has_hung_up))
+        cut_run_short(run);
 }
 
 static inline void approach(unsigned next)
@@ -208,8 +229,9 @@ OUT_OF_LINE static void fix_reply(struct call *call, size_t mark)
         client_close(client); /* the replication or AOF reader sees the failure and aborts */
         return;
     }
-    if (!call->has_changed && !input_has_room_for_reply(client, reply_mark(call->reply) - mark) &&
-        !(call->command->flags & CMD_PUBSUB))
+    size_t length = reply_mark(call->reply) - mark;
+    if (!call->has_changed && length > SMALL_REPLY_BYTES_MAX &&
+        !(call->command->flags & CMD_PUBSUB) && !client_memory_make_room(client, length))
         call->reply->text.failed = true;
     if (call->command && call->command->flags & CMD_PUBSUB &&
         call->command->flags & CMD_WHILE_SUBSCRIBED) /* these answer with pushes */
@@ -235,9 +257,10 @@ OUT_OF_LINE static void park(struct client *client, const struct call *call)
         client_make_ready(client);
         return;
     }
-    if (client->input_has_ended && client->flags & CLIENT_BLOCKED)
+    if (client->stall != STALL_PAUSED)
+        client->stall = STALL_WAITING;
+    if (client->input_has_ended && client_is_blocked_or_paused(client))
         client_close(client);
-    client->stall = STALL_WAITING;
     if (wake_ns != NEVER_NS)
         timer_set(&client->timer, wake_ns);
 }
@@ -285,7 +308,7 @@ static void deal_with_rest(const struct run *run)
         client_close(client);
     } else if (run->rest == PARSE_DONE && client->input.length) {
         client_make_ready(client);
-    } else if (unlikely(client->input_has_ended)) {
+    } else if (unlikely(client->input_has_ended) && !client->overflow.length) {
         client_close(client);
     } else {
         client->progress = run->progress;
@@ -301,7 +324,8 @@ HOT_PATH static unsigned execute_run(const struct run *run)
     for (; next < run->end && likely(!(client->flags & CLIENT_CLOSING)); next++) {
         const struct parsed *request = &batch->requests[next];
         approach(next);
-        if ((!client->kept && input_stall_for_output(client, reply_size(&batch->reply))) ||
+        if ((!client->kept &&
+             input_stall_for_output(client, reply_size(&batch->reply), request->length)) ||
             (likely(request->argc) && !execute(client, request)))
             break;
         client->input.data += request->length;
@@ -315,7 +339,7 @@ HOT_PATH static unsigned execute_run(const struct run *run)
     if (likely(this_core.now_ns - client->created_ns > NEW_CLIENT_NS))
         batch->established_served_ns = this_core.now_ns;
     if (likely(!(client->flags & CLIENT_CLOSING)))
-        input_settle(client);
+        input_settle(client, next < run->end);
     return next - run->first;
 }
 
@@ -372,6 +396,7 @@ void serve_detach(void)
 {
     clients_close_all();
     finish_closing();
+    client_memory_detach();
     reply_free(&batch->reply);
     lockset_free(&batch->locks);
 }

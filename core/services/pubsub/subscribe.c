@@ -240,7 +240,7 @@ static void run_sunsubscribe(struct call *call)
 static bool admit(struct call *call)
 {
     const struct client *client = call->client;
-    if (call->parent || !client->stream)
+    if (call->parent || !client->transport)
         return true;
     if (push_queues_block_commands()) {
         call_yield(call);

@@ -127,12 +127,14 @@ static void run_unpause(struct call *call)
 static bool admit(struct call *call)
 {
     if (call->parent || call->flags & CALL_REPLAYS || call->client->flags & CLIENT_REPLICA ||
-        !call->client->stream)
+        !call->client->transport)
         return true;
     bool writes = transaction_call_flags(call) & (CMD_WRITE | CMD_MAY_REPLICATE);
     uint64_t until_ns = LOAD_RELAXED(end_ns[writes ? PAUSE_WRITES : PAUSE_ALL]);
     if (until_ns > this_core.now_ns) {
         call_wait(call, until_ns);
+        if (!call_kept(call)) /* a request that has begun knows whether it needs its client */
+            call->client->stall = STALL_PAUSED;
         return false;
     }
     if (writes)

@@ -1,6 +1,7 @@
 #include "core/session/transaction/queue.h"
 
 #include "core/engine/client/client.h"
+#include "core/engine/client/hangup.h"
 #include "core/engine/client/input.h"
 #include "core/runtime/settings/setting.h"
 #include "core/session/script/script.h"
@@ -13,18 +14,25 @@ struct queued {
     struct bytes argv[];
 };
 
-bool queue_may_hold(const struct client *client, size_t bytes)
+bool queue_may_hold(struct client *client, size_t bytes)
 {
     if (likely(bytes <= ALWAYS_ALLOWED_BYTES) || client->flags & CLIENT_REPLAYS)
         return true;
     const struct setting *limit = setting_find(BYTES("client-query-buffer-limit"));
     return bytes <= (size_t)LOAD_RELAXED(*limit->number) &&
-           (!client_memory_is_over_limit() || client->flags & CLIENT_NO_EVICT);
+           client_memory_make_room(client, bytes - MIN(bytes, client->state_bytes));
 }
 
 static uint64_t *hashes_of(struct queued *queued)
 {
     return (uint64_t *)(queued->argv + queued->argc);
+}
+
+static void count_bytes(struct command_queue *queue, int64_t change)
+{
+    queue->client->state_bytes += (size_t)change;
+    if (unlikely(queue->client->state_bytes > SMALL_CLIENT_BYTES_MAX))
+        client_memory_note(queue->client);
 }
 
 bool queue_add(struct command_queue *queue, const struct call *call)
@@ -34,11 +42,16 @@ bool queue_add(struct command_queue *queue, const struct call *call)
         size += call->argv[i].length;
     size = roundup(size, _Alignof(struct queued));
     struct buffer *records = &queue->records;
+    size_t old_capacity = records->capacity;
     if (queue->count == INT32_MAX || !queue_may_hold(call->client, records->length + size) ||
         !buffer_reserve(records, records->data ? size : MAX(size, (size_t)FIRST_BYTES)))
         return false;
 
     assert(records->data);
+    queue->client = call->client;
+    queue->client->has_queued_pop |= hangup_is_pop(call->command);
+    if (records->capacity != old_capacity)
+        count_bytes(queue, (int64_t)(records->capacity - old_capacity));
     struct queued *queued = (void *)(records->data + records->length);
     *queued = (struct queued){.command = call->command,
                               .argc = call->argc,
@@ -80,6 +93,10 @@ bool queue_next(const struct command_queue *queue, size_t *offset, struct call *
 
 void queue_free(struct command_queue *queue)
 {
+    if (queue->client) {
+        queue->client->has_queued_pop = false;
+        count_bytes(queue, -(int64_t)queue->records.capacity);
+    }
     buffer_free(&queue->records);
     *queue = (struct command_queue){0};
 }

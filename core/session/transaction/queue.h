@@ -9,6 +9,7 @@
 #include "core/engine/command/call.h"
 
 struct command_queue {
+    struct client *client; /* whose memory the records count for; NULL until there are some */
     struct buffer records;
     uint32_t count;
     /* Flags that some command has, and that some command lacks. */
@@ -18,7 +19,7 @@ struct command_queue {
 };
 
 /* Returns whether the limits allow this client's transaction to hold that many bytes. */
-bool queue_may_hold(const struct client *client, size_t bytes);
+bool queue_may_hold(struct client *client, size_t bytes);
 
 /* Appends a copy of the call. Returns false if a limit is reached or memory runs out. */
 MUST_CHECK bool queue_add(struct command_queue *queue, const struct call *call);
