@@ -110,6 +110,8 @@ static bool store_number(const struct setting *setting, struct bytes value, stru
                       setting->min, setting->max);
         return false;
     }
+    if (setting->check_number && !setting->check_number(number, error))
+        return false;
     STORE_RELAXED(*setting->number, number);
     return true;
 }

@@ -63,6 +63,8 @@ struct setting {
     /* Optional, for SETTING_TEXT: a check like `parse` that several settings can share. */
     const char *(*check)(const struct setting *setting, struct bytes value);
     void (*format)(struct buffer *out);
+    /* Optional, for a number within its range: returns false, and sets `error`, to refuse it. */
+    bool (*check_number)(int64_t number, struct buffer *error);
     /* Optional: called after each change, the initial value included. */
     void (*changed)(void);
 };
