@@ -43,7 +43,7 @@ static int64_t tighten(int64_t bytes, const char *mount, char *group, const char
     return bytes;
 }
 
-static int64_t resource_limit_bytes(int resource)
+static int64_t resource_limit_bytes(unsigned resource)
 {
     struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
     getrlimit(resource, &limit);

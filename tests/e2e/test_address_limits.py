@@ -5,6 +5,7 @@ import pytest
 from rig.servers import BUILD, Mayfly
 
 MIB, GIB = 1 << 20, 1 << 30
+WRITE_8_MB = "for i = 1, 8e6 / ARGV[1] do redis.call('setrange', ARGV[2] .. i, ARGV[1], 'x') end"
 
 pytestmark = [
     pytest.mark.skipif(BUILD.name in ("address", "thread"),
@@ -23,9 +24,8 @@ def test_values_of_any_size_fill_maxmemory(start_mayfly, resource, device):
                           maxmemory_policy="allkeys-random").connect()
     for size in 10_000, MIB:
         evicted = client.info()["evicted_keys"]
-        script = "for i = 1, 8e6 / ARGV[1] do redis.call('setrange', ARGV[2] .. i, ARGV[1], 'x') end"
         for batch in range(10):
-            client("EVAL", script, 0, size, f"{size}:{batch}:")
+            client("EVAL", WRITE_8_MB, 0, size, f"{size}:{batch}:")
         assert client.info()["evicted_keys"] > evicted
 
 

@@ -54,6 +54,9 @@ enum {
 
 static int64_t withheld_bytes, reserve_bytes;
 static uint64_t reserve_until_ns;
+/* What the pages still hold beyond a maxmemory that has been lowered. Eviction turns that into
+ * waste without using more memory, so writers do not wait for it. It only falls. */
+static int64_t inherited_bytes;
 
 static _Thread_local struct {
     unsigned pass;
@@ -92,17 +95,23 @@ static void withhold(int64_t metadata, int64_t reserve)
         STORE_RELAXED(withheld_bytes, metadata + reserve);
 }
 
-void overhead_note_new_limit(void)
+static void drop_reserve(void)
 {
     STORE_RELAXED(reserve_until_ns, 0);
     withhold(charged_metadata_bytes(eviction_limit_bytes()), 0);
+}
+
+void overhead_note_new_limit(void)
+{
+    drop_reserve();
+    STORE_RELAXED(inherited_bytes, INT64_MAX);
 }
 
 bool overhead_give_up_reserve(void)
 {
     bool had_some = LOAD_RELAXED(reserve_bytes) > 0;
     if (had_some)
-        overhead_note_new_limit();
+        drop_reserve();
     return had_some;
 }
 
@@ -218,6 +227,16 @@ static bool should_keep_waiting(int64_t waste)
     return this_core.now_ns < own.since_ns + WAIT_TIMEOUT_NS;
 }
 
+static int64_t update_inherited(int64_t bytes_over_limit)
+{
+    int64_t bytes = MAX(bytes_over_limit - waste_allowance() / 2, 0);
+    int64_t old = LOAD_RELAXED(inherited_bytes);
+    if (bytes < old)
+        __atomic_compare_exchange_n(&inherited_bytes, &(int64_t){old}, bytes, false,
+                                    __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    return MIN(bytes, old);
+}
+
 OUT_OF_LINE static bool check_overhead(int64_t bytes)
 {
     int64_t limit = eviction_limit_bytes(), retired = retired_bytes();
@@ -227,9 +246,12 @@ OUT_OF_LINE static bool check_overhead(int64_t bytes)
     if (this_core.now_ns < LOAD_RELAXED(reserve_until_ns))
         reserve = MAX(limit / RESERVE_SHARE - waste_allowance(), 0);
     withhold(metadata, reserve);
-    int64_t room = MAX(limit - metadata - memory_used(MEMORY_DATA) - bytes, 0);
-    int64_t waste = heap_free_slot_bytes() + blocks_free_slot_bytes() + retired - room;
-    enum pace pace = limit ? keep_pace(waste, reserve, bytes) : PACE_ON_SCHEDULE;
+    int64_t room = limit - metadata - memory_used(MEMORY_DATA);
+    int64_t free_bytes = heap_free_slot_bytes() + blocks_free_slot_bytes() + retired;
+    int64_t waste = free_bytes - MAX(room - bytes, 0);
+    enum pace pace = PACE_ON_SCHEDULE;
+    if (limit)
+        pace = keep_pace(waste - update_inherited(free_bytes - room), reserve, bytes);
     if (pace == PACE_FAR_BEHIND)
         return should_keep_waiting(waste);
     own.is_waiting = false;

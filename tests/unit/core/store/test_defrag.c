@@ -246,8 +246,16 @@ static void passes_for_the_wheels_alone_keep_no_reserve(void **state)
 #endif
 }
 
-/* Writes strings of two sizes in turn at maxmemory, and returns the most steps of defragmentation
- * that ran during one write. */
+/* Writes a string, and returns the steps of defragmentation that ran meanwhile. */
+static int64_t steps_during_write(int number, int length)
+{
+    struct defrag_progress before = defrag_progress();
+    ask("SET text%d %0*d EX 9999", number, length, 0);
+    struct defrag_progress after = defrag_progress();
+    return after.steps_done - (after.pass == before.pass ? before.steps_done : 0);
+}
+
+/* Writes strings of two sizes in turn at maxmemory, and returns the most steps during one write. */
 static int64_t most_steps_while_sizes_shift(void)
 {
     enum { ROOM = 64 * MIB, OLD = 4000, NEW = 9000, BASE = 20 * MIB };
@@ -255,10 +263,8 @@ static int64_t most_steps_while_sizes_shift(void)
     ask("CONFIG SET maxmemory %ld maxmemory-policy volatile-random", limit);
     rig_set_tick_ns(NS_PER_US);
     for (int i = 0; i < ROOM / OLD + ROOM / 2 / NEW; i++) {
-        struct defrag_progress before = defrag_progress();
-        ask("SET text%d %0*d EX 9999", i, i < ROOM / OLD ? OLD : NEW, 0);
-        struct defrag_progress after = defrag_progress();
-        most = MAX(most, after.steps_done - (after.pass == before.pass ? before.steps_done : 0));
+        int64_t steps = steps_during_write(i, i < ROOM / OLD ? OLD : NEW);
+        most = MAX(most, steps);
         assert_true(arena_used_bytes() + arena_spare_bytes() < limit + BASE);
     }
 #ifndef __SANITIZE_ADDRESS__ /* the sanitizer's allocator holds the strings */
@@ -282,6 +288,23 @@ static void no_write_waits_for_a_whole_collection(void **state)
     assert_in_range(most_steps_while_sizes_shift(), 0, 2000);
 }
 
+static void no_write_waits_for_a_pass_after_the_limit_is_lowered(void **state)
+{
+    (void)state;
+    enum { STRINGS = 30000, LENGTH = 4000, BASE = 20 * MIB };
+    add_a_million("hset");
+    ask("HSET large long %010000d", 0);
+    int64_t limit = rig_metric("used_memory") + STRINGS * LENGTH / 2;
+    for (int i = 0; i < STRINGS; i++)
+        steps_during_write(i, LENGTH);
+    rig_set_tick_ns(NS_PER_US);
+    ask("CONFIG SET maxmemory %ld maxmemory-policy volatile-random", limit);
+    for (int i = 0; i < STRINGS; i++)
+        assert_in_range(steps_during_write(STRINGS + i, LENGTH), 0, 2000);
+    rig_run_for_ms(1000);
+    assert_true(arena_used_bytes() < limit + BASE);
+}
+
 static void a_pass_skips_members_that_are_too_small_to_move(void **state)
 {
     (void)state;
@@ -302,6 +325,7 @@ int main(void)
         RIG_TEST(a_large_limit_keeps_a_reserve_only_while_sizes_shift),
         RIG_TEST(passes_for_the_wheels_alone_keep_no_reserve),
         RIG_TEST(no_write_waits_for_a_whole_collection),
+        RIG_TEST(no_write_waits_for_a_pass_after_the_limit_is_lowered),
         RIG_TEST(a_pass_skips_members_that_are_too_small_to_move),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
