@@ -3,5 +3,6 @@
 
 #include "core/base/bytes.h"
 
-/* Returns true only if the script can never use a key outside KEYS. The source must compile. */
+/* Returns true only if the script can never use a key outside KEYS. Any bytes are accepted, but the
+ * result means nothing unless they compile. */
 bool script_uses_only_declared_keys(struct bytes source);

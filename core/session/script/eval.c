@@ -1,8 +1,8 @@
 /* EVAL, EVALSHA, their read-only variants, and SCRIPT.
  *
- * If this core knows that a script uses only its declared keys, the script locks only their shards,
- * so such scripts run on all cores in parallel. Any other script locks every shard, including one
- * that this core has not seen yet. */
+ * A script that provably uses only its declared keys locks only their shards, so such scripts run
+ * on all cores in parallel. Any other script locks every shard. */
+#include "core/base/hash.h"
 #include "core/runtime/module.h"
 #include "core/runtime/stats/metric.h"
 #include "core/session/script/busy.h"
@@ -54,12 +54,36 @@ uint32_t script_call_flags(const struct call *call)
     return script_flags_apply(flags, command->flags);
 }
 
+/* Analyses a source that is not cached yet. The latest results are kept, because a request that
+ * waits for its locks asks again at each try. */
+OUT_OF_LINE static bool source_uses_only_declared_keys(struct bytes source)
+{
+    static _Thread_local struct analysis {
+        uint64_t hash;
+        bool uses_only_declared_keys;
+    } recent[64];
+    if (source.length > SANDBOX_SOURCE_BYTES_MAX)
+        return false;
+    uint64_t hash = hash_bytes(source);
+    struct analysis *analysis = &recent[hash % ARRAY_COUNT(recent)];
+    if (analysis->hash != hash)
+        *analysis = (struct analysis){.hash = hash,
+                                      .uses_only_declared_keys =
+                                          script_uses_only_declared_keys(shebang_skip(source))};
+    return analysis->uses_only_declared_keys;
+}
+
+static inline bool is_exclusive(const struct call *call, const struct cached *entry)
+{
+    return likely(entry) ? !entry->script->uses_only_declared_keys
+                         : is_by_name(call) || !source_uses_only_declared_keys(call->argv[1]);
+}
+
 static void want_locks(struct call *call)
 {
     if (script_run_is_resuming(call))
         return;
-    const struct cached *entry = find_script(call);
-    if (!entry || !entry->script->uses_only_declared_keys)
+    if (is_exclusive(call, find_script(call)))
         lockset_add_all(call->locks);
     if (!call->parent && !(call->command->flags & CMD_READONLY))
         script_run_make_room(call);
@@ -69,7 +93,7 @@ static void want_locks(struct call *call)
 static bool register_script(struct evaluation *evaluation)
 {
     struct script *script = evaluation->held;
-    script->uses_only_declared_keys = script_uses_only_declared_keys(shebang_skip(script->source));
+    script->uses_only_declared_keys = source_uses_only_declared_keys(script->source);
     struct script *registered = registry_add(script, evaluation->only_loads);
     if (registered && !evaluation->only_loads)
         evaluation->entry = cache_add_source(registered);
@@ -155,7 +179,7 @@ static void eval_body(struct call *call)
         if (!evaluation.held)
             return;
     }
-    if (!entry || !entry->script->uses_only_declared_keys)
+    if (is_exclusive(call, entry))
         metric_add(&exclusive_scripts, 1);
     evaluate(&evaluation, sandbox);
 }

@@ -1,4 +1,4 @@
-/* A tokenizer for Lua 5.1 source that is already known to compile. */
+/* A tokenizer for Lua 5.1 source. It accepts any bytes, and reports no syntax errors. */
 #pragma once
 
 #include "core/base/bytes.h"

@@ -1,7 +1,9 @@
 /* What other requests may do while a long script or a slow command holds a shard. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "core/base/hash.h"
+#include "core/session/script/declared.h"
 #include "core/store/keyspace/exclusive_task.h"
 #include "core/store/keyspace/lockset.h"
 #include "tests/unit/core/rig.h"
@@ -158,6 +160,43 @@ static void overlapping_scripts_do_not_starve_a_request_for_both_their_keys(void
     rig_settle();
 }
 
+static void a_new_script_locks_only_its_keys(void **state)
+{
+    (void)state;
+    struct peer script;
+    prepare();
+    peer_connect(&script);
+    send_line(&script, "EVAL \"for i = 1, 1e7 do end\" 1 %s", names[0]);
+    assert_only_first_shard_is_held();
+    assert_string_equal(ask("EVAL \"return redis.call('incr', KEYS[1])\" 1 %s", names[1]),
+                        ":1\r\n");
+    assert_int_equal(script.received.length, 0);
+    await_reply(&script);
+    peer_close(&script);
+}
+
+/* A source is analysed before it is compiled. The sanitizer checks each block's exact bounds. */
+static void the_analysis_accepts_source_that_does_not_compile(void **state)
+{
+    (void)state;
+    const char *pieces[] = {"redis.call(", "redis.",  "'get'",   "'",     "\\",   "KEYS",
+                            "KEYS[1]",     "[",       "[[",      "]",     "(",    ")",
+                            "{",           "}",       ",",       ".",     "=",    " a ",
+                            "--",          ":",       " local ", " for ", " in ", " do ",
+                            " function ",  " unpack", " ipairs"};
+    int accepted = 0;
+    for (int i = 0; i < 50000; i++) {
+        struct buffer text = {0};
+        for (uint64_t left = 1 + random_below(&rig_random, 10); left; left--)
+            buffer_append(&text, bytes_of(pieces[random_below(&rig_random, ARRAY_COUNT(pieces))]));
+        char *exact = memcpy(malloc(text.length), text.data, text.length);
+        accepted += script_uses_only_declared_keys((struct bytes){exact, text.length});
+        free(exact);
+        buffer_free(&text);
+    }
+    assert_in_range(accepted, 1, 49999);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -165,6 +204,8 @@ int main(void)
         RIG_TEST(a_request_that_waits_for_a_slow_command_gives_its_shards_back),
         RIG_TEST(dbsize_and_randomkey_see_the_keys_from_before_the_script),
         RIG_TEST(overlapping_scripts_do_not_starve_a_request_for_both_their_keys),
+        RIG_TEST(a_new_script_locks_only_its_keys),
+        RIG_TEST(the_analysis_accepts_source_that_does_not_compile),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
