@@ -129,12 +129,15 @@ def test_histograms_add_up_to_the_calls(server):
 
 def test_a_script_that_waits_to_run_is_shown_once(start_mayfly):
     server = start_mayfly(device="kernel", cores="0")
-    client, runaway, patient = server.connect(), server.connect(), server.connect()
+    client, patient = server.connect(), server.connect()
+    runaways = [server.connect() for _ in range(4)]  # as many as a core can run at once
     client("CONFIG", "SET", "busy-reply-threshold", 0)
     name = client("SCRIPT", "LOAD", "return 7")
     watcher = monitor(server)
-    runaway.send("EVALSHA", client("SCRIPT", "LOAD", "while true do end"), 0)
-    wait_until(lambda: client.info("stats")["detached_scripts"], "the first script to start")
+    endless = client("SCRIPT", "LOAD", "while true do end")
+    for runaway in runaways:
+        runaway.send("EVALSHA", endless, 0)
+    wait_until(lambda: client.info("stats")["detached_scripts"] == len(runaways), "the scripts to start")
     patient.send("EVALSHA", name, 0)
     assert patient.is_silent()
     assert client("SCRIPT", "KILL") == "OK" and patient.read() == 7

@@ -75,24 +75,39 @@ static void release_migration(struct migration *migration)
         memory_free(MEMORY_BUFFERS, migration);
 }
 
-static void on_changed(struct watcher *watcher, const struct change *change)
+/* Once a key has been written, further writes tell its watcher nothing new. The watcher then has
+ * `written_kind`, which writes skip, until the key is sent again or a MIGRATE removes it. */
+static const struct watcher_kind watching_kind, written_kind;
+
+static void note_change(struct watcher *watcher)
 {
-    (void)change;
     struct migrating_key *migrating_key = CONTAINER_OF(watcher, struct migrating_key, watcher);
     migrating_key->has_changed = true;
     migrating_key->has_migrated = is_removing;
 }
 
+static void on_changed(struct watcher *watcher, const struct change *change)
+{
+    (void)change;
+    note_change(watcher);
+    if (!is_removing)
+        watcher_set_kind(watcher, &written_kind);
+}
+
 static void on_displaced(struct watcher *watcher, const struct key *key, const struct item *item)
 {
     (void)key, (void)item;
-    on_changed(watcher, NULL);
+    note_change(watcher);
 }
 
 static void on_released(struct watcher *watcher)
 {
     release_migration(CONTAINER_OF(watcher, struct migrating_key, watcher)->migration);
 }
+
+static const struct watcher_kind watching_kind = {
+    .changed = on_changed, .displaced = on_displaced, .release = on_released};
+static const struct watcher_kind written_kind = {.release = on_released};
 
 static void end_migration(void *state)
 {
@@ -164,11 +179,9 @@ static struct migration *begin(struct call *call)
 static bool watch(struct migration *migration, struct migrating_key *migrating_key,
                   const struct key *key)
 {
-    static const struct watcher_kind kind = {
-        .changed = on_changed, .displaced = on_displaced, .release = on_released};
     if (migrating_key->is_watched || migration->options.copies)
         return true;
-    migrating_key->watcher = (struct watcher){.kind = &kind, .db = (int)key->db};
+    migrating_key->watcher = (struct watcher){.kind = &watching_kind, .db = (int)key->db};
     migrating_key->migration = migration;
     migrating_key->is_watched = watcher_add(&migrating_key->watcher, key);
     migration->refcount += migrating_key->is_watched;
@@ -184,6 +197,8 @@ static void send_key(struct call *call, struct migration *migration, size_t inde
     call_find(call, &key, migration->options.first_key + index, FOR_WRITING | UNTOUCHED);
     migrating_key->is_in_flight = key.item || (migration->round && !migrating_key->has_migrated);
     migrating_key->has_changed = false;
+    if (migrating_key->is_watched)
+        watcher_set_kind(&migrating_key->watcher, &watching_kind);
     if (!key.item) {
         if (migrating_key->is_in_flight)
             exchange_add(&migration->exchange, 2, (struct bytes[]){BYTES("DEL"), key.name});
@@ -229,6 +244,8 @@ static void remove_key(struct call *call, size_t argument)
 {
     struct key key;
     if (call_find(call, &key, argument, FOR_WRITING | UNTOUCHED)) {
+        for (struct watcher *watcher; (watcher = watcher_first(&key, &written_kind));)
+            watcher_set_kind(watcher, &watching_kind);
         is_removing = true;
         call_delete(call, &key);
         is_removing = false;

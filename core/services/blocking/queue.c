@@ -11,21 +11,24 @@
 struct queue {
     struct watcher watcher;
     struct cds_list_head places;
+    struct cds_list_head skipped; /* places whose waiters have stopped waiting, but not yet left */
     enum item_type type;
 };
 
 METRIC(total_blocking_keys, "clients", METRIC_GAUGE, "Keys at which clients are blocked.")
 
-static struct place *first_place(const struct queue *queue)
+static struct place *first_place(struct queue *queue)
 {
-    struct place *place;
-    cds_list_for_each_entry (place, &queue->places, in_queue)
+    while (!cds_list_empty(&queue->places)) {
+        struct place *place = cds_list_first_entry(&queue->places, struct place, in_queue);
         if (LOAD_RELAXED(place->waiter->state) < WAITER_TIMED_OUT)
             return place;
+        cds_list_move(&place->in_queue, &queue->skipped);
+    }
     return NULL;
 }
 
-static bool offer(const struct queue *queue, const struct item *item)
+static bool offer(struct queue *queue, const struct item *item)
 {
     struct place *place = item && item_type(item) == queue->type ? first_place(queue) : NULL;
     if (place)
@@ -52,7 +55,7 @@ static struct queue *find_queue(const struct key *key, enum item_type type)
 {
     struct watcher *watcher = watcher_first(key, &queue_kind);
     while (watcher && CONTAINER_OF(watcher, struct queue, watcher)->type != type)
-        watcher = watcher_next(watcher, key);
+        watcher = watcher_next(watcher);
     return watcher ? CONTAINER_OF(watcher, struct queue, watcher) : NULL;
 }
 
@@ -63,6 +66,7 @@ static struct queue *open_queue(const struct key *key, enum item_type type)
         return NULL;
     *queue = (struct queue){.watcher = {.kind = &queue_kind, .db = (int)key->db}, .type = type};
     CDS_INIT_LIST_HEAD(&queue->places);
+    CDS_INIT_LIST_HEAD(&queue->skipped);
     if (!watcher_add(&queue->watcher, key)) {
         memory_free(MEMORY_BUFFERS, queue);
         return NULL;
@@ -75,7 +79,8 @@ bool queue_join(struct place *place, const struct key *key, enum item_type type)
 {
     DEBUG_ASSERT(shard_is_held(key->shard));
     struct queue *queue = find_queue(key, type);
-    if (queue && CONTAINER_OF(queue->places.prev, struct place, in_queue)->waiter == place->waiter)
+    if (queue && !cds_list_empty(&queue->places) &&
+        CONTAINER_OF(queue->places.prev, struct place, in_queue)->waiter == place->waiter)
         return true; /* the key is named again; one place is enough */
     place->queue = queue ? queue : open_queue(key, type);
     place->hash = key->hash;
@@ -91,7 +96,7 @@ void queue_leave(struct place *place)
         return;
     place->queue = NULL;
     cds_list_del(&place->in_queue);
-    if (cds_list_empty(&queue->places)) {
+    if (cds_list_empty(&queue->places) && cds_list_empty(&queue->skipped)) {
         watcher_remove(&queue->watcher);
         memory_free(MEMORY_BUFFERS, queue);
         metric_add(&total_blocking_keys, -1);
@@ -109,7 +114,7 @@ struct shard *queue_shard(const struct place *place)
 
 bool queue_is_first(const struct key *key, const struct waiter *waiter)
 {
-    const struct queue *queue = find_queue(key, item_type(key->item));
+    struct queue *queue = find_queue(key, item_type(key->item));
     const struct place *first = queue ? first_place(queue) : NULL;
     return !first || first->waiter == waiter;
 }

@@ -29,6 +29,11 @@ struct record {
     enum lease_kind kind;
 };
 
+/* A key's waiters form a queue. Only the first is told of changes and has a timer for the end of
+ * the lease. When it leaves it wakes the next, or the next WAKE_BATCH if none need wait any more.
+ */
+enum { WAKE_BATCH = 128 };
+
 struct waiter {
     struct watcher watcher;
     struct client *client; /* holds a reference */
@@ -103,42 +108,6 @@ static void on_record_displaced(struct watcher *watcher, const struct key *key,
 static const struct watcher_kind record_kind = {.changed = on_record_changed,
                                                 .displaced = on_record_displaced};
 
-static void wake(struct watcher *watcher)
-{
-    client_wake(CONTAINER_OF(watcher, struct waiter, watcher)->client);
-}
-
-static void on_waiter_changed(struct watcher *watcher, const struct change *change)
-{
-    (void)change;
-    wake(watcher);
-}
-
-static void on_waiter_displaced(struct watcher *watcher, const struct key *key,
-                                const struct item *incoming)
-{
-    (void)key, (void)incoming;
-    wake(watcher);
-}
-
-static void free_waiter(struct watcher *watcher)
-{
-    struct waiter *waiter = CONTAINER_OF(watcher, struct waiter, watcher);
-    client_release(waiter->client);
-    memory_free(MEMORY_BUFFERS, waiter);
-}
-
-static const struct watcher_kind waiter_kind = {
-    .changed = on_waiter_changed, .displaced = on_waiter_displaced, .release = free_waiter};
-
-/* Every waiter checks the key again, and the first to run takes the lease. */
-static void wake_waiters(const struct key *key)
-{
-    for (struct watcher *each = watcher_first(key, &waiter_kind); each;
-         each = watcher_next(each, key))
-        wake(each);
-}
-
 static struct record *record_of(const struct key *key)
 {
     struct watcher *watcher = key->shard->watched.count ? watcher_first(key, &record_kind) : NULL;
@@ -148,6 +117,53 @@ static struct record *record_of(const struct key *key)
 static bool is_live(const struct record *record)
 {
     return record && this_core.now_ns < record->live_until_ns;
+}
+
+/* An abandoned waiter counts, because it wakes its successors when it leaves. */
+static void wake(struct watcher *watcher, int count)
+{
+    for (; watcher && count--; watcher = watcher_next(watcher))
+        if (!LOAD_RELAXED(watcher->is_abandoned))
+            client_wake(CONTAINER_OF(watcher, struct waiter, watcher)->client);
+}
+
+static void on_waiter_changed(struct watcher *watcher, const struct change *change)
+{
+    wake(watcher, change->key->item ? WAKE_BATCH : 1);
+}
+
+static void on_waiter_displaced(struct watcher *watcher, const struct key *key,
+                                const struct item *incoming)
+{
+    (void)key, (void)incoming;
+    wake(watcher, 1);
+}
+
+static void on_waiter_leaving(struct watcher *watcher)
+{
+    if (!watcher_is_first(watcher))
+        return;
+    struct key key;
+    key_find(&key, (unsigned)watcher->db, watcher_key_name(watcher));
+    wake(watcher_next(watcher), !key.item && lease_is_live(&key) ? 1 : WAKE_BATCH);
+}
+
+static void free_waiter(struct watcher *watcher)
+{
+    struct waiter *waiter = CONTAINER_OF(watcher, struct waiter, watcher);
+    client_release(waiter->client);
+    memory_free(MEMORY_BUFFERS, waiter);
+}
+
+static const struct watcher_kind waiter_kind = {.changed = on_waiter_changed,
+                                                .displaced = on_waiter_displaced,
+                                                .leaving = on_waiter_leaving,
+                                                .release = free_waiter,
+                                                .notifies_only_first = true};
+
+static void wake_first_waiter(const struct key *key)
+{
+    wake(watcher_first(key, &waiter_kind), 1);
 }
 
 bool lease_is_live(const struct key *key)
@@ -166,7 +182,7 @@ OUT_OF_LINE void lease_invalidate(const struct key *key)
     struct record *record = record_of(key);
     if (record) {
         drop(record);
-        wake_waiters(key);
+        wake_first_waiter(key);
     }
 }
 
@@ -284,7 +300,7 @@ bool lease_release(const struct key *key, struct bytes token)
     record->released_grant_ns = record->last_grant_ns;
     if (record->first_grant_ns == record->last_grant_ns)
         drop(record);
-    wake_waiters(key);
+    wake_first_waiter(key);
     return true;
 }
 
@@ -324,7 +340,9 @@ bool lease_wait(struct call *call, const struct key *key, int64_t length_ms)
         return false;
     if (this_core.now_ns >= waiter->deadline_ns)
         return false;
-    call_wait(call, MIN(waiter->deadline_ns, record_of(key)->live_until_ns));
+    uint64_t lapse_ns =
+        watcher_is_first(&waiter->watcher) ? record_of(key)->live_until_ns : NEVER_NS;
+    call_wait(call, MIN(waiter->deadline_ns, lapse_ns));
     return true;
 }
 

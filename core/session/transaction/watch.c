@@ -95,12 +95,18 @@ bool watch_conclude(struct call *call)
     return all_unchanged;
 }
 
+/* Such a watch is in both the key's list and the client's, so the search ends with the shorter. */
 static bool is_watching(const struct client *client, const struct key *key)
 {
-    for (struct watcher *watcher = watcher_first(key, &kind); watcher;
-         watcher = watcher_next(watcher, key))
-        if (watch_of(watcher)->client_id == client->id)
+    struct watcher *of_key = watcher_first(key, &kind);
+    for (const struct watch *own = client->parts[CLIENT_PART_WATCH]; own && of_key;
+         own = own->next, of_key = watcher_next(of_key)) {
+        if (watch_of(of_key)->client_id == client->id && !LOAD_RELAXED(of_key->is_abandoned))
             return true;
+        if (own->watcher.shard == key->shard && own->watcher.watched == of_key->watched &&
+            own->watcher.db == of_key->db)
+            return true;
+    }
     return false;
 }
 

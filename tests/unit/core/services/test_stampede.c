@@ -1,6 +1,7 @@
 /* Jitter, soft TTLs, leases and rules, with a controlled clock. */
 #include <stdio.h>
 
+#include "core/engine/client/client.h"
 #include "core/services/stampede/lease.h"
 #include "tests/unit/core/rig.h"
 
@@ -337,6 +338,62 @@ static void leases_on_long_names_are_bounded_in_bytes(void **state)
     assert_fetched(ask("FETCH k"), "miss", NULL);
 }
 
+enum { CROWD = 400 };
+
+static int count_answered(const struct peer *peers)
+{
+    int count = 0;
+    rig_settle();
+    for (int i = 0; i < CROWD; i++)
+        count += peers[i].received.length > 0;
+    return count;
+}
+
+/* Returns how many waiters have run again since the last call. */
+static int count_woken(struct peer *peers)
+{
+    int count = 0;
+    for (int i = 0; i < CROWD; i++) {
+        struct client *client = peers[i].stream.user;
+        count += client->last_command != NULL;
+        client->last_command = NULL;
+    }
+    return count;
+}
+
+static void a_lease_passes_on_without_waking_the_crowd(void **state)
+{
+    (void)state;
+    static struct peer peers[CROWD];
+    ask("FETCH k LEASE 100");
+    for (int i = 0; i < CROWD; i++) {
+        peer_connect(&peers[i]);
+        as(&peers[i], "FETCH k LEASE 100 WAIT 100000");
+    }
+    assert_int_equal(count_woken(peers), CROWD);
+    ask("DEL k");
+    assert_int_equal(count_answered(peers), 1);
+    assert_int_equal(count_woken(peers), 2);
+    rig_run_for_ms(101);
+    assert_int_equal(count_answered(peers), 2);
+    assert_int_equal(count_woken(peers), 2);
+    ask("RELEASE k %s", assert_fetched(buffer_string(&peers[1].received), "miss", NULL).text);
+    assert_int_equal(count_answered(peers), 3);
+    assert_int_equal(count_woken(peers), 2);
+
+    /* The timer for the end of the lease passes on when the first waiters disconnect. */
+    for (int i = 3; i < 200; i++)
+        peer_close(&peers[i]);
+    rig_run_for_ms(101);
+    struct token token = assert_fetched(heard_by(&peers[200]), "miss", NULL);
+    ask("FILL k %s v EX 100", token.text);
+    for (int i = 201; i < CROWD; i++)
+        assert_fetched(heard_by(&peers[i]), "hit", "v");
+    for (int i = 0; i < CROWD; i++)
+        if (i < 3 || i >= 200)
+            peer_close(&peers[i]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -346,6 +403,7 @@ int main(void)
         RIG_TEST(any_change_invalidates_the_token_and_frees_the_lease),
         RIG_TEST(a_token_fits_one_key_once_and_not_for_ever),
         RIG_TEST(a_lease_passes_to_one_waiter),
+        RIG_TEST(a_lease_passes_on_without_waking_the_crowd),
         RIG_TEST(leases_are_bounded),
         RIG_TEST(leases_on_long_names_are_bounded_in_bytes),
         RIG_TEST(a_hot_key_is_refreshed_before_it_expires),
