@@ -66,6 +66,22 @@ def test_what_is_deleted_at_random_serves_any_other_value(start_mayfly, cores, l
         assert client.info()["evicted_keys"] == 0
 
 
+def write_keys(client, prefix, count):
+    replies = client.pipeline(["SET", f"{prefix}{i}", "x" * 400, "EX", 3600] for i in range(count))
+    assert set(replies) == {"OK"}
+
+
+@pytest.mark.parametrize("policy, share", [("volatile-lru", 2), ("allkeys-lfu", 16)])
+def test_new_keys_survive_when_one_of_several_cores_writes(start_mayfly, policy, share):
+    """Under LFU, an unused key lasts until a tenth of the cache has been written after it."""
+    client = start_mayfly(device="kernel", cores=FOUR_CORES, maxmemory=4 * MIB,
+                          maxmemory_policy=policy).connect()
+    write_keys(client, "old", 20000)
+    write_keys(client, "lock", 100)
+    write_keys(client, "new", client("DBSIZE") // share)
+    assert client("EXISTS", *(f"lock{i}" for i in range(100))) >= 95
+
+
 def test_the_default_is_a_share_of_the_control_groups_limit(start_mayfly):
     """The server sees a mock of both versions' files, in a mount namespace of its own."""
     mock = ("mount -t tmpfs none /sys/fs/cgroup && mkdir /sys/fs/cgroup/memory && "

@@ -50,7 +50,7 @@ static void run_idletime(struct call *call)
 static void run_freq(struct call *call)
 {
     const struct item *item = find_or_reply_null(call);
-    if (item && policy_tracks_usage(policy_now()))
+    if (item && policy_is(policy_now(), POLICIES_LFU))
         reply_integer(call->reply, usage_of(item) & USAGE_USES_MAX);
     else if (item)
         call_error(call,
@@ -96,7 +96,7 @@ static const struct command commands[] = {
     {.name = "object|freq", .run = run_freq, .arity = 3, .flags = CMD_READONLY,
      .categories = ACL_KEYSPACE, .keys = {KEY(2, KEY_PEEK)},
      .syntax = "key",
-     .summary = "Returns a key's recent uses, from 0 to 3, under an LRU or LFU policy."},
+     .summary = "Returns a key's recent uses, from 0 to 3, under an LFU policy."},
     {.name = "memory|usage", .run = run_usage, .arity = -3, .flags = CMD_READONLY,
      .keys = {KEY(2, KEY_PEEK)},
      .syntax = "key [SAMPLES count]",

@@ -10,6 +10,8 @@
 #include "core/runtime/task.h"
 #include "core/store/eviction/overhead.h"
 #include "core/store/eviction/policy.h"
+#include "core/store/eviction/trim.h"
+#include "core/store/eviction/usage.h"
 #include "core/store/eviction/victim.h"
 #include "core/store/expiry/expiry.h"
 #include "core/store/heap/lazy_free.h"
@@ -36,6 +38,12 @@ static void limit_changed(void)
     task_wake_everywhere(TASK_EVICTION);
 }
 
+static void policy_changed(void)
+{
+    usage_note_new_policy();
+    limit_changed();
+}
+
 static const struct setting settings[] = {
     {.name = "maxmemory",
      .type = SETTING_BYTES,
@@ -51,7 +59,7 @@ static const struct setting settings[] = {
      .number = &eviction_policy,
      .choices = policy_names,
      .initial = "noeviction",
-     .changed = limit_changed,
+     .changed = policy_changed,
      .help = "Which keys may be evicted at maxmemory. With none to evict, writes get an error."},
 };
 REGISTER_SETTINGS(settings)
@@ -78,10 +86,10 @@ bool eviction_could_fit(size_t bytes)
     return policy_now() != POLICY_NONE && (int64_t)bytes < eviction_limit_bytes();
 }
 
-/* Pending lazy frees and expired keys are freed before any live key is evicted. */
+/* Pending lazy frees, expired keys and unused tables are freed before any live key is evicted. */
 static enum room free_something(void)
 {
-    if (lazy_free_some() || expiry_reclaim_anywhere() || lazy_free_count() > 0)
+    if (lazy_free_some() || expiry_reclaim_anywhere() || lazy_free_count() > 0 || trim_some())
         return ROOM_COMING;
     bool has_evicted = expiry_may_remove() && victim_evict_some();
     return has_evicted || overhead_give_up_reserve() ? ROOM_COMING : ROOM_NONE;

@@ -1,14 +1,19 @@
 #include "core/store/eviction/victim.h"
 
 #include "core/runtime/core.h"
+#include "core/store/eviction/cutoff.h"
 #include "core/store/eviction/usage.h"
-#include "core/store/keyspace/database.h"
 #include "core/store/keyspace/keymap_sweep.h"
 #include "core/store/keyspace/lockset.h"
 #include "core/store/keyspace/value_type.h"
 
 enum {
     KEYS_PER_SWEEP = 8,
+    /* LRU and LRM evict only a small part of the keys that the hand passes. So their steps are
+     * longer, and few passes are enough to keep the tables evenly filled. */
+    RECENCY_KEYS_PER_SWEEP = 32,
+    RECENCY_PASSES = 2,
+    RECENCY_BATCHES_MAX = 4,
     TTL_SAMPLES = 8,
     TTL_RECENT_SHARDS = 3,
     RARE_SHARE = 4, /* if under 1/4 of the keys are volatile, the wheel finds them faster */
@@ -32,41 +37,39 @@ struct place {
     enum policy policy;
 };
 
+/* Counting reads every shard, so its cost is spread over a number of steps in proportion. */
 static void count_keys(enum policy policy)
 {
-    counts = (typeof(counts)){.at_ms = this_core.unix_ms, .policy = policy};
-    for (unsigned db = 0; db < LOAD_RELAXED(databases_used); db++) {
-        struct database_size size = database_size(db, 0, shard_count);
-        counts.keys += size.keys;
-        counts.candidates += policy_is_volatile(policy) ? size.volatile_keys : size.keys;
-    }
-    counts.steps_left = (unsigned)MIN(counts.candidates, STEPS_PER_COUNT);
-    usage_set_key_count(counts.candidates);
-}
-
-static bool is_candidate(const struct place *place, const struct item *item)
-{
-    return !policy_is_volatile(place->policy) || item_deadline_ms(item);
+    if (policy != counts.policy)
+        cutoff_reset();
+    struct key_counts now = usage_count_keys(policy);
+    uint64_t steps = MAX(MIN(now.candidates, STEPS_PER_COUNT), shard_count / 2);
+    counts = (typeof(counts)){.keys = now.keys,
+                              .candidates = now.candidates,
+                              .at_ms = this_core.unix_ms,
+                              .steps_left = now.candidates ? (unsigned)steps : 0,
+                              .policy = policy};
+    frequency_set_key_count(policy_is(policy, POLICIES_LFU) ? now.candidates : 0);
 }
 
 static void evict(const struct place *place, struct item *item)
 {
     struct key key;
     key_of_item(&key, place->shard, place->db, item);
-    if (usage_of(item) == USAGE_ON_PROBATION)
-        usage_leave_ghost(&key);
+    if (policy_is(place->policy, POLICIES_LFU) && frequency_of(item) == USAGE_ON_PROBATION)
+        frequency_leave_ghost(&key);
     if (item_is_expired(item, this_core.unix_ms))
         key_expire(&key);
     else
         key_evict(&key);
 }
 
-/* The clock hand also ends a probation, in case the core whose queue holds the key has stopped
- * writing. */
+/* The clock hand also ends a probation, in case the key's entry has been dropped, or is with a core
+ * that has stopped writing. */
 static void age_or_evict(const struct place *place, struct item *item)
 {
-    unsigned usage = policy_tracks_usage(place->policy) ? usage_of(item) : 0;
-    if (!is_candidate(place, item))
+    unsigned usage = policy_is(place->policy, POLICIES_LFU) ? frequency_of(item) : 0;
+    if (!item_is_candidate(item, place->policy))
         return;
     if (usage == 0)
         evict(place, item);
@@ -85,9 +88,9 @@ static void end_probation(struct probationer probationer, enum policy policy)
     struct item *items[KEYMAP_MATCHES_MAX];
     size_t count = partition ? keymap_matches(&partition->table, probationer.hash, items) : 0;
     for (size_t i = 0; i < count; i++) {
-        if (usage_of(items[i]) == USAGE_ON_PROBATION && is_candidate(&place, items[i]))
+        if (frequency_of(items[i]) == USAGE_ON_PROBATION && item_is_candidate(items[i], policy))
             evict(&place, items[i]);
-        else if (usage_of(items[i]) & USAGE_ON_PROBATION)
+        else if (frequency_of(items[i]) & USAGE_ON_PROBATION)
             item_set_field(items[i], ITEM_USAGE_SHIFT, ITEM_USAGE_MASK, 0);
     }
     shard_unlock(place.shard);
@@ -139,32 +142,89 @@ static void evict_soonest(struct place *place)
         evict(place, soonest);
 }
 
+static bool has_few_candidates(const struct place *place, const struct partition *partition)
+{
+    return policy_is_volatile(place->policy) &&
+           partition->volatile_count < partition->table.count / RARE_SHARE;
+}
+
+/* A hand that is far behind skips only whole cycles, or it might always skip the same keys. */
+static void skip_cycles(uint64_t *own, uint64_t position, uint64_t cycle)
+{
+    uint64_t lag = position - *own;
+    if ((int64_t)lag > (int64_t)cycle)
+        *own += (lag - 1) / cycle * cycle;
+}
+
 static void sweep(struct place *place, struct partition *partition, uint64_t position)
 {
-    if (policy_is_volatile(place->policy) &&
-        partition->volatile_count < partition->table.count / RARE_SHARE) {
+    if (has_few_candidates(place, partition)) {
         struct item *item = sample_volatile(partition);
         if (item)
             age_or_evict(place, item);
         return;
     }
-    /* A hand that is far behind skips only whole cycles, or it might always skip the same keys. */
-    uint64_t *own = &partition->eviction_hand, lag = position - *own;
-    if ((int64_t)lag > (int64_t)KEYMAP_SWEEP_CYCLE)
-        *own += (lag - 1) / KEYMAP_SWEEP_CYCLE * KEYMAP_SWEEP_CYCLE;
+    uint64_t *own = &partition->eviction_hand;
+    skip_cycles(own, position, KEYMAP_SWEEP_PASSES * KEYMAP_END);
     struct item *items[KEYMAP_SWEEP_ITEMS_MAX];
-    size_t count = keymap_sweep(&partition->table, own, position, items);
+    size_t count = keymap_sweep(&partition->table, KEYMAP_SWEEP_PASSES, own, position, items);
     for (size_t i = 0; i < count; i++)
         age_or_evict(place, items[i]);
+}
+
+static inline void evict_if_old(const struct place *place, struct item *item)
+{
+    if (item_is_candidate(item, place->policy) && cutoff_selects(usage_of(item)))
+        evict(place, item);
+}
+
+/* The cutoff needs a fair sample, so every candidate in every partition must be equally likely to
+ * come next. Therefore a wheel is sampled in proportion to its size, and a new partition has no
+ * distance to catch up. Each partition's hand also has its own offset, or all the small tables
+ * would be swept at the same moment. */
+static void sweep_by_recency(struct place *place, struct partition *partition, uint64_t position)
+{
+    const uint64_t cycle = RECENCY_PASSES * KEYMAP_END;
+    struct random offset = {.state = (uint64_t)place->db * SHARDS_MAX + place->shard->index};
+    position += random_below(&offset, cycle);
+    uint64_t *own = &partition->eviction_hand;
+    if (*own == 0)
+        *own = position;
+    if ((int64_t)(position - *own) > 0 && has_few_candidates(place, partition)) {
+        uint64_t share = partition->wheel.entry_count * MIN(position - *own, cycle);
+        uint64_t samples = (share + random_below(&this_core.random, cycle)) / cycle;
+        for (samples = MIN(samples, KEYMAP_SWEEP_ITEMS_MAX); samples > 0; samples--) {
+            struct item *item = sample_volatile(partition);
+            if (item)
+                evict_if_old(place, item);
+        }
+        *own = position;
+    }
+    skip_cycles(own, position, cycle);
+    for (int batch = 0; batch < RECENCY_BATCHES_MAX && (int64_t)(position - *own) > 0; batch++) {
+        struct item *items[KEYMAP_SWEEP_ITEMS_MAX];
+        size_t count = keymap_sweep(&partition->table, RECENCY_PASSES, own, position, items);
+        for (size_t i = 0; i < count; i++)
+            evict_if_old(place, items[i]);
+    }
+}
+
+/* Moves the hand far enough to pass `per_step` of `keys` keys, but by no more than one cycle in a
+ * round of the shards. */
+static uint64_t advance_hand(unsigned passes, uint64_t per_step, uint64_t keys)
+{
+    uint64_t stride = passes * KEYMAP_END * per_step / MAX(keys, shard_count * per_step);
+    return __atomic_add_fetch(&hand, stride + 1, __ATOMIC_RELAXED);
 }
 
 static void sweep_next_shard(enum policy policy)
 {
     static _Thread_local unsigned rotation;
     struct place place = {.shard = &shards[++rotation % shard_count], .db = 0, .policy = policy};
-    uint64_t stride = KEYMAP_SWEEP_CYCLE * KEYS_PER_SWEEP /
-                      MAX(counts.keys, (uint64_t)shard_count * KEYS_PER_SWEEP);
-    uint64_t position = __atomic_add_fetch(&hand, stride + 1, __ATOMIC_RELAXED);
+    bool is_by_recency = policy_is(policy, POLICIES_BY_RECENCY);
+    uint64_t position =
+        is_by_recency ? advance_hand(RECENCY_PASSES, RECENCY_KEYS_PER_SWEEP, counts.candidates)
+                      : advance_hand(KEYMAP_SWEEP_PASSES, KEYS_PER_SWEEP, counts.keys);
     if (!shard_try_lock(place.shard))
         return;
     if (policy == POLICY_VOLATILE_TTL) {
@@ -172,25 +232,33 @@ static void sweep_next_shard(enum policy policy)
     } else {
         for (; place.db < LOAD_RELAXED(databases_used); place.db++) {
             struct partition *partition = shard_partition(place.shard, place.db);
-            if (partition)
+            if (partition && is_by_recency)
+                sweep_by_recency(&place, partition, position);
+            else if (partition)
                 sweep(&place, partition, position);
         }
     }
     shard_unlock(place.shard);
+    if (is_by_recency)
+        cutoff_finish_step(counts.candidates);
 }
 
 bool victim_evict_some(void)
 {
     enum policy policy = policy_now();
-    if (policy == POLICY_NONE)
-        return false;
+    if (policy == POLICY_NONE) {
+        frequency_set_key_count(0);
+        return frequency_trim();
+    }
     if (counts.steps_left == 0 || counts.at_ms != this_core.unix_ms || counts.policy != policy)
         count_keys(policy);
+    if (frequency_trim())
+        return true;
     if (counts.candidates == 0)
         return false;
     counts.steps_left--;
     struct probationer oldest;
-    if (policy_tracks_usage(policy) && usage_take_probationer(&oldest))
+    if (policy_is(policy, POLICIES_LFU) && frequency_take_probationer(&oldest))
         end_probation(oldest, policy);
     else
         sweep_next_shard(policy);

@@ -5,12 +5,14 @@
 #include "core/runtime/host.h"
 #include "core/runtime/stats/metric.h"
 #include "core/runtime/task.h"
+#include "core/store/eviction/eviction.h"
 #include "core/store/expiry/reclaim.h"
 #include "core/store/keyspace/change.h"
 #include "core/store/keyspace/lockset.h"
 
 enum {
-    STALE_ENTRIES_TOLERATED = 256, /* or half the number of keys, if that is more */
+    STALE_ENTRIES_TOLERATED = 256,
+    LIMIT_BYTES_PER_STALE_ENTRY = 1024,
     OVERDUE_MS = 20,
     CATCH_UP_PER_ENTRY = 2,
     CLOCK_CHECK_MS = 250, /* how soon a jump of the wall clock is noticed */
@@ -34,6 +36,11 @@ void expiry_hold(enum expiry_hold reason, bool on)
     task_wake_everywhere(TASK_EXPIRY);
 }
 
+bool expiry_is_held_for(enum expiry_hold reason)
+{
+    return LOAD_RELAXED(holds) & reason;
+}
+
 bool expiry_may_remove(void)
 {
     return (LOAD_RELAXED(holds) & ~(unsigned)HOLD_FOR_DEBUG) == 0;
@@ -53,14 +60,24 @@ OUT_OF_LINE static void rebuild(struct shard *shard, struct partition *partition
     bring_forward(shard, partition->rebuild_since_ms);
 }
 
+/* A wheel may always have half as many stale entries as its partition has keys. A small partition
+ * may have more, to save rebuilds, if all partitions together could afford that under maxmemory. */
+OUT_OF_LINE static bool are_too_many(uint64_t stale_entries)
+{
+    uint64_t limit = (uint64_t)eviction_limit_bytes();
+    uint64_t partitions = (uint64_t)shard_count * LOAD_RELAXED(databases_used);
+    return stale_entries > STALE_ENTRIES_TOLERATED ||
+           (limit && stale_entries * partitions * LIMIT_BYTES_PER_STALE_ENTRY > limit);
+}
+
 /* While expiry is held, a rebuild makes no progress, so it is restarted each time. Otherwise a
  * replica's wheel would gain an entry for every TTL that it ever received. */
 void expiry_note_stale_entry(struct shard *shard, struct partition *partition)
 {
     DEBUG_ASSERT(shard_is_held(shard));
     uint64_t needed = partition->volatile_count + partition->part_timed_count;
-    uint64_t tolerated = MAX(partition->table.count / 2, STALE_ENTRIES_TOLERATED);
-    if (unlikely(partition->wheel.entry_count > needed + tolerated) &&
+    if (unlikely(partition->wheel.entry_count > needed + partition->table.count / 2) &&
+        are_too_many(partition->wheel.entry_count - needed) &&
         (!partition->rebuild_since_ms || LOAD_RELAXED(holds)))
         rebuild(shard, partition);
 }

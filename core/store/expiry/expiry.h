@@ -12,8 +12,9 @@ enum expiry_hold {
     HOLD_FOR_LOADING = 1 << 3,
 };
 
-/* Any thread may call these two functions. */
+/* Any thread may call these three functions. */
 void expiry_hold(enum expiry_hold reason, bool on);
+bool expiry_is_held_for(enum expiry_hold reason);
 bool expiry_may_remove(void);
 
 /* Adds an expiry entry. It cannot fail: if memory has run out, the wheel is rebuilt later. The

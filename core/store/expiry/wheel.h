@@ -12,6 +12,9 @@
  * chunk with a range of deadlines is due early, by a fraction of the range that differs from chunk
  * to chunk, so that a huge slot moves down a level gradually and ahead of time.
  *
+ * The slots of a level cost 1 KiB, and a chunk at least 64 bytes. So a wheel with few entries has
+ * neither, and keeps each entry in a heap node of its own, which is due exactly at its deadline.
+ *
  * Chunks are allocated from the arena's block heap. So they are defragmented, and their memory
  * returns to the system as huge pages, in the cores' own time slices.
  *
@@ -30,7 +33,8 @@ struct wheel {
     uint64_t entry_count;
     const void *last_chunk, *last_hash; /* only for wheel_prefetch_for_write */
     struct wheel_node *heap;
-    uint32_t chunk_count, heap_capacity;
+    uint32_t node_count, heap_capacity;
+    bool has_slots;
     struct wheel_chunk **open[WHEEL_LEVELS]; /* for each slot, the chunk that is being filled */
 };
 

@@ -3,6 +3,7 @@
 #include "core/base/hash.h"
 #include "core/runtime/core.h"
 #include "core/runtime/stats/metric.h"
+#include "core/store/eviction/trim.h"
 #include "core/store/eviction/usage.h"
 #include "core/store/expiry/expiry.h"
 #include "core/store/heap/retire.h"
@@ -170,7 +171,10 @@ static inline void finish_removal(struct shard *shard, struct partition *partiti
     if (volatile_count)
         count_deadlines(partition, volatile_count, sum_s, -1);
     expiry_note_stale_entry(shard, partition);
-    if (unlikely(partition->table.is_sparse && !shard->is_sparse))
+    if (likely(!partition->table.is_sparse && partition->table.count > 0))
+        return;
+    trim_note_shard(shard);
+    if (partition->table.is_sparse && !shard->is_sparse)
         compaction_note_sparse_table(shard);
 }
 

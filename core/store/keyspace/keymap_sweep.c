@@ -4,14 +4,14 @@
 
 enum { BUCKETS_MAX = 8 * KEYMAP_SWEEP_PASSES, PREFETCH_BUCKETS = 8 };
 
-static unsigned slots_of_pass(const struct bucket *bucket, uint64_t position)
+static unsigned slots_of_pass(const struct bucket *bucket, unsigned passes, uint64_t position)
 {
-    uint16_t mask = (KEYMAP_SWEEP_PASSES - 1) << PLACE_HIGH_BITS;
+    uint16_t mask = (uint16_t)((passes - 1) << PLACE_HIGH_BITS);
     uint16_t pass = (uint16_t)(position / KEYMAP_END << PLACE_HIGH_BITS);
     return bucket_match_bits(bucket, pass & mask, mask) & bucket_occupied(bucket);
 }
 
-size_t keymap_sweep(const struct keymap *table, uint64_t *position, uint64_t until,
+size_t keymap_sweep(const struct keymap *table, unsigned passes, uint64_t *position, uint64_t until,
                     struct item *items[static KEYMAP_SWEEP_ITEMS_MAX])
 {
     if (table->count == 0) {
@@ -26,11 +26,11 @@ size_t keymap_sweep(const struct keymap *table, uint64_t *position, uint64_t unt
         struct probe probe = probe_home(directory, (uint32_t)*position);
         const struct bucket *bucket = probe_bucket(probe, 0);
         __builtin_prefetch(probe_bucket(probe, PREFETCH_BUCKETS));
-        for (unsigned slots = slots_of_pass(bucket, *position); slots; slots &= slots - 1)
+        for (unsigned slots = slots_of_pass(bucket, passes, *position); slots; slots &= slots - 1)
             __builtin_prefetch(items[count++] = bucket_item(bucket, first_slot(slots)));
         unsigned depth = directory->segments[top_bits((uint32_t)*position, directory->depth)].depth;
         *position = (*position | (KEYMAP_END - 1) >> (depth + directory->bucket_bits)) + 1;
-        if (*position % KEYMAP_SWEEP_CYCLE == 0)
+        if ((*position & (passes * KEYMAP_END - 1)) == 0)
             break; /* otherwise a small table's items would be returned twice */
     }
     return count;

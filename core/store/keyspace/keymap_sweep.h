@@ -7,11 +7,11 @@
 
 #include "core/store/keyspace/keymap.h"
 
-enum { KEYMAP_SWEEP_PASSES = 16, KEYMAP_SWEEP_ITEMS_MAX = 32 };
-#define KEYMAP_SWEEP_CYCLE (KEYMAP_SWEEP_PASSES * KEYMAP_END)
+enum { KEYMAP_SWEEP_PASSES = 16, KEYMAP_SWEEP_ITEMS_MAX = 64 };
 
 /* Advances `*position` towards `until` by a bounded number of buckets, stores the items that it
- * passes, and returns their number. Positions only increase, by KEYMAP_SWEEP_CYCLE for each cycle,
- * and may wrap around. The caller holds the shard's lock. */
-size_t keymap_sweep(const struct keymap *table, uint64_t *position, uint64_t until,
+ * passes, and returns their number. Positions only increase, by KEYMAP_END for each pass, and may
+ * wrap around. `passes` is the number of passes in a cycle: a power of two up to
+ * KEYMAP_SWEEP_PASSES. The caller holds the shard's lock. */
+size_t keymap_sweep(const struct keymap *table, unsigned passes, uint64_t *position, uint64_t until,
                     struct item *items[static KEYMAP_SWEEP_ITEMS_MAX]);

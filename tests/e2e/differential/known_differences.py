@@ -3,6 +3,8 @@
 `--oracle` with a later redis-server turns all of this off.
 """
 
+from rig import ReplyError
+
 
 def _starts(words, *names):
     return [word.upper() for word in words[:len(names)]] == [name.encode() for name in names]
@@ -24,8 +26,17 @@ AVOIDED = {
         lambda words: _starts(words, "CLIENT", "SETINFO") or _starts(words, "CLIENT", "NO-TOUCH"),
 }
 
+
+def _with_lrm_policies(_words, reply):
+    """The error that lists the eviction policies also has the two from Redis 8."""
+    if not isinstance(reply, ReplyError):
+        return reply
+    return ReplyError(reply.args[0].replace("volatile-ttl, ", "volatile-ttl, volatile-lrm, ")
+                      .replace("allkeys-random, ", "allkeys-random, allkeys-lrm, "))
+
+
 # Replies that changed, by command: what 7.2 answers, given the request and 7.0's reply.
-REWRITTEN = {}
+REWRITTEN = {"CONFIG": _with_lrm_policies}
 
 
 def is_avoided(words):

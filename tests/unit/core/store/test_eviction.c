@@ -1,4 +1,4 @@
-/* Tests of maxmemory and the eight eviction policies. */
+/* Tests of maxmemory and the eviction policies. */
 #include <stdio.h>
 
 #include "core/store/eviction/policy.h"
@@ -97,13 +97,13 @@ static void volatile_ttl_takes_the_soonest(void **state)
     begin("volatile-ttl");
     store_many("late", FITTING / 2, "EX 100000");
     store_many("soon", 3 * FITTING, "EX 100");
-    assert_true(count_left("late", FITTING / 2) > FITTING / 2 * 95 / 100);
+    assert_in_range(count_left("late", FITTING / 2), FITTING / 2 * 95 / 100, FITTING / 2);
 }
 
-static void keys_in_use_outlast_a_flood_even_in_another_database(void **state)
+static void under_lfu_keys_in_use_outlast_a_flood_even_in_another_database(void **state)
 {
     (void)state;
-    const char *policies[] = {"allkeys-lru", "allkeys-lfu", "volatile-lru"};
+    const char *policies[] = {"allkeys-lfu", "volatile-lfu"};
     for (size_t i = 0; i < ARRAY_COUNT(policies); i++) {
         begin(policies[i]);
         ask("SELECT 1");
@@ -118,6 +118,171 @@ static void keys_in_use_outlast_a_flood_even_in_another_database(void **state)
             ask("SELECT 1");
         }
     }
+}
+
+static void read_many(const char *prefix, int count)
+{
+    for (int i = 0; i < count; i++)
+        ask("GET %s%d", prefix, i);
+}
+
+static void under_lru_new_keys_outlive_idle_ones(void **state)
+{
+    (void)state;
+    const char *policies[] = {"allkeys-lru", "volatile-lru", "allkeys-lrm", "volatile-lrm"};
+    for (size_t i = 0; i < ARRAY_COUNT(policies); i++) {
+        begin(policies[i]);
+        store_many("old", 3 * FITTING, "EX 1000");
+        store_many("lock", 100, "EX 1000");
+        store_many("new", FITTING * 2 / 3, "EX 1000");
+        assert_int_equal(count_left("lock", 100), 100);
+        store_many("newer", FITTING, "EX 1000");
+        assert_int_equal(count_left("lock", 100), 0);
+    }
+}
+
+static void reads_count_as_use_under_lru_and_only_writes_under_lrm(void **state)
+{
+    (void)state;
+    for (int is_lru = 0; is_lru < 2; is_lru++) {
+        begin(is_lru ? "allkeys-lru" : "allkeys-lrm");
+        store_many("read", 100, "");
+        store_many("changed", 100, "");
+        store_many("unchanged", 100, "");
+        for (int round = 0; round < 6; round++) {
+            char prefix[32];
+            (void)snprintf(prefix, sizeof prefix, "flood%d:", round);
+            store_many(prefix, FITTING / 2, "");
+            read_many("read", 100);
+            for (int i = 0; i < 100; i++) {
+                ask("EXPIRE changed%d 1000", i);
+                ask("PERSIST unchanged%d", i);
+            }
+        }
+        assert_int_equal(count_left("changed", 100), 100);
+        assert_int_equal(count_left("read", 100), is_lru ? 100 : 0);
+        assert_int_equal(count_left("unchanged", 100), is_lru ? 100 : 0);
+    }
+}
+
+/* Several times as many generations pass as there are stamps. */
+static void the_order_of_idle_keys_survives_any_number_of_reads(void **state)
+{
+    (void)state;
+    begin("allkeys-lru");
+    store_many("hot", FITTING / 4, "");
+    store_many("recent", FITTING / 4, "");
+    store_many("idle", FITTING / 2, "");
+    rig_run_for_ms(1000);
+    read_many("recent", FITTING / 4);
+    for (int round = 0; round < 150; round++) {
+        rig_run_for_ms(300);
+        for (int i = 0; i < 100; i++)
+            ask("GET hot%d", (int)random_below(&rig_random, FITTING / 4));
+    }
+    rig_pass_ms(10LL * 86400 * 1000);
+    rig_settle();
+    assert_int_equal(rig_metric("evicted_keys"), 0);
+    for (int i = 0; rig_metric("evicted_keys") < FITTING / 3; i++)
+        store("new", i, "");
+    assert_int_equal(count_left("hot", FITTING / 4), FITTING / 4);
+    assert_int_equal(count_left("recent", FITTING / 4), FITTING / 4);
+}
+
+static void lru_can_be_switched_on_in_a_full_cache(void **state)
+{
+    (void)state;
+    const char *policies[] = {"noeviction", "allkeys-lfu", "allkeys-random", "volatile-lru"};
+    for (size_t i = 0; i < ARRAY_COUNT(policies); i++) {
+        begin(policies[i]);
+        for (int number = 0; number < 2 * FITTING; number++) {
+            store("old", number, "EX 1000");
+            read_many("old", number % 1000 ? 0 : number);
+        }
+        rig_set("maxmemory-policy", "allkeys-lru");
+        store_many("new", FITTING * 2 / 3, "");
+        assert_int_equal(count_left("new", FITTING * 2 / 3), FITTING * 2 / 3);
+    }
+}
+
+static void a_few_huge_values_are_evicted_in_order(void **state)
+{
+    (void)state;
+    enum { HUGE = 400000, KEPT = 10 }; /* about twenty fit */
+    begin("allkeys-lru");
+    rig_set("maxmemory", "8mb");
+    for (int number = 0; number < 200; number++) {
+        assert_int_equal(ask("SETRANGE k%d %d x", number, HUGE)[0], ':');
+        rig_settle();
+        if (number >= KEPT)
+            assert_int_equal(integer_in(ask("EXISTS k%d", number - KEPT)), 1);
+    }
+}
+
+/* Most keys have no TTL, and the recent ones are spread thinly over many databases. */
+static void volatile_lru_compares_keys_across_databases(void **state)
+{
+    (void)state;
+    enum { LASTING = 1000, LOCKS = 10 };
+    begin("volatile-lru");
+    for (int db = 0; db < 16; db++) {
+        ask("SELECT %d", db);
+        for (int i = 0; i < LASTING; i++)
+            ask("SET lasting%d v", i);
+    }
+    store_many("old", 2 * FITTING, "EX 1000");
+    int evictable = (int)count_left("old", 2 * FITTING);
+    for (int db = 0; db < 16; db++) {
+        ask("SELECT %d", db);
+        for (int i = 0; i < LOCKS; i++)
+            ask("SET lock%d v EX %d", i, 100 + 50 * i);
+    }
+    store_many("new", evictable / 2, "EX 1000");
+    for (int db = 0; db < 16; db++) {
+        ask("SELECT %d", db);
+        assert_int_equal(count_left("lock", LOCKS), LOCKS);
+    }
+}
+
+static void a_small_limit_is_spent_on_keys_whatever_their_ttls(void **state)
+{
+    (void)state;
+    enum { WRITES = 40000, BYTES_PER_KEY_MAX = 150 };
+    const char *policies[] = {"allkeys-lru", "volatile-lfu", "volatile-ttl"};
+    for (size_t i = 0; i < ARRAY_COUNT(policies); i++) {
+        begin(policies[i]);
+        rig_set("maxmemory", "1mb");
+        int64_t keys = 0;
+        for (int db = 0; db < 16 * 10; db++) {
+            ask("SELECT %d", db % 16);
+            for (int n = 0; n < WRITES / 160; n++) {
+                long length_s = 10 + (long)random_below(&rig_random, 2ULL << n % 28);
+                assert_string_equal(ask("SET %d:%d x EX %ld", db, n, length_s), "+OK\r\n");
+            }
+        }
+        for (int db = 0; db < 16; db++) {
+            ask("SELECT %d", db);
+            keys += integer_in(ask("DBSIZE"));
+        }
+        assert_in_range(keys, MIB / BYTES_PER_KEY_MAX, WRITES);
+    }
+}
+
+static void tables_that_have_emptied_refuse_no_write(void **state)
+{
+    (void)state;
+    begin("allkeys-lfu");
+    rig_set("maxmemory", "1mb");
+    for (int i = 0; i < 60000; i++) {
+        if (i % 1000 == 0)
+            ask("SELECT %d", i / 1000 % 16);
+        ask("SET k%d v PX 100", i);
+    }
+    rig_run_for_ms(101);
+    rig_set("maxmemory-policy", "noeviction");
+    rig_set("maxmemory", "32kb");
+    rig_settle();
+    assert_string_equal(ask("SET k v"), "+OK\r\n");
 }
 
 static void a_lowered_limit_is_reached_in_slices(void **state)
@@ -257,7 +422,15 @@ int main(void)
         RIG_TEST(each_policy_takes_only_what_it_may),
         RIG_TEST(expired_keys_are_removed_before_live_ones),
         RIG_TEST(volatile_ttl_takes_the_soonest),
-        RIG_TEST(keys_in_use_outlast_a_flood_even_in_another_database),
+        RIG_TEST(under_lfu_keys_in_use_outlast_a_flood_even_in_another_database),
+        RIG_TEST(under_lru_new_keys_outlive_idle_ones),
+        RIG_TEST(reads_count_as_use_under_lru_and_only_writes_under_lrm),
+        RIG_TEST(the_order_of_idle_keys_survives_any_number_of_reads),
+        RIG_TEST(lru_can_be_switched_on_in_a_full_cache),
+        RIG_TEST(a_few_huge_values_are_evicted_in_order),
+        RIG_TEST(volatile_lru_compares_keys_across_databases),
+        RIG_TEST(a_small_limit_is_spent_on_keys_whatever_their_ttls),
+        RIG_TEST(tables_that_have_emptied_refuse_no_write),
         RIG_TEST(a_lowered_limit_is_reached_in_slices),
         RIG_TEST(a_large_write_is_not_starved_by_small_ones),
         RIG_TEST(every_one_of_a_few_large_keys_can_be_evicted),
