@@ -83,6 +83,21 @@ def test_a_value_outlives_its_key_while_being_sent(server, client):
     assert_same_bytes(slow.read(), value)
 
 
+def test_old_versions_for_slow_readers_fall_under_the_clients_limit(start_mayfly):
+    server = start_mayfly(device="kernel", maxmemory=32 * MIB, maxmemory_policy="allkeys-lru",
+                          maxmemory_clients=48 * MIB)
+    client = server.connect()
+    client("SETRANGE", "k", 15 * MIB, "x")
+    for version in range(12):
+        slow = server.connect()
+        slow.send("GET", "k")
+        wait_until(lambda slow=slow: not slow.is_silent())
+        client("SETRANGE", "k", 0, version)
+        assert client.info()["mem_clients_normal"] < (48 + 2 * 16) * MIB
+    assert client.info()["evicted_keys"] == 0
+    assert client.info()["evicted_clients"] > 0
+
+
 def test_a_pipeline_that_is_sent_whole_before_any_reply_is_read(server):
     """As redis-py does. Both ways hold far more than TCP's buffers, so the server must go on
     reading from a client that is not reading itself."""

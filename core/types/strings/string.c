@@ -1,6 +1,7 @@
 #include "core/types/strings/string.h"
 
 #include "core/engine/client/input.h"
+#include "core/engine/client/memory_limit.h"
 #include "core/store/heap/blocks.h"
 
 struct bytes string_read(struct call *call, const struct item *item)
@@ -73,6 +74,9 @@ bool string_edit_begin(struct call *call, struct key *key, size_t offset, size_t
     struct blob *blob = blob_make_writable(item_object(key->item), offset, length);
     if (!blob)
         return call_out_of_memory(call);
+    /* Slow readers may now hold the old version, and each further write could add another. */
+    if (unlikely(blob != item_object(key->item)) && client_memory_is_over_limit())
+        client_memory_make_room(call->client, 0);
     item_set_object(key->item, blob);
     edit->data = blob->data;
     return true;
