@@ -71,6 +71,13 @@ groups:
           summary: "The replica {{ $labels.replica }} of {{ $labels.instance }} is {{ $value }} s behind."
           action: A failover now would lose those writes. Check the replica's CPU and its link.
 
+      - alert: MayflyReplicationStopped
+        expr: mayfly_replication_stopped == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot apply a command from its primary."
+          action: Run `mayflyctl replica status`, which names the command and the cause.
+
       - alert: MayflyCannotPersist
         expr: mayfly_last_save_ok == 0 or mayfly_aof_write_ok == 0
         labels: {severity: critical}

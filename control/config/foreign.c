@@ -35,7 +35,7 @@ static struct foreign_setting settings[] = {
     ONLY("loadmodule", NULL, "",
          "Mayfly has no modules, and would lack this one's data and checks"),
     ONLY("propagation-error-behavior", "ignore", "ignore",
-         "a replica logs a command from its primary that fails, and goes on"),
+         "a replica stops at a command from its primary that fails, and does not crash"),
     ONLY("sentinel", NULL, "", "this is a file for Sentinel; run it with redis-sentinel"),
     ONLY("shutdown-on-sigint", "default", "default nosave now force", AT_A_SIGNAL),
     ONLY("shutdown-on-sigterm", "default", "default nosave now force", AT_A_SIGNAL),

@@ -104,7 +104,8 @@ static json_t *describe_replicas(json_t *fields)
 static json_t *describe_role(json_t *fields)
 {
     bool is_replica = says(fields, "role", "slave"),
-         is_up = says(fields, "master_link_status", "up");
+         is_up = says(fields, "master_link_status", "up"),
+         is_stopped = number(fields, "replication_stopped");
     json_t *role = json_pack("{s:s}", "role", is_replica ? "replica" : "primary");
     if (is_replica)
         json_object_update_new(
@@ -115,9 +116,16 @@ static json_t *describe_role(json_t *fields)
                       "link",
                       is_up                                       ? "up"
                       : number(fields, "master_sync_in_progress") ? "synchronising"
+                      : is_stopped                                ? "stopped"
                                                                   : "down",
                       "silent_s",
                       is_up ? json_integer(number(fields, "master_last_io_seconds_ago")) : NULL));
+    if (is_stopped)
+        json_object_update_new(role,
+                               json_pack("{s:O*, s:O*}", "stopped_at_command",
+                                         json_object_get(fields, "replication_stopped_command"),
+                                         "stopped_because",
+                                         json_object_get(fields, "replication_stopped_cause")));
     json_object_update_new(role,
                            json_pack("{s:I, s:o}", "offset", number(fields, "master_repl_offset"),
                                      "replicas", describe_replicas(fields)));

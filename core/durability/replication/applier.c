@@ -1,198 +1,271 @@
 #include "core/durability/replication/applier.h"
 
-#include "core/base/buffer_chain.h"
-#include "core/base/log.h"
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+
 #include "core/durability/replication/backlog.h"
+#include "core/durability/replication/command_batch.h"
+#include "core/durability/replication/divergence.h"
+#include "core/durability/replication/prefetch_window.h"
 #include "core/engine/client/client.h"
-#include "core/engine/command/gate.h"
+#include "core/engine/command/dispatch.h"
 #include "core/runtime/core.h"
-#include "core/runtime/stats/metric.h"
-#include "core/store/keyspace/shard.h"
+#include "core/runtime/task.h"
+#include "core/store/keyspace/lockset.h"
 
-enum { ERROR_BYTES_SHOWN = 100 };
-
-METRIC(unexpected_error_replies, "stats", METRIC_COUNTER,
-       "Number of commands from the primary that have failed on this replica.")
+enum { BATCHES_PER_STEP = 4, REPLY_BYTES_KEPT = 64 * KIB, ERROR_CODE_BYTES_MAX = 16 };
+#define WAIT_POLL_NS (200 * NS_PER_US)
 
 static struct applier {
-    struct stream proxy;
+    struct stream proxy;   /* the client's stream, through which no bytes pass */
     struct client *client; /* NULL once it has ended */
     void (*wake)(void);
-    struct buffer first;
-    struct buffer_chain pending;
-    /* Byte counts of the stream: given to the client, admitted by the gate, and applied. */
-    uint64_t received, admitted, applied;
-    /* The last command and the start of its reply, until check_last_reply has examined it. */
-    const struct command *command;
-    const struct reply *reply;
-    size_t mark;
+    struct command_batch batch;
+    /* Counts of the batch's commands: those that have run, those that have run and are not in an
+     * open transaction, and those that are in the backlog. */
+    size_t run_count, applied_count, logged_count;
+    struct reply reply;
+    struct lockset locks;
     const char *failure;
-    bool is_reading, is_ack_requested, is_due, has_diverged;
+    bool has_input_ended, is_ack_requested;
+    bool needs_snapshot; /* the backlog can no longer be used to resume */
 } applier;
 
-static void fail(const char *cause, bool has_diverged)
+static void fail(const char *cause, bool needs_snapshot)
 {
     applier.failure = applier.failure ? applier.failure : cause;
-    applier.has_diverged |= has_diverged;
+    applier.needs_snapshot |= needs_snapshot;
     applier.wake();
 }
 
-/* A pop removes nothing that its reply cannot hold, so a failed reply means that we have
- * diverged. */
-static void notice_lost_reply(void)
+static void diverge(struct bytes name, const char *cause, unsigned flags)
 {
-    if (applier.reply && unlikely(reply_has_failed(applier.reply)))
-        fail("there was no memory for the reply to one of its commands", true);
+    divergence_note(name, cause, flags);
+    fail("one of its commands could not be applied", flags != DIVERGENCE_NEEDS_OPERATOR);
 }
 
-/* As in Redis, the stream continues after a command that fails, since a resynchronisation would not
- * help with a command that Mayfly lacks. The two exceptions end the link: a lack of memory, which a
- * resynchronisation does fix, and a failed SELECT, after which writes would go to the wrong
- * database. */
-static void check_last_reply(void)
+/* Only the error's code is shown, because its text may quote arguments. A resynchronisation is
+ * automatic only after a lack of memory. Any other error would probably happen again. */
+static void diverge_for_error(const struct command *command, struct bytes error,
+                              bool is_inconsistent)
 {
-    static uint64_t quiet_until_ns;
-    const struct reply *reply = applier.reply;
-    notice_lost_reply();
-    applier.reply = NULL;
-    if (likely(!reply || reply_has_failed(reply) || !reply_is_error_at(reply, applier.mark)))
-        return;
-    struct bytes error = {reply->text.data + applier.mark + 1,
-                          reply->text.length - applier.mark - strlen("-\r\n")};
-    const char *name = applier.command ? applier.command->name : "a command that Mayfly lacks";
-    metric_add(&unexpected_error_replies, 1);
-    if (this_core.now_ns >= quiet_until_ns) {
-        quiet_until_ns = this_core.now_ns + NS_PER_S;
-        log_line(LOG_LEVEL_WARNING, "This replica differs from its primary: %s has failed: %.*s",
-                 name, BYTES_SHOWN(error, ERROR_BYTES_SHOWN));
-    }
-    if (strncmp(error.data, "OOM", strlen("OOM")) == 0)
-        fail("there was no memory for one of its commands", true);
-    else if (strcmp(name, "select") == 0)
-        fail("it uses more databases than `databases` allows", true);
-}
-
-static uint64_t consumed(void)
-{
-    return applier.received - applier.client->input.length;
-}
-
-static void note_progress(void)
-{
-    if (!(applier.client->flags & CLIENT_IN_MULTI))
-        applier.applied = MIN(consumed(), applier.admitted);
-}
-
-static void note_call(const struct call *call, size_t mark)
-{
-    applier.command = call->command;
-    applier.reply = call->reply;
-    applier.mark = mark;
-    if (call->parent)
-        return;
-    note_progress();
-    applier.admitted = MAX(applier.admitted, consumed() + call->request_bytes);
-    if (!applier.is_due) {
-        applier.is_due = true;
-        applier.wake();
-    }
-}
-
-bool applier_admit(struct call *call)
-{
-    if (call->client != applier.client)
-        return true;
-    check_last_reply();
-    if (unlikely(applier.has_diverged)) {
-        reply_ok(call->reply);
-        return false;
-    }
-    note_call(call, reply_mark(call->reply));
-    return true;
-}
-
-void applier_note_refusal(struct call *call, size_t mark)
-{
-    if (call->client != applier.client)
-        return;
-    if (applier.mark != mark)
-        check_last_reply();
-    note_call(call, mark);
-}
-
-void applier_note_ack_request(void)
-{
-    applier.is_ack_requested = true;
+    char cause[sizeof "it has failed with " + ERROR_CODE_BYTES_MAX];
+    size_t length = 0;
+    while (length < MIN(error.length, ERROR_CODE_BYTES_MAX) &&
+           isupper((unsigned char)error.data[length]))
+        length++;
+    (void)snprintf(cause, sizeof cause, "it has failed with %.*s", (int)length, error.data);
+    bool lacks_memory = bytes_is((struct bytes){error.data, length}, "oom");
+    diverge(bytes_of(command->name), cause,
+            (lacks_memory ? 0 : DIVERGENCE_NEEDS_OPERATOR) |
+                (is_inconsistent ? DIVERGENCE_IS_INCONSISTENT : 0));
 }
 
 void applier_update_backlog(void)
 {
     DEBUG_ASSERT(core_index() == 0);
-    if (!applier.client || applier.has_diverged)
+    if (applier.logged_count == applier.applied_count || applier.needs_snapshot)
         return;
-    applier.is_due = false;
-    note_progress();
-    for (uint64_t left; (left = applier.applied - (applier.received - applier.pending.length));) {
-        struct bytes piece = buffer_chain_front(&applier.pending);
-        piece.length = MIN(piece.length, left);
-        if (!backlog_append(piece, applier.client->db)) {
-            fail("the backlog has a gap", true);
+    const struct command_batch *batch = &applier.batch;
+    const struct stream_command *last = batch_command(batch, applier.applied_count - 1);
+    size_t start = applier.logged_count ? batch_command(batch, applier.logged_count - 1)->end : 0;
+    applier.logged_count = applier.applied_count;
+    if (!backlog_append((struct bytes){batch->text.data + start, last->end - start}, last->db))
+        fail("the backlog has a gap", true);
+}
+
+/* Steps over one RESP2 reply. Returns the first error in it, or NULL. */
+static const char *find_error(const char **at)
+{
+    for (long left = 1; left > 0; left--) {
+        const char *line = *at;
+        if (line[0] == '-')
+            return line;
+        long count = line[0] == '*' || line[0] == '$' ? strtol(line + 1, NULL, 10) : -1;
+        *at = (const char *)rawmemchr(line, '\n') + 1;
+        if (line[0] == '*')
+            left += MAX(count, 0);
+        else if (count >= 0)
+            *at += count + 2;
+    }
+    return NULL;
+}
+
+/* The reply to EXEC has one element for each command of the transaction. */
+OUT_OF_LINE static void check_transaction(size_t exec_index)
+{
+    struct bytes text = buffer_bytes(&applier.reply.text);
+    const char *at = (const char *)rawmemchr(text.data, '\n') + 1, *end = text.data + text.length;
+    for (size_t index = applier.applied_count + 1; index < exec_index && at < end; index++) {
+        const char *error = find_error(&at);
+        if (error) {
+            diverge_for_error(batch_command(&applier.batch, index)->command,
+                              (struct bytes){error + 1, (size_t)(end - error - 1)}, true);
             return;
         }
-        buffer_chain_drop(&applier.pending, piece.length);
     }
 }
 
-/* If a command such as a long script is still running, it is unknown whether it will take effect,
- * so the replica counts as diverged. */
-static void detach_client(void)
+/* A pop removes nothing that its reply cannot hold, so a failed reply is an error too. */
+static inline void check_reply(const struct call *call, bool is_exec)
+{
+    struct bytes text = buffer_bytes(&call->reply->text);
+    if (unlikely(reply_has_failed(call->reply)))
+        diverge_for_error(call->command, BYTES("OOM"), call->has_changed);
+    else if (unlikely(reply_is_error_at(call->reply, 0)))
+        diverge_for_error(call->command, (struct bytes){text.data + 1, text.length - 1},
+                          call->has_changed);
+    else if (is_exec)
+        check_transaction(applier.run_count);
+}
+
+/* Runs the batch's next command. Returns false if it has failed or must run again. */
+static inline bool run_command(uint64_t *hashes, uint64_t *again_ns)
+{
+    struct client *client = applier.client;
+    const struct stream_command *next = batch_command(&applier.batch, applier.run_count);
+    struct call call = {.client = client,
+                        .command = next->command,
+                        .argc = next->argc,
+                        .argv = batch_argv(&applier.batch, next),
+                        .reply = &applier.reply,
+                        .locks = &applier.locks,
+                        .now_ms = this_core.unix_ms,
+                        .db = client->db,
+                        .flags = CALL_REPLAYS,
+                        .request_bytes = next->end - (applier.run_count ? next[-1].end : 0)};
+    call.hashes = hashes;
+    STORE_RELAXED(client->last_command, call.command);
+    enum call_outcome outcome = call_dispatch(&call);
+    if (unlikely(outcome != CALL_DONE)) {
+        *again_ns =
+            outcome == CALL_WAITS ? MIN(*again_ns, this_core.now_ns + WAIT_POLL_NS) : TASK_AGAIN;
+        return false;
+    }
+    check_reply(&call, applier.run_count > applier.applied_count && !next->is_transaction);
+    reply_rollback(&applier.reply, 0);
+    if (unlikely(applier.failure))
+        return false;
+    applier.run_count++;
+    if (!next->is_transaction)
+        applier.applied_count = applier.run_count;
+    return likely(!(client->flags & CLIENT_CLOSING));
+}
+
+/* Runs the rest of the batch in order. Returns whether it has reached the end. */
+HOT_PATH static bool run_in_order(uint64_t *again_ns)
+{
+    const struct command_batch *batch = &applier.batch;
+    struct prefetch_window window;
+    while (applier.run_count < batch->count) {
+        window_clear(&window);
+        for (size_t i = applier.run_count; i < batch->count && !window_is_full(&window); i++) {
+            const struct stream_command *each = batch_command(batch, i);
+            window_add(&window, each->command, each->argc, batch_argv(batch, each), each->db);
+        }
+        window_prefetch(&window);
+        for (unsigned i = 0; i < window.count; i++)
+            if (!run_command(window_approach(&window, i), again_ns))
+                return false;
+    }
+    return true;
+}
+
+static void end_batch(void)
 {
     applier_update_backlog();
-    applier.has_diverged |= applier.client->kept != NULL;
+    batch_clear(&applier.batch);
+    applier.run_count = applier.applied_count = applier.logged_count = 0;
+    if (applier.reply.text.capacity > REPLY_BYTES_KEPT)
+        reply_free(&applier.reply);
+}
+
+/* Call this only once all earlier commands have been applied. */
+static bool begin_batch(void)
+{
+    struct bytes name = {0};
+    enum batch_result result = batch_fill(&applier.batch, &name);
+    if (result == BATCH_LACKS_COMMAND)
+        diverge(name, "Mayfly does not implement it", DIVERGENCE_NEEDS_OPERATOR);
+    else if (result == BATCH_LACKS_DATABASE)
+        diverge(name, "the primary uses more databases than `databases` allows",
+                DIVERGENCE_NEEDS_OPERATOR);
+    else if (result == BATCH_IS_MALFORMED)
+        fail("its stream is not valid RESP commands and transactions", true);
+    else if (result == BATCH_LACKS_MEMORY)
+        fail("out of memory", true);
+    else if (result == BATCH_NEEDS_INPUT && applier.has_input_ended)
+        fail("the connection has ended", false);
+    return result == BATCH_IS_READY;
+}
+
+static bool is_running(void)
+{
+    return !applier.failure && !(applier.client->flags & CLIENT_CLOSING);
+}
+
+void applier_step(uint64_t *again_ns)
+{
+    DEBUG_ASSERT(core_index() == 0);
+    for (unsigned i = 0; i < BATCHES_PER_STEP; i++) {
+        if (!is_running() || (!applier.batch.count && !begin_batch()))
+            return;
+        STORE_RELAXED(applier.client->active_ns, this_core.now_ns);
+        if (!run_in_order(again_ns)) {
+            applier_update_backlog();
+            return;
+        }
+        end_batch();
+    }
+    *again_ns = TASK_AGAIN;
+}
+
+/* If a command such as a long script is still running, it is unknown whether it will take effect,
+ * so the replica cannot resume. */
+static void detach_client(void)
+{
+    applier.needs_snapshot |= applier.client->kept != NULL;
     applier.client = NULL;
 }
 
-static bool drop_replies(struct stream *stream, struct bytes data)
+static bool drop_bytes(struct stream *stream, struct bytes data)
 {
     (void)stream, (void)data;
-    check_last_reply();
     return true;
 }
 
 static bool drop_blob(struct stream *stream, struct blob *blob, struct bytes part)
 {
     (void)blob;
-    return drop_replies(stream, part);
+    return drop_bytes(stream, part);
 }
 
-static void set_reading(struct stream *stream, bool reading)
+static void keep_reading(struct stream *stream, bool reading)
 {
-    (void)stream;
-    applier.is_reading = reading;
-    applier.wake();
+    (void)stream, (void)reading;
 }
 
 static void on_client_end(struct stream *stream)
 {
     (void)stream;
-    notice_lost_reply();
-    fail(applier.client->input_has_ended ? "the connection has ended" : "its client was closed",
-         false);
+    fail("its client was closed", false);
     detach_client();
 }
 
 bool applier_begin(const struct stream *link, struct buffer *first, void (*wake)(void))
 {
     assert(core_index() == 0);
-    static struct stream_ops ops = {.write = drop_replies,
+    static struct stream_ops ops = {.write = drop_bytes,
                                     .write_blob = drop_blob,
-                                    .set_reading = set_reading,
+                                    .set_reading = keep_reading,
                                     .close = on_client_end,
                                     .abort = on_client_end};
     ops.name = link->ops->name;
-    applier = (struct applier){.proxy = {.ops = &ops, .local = link->local, .peer = link->peer},
-                               .wake = wake,
-                               .is_reading = true};
+    applier =
+        (struct applier){.proxy = {.ops = &ops, .local = link->local, .peer = link->peer},
+                         .wake = wake,
+                         .reply = {.protocol = 2, .copies_blobs = true, .is_for_nobody = true}};
     struct backlog_state now = backlog_state();
     if (now.db >= database_count)
         backlog_reset();
@@ -201,55 +274,57 @@ bool applier_begin(const struct stream *link, struct buffer *first, void (*wake)
     client_set_flags(applier.client,
                      CLIENT_PRIMARY | CLIENT_REPLAYS | CLIENT_AUTHENTICATED | CLIENT_NO_EVICT,
                      true);
-    gate_switch(GATE_REPLICATION, applier.client, true);
     STORE_RELAXED(applier.client->db, now.db);
-    applier.first = *first;
-    *first = (struct buffer){0};
-    applier_take(buffer_bytes(&applier.first));
+    stream_input_begin(now.db);
+    applier_take(buffer_bytes(first));
+    buffer_free(first);
     return true;
 }
 
 void applier_take(struct bytes data)
 {
     DEBUG_ASSERT(core_index() == 0);
-    if (!applier.client || applier.client->flags & CLIENT_CLOSING || applier.failure)
-        return;
-    if (!buffer_chain_append(&applier.pending, data)) {
+    if (!applier.failure && !stream_input_add(data))
         fail("out of memory", true);
-        return;
-    }
-    applier.received += data.length;
-    applier.proxy.handler->on_data(&applier.proxy, data);
+    applier.wake();
 }
 
 void applier_end_input(void)
 {
-    if (applier.client)
-        applier.proxy.handler->on_end(&applier.proxy);
+    applier.has_input_ended = true;
+    applier.wake();
 }
 
 void applier_end(void)
 {
     assert(core_index() == 0);
+    end_batch();
     if (applier.client) {
         detach_client();
         applier.proxy.handler->on_closed(&applier.proxy, "the link was given up");
     }
-    if (applier.has_diverged)
+    if (applier.needs_snapshot)
         backlog_reset();
-    buffer_free(&applier.first);
-    buffer_chain_clear(&applier.pending);
+    stream_input_end();
+    batch_free(&applier.batch);
+    reply_free(&applier.reply);
+    lockset_free(&applier.locks);
     applier = (struct applier){0};
 }
 
 bool applier_wants_input(void)
 {
-    return applier.is_reading;
+    return stream_input_has_room();
 }
 
 const char *applier_failure(void)
 {
     return applier.failure;
+}
+
+void applier_note_ack_request(void)
+{
+    applier.is_ack_requested = true;
 }
 
 bool applier_take_ack_request(void)

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "core/durability/replication/state_file.h"
 #include "core/runtime/core.h"
 #include "core/runtime/host.h"
 #include "core/store/keyspace/lockset.h"
@@ -25,6 +26,7 @@ static void next_generation(void)
 {
     STORE_RELEASE(backlog.generation, backlog.generation + 1);
     last_request.start = last_request.end = 0;
+    state_file_update();
 }
 
 static void restart(uint64_t offset)
@@ -94,6 +96,7 @@ void backlog_set_own(bool is_own)
     }
     backlog.is_own = is_own;
     journal_follow_changes(replica_journal, is_own && backlog.is_kept);
+    state_file_update();
     unlock_backlog();
 }
 
@@ -104,6 +107,7 @@ bool backlog_open_at_end(struct journal_reader *reader, struct backlog_state *no
     if (backlog.is_own && !backlog.is_kept) {
         backlog.is_kept = true;
         journal_follow_changes(replica_journal, true);
+        state_file_update();
     }
     backlog.end = journal_mark(replica_journal);
     *now = backlog;

@@ -1,6 +1,7 @@
 #include "core/durability/replication/gate.h"
 
-#include "core/durability/replication/applier.h"
+#include "core/durability/replication/divergence.h"
+#include "core/durability/replication/recovery.h"
 #include "core/durability/replication/replica.h"
 #include "core/durability/replication/role.h"
 #include "core/durability/replication/settings.h"
@@ -15,8 +16,8 @@
 void replication_gate_update(void)
 {
     settings_lock();
-    gate_switch_for_all(GATE_REPLICATION,
-                        role_is_replica() || role_is_changing() || replication_quorum());
+    gate_switch_for_all(GATE_REPLICATION, role_is_replica() || role_is_changing() ||
+                                              replication_quorum() || recovery_is_possible());
     settings_unlock();
 }
 
@@ -24,6 +25,9 @@ static bool admit_on_replica(struct call *call, uint32_t flags)
 {
     if (flags & CMD_WRITE && LOAD_RELAXED(replication_settings.is_read_only))
         return call_refuse(call, "READONLY You can't write against a read only replica.");
+    if (unlikely(divergence_has(DIVERGENCE_IS_INCONSISTENT)) && flags & (CMD_READONLY | CMD_WRITE))
+        return call_refuse(call, "MASTERDOWN This replica differs from its primary, and needs a "
+                                 "full resynchronisation.");
     return likely(LOAD_RELAXED(replication_settings.serves_stale_data)) || flags & CMD_STALE ||
            role_is_linked() ||
            call_refuse(call, "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is "
@@ -40,12 +44,14 @@ static bool is_decided(const struct call *call)
 static bool admit(struct call *call)
 {
     if (call->flags & CALL_REPLAYS)
-        return !(call->client->flags & CLIENT_PRIMARY) || applier_admit(call);
+        return true;
     if (unlikely(call->client->flags & CLIENT_REPLICA))
         return strcmp(call->command->name, "replconf") == 0;
     if (is_decided(call))
         return true;
     uint32_t flags = call->parent ? call->command->flags : transaction_call_flags(call);
+    if (unlikely(recovery_is_possible()) && !call->parent && !recovery_admit(call, flags))
+        return false;
     /* The order of these reads keeps writes out of a promotion until the backlog is our own. */
     bool is_replica = role_is_replica(), is_changing = role_is_changing();
     if (unlikely(is_changing) && !call->parent && flags & (CMD_WRITE | CMD_MAY_REPLICATE)) {
@@ -57,10 +63,4 @@ static bool admit(struct call *call)
     return !(flags & CMD_WRITE) || replicas_good_count() >= replication_quorum() ||
            call_refuse(call, "NOREPLICAS Not enough good replicas to write.");
 }
-
-static void refused(struct call *call, size_t mark)
-{
-    if (call->client->flags & CLIENT_PRIMARY)
-        applier_note_refusal(call, mark);
-}
-GATE(GATE_REPLICATION, .admit = admit, .refused = refused)
+GATE(GATE_REPLICATION, .admit = admit)

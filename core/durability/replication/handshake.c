@@ -4,6 +4,7 @@
 
 #include "core/base/resp_encode.h"
 #include "core/durability/replication/settings.h"
+#include "core/durability/replication/upload.h"
 #include "core/runtime/host.h"
 #include "core/runtime/settings/setting.h"
 
@@ -41,7 +42,8 @@ void handshake_begin(struct handshake *handshake, struct buffer *out)
         ENCODE(out, BYTES("REPLCONF"), BYTES("ip-address"), address);
     ENCODE(out, BYTES("REPLCONF"), BYTES("listening-port"),
            format_integer(digits, announced_port()));
-    ENCODE(out, BYTES("REPLCONF"), BYTES("capa"), BYTES("eof"), BYTES("capa"), BYTES("psync2"));
+    ENCODE(out, BYTES("REPLCONF"), BYTES("capa"), BYTES("eof"), BYTES("capa"), BYTES("psync2"),
+           BYTES("capa"), BYTES(UPLOAD_CAPABILITY));
     ENCODE(out, BYTES("REPLCONF"), BYTES("version"), BYTES("9.0.0"));
     *handshake =
         (struct handshake){.pending_replies = 3U + (password.length > 0) + (address.length > 0),
@@ -88,6 +90,8 @@ static enum handshake_result take_psync_reply(struct handshake *handshake, struc
             backlog_change_id(bytes_of(handshake->id));
         return HANDSHAKE_RESUMES;
     }
+    if (take_prefix(&line, "+" UPLOAD_REQUEST))
+        return take_id(handshake, &line) ? HANDSHAKE_SENDS_SNAPSHOT : HANDSHAKE_IS_REFUSED;
     if (!take_prefix(&line, "+FULLRESYNC") || !take_id(handshake, &line) ||
         !take_prefix(&line, " ") || !parse_integer(line, &offset) || offset < 0)
         return HANDSHAKE_IS_REFUSED;

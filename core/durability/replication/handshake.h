@@ -7,7 +7,8 @@
 struct handshake {
     unsigned pending_replies; /* the replies to await before PSYNC is sent */
     bool awaits_login;
-    /* With HANDSHAKE_NEEDS_SNAPSHOT, these are the snapshot's replication ID and offset. */
+    /* With HANDSHAKE_NEEDS_SNAPSHOT, these are the snapshot's replication ID and offset. With
+     * HANDSHAKE_SENDS_SNAPSHOT, `id` is the mark that must follow the snapshot. */
     char id[REPLICATION_ID_LENGTH + 1];
     uint64_t offset;
 };
@@ -17,6 +18,7 @@ enum handshake_result {
     HANDSHAKE_IS_REFUSED, /* the line says why */
     HANDSHAKE_RESUMES,
     HANDSHAKE_NEEDS_SNAPSHOT,
+    HANDSHAKE_SENDS_SNAPSHOT, /* the primary has restarted with older data; see upload.h */
 };
 
 /* handshake_begin and handshake_take append the commands to be sent to `out`. */

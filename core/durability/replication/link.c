@@ -2,9 +2,11 @@
 
 #include "core/base/log.h"
 #include "core/durability/replication/applier.h"
+#include "core/durability/replication/divergence.h"
 #include "core/durability/replication/handshake.h"
 #include "core/durability/replication/settings.h"
 #include "core/durability/replication/transfer.h"
+#include "core/durability/replication/upload.h"
 #include "core/runtime/core.h"
 #include "core/runtime/host.h"
 #include "core/runtime/stats/metric.h"
@@ -31,6 +33,7 @@ static struct {
     struct buffer input; /* an incomplete line, or the start of the stream */
     uint64_t retry_ns, snapshot_retry_ns, sent_ns, up_since_ns;
     bool is_reading, uses_tls;
+    bool is_uploading; /* the state stays LINK_IN_HANDSHAKE meanwhile */
 } uplink;
 
 struct link_status link_status(void)
@@ -73,6 +76,9 @@ static void go_down(void)
     resolver_end(uplink.lookup);
     uplink.lookup = NULL;
     buffer_free(&uplink.input);
+    if (uplink.is_uploading)
+        upload_end();
+    uplink.is_uploading = false;
     if (status.state == LINK_TRANSFERS) {
         transfer_end_input();
         uplink.wake();
@@ -129,13 +135,28 @@ static void go_up(const char *how)
     log_line(LOG_LEVEL_NOTICE, "Following the primary %s:%u, after a %s resynchronisation",
              uplink.primary.host, uplink.primary.port, how);
     uplink.up_since_ns = this_core.now_ns;
+    divergence_clear();
     enter(LINK_IS_UP);
     acknowledge();
+}
+
+static void begin_upload(void)
+{
+    log_line(LOG_LEVEL_NOTICE, "The primary %s:%u has restarted with older data, and gets ours",
+             uplink.primary.host, uplink.primary.port);
+    uplink.is_uploading = true;
+    upload_begin(uplink.handshake.id, uplink.wake);
+    uplink.wake();
 }
 
 /* Handles one line from the primary. Returns whether the stream of commands comes next. */
 static bool take_line(struct bytes line)
 {
+    if (uplink.is_uploading) {
+        if (line.data[0] != '+')
+            fail("it has refused our snapshot");
+        return false;
+    }
     if (status.state == LINK_AWAITS_SNAPSHOT) {
         if (transfer_begin(line, uplink.handshake.id, uplink.handshake.offset, uplink.wake))
             enter(LINK_TRANSFERS);
@@ -149,6 +170,8 @@ static bool take_line(struct bytes line)
         fail_with("it answered ", redact_peer_error(line));
     else if (result == HANDSHAKE_NEEDS_SNAPSHOT)
         enter(LINK_AWAITS_SNAPSHOT);
+    else if (result == HANDSHAKE_SENDS_SNAPSHOT)
+        begin_upload();
     send_text(&answer);
     return result == HANDSHAKE_RESUMES;
 }
@@ -278,9 +301,16 @@ static void step_transfer(uint64_t *again_ns)
         retry_snapshot_later();
 }
 
-static void step_stream(void)
+static void step_upload(uint64_t *again_ns)
 {
-    applier_update_backlog();
+    const char *failure = upload_step(uplink.stream, again_ns);
+    if (failure)
+        fail_with("our snapshot has failed: ", bytes_of(failure));
+}
+
+static void step_stream(uint64_t *again_ns)
+{
+    applier_step(again_ns);
     set_reading(applier_wants_input());
     if (applier_failure())
         fail(applier_failure());
@@ -295,8 +325,10 @@ uint64_t link_housekeeping(void)
     if (uplink.stream && !uplink.uses_tls && LOAD_RELAXED(host_connects_with_tls))
         fail("it is not encrypted, and tls-replication has been turned on");
     if (status.state == LINK_IS_DOWN) {
-        if (!uplink.primary.host[0] || this_core.now_ns < uplink.retry_ns)
-            return uplink.primary.host[0] ? uplink.retry_ns : NEVER_NS;
+        if (!uplink.primary.host[0] || divergence_has(DIVERGENCE_NEEDS_OPERATOR))
+            return NEVER_NS;
+        if (this_core.now_ns < uplink.retry_ns)
+            return uplink.retry_ns;
         if ((uplink.lookup = resolver_begin(bytes_of(uplink.primary.host))))
             enter(LINK_RESOLVES);
         else
@@ -307,7 +339,9 @@ uint64_t link_housekeeping(void)
     } else if (status.state == LINK_TRANSFERS) {
         step_transfer(&again_ns);
     } else if (status.state == LINK_IS_UP) {
-        step_stream();
+        step_stream(&again_ns);
+    } else if (uplink.is_uploading) {
+        step_upload(&again_ns);
     }
     uint64_t timeout_ns =
         MIN(replication_timeout_ns(), status.state == LINK_CONNECTS ? CONNECT_NS_MAX : NEVER_NS);

@@ -54,6 +54,12 @@ unsigned replication_info_db(void)
     return (unsigned)MIN(MAX(loaded.db, 0), INT32_MAX);
 }
 
+int64_t replication_info_offset(struct bytes *id)
+{
+    *id = bytes_of(loaded.id);
+    return loaded.has_offset ? loaded.offset : -1;
+}
+
 /* Resuming is unsafe with an append-only file, whose increments go beyond the recorded offset. It
  * is also unsafe if a key was skipped as expired, since the primary may have extended its
  * deadline. */

@@ -1,6 +1,7 @@
 /* ROLE and INFO replication. Sentinel reads the latter, so the names are Redis's. */
 #include <inttypes.h>
 
+#include "core/durability/replication/divergence.h"
 #include "core/durability/replication/replica.h"
 #include "core/durability/replication/role.h"
 #include "core/durability/replication/settings.h"
@@ -47,8 +48,9 @@ static void write_link(struct buffer *out, const struct primary *primary, uint64
     if (!is_up)
         info_line(out, "master_link_down_since_seconds:%" PRId64,
                   link.down_since_ns ? seconds_since(link.down_since_ns) : -1);
-    /* A replica that has dropped its keys must not be promoted: priority 0 tells Sentinel so. */
-    bool lacks_keys = loading_is_on() || loading_has_lost_data();
+    /* A replica that has dropped its keys or has diverged must not be promoted: priority 0 tells
+     * Sentinel so. */
+    bool lacks_keys = loading_is_on() || loading_has_lost_data() || divergence_is_noted();
     info_line(out, "slave_priority:%" PRId64,
               lacks_keys ? 0 : LOAD_RELAXED(replication_settings.priority));
     info_line(out, "slave_read_only:%" PRId64, LOAD_RELAXED(replication_settings.is_read_only));

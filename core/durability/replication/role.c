@@ -3,8 +3,10 @@
 #include "core/base/log.h"
 #include "core/base/number.h"
 #include "core/durability/replication/backlog.h"
+#include "core/durability/replication/divergence.h"
 #include "core/durability/replication/gate.h"
 #include "core/durability/replication/heartbeat.h"
+#include "core/durability/replication/recovery.h"
 #include "core/durability/replication/replica.h"
 #include "core/durability/replication/replication_info.h"
 #include "core/durability/replication/transfer.h"
@@ -23,9 +25,10 @@
 #define CHANGE_POLL_NS (NS_PER_MS / 5)
 #define LOADING_POLL_NS (5 * NS_PER_MS)
 
-/* The settings lock guards these two variables. */
+/* The settings lock guards these three variables. */
 static struct primary wanted;
 static bool is_replica;
+static bool wants_full_resynchronisation;
 /* The role changes that have been requested and completed, and the cross-core barrier of the
  * latest. */
 static uint64_t requested_count, completed_count, barrier;
@@ -62,7 +65,7 @@ static void wake_role_task(void)
 
 static bool may_change(void)
 {
-    return core_barrier_is_passed(LOAD_ACQUIRE(barrier)) && link_stop();
+    return core_barrier_is_passed(LOAD_ACQUIRE(barrier)) && recovery_stop() && link_stop();
 }
 
 static void take_role(void)
@@ -76,6 +79,7 @@ static void take_role(void)
 
 static uint64_t change_role(void)
 {
+    recovery_switch_backlog();
     settings_lock();
     if (role_is_changing() && may_change()) {
         if (is_replica) {
@@ -83,9 +87,13 @@ static uint64_t change_role(void)
                      wanted.port);
             blocking_unblock_all();
             wait_note_progress(UINT64_MAX);
+            divergence_allow_retry();
+            if (wants_full_resynchronisation)
+                backlog_reset();
         } else {
             log_line(LOG_LEVEL_NOTICE, "This server is now a primary");
             loading_accept_data_loss();
+            divergence_clear();
         }
         take_role();
         replicas_wake();
@@ -105,12 +113,12 @@ static uint64_t run_role_task(void)
         awaits_first_load = false;
         replication_info_resume();
     }
-    if (!role_is_changing())
-        return link_housekeeping();
-    if (may_change())
+    bool is_changing = role_is_changing();
+    if (is_changing && may_change())
         exclusive_task_wake(TASK_REPLICATION_ROLE_CHANGE);
-    uint64_t again_ns = link_housekeeping();
-    return MIN(again_ns, this_core.now_ns + CHANGE_POLL_NS);
+    uint64_t recovery_ns = recovery_housekeeping(), link_ns = link_housekeeping();
+    uint64_t again_ns = MIN(recovery_ns, link_ns);
+    return MIN(again_ns, is_changing ? this_core.now_ns + CHANGE_POLL_NS : NEVER_NS);
 }
 TASK(TASK_REPLICATION_ROLE, .run = run_role_task, .is_on_demand = true, .is_urgent = true)
 
@@ -168,12 +176,15 @@ static const struct setting settings[] = {
 };
 REGISTER_SETTINGS(settings)
 
-/* Requests a change of role. Returns false if the server already has that role and primary. */
+/* Requests a change of role. Returns false if the server already has that role and primary.
+ * A replica that has diverged starts over instead. */
 static bool request_change(const struct primary *primary)
 {
     settings_lock();
     bool differs = strcasecmp(primary->host, wanted.host) != 0 || primary->port != wanted.port;
-    if (differs) {
+    bool starts_over = !differs && is_replica && divergence_has(DIVERGENCE_NEEDS_OPERATOR);
+    if (differs || starts_over) {
+        wants_full_resynchronisation = starts_over;
         gate_switch_for_all(GATE_REPLICATION, true);
         STORE_RELEASE(requested_count, requested_count + 1);
         set_primary(primary);
@@ -181,7 +192,7 @@ static bool request_change(const struct primary *primary)
         wake_role_task();
     }
     settings_unlock();
-    return differs;
+    return differs || starts_over;
 }
 
 static void release_nothing(void *state)
@@ -228,8 +239,9 @@ static bool start(struct buffer *error)
 {
     (void)error;
     backlog_reset();
-    awaits_first_load = is_replica;
+    divergence_clear();
     take_role();
+    awaits_first_load = is_replica || recovery_begin(wake_role_task);
     wake_role_task();
     return true;
 }

@@ -10,11 +10,13 @@
 #include "core/durability/storage/save.h"
 #include "core/runtime/core.h"
 #include "core/runtime/task.h"
+#include "core/store/heap/lazy_free.h"
 #include "core/store/keyspace/database.h"
 #include "core/store/keyspace/exclusive_task.h"
 
 enum { MARK_LENGTH = 40, AHEAD_BYTES_MAX = 4 * MIB };
 #define LOADING_RETRY_NS (10 * NS_PER_MS)
+#define FREEING_POLL_NS NS_PER_MS
 
 enum stage { STAGE_NONE, STAGE_BUFFERING, STAGE_EMPTYING, STAGE_LOADING, STAGE_CLEANING_UP };
 
@@ -183,6 +185,13 @@ static enum transfer_status load(uint64_t *again_ns)
     return TRANSFER_IN_PROGRESS;
 }
 
+/* All cores load, but one core frees the old keys. The load waits for that, or it would outrun the
+ * freeing and the replica would hold two copies of the data. */
+static bool old_keys_are_freed(void)
+{
+    return lazy_free_count() == 0;
+}
+
 /* An incomplete transfer fails without waiting for the disk, because a promotion may be waiting for
  * it to end. */
 enum transfer_status transfer_step(uint64_t *again_ns)
@@ -198,6 +207,10 @@ enum transfer_status transfer_step(uint64_t *again_ns)
         return TRANSFER_IN_PROGRESS;
     if (transfer.stage == STAGE_CLEANING_UP)
         return finish(TRANSFER_HAS_FAILED);
+    if (transfer.stage == STAGE_EMPTYING && !old_keys_are_freed()) {
+        *again_ns = MIN(*again_ns, this_core.now_ns + FREEING_POLL_NS);
+        return TRANSFER_IN_PROGRESS;
+    }
     if (transfer.stage == STAGE_EMPTYING) {
         replication_info_clear();
         loader_begin(&(struct loader_options){.keeps_expired_keys = true, .wake = on_loader_ready});

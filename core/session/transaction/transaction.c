@@ -106,10 +106,6 @@ static void refused(struct call *call, size_t mark)
         abort_exec(call, mark);
         return;
     }
-    /* The primary has run the whole transaction, so a command that this server does not implement
-     * must not abort the others. */
-    if (call->flags & CALL_REPLAYS && !command_is_runnable(call->command, call->argc))
-        return;
     transaction_of(call)->is_aborted = true;
     queue_free(&transaction_of(call)->queue);
 }

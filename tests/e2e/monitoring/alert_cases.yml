@@ -145,6 +145,22 @@ tests:
             exp_annotations:
               summary: "ill has no link to its primary."
 
+  - name: a stopped replica
+    interval: 30s
+    input_series:
+      - series: 'mayfly_replication_stopped{instance="ill"}'
+        values: 0 1x4
+      - series: 'mayfly_replication_stopped{instance="well"}'
+        values: 0x5
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: MayflyReplicationStopped
+        exp_alerts:
+          - exp_labels: {instance: ill, severity: critical}
+            exp_annotations:
+              summary: "ill cannot apply a command from its primary."
+              action: Run `mayflyctl replica status`, which names the command and the cause.
+
   - name: a replica's lag
     interval: 30s
     input_series:

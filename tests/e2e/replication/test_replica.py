@@ -162,7 +162,7 @@ def test_a_primary_that_breaks_off_costs_no_data(start_mayfly, own):
     client("REPLICAOF", "localhost", primary.listener.getsockname()[1])
     primary.accept(full, snapshot[:-5])[0].close()
 
-    whole = encode("SET", "k", "new") + encode("XADD", "stream", "1-1", "f", "v")
+    whole = encode("SET", "k", "new") + encode("PING")
     link, asked = primary.accept()
     assert asked == [b"?", b"-1"] and client("GET", "k") == b"old"
     link.send_raw(full + snapshot + whole + encode("MULTI") + encode("SET", "k", "half"))
@@ -172,9 +172,10 @@ def test_a_primary_that_breaks_off_costs_no_data(start_mayfly, own):
     link, asked = primary.accept(b"+CONTINUE\r\n", encode("SELECT", 99), encode("SET", "k", "99"))
     assert asked == [name, b"%d" % (101 + len(whole))]
     link.read_to_end()
-    assert client("GET", "k") == b"new" and client.info()["unexpected_error_replies"] == 2
-    assert "XADD" in replica.log() and "more databases" in replica.log()
+    assert client("GET", "k") == b"new" and client.info()["unexpected_error_replies"] == 1
+    assert "more databases" in replica.log()
 
+    client("REPLICAOF", "localhost", primary.listener.getsockname()[1])
     assert primary.accept(full, snapshot[:-1], bytes([snapshot[-1] ^ 1]))[1] == [b"?", b"-1"]
     wait_until(lambda: "checksum is wrong" in replica.log() and not client.info()["loading"])
     assert client("DBSIZE") == 0
@@ -247,18 +248,6 @@ def test_a_gathering_is_given_up_at_once_though_the_disk_hangs(start_mayfly, own
         send_from_a_new_primary(missing=0)
     await_link(replica)
     assert client("DBSIZE") == len(values) and client("MGET", *values) == list(values.values())
-
-
-def test_a_command_that_we_lack_spares_the_rest_of_its_transaction(start_mayfly, own):
-    primary = own(MockPrimary())
-    client = start_mayfly("kernel", replicaof=list(primary.listener.getsockname())).connect()
-    stream = b"".join(encode(*command) for command in [
-        ("MULTI",), ("SET", "before", 1), ("XADD", "stream", "1-1", "f", "v"),
-        ("XGROUP", "CREATE", "stream", "group", 0), ("SET", "after", 2), ("EXEC",)])
-    own(primary.accept(full_resynchronisation(EMPTY_SNAPSHOT), stream)[0])
-    wait_until(lambda: client.info()["slave_repl_offset"] == len(stream))
-    assert client("MGET", "before", "after") == [b"1", b"2"]
-    assert client.info()["unexpected_error_replies"] == 2
 
 
 def test_what_a_replica_was_sent_survives_a_kill(start_mayfly, own):

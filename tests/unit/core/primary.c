@@ -68,6 +68,7 @@ void primary_check_recovery(void)
 {
     static const char count[] = "*2\r\n$6\r\nSELECT\r\n$1\r\n0\r\n*2\r\n$4\r\nINCR\r\n$1\r\nn\r\n";
     struct buffer keys = {0};
+    ask("REPLICAOF 127.0.0.1 6379"); /* as an operator does for a replica that has stopped */
     primary_reach(PRIMARY_STREAMS);
     primary_send(bytes_of(count), KIB);
     assert_false(end.is_closed);

@@ -259,7 +259,12 @@ static void a_replica_recovers(void **state)
         primary_begin();
         memory_fail_at(nth);
         primary_reach(PRIMARY_STREAMS);
-        primary_send(BYTES("MULTI\nHSET h a 1\nINCR n\nEXEC\nREPLCONF GETACK *\n"), 7);
+        primary_send(BYTES("*1\r\n$5\r\nMULTI\r\n"
+                           "*4\r\n$4\r\nHSET\r\n$1\r\nh\r\n$1\r\na\r\n$1\r\n1\r\n"
+                           "*2\r\n$4\r\nINCR\r\n$1\r\nn\r\n"
+                           "*1\r\n$4\r\nEXEC\r\n"
+                           "*3\r\n$8\r\nREPLCONF\r\n$6\r\nGETACK\r\n$1\r\n*\r\n"),
+                     7);
         primary_disconnect();
         left = memory_fail_at(0);
         primary_check_recovery();
@@ -271,18 +276,23 @@ static void a_replica_recovers(void **state)
 /* A pop takes nothing if its reply fails. A replica must then not claim to have done it. */
 static void a_replica_never_resumes_past_a_command_that_it_has_skipped(void **state)
 {
-    static char push[60000] = "RPUSH l ";
-    memset(push + strlen("RPUSH l "), 'x', sizeof push - strlen("RPUSH l "));
-    push[sizeof push - 1] = '\n';
+    static char element[60000];
+    struct buffer push = {0};
+    encode_command(&push, 3,
+                   (struct bytes[]){BYTES("RPUSH"), BYTES("l"), {element, sizeof element}});
     unsigned resynchronisations = 0;
     for (uint64_t nth = 1, left = 0; !left; nth++) {
         start(state);
         primary_begin();
         primary_reach(PRIMARY_STREAMS);
-        primary_send((struct bytes){push, sizeof push}, sizeof push);
+        primary_send(buffer_bytes(&push), push.length);
         uint64_t end_before = backlog_state().end;
         memory_fail_at(nth);
-        primary_send(BYTES("MULTI\nDEL s\nLPOP l\nEXEC\n"), KIB);
+        primary_send(BYTES("*1\r\n$5\r\nMULTI\r\n"
+                           "*2\r\n$3\r\nDEL\r\n$1\r\ns\r\n"
+                           "*2\r\n$4\r\nLPOP\r\n$1\r\nl\r\n"
+                           "*1\r\n$4\r\nEXEC\r\n"),
+                     KIB);
         left = memory_fail_at(0);
         if (backlog_state().is_kept)
             assert_int_equal(integer_in(ask("DBSIZE")), backlog_state().end > end_before ? 0 : 2);
@@ -290,6 +300,7 @@ static void a_replica_never_resumes_past_a_command_that_it_has_skipped(void **st
         primary_disconnect();
         rig_stop(state);
     }
+    buffer_free(&push);
     assert_true(resynchronisations > 0);
 }
 

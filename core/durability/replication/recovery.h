@@ -1,0 +1,34 @@
+/* After a restart, a primary takes back from its replicas the writes that its own files lack.
+ *
+ * If state_file.h says that replicas may be ahead, the primary holds its clients after the load and
+ * waits for the replicas' PSYNC requests. It copies the data of the one with the highest offset,
+ * and then continues under a new replication ID, as a promoted replica does. If no replica comes,
+ * it serves its own data, but still recovers from a late replica until a client first writes.
+ *
+ * A Mayfly replica sends its snapshot over its own connection (upload.h), so that needs no further
+ * address, password or certificate. Redis and Valkey cannot do that. Their PSYNC is granted,
+ * because they serve replicas only while their link is up, and the primary then follows them
+ * briefly. */
+#pragma once
+
+#include "core/engine/command/call.h"
+
+/* Begins the recovery, if one is needed, and returns whether it is. Call this on a primary, before
+ * the cores run. `wake` must schedule recovery_housekeeping, and may be called from any thread. */
+bool recovery_begin(void (*wake)(void));
+/* Call this on core 0, from the end of the first load on. Returns when it should next be called. */
+uint64_t recovery_housekeeping(void);
+/* Stops or starts the backlog, if the recovery has asked for that. TASK_REPLICATION_ROLE_CHANGE
+ * calls this, with all shards locked. */
+void recovery_switch_backlog(void);
+/* Abandons the recovery, for a change of role. Returns false while a load has to end first; keep
+ * calling recovery_housekeeping, and try again. */
+bool recovery_stop(void);
+
+/* Any thread may call these. Whether clients are being held, and whether they are or may yet be. */
+bool recovery_is_holding(void);
+bool recovery_is_possible(void);
+
+/* The replication gate passes each outermost call here while recovery_is_possible. `flags` are
+ * those of transaction_call_flags. */
+bool recovery_admit(struct call *call, uint32_t flags);

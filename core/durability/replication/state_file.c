@@ -1,0 +1,195 @@
+#include "core/durability/replication/state_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "core/base/log.h"
+#include "core/durability/aof/aof.h"
+#include "core/durability/aof/appender.h"
+#include "core/durability/replication/recovery.h"
+#include "core/durability/replication/replica.h"
+#include "core/durability/storage/save.h"
+#include "core/runtime/file.h"
+#include "core/runtime/io_thread.h"
+#include "core/runtime/module.h"
+#include "core/runtime/stats/metric.h"
+
+#define FILE_NAME "replication.state"
+/* The file's text. printf and scanf need different conversions for the strings. */
+#define LAYOUT(STRING)                                                                             \
+    "id " STRING "\nformer-id " STRING "\nformer-end %" SCNd64 "\nend %" SCNd64 "\naof %d"         \
+    "\nboot-id " STRING "\nstop %d\nsnapshot-file " STRING "\n"
+enum { WORD_BYTES = REPLICATION_ID_LENGTH + 1, FILE_BYTES_MAX = 1024 };
+
+/* The values of these two enums are stored in the file. */
+enum aof_state { AOF_IS_UNUSABLE, AOF_SURVIVES_CRASH, AOF_SURVIVES_REBOOT };
+enum stop_state { STOP_NONE, STOP_WITH_UNSAVED_CHANGES, STOP_AFTER_SAVE };
+
+struct state {
+    struct previous_run run;
+    int aof, stop;
+    char boot_id[WORD_BYTES];
+    char snapshot_file[WORD_BYTES]; /* its size and modification time at the shutdown */
+};
+
+static struct state previous;
+static bool has_previous_run;
+static bool has_started; /* no file may be touched if another module fails to start */
+static char boot_id[WORD_BYTES];
+static struct buffer written; /* the file's text; empty if there is no file */
+
+static bool read_file(const char *path, struct buffer *text)
+{
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    bool is_read = descriptor >= 0 && file_read_all(descriptor, FILE_BYTES_MAX, text);
+    if (descriptor >= 0)
+        close(descriptor);
+    return is_read;
+}
+
+static void read_boot_id(void)
+{
+    struct buffer text = {0};
+    if (!read_file("/proc/sys/kernel/random/boot_id", &text) ||
+        sscanf(buffer_string(&text), "%40s", boot_id) != 1)
+        replication_id_generate(boot_id);
+    buffer_free(&text);
+}
+
+static void describe_snapshot_file(char description[static WORD_BYTES])
+{
+    char name[NAME_MAX + 1];
+    struct stat status;
+    save_file_name(name);
+    if (stat(name, &status) != 0)
+        status = (struct stat){0};
+    (void)snprintf(description, WORD_BYTES, "%jx-%jx-%x", (uintmax_t)status.st_size,
+                   (uintmax_t)status.st_mtim.tv_sec, (unsigned)status.st_mtim.tv_nsec);
+}
+
+static void write_file(const struct state *state)
+{
+    static bool has_warned;
+    struct buffer text = {0}, error = {0};
+    buffer_printf(&text, LAYOUT("%s"), state->run.id, state->run.former_id, state->run.former_end,
+                  state->run.end, state->aof, state->boot_id, state->stop, state->snapshot_file);
+    if (text.failed || bytes_equal(buffer_bytes(&text), buffer_bytes(&written))) {
+        buffer_free(&text);
+    } else if (file_replace(FILE_NAME, buffer_bytes(&text), NULL, &error)) {
+        buffer_free(&written);
+        written = text;
+        has_warned = false;
+    } else {
+        if (!has_warned)
+            log_line(LOG_LEVEL_WARNING, "A restart could make the replicas lose writes. %s",
+                     buffer_string(&error));
+        has_warned = true;
+        buffer_free(&text);
+    }
+    buffer_free(&error);
+}
+
+/* The previous run's state is kept for as long as one of its replicas may still be needed. */
+static bool current_state(struct state *state, bool is_stopping)
+{
+    if (recovery_is_holding() || (recovery_is_possible() && !replicas_count())) {
+        *state = previous;
+        state->stop = STOP_NONE;
+        return true;
+    }
+    struct backlog_state backlog = backlog_state();
+    bool has_aof = aof_is_wanted() && aof_is_healthy();
+    *state = (struct state){.run.former_end = backlog.former_end,
+                            .run.end = has_aof || is_stopping ? (int64_t)backlog.end : 0,
+                            .aof = !has_aof                                 ? AOF_IS_UNUSABLE
+                                   : is_stopping || appender_syncs_always() ? AOF_SURVIVES_REBOOT
+                                                                            : AOF_SURVIVES_CRASH,
+                            .snapshot_file = "-"};
+    memcpy(state->run.id, backlog.id, WORD_BYTES);
+    memcpy(state->run.former_id, backlog.former_id, WORD_BYTES);
+    memcpy(state->boot_id, boot_id, WORD_BYTES);
+    if (is_stopping && metric_total(metric_find("rdb_changes_since_last_save")) == 0)
+        state->stop = STOP_AFTER_SAVE;
+    return backlog.is_own && backlog.is_kept;
+}
+
+static uint64_t serve(void)
+{
+    struct state state;
+    if (!LOAD_ACQUIRE(has_started))
+        return NEVER_NS;
+    if (current_state(&state, false)) {
+        write_file(&state);
+        return NS_PER_S;
+    }
+    if (written.length)
+        unlink(FILE_NAME);
+    buffer_free(&written);
+    return NEVER_NS;
+}
+IO_THREAD(io_thread, .name = "repl-state", .serve = serve)
+
+void state_file_update(void)
+{
+    io_thread_wake(&io_thread);
+}
+
+const struct previous_run *state_file_previous_run(void)
+{
+    return has_previous_run ? &previous.run : NULL;
+}
+
+static bool parse(const char *text, struct state *state)
+{
+    struct previous_run *run = &state->run;
+    // NOLINTNEXTLINE(cert-err34-c): this server wrote the numbers
+    return sscanf(text, LAYOUT("%40s"), run->id, run->former_id, &run->former_end, &run->end,
+                  &state->aof, state->boot_id, &state->stop, state->snapshot_file) == 8;
+}
+
+static bool replicas_may_be_ahead(struct state *state)
+{
+    char snapshot_file[WORD_BYTES];
+    describe_snapshot_file(snapshot_file);
+    state->run.is_saved = state->stop == STOP_AFTER_SAVE;
+    state->run.has_aof = state->aof != AOF_IS_UNUSABLE && aof_is_wanted() && aof_exists();
+    if (state->stop != STOP_NONE)
+        return state->aof != AOF_SURVIVES_REBOOT &&
+               strcmp(snapshot_file, state->snapshot_file) == 0;
+    return !state->run.has_aof ||
+           (state->aof == AOF_SURVIVES_CRASH && strcmp(state->boot_id, boot_id) != 0);
+}
+
+static bool start(struct buffer *error)
+{
+    read_boot_id();
+    bool is_read = read_file(FILE_NAME, &written);
+    bool is_valid = is_read && parse(buffer_string(&written), &previous);
+    if (!is_valid && (is_read || errno != ENOENT))
+        log_line(LOG_LEVEL_WARNING, "Ignoring " FILE_NAME ", which is unreadable or not valid");
+    has_previous_run = is_valid && replicas_may_be_ahead(&previous);
+    return io_thread_start(&io_thread, error);
+}
+
+static void attach(void)
+{
+    STORE_RELEASE(has_started, true);
+    state_file_update();
+}
+
+static void stop(void)
+{
+    struct state state;
+    io_thread_stop(&io_thread);
+    if (has_started && current_state(&state, true)) {
+        state.stop = MAX(state.stop, STOP_WITH_UNSAVED_CHANGES);
+        describe_snapshot_file(state.snapshot_file);
+        write_file(&state);
+    }
+    buffer_free(&written);
+    has_started = false;
+}
+MODULE(replication_state_file, .start = start, .attach = attach, .stop = stop)

@@ -1,0 +1,109 @@
+"""A primary that restarts with older data takes the newer data back from its replicas."""
+
+import shutil
+import signal
+
+import pytest
+
+from persistence import loaded
+from replication import address_of, await_link, await_stream, resynchronisations, state
+from rig import wait_until
+
+
+def follow(primary, start, **settings):
+    replica = start(replicaof=address_of(primary), **settings)
+    await_link(replica)
+    wait_until((primary.dir / "replication.state").exists, "the state file")
+    return replica
+
+
+def read(server, *words):
+    return loaded(server.connect())(*words)
+
+
+@pytest.fixture
+def kernel(start_mayfly):
+    return lambda **settings: start_mayfly("kernel", **settings)
+
+
+def test_the_replica_that_is_furthest_ahead_wins(kernel):
+    primary = kernel()
+    behind, ahead = follow(primary, kernel), follow(primary, kernel)
+    client = primary.connect()
+    client.pipeline([("SET", "k", "saved"), ("SAVE",), ("SET", "k", "behind"), ("WAIT", 2, 0)])
+    behind.connect()("CONFIG", "SET", "masterauth", "keeps it from reconnecting")
+    behind.connect()("CLIENT", "KILL", "TYPE", "master")
+    client.pipeline([("SET", "k", "ahead"), ("SETRANGE", "large", 20_000_000, "x"), ("WAIT", 1, 0)])
+    primary.kill()
+    behind.connect()("CONFIG", "SET", "masterauth", "")
+    # The primary has no password for this replica, and needs none.
+    reader = ahead.connect()
+    reader("CONFIG", "SET", "requirepass", "unknown")
+    primary.start()
+    wait_until(lambda: "Recovered" in primary.log(), "the recovery")
+    assert read(primary, "APPEND", "k", "!") == 6 and primary.connect()("STRLEN", "large")
+    await_stream(primary, behind)
+    assert read(behind, "GET", "k") == b"ahead!"
+    wait_until(lambda: reader("GET", "k") == b"ahead!")
+    assert resynchronisations(primary) == (1, 1)
+
+
+def test_a_redis_replica_gives_its_data_back(kernel, start_redis):
+    primary = kernel()
+    replica = follow(primary, start_redis, repl_diskless_sync_delay=0)
+    primary.connect().pipeline([("SET", "k", "new"), ("WAIT", 1, 0)])
+    primary.kill()
+    assert read(primary.start(), "GET", "k") == b"new"
+    await_stream(primary, replica)
+    assert read(replica, "GET", "k") == b"new"
+
+
+def test_a_primary_comes_up_alone_and_a_late_replica_still_wins(kernel):
+    primary = kernel()
+    replica = follow(primary, kernel)
+    primary.connect().pipeline([("SET", "k", "new"), ("WAIT", 1, 0)])
+    replica.process.send_signal(signal.SIGSTOP)
+    primary.kill()
+    assert read(primary.start(), "GET", "k") is None
+    replica.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: "Recovered" in primary.log(), "the recovery")
+    assert read(primary, "GET", "k") == b"new" and read(replica, "GET", "k") == b"new"
+
+
+def test_a_clean_restart_resumes_and_a_restored_backup_wins(kernel, tmp_path):
+    primary = kernel(save=[3600, 1])
+    replica = follow(primary, kernel)
+    client = primary.connect()
+    client.pipeline([("SET", "k", "backup"), ("SAVE",)])
+    shutil.copy(primary.dir / "dump.rdb", tmp_path)
+    client("SET", "k", "later")
+    assert read(primary.restart(), "GET", "k") == b"later"
+    wait_until(lambda: resynchronisations(primary) != (0, 0))
+    assert resynchronisations(primary) == (0, 1) and "Holding" not in primary.log()
+
+    primary.stop()
+    shutil.copy(tmp_path / "dump.rdb", primary.dir)
+    assert read(primary.start(), "GET", "k") == b"backup"
+    await_stream(primary, replica)
+    assert read(replica, "GET", "k") == b"backup"
+
+
+def test_an_append_only_file_needs_no_replica(kernel):
+    primary = kernel(appendonly="yes", appendfsync="always")
+    primary.connect()("SET", "k", "old")
+    replica = follow(primary, kernel)
+    replica.process.send_signal(signal.SIGSTOP)
+    primary.connect()("SET", "k", "new")
+    primary.kill()
+    assert read(primary.start(), "GET", "k") == b"new" and "Holding" not in primary.log()
+
+
+def test_replicaof_ends_the_hold(kernel):
+    primary = kernel()
+    replica = follow(primary, kernel)
+    primary.kill()
+    replica.connect().pipeline([("REPLICAOF", "NO", "ONE"), ("SET", "k", "promoted")])
+    assert primary.start().connect()("REPLICAOF", *address_of(replica)) == "OK"
+    await_stream(replica, primary)
+    assert read(primary, "GET", "k") == b"promoted" and state(primary)["role"] == "slave"
+    wait_until(lambda: not (primary.dir / "replication.state").exists(), "the file's removal")
