@@ -189,7 +189,7 @@ static void the_analysis_accepts_source_that_does_not_compile(void **state)
         struct buffer text = {0};
         for (uint64_t left = 1 + random_below(&rig_random, 10); left; left--)
             buffer_append(&text, bytes_of(pieces[random_below(&rig_random, ARRAY_COUNT(pieces))]));
-        char *exact = memcpy(malloc(text.length), text.data, text.length);
+        char *exact = memcpy(malloc(text.length), buffer_string(&text), text.length);
         accepted += script_uses_only_declared_keys((struct bytes){exact, text.length});
         free(exact);
         buffer_free(&text);
