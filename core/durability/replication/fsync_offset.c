@@ -7,7 +7,7 @@
 #include "core/durability/replication/wait.h"
 #include "core/runtime/task.h"
 
-enum { UNSYNCED_MAX = 8 };
+enum { UNSYNCED_MAX = 128 }; /* a full list replaces its last entry */
 
 /* The acknowledgements that the file has not caught up with, oldest first. */
 static struct {

@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "core/base/resp_encode.h"
+#include "core/durability/replication/fsync_offset.h"
 #include "core/durability/replication/settings.h"
 #include "core/durability/replication/upload.h"
 #include "core/runtime/host.h"
@@ -116,6 +117,9 @@ enum handshake_result handshake_take(struct handshake *handshake, struct bytes l
 
 void handshake_write_ack(struct buffer *out, uint64_t offset)
 {
-    char digits[INTEGER_TEXT_MAX];
-    ENCODE(out, BYTES("REPLCONF"), BYTES("ACK"), format_integer(digits, (int64_t)offset));
+    char digits[INTEGER_TEXT_MAX], fsynced_digits[INTEGER_TEXT_MAX];
+    int64_t fsynced_offset = fsync_offset_update(offset);
+    struct bytes argv[] = {BYTES("REPLCONF"), BYTES("ACK"), format_integer(digits, (int64_t)offset),
+                           BYTES("FACK"), format_integer(fsynced_digits, fsynced_offset)};
+    encode_command(out, fsynced_offset < 0 ? 3 : ARRAY_COUNT(argv), argv);
 }

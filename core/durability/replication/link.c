@@ -3,6 +3,7 @@
 #include "core/base/log.h"
 #include "core/durability/replication/applier.h"
 #include "core/durability/replication/divergence.h"
+#include "core/durability/replication/fsync_offset.h"
 #include "core/durability/replication/handshake.h"
 #include "core/durability/replication/settings.h"
 #include "core/durability/replication/transfer.h"
@@ -17,6 +18,9 @@ enum { LINE_BYTES_MAX = 4096, LINE_BYTES_SHOWN = 300 };
 /* A snapshot is expensive for the primary, so failed full resynchronisations back off
  * exponentially. */
 #define SNAPSHOT_RETRY_NS_MAX (60 * NS_PER_S)
+/* Progress is acknowledged this often, because the FAILOVER of Redis and Valkey keeps writes paused
+ * until the next acknowledgement, without asking for one. */
+#define PROGRESS_ACK_NS (20 * NS_PER_MS)
 #define CONNECT_NS_MAX (5 * NS_PER_S)
 
 METRIC(total_net_repl_input_bytes, "stats", METRIC_COUNTER,
@@ -31,7 +35,7 @@ static struct {
     struct stream *stream;
     struct handshake handshake;
     struct buffer input; /* an incomplete line, or the start of the stream */
-    uint64_t retry_ns, snapshot_retry_ns, sent_ns, up_since_ns;
+    uint64_t retry_ns, snapshot_retry_ns, sent_ns, up_since_ns, acked_offset;
     bool is_reading, uses_tls;
     bool is_uploading; /* the state stays LINK_IN_HANDSHAKE meanwhile */
 } uplink;
@@ -122,7 +126,7 @@ static void send_text(struct buffer *text)
 static void acknowledge(void)
 {
     struct buffer text = {0};
-    handshake_write_ack(&text, journal_end(replica_journal));
+    handshake_write_ack(&text, uplink.acked_offset = journal_end(replica_journal));
     send_text(&text);
 }
 
@@ -312,10 +316,15 @@ static void step_stream(uint64_t *again_ns)
 {
     applier_step(again_ns);
     set_reading(applier_wants_input());
+    bool has_progress = journal_end(replica_journal) != uplink.acked_offset;
+    uint64_t ack_ns = uplink.sent_ns + (has_progress ? PROGRESS_ACK_NS : NS_PER_S);
     if (applier_failure())
         fail(applier_failure());
-    else if (applier_take_ack_request() || this_core.now_ns >= uplink.sent_ns + NS_PER_S)
+    else if (applier_take_ack_request() || fsync_offset_has_advanced() ||
+             this_core.now_ns >= ack_ns)
         acknowledge();
+    else
+        *again_ns = MIN(*again_ns, ack_ns);
 }
 
 uint64_t link_housekeeping(void)
