@@ -1,9 +1,9 @@
 /* Decides which of the keys that the eviction hand passes are old enough to evict, under the LRU
  * and LRM policies.
  *
- * Each core keeps a histogram of the stamps (core/store/eviction/recency.h) that it passes. After a
- * few hundred keys it chooses a cutoff: the generation that completes the oldest eighth of them.
- * Until the next cutoff, it evicts the keys of that generation and of earlier ones. A key's
+ * Each core keeps a histogram of the stamps (core/store/eviction/recency.h) that it passes. After
+ * about a thousand keys it chooses a cutoff: the generation that completes the oldest eighth of
+ * them. Until the next cutoff, it evicts the keys of that generation and of earlier ones. A key's
  * generation only increases, so a cutoff that is out of date evicts too little, and never too
  * much. */
 #pragma once

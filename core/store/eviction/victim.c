@@ -27,7 +27,7 @@ static uint64_t hand CACHE_ALIGNED;
 static _Thread_local struct {
     uint64_t keys, candidates;
     int64_t at_ms;
-    unsigned steps_left;
+    unsigned steps_left, shard_stride;
     enum policy policy;
 } counts;
 
@@ -36,6 +36,27 @@ struct place {
     unsigned db;
     enum policy policy;
 };
+
+static unsigned greatest_common_divisor(unsigned first, unsigned second)
+{
+    while (second) {
+        unsigned rest = first % second;
+        first = second;
+        second = rest;
+    }
+    return first;
+}
+
+/* A client that has read a part of what SCAN returns has used whole shards, which are adjacent. The
+ * cutoff needs a fair sample, so its hand visits the shards in an order in which any few steps
+ * spread evenly over all of them. A stride near the golden section does that. */
+static unsigned shard_stride_for(enum policy policy)
+{
+    unsigned stride = policy_is(policy, POLICIES_BY_RECENCY) ? shard_count * 382 / 1000 : 1;
+    while (greatest_common_divisor(stride, shard_count) != 1)
+        stride++;
+    return stride;
+}
 
 /* Counting reads every shard, so its cost is spread over a number of steps in proportion. */
 static void count_keys(enum policy policy)
@@ -48,6 +69,7 @@ static void count_keys(enum policy policy)
                               .candidates = now.candidates,
                               .at_ms = this_core.unix_ms,
                               .steps_left = now.candidates ? (unsigned)steps : 0,
+                              .shard_stride = shard_stride_for(policy),
                               .policy = policy};
     frequency_set_key_count(policy_is(policy, POLICIES_LFU) ? now.candidates : 0);
 }
@@ -220,7 +242,8 @@ static uint64_t advance_hand(unsigned passes, uint64_t per_step, uint64_t keys)
 static void sweep_next_shard(enum policy policy)
 {
     static _Thread_local unsigned rotation;
-    struct place place = {.shard = &shards[++rotation % shard_count], .db = 0, .policy = policy};
+    rotation = (rotation + counts.shard_stride) % shard_count;
+    struct place place = {.shard = &shards[rotation], .db = 0, .policy = policy};
     bool is_by_recency = policy_is(policy, POLICIES_BY_RECENCY);
     uint64_t position =
         is_by_recency ? advance_hand(RECENCY_PASSES, RECENCY_KEYS_PER_SWEEP, counts.candidates)

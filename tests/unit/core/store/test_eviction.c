@@ -1,6 +1,7 @@
 /* Tests of maxmemory and the eviction policies. */
 #include <stdio.h>
 
+#include "core/base/hash.h"
 #include "core/store/eviction/policy.h"
 #include "core/store/heap/arena.h"
 #include "core/store/keyspace/bucket.h"
@@ -187,6 +188,32 @@ static void the_order_of_idle_keys_survives_any_number_of_reads(void **state)
         store("new", i, "");
     assert_int_equal(count_left("hot", FITTING / 4), FITTING / 4);
     assert_int_equal(count_left("recent", FITTING / 4), FITTING / 4);
+}
+
+static bool is_in_first_shards(const char *prefix, int number)
+{
+    char name[32];
+    (void)snprintf(name, sizeof name, "%s%d", prefix, number);
+    return shard_of(hash_bytes(bytes_of(name)))->index < shard_count * 2 / 3;
+}
+
+/* That is what a client does that reads the first part of a SCAN. */
+static void lru_keeps_recent_keys_that_fill_whole_shards(void **state)
+{
+    (void)state;
+    enum { KEYS = 30000 };
+    begin("allkeys-lru");
+    for (int i = 0; i < KEYS; i++)
+        ask("SET k%d v", i);
+    rig_run_for_ms(1000);
+    for (int i = 0; i < KEYS; i++)
+        if (is_in_first_shards("k", i))
+            ask("GET k%d", i);
+    for (int i = 0; rig_metric("evicted_keys") < KEYS / 5; i++)
+        store("new", i, "");
+    for (int i = 0; i < KEYS; i++)
+        if (is_in_first_shards("k", i))
+            assert_int_equal(integer_in(ask("EXISTS k%d", i)), 1);
 }
 
 static void lru_can_be_switched_on_in_a_full_cache(void **state)
@@ -426,6 +453,7 @@ int main(void)
         RIG_TEST(under_lru_new_keys_outlive_idle_ones),
         RIG_TEST(reads_count_as_use_under_lru_and_only_writes_under_lrm),
         RIG_TEST(the_order_of_idle_keys_survives_any_number_of_reads),
+        RIG_TEST(lru_keeps_recent_keys_that_fill_whole_shards),
         RIG_TEST(lru_can_be_switched_on_in_a_full_cache),
         RIG_TEST(a_few_huge_values_are_evicted_in_order),
         RIG_TEST(volatile_lru_compares_keys_across_databases),
