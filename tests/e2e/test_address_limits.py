@@ -37,3 +37,11 @@ def test_the_default_maxmemory_follows_the_limit(start_mayfly, resource):
 def test_a_maxmemory_that_cannot_fit_stops_the_start(own, resource):
     server = own(Mayfly(device="kernel", wrapper=under(resource, GIB), maxmemory=2 * GIB))
     assert "ulimit -v or -d" in server.fail_to_start()
+
+
+def test_maxmemory_can_be_raised_as_far_as_the_limit_allows(start_mayfly, resource):
+    client = start_mayfly(device="kernel", wrapper=under(resource, GIB),
+                          maxmemory=64 * MIB).connect()
+    client("CONFIG", "SET", "maxmemory", 256 * MIB)
+    assert "ulimit -v or -d" in client.error("CONFIG", "SET", "maxmemory", GIB)
+    assert client.info()["maxmemory"] == 256 * MIB

@@ -14,6 +14,7 @@
 #include "core/store/eviction/usage.h"
 #include "core/store/eviction/victim.h"
 #include "core/store/expiry/expiry.h"
+#include "core/store/heap/address_space.h"
 #include "core/store/heap/lazy_free.h"
 
 enum {
@@ -51,6 +52,7 @@ static const struct setting settings[] = {
      .number = &limit_bytes,
      .initial = "70%",
      .max = INT64_MAX,
+     .check_number = address_space_check,
      .changed = limit_changed,
      .help = "Maximum memory that keys may use: a size, or a share of the machine's or the control "
              "group's memory; 0 for no limit."},
