@@ -133,9 +133,9 @@ static int percent_of_snapshot(const struct job *job)
  * reply with aggregate types. */
 static bool is_offered(size_t argc, const struct bytes *argv)
 {
-    static const char *const names[] = {"config|set", "config|rewrite", "info",
-                                        "save",       "bgsave",         "replicaof",
-                                        "shutdown",   "script|kill",    "function|kill"};
+    static const char *const names[] = {"config|set",  "config|rewrite", "info",     "save",
+                                        "bgsave",      "replicaof",      "failover", "shutdown",
+                                        "script|kill", "function|kill"};
     const struct command *command = argc ? command_find(argc, argv) : NULL;
     for (size_t i = 0; command && i < ARRAY_COUNT(names); i++)
         if (strcmp(command->name, names[i]) == 0)

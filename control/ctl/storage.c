@@ -8,7 +8,7 @@
 #include "control/ctl/display.h"
 #include "core/base/buffer.h"
 
-enum { POLL_US = 100000, POLLS_PER_S = 10, DECIMAL = 10 };
+enum { POLL_US = 100000, POLLS_PER_S = 10, MS_PER_S = 1000, DECIMAL = 10 };
 
 static enum exit_code get_info(const char *section, json_t **fields)
 {
@@ -171,6 +171,32 @@ static enum exit_code promote(json_t *request, json_t **result)
     return code == EXIT_DONE ? replica_status(request, result) : code;
 }
 
+static enum exit_code fail_over(json_t *request, json_t **result)
+{
+    json_t *words = json_pack("[s,s,o]", "failover", "timeout",
+                              json_sprintf("%lld", ctl_number(request, "timeout") * MS_PER_S));
+    if (ctl_text(request, "host")) {
+        json_array_append_new(words, json_string("to"));
+        json_array_append(words, json_object_get(request, "host"));
+        json_array_append_new(words, json_sprintf("%lld", ctl_number(request, "port")));
+    }
+    enum exit_code code = client_run(words);
+    for (bool is_running = true; code == EXIT_DONE && is_running;) {
+        json_t *fields;
+        usleep(POLL_US);
+        code = get_info("replication", &fields);
+        is_running = !says(fields, "master_failover_state", "no-failover");
+        json_decref(fields);
+    }
+    if (code == EXIT_DONE)
+        code = replica_status(request, result);
+    if (code != EXIT_DONE || says(*result, "role", "replica"))
+        return code;
+    display_error("the failover was aborted, and this server is still the primary; its log has the "
+                  "cause");
+    return EXIT_REFUSED;
+}
+
 static const struct ctl_command commands[] = {
     {.name = "snapshot status",
      .summary = "Show the snapshot file and the last save's result",
@@ -203,5 +229,27 @@ static const struct ctl_command commands[] = {
     {.name = "replica promote",
      .summary = "Become a primary: keep the keys, and accept writes",
      .run = promote},
+    {.name = "replica failover",
+     .summary = "Exchange roles with a replica, and lose no write",
+     .details = "Run it on the primary. Writes are paused until the replica has caught up.",
+     .arguments = {{.name = "host",
+                    .value = "HOST",
+                    .help = "The replica's address in `replica status`; by default, the first "
+                            "replica to catch up",
+                    .flags = CTL_OPTIONAL},
+                   {.name = "port",
+                    .value = "PORT",
+                    .help = "The replica's port",
+                    .min = 1,
+                    .max = UINT16_MAX,
+                    .initial = "6379"}},
+     .options = {{.name = "timeout",
+                  .value = "S",
+                  .help = "Give up and resume writes if it has not caught up after S seconds",
+                  .min = 1,
+                  .max = INT32_MAX,
+                  .initial = "5"}},
+     .run = fail_over,
+     .example = "replica failover 192.0.2.2"},
 };
 REGISTER_CTL_COMMANDS(commands)

@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "core/base/resp_encode.h"
+#include "core/durability/replication/failover.h"
 #include "core/durability/replication/fsync_offset.h"
 #include "core/durability/replication/settings.h"
 #include "core/durability/replication/upload.h"
@@ -56,10 +57,10 @@ static void write_psync(struct buffer *out)
 {
     char digits[INTEGER_TEXT_MAX];
     struct backlog_state now = backlog_state();
-    if (now.is_kept)
-        ENCODE(out, BYTES("PSYNC"), bytes_of(now.id), format_integer(digits, (int64_t)now.end + 1));
-    else
-        ENCODE(out, BYTES("PSYNC"), BYTES("?"), BYTES("-1"));
+    struct bytes argv[] = {BYTES("PSYNC"), bytes_of(now.is_kept ? now.id : "?"),
+                           format_integer(digits, now.is_kept ? (int64_t)now.end + 1 : -1),
+                           BYTES("FAILOVER")};
+    encode_command(out, failover_begin_psync() ? ARRAY_COUNT(argv) : 3, argv);
 }
 
 static bool take_prefix(struct bytes *line, const char *prefix)
@@ -86,6 +87,7 @@ static bool take_id(struct handshake *handshake, struct bytes *line)
 static enum handshake_result take_psync_reply(struct handshake *handshake, struct bytes line)
 {
     int64_t offset;
+    failover_note_psync_reply(line);
     if (take_prefix(&line, "+CONTINUE")) {
         if (take_id(handshake, &line))
             backlog_change_id(bytes_of(handshake->id));

@@ -1,6 +1,7 @@
 #include "core/durability/replication/heartbeat.h"
 
 #include "core/base/log.h"
+#include "core/durability/replication/failover.h"
 #include "core/durability/replication/lag.h"
 #include "core/durability/replication/replica.h"
 #include "core/durability/replication/settings.h"
@@ -41,7 +42,8 @@ static uint64_t run_heartbeat(void)
     }
     uint64_t period_ns = (uint64_t)LOAD_RELAXED(replication_settings.ping_period_s) * NS_PER_S;
     bool is_due = pinged_ns && this_core.now_ns >= pinged_ns + period_ns;
-    if (is_due && replicas_count())
+    /* During a failover, a ping would leave the target behind again. */
+    if (is_due && replicas_count() && !failover_is_running())
         backlog_ping();
     if (is_due || !pinged_ns)
         pinged_ns = this_core.now_ns;

@@ -4,12 +4,16 @@
 #include "core/base/log.h"
 #include "core/base/number.h"
 #include "core/durability/replication/applier.h"
+#include "core/durability/replication/divergence.h"
+#include "core/durability/replication/failover.h"
 #include "core/durability/replication/feed.h"
 #include "core/durability/replication/role.h"
 #include "core/engine/command/call.h"
+#include "core/runtime/core.h"
 #include "core/runtime/stats/metric.h"
 
 enum { OPTION_BYTES_SHOWN = 128 };
+#define PROMOTION_POLL_NS (NS_PER_MS / 5)
 
 METRIC(sync_full, "stats", METRIC_COUNTER,
        "Number of full resynchronisations that replicas have begun.")
@@ -134,15 +138,44 @@ static bool open_backlog(struct replica *replica, struct bytes id, uint64_t offs
     return replica->is_reading;
 }
 
+static void release_nothing(void *state)
+{
+    (void)state;
+}
+
+/* Handles the word FAILOVER, with which this server's primary asks it to take over. Returns true
+ * once it is a primary; otherwise the call has an error or is waiting. */
+static bool take_over(struct call *call)
+{
+    if (!call_kept(call)) {
+        if (call->argc > 4 || !call_option_is(call, 3, "failover"))
+            return call_syntax_error(call);
+        if (!role_is_replica())
+            return call_error(call, "ERR PSYNC FAILOVER can't be sent to a master.");
+        struct backlog_state backlog = backlog_state();
+        if (!bytes_is(call->argv[1], backlog.id))
+            return call_error(call, "ERR PSYNC FAILOVER replid must match my replid.");
+        if (failover_is_running())
+            return call_error(call, "ERR FAILOVER already in progress.");
+        if (divergence_is_noted())
+            return call_error(call, "ERR This replica has diverged from its primary");
+        log_line(LOG_LEVEL_NOTICE, "Taking over, because the primary has begun a failover");
+        role_request_change(&(struct primary){0});
+        call_keep_for_reply(call, call->client, release_nothing);
+    }
+    if (!role_is_changing())
+        return true;
+    call_wait(call, this_core.now_ns + PROMOTION_POLL_NS);
+    return false;
+}
+
 /* The offset in PSYNC is that of the next byte wanted, counted from 1. */
 static void run_psync(struct call *call)
 {
     int64_t next;
-    if (call->argc > 3) {
-        call_error(call, "ERR PSYNC FAILOVER is not supported: use Sentinel, or REPLICAOF");
+    if (!call_integer(call, 2, &next) || (call->argc > 3 && !take_over(call)))
         return;
-    }
-    struct replica *replica = call_integer(call, 2, &next) ? admit_replica(call) : NULL;
+    struct replica *replica = admit_replica(call);
     if (!replica)
         return;
     if (next > 0 && !replica->wants_snapshot_only &&
@@ -163,7 +196,7 @@ static const struct command commands[] = {
      .syntax = "[option value ...]",
      .summary = "Sends a primary its replica's options or acknowledged offset."},
     {.name = "psync", .run = run_psync, .arity = -3, .flags = SYNCS,
-     .syntax = "id offset",
+     .syntax = "id offset [FAILOVER]",
      .summary = "Starts replication on this connection, from that ID and offset if possible."},
     {.name = "sync", .run = run_sync, .arity = 1, .flags = SYNCS,
      .syntax = "", .summary = "Starts replication on this connection, beginning with a snapshot."},

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "core/durability/replication/divergence.h"
+#include "core/durability/replication/failover.h"
 #include "core/durability/replication/replica.h"
 #include "core/durability/replication/role.h"
 #include "core/durability/replication/settings.h"
@@ -72,7 +73,7 @@ static void write_replica(const struct replica *replica, void *context)
 static void write_backlog(struct buffer *out, const struct backlog_state *backlog)
 {
     uint64_t start = MIN(journal_start(replica_journal), backlog->end);
-    info_line(out, "master_failover_state:no-failover");
+    info_line(out, "master_failover_state:%s", failover_state_name());
     info_line(out, "master_replid:%s", backlog->id);
     info_line(out, "master_replid2:%s", backlog->former_id);
     info_line(out, "master_repl_offset:%" PRIu64, backlog->end);

@@ -4,6 +4,7 @@
 #include "core/base/number.h"
 #include "core/durability/replication/backlog.h"
 #include "core/durability/replication/divergence.h"
+#include "core/durability/replication/failover.h"
 #include "core/durability/replication/gate.h"
 #include "core/durability/replication/heartbeat.h"
 #include "core/durability/replication/recovery.h"
@@ -176,9 +177,7 @@ static const struct setting settings[] = {
 };
 REGISTER_SETTINGS(settings)
 
-/* Requests a change of role. Returns false if the server already has that role and primary.
- * A replica that has diverged starts over instead. */
-static bool request_change(const struct primary *primary)
+bool role_request_change(const struct primary *primary)
 {
     settings_lock();
     bool differs = strcasecmp(primary->host, wanted.host) != 0 || primary->port != wanted.port;
@@ -209,7 +208,15 @@ static void run_replicaof(struct call *call)
             call_error(call, "ERR %s", fault);
             return;
         }
-        if (!request_change(&primary) && primary.host[0]) {
+        settings_lock();
+        bool is_failing_over = failover_is_running();
+        bool differs = !is_failing_over && role_request_change(&primary);
+        settings_unlock();
+        if (is_failing_over) {
+            call_error(call, "ERR REPLICAOF not allowed while failing over.");
+            return;
+        }
+        if (!differs && primary.host[0]) {
             reply_status(call->reply, "OK Already connected to specified master");
             return;
         }

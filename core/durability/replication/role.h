@@ -11,5 +11,9 @@
 bool role_is_replica(void);
 bool role_is_changing(void);
 struct primary role_primary(void);
+/* Requests a change of role, as REPLICAOF does. An empty host makes the server a primary. Returns
+ * false if the server already has that role and primary. A replica that has diverged starts over
+ * instead. */
+bool role_request_change(const struct primary *primary);
 /* Whether the server is a replica whose link to its primary is up. */
 bool role_is_linked(void);

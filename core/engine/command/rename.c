@@ -73,9 +73,9 @@ static const char *add_rename(const struct command *command, struct bytes name)
  * unknown name is refused, because a typing mistake would leave a command exposed. */
 static const char *check_absent(struct bytes name)
 {
-    static const char *const absent[] = {
-        "asking",     "cluster",  "commandlog", "failover", "lolwut",         "module", "pfdebug",
-        "pfselftest", "readonly", "readwrite",  "replconf", "restore-asking", "sync"};
+    static const char *const absent[] = {"asking",    "cluster",  "commandlog",     "lolwut",
+                                         "module",    "pfdebug",  "pfselftest",     "readonly",
+                                         "readwrite", "replconf", "restore-asking", "sync"};
     for (size_t i = 0; i < ARRAY_COUNT(absent); i++)
         if (bytes_is(name, absent[i]))
             return NULL;

@@ -1,8 +1,7 @@
-/* CLIENT PAUSE and UNPAUSE. While writes are paused the keyspace does not change: expired keys are
- * hidden but not deleted, and nothing is evicted.
- *
- * A command on another core may already be past the gate when a pause begins. PAUSE therefore
+/* A command on another core may already be past the gate when a pause begins. PAUSE therefore
  * replies only after every core has been between requests, and with every shard locked. */
+#include "core/session/pause/pause.h"
+
 #include <pthread.h>
 
 #include "core/base/memory.h"
@@ -23,9 +22,11 @@ enum scope { PAUSE_WRITES, PAUSE_ALL, SCOPES };
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* The time at which each kind of pause ends, or 0 for no pause. PAUSE_ALL implies PAUSE_WRITES. */
 static uint64_t end_ns[SCOPES];
+static bool is_failing_over;
 
-static void switch_pause(bool on)
+static void switch_pause(void)
 {
+    bool on = end_ns[PAUSE_WRITES] || is_failing_over;
     gate_switch_for_all(GATE_PAUSE, on);
     expiry_hold(HOLD_FOR_PAUSE, on);
 }
@@ -34,7 +35,7 @@ static void end_pause(void)
 {
     STORE_RELAXED(end_ns[PAUSE_WRITES], 0);
     STORE_RELAXED(end_ns[PAUSE_ALL], 0);
-    switch_pause(false);
+    switch_pause();
 }
 
 static uint64_t follow_pause(void)
@@ -56,7 +57,7 @@ static uint64_t begin_pause(enum scope scope, int64_t length_ms)
     pthread_mutex_lock(&lock);
     for (enum scope each = PAUSE_WRITES; each <= scope; each++)
         STORE_RELAXED(end_ns[each], MAX(end_ns[each], until_ns));
-    switch_pause(true);
+    switch_pause();
     pthread_mutex_unlock(&lock);
     task_wake_everywhere(TASK_PAUSE_END);
     return core_barrier_begin();
@@ -113,6 +114,16 @@ static void wake(struct client *client, void *context)
     client_wake(client);
 }
 
+void pause_for_failover(bool on)
+{
+    pthread_mutex_lock(&lock);
+    STORE_RELAXED(is_failing_over, on);
+    switch_pause();
+    pthread_mutex_unlock(&lock);
+    if (!on)
+        clients_visit(wake, NULL);
+}
+
 static void run_unpause(struct call *call)
 {
     pthread_mutex_lock(&lock);
@@ -131,6 +142,8 @@ static bool admit(struct call *call)
         return true;
     bool writes = transaction_call_flags(call) & (CMD_WRITE | CMD_MAY_REPLICATE);
     uint64_t until_ns = LOAD_RELAXED(end_ns[writes ? PAUSE_WRITES : PAUSE_ALL]);
+    if (writes && LOAD_RELAXED(is_failing_over))
+        until_ns = NEVER_NS;
     if (until_ns > this_core.now_ns) {
         call_wait(call, until_ns);
         if (!call_kept(call)) /* a request that has begun knows whether it needs its client */
@@ -146,9 +159,9 @@ GATE(GATE_PAUSE, .admit = admit)
 static void write_info(struct buffer *out)
 {
     info_line(out, "paused_actions:%s",
-              LOAD_RELAXED(end_ns[PAUSE_ALL]) > this_core.now_ns ? "all"
-              : LOAD_RELAXED(end_ns[PAUSE_WRITES])               ? "write"
-                                                                 : "none");
+              LOAD_RELAXED(end_ns[PAUSE_ALL]) > this_core.now_ns                    ? "all"
+              : LOAD_RELAXED(end_ns[PAUSE_WRITES]) || LOAD_RELAXED(is_failing_over) ? "write"
+                                                                                    : "none");
 }
 INFO_WRITER(pause_writer, "clients", .write = write_info)
 
