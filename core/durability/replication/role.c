@@ -20,6 +20,7 @@
 #include "core/runtime/settings/setting.h"
 #include "core/runtime/task.h"
 #include "core/services/blocking/blocking.h"
+#include "core/services/stampede/lease.h"
 #include "core/store/expiry/expiry.h"
 #include "core/store/keyspace/exclusive_task.h"
 
@@ -96,6 +97,7 @@ static uint64_t change_role(void)
             loading_accept_data_loss();
             divergence_clear();
         }
+        leases_invalidate_all();
         take_role();
         replicas_wake();
         heartbeat_wake();

@@ -186,6 +186,20 @@ OUT_OF_LINE void lease_invalidate(const struct key *key)
     }
 }
 
+void leases_invalidate_all(void)
+{
+    DEBUG_ASSERT(all_shards_are_held());
+    struct record *record, *next;
+    for (unsigned shard = 0; shard < shard_count; shard++) {
+        cds_list_for_each_entry_safe (record, next, &by_shard[shard].records, in_shard) {
+            struct key key;
+            key_find(&key, (unsigned)record->watcher.db, watcher_key_name(&record->watcher));
+            wake_first_waiter(&key);
+            drop(record);
+        }
+    }
+}
+
 /* Drops the shard's oldest record if it is due, and otherwise moves it to the end of the list. */
 static bool drop_oldest_if(unsigned shard, bool its_lease_has_lapsed)
 {

@@ -33,6 +33,9 @@ bool lease_lets_replace(const struct key *key);
 /* Invalidates the key's lease and tokens. Call it when deleting a key or marking it stale finds no
  * key, so that no change is announced. */
 void lease_invalidate(const struct key *key);
+/* Invalidates every lease and token, with all shards locked. A change of role needs this, because a
+ * replica is not told when its primary deletes a key that is absent. */
+void leases_invalidate_all(void);
 
 /* Makes the call wait for the key's live lease to end, for up to `length_ms` over all its runs.
  * Returns false if the call may not wait, or has waited that long. */

@@ -3,6 +3,7 @@
 
 #include "core/engine/client/client.h"
 #include "core/services/stampede/lease.h"
+#include "tests/unit/core/primary.h"
 #include "tests/unit/core/rig.h"
 
 #define NIL "$-1\r\n"
@@ -394,6 +395,25 @@ static void a_lease_passes_on_without_waking_the_crowd(void **state)
             peer_close(&peers[i]);
 }
 
+static void a_change_of_role_ends_tokens_and_answers_waiters(void **state)
+{
+    (void)state;
+    static struct peer peers[CROWD];
+    struct token token = assert_fetched(ask("FETCH k"), "miss", NULL);
+    for (int i = 0; i < CROWD; i++) {
+        peer_connect(&peers[i]);
+        as(&peers[i], "FETCH k WAIT 100000");
+    }
+    primary_begin();
+    rig_run_for_ms(5);
+    for (int i = 0; i < CROWD; i++) {
+        assert_memory_equal(heard_by(&peers[i]), "-READONLY", strlen("-READONLY"));
+        peer_close(&peers[i]);
+    }
+    assert_string_equal(ask("REPLICAOF NO ONE"), OK);
+    assert_int_equal(integer_in(ask("FILL k %s v EX 100", token.text)), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -404,6 +424,7 @@ int main(void)
         RIG_TEST(a_token_fits_one_key_once_and_not_for_ever),
         RIG_TEST(a_lease_passes_to_one_waiter),
         RIG_TEST(a_lease_passes_on_without_waking_the_crowd),
+        RIG_TEST(a_change_of_role_ends_tokens_and_answers_waiters),
         RIG_TEST(leases_are_bounded),
         RIG_TEST(leases_on_long_names_are_bounded_in_bytes),
         RIG_TEST(a_hot_key_is_refreshed_before_it_expires),
