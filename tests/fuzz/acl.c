@@ -23,8 +23,8 @@ static void compare_rights(const struct acl_user *user, const struct acl_user *t
     for (size_t id = 0; (command = command_at(id)); id++) {
         size_t argc = command->arity > 0 ? (size_t)command->arity : ARRAY_COUNT(argv);
         if (argc <= ARRAY_COUNT(argv) && command_is_runnable(command, argc))
-            require(acl_check_request(user, command, argc, argv).denial ==
-                    acl_check_request(twin, command, argc, argv).denial);
+            require(acl_check_request(user, 0, command, argc, argv).denial ==
+                    acl_check_request(twin, 0, command, argc, argv).denial);
     }
 }
 
