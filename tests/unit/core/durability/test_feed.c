@@ -1,5 +1,7 @@
 /* Tests of what a replica is sent, of when it is dropped, and of how writers yield to it. */
 #include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "core/durability/replication/backlog.h"
 #include "core/durability/replication/pacing.h"
@@ -91,12 +93,27 @@ static void test_writes_yield_only_while_the_feed_is_the_bottleneck(void **state
     peer_close(&writer);
 }
 
+/* A primary with a replica leaves a file that would make the next test's server wait for it. */
+static int stop_and_forget(void **state)
+{
+    int result = rig_stop(state);
+    unlink("replication.state");
+    return result;
+}
+
+#define FEED_TEST(name) cmocka_unit_test_setup_teardown(name, rig_start, stop_and_forget)
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        RIG_TEST(test_large_writes_do_not_count_against_the_limit),
-        RIG_TEST(test_a_replica_that_would_be_dropped_does_not_resume),
-        RIG_TEST(test_writes_yield_only_while_the_feed_is_the_bottleneck),
+        FEED_TEST(test_large_writes_do_not_count_against_the_limit),
+        FEED_TEST(test_a_replica_that_would_be_dropped_does_not_resume),
+        FEED_TEST(test_writes_yield_only_while_the_feed_is_the_bottleneck),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    char directory[] = "/tmp/mayfly-feed-XXXXXX";
+    if (!mkdtemp(directory) || chdir(directory) != 0)
+        return 1;
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    rmdir(directory);
+    return failures;
 }
