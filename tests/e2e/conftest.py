@@ -1,6 +1,8 @@
 """The fixtures of the end-to-end tests. docs/testing.md shows how to use them."""
 
 import contextlib
+import os
+import pathlib
 import signal
 import subprocess
 
@@ -12,8 +14,18 @@ from rig import Lan, Link, Mayfly, Redis, network  # noqa: E402
 from rig.shared import CONFIGURATIONS, SharedServers  # noqa: E402
 
 TIME_LIMIT_S = 240
+PEERS = os.environ.get("MAYFLY_PEERS")
 FAILED = pytest.StashKey[bool]()
 SERVERS = pytest.StashKey[list]()
+
+
+def peer_program(name, version):
+    """The path of a server that .ci/run installs. If MAYFLY_PEERS is set, it must be there."""
+    if not PEERS:
+        pytest.skip(f"needs {name} {version}: set MAYFLY_PEERS, as docs/testing.md describes")
+    program = pathlib.Path(PEERS).resolve() / f"{name}-{version}" / "bin" / name
+    assert program.exists(), f"MAYFLY_PEERS is set, but there is no {program}"
+    return program
 
 
 def pytest_addoption(parser):
@@ -21,8 +33,8 @@ def pytest_addoption(parser):
                      help="the shared configurations to run; tests of others are left out")
     parser.addoption("--other-server", metavar="REDIS_SERVER",
                      help="run this program as `server`, to check the tests' expectations")
-    parser.addoption("--oracle", metavar="REDIS_SERVER", default="redis-server",
-                     help="the program that `oracle` runs")
+    parser.addoption("--oracle", metavar="REDIS_SERVER",
+                     help="the program that `oracle` runs, instead of Redis 8.8 or Debian's Redis")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -96,9 +108,22 @@ def client(server):
 
 @pytest.fixture
 def oracle(request, shared_servers):
-    """A shared redis-server, empty."""
-    yield from borrow(request, shared_servers, "oracle",
-                      lambda: Redis(request.config.option.oracle))
+    """A shared Redis, empty: 8.8 if MAYFLY_PEERS is set, and otherwise Debian's."""
+    program = request.config.option.oracle or (
+        peer_program("redis-server", "8.8") if PEERS else "redis-server")
+    yield from borrow(request, shared_servers, "oracle", lambda: Redis(program))
+
+
+@pytest.fixture(scope="session")
+def redis_8_8():
+    """The program of Redis 8.8, for start_redis(redis_8_8)."""
+    return peer_program("redis-server", "8.8")
+
+
+@pytest.fixture(scope="session")
+def valkey_9_1():
+    """The program of Valkey 9.1, for start_redis(valkey_9_1)."""
+    return peer_program("valkey-server", "9.1")
 
 
 @pytest.fixture
