@@ -7,6 +7,7 @@
 #include "core/durability/replication/backlog.h"
 #include "core/durability/replication/command_batch.h"
 #include "core/durability/replication/divergence.h"
+#include "core/durability/replication/parallel_apply.h"
 #include "core/durability/replication/prefetch_window.h"
 #include "core/engine/client/client.h"
 #include "core/engine/command/dispatch.h"
@@ -14,14 +15,21 @@
 #include "core/runtime/task.h"
 #include "core/store/keyspace/lockset.h"
 
-enum { BATCHES_PER_STEP = 4, REPLY_BYTES_KEPT = 64 * KIB, ERROR_CODE_BYTES_MAX = 16 };
+enum { BATCHES_PER_STEP = 4, REPLY_BYTES_KEPT = 64 * KIB };
 #define WAIT_POLL_NS (200 * NS_PER_US)
 
 static struct applier {
     struct stream proxy;   /* the client's stream, through which no bytes pass */
     struct client *client; /* NULL once it has ended */
     void (*wake)(void);
-    struct command_batch batch;
+    /* `next` is parsed while the other cores apply `batch`. A batch that has `is_parallel` has been
+     * divided into lanes in its plan. */
+    struct command_batch batch, next;
+    struct parallel_plan *plan, *next_plan;
+    bool lanes_are_running;
+    /* See take_turn. */
+    struct timer turn_timer;
+    bool has_turn;
     /* Counts of the batch's commands: those that have run, those that have run and are not in an
      * open transaction, and those that are in the backlog. */
     size_t run_count, applied_count, logged_count;
@@ -71,7 +79,8 @@ void applier_update_backlog(void)
     const struct stream_command *last = batch_command(batch, applier.applied_count - 1);
     size_t start = applier.logged_count ? batch_command(batch, applier.logged_count - 1)->end : 0;
     applier.logged_count = applier.applied_count;
-    if (!backlog_append((struct bytes){batch->text.data + start, last->end - start}, last->db))
+    struct bytes applied = {batch->text.data + start, last->end - start};
+    if (!backlog_append(applied, batch_block_to_share(batch, applied.length), last->db))
         fail("the backlog has a gap", true);
 }
 
@@ -120,27 +129,37 @@ static inline void check_reply(const struct call *call, bool is_exec)
         check_transaction(applier.run_count);
 }
 
+static inline struct call new_call(void)
+{
+    return (struct call){.client = applier.client,
+                         .reply = &applier.reply,
+                         .locks = &applier.locks,
+                         .now_ms = this_core.unix_ms,
+                         .db = applier.client->db,
+                         .flags = CALL_REPLAYS};
+}
+
+static void retry_after(enum call_outcome outcome, uint64_t *again_ns)
+{
+    *again_ns =
+        outcome == CALL_WAITS ? MIN(*again_ns, this_core.now_ns + WAIT_POLL_NS) : TASK_AGAIN;
+}
+
 /* Runs the batch's next command. Returns false if it has failed or must run again. */
 static inline bool run_command(uint64_t *hashes, uint64_t *again_ns)
 {
     struct client *client = applier.client;
     const struct stream_command *next = batch_command(&applier.batch, applier.run_count);
-    struct call call = {.client = client,
-                        .command = next->command,
-                        .argc = next->argc,
-                        .argv = batch_argv(&applier.batch, next),
-                        .reply = &applier.reply,
-                        .locks = &applier.locks,
-                        .now_ms = this_core.unix_ms,
-                        .db = client->db,
-                        .flags = CALL_REPLAYS,
-                        .request_bytes = next->end - (applier.run_count ? next[-1].end : 0)};
+    struct call call = new_call();
+    call.command = next->command;
+    call.argc = next->argc;
+    call.argv = batch_argv(&applier.batch, next);
     call.hashes = hashes;
+    call.request_bytes = next->end - (applier.run_count ? next[-1].end : 0);
     STORE_RELAXED(client->last_command, call.command);
     enum call_outcome outcome = call_dispatch(&call);
     if (unlikely(outcome != CALL_DONE)) {
-        *again_ns =
-            outcome == CALL_WAITS ? MIN(*again_ns, this_core.now_ns + WAIT_POLL_NS) : TASK_AGAIN;
+        retry_after(outcome, again_ns);
         return false;
     }
     check_reply(&call, applier.run_count > applier.applied_count && !next->is_transaction);
@@ -181,11 +200,27 @@ static void end_batch(void)
         reply_free(&applier.reply);
 }
 
+static enum batch_result fill_next(struct bytes *name)
+{
+    struct command_batch *next = &applier.next;
+    if (next->count)
+        return BATCH_IS_READY;
+    enum batch_result result = batch_fill(next, name);
+    next->is_parallel = next->is_parallel && parallel_plan(&applier.next_plan, next);
+    return result;
+}
+
 /* Call this only once all earlier commands have been applied. */
 static bool begin_batch(void)
 {
     struct bytes name = {0};
-    enum batch_result result = batch_fill(&applier.batch, &name);
+    enum batch_result result = fill_next(&name);
+    struct command_batch empty = applier.batch;
+    struct parallel_plan *unused = applier.plan;
+    applier.batch = applier.next;
+    applier.plan = applier.next_plan;
+    applier.next = empty;
+    applier.next_plan = unused;
     if (result == BATCH_LACKS_COMMAND)
         diverge(name, "Mayfly does not implement it", DIVERGENCE_NEEDS_OPERATOR);
     else if (result == BATCH_LACKS_DATABASE)
@@ -205,6 +240,69 @@ static bool is_running(void)
     return !applier.failure && !(applier.client->flags & CLIENT_CLOSING);
 }
 
+static void on_turn(struct timer *timer)
+{
+    (void)timer;
+    applier.has_turn = true;
+    applier.wake();
+}
+
+/* Returns true at most once in a loop iteration, unlike an urgent task, and otherwise asks for the
+ * next turn. Lanes start and end only in a turn, so between two batches this core serves its
+ * clients and runs its tasks with the shards unlocked. */
+static bool take_turn(void)
+{
+    bool has_turn = applier.has_turn;
+    applier.has_turn = false;
+    if (!has_turn)
+        timer_set(&applier.turn_timer, this_core.now_ns);
+    return has_turn;
+}
+
+static void start_lanes(uint64_t *again_ns)
+{
+    struct call call = new_call();
+    enum call_outcome outcome = parallel_start(applier.plan, &call, applier.wake);
+    reply_rollback(&applier.reply, 0);
+    if ((applier.lanes_are_running = outcome == CALL_DONE))
+        take_turn();
+    else
+        retry_after(outcome, again_ns);
+}
+
+static void end_lanes(void)
+{
+    struct parallel_failure failure = parallel_end();
+    applier.lanes_are_running = false;
+    if (failure.command) {
+        diverge_for_error(failure.command, (struct bytes){failure.error, sizeof failure.error},
+                          true);
+    } else {
+        applier.applied_count = applier.batch.count;
+        applier.is_ack_requested |= applier.batch.has_replconf;
+        STORE_RELAXED(applier.client->db,
+                      batch_command(&applier.batch, applier.batch.count - 1)->db);
+    }
+    end_batch();
+}
+
+/* Returns whether the batch has ended. */
+static bool run_in_parallel(uint64_t *again_ns)
+{
+    struct bytes name;
+    if (!take_turn())
+        return false;
+    if (!applier.lanes_are_running) {
+        start_lanes(again_ns);
+        return false;
+    }
+    fill_next(&name);
+    if (!parallel_help())
+        return false;
+    end_lanes();
+    return true;
+}
+
 void applier_step(uint64_t *again_ns)
 {
     DEBUG_ASSERT(core_index() == 0);
@@ -212,11 +310,15 @@ void applier_step(uint64_t *again_ns)
         if (!is_running() || (!applier.batch.count && !begin_batch()))
             return;
         STORE_RELAXED(applier.client->active_ns, this_core.now_ns);
-        if (!run_in_order(again_ns)) {
+        if (applier.batch.is_parallel) {
+            if (!run_in_parallel(again_ns))
+                return;
+        } else if (run_in_order(again_ns)) {
+            end_batch();
+        } else {
             applier_update_backlog();
             return;
         }
-        end_batch();
     }
     *again_ns = TASK_AGAIN;
 }
@@ -225,6 +327,8 @@ void applier_step(uint64_t *again_ns)
  * so the replica cannot resume. */
 static void detach_client(void)
 {
+    if (applier.lanes_are_running)
+        end_lanes();
     applier.needs_snapshot |= applier.client->kept != NULL;
     applier.client = NULL;
 }
@@ -265,6 +369,7 @@ bool applier_begin(const struct stream *link, struct buffer *first, void (*wake)
     applier =
         (struct applier){.proxy = {.ops = &ops, .local = link->local, .peer = link->peer},
                          .wake = wake,
+                         .turn_timer.fire = on_turn,
                          .reply = {.protocol = 2, .copies_blobs = true, .is_for_nobody = true}};
     struct backlog_state now = backlog_state();
     if (now.db >= database_count)
@@ -298,13 +403,17 @@ void applier_end_input(void)
 void applier_end(void)
 {
     assert(core_index() == 0);
-    end_batch();
     if (applier.client) {
         detach_client();
         applier.proxy.handler->on_closed(&applier.proxy, "the link was given up");
     }
+    end_batch();
     if (applier.needs_snapshot)
         backlog_reset();
+    timer_stop(&applier.turn_timer);
+    parallel_plan_free(applier.plan);
+    parallel_plan_free(applier.next_plan);
+    batch_free(&applier.next);
     stream_input_end();
     batch_free(&applier.batch);
     reply_free(&applier.reply);

@@ -1,5 +1,6 @@
 /* The applier runs the commands of a primary's replication stream, in batches (command_batch.h).
- * Call these functions on core 0.
+ * It runs a small batch in order, and spreads a large one over the cores (parallel_apply.h). Call
+ * these functions on core 0.
  *
  * It has a client, which appears in CLIENT LIST and can be killed. Commands are appended to the
  * backlog once they have been applied, but never half of a transaction. The applier stops at a

@@ -157,11 +157,14 @@ void backlog_change_id(struct bytes id)
     unlock_backlog();
 }
 
-bool backlog_append(struct bytes applied, unsigned db)
+bool backlog_append(struct bytes applied, struct shared_text *shared, unsigned db)
 {
     lock_backlog();
     if (backlog.is_kept) {
-        journal_append(replica_journal, applied);
+        if (shared)
+            journal_append_shared(replica_journal, applied, shared);
+        else
+            journal_append(replica_journal, applied);
         backlog.end += applied.length;
         backlog.db = db;
         catch_up();

@@ -50,8 +50,8 @@ void backlog_adopt(struct bytes id, uint64_t offset, unsigned db);
 /* Notes that the primary continues under that ID, which may be the current one. */
 void backlog_change_id(struct bytes id);
 /* Appends bytes that have been applied. If that leaves a gap, the backlog is reset and the result
- * is false. */
-MUST_CHECK bool backlog_append(struct bytes applied, unsigned db);
+ * is false. If `shared` is not NULL, it contains the bytes and is held instead of a copy. */
+MUST_CHECK bool backlog_append(struct bytes applied, struct shared_text *shared, unsigned db);
 
 /* ---- These functions are for a primary. On a replica they append nothing. */
 

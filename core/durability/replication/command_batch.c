@@ -4,11 +4,13 @@
 #include "core/base/number.h"
 #include "core/base/resp_parser.h"
 #include "core/runtime/core.h"
+#include "core/store/journal/shared_text.h"
 #include "core/store/keyspace/shard.h"
 
 enum {
     BLOCK_BYTES = 2 * MIB,
     READ_AHEAD_BYTES = 512 * KIB,
+    SHARED_BYTES_MIN = 16 * KIB,
     ARRAY_BYTES_KEPT = 2 * MIB,
     /* A weight estimates the time that commands take, in units of one small SET. It bounds how long
      * a batch keeps its shards locked. */
@@ -20,14 +22,8 @@ enum {
     PARALLEL_WEIGHT_MAX = 8192,
 };
 
-/* Bytes of the stream. They do not move while a batch refers to the block. */
-struct stream_block {
-    size_t refcount, length, capacity;
-    char data[];
-};
-
 static struct input {
-    struct stream_block *block;
+    struct shared_text *block; /* its bytes do not move while a batch or the backlog holds it */
     size_t taken; /* the bytes at the start of the block that have been moved into batches */
     unsigned db;
     /* While the next command or transaction is incomplete, these record how far beyond `taken` it
@@ -46,12 +42,6 @@ struct position {
     bool is_transaction, needs_order;
 };
 
-static void release(struct stream_block *block)
-{
-    if (block && --block->refcount == 0)
-        memory_free(MEMORY_BUFFERS, block);
-}
-
 void stream_input_begin(unsigned db)
 {
     multi = command_named(BYTES("multi"));
@@ -64,55 +54,75 @@ void stream_input_begin(unsigned db)
 
 void stream_input_end(void)
 {
-    release(input.block);
+    shared_text_release(input.block);
     input.block = NULL;
     input.taken = 0;
 }
 
 static struct bytes buffered(void)
 {
-    struct stream_block *block = input.block;
-    return block ? (struct bytes){block->data + input.taken, block->length - input.taken}
+    const struct shared_text *block = input.block;
+    return block ? (struct bytes){block->text.data + input.taken, block->text.length - input.taken}
                  : BYTES("");
+}
+
+static bool block_is_private(void)
+{
+    return input.block && LOAD_ACQUIRE(input.block->refcount) == 1;
+}
+
+static bool resize_block(size_t capacity)
+{
+    struct buffer *text = &input.block->text;
+    struct bytes kept = buffered();
+    if (input.taken)
+        memmove(text->data, kept.data, kept.length);
+    text->length = kept.length;
+    input.taken = 0;
+    char *data = memory_realloc(MEMORY_BUFFERS, text->data, capacity);
+    if (data)
+        *text = (struct buffer){.data = data, .length = kept.length, .capacity = capacity};
+    return data;
+}
+
+static bool replace_block(size_t capacity)
+{
+    struct bytes kept = buffered();
+    struct shared_text *block = memory_zalloc(MEMORY_BUFFERS, sizeof *block);
+    char *data = block ? memory_alloc(MEMORY_BUFFERS, capacity) : NULL;
+    if (!data) {
+        memory_free(MEMORY_BUFFERS, block);
+        return false;
+    }
+    memcpy(data, kept.data, kept.length);
+    *block = (struct shared_text){
+        .text = {.data = data, .length = kept.length, .capacity = capacity}, .refcount = 1};
+    stream_input_end();
+    input.block = block;
+    return true;
 }
 
 /* Doubling keeps the total copying linear. For a long argument, the block grows little beyond the
  * argument's end. */
 static bool make_room(size_t extra)
 {
-    struct stream_block *old = input.block, *block = old;
-    struct bytes kept = buffered();
-    size_t length = kept.length + extra, capacity = MAX(2 * length, (size_t)BLOCK_BYTES);
+    size_t length = buffered().length + extra, capacity = MAX(2 * length, (size_t)BLOCK_BYTES);
     size_t needed = input.checked + input.progress.needed;
     if (input.is_incomplete && !input.is_transaction && needed > length)
         capacity = MIN(capacity, needed + BLOCK_BYTES);
-    if (old && old->refcount == 1) {
-        memmove(old->data, kept.data, kept.length);
-        old->length = kept.length;
-        input.taken = 0;
-        if (capacity != old->capacity &&
-            !(block = memory_realloc(MEMORY_BUFFERS, old, sizeof *block + capacity)))
-            return false;
-    } else {
-        if (!(block = memory_alloc(MEMORY_BUFFERS, sizeof *block + capacity)))
-            return false;
-        memcpy(block->data, kept.data, kept.length);
-        stream_input_end();
-    }
-    *block = (struct stream_block){.refcount = 1, .length = kept.length, .capacity = capacity};
-    input.block = block;
-    return true;
+    return block_is_private() ? resize_block(capacity) : replace_block(capacity);
 }
 
 bool stream_input_add(struct bytes data)
 {
     if (!data.length)
         return true;
-    if ((!input.block || input.block->capacity - input.block->length < data.length) &&
+    if ((!input.block || input.block->text.capacity - input.block->text.length < data.length) &&
         !make_room(data.length))
         return false;
-    memcpy(input.block->data + input.block->length, data.data, data.length);
-    input.block->length += data.length;
+    struct buffer *text = &input.block->text;
+    memcpy(text->data + text->length, data.data, data.length);
+    text->length += data.length;
     return true;
 }
 
@@ -271,24 +281,29 @@ HOT_PATH enum batch_result batch_fill(struct command_batch *batch, struct bytes 
     batch->text = (struct bytes){buffered().data, whole.offset};
     batch->is_parallel =
         core_count > 1 && !whole.needs_order && whole.weight >= PARALLEL_WEIGHT_MIN;
-    batch->block = input.block;
-    batch->block->refcount++;
+    batch->block = shared_text_hold(input.block);
     input.taken += whole.offset;
     input.db = whole.db;
     return BATCH_IS_READY;
+}
+
+struct shared_text *batch_block_to_share(const struct command_batch *batch, size_t length)
+{
+    size_t capacity = batch->block->text.capacity;
+    return length >= (capacity > BLOCK_BYTES ? capacity / 4 : SHARED_BYTES_MIN) ? batch->block
+                                                                                : NULL;
 }
 
 /* A block that is used up is filled from its start again, because that part is in the CPU's cache.
  * One that has grown for a long command is shrunk. */
 void batch_clear(struct command_batch *batch)
 {
-    release(batch->block);
-    if (batch->block && input.block && input.block->refcount == 1) {
-        if (input.block->capacity > BLOCK_BYTES && buffered().length <= BLOCK_BYTES / 2)
-            make_room(0);
-        else if (!buffered().length)
-            input.block->length = input.taken = 0;
-    }
+    shared_text_release(batch->block);
+    if (input.block && input.block->text.capacity > BLOCK_BYTES &&
+        buffered().length <= BLOCK_BYTES / 2)
+        make_room(0);
+    else if (!buffered().length && block_is_private())
+        input.block->text.length = input.taken = 0;
     if (batch->arguments.capacity > ARRAY_BYTES_KEPT || batch->arguments.failed ||
         batch->commands.failed) {
         buffer_free(&batch->commands);

@@ -21,7 +21,7 @@ struct command_batch {
     struct bytes text;
     size_t count;
     struct buffer commands, arguments;
-    struct stream_block *block; /* holds `text` */
+    struct shared_text *block; /* holds `text` */
     /* Whether the batch is large enough to be spread over the cores, and has only commands for
      * which command_may_run_in_parallel is true, besides MULTI, EXEC, SELECT, PING and REPLCONF. */
     bool is_parallel;
@@ -70,6 +70,9 @@ enum batch_result {
 /* Moves the next commands of the stream into an empty batch. If one cannot be applied, `name` is
  * set to its name, which is valid until the input next changes. */
 enum batch_result batch_fill(struct command_batch *batch, struct bytes *name);
+/* Returns the batch's block if it is worth holding for that many bytes of the text, and NULL if
+ * they had better be copied. */
+struct shared_text *batch_block_to_share(const struct command_batch *batch, size_t length);
 /* Empties the batch. batch_free also frees its arrays. */
 void batch_clear(struct command_batch *batch);
 void batch_free(struct command_batch *batch);

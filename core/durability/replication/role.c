@@ -2,6 +2,7 @@
 
 #include "core/base/log.h"
 #include "core/base/number.h"
+#include "core/durability/aof/aof.h"
 #include "core/durability/replication/backlog.h"
 #include "core/durability/replication/divergence.h"
 #include "core/durability/replication/failover.h"
@@ -111,7 +112,9 @@ EXCLUSIVE_TASK(TASK_REPLICATION_ROLE_CHANGE, change_role)
 static uint64_t run_role_task(void)
 {
     if (awaits_first_load) {
-        if (loading_is_on())
+        /* A new append-only file is written from the loaded data, which must not change meanwhile.
+         */
+        if (loading_is_on() || !aof_is_healthy())
             return this_core.now_ns + LOADING_POLL_NS;
         awaits_first_load = false;
         replication_info_resume();

@@ -7,6 +7,7 @@
 #include "core/base/resp_encode.h"
 #include "core/runtime/core.h"
 #include "core/runtime/module.h"
+#include "core/store/journal/shared_text.h"
 #include "core/store/journal/stages.h"
 
 enum { NO_DATABASE = -1, NO_WRITER = -1, JOURNAL_COUNT = 2 };
@@ -18,12 +19,6 @@ enum {
 };
 #define STALLED_AFTER_NS (2 * NS_PER_S)
 
-/* The text of a long record, which both journals refer to. The mutex guards `refcount`. */
-struct shared_text {
-    struct buffer text;
-    unsigned refcount;
-};
-
 /* The last block's `length` grows as records are appended. It is final once `next` is set. */
 struct journal_block {
     struct journal_block *next;
@@ -31,6 +26,7 @@ struct journal_block {
     size_t length, capacity;
     unsigned readers;
     struct shared_text *shared; /* holds the block's bytes; NULL if they are in `data` */
+    const char *shared_data;    /* where they start in `shared` */
     struct cds_list_head in_large;
     char data[];
 };
@@ -80,14 +76,6 @@ OUT_OF_LINE static struct journal_block *block_new(size_t capacity)
         CDS_INIT_LIST_HEAD(&block->in_large);
     }
     return block;
-}
-
-static void shared_text_release(struct shared_text *shared)
-{
-    if (shared && --shared->refcount == 0) {
-        buffer_free(&shared->text);
-        memory_free(MEMORY_BUFFERS, shared);
-    }
 }
 
 static void block_free(struct journal_block *block)
@@ -224,8 +212,8 @@ OUT_OF_LINE static bool put_shared(struct journal *journal, const struct entry *
     if ((entry->is_transaction && !put_text(journal, MULTI, false)) || !(block = block_new(0)))
         return false;
     block->length = block->capacity = entry->text.length;
-    block->shared = entry->shared;
-    block->shared->refcount++;
+    block->shared = shared_text_hold(entry->shared);
+    block->shared_data = entry->text.data;
     bool is_large = block->length >= LARGE_BYTES_MIN;
     if (is_large)
         cds_list_add(&block->in_large, &journal->large_blocks);
@@ -306,6 +294,19 @@ void journal_append(struct journal *journal, struct bytes encoded)
         put(journal, &entry);
         pthread_mutex_unlock(&lock);
     }
+}
+
+void journal_append_shared(struct journal *journal, struct bytes encoded,
+                           struct shared_text *shared)
+{
+    lock_drained();
+    put(journal, &(struct entry){.text = encoded,
+                                 .first_db = NO_DATABASE,
+                                 .last_db = NO_DATABASE,
+                                 .writer = NO_WRITER,
+                                 .is_complete = true,
+                                 .shared = shared});
+    pthread_mutex_unlock(&lock);
 }
 
 /* Takes over the buffer, without its unused room. Returns NULL if memory has run out. */
@@ -520,7 +521,7 @@ struct bytes journal_peek(struct journal_reader *reader)
     while (!journal_is_lost(reader)) {
         struct journal_block *block = reader->block;
         size_t at = reader->offset - block->offset, length = LOAD_ACQUIRE(block->length);
-        const char *data = block->shared ? block->shared->text.data : block->data;
+        const char *data = block->shared ? block->shared_data : block->data;
         if (at < length)
             return (struct bytes){data + at, length - at};
         if (!LOAD_ACQUIRE(block->next) || !move_to_next_block(reader))

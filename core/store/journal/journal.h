@@ -17,6 +17,7 @@
 #include "core/base/bytes.h"
 
 struct journal;
+struct shared_text;
 extern struct journal *const replica_journal, *const disk_journal;
 
 /* Sets whether changes to the keyspace are appended. It starts off, and must be switched on with
@@ -25,6 +26,9 @@ void journal_follow_changes(struct journal *journal, bool on);
 /* Appends bytes verbatim, such as a heartbeat or the stream from this server's primary. 16 KiB or
  * more are appended in pieces, so the caller must then be the journal's only writer. */
 void journal_append(struct journal *journal, struct bytes encoded);
+/* Like journal_append, but holds `shared` instead of copying the bytes, which lie within it. */
+void journal_append_shared(struct journal *journal, struct bytes encoded,
+                           struct shared_text *shared);
 
 uint64_t journal_end(const struct journal *journal);
 /* Returns the oldest offset that the journal still holds. */

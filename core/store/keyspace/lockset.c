@@ -73,6 +73,13 @@ OUT_OF_LINE void lockset_add_all(struct lockset *set)
     }
 }
 
+void lockset_add_set(struct lockset *set, const struct lockset *other)
+{
+    struct iterator iterator = iterator_of(other);
+    for (const struct shard *shard; (shard = iterator_next(&iterator));)
+        lockset_add(set, shard);
+}
+
 void lockset_clear(struct lockset *set)
 {
     set->words_in_use = 0;
@@ -96,6 +103,14 @@ bool shard_begin_read(const struct shard *shard, struct seqlock_read *seqlock)
     return !(seqlock->seen & 1);
 }
 
+static inline void set_holder(struct shard *shard, struct lockset *holder)
+{
+    shard->holder = holder;
+#ifdef SANITIZED
+    shard->holding_thread = &single;
+#endif
+}
+
 /* Takes one shard's lock. It writes without reading first, because a read would make the cache line
  * travel from another core twice. */
 static inline bool lock(struct shard *shard, struct lockset *holder, int *spins_left)
@@ -103,10 +118,7 @@ static inline bool lock(struct shard *shard, struct lockset *holder, int *spins_
     while (unlikely(__atomic_fetch_or(&shard->sequence, 1, __ATOMIC_SEQ_CST) & 1))
         if (await_unlocked(shard, spins_left) & 1)
             return false;
-    shard->holder = holder;
-#ifdef SANITIZED
-    shard->holding_thread = &single;
-#endif
+    set_holder(shard, holder);
     return true;
 }
 
@@ -204,6 +216,13 @@ void lockset_move(struct lockset *into, struct lockset *from, bool has_changed)
     into->record = from->record;
     from->record = empty;
     lockset_clear(from);
+}
+
+void lockset_take_over(struct lockset *set)
+{
+    struct iterator iterator = iterator_of(set);
+    for (struct shard *shard; (shard = iterator_next(&iterator));)
+        set_holder(shard, set);
 }
 
 void lockset_free(struct lockset *set)

@@ -20,6 +20,7 @@ static_assert(SHARDS_MAX / 64 <= 64, "a bit of words_in_use for each word");
 
 void lockset_add(struct lockset *set, const struct shard *shard);
 void lockset_add_all(struct lockset *set);
+void lockset_add_set(struct lockset *set, const struct lockset *other);
 bool lockset_has(const struct lockset *set, const struct shard *shard);
 bool lockset_has_all(const struct lockset *set);
 
@@ -43,6 +44,9 @@ void lockset_release(struct lockset *set);
 /* Moves the locks and the log record into an empty set, which a script holds across loop
  * iterations. `has_changed` says whether any key has been changed under the locks. */
 void lockset_move(struct lockset *into, struct lockset *from, bool has_changed);
+/* Makes the calling thread hold the set's shards under this set. They must already be locked, under
+ * a set whose holder has stopped using them. Exactly one of the sets must release each shard. */
+void lockset_take_over(struct lockset *set);
 /* Frees the memory of a set, which must be empty. */
 void lockset_free(struct lockset *set);
 

@@ -3,10 +3,12 @@
  *   in_process requests KEYS REQUESTS SET_PERCENT DEPTH CORES    time for each GET or SET
  *   in_process commands KEYS REQUESTS DEPTH CORES FILL COMMAND...   the same for any, in turn
  *   in_process journal KEYS REQUESTS DEPTH CORES FILL COMMAND...    and logged, as for a replica
+ *   in_process replica KEYS REQUESTS DEPTH CORES FILL COMMAND...    or applied, as by a replica
  *   in_process storm KEYS                                        CPU time of each reclaim slice
  *
  * FILL runs once for each key. In it and the commands, the word {key} is a random key, {other} a
- * second one, {number} the first's number, and {value} 32 bytes. Keys are 16 bytes.
+ * second one, {number} the first's number, {value} 32 bytes and {large} 16 KiB. Keys are 16 bytes.
+ * REQUESTS is the number for each core.
  *
  * scenarios/instructions.py tells callgrind what to count by the names of two functions here. */
 #include <inttypes.h>
@@ -23,6 +25,7 @@
 #include "core/runtime/stats/metric.h"
 #include "core/server/server.h"
 #include "core/store/journal/journal.h"
+#include "tests/bench/in_process/primary.h"
 #include "tests/bench/in_process/template.h"
 
 enum { PEERS = 16, FILL_DEPTH = 64, TTL_MS = 3600000, COMMANDS_MAX = 8, AFTERMATH_S = 4 };
@@ -39,7 +42,7 @@ struct driver {
 } CACHE_ALIGNED;
 
 static struct {
-    bool is_storm, is_logged, has_two_cpus;
+    bool is_storm, is_logged, is_replica, has_two_cpus;
     uint64_t keys, requests, set_percent, depth, cores;
     struct template fill, commands[COMMANDS_MAX]; /* with no count, a GET and a SET */
     size_t command_count;
@@ -92,8 +95,16 @@ static void ignore(struct stream *stream)
     (void)stream;
 }
 
-static const struct stream_ops operations = {
-    .name = "bench", .write = take_reply, .close = ignore, .abort = ignore};
+static void keep_sending(struct stream *stream, bool reading)
+{
+    (void)stream, (void)reading;
+}
+
+static const struct stream_ops operations = {.name = "bench",
+                                             .write = take_reply,
+                                             .set_reading = keep_sending,
+                                             .close = ignore,
+                                             .abort = ignore};
 
 static void serve_requests(struct driver *driver, uint64_t request_count)
 {
@@ -140,6 +151,30 @@ static void send_requests(struct driver *driver)
         serve_requests(driver, PEERS * job.depth);
         driver->spent_ns += monotonic_ns() - start_ns;
     }
+}
+
+/* Core 0 receives one stream with the requests of all cores. It is made in advance, because the
+ * other cores would go on applying while core 0 made more. It has two requests for each key, and is
+ * sent repeatedly. */
+static void apply_stream(struct driver *driver)
+{
+    static bool is_applied;
+    if (driver->core > 0) {
+        while (!LOAD_ACQUIRE(is_applied))
+            worker_housekeeping(worker_serve() == 0);
+        return;
+    }
+    struct buffer stream = {0};
+    uint64_t count = 0, total = job.requests * job.cores;
+    while (count < MIN(total, 2 * job.keys))
+        add_request(driver, &stream, count++);
+    primary_connect();
+    uint64_t rounds = (total + count - 1) / count, start_ns = monotonic_ns();
+    primary_stream(buffer_bytes(&stream), rounds);
+    driver->spent_ns = (uint64_t)((double)(monotonic_ns() - start_ns) * (double)job.requests /
+                                  (double)(rounds * count));
+    STORE_RELEASE(is_applied, true);
+    buffer_free(&stream);
 }
 
 /* A loop iteration's CPU time is that of its slice and of the frees after it.
@@ -229,6 +264,8 @@ static void *drive(void *argument)
     pthread_barrier_wait(&filled);
     if (job.is_storm)
         run_expiry_storm();
+    else if (job.is_replica)
+        apply_stream(driver);
     else
         send_requests(driver);
     if (job.cores == 2 && job.has_two_cpus)
@@ -250,7 +287,9 @@ static bool read_job(int argc, char **argv)
 {
     const char *mode = argc > 1 ? argv[1] : "";
     job.is_logged = strcmp(mode, "journal") == 0;
-    bool has_commands = (job.is_logged || strcmp(mode, "commands") == 0) && argc > 7;
+    job.is_replica = strcmp(mode, "replica") == 0;
+    bool has_commands =
+        (job.is_logged || job.is_replica || strcmp(mode, "commands") == 0) && argc > 7;
     job.is_storm = strcmp(mode, "storm") == 0 && argc == 3;
     if (!has_commands && !job.is_storm && (strcmp(mode, "requests") != 0 || argc != 7))
         return false;
@@ -273,9 +312,10 @@ int main(int argc, char **argv)
     struct buffer error = {0};
     if (!read_job(argc, argv)) {
         (void)fprintf(
-            stderr, "usage: in_process requests KEYS REQUESTS SET_PERCENT DEPTH CORES\n"
-                    "       in_process commands|journal KEYS REQUESTS DEPTH CORES FILL COMMAND...\n"
-                    "       in_process storm KEYS\n");
+            stderr,
+            "usage: in_process requests KEYS REQUESTS SET_PERCENT DEPTH CORES\n"
+            "       in_process commands|journal|replica KEYS REQUESTS DEPTH CORES FILL COMMAND...\n"
+            "       in_process storm KEYS\n");
         return 2;
     }
     cpu_set_t allowed;
@@ -300,7 +340,8 @@ int main(int argc, char **argv)
     double per_s = 0, new_per_s = 0;
     for (unsigned core = 0; core < job.cores; core++) {
         pthread_join(drivers[core].thread, NULL);
-        per_s += (double)job.requests * NS_PER_S / (double)MAX(drivers[core].spent_ns, 1);
+        if (drivers[core].spent_ns)
+            per_s += (double)job.requests * NS_PER_S / (double)drivers[core].spent_ns;
         new_per_s +=
             (double)job.keys / (double)job.cores * NS_PER_S / (double)drivers[core].fill_ns;
     }

@@ -2,7 +2,7 @@
 
 #include "core/base/resp_encode.h"
 
-enum { KEY_LENGTH = 16, VALUE_LENGTH = 32 };
+enum { KEY_LENGTH = 16, VALUE_LENGTH = 32, LARGE_VALUE_LENGTH = 16 * 1024 };
 
 bool template_read(struct template *template, const char *text)
 {
@@ -23,7 +23,7 @@ static struct bytes name_key(char name[static KEY_LENGTH], uint64_t number)
 
 void template_put(struct buffer *out, const struct template *template, uint64_t key, uint64_t other)
 {
-    static const char value[VALUE_LENGTH] = {0};
+    static char value[LARGE_VALUE_LENGTH];
     char names[2][KEY_LENGTH], digits[INTEGER_TEXT_MAX];
     struct bytes argv[TEMPLATE_WORDS_MAX];
     for (size_t i = 0; i < template->count; i++) {
@@ -31,7 +31,8 @@ void template_put(struct buffer *out, const struct template *template, uint64_t 
         argv[i] = bytes_equal(word, BYTES("{key}"))      ? name_key(names[0], key)
                   : bytes_equal(word, BYTES("{other}"))  ? name_key(names[1], other)
                   : bytes_equal(word, BYTES("{number}")) ? format_integer(digits, (int64_t)key)
-                  : bytes_equal(word, BYTES("{value}"))  ? (struct bytes){value, sizeof value}
+                  : bytes_equal(word, BYTES("{value}"))  ? (struct bytes){value, VALUE_LENGTH}
+                  : bytes_equal(word, BYTES("{large}"))  ? (struct bytes){value, LARGE_VALUE_LENGTH}
                                                          : word;
     }
     encode_command(out, template->count, argv);
