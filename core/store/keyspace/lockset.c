@@ -8,8 +8,10 @@
 
 /* A few microseconds, which is longer than a command or a step of background work. */
 enum { SPINS_MAX = 256 };
-/* A hold counts as long once the holder of the starvation lock has waited this long for it. */
+/* A hold counts as long once the holder of the starvation lock has waited this long for it, or has
+ * tried this often. */
 #define LONG_HOLD_NS NS_PER_MS
+enum { LONG_HOLD_TRIES = 1000 };
 
 /* The starvation lock: the requester that holds it, and the shards that it has acquired so far. */
 static struct {
@@ -18,6 +20,7 @@ static struct {
     /* The first shard that it lacks, that shard's sequence number, and when it first saw them. */
     struct shard *awaited;
     uint64_t awaited_sequence, awaited_since_ns;
+    unsigned tries; /* since then */
 } CACHE_ALIGNED starvation_lock;
 
 static _Thread_local struct lockset single = {.record.is_divisible = true};
@@ -254,7 +257,9 @@ static void time_hold(struct shard *shard)
         starvation_lock.awaited = shard;
         starvation_lock.awaited_sequence = sequence;
         starvation_lock.awaited_since_ns = now_ns;
-    } else if (sequence & 1 && now_ns - starvation_lock.awaited_since_ns >= LONG_HOLD_NS) {
+        starvation_lock.tries = 0;
+    } else if (sequence & 1 && (now_ns - starvation_lock.awaited_since_ns >= LONG_HOLD_NS ||
+                                ++starvation_lock.tries >= LONG_HOLD_TRIES)) {
         long_hold_mark(shard, sequence, HOLD_OF_SLOW_COMMAND);
     }
 }
