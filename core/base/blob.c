@@ -18,6 +18,14 @@ struct blob *blob_copy(struct bytes content)
     return blob;
 }
 
+struct blob *blob_new_for_readers(size_t length)
+{
+    struct blob *blob = memory_alloc(MEMORY_CLIENTS, sizeof *blob + length);
+    if (blob)
+        *blob = (struct blob){.refcount = 1, .length = length, .is_for_readers = true};
+    return blob;
+}
+
 void blob_hold_part(struct blob *blob)
 {
     __atomic_fetch_add(&blob->refcount, 1, __ATOMIC_RELAXED);
@@ -35,8 +43,10 @@ void blob_release(struct blob *blob)
         return;
     if (blob->key_count)
         memory_free(MEMORY_DATA, blob);
+    else if (blob->is_for_readers)
+        memory_free(MEMORY_CLIENTS, blob);
     else
-        memory_free_data_counted_as(MEMORY_BUFFERS, blob);
+        memory_free_data_counted_as(MEMORY_CLIENTS, blob);
 }
 
 void blob_hold_for_key(struct blob *blob)
@@ -50,7 +60,7 @@ void blob_hold_for_key(struct blob *blob)
 static void leave_to_others(struct blob *blob, int64_t cost)
 {
     if (__atomic_sub_fetch(&blob->key_count, 1, __ATOMIC_ACQ_REL) == 0)
-        memory_count(MEMORY_BUFFERS, cost);
+        memory_count(MEMORY_CLIENTS, cost);
     blob_release(blob);
 }
 

@@ -3,7 +3,7 @@
  *
  * A blob counts as MEMORY_DATA once for each key that holds it, because that is what the keys will
  * use after they have been saved and loaded. Once only readers keep it alive, it counts as
- * MEMORY_BUFFERS, so a slow reader never causes eviction.
+ * MEMORY_CLIENTS, so a slow reader never causes eviction.
  *
  * Any thread may hold and release a blob. The bytes that a reader holds never change. */
 #pragma once
@@ -15,6 +15,7 @@ struct blob {
     uint32_t key_count; /* the references that belong to keys */
     size_t length;
     bool has_fixed_length; /* a reader may depend on `length` */
+    bool is_for_readers;   /* no key has ever held it */
     _Alignas(8) char data[];
 };
 
@@ -22,6 +23,9 @@ struct blob {
  * uninitialised. */
 MUST_CHECK struct blob *blob_new(size_t length);
 MUST_CHECK struct blob *blob_copy(struct bytes content);
+
+/* Returns a blob of uninitialised bytes with one reader's reference, for data that no key holds. */
+MUST_CHECK struct blob *blob_new_for_readers(size_t length);
 
 /* These functions add and drop a key's reference. */
 void blob_hold_for_key(struct blob *blob);

@@ -14,6 +14,7 @@ struct buffer_chunk {
 
 enum {
     SIZE_CLASSES = 3,
+    SERVER_CLASS = SIZE_CLASSES + 1, /* for the chunks of buffer_chain_append_for_server */
     BLOB_PART_MIN = 512,
     LONG_QUEUE_BYTES = 256 * KIB, /* more than the cache of spare chunks could supply */
     GROWN_CHUNK_BYTES_MAX = 112 * KIB,
@@ -30,6 +31,11 @@ static _Thread_local struct {
     uint32_t count;
 } spares[SIZE_CLASSES];
 
+static enum memory_kind kind_of(uint32_t size_class)
+{
+    return size_class == SERVER_CLASS ? MEMORY_BUFFERS : MEMORY_CLIENTS;
+}
+
 /* Returns a chunk of at least that size class, whose `length` bytes the caller must fill. */
 static struct buffer_chunk *chunk_new(uint32_t size_class, size_t length)
 {
@@ -44,7 +50,7 @@ static struct buffer_chunk *chunk_new(uint32_t size_class, size_t length)
     if (likely(chunk)) {
         spares[size_class].first = chunk->next;
         spares[size_class].count--;
-    } else if (!(chunk = memory_alloc(MEMORY_BUFFERS, size))) {
+    } else if (!(chunk = memory_alloc(kind_of(size_class), size))) {
         return NULL;
     }
     *chunk = (struct buffer_chunk){.data = chunk->storage,
@@ -59,9 +65,9 @@ static void chunk_free(struct buffer_chunk *chunk)
     if (chunk->blob)
         blob_release(chunk->blob);
     uint32_t size_class = chunk->size_class;
-    if (size_class == SIZE_CLASSES ||
+    if (size_class >= SIZE_CLASSES ||
         spares[size_class].count == size_classes[size_class].spares_max) {
-        memory_free(MEMORY_BUFFERS, chunk);
+        memory_free(kind_of(size_class), chunk);
         return;
     }
     chunk->next = spares[size_class].first;
@@ -121,6 +127,25 @@ bool buffer_chain_append(struct buffer_chain *queue, struct bytes data)
     if (chunk) {
         link_chunk(queue, chunk);
         memcpy(chunk->storage, data.data + fitting, chunk->length);
+    }
+    return true;
+}
+
+bool buffer_chain_append_for_server(struct buffer_chain *queue, struct bytes data)
+{
+    size_t fitting = queue->last ? MIN(queue->last->room, data.length) : 0;
+    size_t rest = data.length - fitting;
+    size_t capacity = MAX(rest, MIN(queue->length, GROWN_CHUNK_BYTES_MAX - sizeof *queue->last));
+    struct buffer_chunk *chunk = rest ? chunk_new(SERVER_CLASS, capacity) : NULL;
+    if (rest && !chunk)
+        return false;
+    if (fitting)
+        fill_last_chunk(queue, data.data, fitting);
+    if (chunk) {
+        chunk->length = 0;
+        chunk->room = (uint32_t)capacity;
+        link_chunk(queue, chunk);
+        fill_last_chunk(queue, data.data + fitting, rest);
     }
     return true;
 }
@@ -205,7 +230,7 @@ void buffer_chain_release_cache(void)
         while (spares[size_class].first) {
             struct buffer_chunk *chunk = spares[size_class].first;
             spares[size_class].first = chunk->next;
-            memory_free(MEMORY_BUFFERS, chunk);
+            memory_free(MEMORY_CLIENTS, chunk);
         }
         spares[size_class].count = 0;
     }

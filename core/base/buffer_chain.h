@@ -11,6 +11,9 @@
 
 #include "core/base/blob.h"
 
+/* The most that one thread's cache of chunks holds. */
+#define BUFFER_CHAIN_CACHE_BYTES (672 * KIB)
+
 struct buffer_chunk;
 
 struct buffer_chain {
@@ -25,6 +28,10 @@ struct buffer_chain {
 MUST_CHECK bool buffer_chain_append(struct buffer_chain *queue, struct bytes data);
 MUST_CHECK bool buffer_chain_append_blob(struct buffer_chain *queue, struct blob *blob,
                                          struct bytes part);
+
+/* Like buffer_chain_append, whose memory counts as MEMORY_CLIENTS, for a queue of the server's own.
+ * A queue is filled by only one of the two. */
+MUST_CHECK bool buffer_chain_append_for_server(struct buffer_chain *queue, struct bytes data);
 
 /* Returns the contiguous bytes that start at `offset`, which must be within the queue. A call that
  * continues from the previous one needs no search. */

@@ -53,6 +53,8 @@ void memory_count(enum memory_kind kind, int64_t bytes)
 int64_t memory_used(enum memory_kind kind)
 {
     int64_t bytes = LOAD_RELAXED(published[kind].bytes) + unpublished[kind];
+    if (kind == MEMORY_BUFFERS)
+        bytes += LOAD_RELAXED(published[MEMORY_CLIENTS].bytes) + unpublished[MEMORY_CLIENTS];
     return MAX(bytes, 0); /* a free may be published before its allocation is */
 }
 
@@ -107,7 +109,8 @@ static bool suits_source(enum memory_kind kind, size_t size)
 
 static int64_t cost_of(enum memory_kind kind, size_t size)
 {
-    return (int64_t)size + (kind != MEMORY_BUFFERS && size >= PADDED_MIN ? PAD_BYTES : 0);
+    return (int64_t)size +
+           (kind % MEMORY_KINDS == MEMORY_DATA && size >= PADDED_MIN ? PAD_BYTES : 0);
 }
 
 static void *counted(enum memory_kind kind, void *block)
@@ -120,7 +123,7 @@ static void *counted(enum memory_kind kind, void *block)
 static void count_freed(enum memory_kind kind, size_t size)
 {
     memory_count(kind % MEMORY_KINDS, -cost_of(kind, size));
-    if (kind != MEMORY_BUFFERS)
+    if (kind % MEMORY_KINDS == MEMORY_DATA)
         __atomic_fetch_add(&freed_to_allocator, cost_of(kind, size), __ATOMIC_RELAXED);
 }
 

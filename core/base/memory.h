@@ -7,7 +7,10 @@
 
 enum memory_kind {
     MEMORY_DATA,    /* the keyspace: counts against maxmemory, and eviction frees it */
-    MEMORY_BUFFERS, /* connections, requests, replies and other working memory */
+    MEMORY_BUFFERS, /* working memory */
+    /* The working memory that clients hold, such as requests, replies and subscriptions. It counts
+     * against maxmemory-clients, and memory_used includes it in MEMORY_BUFFERS too. */
+    MEMORY_CLIENTS,
     MEMORY_KINDS,
     /* Counts as MEMORY_DATA, but is allocated apart from the values, because defragmentation cannot
      * move it. */

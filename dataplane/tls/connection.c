@@ -147,7 +147,7 @@ struct tls_connection *tls_connection_new(void)
                                           .set_reading = stream_set_reading,
                                           .close = stream_close,
                                           .abort = stream_abort};
-    struct tls_connection *connection = memory_alloc(MEMORY_BUFFERS, sizeof *connection);
+    struct tls_connection *connection = memory_alloc(MEMORY_CLIENTS, sizeof *connection);
     if (!connection)
         return NULL;
     *connection = (struct tls_connection){.stream.ops = &ops, .is_reading = true};
@@ -183,7 +183,7 @@ static bool encrypt_record(struct tls_connection *connection)
 static bool has_room(const struct stream *transport)
 {
     return likely(transport->queued_bytes < LOW_MEMORY_WINDOW_BYTES) ||
-           (transport->queued_bytes < WINDOW_BYTES && !client_memory_is_over_limit());
+           (transport->queued_bytes < WINDOW_BYTES && !client_memory_is_scarce());
 }
 
 static void give_up_closing(struct timer *timer)
@@ -247,7 +247,7 @@ static void free_connection(struct tls_connection *connection)
 {
     tls_session_free(&connection->session);
     buffer_chain_clear(&connection->queue);
-    memory_free(MEMORY_BUFFERS, connection);
+    memory_free(MEMORY_CLIENTS, connection);
     metric_add(&tls_connections, -1);
 }
 

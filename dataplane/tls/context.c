@@ -32,19 +32,19 @@ METRIC(tls_certificate_expires_at, "tls", METRIC_GAUGE,
 static void *allocate(size_t size, const char *file, int line)
 {
     (void)file, (void)line;
-    return size ? memory_alloc(MEMORY_BUFFERS, size) : NULL;
+    return size ? memory_alloc(MEMORY_CLIENTS, size) : NULL;
 }
 
 static void release(void *block, const char *file, int line)
 {
     (void)file, (void)line;
-    memory_free(MEMORY_BUFFERS, block);
+    memory_free(MEMORY_CLIENTS, block);
 }
 
 static void *reallocate(void *block, size_t size, const char *file, int line)
 {
     if (size)
-        return memory_realloc(MEMORY_BUFFERS, block, size);
+        return memory_realloc(MEMORY_CLIENTS, block, size);
     release(block, file, line);
     return NULL;
 }

@@ -87,7 +87,7 @@ static void free_handshake(struct tls_handshake *handshake)
     buffer_free(&handshake->arrived);
     buffer_free(&handshake->input);
     buffer_free(&handshake->output);
-    memory_free(MEMORY_BUFFERS, handshake);
+    memory_free(MEMORY_CLIENTS, handshake);
 }
 
 void tls_handshake_abandon(struct tls_connection *connection)
@@ -272,10 +272,10 @@ static const struct stream_handler handshake_handler = {.on_data = on_data,
 
 static struct tls_connection *begin(struct stream *transport)
 {
-    struct tls_handshake *handshake = memory_alloc(MEMORY_BUFFERS, sizeof *handshake);
+    struct tls_handshake *handshake = memory_alloc(MEMORY_CLIENTS, sizeof *handshake);
     struct tls_connection *connection = handshake ? tls_connection_new() : NULL;
     if (!connection) {
-        memory_free(MEMORY_BUFFERS, handshake);
+        memory_free(MEMORY_CLIENTS, handshake);
         metric_add(&tls_refused_no_memory, 1);
         transport->ops->abort(transport);
         return NULL;

@@ -173,17 +173,28 @@ def test_the_limits_are_set_by_class(client):
     assert client("CONFIG", "GET", name)[1] == expected
 
 
-@pytest.mark.parametrize("readers, patterns", [(1, 200), (200, 1)])
-def test_the_copies_of_one_message_stay_within_maxmemory_clients(start_mayfly, readers, patterns):
-    server = start_mayfly(device="kernel", cores="0")
-    client, listeners = server.connect(), [server.connect() for _ in range(readers)]
-    client("CONFIG", "SET", "maxmemory-clients", "32mb")
+@pytest.mark.parametrize("readers, patterns", [(2, 30), (200, 1)])
+def test_subscribers_share_a_large_message(start_mayfly, readers, patterns):
+    server = start_mayfly(device="kernel", cores="0", maxmemory_clients="5mb")
+    client, listeners = server.connect(), [server.connect(2 + i % 2) for i in range(readers)]
     for listener in listeners:
         listener.pipeline(("PSUBSCRIBE", "*" * (1 + i)) for i in range(patterns))
-    before = peak_resident_bytes(server)
-    client("PUBLISH", "news", b"x" * (4 << 20))
-    wait_until(lambda: client.info("clients")["pubsub_clients"] < readers, "readers to be cut off")
-    assert peak_resident_bytes(server) - before < 300 << 20
+    before, payload = peak_resident_bytes(server), b"x" * 900_000
+    assert client("PUBLISH", "news", payload) == readers * patterns
+    for listener in listeners:
+        assert all(listener.read()[3] == payload for _ in range(patterns))
+    assert peak_resident_bytes(server) - before < 30 << 20
+
+
+def test_many_small_messages_stay_within_maxmemory_clients(start_mayfly):
+    server = start_mayfly(device="kernel", cores="0", maxmemory_clients="4mb")
+    client, stuck = server.connect(), [subscriber(server, "PSUBSCRIBE", "*") for _ in range(4)]
+    stuck += [subscriber(server, "SUBSCRIBE", "news")]
+    healthy = subscriber(server, "SUBSCRIBE", "news")
+    while (receivers := client.pipeline([("PUBLISH", "news", b"x" * 1000)] * 100)[-1]) > 1:
+        assert all(healthy.read()[2] == b"x" * 1000 for _ in range(100))
+        assert client.info("memory")["mem_clients_normal"] < 6 << 20
+    assert receivers == 1 and client.info("stats")["evicted_clients"] == len(stuck)
 
 
 def peak_resident_bytes(server):

@@ -197,7 +197,7 @@ static uint64_t buffer_snapshot(struct replica *replica)
     if (status == SNAPSHOT_FAILED)
         return drop(replica, replica->sink.failure);
     if (status == SNAPSHOT_MORE && (sync_buffer_is_full(&replica->sync_buffer) ||
-                                    !buffer_chain_append(&replica->sync_buffer, piece)))
+                                    !buffer_chain_append_for_server(&replica->sync_buffer, piece)))
         return drop(replica, "it lacks `capa eof`, and the snapshot is too large to hold");
     if (status == SNAPSHOT_COMPLETE) {
         send_header(replica, "$%zu\r\n", replica->sync_buffer.length);

@@ -72,7 +72,7 @@ static void read_back(void)
         ssize_t count =
             TEMP_FAILURE_RETRY(pread(disk.descriptor, piece, sizeof piece, (off_t)disk.read_bytes));
         if (count <= 0 ||
-            !buffer_chain_append(&disk.fetched, (struct bytes){piece, (size_t)count})) {
+            !buffer_chain_append_for_server(&disk.fetched, (struct bytes){piece, (size_t)count})) {
             log_line(LOG_LEVEL_WARNING, "Cannot read the primary's snapshot back: %s",
                      strerrordesc_np(count > 0 ? ENOMEM : errno));
             disk.cannot_read = true;
@@ -131,7 +131,7 @@ bool spill_file_is_busy(void)
 bool spill_file_add(struct bytes data)
 {
     assert(core_index() == 0);
-    return buffer_chain_append(&fresh, data);
+    return buffer_chain_append_for_server(&fresh, data);
 }
 
 uint64_t spill_file_bytes_in_memory(void)

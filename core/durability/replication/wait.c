@@ -10,6 +10,7 @@
 #include "core/durability/storage/shutdown.h"
 #include "core/engine/command/call.h"
 #include "core/runtime/core.h"
+#include "core/services/blocking/blocking.h"
 
 /* in effect for ever, but within the monotonic clock's range */
 #define TIMEOUT_MS_MAX ((int64_t)1 << 43)
@@ -17,11 +18,14 @@
 #define AOF_CHECK_NS (NS_PER_S / 10)
 #define NO_AOF_ERROR "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled."
 
+enum unblocking { NOT_UNBLOCKED, UNBLOCKED_AS_TIMEOUT, UNBLOCKED_WITH_ERROR };
+
 struct waiting {
     struct client *client;
     uint64_t offset, disk_offset, deadline_ns;
     int64_t wanted_count, wanted_local_count;
     bool is_for_aof;
+    enum unblocking unblocking; /* any core may set it, under the lock */
     struct cds_list_head in_list;
 };
 
@@ -46,6 +50,28 @@ void wait_note_sync(void)
         if (waiting->wanted_local_count)
             client_wake(waiting->client);
     pthread_mutex_unlock(&lock);
+}
+
+static bool unblock(uint64_t client_id, bool with_error)
+{
+    bool found = false;
+    struct waiting *waiting;
+    pthread_mutex_lock(&lock);
+    cds_list_for_each_entry (waiting, &list, in_list) {
+        if (waiting->client->id == client_id && !waiting->unblocking) {
+            STORE_RELAXED(waiting->unblocking,
+                          with_error ? UNBLOCKED_WITH_ERROR : UNBLOCKED_AS_TIMEOUT);
+            client_wake(waiting->client);
+            found = true;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+AT_LOAD(register_unblock)
+{
+    blocking_set_other_unblock(unblock);
 }
 
 static void release(void *state)
@@ -140,11 +166,14 @@ static void wait_for(struct call *call, bool is_for_aof)
     struct waiting *waiting = call_kept(call);
     if (!waiting && !(waiting = begin_waiting(call, is_for_aof)))
         return;
+    enum unblocking unblocking = LOAD_RELAXED(waiting->unblocking);
     if (role_is_replica()) {
         call_error(call, "UNBLOCKED force unblock from blocking operation, instance state changed "
                          "(master -> replica?)");
         client_close(call->client);
-    } else if (!try_reply(call, waiting, this_core.now_ns >= waiting->deadline_ns)) {
+    } else if (unblocking == UNBLOCKED_WITH_ERROR) {
+        call_error(call, UNBLOCKED_ERROR);
+    } else if (!try_reply(call, waiting, unblocking || this_core.now_ns >= waiting->deadline_ns)) {
         uint64_t check_ns =
             waiting->wanted_local_count ? this_core.now_ns + AOF_CHECK_NS : NEVER_NS;
         call_wait(call, MIN(waiting->deadline_ns, check_ns));

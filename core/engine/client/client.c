@@ -104,7 +104,7 @@ static void on_wake(struct mail *mail)
 
 struct client *client_new(struct stream *stream)
 {
-    struct client *client = memory_alloc(MEMORY_BUFFERS, sizeof *client);
+    struct client *client = memory_alloc(MEMORY_CLIENTS, sizeof *client);
     if (!client)
         return NULL;
     *client = (struct client){.stream = stream,
@@ -155,11 +155,11 @@ void client_accept(struct stream *stream)
 
 bool client_set_text(struct client *client, enum client_text which, struct bytes text)
 {
-    char *copy = text.length ? memory_zalloc(MEMORY_BUFFERS, text.length + 1) : NULL;
+    char *copy = text.length ? memory_zalloc(MEMORY_CLIENTS, text.length + 1) : NULL;
     if (text.length && !copy)
         return false;
     pthread_mutex_lock(&registries[client->core].lock);
-    memory_free(MEMORY_BUFFERS, client->texts[which]);
+    memory_free(MEMORY_CLIENTS, client->texts[which]);
     client->texts[which] = copy ? memcpy(copy, text.data, text.length) : NULL;
     pthread_mutex_unlock(&registries[client->core].lock);
     return true;
@@ -198,16 +198,28 @@ static bool write_text(struct stream *stream, const char *start, size_t length)
     return length == 0 || stream->ops->write(stream, (struct bytes){start, length});
 }
 
-void client_push(struct client *client, struct bytes encoded)
+static void push(struct client *client, struct blob *blob, struct bytes encoded)
 {
     DEBUG_ASSERT(client->core == core_index());
-    if (client->flags & CLIENT_CLOSING || !client->stream)
+    struct stream *stream = client->stream;
+    if (client->flags & CLIENT_CLOSING || !stream)
         return;
     metric_add(&total_net_output_bytes, (int64_t)encoded.length);
-    if (write_text(client->stream, encoded.data, encoded.length))
-        STORE_RELAXED(client->output_bytes, client->stream->queued_bytes);
+    if (blob ? stream->ops->write_blob(stream, blob, encoded)
+             : write_text(stream, encoded.data, encoded.length))
+        STORE_RELAXED(client->output_bytes, stream->queued_bytes);
     else
         client_abort(client);
+}
+
+void client_push(struct client *client, struct bytes encoded)
+{
+    push(client, NULL, encoded);
+}
+
+void client_push_blob(struct client *client, struct blob *encoded)
+{
+    push(client, encoded, blob_bytes(encoded));
 }
 
 static bool write_reply(struct stream *stream, const struct reply *reply)
@@ -261,9 +273,7 @@ void client_finish_closing(struct client *client)
     end_parts(client, true);
     timer_stop(&client->timer);
     cds_list_del_init(&client->in_ready);
-    buffer_free(&client->backlog);
-    buffer_chain_clear(&client->overflow);
-    client->input = (struct bytes){0};
+    input_free(client);
 
     if (!cds_list_empty(&client->in_registry)) {
         struct registry *registry = &registries[client->core];
@@ -297,8 +307,8 @@ void client_release(struct client *client)
     if (__atomic_sub_fetch(&client->refcount, 1, __ATOMIC_ACQ_REL) > 0)
         return;
     for (enum client_text which = 0; which < TEXT_COUNT; which++)
-        memory_free(MEMORY_BUFFERS, client->texts[which]);
-    memory_free(MEMORY_BUFFERS, client);
+        memory_free(MEMORY_CLIENTS, client->texts[which]);
+    memory_free(MEMORY_CLIENTS, client);
 }
 
 void client_wake(struct client *client)

@@ -64,7 +64,7 @@ enum client_part_id {
 struct client {
     struct stream *stream; /* NULL once the connection is gone, and for an internal client */
     struct bytes input;    /* not yet run; in `backlog`, or borrowed for this loop iteration */
-    struct buffer backlog;
+    struct buffer backlog; /* input.c allocates it, as MEMORY_CLIENTS */
     struct parse_progress progress; /* of the first request in `input` */
     struct cds_list_head in_ready;
     struct client *next_borrower;
@@ -94,8 +94,8 @@ struct client {
     struct buffer_chain overflow; /* the input that follows a full `backlog` */
     uint64_t received_ns;         /* when `backlog` or `overflow` last received input */
     size_t unread_max;            /* the output allowed while it reads no replies, or else 0 */
-    size_t state_bytes;           /* held for its transaction and its subscriptions */
-    uint64_t awaited_pushes;      /* see push_queue_admit */
+    size_t state_bytes;           /* held for its transaction, watches and subscriptions */
+    uint64_t awaited_pushes_ns;   /* see push_queue_admit */
     bool is_parked;               /* its first request could not finish when it last ran */
     bool has_queued_pop;          /* its transaction contains a pop */
     uint8_t size_class;           /* see core/engine/client/memory_limit.h */
@@ -158,6 +158,8 @@ void client_release_kept(struct client *client);
 /* Sends bytes that answer no request, such as a Pub/Sub message. Do not call it from one of this
  * client's own commands, whose replies have yet to be sent. */
 void client_push(struct client *client, struct bytes encoded);
+/* Like client_push, but the stream holds the blob instead of a copy. */
+void client_push_blob(struct client *client, struct blob *encoded);
 /* Sends the reply, and empties it. */
 void client_send(struct client *client, struct reply *reply);
 

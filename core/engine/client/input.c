@@ -95,7 +95,7 @@ static bool grow_backlog(struct client *client, size_t length)
     } else if (needed > length) {
         capacity = MIN(capacity, needed + RESTRICTED_BYTES_MAX);
     }
-    char *data = memory_realloc(MEMORY_BUFFERS, backlog->data, capacity);
+    char *data = memory_realloc(MEMORY_CLIENTS, backlog->data, capacity);
     if (data)
         *backlog =
             (struct buffer){.data = data, .length = backlog->length, .capacity = memory_size(data)};
@@ -169,7 +169,7 @@ static void trim_backlog(struct client *client)
         return;
     client->backlog = (struct buffer){0};
     keep_borrowed(client);
-    buffer_free(&old);
+    memory_free(MEMORY_CLIENTS, old.data);
 }
 
 /* Applies the limits to a client that must be read however much it has sent. */
@@ -299,6 +299,8 @@ bool input_stall_for_output(struct client *client, size_t pending, size_t reques
 
 OUT_OF_LINE static void settle_backlog(struct client *client, bool has_stopped)
 {
+    if (!has_stopped)
+        client->awaited_pushes_ns = 0;
     client->is_parked = has_stopped && client->stall != STALL_OUTPUT;
     if (client->overflow.length)
         refill_backlog(client);
@@ -317,6 +319,14 @@ void input_settle(struct client *client, bool has_stopped)
         if (unlikely(client->output_bytes > SMALL_CLIENT_BYTES_MAX))
             client_memory_note(client);
     }
+}
+
+void input_free(struct client *client)
+{
+    memory_free(MEMORY_CLIENTS, client->backlog.data);
+    client->backlog = (struct buffer){0};
+    buffer_chain_clear(&client->overflow);
+    client->input = (struct bytes){0};
 }
 
 void input_return_borrowed(void)

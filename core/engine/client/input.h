@@ -34,5 +34,8 @@ void input_note_not_reading(struct client *client);
  * reading. `has_stopped` says that a request was parsed but did not finish. */
 void input_settle(struct client *client, bool has_stopped);
 
+/* Frees all of the client's input. */
+void input_free(struct client *client);
+
 /* Copies input that is still borrowed to the backlog. Call it at the end of the loop iteration. */
 void input_return_borrowed(void);

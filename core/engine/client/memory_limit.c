@@ -9,8 +9,6 @@
 #include "core/runtime/stats/metric.h"
 
 enum { SIZE_CLASSES = 64, REFILED_PER_REVIEW = 1024 };
-/* A message goes to any number of clients at once, so small backlogs of pushes add up. */
-#define SMALL_PUSH_BYTES_MAX ((size_t)(4 * KIB))
 #define REVIEW_NS (100 * NS_PER_MS)
 
 static int64_t limit_bytes;
@@ -52,9 +50,11 @@ size_t client_memory_limit(void)
     return (size_t)LOAD_RELAXED(limit_bytes);
 }
 
+/* The cores' caches of free chunks belong to no client, and are taken to be full. */
 static int64_t used_bytes(void)
 {
-    return memory_used(MEMORY_BUFFERS) - LOAD_RELAXED(releasing_bytes);
+    return memory_used(MEMORY_CLIENTS) - LOAD_RELAXED(releasing_bytes) -
+           (int64_t)core_count * BUFFER_CHAIN_CACHE_BYTES;
 }
 
 bool client_memory_is_over_limit(void)

@@ -11,6 +11,8 @@
 
 /* A client is never evicted for holding up to this much, unless it is behind with pushes. */
 #define SMALL_CLIENT_BYTES_MAX ((size_t)(64 * KIB))
+/* A message goes to any number of clients at once, so small backlogs of pushes add up. */
+#define SMALL_PUSH_BYTES_MAX ((size_t)(4 * KIB))
 
 /* Returns maxmemory-clients, which is 0 for no limit. */
 size_t client_memory_limit(void);

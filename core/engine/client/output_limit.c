@@ -15,6 +15,14 @@
 #define AWAITED_REVIEW_NS NS_PER_MS
 #define REVIEW_NS (100 * NS_PER_MS)
 
+enum {
+    WRITE_COST = 128,
+    SEND_COST = 8 * KIB,  /* of the system call or packet that an idle connection then needs */
+    BYTES_COST_MAX = MIB, /* a peer accepts about this much at once */
+};
+
+_Thread_local uint64_t output_push_cost;
+
 struct limit {
     int64_t hard_bytes, soft_bytes, soft_s;
 };
@@ -78,9 +86,6 @@ static bool is_too_far_behind(struct slow_client *slow_client)
 {
     const struct client *client = slow_client->client;
     enum output_class class = class_of(client);
-    if (slow_client->pushed_bytes > BEHIND_BYTES_MAX && !(client->flags & CLIENT_NO_EVICT) &&
-        client_memory_is_over_limit())
-        return true;
     if (class == OUTPUT_NORMAL && !is_limited(class))
         return output_limit_is_passed(OUTPUT_PUBSUB, slow_client->pushed_bytes,
                                       &slow_client->soft_since_ns);
@@ -100,7 +105,7 @@ static void end_slow_client(struct client *client, void *state)
     struct slow_client *slow_client = state;
     set_awaited(slow_client, false);
     timer_stop(&slow_client->timer);
-    memory_free(MEMORY_BUFFERS, slow_client);
+    memory_free(MEMORY_CLIENTS, slow_client);
 }
 CLIENT_PART(CLIENT_PART_OUTPUT_LIMIT, .end = end_slow_client, .outlasts_reset = true)
 
@@ -154,7 +159,7 @@ static void watch(struct client *client, size_t just_pushed_bytes, bool is_for_e
     struct slow_client *slow_client = client->parts[CLIENT_PART_OUTPUT_LIMIT];
     if (!slow_client) {
         slow_client = client->parts[CLIENT_PART_OUTPUT_LIMIT] =
-            memory_alloc(MEMORY_BUFFERS, sizeof *slow_client);
+            memory_alloc(MEMORY_CLIENTS, sizeof *slow_client);
         if (!slow_client) {
             disconnect(client);
             return;
@@ -172,16 +177,32 @@ void output_limit_check(struct client *client)
         watch(client, 0, false);
 }
 
+static void count_cost(const struct client *client, size_t length)
+{
+    bool is_idle = client->stream && !client->stream->queued_bytes;
+    output_push_cost += (is_idle ? SEND_COST : WRITE_COST) + MIN(length, (size_t)BYTES_COST_MAX);
+}
+
+static void check_push(struct client *client, size_t length, bool is_for_expiry)
+{
+    if (client->stream && client->stream->queued_bytes > SMALL_PUSH_BYTES_MAX)
+        client_memory_enforce(client);
+    if (is_behind(client) && !(client->flags & CLIENT_CLOSING))
+        watch(client, length, is_for_expiry);
+}
+
 void output_push(struct client *client, struct bytes encoded, bool is_for_expiry)
 {
-    /* Each reader gets its own copy, and a disconnected reader's copy lasts until the loop
-     * iteration ends, so the limit is checked before the push. */
-    if (unlikely(encoded.length > BEHIND_BYTES_MAX) && client->stream &&
-        !(client->flags & (CLIENT_NO_EVICT | CLIENT_CLOSING)) && client_memory_is_over_limit())
-        disconnect(client);
+    count_cost(client, encoded.length);
     client_push(client, encoded);
-    if (is_behind(client) && !(client->flags & CLIENT_CLOSING))
-        watch(client, encoded.length, is_for_expiry);
+    check_push(client, encoded.length, is_for_expiry);
+}
+
+void output_push_blob(struct client *client, struct blob *encoded, bool is_for_expiry)
+{
+    count_cost(client, encoded->length);
+    client_push_blob(client, encoded);
+    check_push(client, encoded->length, is_for_expiry);
 }
 
 bool output_holds_back_expiry(void)

@@ -18,8 +18,14 @@ bool output_limit_is_passed(enum output_class class, size_t bytes, uint64_t *sof
  * Call it on the client's core, after writing to its stream. */
 void output_limit_check(struct client *client);
 
-/* Calls client_push, and then checks the client's output limits. */
+/* These call client_push or client_push_blob, and then check the client's output limits and
+ * maxmemory-clients. */
 void output_push(struct client *client, struct bytes encoded, bool is_for_expiry);
+void output_push_blob(struct client *client, struct blob *encoded, bool is_for_expiry);
+
+/* A running estimate of the work that this core's pushes cause, sending included, in units of one
+ * byte sent. */
+extern _Thread_local uint64_t output_push_cost;
 
 /* Whether active expiry must wait for a client that is behind with expiry's events. */
 bool output_holds_back_expiry(void);

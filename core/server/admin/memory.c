@@ -27,6 +27,11 @@ static int64_t read_buffers(void)
     return memory_used(MEMORY_BUFFERS);
 }
 
+static int64_t read_clients(void)
+{
+    return memory_used(MEMORY_CLIENTS);
+}
+
 METRIC(used_memory, "memory", METRIC_GAUGE,
        "Bytes of keys, values and their tables: what maxmemory limits.", .read = read_used)
 METRIC(used_memory_peak, "memory", METRIC_GAUGE, "The highest value of used_memory.",
@@ -38,7 +43,7 @@ METRIC(total_system_memory, "memory", METRIC_GAUGE, "Bytes of physical memory in
        .read = machine_memory_bytes)
 METRIC(mem_clients_normal, "memory", METRIC_GAUGE,
        "Bytes of connections and their buffers: what maxmemory-clients limits.",
-       .read = read_buffers)
+       .read = read_clients)
 METRIC(mem_heap_holes, "memory", METRIC_GAUGE, "Free bytes within pages that hold items.",
        .read = heap_free_slot_bytes)
 METRIC(mem_allocator_holes, "memory", METRIC_GAUGE,
@@ -87,7 +92,7 @@ static void run_stats(struct call *call)
     } facts[] = {
         {"peak.allocated", read_peak()},
         {"total.allocated", read_used() + read_buffers()},
-        {"clients.normal", read_buffers()},
+        {"clients.normal", read_clients()},
         {"dataset.bytes", read_used()},
         {"keys.count", keys},
         {"keys.bytes-per-key", keys ? read_used() / keys : 0},

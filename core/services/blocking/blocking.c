@@ -219,7 +219,7 @@ static void answer(struct call *call, const struct pop_request *pop, const struc
     } else if (state == WAITER_TIMED_OUT) {
         reply_null_array(call->reply);
     } else if (state == WAITER_UNBLOCKED) {
-        call_error(call, "UNBLOCKED client unblocked via CLIENT UNBLOCK");
+        call_error(call, UNBLOCKED_ERROR);
     } else {
         call_error(call, "UNBLOCKED force unblock from blocking operation, instance state changed "
                          "(master -> replica?)");
@@ -263,6 +263,19 @@ void pop_request_run_or_wait(struct call *call, const struct pop_request *pop, s
         start_waiting(call, pop, timeout_ms);
 }
 
+static bool (*other_unblock)(uint64_t client_id, bool with_error);
+
+void blocking_set_other_unblock(bool (*unblock)(uint64_t client_id, bool with_error))
+{
+    other_unblock = unblock;
+}
+
+static bool unblock_client(uint64_t id, bool with_error)
+{
+    return wakeup_unblock(id, with_error ? WAITER_UNBLOCKED : WAITER_TIMED_OUT) ||
+           other_unblock(id, with_error);
+}
+
 static void run_unblock(struct call *call)
 {
     int64_t id;
@@ -272,9 +285,7 @@ static void run_unblock(struct call *call)
     else if (call->argc == 4 && !with_error && !call_option_is(call, 3, "timeout"))
         call_error(call, "ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR");
     else if (call_integer(call, 2, &id))
-        reply_integer(call->reply,
-                      id > 0 && wakeup_unblock((uint64_t)id,
-                                               with_error ? WAITER_UNBLOCKED : WAITER_TIMED_OUT));
+        reply_integer(call->reply, id > 0 && unblock_client((uint64_t)id, with_error));
 }
 
 // clang-format off

@@ -26,6 +26,12 @@ void pop_request_run(struct call *call, const struct pop_request *pop);
  * argument at position `timeout` gives the limit in seconds. */
 void pop_request_run_or_wait(struct call *call, const struct pop_request *pop, size_t timeout);
 
+/* Sets the function that CLIENT UNBLOCK calls for a client that is not waiting for a key. It
+ * returns whether it has ended a wait. Call this at load time. */
+void blocking_set_other_unblock(bool (*unblock)(uint64_t client_id, bool with_error));
+
+#define UNBLOCKED_ERROR "UNBLOCKED client unblocked via CLIENT UNBLOCK"
+
 /* Sends every blocked client an error and closes it, because the server is becoming a replica. Any
  * thread may call it. A caller that holds all shards misses no client. */
 void blocking_unblock_all(void);

@@ -17,10 +17,10 @@ static struct dict names[TOPIC_KINDS];
 
 static struct name *add(enum topic_kind kind, struct bytes text)
 {
-    struct name *name = dict_record_new(MEMORY_BUFFERS, sizeof *name, text);
-    names[kind].kind = MEMORY_BUFFERS;
+    struct name *name = dict_record_new(MEMORY_CLIENTS, sizeof *name, text);
+    names[kind].kind = MEMORY_CLIENTS;
     if (!name || !dict_add(&names[kind], &name->node)) {
-        memory_free(MEMORY_BUFFERS, name);
+        memory_free(MEMORY_CLIENTS, name);
         return NULL;
     }
     events_count_topic(kind, text, 1);
@@ -45,7 +45,7 @@ void channel_index_remove(enum topic_kind kind, struct bytes name)
     if (--entry->core_count == 0) {
         events_count_topic(kind, name, -1);
         dict_remove(&names[kind], &entry->node);
-        memory_free(MEMORY_BUFFERS, entry);
+        memory_free(MEMORY_CLIENTS, entry);
     }
     pthread_mutex_unlock(&lock);
 }

@@ -17,7 +17,8 @@ static bool must_wait(struct core_set audience)
 
 static void publish(struct call *call, enum topic_kind kind)
 {
-    struct message message = {.kind = kind, .channel = call->argv[1], .payload = call->argv[2]};
+    struct message message = {
+        .kind = kind, .channel = call->argv[1], .payload = call->argv[2], .is_published = true};
     struct core_set audience = message_audience(&message);
     if (!call->parent && unlikely(must_wait(audience))) {
         metric_add(&pubsub_publisher_stalls, 1);

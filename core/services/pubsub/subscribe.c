@@ -20,6 +20,8 @@ struct interest {
 struct subscriber {
     struct dict interests[KINDS];
     struct cds_list_head in_order[KINDS];
+    /* Subscriptions that a transaction has ended, and that still have messages to deliver. */
+    struct cds_list_head ending;
     struct cds_list_head on_core;
 };
 
@@ -36,7 +38,7 @@ METRIC(pubsub_clients, "clients", METRIC_GAUGE, "Clients that subscribe to somet
 static void end_subscriber(struct client *client, void *state);
 CLIENT_PART(CLIENT_PART_SUBSCRIBER, .end = end_subscriber)
 
-static void show_counts(struct client *client, const struct subscriber *subscriber)
+static void show_counts(struct client *client, struct subscriber *subscriber)
 {
     STORE_RELAXED(client->channel_count, subscriber->interests[TOPIC_CHANNEL].count);
     STORE_RELAXED(client->pattern_count, subscriber->interests[TOPIC_PATTERN].count);
@@ -44,18 +46,19 @@ static void show_counts(struct client *client, const struct subscriber *subscrib
     bool subscribes = client->channel_count || client->pattern_count || client->shard_channel_count;
     metric_add(&pubsub_clients, subscribes - ((client->flags & CLIENT_SUBSCRIBER) != 0));
     client_set_flags(client, CLIENT_SUBSCRIBER, subscribes);
-    gate_switch(GATE_SUBSCRIBER, client, subscribes);
+    gate_switch(GATE_SUBSCRIBER, client, subscribes || !cds_list_empty(&subscriber->ending));
 }
 
 static struct subscriber *need_subscriber(struct client *client)
 {
     struct subscriber *subscriber = client->parts[CLIENT_PART_SUBSCRIBER];
-    if (subscriber || !(subscriber = memory_zalloc(MEMORY_BUFFERS, sizeof *subscriber)))
+    if (subscriber || !(subscriber = memory_zalloc(MEMORY_CLIENTS, sizeof *subscriber)))
         return subscriber;
     for (size_t kind = 0; kind < KINDS; kind++) {
-        subscriber->interests[kind].kind = MEMORY_BUFFERS;
+        subscriber->interests[kind].kind = MEMORY_CLIENTS;
         CDS_INIT_LIST_HEAD(&subscriber->in_order[kind]);
     }
+    CDS_INIT_LIST_HEAD(&subscriber->ending);
     cds_list_add(&subscriber->on_core, &subscribers);
     return client->parts[CLIENT_PART_SUBSCRIBER] = subscriber;
 }
@@ -66,48 +69,74 @@ static struct interest *find(struct subscriber *subscriber, enum topic_kind kind
     return node ? CONTAINER_OF(node, struct interest, node) : NULL;
 }
 
+static size_t interest_bytes(struct bytes name)
+{
+    return sizeof(struct interest) + name.length;
+}
+
 static bool add(struct client *client, enum topic_kind kind, struct bytes name)
 {
     struct subscriber *subscriber = need_subscriber(client);
     if (find(subscriber, kind, name))
         return true;
-    if (!subscriber || client_memory_is_over_limit())
+    if (!subscriber || !client_memory_make_room(client, interest_bytes(name)))
         return false;
-    struct interest *interest = dict_record_new(MEMORY_BUFFERS, sizeof *interest, name);
+    struct interest *interest = dict_record_new(MEMORY_CLIENTS, sizeof *interest, name);
     if (interest && dict_add(&subscriber->interests[kind], &interest->node)) {
         if (subscription_start(&interest->subscription, client, kind, name)) {
             cds_list_add_tail(&interest->in_order, &subscriber->in_order[kind]);
+            client->state_bytes += interest_bytes(name);
             show_counts(client, subscriber);
             return true;
         }
         dict_remove(&subscriber->interests[kind], &interest->node);
     }
-    memory_free(MEMORY_BUFFERS, interest);
+    memory_free(MEMORY_CLIENTS, interest);
     return false;
 }
 
-/* Ends one subscription. The caller frees `interest`. */
+/* Stops one subscription, and moves it to the subscriber's `ending` list. */
 static void withdraw(struct subscriber *subscriber, enum topic_kind kind, struct interest *interest)
 {
-    subscription_end(&interest->subscription);
-    cds_list_del(&interest->in_order);
+    struct client *client = interest->subscription.client;
+    subscription_wind_up(&interest->subscription);
+    cds_list_move(&interest->in_order, &subscriber->ending);
     dict_remove(&subscriber->interests[kind], &interest->node);
-    show_counts(interest->subscription.client, subscriber);
+    client->state_bytes -= interest_bytes(dict_key(&interest->node));
+    show_counts(client, subscriber);
+}
+
+/* Frees the ending subscriptions whose messages have been delivered, or with `drops_messages` all
+ * of them. Returns whether none is left. */
+static bool free_ended(struct client *client, struct subscriber *subscriber, bool drops_messages)
+{
+    struct interest *interest, *next;
+    cds_list_for_each_entry_safe (interest, next, &subscriber->ending, in_order) {
+        if (drops_messages || subscription_wind_up(&interest->subscription)) {
+            subscription_end(&interest->subscription);
+            cds_list_del(&interest->in_order);
+            memory_free(MEMORY_CLIENTS, interest);
+        }
+    }
+    show_counts(client, subscriber);
+    return cds_list_empty(&subscriber->ending);
+}
+
+static void withdraw_all(struct subscriber *subscriber)
+{
+    struct interest *interest, *next;
+    for (enum topic_kind kind = 0; kind <= TOPIC_SHARD_CHANNEL; kind++)
+        cds_list_for_each_entry_safe (interest, next, &subscriber->in_order[kind], in_order)
+            withdraw(subscriber, kind, interest);
 }
 
 static void end_subscriber(struct client *client, void *state)
 {
-    (void)client;
     struct subscriber *subscriber = state;
-    for (enum topic_kind kind = 0; kind <= TOPIC_SHARD_CHANNEL; kind++) {
-        struct interest *interest, *next;
-        cds_list_for_each_entry_safe (interest, next, &subscriber->in_order[kind], in_order) {
-            withdraw(subscriber, kind, interest);
-            memory_free(MEMORY_BUFFERS, interest);
-        }
-    }
+    withdraw_all(subscriber);
+    free_ended(client, subscriber, true);
     cds_list_del(&subscriber->on_core);
-    memory_free(MEMORY_BUFFERS, subscriber);
+    memory_free(MEMORY_CLIENTS, subscriber);
 }
 
 void subscribers_close_unless(bool (*may_listen)(struct client *client, struct bytes name,
@@ -171,30 +200,47 @@ static void release_nothing(void *state)
     (void)state;
 }
 
+static void yield_for_messages(struct call *call, struct subscriber *subscriber)
+{
+    if (!call_kept(call))
+        call_keep_for_reply(call, subscriber, release_nothing);
+    call_yield(call);
+}
+
+bool subscriber_leave_all(struct call *call)
+{
+    struct subscriber *subscriber = call->client->parts[CLIENT_PART_SUBSCRIBER];
+    if (!subscriber || call->parent)
+        return true;
+    withdraw_all(subscriber);
+    if (free_ended(call->client, subscriber, false))
+        return true;
+    yield_for_messages(call, subscriber);
+    return false;
+}
+
 static void unsubscribe(struct call *call, enum topic_kind kind)
 {
     struct subscriber *subscriber = call->client->parts[CLIENT_PART_SUBSCRIBER];
     struct interest *interest, *next;
     if (subscriber && !call->parent && !wind_up(call, subscriber, kind)) {
-        if (!call_kept(call))
-            call_keep_for_reply(call, subscriber, release_nothing);
-        call_yield(call);
+        yield_for_messages(call, subscriber);
     } else if (call->argc > 1) {
         for (size_t i = 1; i < call->argc; i++) {
             if ((interest = find(subscriber, kind, call->argv[i])))
                 withdraw(subscriber, kind, interest);
             confirm(call, kind, call->argv[i]);
-            memory_free(MEMORY_BUFFERS, interest);
         }
     } else if (subscriber && subscriber->interests[kind].count) {
         cds_list_for_each_entry_safe (interest, next, &subscriber->in_order[kind], in_order) {
             withdraw(subscriber, kind, interest);
             confirm(call, kind, dict_key(&interest->node));
-            memory_free(MEMORY_BUFFERS, interest);
         }
     } else {
         confirm(call, kind, (struct bytes){0});
     }
+    if (subscriber)
+        free_ended(call->client, subscriber, false);
 }
 
 static void run_subscribe(struct call *call)
@@ -236,13 +282,16 @@ static void run_sunsubscribe(struct call *call)
     unsubscribe(call, TOPIC_SHARD_CHANNEL);
 }
 
-/* This gate is on for each subscriber, and for all clients while a push queue overflows. */
+/* This gate is on for each subscriber, and for all clients while a push queue is under pressure. */
 static bool admit(struct call *call)
 {
-    const struct client *client = call->client;
+    struct client *client = call->client;
     if (call->parent || !client->transport)
         return true;
-    if (push_queues_block_commands()) {
+    struct subscriber *subscriber = client->parts[CLIENT_PART_SUBSCRIBER];
+    if ((subscriber && !cds_list_empty(&subscriber->ending) &&
+         !free_ended(client, subscriber, false)) ||
+        !push_queue_admit(client, call->command->flags & (CMD_WRITE | CMD_MAY_REPLICATE))) {
         call_yield(call);
         return false;
     }

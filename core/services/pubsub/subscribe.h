@@ -2,7 +2,12 @@
 #pragma once
 
 #include "core/engine/client/client.h"
+#include "core/engine/command/call.h"
 
 /* Closes each client of this core that has a subscription for which `may_listen` returns false. */
 void subscribers_close_unless(bool (*may_listen)(struct client *client, struct bytes name,
                                                  bool is_pattern));
+
+/* Ends all the client's subscriptions, for RESET. Returns false, and has made the call yield, while
+ * messages to them are still undelivered. */
+bool subscriber_leave_all(struct call *call);

@@ -4,7 +4,8 @@
  * topics under its push queue's lock, so a publisher finds a topic, counts its subscribers and
  * queues the message in one step. A filter shows which cores may have subscribers, so publishing to
  * a channel without any takes no lock. A message is encoded once for each core, and consecutive
- * messages reach each subscriber in one write.
+ * messages reach each subscriber in one write. Subscribers share all but short writes by reference,
+ * and a large message is held once for all cores and patterns.
  *
  * A topic's push messages are numbered, and a subscription gets exactly those that were posted
  * while publishers counted it. */
@@ -52,6 +53,7 @@ struct message {
     enum topic_kind kind; /* patterns also match messages to a TOPIC_CHANNEL */
     struct bytes channel, payload;
     bool is_for_expiry;
+    bool is_published; /* by PUBLISH or SPUBLISH */
 };
 
 /* Returns the cores that may have a subscriber to the message. */

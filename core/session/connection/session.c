@@ -4,6 +4,7 @@
 #include "core/engine/client/auth.h"
 #include "core/runtime/core.h"
 #include "core/runtime/settings/setting.h"
+#include "core/services/pubsub/subscribe.h"
 #include "core/session/acl/access.h"
 
 enum { TEXT_BYTES_MAX = 64 * 1024 };
@@ -52,6 +53,8 @@ static void set_protocol(struct call *call, uint8_t protocol)
 static void run_reset(struct call *call)
 {
     struct client *client = call->client;
+    if (!subscriber_leave_all(call))
+        return;
     client_reset_parts(client);
     auth_log_out(client);
     set_protocol(call, 2);

@@ -68,9 +68,9 @@ static void free_entry(struct entry *entry)
     for (uint32_t i = 0; i < entry->count; i++)
         tracker_release(entry->readers[i]);
     if (entry->readers != &entry->only_reader)
-        memory_free(MEMORY_BUFFERS, entry->readers);
+        memory_free(MEMORY_CLIENTS, entry->readers);
     cds_list_del(&entry->by_age);
-    memory_free(MEMORY_BUFFERS, entry);
+    memory_free(MEMORY_CLIENTS, entry);
 }
 
 static void invalidate(struct table *table, struct entry *entry, uint64_t writer_id,
@@ -121,14 +121,14 @@ static struct entry *add_entry(const struct key *key)
 {
     struct table **place = &tables[key->shard->index];
     if (!*place) {
-        if (!(*place = memory_zalloc(MEMORY_BUFFERS, sizeof **place)))
+        if (!(*place = memory_zalloc(MEMORY_CLIENTS, sizeof **place)))
             return NULL;
-        (*place)->entries.kind = MEMORY_BUFFERS;
+        (*place)->entries.kind = MEMORY_CLIENTS;
         CDS_INIT_LIST_HEAD(&(*place)->by_age);
     }
-    struct entry *entry = dict_record_new(MEMORY_BUFFERS, sizeof *entry, key->name);
+    struct entry *entry = dict_record_new(MEMORY_CLIENTS, sizeof *entry, key->name);
     if (!entry || !dict_add(&(*place)->entries, &entry->node)) {
-        memory_free(MEMORY_BUFFERS, entry);
+        memory_free(MEMORY_CLIENTS, entry);
         return NULL;
     }
     entry->readers = &entry->only_reader;
@@ -158,12 +158,12 @@ static bool make_room(struct entry *entry)
     forget_ended_readers(entry);
     if (entry->count <= entry->capacity / 2)
         return true;
-    struct tracker **readers = memory_alloc(MEMORY_BUFFERS, 2 * sizeof *readers * entry->capacity);
+    struct tracker **readers = memory_alloc(MEMORY_CLIENTS, 2 * sizeof *readers * entry->capacity);
     if (!readers)
         return false;
     memcpy(readers, entry->readers, entry->count * sizeof *readers);
     if (entry->readers != &entry->only_reader)
-        memory_free(MEMORY_BUFFERS, entry->readers);
+        memory_free(MEMORY_CLIENTS, entry->readers);
     entry->readers = readers;
     entry->capacity *= 2;
     return true;
@@ -218,7 +218,7 @@ static bool free_some(void *object, size_t budget)
     if (!cds_list_empty(&table->by_age))
         return false;
     dict_clear(&table->entries);
-    memory_free(MEMORY_BUFFERS, table);
+    memory_free(MEMORY_CLIENTS, table);
     return true;
 }
 

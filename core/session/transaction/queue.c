@@ -1,5 +1,6 @@
 #include "core/session/transaction/queue.h"
 
+#include "core/base/memory.h"
 #include "core/engine/client/client.h"
 #include "core/engine/client/hangup.h"
 #include "core/engine/client/input.h"
@@ -28,8 +29,11 @@ static uint64_t *hashes_of(struct queued *queued)
     return (uint64_t *)(queued->argv + queued->argc);
 }
 
+/* Makes the buffer count as the client's memory. */
 static void count_bytes(struct command_queue *queue, int64_t change)
 {
+    memory_count(MEMORY_BUFFERS, -change);
+    memory_count(MEMORY_CLIENTS, change);
     queue->client->state_bytes += (size_t)change;
     if (unlikely(queue->client->state_bytes > SMALL_CLIENT_BYTES_MAX))
         client_memory_note(queue->client);

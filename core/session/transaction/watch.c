@@ -1,6 +1,7 @@
 #include "core/session/transaction/watch.h"
 
 #include "core/engine/client/client.h"
+#include "core/engine/client/memory_limit.h"
 #include "core/runtime/core.h"
 #include "core/session/transaction/queue.h"
 #include "core/store/keyspace/lockset.h"
@@ -42,15 +43,20 @@ static void on_displaced(struct watcher *watcher, const struct key *key,
 
 static void release(struct watcher *watcher)
 {
-    memory_free(MEMORY_BUFFERS, watch_of(watcher));
+    memory_free(MEMORY_CLIENTS, watch_of(watcher));
 }
 
 static const struct watcher_kind kind = {
     .changed = on_changed, .displaced = on_displaced, .release = release};
 
+static void uncount(struct client *client, const struct watch *first)
+{
+    client->state_bytes -= first ? first->total_bytes : 0;
+}
+
 static void abandon_all(struct client *client, void *state)
 {
-    (void)client;
+    uncount(client, state);
     for (struct watch *watch = state; watch; watch = watch->next)
         watcher_abandon(&watch->watcher);
 }
@@ -86,6 +92,7 @@ static bool is_unchanged(const struct watch *watch, int64_t now_ms)
 bool watch_conclude(struct call *call)
 {
     bool all_unchanged = true;
+    uncount(call->client, call->client->parts[CLIENT_PART_WATCH]);
     for (struct watch *watch = take_all(call->client), *next; watch; watch = next) {
         next = watch->next;
         all_unchanged = all_unchanged && is_unchanged(watch, call->now_ms);
@@ -121,7 +128,7 @@ static bool add(struct call *call, struct bytes name)
     if (!queue_may_hold(call->client, total_bytes))
         return call_error(call, "OOM too many keys are watched for client-query-buffer-limit or "
                                 "maxmemory-clients");
-    struct watch *watch = memory_alloc(MEMORY_BUFFERS, sizeof *watch);
+    struct watch *watch = memory_alloc(MEMORY_CLIENTS, sizeof *watch);
     if (!watch)
         return call_out_of_memory(call);
     *watch = (struct watch){.watcher = {.kind = &kind, .db = (int)call->db},
@@ -133,6 +140,8 @@ static bool add(struct call *call, struct bytes name)
         release(&watch->watcher);
         return call_out_of_memory(call);
     }
+    uncount(call->client, first);
+    call->client->state_bytes += total_bytes;
     call->client->parts[CLIENT_PART_WATCH] = watch;
     return true;
 }

@@ -63,9 +63,9 @@ bool watcher_add(struct watcher *watcher, const struct key *key)
     DEBUG_ASSERT(shard_is_held(key->shard));
     struct watched *watched = find(key);
     if (!watched) {
-        watched = dict_record_new(MEMORY_BUFFERS, sizeof *watched, key->name);
+        watched = dict_record_new(MEMORY_CLIENTS, sizeof *watched, key->name);
         if (!watched || !dict_add(&key->shard->watched, &watched->node)) {
-            memory_free(MEMORY_BUFFERS, watched);
+            memory_free(MEMORY_CLIENTS, watched);
             return false;
         }
         CDS_INIT_LIST_HEAD(&watched->groups);
@@ -87,7 +87,7 @@ void watcher_remove(struct watcher *watcher)
     if (cds_list_empty(&watched->groups)) {
         cds_list_del(&watched->in_shard);
         dict_remove(&watcher->shard->watched, &watched->node);
-        memory_free(MEMORY_BUFFERS, watched);
+        memory_free(MEMORY_CLIENTS, watched);
     }
 }
 

@@ -183,14 +183,14 @@ def test_a_capture_that_falls_behind_drops_and_holds_up_nobody(start_mayfly, spa
 def test_a_capture_stops_when_its_client_goes(start_mayfly, spawn):
     server = start_mayfly()
     client, connected = server.connect(), server.dial()
-    usual = client.info("memory")["mem_clients_normal"] + 2_000_000
+    usual = client.info("memory")["used_memory_overhead"] + 2_000_000
     capture = start_capture(spawn, server, "-", "--snap", 20)
     ping(connected)
     header = capture.stdout.read(24 + 16)
     assert header[:4] == b"\xd4\xc3\xb2\xa1" and header[32] == 20 < header[36]
-    assert client.info("memory")["mem_clients_normal"] > usual
+    assert client.info("memory")["used_memory_overhead"] > usual
     capture.kill()
-    wait_until(lambda: client.info("memory")["mem_clients_normal"] < usual)
+    wait_until(lambda: client.info("memory")["used_memory_overhead"] < usual)
     start_capture(spawn, server, "-")
     server.stop()
 

@@ -209,7 +209,7 @@ def test_a_large_snapshot_is_whole_before_the_keys_go(start_mayfly, own, tmp_pat
     link = primary.accept(full_resynchronisation(snapshot)[:-5])[0]
     wait_until(lambda: client.info().get("master_sync_read_bytes") == len(snapshot) - 5)
     assert client("GET", "k") == b"old" and set(folder.iterdir()) == names
-    assert (client.info()["mem_clients_normal"] < len(snapshot) / 3) == has_room
+    assert (client.info()["used_memory_overhead"] < len(snapshot) / 3) == has_room
     assert ("must wait in memory" in replica.log()) != has_room
     link.close()
 

@@ -30,7 +30,7 @@ REST_S = 3  # memory goes back to the system when it has been spare for two seco
 MIB = 2**20
 # What a figure may rise by, from its lowest in the run's second quarter to its lowest in the last.
 # In the first quarter, caches and the replication backlog fill.
-GROWTH_MAX = {"used_memory": MIB // 4, "mem_clients_normal": 2 * MIB, "RSS": 4 * MIB,
+GROWTH_MAX = {"used_memory": MIB // 4, "used_memory_overhead": 2 * MIB, "RSS": 4 * MIB,
               "packet buffers in use": 256}
 
 

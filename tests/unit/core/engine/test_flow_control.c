@@ -186,6 +186,24 @@ static void writes_that_have_arrived_outlive_a_reset(void **state)
     assert_int_equal(rig_metric("connected_clients"), 1);
 }
 
+static void client_unblock_ends_wait(void **state)
+{
+    (void)state;
+    struct peer peer;
+    peer_connect(&peer);
+    say(&peer, "CLIENT ID\nWAIT 1 0\nWAIT 1 0\n");
+    int id = (int)integer_in(buffer_string(&peer.received));
+    peer.received.length = 0;
+    assert_int_equal(integer_in(ask("CLIENT UNBLOCK %d", id)), 1);
+    rig_settle();
+    assert_int_equal(integer_in(ask("CLIENT UNBLOCK %d ERROR", id)), 1);
+    rig_settle();
+    assert_string_equal(buffer_string(&peer.received),
+                        ":0\r\n-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n");
+    assert_int_equal(integer_in(ask("CLIENT UNBLOCK %d", id)), 0);
+    peer_close(&peer);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -196,6 +214,7 @@ int main(void)
         RIG_TEST(a_blocked_or_paused_client_that_ends_runs_nothing),
         RIG_TEST(a_client_that_gives_up_takes_nothing_but_a_half_closed_one_is_served),
         RIG_TEST(writes_that_have_arrived_outlive_a_reset),
+        RIG_TEST(client_unblock_ends_wait),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

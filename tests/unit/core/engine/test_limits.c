@@ -159,7 +159,7 @@ static void large_requests_and_reads_are_refused_while_clients_hold_too_much(voi
     log_threshold = LOG_LEVEL_NOTHING;
     fill_list(2);
     rig_set("maxmemory-clients", "100mb");
-    memory_count(MEMORY_BUFFERS, 100 * MIB);
+    memory_count(MEMORY_CLIENTS, 101 * MIB);
     assert_refused(ask("LRANGE list 0 -1"), "OOM");
     assert_served(ask("LRANGE list 0 9"));
     peer_connect(&peer);
@@ -172,7 +172,7 @@ static void large_requests_and_reads_are_refused_while_clients_hold_too_much(voi
     ask("CLIENT NO-EVICT ON");
     assert_served(ask("LRANGE list 0 -1"));
     ask("CLIENT NO-EVICT OFF");
-    memory_count(MEMORY_BUFFERS, -100 * MIB);
+    memory_count(MEMORY_CLIENTS, -101 * MIB);
     assert_served(ask("LRANGE list 0 -1"));
 }
 

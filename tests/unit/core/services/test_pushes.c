@@ -159,6 +159,46 @@ static void commands_wait_while_a_push_queue_overflows(void **state)
     peer_close(&subscriber);
 }
 
+static void a_message_to_many_is_delivered_in_slices_and_before_later_replies(void **state)
+{
+    (void)state;
+    enum { READERS = 2000 };
+    static struct peer readers[READERS];
+    struct peer *last = &readers[READERS - 1];
+    for (size_t i = 0; i < READERS; i++) {
+        peer_connect(&readers[i]);
+        say(&readers[i], i % 2 ? "HELLO 3\nSUBSCRIBE c\n" : "SUBSCRIBE c\n");
+        readers[i].received.length = 0;
+    }
+    assert_int_equal(integer_in(ask("PUBLISH c hi")), READERS);
+    assert_int_equal(last->received.length, 0);
+    size_t next = 0;
+    while (readers[next].received.length)
+        next++;
+    readers[next].stream.handler->on_closed(&readers[next].stream, "closed by the test");
+    readers[next].is_closed = true;
+    say(last, "PING\n");
+    assert_string_equal(buffer_string(&last->received),
+                        ">3\r\n$7\r\nmessage\r\n$1\r\nc\r\n$2\r\nhi\r\n+PONG\r\n");
+    for (size_t i = 0; i < READERS; i++) {
+        assert_int_equal(has_heard(&readers[i], i % 2 ? ">3\r\n$7" : "*3\r\n$7"), i != next);
+        peer_close(&readers[i]);
+    }
+}
+
+static void reset_and_a_transaction_lose_no_message(void **state)
+{
+    (void)state;
+    struct peer peer;
+    peer_connect(&peer);
+    say(&peer, "HELLO 3\nSUBSCRIBE c\nMULTI\nPUBLISH c one\nUNSUBSCRIBE\nEXEC\nECHO next\n");
+    assert_true(has_heard(&peer, "one\r\n$4\r\nnext"));
+    say(&peer, "SUBSCRIBE c\nPUBLISH c two\nRESET\n");
+    assert_true(has_heard(&peer, "two\r\n+RESET"));
+    assert_int_equal(integer_in(ask("PUBLISH c three")), 0);
+    peer_close(&peer);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -167,6 +207,8 @@ int main(void)
         RIG_TEST(mass_expiry_is_throttled_to_its_reader),
         RIG_TEST(mass_expiry_stops_waiting_for_a_stuck_reader),
         RIG_TEST(expiry_does_not_wait_for_readers_of_other_channels),
+        RIG_TEST(a_message_to_many_is_delivered_in_slices_and_before_later_replies),
+        RIG_TEST(reset_and_a_transaction_lose_no_message),
         RIG_TEST(commands_wait_while_a_push_queue_overflows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
