@@ -184,6 +184,11 @@ struct bytes buffer_chain_at(struct buffer_chain *queue, size_t offset)
     return (struct bytes){queue->cursor->data + skipped, queue->cursor->length - skipped};
 }
 
+struct blob *buffer_chain_front_blob(const struct buffer_chain *queue)
+{
+    return queue->first ? queue->first->blob : NULL;
+}
+
 size_t buffer_chain_view(const struct buffer_chain *queue, struct iovec *vectors,
                          size_t vectors_max)
 {

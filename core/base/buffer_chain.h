@@ -41,6 +41,8 @@ static inline struct bytes buffer_chain_front(struct buffer_chain *queue)
 {
     return queue->length ? buffer_chain_at(queue, 0) : BYTES("");
 }
+/* Returns the blob in which the bytes at the front lie, or NULL if they are a copy. */
+struct blob *buffer_chain_front_blob(const struct buffer_chain *queue);
 /* Fills `vectors` with the chunks at the front of the queue, and returns how many it has filled.
  * They are valid until the queue next changes. */
 size_t buffer_chain_view(const struct buffer_chain *queue, struct iovec *vectors,

@@ -241,7 +241,9 @@ static bool forward(struct filter *filter, size_t length)
     while (length) {
         struct bytes piece = buffer_chain_front(&filter->replies);
         piece.length = MIN(piece.length, length);
-        if (!filter->transport->write(filter->stream, piece))
+        struct blob *blob = buffer_chain_front_blob(&filter->replies);
+        if (!(blob ? filter->transport->write_blob(filter->stream, blob, piece)
+                   : filter->transport->write(filter->stream, piece)))
             return false;
         buffer_chain_drop(&filter->replies, piece.length);
         length -= piece.length;
