@@ -74,8 +74,6 @@ bool output_limit_is_passed(enum output_class class, size_t bytes, uint64_t *sof
 
 static enum output_class class_of(const struct client *client)
 {
-    if (client->flags & CLIENT_REPLICA)
-        return OUTPUT_REPLICA;
     return client->flags & CLIENT_SUBSCRIBER ? OUTPUT_PUBSUB : OUTPUT_NORMAL;
 }
 
@@ -173,7 +171,9 @@ static void watch(struct client *client, size_t just_pushed_bytes, bool is_for_e
 
 void output_limit_check(struct client *client)
 {
-    if (is_behind(client) && is_limited(class_of(client)) && !(client->flags & CLIENT_PRIMARY))
+    /* A replica's connection holds only a window; its feed checks the rest against the limit. */
+    if (is_behind(client) && is_limited(class_of(client)) &&
+        !(client->flags & (CLIENT_PRIMARY | CLIENT_REPLICA)))
         watch(client, 0, false);
 }
 
