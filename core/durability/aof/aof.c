@@ -31,6 +31,15 @@ static struct {
     int64_t base_bytes, bytes_at_rotation, rewrite_count, last_duration_s;
 } state = {.last_duration_s = -1};
 
+/* The rewrite in progress, while `is_rewriting` is set. */
+static struct running {
+    bool is_requested, has_parts;
+    struct folder folder;
+    struct part base, increment;
+    struct snapshot_file file;
+    struct buffer error;
+} running;
+
 static void appendonly_changed(void)
 {
     aof_update_gate();
@@ -137,40 +146,56 @@ static void on_snapshot_point(struct snapshot_sink *sink, struct buffer *fields)
     appender_rotate();
 }
 
-static bool write_files(struct folder *folder, bool is_urgent, struct buffer *error)
+static void begin_rewrite(bool is_background)
 {
-    struct part base = folder_new_part(folder, PART_BASE);
-    struct part increment = folder_new_part(folder, PART_INCREMENT);
-    struct snapshot_sink sink = {.on_snapshot_point = on_snapshot_point, .is_urgent = is_urgent};
-    if (prepare_increment(folder, &increment, error) &&
-        (!state.is_listed || folder_list_also(folder, &increment, error)) &&
-        snapshot_file_write(folder->descriptor, base.name, &sink, error) &&
-        (state.is_listed || appender_flush()) &&
-        folder_list_only(folder, &base, &increment, error)) {
-        note_size(folder_size(folder, PART_BASE));
-        return true;
-    }
-    int cause = errno;
-    appender_cancel();
-    folder_remove_if_unlisted(&base);
-    folder_remove_if_unlisted(&increment);
-    errno = cause;
-    return false;
-}
-
-/* With `appendonly` off, the files are still written, as in Redis, but are not appended to. */
-static bool rewrite(bool is_urgent)
-{
-    struct folder folder;
-    struct buffer error = {0};
+    struct folder *folder = &running.folder;
+    running = (struct running){.is_requested = LOAD_RELAXED(state.is_requested)};
     STORE_RELAXED(state.start_ns, host.monotonic_ns());
     STORE_RELAXED(state.is_rewriting, true);
     STORE_RELEASE(state.is_requested, false);
     errno = 0;
-    bool is_written = folder_open(&folder, &error) && write_files(&folder, is_urgent, &error);
+    if ((running.has_parts = folder_open(folder, &running.error))) {
+        running.base = folder_new_part(folder, PART_BASE);
+        running.increment = folder_new_part(folder, PART_INCREMENT);
+    }
+    running.file = (struct snapshot_file){.directory = folder->descriptor,
+                                          .name = running.base.name,
+                                          .on_snapshot_point = on_snapshot_point,
+                                          .is_background = is_background};
+    if (running.has_parts && prepare_increment(folder, &running.increment, &running.error) &&
+        (!state.is_listed || folder_list_also(folder, &running.increment, &running.error)))
+        snapshot_file_begin(&running.file, &running.error);
+    else
+        running.file.error_number = errno;
+}
+
+static bool list_new_parts(void)
+{
+    if (snapshot_file_end(&running.file) && (state.is_listed || appender_flush()) &&
+        folder_list_only(&running.folder, &running.base, &running.increment, &running.error)) {
+        note_size(folder_size(&running.folder, PART_BASE));
+        return true;
+    }
+    int cause = errno;
+    if (running.has_parts) {
+        appender_cancel();
+        folder_remove_if_unlisted(&running.base);
+        folder_remove_if_unlisted(&running.increment);
+    }
+    errno = cause;
+    return false;
+}
+
+/* Waits for the running rewrite. With `appendonly` off, the files are still written, as in Redis,
+ * but are not appended to. */
+static bool end_rewrite(void)
+{
+    bool is_written = list_new_parts();
     int cause = errno == ENOENT || !errno ? EIO : errno;
-    bool has_failed = !is_written && !storage_is_interrupted();
-    folder_close(&folder);
+    bool has_failed = !is_written && !running.file.is_cancelled;
+    if (!is_written && !has_failed && running.is_requested)
+        STORE_RELAXED(state.is_requested, true);
+    folder_close(&running.folder);
     if (is_written && !state.is_listed && !appender_is_broken()) {
         appender_set_failure(0);
         set_listed(true);
@@ -183,8 +208,8 @@ static bool rewrite(bool is_urgent)
         log_line(LOG_LEVEL_NOTICE, "Background AOF rewrite finished successfully");
     else
         log_line(LOG_LEVEL_WARNING, "The append-only file was not rewritten. %s",
-                 buffer_string(&error));
-    buffer_free(&error);
+                 buffer_string(&running.error));
+    buffer_free(&running.error);
     state.end_ns = host.monotonic_ns();
     STORE_RELAXED(state.last_duration_s, (int64_t)((state.end_ns - state.start_ns) / NS_PER_S));
     STORE_RELAXED(state.rewrite_count, state.rewrite_count + is_written);
@@ -217,6 +242,12 @@ static void stop_if_off_or_broken(void)
 bool aof_housekeeping(void)
 {
     assert(on_storage_thread());
+    if (state.is_rewriting) {
+        bool is_done = snapshot_file_is_done(&running.file);
+        if (is_done)
+            end_rewrite();
+        return is_done;
+    }
     stop_if_off_or_broken();
     bool is_due = LOAD_RELAXED(state.is_requested) ||
                   (state.is_listed
@@ -224,15 +255,32 @@ bool aof_housekeeping(void)
                        : aof_is_wanted() && !loading_has_lost_data() && may_retry(START_RETRY_NS));
     if (!is_due || loading_is_on())
         return false;
-    rewrite(false);
+    begin_rewrite(true);
     return true;
+}
+
+void aof_interrupt(void)
+{
+    assert(on_storage_thread());
+    if (state.is_rewriting) {
+        snapshot_file_cancel(&running.file);
+        end_rewrite();
+    }
+}
+
+static bool rewrite_now(void)
+{
+    begin_rewrite(false);
+    return end_rewrite();
 }
 
 bool aof_finish(void)
 {
     assert(on_storage_thread());
+    if (state.is_rewriting)
+        end_rewrite();
     stop_if_off_or_broken();
-    return !aof_is_wanted() || ((state.is_listed || rewrite(true)) && appender_flush());
+    return !aof_is_wanted() || ((state.is_listed || rewrite_now()) && appender_flush());
 }
 
 bool aof_exists(void)

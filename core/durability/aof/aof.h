@@ -24,8 +24,10 @@ void aof_update_gate(void);
 /* ---- Only the storage thread may call these functions. */
 
 /* Starts, stops or rewrites the AOF as the settings and BGREWRITEAOF require. Returns whether it
- * has attempted a rewrite. */
+ * has begun or ended a rewrite. */
 bool aof_housekeeping(void);
+/* Abandons any running rewrite. It remains due. */
+void aof_interrupt(void);
 /* Writes and syncs all changes so far, if `appendonly` is on. Returns false on failure. */
 MUST_CHECK bool aof_finish(void);
 void aof_stop(void);

@@ -3,7 +3,12 @@
 #include "core/durability/rdb/value.h"
 #include "core/runtime/settings/setting.h"
 
-enum { KEY_BYTES_SHOWN = 128 };
+enum {
+    KEY_BYTES_SHOWN = 128,
+    /* A value is returned in parts if it is still incomplete after this many bytes. */
+    LONG_COLLECTION_BYTES = 8 * KIB,
+    LONG_STRING_BYTES = 64 * KIB,
+};
 
 static int64_t hides_keys;
 
@@ -152,6 +157,68 @@ static inline bool skip_operands(struct rdb_reader *reader, struct rdb_input *in
     return true;
 }
 
+/* Skips the bytes before a value's count, and notes the layout of an element. Returns false unless
+ * the layout ends with its only group, and has only fixed sizes before that. */
+static bool skip_to_count(struct rdb_reader *reader, struct rdb_input *input, const char *layout)
+{
+    for (; *layout >= '1' && *layout <= '9'; layout++)
+        rdb_take(input, (uint64_t)(*layout - '0'));
+    size_t length = *layout == '(' ? strcspn(layout + 1, "()") : 0;
+    if (!length || length >= sizeof reader->element_layout || strcmp(layout + 1 + length, ")") != 0)
+        return false;
+    memcpy(reader->element_layout, layout + 1, length);
+    reader->element_layout[length] = '\0';
+    return true;
+}
+
+/* Begins to return an incomplete key's value in parts, if it is long and can be divided. */
+OUT_OF_LINE static enum rdb_record_kind begin_parts(struct rdb_reader *reader, enum rdb_code code,
+                                                    struct bytes operands,
+                                                    struct rdb_record *record)
+{
+    struct rdb_input input = rdb_input_of(operands);
+    rdb_skip_string(&input);
+    reader->element_layout[0] = '\0';
+    if (code == RDB_STRING ? input.end - input.at < LONG_STRING_BYTES
+                           : !skip_to_count(reader, &input, layout_of(code, reader->version)))
+        return RDB_RECORD_INCOMPLETE;
+    size_t head_length = (size_t)((const char *)input.at - operands.data);
+    uint64_t count = rdb_take_length(&input); /* this fails for a compressed string */
+    if (input.fault)
+        return RDB_RECORD_INCOMPLETE;
+    *record = (struct rdb_record){.code = code,
+                                  .operands = {operands.data, head_length},
+                                  .length = (size_t)((const char *)input.at - operands.data) + 1,
+                                  .times = reader->times,
+                                  .count = count};
+    reader->left = count;
+    reader->times = (struct item_times){0};
+    reader->cursor = (struct rdb_layout_cursor){0};
+    return RDB_RECORD_LONG_KEY;
+}
+
+OUT_OF_LINE static enum rdb_record_kind read_part(struct rdb_reader *reader, struct bytes bytes,
+                                                  struct rdb_record *record, struct buffer *error)
+{
+    struct rdb_input input = rdb_input_of(bytes);
+    uint64_t count = reader->element_layout[0] ? 0 : MIN(reader->left, bytes.length);
+    size_t length = count;
+    for (; reader->element_layout[0] && count < reader->left; count++) {
+        rdb_skip_layout(&(struct rdb_layout_cursor){0}, &input, reader->element_layout);
+        if (input.fault)
+            break;
+        length = (size_t)((const char *)input.at - bytes.data);
+    }
+    if (input.fault && input.fault != rdb_is_cut_short) {
+        buffer_printf(error, "%s", input.fault);
+        return RDB_RECORD_FAULTY;
+    }
+    reader->left -= count;
+    *record =
+        (struct rdb_record){.operands = {bytes.data, length}, .length = length, .count = count};
+    return count ? RDB_RECORD_PART : RDB_RECORD_INCOMPLETE;
+}
+
 enum rdb_record_kind rdb_read_record(struct rdb_reader *reader, struct bytes input,
                                      struct rdb_record *record, struct buffer *error)
 {
@@ -159,12 +226,16 @@ enum rdb_record_kind rdb_read_record(struct rdb_reader *reader, struct bytes inp
         return read_header(reader, input, record, error);
     if (unlikely(!input.length))
         return RDB_RECORD_INCOMPLETE;
+    if (unlikely(reader->left))
+        return read_part(reader, input, record, error);
     enum rdb_code code = rdb_code_of((uint8_t)input.data[0], reader->version);
     struct bytes operands = {input.data + 1, input.length - 1};
     struct rdb_input rest = rdb_input_of(operands);
     bool is_known = skip_operands(reader, &rest, code);
     if (unlikely(rest.fault == rdb_is_cut_short || (!is_known && input.length == 1)))
-        return RDB_RECORD_INCOMPLETE;
+        return is_key(code) && input.length >= LONG_COLLECTION_BYTES
+                   ? begin_parts(reader, code, operands, record)
+                   : RDB_RECORD_INCOMPLETE;
     if (unlikely(rest.fault || !is_known)) {
         if (is_key(code))
             rdb_name_key(operands, error);

@@ -1,7 +1,7 @@
 /* Splits an RDB stream into records as its bytes arrive. The reader finds the end of a value
  * without decoding it, so that one thread can feed many decoders (core/durability/rdb/value.h).
- * That takes linear time however the input is fragmented, and no memory is reserved for a declared
- * length. */
+ * That takes linear time however the input is fragmented. A long string or collection is returned
+ * in parts, so it is never buffered whole. */
 #pragma once
 
 #include "core/store/keyspace/item.h"
@@ -13,13 +13,19 @@ struct rdb_reader {
     uint64_t db;
     struct item_times times;         /* for the next key */
     struct rdb_layout_cursor cursor; /* how far an incomplete record has been checked */
+    /* While a value is returned in parts: its elements or bytes that are left, and the layout of
+     * one element, which is empty for a string. */
+    uint64_t left;
+    char element_layout[8];
 };
 
 enum rdb_record_kind {
     RDB_RECORD_INCOMPLETE, /* call again with the same bytes and more */
     RDB_RECORD_FAULTY,
     RDB_RECORD_KEY,
-    RDB_RECORD_OTHER, /* the header or an opcode; those about keys are already applied */
+    RDB_RECORD_LONG_KEY, /* a key's name, and whatever precedes the count of its value */
+    RDB_RECORD_PART,     /* the next elements or bytes of that value */
+    RDB_RECORD_OTHER,    /* the header or an opcode; those about keys are already applied */
 };
 
 struct rdb_record {
@@ -27,6 +33,7 @@ struct rdb_record {
     struct bytes operands;   /* all but the first byte; for a key, its name and value */
     size_t length;           /* of the whole record */
     struct item_times times; /* of a key */
+    uint64_t count;          /* the elements or bytes of a long key's value, or of a part */
 };
 
 /* Reads the record at the start of `input`. A fault is explained in `error`. */

@@ -4,6 +4,8 @@
 #include "core/store/keyspace/value_type.h"
 #include "core/store/rdb/codec.h"
 
+enum { FREE_BUDGET = 1024 };
+
 /* An index of all the types' encodings. `encoding` is NULL for a code that no codec loads. */
 static struct {
     enum item_type type;
@@ -28,26 +30,51 @@ const char *rdb_value_layout(enum rdb_code code)
     return by_code[code].encoding ? by_code[code].encoding->layout : NULL;
 }
 
+void rdb_free_object(enum item_type type, void *object)
+{
+    if (on_core())
+        lazy_free(value_types[type]->free_step, object);
+    while (!on_core() && !value_types[type]->free_step(object, FREE_BUDGET)) {
+    }
+}
+
+enum item_type rdb_type_of(enum rdb_code code)
+{
+    return code == RDB_STRING ? TYPE_STRING : by_code[code].type;
+}
+
+void rdb_take_elements(struct rdb_input *input, enum rdb_code code, void **object)
+{
+    DEBUG_ASSERT(on_core());
+    struct rdb_decoder decoder = {
+        .input = input, .encoding = by_code[code].encoding, .object = *object};
+    if (!(*object = value_types[by_code[code].type]->rdb->decode(&decoder)))
+        rdb_fail(input, rdb_has_no_memory);
+    for (size_t i = 0; i < ARRAY_COUNT(decoder.scratches); i++)
+        buffer_free(&decoder.scratches[i].expanded);
+}
+
+struct item *rdb_item_of_object(struct rdb_input *input, enum rdb_code code, struct bytes name,
+                                void *object, const struct item_times *times)
+{
+    enum item_type type = rdb_type_of(code);
+    struct item *item = NULL;
+    if (!input->fault &&
+        (type == TYPE_STRING || value_types[type]->may_be_empty ||
+         value_types[type]->count(object)) &&
+        !(item = item_new_object(name, type, object, times)))
+        rdb_fail(input, rdb_has_no_memory);
+    if (!item && object)
+        rdb_free_object(type, object);
+    return item;
+}
+
 static struct item *take_object(struct rdb_input *input, enum rdb_code code, struct bytes name,
                                 const struct item_times *times)
 {
-    DEBUG_ASSERT(on_core());
-    const struct value_type *type = value_types[by_code[code].type];
-    struct rdb_decoder decoder = {.input = input, .encoding = by_code[code].encoding};
-    void *object = type->rdb->decode(&decoder);
-    for (size_t i = 0; i < ARRAY_COUNT(decoder.scratches); i++)
-        buffer_free(&decoder.scratches[i].expanded);
-    if (!object) {
-        rdb_fail(input, rdb_has_no_memory);
-        return NULL;
-    }
-    struct item *item = NULL;
-    if (!input->fault && (type->may_be_empty || type->count(object)) &&
-        !(item = item_new_object(name, by_code[code].type, object, times)))
-        rdb_fail(input, rdb_has_no_memory);
-    if (!item)
-        lazy_free(type->free_step, object);
-    return item;
+    void *object = NULL;
+    rdb_take_elements(input, code, &object);
+    return rdb_item_of_object(input, code, name, object, times);
 }
 
 struct item *rdb_take_item(struct rdb_input *input, enum rdb_code code, struct bytes name,

@@ -15,5 +15,17 @@ const char *rdb_value_layout(enum rdb_code code);
 MUST_CHECK struct item *rdb_take_item(struct rdb_input *input, enum rdb_code code,
                                       struct bytes name, const struct item_times *times);
 
+/* The two steps of rdb_take_item, for a value that is loaded in parts. The first adds a
+ * collection's elements to `*object`, which starts as NULL. The second frees the object if it
+ * returns NULL. */
+void rdb_take_elements(struct rdb_input *input, enum rdb_code code, void **object);
+MUST_CHECK struct item *rdb_item_of_object(struct rdb_input *input, enum rdb_code code,
+                                           struct bytes name, void *object,
+                                           const struct item_times *times);
+/* Returns the type of a value with a code that can be loaded. */
+enum item_type rdb_type_of(enum rdb_code code);
+/* Frees an object: lazily on a core, and at once on any other thread. */
+void rdb_free_object(enum item_type type, void *object);
+
 /* Stores the item as key_put does. On failure, frees the item together with its object. */
 MUST_CHECK bool rdb_store_item(struct key *key, struct item *item);

@@ -6,6 +6,8 @@
 #include "core/runtime/settings/setting.h"
 #include "core/store/keyspace/value_type.h"
 
+enum { STRING_PIECE_BYTES = 120 * KIB };
+
 static int64_t compression;
 
 static const struct setting settings[] = {
@@ -22,9 +24,13 @@ bool rdb_compresses(void)
     return LOAD_RELAXED(compression);
 }
 
-void rdb_format_header(char header[static RDB_HEADER_BYTES + 1], unsigned version)
+void rdb_format_header(char header[static RDB_HEADER_BYTES + 1], unsigned version,
+                       enum rdb_dialect dialect)
 {
-    (void)snprintf(header, RDB_HEADER_BYTES + 1, "REDIS%04u", version % 10000);
+    if (dialect == RDB_DIALECT_VALKEY && version > RDB_VERSION_SHARED)
+        (void)snprintf(header, RDB_HEADER_BYTES + 1, "VALKEY%03u", RDB_VERSION_VALKEY);
+    else
+        (void)snprintf(header, RDB_HEADER_BYTES + 1, "REDIS%04u", version % 10000);
 }
 
 void rdb_put_auxiliary(struct buffer *out, const char *name, struct bytes value)
@@ -42,21 +48,21 @@ void rdb_put_soft_times(struct buffer *out, const struct item_times *times)
     rdb_put_auxiliary(out, RDB_SOFT_TIMES_FIELD, (struct bytes){(const char *)pair, sizeof pair});
 }
 
-static inline struct rdb_format format_of(const struct item *item)
+static inline struct rdb_format format_of(const struct item *item, enum rdb_dialect dialect)
 {
     if (item_type(item) == TYPE_STRING)
         return (struct rdb_format){.code = RDB_STRING, .version = RDB_VERSION_WRITTEN};
-    return value_types[item_type(item)]->rdb->format(item_object(item));
+    return value_types[item_type(item)]->rdb->format(item_object(item), dialect);
 }
 
 unsigned rdb_version_for(const struct item *item)
 {
-    return format_of(item).version;
+    return format_of(item, RDB_DIALECT_REDIS).version;
 }
 
 void rdb_put_type(const struct rdb_writer *writer, const struct item *item)
 {
-    rdb_put_byte(writer->out, format_of(item).code);
+    rdb_put_byte(writer->out, rdb_byte_of(format_of(item, writer->dialect).code));
 }
 
 void rdb_put_key(const struct rdb_writer *writer, const struct item *item)
@@ -71,17 +77,15 @@ void rdb_put_key(const struct rdb_writer *writer, const struct item *item)
     rdb_put_string(writer, item_key(item));
 }
 
-size_t rdb_element_count(const struct item *item)
+static bool put_elements(const struct rdb_writer *writer, enum item_type type, const void *object,
+                         struct rdb_cursor *cursor, size_t budget)
 {
-    return item_type(item) == TYPE_STRING ? 1
-                                          : value_types[item_type(item)]->count(item_object(item));
-}
-
-bool rdb_put_elements(const struct rdb_writer *writer, const struct item *item,
-                      struct rdb_cursor *cursor, size_t budget)
-{
+    if (type == TYPE_STRING) {
+        rdb_put_string(writer, blob_bytes(object));
+        return true;
+    }
     struct rdb_encoder encoder = {.writer = writer, .cursor = cursor, .budget = budget};
-    bool is_complete = value_types[item_type(item)]->rdb->encode(&encoder, item_object(item));
+    bool is_complete = value_types[type]->rdb->encode(&encoder, object);
     cursor->has_begun = true;
     return is_complete;
 }
@@ -91,5 +95,66 @@ void rdb_put_value(const struct rdb_writer *writer, const struct item *item)
     if (item_type(item) == TYPE_STRING)
         rdb_put_string(writer, item_string(item));
     else
-        rdb_put_elements(writer, item, &(struct rdb_cursor){0}, SIZE_MAX);
+        put_elements(writer, item_type(item), item_object(item), &(struct rdb_cursor){0}, SIZE_MAX);
+}
+
+/* Copies the bytes from `start` to `end` of a text that is presented in parts. */
+struct window {
+    struct buffer *out;
+    size_t start, end, seen;
+};
+
+static void copy_through(struct window *window, struct bytes part)
+{
+    size_t first = MAX(window->start, window->seen);
+    size_t end = MIN(window->end, window->seen + part.length);
+    if (first < end)
+        buffer_append(window->out, (struct bytes){part.data + (first - window->seen), end - first});
+    window->seen += part.length;
+}
+
+/* Replaces the output from `mark` on by one piece of what it would be without the omissions.
+ * Returns the offset of the next piece, or 0 if there is none. */
+static size_t keep_piece(struct buffer *out, size_t mark, const struct rdb_omissions *omissions,
+                         size_t offset)
+{
+    struct buffer around = {0};
+    buffer_append(&around, (struct bytes){out->data + mark, out->length - mark});
+    if ((out->failed |= around.failed)) {
+        buffer_free(&around);
+        return 0;
+    }
+    out->length = mark;
+    struct window window = {.out = out, .start = offset, .end = offset + STRING_PIECE_BYTES};
+    size_t done = 0;
+    for (size_t i = 0; i < omissions->count; i++) {
+        size_t at = omissions->strings[i].offset - mark;
+        copy_through(&window, (struct bytes){around.data + done, at - done});
+        copy_through(&window, omissions->strings[i].text);
+        done = at;
+    }
+    copy_through(&window, (struct bytes){around.data + done, around.length - done});
+    buffer_free(&around);
+    return window.seen > window.end ? window.end : 0;
+}
+
+/* Elements with a long string are encoded again for each piece, so that no pointer into the object
+ * is kept while its shard is unlocked. */
+bool rdb_put_value_part(const struct rdb_writer *writer, enum item_type type, const void *object,
+                        struct rdb_value_cursor *cursor, size_t budget)
+{
+    struct rdb_omissions omissions = {0};
+    struct rdb_writer omitting = *writer;
+    struct rdb_cursor next = cursor->elements;
+    size_t mark = writer->out->length;
+    if (!cursor->offset)
+        cursor->is_compressed = writer->may_compress;
+    omitting.may_compress = cursor->is_compressed;
+    omitting.omissions = &omissions;
+    bool is_complete = put_elements(&omitting, type, object, &next, budget);
+    if (omissions.count && !writer->out->failed &&
+        (cursor->offset = keep_piece(writer->out, mark, &omissions, cursor->offset)))
+        return false;
+    cursor->elements = next;
+    return is_complete;
 }

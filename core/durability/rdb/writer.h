@@ -9,7 +9,9 @@
 /* Whether the setting rdbcompression is on. */
 bool rdb_compresses(void);
 
-void rdb_format_header(char header[static RDB_HEADER_BYTES + 1], unsigned version);
+/* `version` is the lowest that Redis would need for the content. */
+void rdb_format_header(char header[static RDB_HEADER_BYTES + 1], unsigned version,
+                       enum rdb_dialect dialect);
 
 void rdb_put_auxiliary(struct buffer *out, const char *name, struct bytes value);
 /* Writes nothing unless the times include a soft TTL. */
@@ -24,9 +26,14 @@ void rdb_put_type(const struct rdb_writer *writer, const struct item *item);
 void rdb_put_key(const struct rdb_writer *writer, const struct item *item);
 void rdb_put_value(const struct rdb_writer *writer, const struct item *item);
 
-/* Writes about `budget` more elements of a value that is not a string, and returns true after the
- * last one. The cursor starts as all zero, and the value must not change between calls. */
-bool rdb_put_elements(const struct rdb_writer *writer, const struct item *item,
-                      struct rdb_cursor *cursor, size_t budget);
-/* A string counts as one element. */
-size_t rdb_element_count(const struct item *item);
+/* How much of a large value has been written. It starts as all zero. */
+struct rdb_value_cursor {
+    struct rdb_cursor elements;
+    size_t offset;      /* in the output of the next elements, if they include a long string */
+    bool is_compressed; /* that output */
+};
+
+/* Writes about `budget` more elements of an item's object, or a piece of a long string, and returns
+ * true at the end. The object must not change between calls, and neither must the budget. */
+bool rdb_put_value_part(const struct rdb_writer *writer, enum item_type type, const void *object,
+                        struct rdb_value_cursor *cursor, size_t budget);

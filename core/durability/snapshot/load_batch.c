@@ -8,8 +8,9 @@
 #include "core/runtime/module.h"
 #include "core/runtime/task.h"
 #include "core/store/keyspace/lockset.h"
+#include "core/store/rdb/output.h"
 
-enum { GROUP_ITEMS = 32, GROUP_BYTES = 16 * 1024 };
+enum { GROUP_ITEMS = 32, GROUP_BYTES = 16 * KIB };
 
 struct decoded {
     struct item *item;
@@ -24,6 +25,7 @@ static _Thread_local struct {
     unsigned decoded_count;
     uint64_t loaded_keys, expired_keys;
     struct rdb_scratch name;
+    struct buffer part;
 } current;
 
 static struct bytes operands_of(const struct batch_entry *entry)
@@ -34,16 +36,73 @@ static struct bytes operands_of(const struct batch_entry *entry)
 static void fail_at(const struct batch_entry *entry, const char *cause)
 {
     struct buffer text = {0};
-    rdb_name_key(operands_of(entry), &text);
+    rdb_name_key(entry->code == ENTRY_IS_PART ? buffer_bytes(&entry->part.key->head)
+                                              : operands_of(entry),
+                 &text);
     buffer_printf(&text, "%s", cause);
     loader_fail_at(current.batch->offset + entry->at - 1, buffer_string(&text));
     buffer_free(&text);
 }
 
+static bool is_expired(const struct item_times *times)
+{
+    return times->deadline_ms && times->deadline_ms < this_core.unix_ms &&
+           !current.batch->keeps_expired_keys;
+}
+
+/* Returns the fault, or NULL. A collection's part is presented to its codec as a whole value. */
+static const char *add_part(struct long_key *key, struct bytes prefix, struct bytes part,
+                            uint64_t count)
+{
+    if (key->code == RDB_STRING) {
+        if (!key->object && !(key->object = blob_new(key->count)))
+            return rdb_has_no_memory;
+        memcpy(((struct blob *)key->object)->data + key->added_count, part.data, part.length);
+        return NULL;
+    }
+    current.part.length = 0;
+    buffer_append(&current.part, prefix);
+    rdb_put_length(&current.part, count);
+    buffer_append(&current.part, part);
+    if (current.part.failed)
+        return rdb_has_no_memory;
+    struct rdb_input input = rdb_input_of(buffer_bytes(&current.part));
+    rdb_take_elements(&input, key->code, &key->object);
+    return input.fault;
+}
+
+OUT_OF_LINE static void decode_part(const struct batch_entry *entry)
+{
+    struct long_key *key = entry->part.key;
+    struct rdb_input input = rdb_input_of(buffer_bytes(&key->head));
+    struct bytes name = rdb_take_string(&input, &current.name);
+    if (!key->added_count)
+        current.expired_keys += key->is_expired = is_expired(&key->times);
+    if (!key->is_expired && !input.fault)
+        input.fault = add_part(key, rdb_take(&input, (size_t)(input.end - input.at)),
+                               operands_of(entry), entry->part.count);
+    bool is_last = (key->added_count += entry->part.count) == key->count;
+    struct item *item = NULL;
+    if (is_last && !key->is_expired) {
+        item = rdb_item_of_object(&input, key->code, name, key->object, &key->times);
+        key->object = NULL;
+    }
+    if (item)
+        current.group[current.decoded_count++] =
+            (struct decoded){.item = item, .hash = hash_bytes(name), .entry = entry};
+    else if (input.fault)
+        fail_at(entry, input.fault);
+    else if (is_last)
+        loader_free_long_key(key);
+}
+
 static void decode_item(const struct batch_entry *entry)
 {
-    if (entry->times.deadline_ms && entry->times.deadline_ms < this_core.unix_ms &&
-        !current.batch->keeps_expired_keys) {
+    if (unlikely(entry->code == ENTRY_IS_PART)) {
+        decode_part(entry);
+        return;
+    }
+    if (is_expired(&entry->times)) {
         current.expired_keys++;
         return;
     }
@@ -80,6 +139,8 @@ static bool store(const struct decoded *decoded)
     current.loaded_keys++;
     if (unlikely(fault))
         fail_at(decoded->entry, fault);
+    if (unlikely(decoded->entry->code == ENTRY_IS_PART))
+        loader_free_long_key(decoded->entry->part.key);
     return true;
 }
 
@@ -90,6 +151,7 @@ static void drop_batch(void)
     if (current.batch)
         loader_return_batch(current.batch, current.loaded_keys, current.expired_keys);
     buffer_free(&current.name.expanded);
+    buffer_free(&current.part);
     current.batch = NULL;
     current.loaded_keys = current.expired_keys = 0;
 }
@@ -102,6 +164,9 @@ static bool has_batch(void)
     if (!current.batch && (current.batch = loader_take_batch())) {
         current.next = (const void *)buffer_bytes(&current.batch->entries).data;
         current.end = current.next + current.batch->entries.length / sizeof *current.next;
+        /* After a failure, the batch before this one may have been dropped. */
+        if (loader_has_failed())
+            current.next = current.end;
     }
     return current.batch;
 }

@@ -2,12 +2,36 @@
  * records, and the cores (load_batch.c) turn them into keys. */
 #pragma once
 
+#include <urcu/list.h>
+
 #include "core/durability/rdb/reader.h"
 
-struct batch_entry {
-    size_t at, length; /* the place of the key's name and value in `text` */
+/* A key whose value arrives in parts. The cores add them in order, one core at a time. */
+struct long_key {
+    struct cds_list_head in_loader;
+    struct buffer head; /* the operands of its RDB_RECORD_LONG_KEY */
     struct item_times times;
-    uint32_t db, code;
+    enum rdb_code code;
+    uint64_t count;
+    unsigned posted_batches, finished_batches; /* those that it has outlasted */
+    /* Only the cores use these fields. */
+    void *object;
+    uint64_t added_count;
+    bool is_expired;
+};
+
+enum { ENTRY_IS_PART = RDB_CODE_COUNT };
+
+struct batch_entry {
+    size_t at, length; /* the place in `text` of the key's name and value, or of the part */
+    union {
+        struct item_times times;
+        struct {
+            struct long_key *key;
+            uint64_t count;
+        } part;
+    };
+    uint32_t db, code; /* the code may be ENTRY_IS_PART */
 };
 
 struct batch {
@@ -15,6 +39,10 @@ struct batch {
     struct buffer text, entries;
     uint64_t offset; /* the offset of `text` in the RDB stream */
     bool keeps_expired_keys;
+    /* The long key that an earlier batch has begun, and how many batches must finish before this
+     * one; and the long key that a later batch continues. Either may be NULL. */
+    struct long_key *continued, *unfinished;
+    unsigned turn;
 };
 
 /* Tells the cores that there are batches to take. Any thread may call this. */
@@ -24,5 +52,6 @@ void loader_wake_cores(void);
  * whether or not they have finished it. */
 struct batch *loader_take_batch(void);
 void loader_return_batch(struct batch *batch, uint64_t loaded_keys, uint64_t expired_keys);
+void loader_free_long_key(struct long_key *key);
 void loader_fail_at(uint64_t offset, const char *cause);
 bool loader_has_failed(void);

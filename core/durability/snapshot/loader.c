@@ -6,6 +6,7 @@
 
 #include "core/base/log.h"
 #include "core/durability/rdb/libraries.h"
+#include "core/durability/rdb/value.h"
 #include "core/durability/snapshot/load_batch.h"
 #include "core/durability/snapshot/loading.h"
 #include "core/runtime/core.h"
@@ -14,7 +15,7 @@
 #include "core/store/keyspace/shard.h"
 
 enum {
-    PIECE_BYTES = 16 * 1024,
+    PIECE_BYTES = 8 * KIB,
     BATCH_BYTES = 112 * 1024,
     BATCHES_PER_CORE = 16,
     FAILURE_BYTES_MAX = 1024,
@@ -28,10 +29,14 @@ static struct {
     size_t framed;               /* the bytes of whole records in `text`; the rest is incomplete */
     uint64_t offset, checksum;   /* of all the bytes before `text` */
     struct buffer libraries;
+    /* The key whose parts are being read, and the one that the batch began in. Either may be NULL.
+     */
+    struct long_key *long_key, *continued;
     bool has_ended;
 } feeder;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static CDS_LIST_HEAD(long_keys); /* those that have not been stored */
 static struct {
     struct loader_options options;
     struct batch *first, *last;
@@ -108,14 +113,35 @@ static void finish_work(uint64_t loaded_keys, uint64_t expired_keys)
     pthread_mutex_unlock(&lock);
 }
 
+static bool is_ready(const struct batch *batch)
+{
+    return !batch->continued || batch->continued->finished_batches == batch->turn;
+}
+
+/* The oldest unfinished batch is always ready. */
 struct batch *loader_take_batch(void)
 {
     pthread_mutex_lock(&lock);
-    struct batch *batch = shared.first;
+    struct batch *before = NULL, *batch = shared.first;
+    for (; batch && !is_ready(batch); batch = batch->next)
+        before = batch;
     if (batch)
-        shared.first = batch->next;
+        *(before ? &before->next : &shared.first) = batch->next;
+    if (batch && !batch->next)
+        shared.last = before;
     pthread_mutex_unlock(&lock);
     return batch;
+}
+
+void loader_free_long_key(struct long_key *key)
+{
+    pthread_mutex_lock(&lock);
+    cds_list_del(&key->in_loader);
+    pthread_mutex_unlock(&lock);
+    if (key->object)
+        rdb_free_object(rdb_type_of(key->code), key->object);
+    buffer_free(&key->head);
+    memory_free(MEMORY_BUFFERS, key);
 }
 
 static void batch_free(struct batch *batch)
@@ -127,6 +153,11 @@ static void batch_free(struct batch *batch)
 
 void loader_return_batch(struct batch *batch, uint64_t loaded_keys, uint64_t expired_keys)
 {
+    if (batch->unfinished) {
+        pthread_mutex_lock(&lock);
+        batch->unfinished->finished_batches++;
+        pthread_mutex_unlock(&lock);
+    }
     batch_free(batch);
     finish_work(loaded_keys, expired_keys);
 }
@@ -136,21 +167,26 @@ static void fail(const char *cause)
     loader_fail_at(feeder.offset + feeder.framed, cause);
 }
 
-static void post_batch(void)
+static bool post_batch(void)
 {
     struct batch *batch = memory_alloc(MEMORY_BUFFERS, sizeof *batch);
     struct buffer rest = {0};
     if (!batch || feeder.entries.failed || !buffer_reserve(&rest, BATCH_BYTES + PIECE_BYTES - 1)) {
         memory_free(MEMORY_BUFFERS, batch);
         fail(rdb_has_no_memory);
-        return;
+        return false;
     }
     buffer_append(&rest, (struct bytes){feeder.text.data + feeder.framed,
                                         feeder.text.length - feeder.framed});
     *batch = (struct batch){.text = feeder.text,
                             .entries = feeder.entries,
                             .offset = feeder.offset,
-                            .keeps_expired_keys = shared.options.keeps_expired_keys};
+                            .keeps_expired_keys = shared.options.keeps_expired_keys,
+                            .continued = feeder.continued,
+                            .unfinished = feeder.long_key,
+                            .turn = feeder.continued ? feeder.continued->posted_batches : 0};
+    if ((feeder.continued = feeder.long_key))
+        feeder.long_key->posted_batches++;
     feeder.checksum =
         rdb_checksum(feeder.checksum, (struct bytes){feeder.text.data, feeder.framed});
     feeder.offset += feeder.framed;
@@ -164,6 +200,7 @@ static void post_batch(void)
     shared.busy_count++;
     pthread_mutex_unlock(&lock);
     loader_wake_cores();
+    return true;
 }
 
 static uint64_t install_libraries(void)
@@ -199,16 +236,52 @@ static void take_end(const struct rdb_record *record)
     }
 }
 
+static bool is_in_known_database(void)
+{
+    if (likely(feeder.reader.db < (uint64_t)database_count))
+        return true;
+    char cause[128];
+    (void)snprintf(cause, sizeof cause,
+                   "it has keys in database %" PRIu64 ", but `databases` is %" PRId64,
+                   feeder.reader.db, database_count);
+    fail(cause);
+    return false;
+}
+
+static bool take_long_key(const struct rdb_record *record)
+{
+    if (!is_in_known_database())
+        return false;
+    struct long_key *key = feeder.long_key = memory_alloc(MEMORY_BUFFERS, sizeof *key);
+    if (key) {
+        *key =
+            (struct long_key){.times = record->times, .code = record->code, .count = record->count};
+        buffer_append(&key->head, record->operands);
+        pthread_mutex_lock(&lock);
+        cds_list_add(&key->in_loader, &long_keys);
+        pthread_mutex_unlock(&lock);
+    }
+    if (!key || key->head.failed)
+        fail(rdb_has_no_memory);
+    return !loader_has_failed();
+}
+
+static void take_part(const struct rdb_record *record)
+{
+    struct batch_entry entry = {.at = feeder.framed,
+                                .length = record->length,
+                                .part = {.key = feeder.long_key, .count = record->count},
+                                .db = (uint32_t)feeder.reader.db,
+                                .code = ENTRY_IS_PART};
+    buffer_append(&feeder.entries, (struct bytes){(const char *)&entry, sizeof entry});
+    if (!feeder.reader.left)
+        feeder.long_key = NULL;
+}
+
 static void take_key(const struct rdb_record *record)
 {
-    if (unlikely(feeder.reader.db >= (uint64_t)database_count)) {
-        char cause[128];
-        (void)snprintf(cause, sizeof cause,
-                       "it has keys in database %" PRIu64 ", but `databases` is %" PRId64,
-                       feeder.reader.db, database_count);
-        fail(cause);
+    if (!is_in_known_database())
         return;
-    }
     struct batch_entry entry = {.at = feeder.framed + 1,
                                 .length = record->operands.length,
                                 .times = record->times,
@@ -254,16 +327,34 @@ static void take_other(const struct rdb_record *record)
         report_module_data(record->operands);
 }
 
+static void fail_to_read(const char *cause)
+{
+    struct buffer text = {0};
+    if (feeder.long_key)
+        rdb_name_key(buffer_bytes(&feeder.long_key->head), &text);
+    buffer_printf(&text, "%s", cause);
+    fail(buffer_string(&text));
+    buffer_free(&text);
+}
+
 /* Handles every whole record in the buffer. Returns how many bytes follow the snapshot's end. */
 static size_t frame_records(void)
 {
     struct buffer error = {0};
     struct rdb_record record;
     for (;; feeder.framed += record.length) {
+        /* A batch ends with the value that it continues, so that the next need not wait for it. */
+        if (unlikely(feeder.continued) && !feeder.long_key && !post_batch())
+            return 0;
         struct bytes rest = {feeder.text.data + feeder.framed, feeder.text.length - feeder.framed};
         enum rdb_record_kind kind = rdb_read_record(&feeder.reader, rest, &record, &error);
         if (likely(kind == RDB_RECORD_KEY)) {
             take_key(&record);
+        } else if (kind == RDB_RECORD_PART) {
+            take_part(&record);
+        } else if (kind == RDB_RECORD_LONG_KEY) {
+            if (!take_long_key(&record))
+                return 0;
         } else if (kind == RDB_RECORD_OTHER && record.code != RDB_END) {
             take_other(&record);
         } else if (kind == RDB_RECORD_OTHER) {
@@ -271,7 +362,7 @@ static size_t frame_records(void)
             return rest.length - record.length;
         } else {
             if (kind == RDB_RECORD_FAULTY)
-                fail(buffer_string(&error));
+                fail_to_read(buffer_string(&error));
             buffer_free(&error);
             return 0;
         }
@@ -321,8 +412,14 @@ enum loader_state loader_state(void)
 
 void loader_end(void)
 {
-    for (struct batch *batch; (batch = loader_take_batch());)
-        batch_free(batch);
+    pthread_mutex_lock(&lock);
+    for (struct batch *next; shared.first; shared.first = next) {
+        next = shared.first->next;
+        batch_free(shared.first);
+    }
+    pthread_mutex_unlock(&lock);
+    while (!cds_list_empty(&long_keys))
+        loader_free_long_key(cds_list_first_entry(&long_keys, struct long_key, in_loader));
     buffer_free(&feeder.text);
     buffer_free(&feeder.entries);
     buffer_free(&feeder.libraries);

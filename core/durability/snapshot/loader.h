@@ -1,7 +1,8 @@
 /* The loader fills the keyspace from a stream of RDB bytes.
  *
  * The thread that feeds it only splits the stream into records and verifies the checksum. Batches
- * of records go to all the cores, which decode and insert them in time slices. There is one load at
+ * of records go to all the cores, which decode and insert them in time slices. A large value is
+ * built from parts as they arrive. There is one load at
  * a time, fed by one thread, which may be a core:
  *
  *     loading_begin; empty the keyspace and the function libraries

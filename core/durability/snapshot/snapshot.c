@@ -1,9 +1,8 @@
-/* The queue of sinks, the start of a snapshot, and the chunks on their way from the walk to the
- * sink. `lock` guards the queue and `stream`. */
+/* The start of a snapshot, and the sink's side of its pipe. `lock` guards the queue of sinks that
+ * wait for their snapshot points. */
 #include "core/durability/snapshot/snapshot.h"
 
 #include <endian.h>
-#include <limits.h>
 #include <pthread.h>
 
 #include "core/base/number.h"
@@ -12,143 +11,16 @@
 #include "core/durability/rdb/writer.h"
 #include "core/durability/snapshot/loading.h"
 #include "core/durability/snapshot/walk.h"
-#include "core/durability/storage/gate.h"
 #include "core/runtime/core.h"
 #include "core/store/keyspace/database.h"
 #include "core/store/keyspace/exclusive_task.h"
 
-enum {
-    PIECE_BYTES_MAX = 256 * KIB,
-    WAKE_BYTES = 512 * KIB, /* a sink is not woken for less until the walk has ended */
-    PAUSE_BYTES = 4 * MIB,
-    FULL_BYTES_MIN = 16 * MIB,
-    FULL_SHARE_OF_DATA = 25, /* writers wait once the buffer holds 4% of the data */
-    NO_DATABASE = INT_MAX,
-};
-#define LOADING_RETRY_NS (10 * NS_PER_MS)
+enum { PIECE_BYTES_MAX = 256 * KIB };
+#define RETRY_NS (10 * NS_PER_MS)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CDS_LIST_HEAD(queue);
 static void (*annotator)(struct buffer *fields);
-
-static struct {
-    struct snapshot_sink *sink; /* NULL once the sink has gone; the walk must still finish */
-    bool is_walking, sink_is_waiting;
-    struct chunk *first, *last;
-    size_t bytes, full_bytes;
-    /* These two fields are derived from the others, and are read without the lock. */
-    CACHE_ALIGNED enum walk_mode mode;
-    bool is_full;
-} stream;
-
-static size_t chunk_length(const struct chunk *chunk)
-{
-    return chunk->text.length + (chunk->tail ? chunk->tail->length : 0);
-}
-
-/* A string that is only referenced costs no extra memory, so it counts at most enough to pause the
- * walk. */
-static size_t chunk_weight(const struct chunk *chunk)
-{
-    return chunk->text.length + (chunk->tail ? MIN(chunk->tail->length, PAUSE_BYTES) : 0);
-}
-
-static void chunk_clear(struct chunk *chunk)
-{
-    buffer_free(&chunk->text);
-    if (chunk->tail)
-        blob_release(chunk->tail);
-    *chunk = (struct chunk){0};
-}
-
-static void chunk_free(struct chunk *chunk)
-{
-    if (chunk)
-        chunk_clear(chunk);
-    memory_free(MEMORY_BUFFERS, chunk);
-}
-
-/* Applies backpressure and wakes whoever can now continue. Call this after any change to
- * `stream`. */
-static void update_stream(void)
-{
-    enum walk_mode before = stream.mode;
-    size_t pause_bytes = before == WALK_PAUSES ? PAUSE_BYTES / 2 : PAUSE_BYTES;
-    enum walk_mode mode = !stream.sink                  ? WALK_DISCARDS
-                          : stream.bytes >= pause_bytes ? WALK_PAUSES
-                                                        : WALK_WRITES;
-    bool is_full = stream.is_walking && stream.bytes > stream.full_bytes;
-    if (mode != before)
-        STORE_RELAXED(stream.mode, mode);
-    if (is_full != stream.is_full) {
-        STORE_RELAXED(stream.is_full, is_full);
-        storage_gate_set(STORAGE_SNAPSHOT_IS_BEHIND, is_full);
-    }
-    if (before == WALK_PAUSES && mode != WALK_PAUSES)
-        walk_resume();
-    if (stream.sink && stream.sink_is_waiting &&
-        (stream.bytes >= WAKE_BYTES || !stream.is_walking)) {
-        stream.sink_is_waiting = false;
-        stream.sink->wake(stream.sink);
-    }
-    if (!stream.sink && !stream.is_walking && !cds_list_empty(&queue))
-        exclusive_task_wake(TASK_SNAPSHOT_BEGIN);
-}
-
-static void drop_sink(const char *failure)
-{
-    struct snapshot_sink *sink = stream.sink;
-    for (struct chunk *next; stream.first; stream.first = next) {
-        next = stream.first->next;
-        chunk_free(stream.first);
-    }
-    stream.sink = NULL;
-    stream.bytes = 0;
-    if ((sink->failure = failure) && stream.sink_is_waiting)
-        sink->wake(sink);
-}
-
-static void add_chunk(struct chunk *chunk)
-{
-    struct chunk *copy = NULL;
-    if (stream.sink && (chunk->text.length || chunk->text.failed) &&
-        (chunk->text.failed || !(copy = memory_alloc(MEMORY_BUFFERS, sizeof *copy))))
-        drop_sink("out of memory");
-    if (copy) {
-        *copy = *chunk;
-        *chunk = (struct chunk){0};
-        *(stream.first ? &stream.last->next : &stream.first) = copy;
-        stream.last = copy;
-        stream.bytes += chunk_weight(copy);
-    }
-    update_stream();
-}
-
-void snapshot_add_chunk(struct chunk *chunk)
-{
-    pthread_mutex_lock(&lock);
-    add_chunk(chunk);
-    pthread_mutex_unlock(&lock);
-    chunk_clear(chunk);
-}
-
-enum walk_mode snapshot_walk_mode(void)
-{
-    return LOAD_RELAXED(stream.mode);
-}
-
-void snapshot_end_walk(void)
-{
-    pthread_mutex_lock(&lock);
-    stream.is_walking = false;
-    update_stream();
-    pthread_mutex_unlock(&lock);
-}
-
-bool snapshot_has_room(void)
-{
-    return !LOAD_RELAXED(stream.is_full);
-}
 
 void snapshot_set_annotator(void (*annotate)(struct buffer *fields))
 {
@@ -163,21 +35,23 @@ static void put_number_field(struct buffer *out, const char *name, int64_t value
 
 static unsigned needed_version(void)
 {
+    unsigned version = RDB_VERSION_WRITTEN;
     for (const struct shard *shard = shards; shard < shards + shard_count; shard++) {
         for (unsigned db = 0; db < databases_used; db++) {
             const struct partition *partition = shard_partition(shard, db);
-            if (partition && partition->timed_hash_count)
-                return RDB_VERSION_FIELD_TIMES;
+            for (unsigned i = 0; partition && i < ARRAY_COUNT(partition->newer_version_counts); i++)
+                if (partition->newer_version_counts[i])
+                    version = MAX(version, RDB_VERSION_WRITTEN + 1 + i);
         }
     }
-    return RDB_VERSION_WRITTEN;
+    return version;
 }
 
 /* Writes all that precedes the keys. The database sizes let Redis allocate its tables at once. */
 static void write_preamble(struct snapshot_sink *sink, struct buffer *out)
 {
     char header[RDB_HEADER_BYTES + 1];
-    rdb_format_header(header, needed_version());
+    rdb_format_header(header, needed_version(), sink->dialect);
     buffer_append(out, bytes_of(header));
     rdb_put_auxiliary(out, "redis-ver", BYTES(REDIS_VERSION));
     rdb_put_auxiliary(out, "mayfly-ver", BYTES(MAYFLY_VERSION));
@@ -189,7 +63,7 @@ static void write_preamble(struct snapshot_sink *sink, struct buffer *out)
     if (annotator)
         annotator(out);
     rdb_put_libraries(out);
-    for (unsigned db = 0; db < databases_used; db++) {
+    for (unsigned db = 0; db < databases_used && !sink->filter.includes; db++) {
         struct database_size size = database_size(db, 0, shard_count);
         if (size.keys) {
             rdb_put_byte(out, RDB_SELECT);
@@ -203,88 +77,70 @@ static void write_preamble(struct snapshot_sink *sink, struct buffer *out)
 
 static void begin(struct snapshot_sink *sink)
 {
-    struct chunk preamble = {.last_db = NO_DATABASE};
+    struct chunk preamble = {0};
+    write_preamble(sink, &preamble.text);
+    if ((sink->pipe = pipe_new(sink))) {
+        pipe_add(sink->pipe, &preamble);
+        walk_begin(sink, sink->pipe);
+    }
+    chunk_clear(&preamble);
     cds_list_del(&sink->in_queue);
     sink->is_queued = false;
-    stream.sink = sink;
-    stream.sink_is_waiting = true;
-    stream.full_bytes = (size_t)MAX(memory_used(MEMORY_DATA) / FULL_SHARE_OF_DATA, FULL_BYTES_MIN);
-    STORE_RELAXED(stream.mode, WALK_WRITES);
-    write_preamble(sink, &preamble.text);
-    preamble.text.failed |= !(stream.is_walking = walk_begin());
-    add_chunk(&preamble);
-    chunk_clear(&preamble);
-    if (stream.sink && stream.sink_is_waiting)
-        sink->wake(sink);
-    stream.sink_is_waiting = false;
+    sink->wake(sink);
 }
 
-static uint64_t begin_next_snapshot(void)
+static uint64_t begin_snapshots(void)
 {
+    struct snapshot_sink *sink, *next;
     pthread_mutex_lock(&lock);
-    bool is_wanted = !stream.sink && !stream.is_walking && !cds_list_empty(&queue);
-    bool must_wait = is_wanted && loading_is_on();
-    if (is_wanted && !must_wait)
-        begin(cds_list_first_entry(&queue, struct snapshot_sink, in_queue));
+    cds_list_for_each_entry_safe (sink, next, &queue, in_queue)
+        if (!loading_is_on() && walk_can_begin(sink->is_file))
+            begin(sink);
+    bool must_retry = !cds_list_empty(&queue);
     pthread_mutex_unlock(&lock);
-    return must_wait ? this_core.now_ns + LOADING_RETRY_NS : NEVER_NS;
+    return must_retry ? this_core.now_ns + RETRY_NS : NEVER_NS;
 }
-EXCLUSIVE_TASK(TASK_SNAPSHOT_BEGIN, begin_next_snapshot)
+EXCLUSIVE_TASK(TASK_SNAPSHOT_BEGIN, begin_snapshots)
 
 void snapshot_request(struct snapshot_sink *sink)
 {
     *sink = (struct snapshot_sink){.on_snapshot_point = sink->on_snapshot_point,
                                    .wake = sink->wake,
-                                   .is_urgent = sink->is_urgent,
-                                   .is_queued = true,
-                                   .db = NO_DATABASE};
+                                   .dialect = sink->dialect,
+                                   .filter = sink->filter,
+                                   .is_file = sink->is_file,
+                                   .is_queued = true};
     pthread_mutex_lock(&lock);
-    if (sink->is_urgent && stream.sink)
-        drop_sink("a more urgent snapshot has taken its place");
-    if (sink->is_urgent)
-        cds_list_add(&sink->in_queue, &queue);
-    else
-        cds_list_add_tail(&sink->in_queue, &queue);
-    update_stream();
+    cds_list_add_tail(&sink->in_queue, &queue);
     pthread_mutex_unlock(&lock);
+    exclusive_task_wake(TASK_SNAPSHOT_BEGIN);
 }
 
-/* Gives the sink its next chunk. SNAPSHOT_MORE without a chunk means that only the trailer is
- * left. */
 static enum snapshot_status take_chunk(struct snapshot_sink *sink)
 {
-    if (sink->failure)
-        return SNAPSHOT_FAILED;
-    if (sink->is_queued)
+    chunk_free(sink->chunk);
+    sink->chunk = NULL;
+    pthread_mutex_lock(&lock);
+    bool is_queued = sink->is_queued;
+    pthread_mutex_unlock(&lock);
+    if (is_queued)
         return SNAPSHOT_WAITING;
-    if (!stream.first && stream.is_walking) {
-        stream.sink_is_waiting = true;
-        return SNAPSHOT_WAITING;
-    }
-    if ((sink->chunk = stream.first)) {
-        stream.first = sink->chunk->next;
-        stream.bytes -= chunk_weight(sink->chunk);
-        sink->position = sink->chunk->first_db == sink->db ? sink->chunk->select_bytes : 0;
-        sink->db = sink->chunk->last_db;
-    } else {
-        drop_sink(NULL);
-    }
-    update_stream();
-    return SNAPSHOT_MORE;
+    if (sink->pipe)
+        return pipe_take(sink->pipe, &sink->chunk, &sink->failure);
+    sink->failure = "out of memory";
+    return SNAPSHOT_FAILED;
 }
 
 static struct bytes next_piece(struct snapshot_sink *sink)
 {
-    const struct chunk *chunk = sink->chunk;
+    struct chunk *chunk = sink->chunk;
     if (!chunk) {
         sink->end[0] = (char)RDB_END;
         return (struct bytes){sink->end, 1};
     }
-    bool is_tail = sink->position >= chunk->text.length;
-    struct bytes part = is_tail ? blob_bytes(chunk->tail) : buffer_bytes(&chunk->text);
-    size_t at = sink->position - (is_tail ? chunk->text.length : 0);
-    struct bytes piece = {part.data + at, MIN(part.length - at, PIECE_BYTES_MAX)};
-    sink->position += piece.length;
+    struct bytes piece = {chunk->text.data + chunk->position,
+                          MIN(chunk->text.length - chunk->position, PIECE_BYTES_MAX)};
+    chunk->position += piece.length;
     return piece;
 }
 
@@ -292,13 +148,9 @@ enum snapshot_status snapshot_read(struct snapshot_sink *sink, struct bytes *dat
 {
     if (sink->is_complete)
         return SNAPSHOT_COMPLETE;
-    if (!sink->chunk || sink->position == chunk_length(sink->chunk)) {
-        chunk_free(sink->chunk);
-        sink->chunk = NULL;
-        pthread_mutex_lock(&lock);
+    if (!sink->chunk || sink->chunk->position == sink->chunk->text.length) {
         enum snapshot_status status = take_chunk(sink);
-        pthread_mutex_unlock(&lock);
-        if (status != SNAPSHOT_MORE)
+        if (status == SNAPSHOT_WAITING || status == SNAPSHOT_FAILED)
             return status;
     }
     *data = next_piece(sink);
@@ -317,11 +169,10 @@ void snapshot_close(struct snapshot_sink *sink)
     if (sink->is_queued)
         cds_list_del(&sink->in_queue);
     sink->is_queued = false;
-    if (stream.sink == sink) {
-        drop_sink(NULL);
-        update_stream();
-    }
     pthread_mutex_unlock(&lock);
+    if (sink->pipe)
+        pipe_close(sink->pipe);
     chunk_free(sink->chunk);
+    sink->pipe = NULL;
     sink->chunk = NULL;
 }

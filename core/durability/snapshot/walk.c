@@ -1,282 +1,357 @@
 #include "core/durability/snapshot/walk.h"
 
-#include "core/durability/rdb/writer.h"
-#include "core/durability/snapshot/snapshot.h"
+#include "core/durability/snapshot/pending.h"
+#include "core/durability/snapshot/spill.h"
+#include "core/engine/command/gate.h"
 #include "core/runtime/core.h"
 #include "core/runtime/module.h"
 #include "core/runtime/task.h"
-#include "core/store/keyspace/key.h"
+#include "core/store/keyspace/database.h"
 #include "core/store/keyspace/lockset.h"
+#include "core/store/keyspace/value_type.h"
 
 enum {
-    CHUNK_BYTES = 64 * 1024,
-    CHUNK_SLACK_BYTES = 8 * 1024,
-    SHARED_STRING_BYTES_MIN = 64 * 1024, /* such a string is referenced, not copied */
-    STEP_BUDGET = 192,                   /* in elements; a string counts as one for each 64 bytes */
-    BYTES_PER_ELEMENT = 64,
+    SLOTS = 64,
+    SLOTS_FOR_FILES = 4,
+    LARGE_AVERAGE_BYTES = 512,
+    RECORD_BYTES_MAX = 2 * MIB,
+};
+static_assert(SHARDS_PER_CORE == 32, "a core's shards are the bits of one word");
+
+struct walk {
+    struct cursor_settings settings;
+    struct cursor cursors[]; /* followed by their held partitions, and by the filter's state */
 };
 
-/* The position of the walk in one shard. The shard's lock guards it. */
-struct shard_cursor {
-    struct chunk chunk;
-    struct partition **partitions; /* by database; NULL once walked */
-    unsigned db;
-    uint64_t bucket;
-    /* A collection that takes several steps is written to a chunk of its own. */
-    const void *large_object;
-    struct chunk large_chunk;
-    struct rdb_cursor large_cursor;
-    bool is_finished;
-} CACHE_ALIGNED;
+/* A walk has a slot. The slots are taken with all shards locked, and given up with one locked. */
+static struct walk *walks[SLOTS];
+static uint64_t used_slots;
+static unsigned shards_left[SLOTS], latest_file_slot;
+static bool is_stopping;
 
-/* The cursors stay allocated until the next snapshot, because a core reads its own without a
- * lock. */
-static struct shard_cursor *cursors;
-static unsigned db_count, shards_left;
+/* By shard, and under its lock: the slots whose cursors have not finished. */
+static uint64_t slots_of_shard[SHARDS_MAX];
 
+/* The same by core, for the core's own use without a lock. */
 static struct {
-    unsigned shards_left;
-} CACHE_ALIGNED walkers[CORES_MAX];
+    uint64_t slots;
+    uint32_t shards[SLOTS];
+} CACHE_ALIGNED unfinished[CORES_MAX];
 
-static struct rdb_writer writer_for(struct chunk *chunk, unsigned db, bool may_compress)
+static struct cursor *first_cursor(uint64_t slots, const struct shard *shard)
 {
-    bool is_new = !chunk->text.length;
-    if (unlikely(is_new || chunk->last_db != db)) {
-        rdb_put_byte(&chunk->text, RDB_SELECT);
-        rdb_put_length(&chunk->text, db);
-        chunk->last_db = db;
-    }
-    if (unlikely(is_new)) {
-        chunk->first_db = db;
-        chunk->select_bytes = (unsigned)chunk->text.length;
-    }
-    return (struct rdb_writer){.out = &chunk->text, .may_compress = may_compress};
+    return &walks[__builtin_ctzll(slots)]->cursors[shard->index];
 }
 
-static void write_item(struct chunk *chunk, const struct item *item, unsigned db, bool may_compress)
+/* A closed pipe allows everything. */
+static bool allows(const struct cursor *cursor, unsigned flags)
 {
-    struct rdb_writer writer = writer_for(chunk, db, may_compress);
-    rdb_put_key(&writer, item);
-    if (item_is_inline(item) || item_type(item) != TYPE_STRING ||
-        item_string(item).length < SHARED_STRING_BYTES_MIN) {
-        rdb_put_value(&writer, item);
-    } else {
-        blob_hold(chunk->tail = item_object(item));
-        rdb_put_length(&chunk->text, chunk->tail->length);
-    }
-    if (unlikely(chunk->text.length > CHUNK_BYTES - CHUNK_SLACK_BYTES || chunk->tail))
-        snapshot_add_chunk(chunk);
+    return pipe_allows(cursor->settings->pipe, flags);
 }
 
-/* Writes more of the large collection that has been begun. Returns true once all of it is
- * written. */
-static bool continue_large(struct shard_cursor *cursor, const struct item *item, size_t budget,
-                           bool may_compress)
+static void remove_pending(struct cursor *cursor, struct pending *pending)
 {
-    struct rdb_writer writer = {.out = &cursor->large_chunk.text, .may_compress = may_compress};
-    if (snapshot_walk_mode() != WALK_DISCARDS &&
-        !rdb_put_elements(&writer, item, &cursor->large_cursor, budget))
-        return false;
-    snapshot_add_chunk(&cursor->large_chunk);
-    cursor->large_object = NULL;
-    return true;
+    const struct shard *shard = &shards[cursor->shard_index];
+    struct pending *heir = NULL;
+    for (uint64_t slots = slots_of_shard[shard->index]; slots && !heir; slots &= slots - 1)
+        if (first_cursor(slots, shard) != cursor)
+            heir = pending_find(first_cursor(slots, shard), pending->object);
+    pending_remove(cursor, pending, heir);
 }
 
-static void begin_large(struct shard_cursor *cursor, const struct item *item)
+/* ---- The change hooks */
+
+static bool is_wanted(const struct cursor *cursor)
 {
-    struct rdb_writer writer = writer_for(&cursor->large_chunk, cursor->db, false);
-    rdb_put_key(&writer, item);
-    cursor->large_object = item_object(item);
-    cursor->large_cursor = (struct rdb_cursor){0};
+    return !allows(cursor, PIPE_IS_CLOSED) && !LOAD_RELAXED(is_stopping);
 }
 
-static bool is_begun(const struct shard_cursor *cursor, const struct item *item)
-{
-    return unlikely(cursor->large_object) && !item_is_inline(item) &&
-           item_object(item) == cursor->large_object;
-}
-
-/* Writes an item that is about to change. A client is waiting, so nothing is compressed. */
 static void preserve(const struct key *key)
 {
-    struct shard_cursor *cursor = &cursors[key->shard->index];
-    if (is_begun(cursor, key->item))
-        continue_large(cursor, key->item, SIZE_MAX, false);
-    else if (snapshot_walk_mode() != WALK_DISCARDS)
-        write_item(&cursor->chunk, key->item, shard_partition(key->shard, key->db)->snapshot_db,
-                   false);
+    for (uint64_t slots = slots_of_shard[key->shard->index]; slots; slots &= slots - 1)
+        if (is_wanted(first_cursor(slots, key->shard)))
+            cursor_preserve(first_cursor(slots, key->shard), key);
+}
+
+static void release_object(const struct key *key)
+{
+    for (uint64_t slots = slots_of_shard[key->shard->index]; slots; slots &= slots - 1) {
+        struct cursor *cursor = first_cursor(slots, key->shard);
+        struct pending *pending = pending_find(cursor, item_object(key->item));
+        if (pending && pending->type != TYPE_STRING && !LOAD_RELAXED(is_stopping)) {
+            pending_finish(cursor, pending);
+            remove_pending(cursor, pending);
+        }
+    }
+}
+
+static size_t object_bytes(const struct item *item)
+{
+    return item_is_inline(item) ? 0 : value_types[item_type(item)]->memory(item_object(item));
+}
+
+static bool adopt_object(const struct shard *shard, const struct item *item)
+{
+    bool is_kept = false;
+    for (uint64_t slots = slots_of_shard[shard->index]; slots; slots &= slots - 1) {
+        struct cursor *cursor = first_cursor(slots, shard);
+        struct pending *pending = pending_find(cursor, item_object(item));
+        if (pending && !LOAD_RELAXED(is_stopping)) {
+            pending_retain(cursor, pending, object_bytes(item), !is_kept);
+            is_kept = true;
+        }
+    }
+    return is_kept && item_type(item) != TYPE_STRING;
+}
+
+static bool must_wait_for(struct cursor *cursor, const struct key *key, enum change_effect effect)
+{
+    if (effect == EFFECT_ON_TIMES || object_bytes(key->item) <= LARGE_VALUE_BYTES)
+        return !allows(cursor, PIPE_HAS_ROOM) && cursor_lacks(cursor, key);
+    if (effect == EFFECT_REPLACES)
+        return !allows(cursor, PIPE_MAY_RETAIN) &&
+               (cursor_lacks(cursor, key) || pending_find(cursor, item_object(key->item)));
+    cursor_preserve(cursor, key);
+    struct pending *pending = pending_find(cursor, item_object(key->item));
+    if (pending)
+        pending_await(cursor, pending);
+    return pending;
+}
+
+/* Every snapshot is asked, so that they all write an awaited value at the same time. */
+static bool must_wait(const struct key *key, enum change_effect effect)
+{
+    bool waits = false;
+    for (uint64_t slots = slots_of_shard[key->shard->index]; slots; slots &= slots - 1)
+        if (is_wanted(first_cursor(slots, key->shard)))
+            waits |= must_wait_for(first_cursor(slots, key->shard), key, effect);
+    return waits;
 }
 
 static void follow_move(const struct shard *shard, const void *from, const void *to)
 {
-    if (cursors[shard->index].large_object == from)
-        cursors[shard->index].large_object = to;
-}
-
-CHANGE_LISTENER(LISTENER_SNAPSHOT, .preserve = preserve, .moved = follow_move,
-                .has_room = snapshot_has_room)
-
-struct step {
-    struct shard_cursor *cursor;
-    size_t spent;
-    bool writes, may_compress;
-    bool has_left_items; /* the bucket must be visited again */
-};
-
-static bool write_collection(struct step *step, const struct item *item)
-{
-    struct shard_cursor *cursor = step->cursor;
-    size_t count = rdb_element_count(item);
-    if (step->spent >= STEP_BUDGET)
-        return false;
-    step->spent += count;
-    if (count > STEP_BUDGET && !cursor->large_object)
-        begin_large(cursor, item);
-    if (is_begun(cursor, item))
-        return continue_large(cursor, item, STEP_BUDGET, step->may_compress);
-    /* The collection is small; or, rarely, a resize has put it before the large one in progress. */
-    write_item(&cursor->chunk, item, cursor->db, step->may_compress);
-    return true;
-}
-
-static void visit_item(struct item *item, void *context)
-{
-    struct step *step = context;
-    if (item_field(item, ITEM_EPOCH_SHIFT, 1) == change_epoch)
-        return;
-    if (!step->writes) {
-        if (is_begun(step->cursor, item))
-            continue_large(step->cursor, item, 0, false);
-    } else if (likely(item_type(item) == TYPE_STRING)) {
-        step->spent += 1 + item_string(item).length / BYTES_PER_ELEMENT;
-        write_item(&step->cursor->chunk, item, step->cursor->db, step->may_compress);
-    } else if (!write_collection(step, item)) {
-        step->has_left_items = true;
-        return;
+    for (uint64_t slots = slots_of_shard[shard->index]; slots; slots &= slots - 1) {
+        struct pending *pending = pending_find(first_cursor(slots, shard), from);
+        if (pending)
+            pending_move(first_cursor(slots, shard), pending, (void *)to);
     }
-    item_set_field(item, ITEM_EPOCH_SHIFT, 1, change_epoch);
 }
 
-static void take_step(struct shard_cursor *cursor, bool writes)
+static void follow_flush(int db, struct client *client)
 {
-    struct step step = {.cursor = cursor, .writes = writes, .may_compress = rdb_compresses()};
-    for (; cursor->db < db_count && step.spent < STEP_BUDGET && !step.has_left_items;
-         step.spent++) {
-        struct partition *partition = cursor->partitions[cursor->db];
-        uint64_t next = partition
-                            ? keymap_scan(&partition->table, cursor->bucket, visit_item, &step)
-                            : KEYMAP_END;
-        if (step.has_left_items || (cursor->bucket = next) < KEYMAP_END)
+    (void)db, (void)client;
+    for (uint64_t slots = LOAD_RELAXED(used_slots); slots; slots &= slots - 1)
+        pipe_note_flush(walks[__builtin_ctzll(slots)]->settings.pipe);
+}
+
+static void follow_swap(void)
+{
+    for (uint64_t slots = LOAD_RELAXED(used_slots); slots; slots &= slots - 1)
+        walks[__builtin_ctzll(slots)]->settings.has_seen_swap = true;
+}
+
+CHANGE_LISTENER(LISTENER_SNAPSHOT, .preserve = preserve, .release_object = release_object,
+                .adopt_object = adopt_object, .must_wait = must_wait, .moved = follow_move,
+                .flushed = follow_flush, .swapped = follow_swap, .has_room = pipes_have_room)
+
+/* ---- The cores' steps */
+
+static void listen(bool on)
+{
+    change_listen(LISTENER_SNAPSHOT, on);
+    gate_switch_for_all(GATE_SNAPSHOT, on);
+}
+
+static void end_walk(unsigned slot)
+{
+    pipe_end_walk(walks[slot]->settings.pipe);
+    memory_free(MEMORY_BUFFERS, walks[slot]);
+    if (!__atomic_and_fetch(&used_slots, ~(1ULL << slot), __ATOMIC_ACQ_REL))
+        listen(false);
+}
+
+static void finish_cursor(unsigned slot, struct cursor *cursor)
+{
+    cursor_release_partitions(cursor);
+    cursor_free(cursor);
+    slots_of_shard[cursor->shard_index] &= ~(1ULL << slot);
+    if (!(unfinished[core_index()].shards[slot] &= ~(1U << cursor->shard_index % SHARDS_PER_CORE)))
+        __atomic_fetch_and(&unfinished[core_index()].slots, ~(1ULL << slot), __ATOMIC_RELAXED);
+    if (!__atomic_sub_fetch(&shards_left[slot], 1, __ATOMIC_ACQ_REL))
+        end_walk(slot);
+}
+
+static void take_step(unsigned slot, struct cursor *cursor)
+{
+    struct pending *pending = pending_first(cursor);
+    if (pending && pending_step(cursor, pending))
+        remove_pending(cursor, pending);
+    if (!pending && (allows(cursor, PIPE_IS_CLOSED) || cursor_step(cursor)))
+        finish_cursor(slot, cursor);
+}
+
+enum progress { PROGRESS_NONE, PROGRESS_BLOCKED, PROGRESS_MADE };
+
+/* Takes one step in the next of this core's shards that can take one. */
+static enum progress advance(unsigned slot)
+{
+    static _Thread_local uint8_t rotations[SLOTS];
+    enum progress progress = PROGRESS_NONE;
+    for (unsigned i = 0; i < SHARDS_PER_CORE; i++) {
+        unsigned own = ++rotations[slot] % SHARDS_PER_CORE;
+        struct shard *shard = &shards[core_index() * SHARDS_PER_CORE + own];
+        struct cursor *cursor = &walks[slot]->cursors[shard->index];
+        if (!(unfinished[core_index()].shards[slot] >> own & 1) ||
+            !allows(cursor, LOAD_RELAXED(cursor->needs)))
             continue;
-        if (partition)
-            partition_release(partition);
-        cursor->partitions[cursor->db++] = NULL;
-        cursor->bucket = 0;
+        progress = PROGRESS_BLOCKED;
+        if (shard_try_lock(shard)) {
+            take_step(slot, cursor);
+            shard_unlock(shard);
+            return PROGRESS_MADE;
+        }
     }
-    if ((cursor->is_finished = cursor->db == db_count))
-        snapshot_add_chunk(&cursor->chunk);
+    return progress;
 }
 
-static void finish_shard(void)
-{
-    __atomic_fetch_sub(&walkers[core_index()].shards_left, 1, __ATOMIC_RELAXED);
-    if (__atomic_sub_fetch(&shards_left, 1, __ATOMIC_ACQ_REL) > 0)
-        return;
-    change_listen(LISTENER_SNAPSHOT, false);
-    snapshot_end_walk();
-}
-
-/* Steps through this core's shards round-robin, so that none stays locked for long. */
+/* The snapshots take turns, and so do the shards, so that none stays locked for long. */
 static uint64_t walk_own_shards(void)
 {
-    static _Thread_local unsigned rotation;
-    for (unsigned skipped = 0; LOAD_ACQUIRE(walkers[core_index()].shards_left);) {
-        enum walk_mode mode = snapshot_walk_mode();
-        if (mode == WALK_PAUSES)
-            break;
-        unsigned index = core_index() * SHARDS_PER_CORE + ++rotation % SHARDS_PER_CORE;
-        if (cursors[index].is_finished || !shard_try_lock(&shards[index])) {
-            if (++skipped == SHARDS_PER_CORE)
-                return this_core.now_ns + TASK_RETRY_NS;
-            continue;
+    for (;;) {
+        enum progress best = PROGRESS_NONE;
+        for (uint64_t slots = LOAD_ACQUIRE(unfinished[core_index()].slots); slots;
+             slots &= slots - 1) {
+            enum progress progress = advance((unsigned)__builtin_ctzll(slots));
+            best = MAX(best, progress);
         }
-        skipped = 0;
-        take_step(&cursors[index], mode == WALK_WRITES);
-        shard_unlock(&shards[index]);
-        if (cursors[index].is_finished)
-            finish_shard();
+        if (best != PROGRESS_MADE)
+            return best == PROGRESS_BLOCKED ? this_core.now_ns + TASK_RETRY_NS : NEVER_NS;
         if (slice_is_over())
             return TASK_AGAIN;
     }
-    return NEVER_NS;
 }
 TASK(TASK_SNAPSHOT_SCAN, .run = walk_own_shards)
 
 int walk_percent(void)
 {
-    unsigned left = LOAD_RELAXED(shards_left);
+    unsigned left = LOAD_RELAXED(shards_left[LOAD_RELAXED(latest_file_slot)]);
     return left ? (int)(100 * (shard_count - left) / shard_count) : -1;
 }
 
-void walk_resume(void)
+/* ---- Beginning and stopping */
+
+static uint64_t free_slots(bool is_file)
 {
-    task_wake_everywhere(TASK_SNAPSHOT_SCAN);
+    return ~LOAD_RELAXED(used_slots) & UINT64_MAX << (is_file ? 0 : SLOTS_FOR_FILES);
 }
 
-static void free_cursors(void)
+bool walk_can_begin(bool is_file)
 {
-    memory_free(MEMORY_BUFFERS, cursors);
-    cursors = NULL;
+    return free_slots(is_file);
 }
 
-bool walk_begin(void)
+static bool has_large_values(void)
 {
-    assert(all_shards_are_held());
-    free_cursors();
-    db_count = databases_used;
-    size_t bytes = shard_count * (sizeof *cursors + db_count * sizeof(struct partition *));
-    if (!(cursors = memory_alloc_aligned(MEMORY_BUFFERS, roundup(bytes, (size_t)CACHE_LINE))))
-        return false;
-    struct partition **partitions = (struct partition **)(cursors + shard_count);
-    for (unsigned i = 0; i < shard_count; i++, partitions += db_count) {
-        cursors[i] = (struct shard_cursor){.partitions = partitions};
-        for (unsigned db = 0; db < db_count; db++) {
-            if ((partitions[db] = shard_partition(&shards[i], db))) {
-                partition_hold(partitions[db]);
-                partitions[db]->snapshot_db = db;
+    uint64_t keys = 0;
+    for (unsigned db = 0; db < databases_used; db++)
+        keys += database_size(db, 0, shard_count).keys;
+    return memory_used(MEMORY_DATA) >= (int64_t)keys * LARGE_AVERAGE_BYTES;
+}
+
+static void begin_cursors(struct walk *walk, struct held_partition *held)
+{
+    bool are_large = has_large_values();
+    for (unsigned i = 0; i < shard_count; i++) {
+        struct cursor *cursor = &walk->cursors[i];
+        *cursor = (struct cursor){.settings = &walk->settings,
+                                  .shard_index = i,
+                                  .needs = PIPE_MAY_WALK,
+                                  .held = held,
+                                  .pending_by_object.kind = MEMORY_BUFFERS};
+        CDS_INIT_LIST_HEAD(&cursor->pending);
+        for (unsigned db = 0; db < walk->settings.db_count; db++, held++) {
+            *held = (struct held_partition){.partition = shard_partition(&shards[i], db)};
+            if (held->partition) {
+                partition_hold(held->partition);
+                held->saved = saved_keys_for(&held->partition->table, are_large);
             }
         }
     }
-    change_epoch ^= 1;
-    change_listen(LISTENER_SNAPSHOT, true);
-    STORE_RELAXED(shards_left, shard_count);
-    for (unsigned core = 0; core < core_count; core++)
-        STORE_RELEASE(walkers[core].shards_left, SHARDS_PER_CORE);
-    walk_resume();
-    return true;
 }
 
-/* Other cores may still be preserving items, but that touches only the chunks, which `stop`
- * frees. */
+static struct walk *walk_new(const struct snapshot_sink *sink, struct pipe *pipe)
+{
+    size_t held_count = (size_t)shard_count * databases_used;
+    size_t bytes = sizeof(struct walk) + shard_count * sizeof(struct cursor) +
+                   held_count * sizeof(struct held_partition) + sink->filter.state_bytes;
+    struct walk *walk = memory_alloc_aligned(MEMORY_BUFFERS, roundup(bytes, (size_t)CACHE_LINE));
+    if (!walk)
+        return NULL;
+    /* Records that are buffered whole can be written by all cores at once. */
+    size_t record_bytes = pipe_budget_bytes(pipe) / shard_count / 4;
+    walk->settings = (struct cursor_settings){
+        .pipe = pipe,
+        .filter = sink->filter,
+        .dialect = sink->dialect,
+        .db_count = databases_used,
+        .record_bytes_max = MIN(MAX(record_bytes, CHUNK_BYTES), RECORD_BYTES_MAX)};
+    struct held_partition *held = (struct held_partition *)(walk->cursors + shard_count);
+    if (sink->filter.state_bytes)
+        walk->settings.filter.state =
+            memcpy(held + held_count, sink->filter.state, sink->filter.state_bytes);
+    begin_cursors(walk, held);
+    return walk;
+}
+
+void walk_begin(const struct snapshot_sink *sink, struct pipe *pipe)
+{
+    assert(all_shards_are_held() && walk_can_begin(sink->is_file));
+    unsigned slot = (unsigned)__builtin_ctzll(free_slots(sink->is_file));
+    if (!(walks[slot] = walk_new(sink, pipe))) {
+        pipe_fail(pipe, "out of memory");
+        pipe_end_walk(pipe);
+        return;
+    }
+    __atomic_fetch_or(&used_slots, 1ULL << slot, __ATOMIC_RELAXED);
+    STORE_RELAXED(shards_left[slot], shard_count);
+    if (sink->is_file)
+        STORE_RELAXED(latest_file_slot, slot);
+    for (unsigned i = 0; i < shard_count; i++)
+        slots_of_shard[i] |= 1ULL << slot;
+    listen(true);
+    for (unsigned core = 0; core < core_count; core++) {
+        unfinished[core].shards[slot] = UINT32_MAX;
+        __atomic_fetch_or(&unfinished[core].slots, 1ULL << slot, __ATOMIC_RELEASE);
+    }
+    task_wake_everywhere(TASK_SNAPSHOT_SCAN);
+}
+
+/* Other cores may still be running commands, so all else is left for `stop`. */
 static void detach(void)
 {
-    if (!__atomic_exchange_n(&walkers[core_index()].shards_left, 0, __ATOMIC_ACQUIRE))
-        return;
-    for (unsigned i = 0; i < SHARDS_PER_CORE; i++) {
-        struct shard_cursor *cursor = &cursors[core_index() * SHARDS_PER_CORE + i];
-        for (unsigned db = cursor->db; db < db_count; db++)
-            if (cursor->partitions[db])
-                partition_release(cursor->partitions[db]);
-    }
+    STORE_RELAXED(is_stopping, true);
+    uint64_t slots = __atomic_exchange_n(&unfinished[core_index()].slots, 0, __ATOMIC_ACQUIRE);
+    for (; slots; slots &= slots - 1)
+        for (unsigned own = 0; own < SHARDS_PER_CORE; own++)
+            if (unfinished[core_index()].shards[__builtin_ctzll(slots)] >> own & 1)
+                cursor_release_partitions(
+                    first_cursor(slots, &shards[core_index() * SHARDS_PER_CORE + own]));
 }
 
 static void stop(void)
 {
-    change_listen(LISTENER_SNAPSHOT, false);
-    for (unsigned i = 0; cursors && i < shard_count; i++) {
-        buffer_free(&cursors[i].chunk.text);
-        buffer_free(&cursors[i].large_chunk.text);
+    for (unsigned i = 0; used_slots && i < shard_count; i++) {
+        for (uint64_t *slots = &slots_of_shard[i]; *slots; *slots &= *slots - 1) {
+            struct cursor *cursor = first_cursor(*slots, &shards[i]);
+            while (pending_first(cursor))
+                remove_pending(cursor, pending_first(cursor));
+            cursor_free(cursor);
+        }
     }
-    free_cursors();
+    while (used_slots)
+        end_walk((unsigned)__builtin_ctzll(used_slots));
+    memset(shards_left, 0, sizeof shards_left);
+    is_stopping = false;
+    spill_stop();
 }
-MODULE(snapshot, .detach = detach, .stop = stop)
+MODULE(snapshot, .start = spill_start, .detach = detach, .stop = stop)

@@ -53,8 +53,7 @@ static bool must_write_wait(const struct call *call, unsigned now)
     bool replays = call->flags & CALL_REPLAYS;
     if (call->parent || (replays && replay_is_running()))
         return false;
-    return now & (STORAGE_SNAPSHOT_IS_BEHIND | STORAGE_IS_FROZEN) ||
-           (now & STORAGE_LOG_IS_UNREADY && !replays) ||
+    return now & STORAGE_IS_FROZEN || (now & STORAGE_LOG_IS_UNREADY && !replays) ||
            (now & STORAGE_LOG_IS_ON && !appender_has_room());
 }
 

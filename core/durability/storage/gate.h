@@ -10,12 +10,11 @@ enum storage_condition {
     /* Writes are refused. */
     STORAGE_SAVE_HAS_FAILED = 1 << 1,
     STORAGE_LOG_HAS_FAILED = 1 << 2,
-    /* Writes wait. Under the first two conditions, so do the writes from this replica's primary. */
-    STORAGE_SNAPSHOT_IS_BEHIND = 1 << 3,
-    STORAGE_IS_FROZEN = 1 << 4,
-    STORAGE_LOG_IS_UNREADY = 1 << 5,
+    /* Writes wait. Under the first condition, so do the writes from this replica's primary. */
+    STORAGE_IS_FROZEN = 1 << 3,
+    STORAGE_LOG_IS_UNREADY = 1 << 4,
     /* Replies to writes wait for the append-only file, and writes wait if that is far behind. */
-    STORAGE_LOG_IS_ON = 1 << 6,
+    STORAGE_LOG_IS_ON = 1 << 5,
 };
 
 /* Sets or clears a condition. Any thread may call this. */

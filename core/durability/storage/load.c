@@ -115,7 +115,7 @@ static bool reload_frozen(unsigned options)
 {
     uint64_t start_ns = host.monotonic_ns(), bytes = 0;
     bool is_from_log = options & RELOAD_FROM_LOG;
-    if ((!options && !save_now(false)) ||
+    if ((!options && !save_now()) ||
         !(is_from_log ? aof_finish() && aof_exists() : snapshot_exists(&bytes)) ||
         !loading_begin(bytes))
         return false;

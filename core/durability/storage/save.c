@@ -7,7 +7,6 @@
 
 #include "core/base/log.h"
 #include "core/base/number.h"
-#include "core/durability/aof/aof.h"
 #include "core/durability/aof/appender.h"
 #include "core/durability/snapshot/loading.h"
 #include "core/durability/storage/gate.h"
@@ -37,15 +36,25 @@ static char *points_text, *file_name;
 static int64_t stops_writes;
 static bool has_failed;
 
-/* Only the storage thread and its snapshot callback write these fields, except for `is_wanted` and
- * `flushes`. Any thread reads them. */
+/* Only the storage thread and its snapshot callback write these fields, except for `is_wanted`,
+ * `flushes` and `requests`. Any thread reads them. */
 static struct {
     bool is_wanted, is_running;
     int64_t saved_changes, changes_at_begin, saved_unix_s, last_duration_s, count;
     uint64_t saved_ns, start_ns;
     uint64_t begun_count; /* the background saves that have reached their snapshot point */
     uint64_t flushes, followed_flushes;
+    uint64_t requests, answered_requests, saved_requests; /* these count SAVE commands */
 } state = {.last_duration_s = -1};
+
+/* The save in progress. It serves every FLUSHALL and SAVE that came before it began. */
+static struct running {
+    bool is_active, is_for_job;
+    uint64_t flushes, requests;
+    char name[NAME_MAX + 1];
+    struct snapshot_file file;
+    struct buffer error;
+} running;
 
 static const char *parse_points(struct bytes text)
 {
@@ -138,31 +147,92 @@ static void note_begun(struct snapshot_sink *sink, struct buffer *fields)
     STORE_RELAXED(state.begun_count, state.begun_count + LOAD_RELAXED(state.is_running));
 }
 
-bool save_now(bool is_urgent)
+static void begin_save(bool is_for_job)
 {
-    assert(on_storage_thread());
-    char name[NAME_MAX + 1];
-    save_file_name(name);
-    struct snapshot_sink sink = {.on_snapshot_point = note_begun, .is_urgent = is_urgent};
-    struct buffer error = {0};
+    running = (struct running){.is_active = true,
+                               .is_for_job = is_for_job,
+                               .flushes = LOAD_ACQUIRE(state.flushes),
+                               .requests = LOAD_ACQUIRE(state.requests)};
+    save_file_name(running.name);
     STORE_RELAXED(state.start_ns, host.monotonic_ns());
-    int directory = open(".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool is_saved = directory < 0 ? file_fail(&error, "open the folder of", name)
-                                  : snapshot_file_write(directory, name, &sink, &error);
-    if (directory >= 0)
-        close(directory);
+    running.file = (struct snapshot_file){
+        .directory = open(".", O_RDONLY | O_DIRECTORY | O_CLOEXEC),
+        .name = running.name,
+        .on_snapshot_point = note_begun,
+        .is_background = !is_for_job && running.requests == state.answered_requests};
+    if (running.file.directory < 0)
+        file_fail(&running.error, "open the folder of", running.name);
+    else
+        snapshot_file_begin(&running.file, &running.error);
+}
+
+/* stop-writes-on-bgsave-error applies to a save whose failure no client is told of. */
+static void report_outcome(bool is_saved)
+{
+    bool follows_flush = running.flushes != state.followed_flushes;
+    if (!is_saved && (state.is_running || (follows_flush && !running.is_for_job)) &&
+        !loading_has_lost_data())
+        note_failure(true);
+    if (state.is_running) {
+        STORE_RELAXED(state.last_duration_s,
+                      (int64_t)((host.monotonic_ns() - state.start_ns) / NS_PER_S));
+        info_note_outcome();
+        STORE_RELEASE(state.is_running, false);
+    }
+    if (is_saved)
+        STORE_RELAXED(state.saved_requests, running.requests);
+    STORE_RELEASE(state.answered_requests, running.requests);
+    if (follows_flush && (is_saved || !running.is_for_job)) {
+        (void)!appender_flush(); /* a restart loads the append-only file, if there is one */
+        STORE_RELEASE(state.followed_flushes, running.flushes);
+        held_wake();
+    }
+}
+
+/* Waits for the running save. All that a cancelled save was for remains due. */
+static bool end_save(void)
+{
+    bool is_saved = snapshot_file_end(&running.file);
+    running.is_active = false;
+    if (running.file.directory >= 0)
+        close(running.file.directory);
     if (is_saved) {
         note_saved_at(state.changes_at_begin);
         note_failure(false);
         STORE_RELAXED(state.count, state.count + 1);
-        log_line(LOG_LEVEL_NOTICE, "DB saved on disk: %s, %" PRIu64 " bytes in %.3f seconds", name,
-                 sink.length + sizeof sink.checksum,
+        log_line(LOG_LEVEL_NOTICE, "DB saved on disk: %s, %" PRIu64 " bytes in %.3f seconds",
+                 running.name, running.file.sink.length + sizeof running.file.sink.checksum,
                  (double)(state.saved_ns - state.start_ns) / NS_PER_S);
     } else {
-        log_line(LOG_LEVEL_WARNING, "%s; the last good snapshot stays", buffer_string(&error));
+        log_line(LOG_LEVEL_WARNING, "%s; the last good snapshot stays",
+                 buffer_string(&running.error));
     }
-    buffer_free(&error);
+    buffer_free(&running.error);
+    if (is_saved || !running.file.is_cancelled) {
+        report_outcome(is_saved);
+    } else if (state.is_running) {
+        STORE_RELAXED(state.is_wanted, true);
+        STORE_RELEASE(state.is_running, false);
+    }
     return is_saved;
+}
+
+void save_interrupt(void)
+{
+    assert(on_storage_thread());
+    if (running.is_active) {
+        snapshot_file_cancel(&running.file);
+        end_save();
+    }
+}
+
+bool save_now(void)
+{
+    assert(on_storage_thread());
+    if (running.is_active)
+        end_save();
+    begin_save(true);
+    return end_save();
 }
 
 static bool point_is_reached(void)
@@ -180,23 +250,16 @@ static bool point_is_reached(void)
     return is_reached;
 }
 
-/* Makes a save whose failure no client is told of, so stop-writes-on-bgsave-error applies. */
-static void save_or_note_failure(void)
+/* FLUSHALL supersedes a running save. A save that follows an earlier FLUSHALL is left to finish,
+ * since it has little to write, and a series of them could otherwise keep any from finishing. */
+static bool supervise(void)
 {
-    if (!save_now(false) && !storage_is_interrupted() && !loading_has_lost_data())
-        note_failure(true);
-}
-
-static void save_in_background(void)
-{
-    STORE_RELAXED(state.start_ns, host.monotonic_ns());
-    STORE_RELAXED(state.is_running, true);
-    STORE_RELEASE(state.is_wanted, false);
-    save_or_note_failure();
-    STORE_RELAXED(state.last_duration_s,
-                  (int64_t)((host.monotonic_ns() - state.start_ns) / NS_PER_S));
-    info_note_outcome();
-    STORE_RELEASE(state.is_running, false);
+    if (LOAD_ACQUIRE(state.flushes) != running.flushes && running.flushes == state.followed_flushes)
+        snapshot_file_cancel(&running.file);
+    if (!snapshot_file_is_done(&running.file))
+        return false;
+    end_save();
+    return true;
 }
 
 /* The save after a FLUSHALL does not count as a background save, so that it never makes SAVE or
@@ -204,20 +267,19 @@ static void save_in_background(void)
 bool save_housekeeping(void)
 {
     assert(on_storage_thread());
-    uint64_t flushes = LOAD_ACQUIRE(state.flushes);
+    if (running.is_active)
+        return supervise();
     if (loading_is_on())
         return false;
-    if (LOAD_RELAXED(state.is_wanted) || point_is_reached())
-        save_in_background();
-    else if (flushes != state.followed_flushes)
-        save_or_note_failure();
-    else
+    if (LOAD_RELAXED(state.is_wanted) || point_is_reached()) {
+        STORE_RELAXED(state.start_ns, host.monotonic_ns());
+        STORE_RELAXED(state.is_running, true);
+        STORE_RELEASE(state.is_wanted, false);
+    } else if (LOAD_ACQUIRE(state.flushes) == state.followed_flushes &&
+               LOAD_ACQUIRE(state.requests) == state.answered_requests) {
         return false;
-    if (flushes != state.followed_flushes && !storage_is_interrupted()) {
-        (void)!appender_flush(); /* a restart loads the append-only file, if there is one */
-        STORE_RELEASE(state.followed_flushes, flushes);
-        held_wake();
     }
+    begin_save(false);
     return true;
 }
 
@@ -269,32 +331,33 @@ static bool is_idle(struct call *call)
     return !read_in_progress() || call_error(call, "ERR Background save already in progress");
 }
 
-static bool save_for_client(unsigned options)
+static void free_kept(void *kept)
 {
-    (void)options;
-    return save_now(false);
+    memory_free(MEMORY_BUFFERS, kept);
 }
 
 static void run_save(struct call *call)
 {
-    static const struct storage_job job = {.run = save_for_client};
-    if (!(call->flags & CALL_RESUMED) && !is_idle(call))
-        return;
-    enum storage_answer answer = storage_ask(call, &job, 0);
-    if (answer == STORAGE_SUCCEEDED)
+    uint64_t *number = call_kept(call);
+    if (!number) {
+        if (!is_idle(call) ||
+            (!(number = memory_alloc(MEMORY_BUFFERS, sizeof *number)) && !call_out_of_memory(call)))
+            return;
+        *number = __atomic_add_fetch(&state.requests, 1, __ATOMIC_RELEASE);
+        call_keep_for_reply(call, number, free_kept);
+        storage_wake();
+    }
+    if (LOAD_ACQUIRE(state.answered_requests) < *number)
+        call_wait(call, this_core.now_ns + NS_PER_MS);
+    else if (LOAD_RELAXED(state.saved_requests) >= *number)
         reply_ok(call->reply);
-    else if (answer == STORAGE_FAILED)
+    else
         call_error(call, "ERR the snapshot could not be saved; the server's log has the cause");
 }
 
 struct awaited_begin {
     uint64_t begun_before, until_ns;
 };
-
-static void free_awaited_begin(void *awaited)
-{
-    memory_free(MEMORY_BUFFERS, awaited);
-}
 
 /* The reply "started" promises that the snapshot contains none of the client's later writes, so
  * BGSAVE waits for the snapshot point. */
@@ -306,11 +369,10 @@ static void run_bgsave(struct call *call)
                 ? !call_syntax_error(call)
                 : !is_idle(call))
             return;
-        if (!call->parent && !aof_is_rewriting() &&
-            (awaited = memory_alloc(MEMORY_BUFFERS, sizeof *awaited))) {
+        if (!call->parent && (awaited = memory_alloc(MEMORY_BUFFERS, sizeof *awaited))) {
             *awaited = (struct awaited_begin){.begun_before = LOAD_RELAXED(state.begun_count),
                                               .until_ns = this_core.now_ns + BEGIN_TIMEOUT_NS};
-            call_keep_for_reply(call, awaited, free_awaited_begin);
+            call_keep_for_reply(call, awaited, free_kept);
         }
         want_save();
     }

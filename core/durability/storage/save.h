@@ -16,10 +16,11 @@ void save_file_name(char name[static NAME_MAX + 1]);
 
 /* ---- Only the storage thread may call these functions, once it has started. */
 
-/* Saves a snapshot and logs the outcome. An urgent save fails a snapshot that is being sent to a
- * replica. */
-MUST_CHECK bool save_now(bool is_urgent);
-/* Saves a snapshot if one is due, and returns whether one was due. */
+/* Waits for any running save, then saves a snapshot and logs the outcome. */
+MUST_CHECK bool save_now(void);
+/* Starts a save that is due, or finishes one that is done. Returns whether it has done either. */
 bool save_housekeeping(void);
+/* Abandons any running save. It remains due. */
+void save_interrupt(void);
 /* Notes that the keyspace now equals the data on disk. */
 void save_note_saved(void);

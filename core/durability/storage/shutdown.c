@@ -78,7 +78,7 @@ static bool finish_files(unsigned options)
     if (loading_is_on() || loading_has_lost_data())
         return true;
     bool is_logged = aof_finish();
-    return (!saves(options) || save_now(true)) && is_logged;
+    return (!saves(options) || save_now()) && is_logged;
 }
 
 static bool shut_down(unsigned options)

@@ -9,31 +9,31 @@
 #include "core/durability/snapshot/loading.h"
 #include "core/durability/storage/storage.h"
 #include "core/runtime/file.h"
+#include "core/runtime/thread.h"
 
 enum { READ_BYTES = 128 * KIB };
 
 static void wake_for_sink(struct snapshot_sink *sink)
 {
-    (void)sink;
-    storage_wake();
+    condvar_signal(&CONTAINER_OF(sink, struct snapshot_file, sink)->condvar);
 }
 
-static bool copy_snapshot(struct snapshot_sink *sink, struct temp_file *file)
+static bool copy_snapshot(struct snapshot_file *file, struct temp_file *temporary)
 {
-    while (!storage_is_interrupted()) {
+    while (!LOAD_RELAXED(file->is_cancelled)) {
         struct bytes data;
-        switch (snapshot_read(sink, &data)) {
+        switch (snapshot_read(&file->sink, &data)) {
         case SNAPSHOT_MORE:
-            if (!temp_file_write(file, data))
+            if (!temp_file_write(temporary, data))
                 return false;
             break;
         case SNAPSHOT_WAITING:
-            storage_wait();
+            condvar_wait(&file->condvar, NS_PER_S);
             break;
         case SNAPSHOT_COMPLETE:
             return true;
         case SNAPSHOT_FAILED:
-            buffer_printf(file->error, "Cannot make a snapshot: %s", sink->failure);
+            buffer_printf(file->error, "Cannot make a snapshot: %s", file->sink.failure);
             return false;
         }
     }
@@ -41,23 +41,67 @@ static bool copy_snapshot(struct snapshot_sink *sink, struct temp_file *file)
     return false;
 }
 
-bool snapshot_file_write(int directory, const char *name, struct snapshot_sink *sink,
-                         struct buffer *error)
+static bool write_file(struct snapshot_file *file)
 {
-    assert(on_storage_thread());
-    struct temp_file file;
-    if (!temp_file_begin(&file, directory, name, error))
+    struct temp_file temporary;
+    if (!temp_file_begin(&temporary, file->directory, file->name, file->error))
         return false;
-    sink->wake = wake_for_sink;
-    snapshot_request(sink);
-    file.is_background = !storage_is_awaited();
-    bool is_complete = copy_snapshot(sink, &file);
-    snapshot_close(sink);
+    snapshot_request(&file->sink);
+    temporary.is_background = file->is_background;
+    bool is_complete = copy_snapshot(file, &temporary);
+    snapshot_close(&file->sink);
     if (is_complete && loading_has_lost_data()) {
-        buffer_printf(error, "A failed resynchronisation has left nothing to save");
+        buffer_printf(file->error, "A failed resynchronisation has left nothing to save");
         is_complete = false;
     }
-    return temp_file_end(&file, is_complete);
+    return temp_file_end(&temporary, is_complete);
+}
+
+static void *run_thread(void *argument)
+{
+    struct snapshot_file *file = argument;
+    file->is_written = write_file(file);
+    file->error_number = errno;
+    STORE_RELEASE(file->is_done, true);
+    storage_wake();
+    return NULL;
+}
+
+void snapshot_file_begin(struct snapshot_file *file, struct buffer *error)
+{
+    assert(on_storage_thread());
+    file->error = error;
+    file->condvar = (struct condvar)CONDVAR_INITIALIZER;
+    file->sink = (struct snapshot_sink){
+        .on_snapshot_point = file->on_snapshot_point, .wake = wake_for_sink, .is_file = true};
+    if (!(file->has_thread = thread_start(&file->thread, "snapshot-file", run_thread, file, error)))
+        file->error_number = EAGAIN;
+}
+
+bool snapshot_file_is_done(const struct snapshot_file *file)
+{
+    return !file->has_thread || LOAD_ACQUIRE(file->is_done);
+}
+
+void snapshot_file_cancel(struct snapshot_file *file)
+{
+    STORE_RELAXED(file->is_cancelled, true);
+    if (file->has_thread)
+        condvar_signal(&file->condvar);
+}
+
+bool snapshot_file_end(struct snapshot_file *file)
+{
+    assert(on_storage_thread());
+    while (!snapshot_file_is_done(file)) {
+        if (storage_is_interrupted())
+            snapshot_file_cancel(file);
+        storage_wait();
+    }
+    if (file->has_thread)
+        pthread_join(file->thread, NULL);
+    errno = file->error_number;
+    return file->is_written;
 }
 
 static void wake_for_loader(void *unused)

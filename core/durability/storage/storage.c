@@ -28,7 +28,7 @@ static struct condvar condvar = CONDVAR_INITIALIZER;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CDS_LIST_HEAD(queue);
 static unsigned urgent_count; /* the urgent jobs in the queue */
-static bool runs_request, runs_urgent_job, is_blocked_by_script, is_stopping;
+static bool runs_urgent_job, is_blocked_by_script, is_stopping;
 static _Thread_local bool is_storage_thread;
 
 bool on_storage_thread(void)
@@ -49,12 +49,6 @@ void storage_wait(void)
     if (runs_urgent_job && !is_blocked_by_script &&
         (is_blocked_by_script = !scripts_stop_for_shutdown()))
         log_line(LOG_LEVEL_WARNING, "A long script has changed data, so nothing can be saved");
-}
-
-bool storage_is_awaited(void)
-{
-    assert(on_storage_thread());
-    return runs_request;
 }
 
 bool storage_cores_have_stopped(void)
@@ -122,12 +116,19 @@ static struct request *take_request(void)
     return request;
 }
 
+static void interrupt_background_work(void)
+{
+    save_interrupt();
+    aof_interrupt();
+}
+
 static void run_request(struct request *request)
 {
-    runs_request = true;
     runs_urgent_job = request->job->is_urgent;
+    if (runs_urgent_job)
+        interrupt_background_work();
     bool has_succeeded = request->job->run(request->options);
-    runs_request = runs_urgent_job = is_blocked_by_script = false;
+    runs_urgent_job = is_blocked_by_script = false;
     STORE_RELEASE(request->answer, has_succeeded ? STORAGE_SUCCEEDED : STORAGE_FAILED);
     release(request);
 }
@@ -138,11 +139,15 @@ static void *run_thread(void *unused)
     load_at_start();
     while (!LOAD_ACQUIRE(is_stopping)) {
         struct request *request = take_request();
-        if (request)
+        if (request) {
             run_request(request);
-        else if (!aof_housekeeping() && !save_housekeeping())
+            continue;
+        }
+        bool has_worked = aof_housekeeping();
+        if (!save_housekeeping() && !has_worked)
             storage_wait();
     }
+    interrupt_background_work();
     aof_stop();
     return unused;
 }

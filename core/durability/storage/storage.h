@@ -1,6 +1,8 @@
 /* The storage thread runs one job at a time in plain blocking code, so that no core ever waits for
- * the disk. Its jobs are the load at startup, snapshots, rewrites of the append-only file and the
- * final save. A separate thread appends to that file (core/durability/aof/appender.h). */
+ * the disk. Its jobs are the load at startup, reloads and the shutdown. Between jobs it starts
+ * and finishes saves and rewrites of the append-only file, whose snapshots have threads of their
+ * own (core/durability/storage/snapshot_file.h). A separate thread appends to that file
+ * (core/durability/aof/appender.h). */
 #pragma once
 
 #include "core/engine/command/call.h"
@@ -9,7 +11,7 @@ bool on_storage_thread(void);
 
 struct storage_job {
     bool (*run)(unsigned options);
-    bool is_urgent; /* an urgent job interrupts the running job */
+    bool is_urgent; /* an urgent job interrupts the running job, save and rewrite */
 };
 
 /* Queues the job, from any thread. Returns false if memory has run out. */
@@ -29,8 +31,6 @@ void storage_wake(void);
  * itself urgent and is blocked by a script that cannot be killed. */
 bool storage_is_interrupted(void);
 bool storage_cores_have_stopped(void);
-/* Whether the running job was requested and is being waited for, unlike a background job. */
-bool storage_is_awaited(void);
 /* Sleeps until storage_wake is called, for one second at most. */
 void storage_wait(void);
 

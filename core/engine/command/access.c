@@ -114,7 +114,11 @@ HOT_PATH bool call_find_typed(struct call *call, struct key *key, size_t argumen
                               enum key_access access, enum item_type type)
 {
     const struct item *item = call_find(call, key, argument, access);
-    return likely(!item || item_type(item) == type) || call_wrong_type(call);
+    if (unlikely(item && item_type(item) != type))
+        return call_wrong_type(call);
+    if (item && type != TYPE_STRING && access & FOR_WRITING)
+        change_prepare_object(key);
+    return true;
 }
 
 bool call_may_allocate(struct call *call, size_t bytes)

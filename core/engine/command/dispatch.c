@@ -23,6 +23,7 @@ _Thread_local const struct command *running_command;
 
 static const struct gate_operations *gates[GATE_COUNT];
 static uint32_t on_for_all, with_admit, with_refused, with_starting, with_finished, with_timed;
+static uint32_t with_may_start, before_handler; /* the latter includes with_starting */
 static bool times_all;
 static _Thread_local uint64_t extra_time_ns;
 
@@ -32,6 +33,8 @@ void gate_register(enum gate gate, const struct gate_operations *operations)
     with_admit |= (uint32_t)(operations->admit != NULL) << gate;
     with_refused |= (uint32_t)(operations->refused != NULL) << gate;
     with_starting |= (uint32_t)(operations->starting != NULL) << gate;
+    with_may_start |= (uint32_t)(operations->may_start != NULL) << gate;
+    before_handler = with_may_start | with_starting;
     with_finished |= (uint32_t)(operations->finished != NULL) << gate;
     with_timed |= (uint32_t)(operations->timed != NULL) << gate;
 }
@@ -278,11 +281,20 @@ bool call_lock_shard(struct call *call, struct shard *shard)
     return take_locks(call);
 }
 
+OUT_OF_LINE static bool announce_start(struct call *call)
+{
+    for (uint32_t bits = call->parent ? 0 : gates_on(call, with_may_start); bits; bits &= bits - 1)
+        if (!first_gate(bits)->may_start(call))
+            return false;
+    for (uint32_t bits = gates_on(call, with_starting); bits; bits &= bits - 1)
+        first_gate(bits)->starting(call);
+    return true;
+}
+
 static inline void run_handler(struct call *call)
 {
-    if (unlikely(gates_on(call, with_starting)))
-        for (uint32_t bits = gates_on(call, with_starting); bits; bits &= bits - 1)
-            first_gate(bits)->starting(call);
+    if (unlikely(gates_on(call, before_handler)) && !announce_start(call))
+        return;
     call->command->run(call);
     if (call->has_changed && !call->is_logged && change_is_logged())
         call_log(call, call->argc, call->argv);

@@ -12,6 +12,7 @@ enum gate {
     GATE_PAUSE, /* nothing is evicted during a pause, so a write waits before it needs room */
     /* The dispatcher's own check of maxmemory comes here. */
     GATE_STORAGE,
+    GATE_SNAPSHOT,
     GATE_REPLICATION,
     GATE_FEED_PACING,
     GATE_SUBSCRIBER,
@@ -35,6 +36,8 @@ struct gate_operations {
     /* Runs when the dispatcher or any gate has refused the call. `command` may be NULL. The error
      * is at the end of the reply, from `mark` on. */
     void (*refused)(struct call *call, size_t mark);
+    /* Runs once an outermost call has its locks. Returns false after call_wait. */
+    bool (*may_start)(struct call *call);
     /* These run just before and just after the handler, with the call's locks held. While a gate
      * that has either is on, no command runs lock-free. */
     void (*starting)(struct call *call);

@@ -60,6 +60,18 @@ uint32_t transaction_call_flags(const struct call *call)
     return flags & ~(transaction->queue.missing_flags & (CMD_LOADING | CMD_STALE));
 }
 
+bool transaction_visit_queued(struct call *call, void (*visit)(struct call *queued, void *context),
+                              void *context)
+{
+    const struct transaction *transaction = transaction_of(call);
+    if (!transaction || call->command->run != run_exec)
+        return false;
+    struct call nested = call_nested(call, call->argc, call->argv);
+    for (size_t offset = 0; queue_next(&transaction->queue, &offset, &nested);)
+        visit(&nested, context);
+    return true;
+}
+
 static bool admit_exec(struct call *call, const struct command_queue *queue)
 {
     if (!(queue->any_flags & CMD_DENY_OOM))

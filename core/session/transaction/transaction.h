@@ -7,3 +7,6 @@
  * except for EXEC: it writes, may replicate or needs memory if any queued command does, and may run
  * while loading or stale only if all of them may. */
 uint32_t transaction_call_flags(const struct call *call);
+/* If the call is an EXEC, visits the commands that it would run. Otherwise returns false. */
+bool transaction_visit_queued(struct call *call, void (*visit)(struct call *queued, void *context),
+                              void *context);

@@ -11,7 +11,7 @@ enum {
     GROUP_ENTRIES = KEY_EXPIRE_MAX,
     ENTRIES_PER_COSTLY_STEP = 16, /* used after a step has freed a collection or a large string */
     BUCKETS_PER_STEP = 16,
-    RETRY_MS = 100, /* delay before a rebuild after memory has run out */
+    RETRY_MS = 100, /* delay after memory has run out, or while a snapshot holds a value */
 };
 
 static struct histogram lags_us[CORES_MAX];
@@ -49,6 +49,8 @@ OUT_OF_LINE static int64_t check_parts(const struct place *place, struct item *i
     struct key key;
     key_of_item(&key, place->shard, place->db, item);
     is_costly = true;
+    if (change_must_wait(&key, EFFECT_MODIFIES))
+        return this_core.unix_ms + RETRY_MS;
     value_types[item_type(item)]->expire_parts(&key, this_core.unix_ms);
     return key.item ? item_first_deadline_ms(key.item) : 0;
 }

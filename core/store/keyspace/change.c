@@ -12,8 +12,6 @@ enum { RECORD_BYTES_KEPT = 64 * 1024 };
 METRIC(total_changes, "persistence", METRIC_GAUGE,
        "Number of changes to keys since the server started.")
 
-unsigned change_epoch;
-
 static const struct change_listener *listeners[LISTENER_COUNT];
 
 /* Each of these masks has one bit for each listener. */
@@ -60,18 +58,37 @@ static const struct change_listener *first_of(uint32_t bits)
     return listeners[__builtin_ctz(bits)];
 }
 
-bool change_is_prepared(const struct item *item)
+bool change_is_preserving(void)
 {
-    return item_field(item, ITEM_EPOCH_SHIFT, 1) == change_epoch;
+    return unlikely(active_among(with_preserve));
 }
 
 void change_prepare(const struct key *key)
 {
-    if (likely(change_is_prepared(key->item)))
-        return;
-    for (uint32_t bits = active_among(with_preserve); bits; bits &= bits - 1)
+    for (uint32_t bits = active_among(with_preserve); unlikely(bits); bits &= bits - 1)
         first_of(bits)->preserve(key);
-    item_set_field(key->item, ITEM_EPOCH_SHIFT, 1, change_epoch);
+}
+
+void change_prepare_object(const struct key *key)
+{
+    for (uint32_t bits = active_among(with_preserve); unlikely(bits); bits &= bits - 1)
+        first_of(bits)->release_object(key);
+}
+
+bool change_adopts_object(const struct shard *shard, const struct item *item)
+{
+    for (uint32_t bits = active_among(with_preserve); unlikely(bits); bits &= bits - 1)
+        if (!item_is_inline(item) && first_of(bits)->adopt_object(shard, item))
+            return true;
+    return false;
+}
+
+bool change_must_wait(const struct key *key, enum change_effect effect)
+{
+    for (uint32_t bits = active_among(with_preserve); unlikely(bits); bits &= bits - 1)
+        if (first_of(bits)->must_wait(key, effect))
+            return true;
+    return false;
 }
 
 void change_note_moved(const struct shard *shard, const void *from, const void *to)

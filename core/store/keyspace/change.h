@@ -1,7 +1,7 @@
 /* The change hook. Every write, expiry, eviction and flush passes through here under the lock of
  * its shard. While no listener is enabled, that costs one or two predictable branches.
  *
- *     change_prepare    before an item changes     for snapshots
+ *     change_prepare    before a key changes       for snapshots
  *     change_announce   after a key has changed    for watchers and events
  *     change_log        what was done, as commands  for replicas and the append-only file
  *
@@ -58,6 +58,13 @@ struct log_record {
     bool is_divisible;          /* set for background work, which need not be applied atomically */
 };
 
+/* What a command does to a key that exists. */
+enum change_effect {
+    EFFECT_ON_TIMES,
+    EFFECT_REPLACES, /* or removes */
+    EFFECT_MODIFIES, /* changes the value in place, or moves it to another key */
+};
+
 /* The listeners, in the order in which they are told of a change. */
 enum listener_id {
     LISTENER_SNAPSHOT,
@@ -74,8 +81,12 @@ static_assert(LISTENER_COUNT <= 32, "the active listeners are the bits of one wo
 
 /* Every callback is optional, may run on any core, and must not change the keyspace. */
 struct change_listener {
-    /* Called before an item's first change since change_epoch last flipped. */
+    /* A listener has all of these four or none. They implement change_prepare,
+     * change_prepare_object, change_adopts_object and change_must_wait. */
     void (*preserve)(const struct key *key);
+    void (*release_object)(const struct key *key);
+    bool (*adopt_object)(const struct shard *shard, const struct item *item);
+    bool (*must_wait)(const struct key *key, enum change_effect effect);
     void (*changed)(const struct change *change);
     /* Called when an object of that shard has moved, unchanged, to another address. */
     void (*moved)(const struct shard *shard, const void *from, const void *to);
@@ -109,13 +120,19 @@ void change_listen(enum listener_id id, bool on);
 void change_announce_misses(bool on);
 bool change_wants_misses(void);
 
-/* An item whose epoch bit differs from this value has not yet been saved by the running snapshot.
- * The code that flips the epoch, with all shards locked, must ensure that every item is prepared
- * before the next flip. change_prepare updates the item's bit. */
-extern unsigned change_epoch;
-
-bool change_is_prepared(const struct item *item);
+/* If this returns false, the next four functions do nothing. */
+bool change_is_preserving(void);
+/* Call this before a key is created, changed or removed. */
 void change_prepare(const struct key *key);
+/* Call this, after change_prepare, before a collection is changed in place or given to another key.
+ * It can take long unless change_must_wait has returned false under the same lock. */
+void change_prepare_object(const struct key *key);
+/* Offers the object of a removed item to the snapshots. If this returns true, they will free it. */
+bool change_adopts_object(const struct shard *shard, const struct item *item);
+/* Whether a change to an existing key should be tried again later, because a snapshot cannot take
+ * the old value at once. */
+bool change_must_wait(const struct key *key, enum change_effect effect);
+
 void change_announce(const struct change *change);
 void change_note_moved(const struct shard *shard, const void *from, const void *to);
 /* If this returns false, nothing observes changes to that shard's keys, so they need only be

@@ -11,7 +11,7 @@
  *
  *      63            22 21   17   16     15      14       13     12     7 6             0
  *     +----------------+-------+-------+------+-------+--------+--------+---------------+
- *     | deadline       | usage | epoch | has  | has   | has    | key    | value length, |
+ *     | deadline       | usage | free  | has  | has   | has    | key    | value length, |
  *     | (Unix ms)      |       |       | tags | times | object | length | or type       |
  *     +----------------+-------+-------+------+-------+--------+--------+---------------+
  *
@@ -35,7 +35,7 @@ enum {
     ITEM_HAS_OBJECT_SHIFT = 13,
     ITEM_HAS_TIMES_SHIFT = 14,
     ITEM_HAS_TAGS_SHIFT = 15, /* reserved; always 0 */
-    ITEM_EPOCH_SHIFT = 16,    /* the snapshot epoch; see core/store/keyspace/change.h */
+    ITEM_FREE_SHIFT = 16,     /* unused; always 0 */
     ITEM_USAGE_SHIFT = 17,    /* belongs to eviction; see core/store/eviction/usage.h */
     ITEM_DEADLINE_SHIFT = 22,
 
@@ -59,8 +59,8 @@ static_assert(ITEM_VALUE_LENGTH_SHIFT == 0 &&
                       ITEM_HAS_OBJECT_SHIFT &&
                   ITEM_HAS_OBJECT_SHIFT + 1 == ITEM_HAS_TIMES_SHIFT &&
                   ITEM_HAS_TIMES_SHIFT + 1 == ITEM_HAS_TAGS_SHIFT &&
-                  ITEM_HAS_TAGS_SHIFT + 1 == ITEM_EPOCH_SHIFT &&
-                  ITEM_EPOCH_SHIFT + 1 == ITEM_USAGE_SHIFT &&
+                  ITEM_HAS_TAGS_SHIFT + 1 == ITEM_FREE_SHIFT &&
+                  ITEM_FREE_SHIFT + 1 == ITEM_USAGE_SHIFT &&
                   ITEM_FIELD_END(ITEM_USAGE_SHIFT, ITEM_USAGE_MASK) == ITEM_DEADLINE_SHIFT &&
                   ITEM_FIELD_END(ITEM_DEADLINE_SHIFT, ITEM_FAR_DEADLINE) == 64,
               "the header's fields fill the word without gap or overlap");

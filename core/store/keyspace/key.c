@@ -11,6 +11,7 @@
 #include "core/store/keyspace/compaction.h"
 #include "core/store/keyspace/lockset.h"
 #include "core/store/keyspace/value_type.h"
+#include "core/store/rdb/codec.h"
 
 METRIC(expired_keys, "stats", METRIC_COUNTER, "Number of keys removed because they had expired.")
 METRIC(evicted_keys, "stats", METRIC_COUNTER, "Number of keys evicted to stay within maxmemory.")
@@ -68,16 +69,41 @@ static void count_deadline(struct partition *partition, int64_t deadline_ms, int
         count_deadlines(partition, 1, seconds_of(deadline_ms), sign);
 }
 
-static inline bool is_timed_hash(const struct item *item)
+static inline void count_version(struct partition *partition, unsigned version, int sign)
 {
-    return unlikely(item_type(item) == TYPE_HASH) &&
-           value_types[TYPE_HASH]->first_deadline_ms(item_object(item));
+    if (unlikely(version > RDB_VERSION_WRITTEN))
+        partition->newer_version_counts[version - RDB_VERSION_WRITTEN - 1] += (uint64_t)sign;
 }
 
-void key_note_timed_hash(const struct key *key, bool is_timed)
+static inline void count_version_of(struct partition *partition, const struct item *item, int sign)
+{
+    if (unlikely(item_type(item) != TYPE_STRING))
+        count_version(
+            partition,
+            value_types[item_type(item)]->rdb->format(item_object(item), RDB_DIALECT_REDIS).version,
+            sign);
+}
+
+void key_note_rdb_version(const struct key *key, unsigned old_version)
 {
     DEBUG_ASSERT(shard_is_held(key->shard));
-    shard_partition(key->shard, key->db)->timed_hash_count += is_timed ? 1 : (uint64_t)-1;
+    struct partition *partition = shard_partition(key->shard, key->db);
+    count_version(partition, old_version, -1);
+    count_version_of(partition, key->item, 1);
+}
+
+/* Frees an item that has left the keymap. A snapshot may keep its object. */
+static inline void release_item(const struct shard *shard, struct partition *partition,
+                                struct item *item, bool keeps_object)
+{
+    if (!item_is_inline(item)) {
+        count_version_of(partition, item, -1);
+        keeps_object = keeps_object || change_adopts_object(shard, item);
+    }
+    if (keeps_object)
+        item_free_keeping_object(item);
+    else
+        item_free(item);
 }
 
 /* Updates the counters and the timing wheel after a key's deadline has changed. An existing expiry
@@ -99,11 +125,10 @@ bool key_put(struct key *key, struct item *item)
     if (!item)
         return false;
     struct item *old = key->item;
-    item_set_field(item, ITEM_EPOCH_SHIFT, 1, change_epoch);
+    change_prepare(key);
     usage_start(item, key);
     struct partition *partition = shard_need_partition(key->shard, key->db);
     if (old) {
-        change_prepare(key);
         keymap_replace(&partition->table, key->hash, old, key->spot, item);
     } else if (!partition || !keymap_insert(&partition->table, key->hash, item)) {
         item_free_keeping_object(item);
@@ -112,12 +137,9 @@ bool key_put(struct key *key, struct item *item)
     key->item = item;
     key->is_new = true;
     update_expiry(key, partition, old ? item_deadline_ms(old) : 0, item_first_deadline_ms(item));
-    if (is_timed_hash(item))
-        key_note_timed_hash(key, true);
-    if (old && is_timed_hash(old))
-        key_note_timed_hash(key, false);
+    count_version_of(partition, item, 1);
     if (old)
-        item_free(old);
+        release_item(key->shard, partition, old, false);
     else
         change_announce(&(struct change){.key = key, .class = EVENT_NEW, .event = "new"});
     return true;
@@ -154,16 +176,9 @@ bool key_reserve(const struct key *key)
 
 /* Removal has four steps: change_prepare, unlinking from the keymap, release_item and
  * finish_removal. remove_item takes them for one key. key_expire_all takes each step for a whole
- * group of keys, so that their cache misses overlap and the last step runs only once. */
-static inline void release_item(struct partition *partition, struct item *item,
-                                void (*free_item)(struct item *item))
-{
-    if (is_timed_hash(item))
-        partition->timed_hash_count--;
-    free_item(item);
-}
-
-/* `volatile_count` of the removed keys had a deadline, and those deadlines add up to `sum_s`. */
+ * group of keys, so that their cache misses overlap and the last step runs only once.
+ *
+ * `volatile_count` of the removed keys had a deadline, and those deadlines add up to `sum_s`. */
 static inline void finish_removal(struct shard *shard, struct partition *partition,
                                   uint64_t volatile_count, uint64_t sum_s)
 {
@@ -178,13 +193,15 @@ static inline void finish_removal(struct shard *shard, struct partition *partiti
         compaction_note_sparse_table(shard);
 }
 
-static inline void remove_item(struct key *key, void (*free_item)(struct item *item))
+static inline void remove_item(struct key *key, bool keeps_object)
 {
     struct partition *partition = shard_partition(key->shard, key->db);
     change_prepare(key);
+    if (keeps_object && !item_is_inline(key->item))
+        change_prepare_object(key);
     keymap_remove(&partition->table, key->hash, key->item, key->spot);
     int64_t deadline_ms = item_deadline_ms(key->item);
-    release_item(partition, key->item, free_item);
+    release_item(key->shard, partition, key->item, keeps_object);
     key->item = NULL;
     key->spot = (struct keymap_spot){0};
     finish_removal(key->shard, partition, deadline_ms != 0, seconds_of(deadline_ms));
@@ -192,12 +209,12 @@ static inline void remove_item(struct key *key, void (*free_item)(struct item *i
 
 void key_remove(struct key *key)
 {
-    remove_item(key, item_free);
+    remove_item(key, false);
 }
 
 void key_remove_keeping_object(struct key *key)
 {
-    remove_item(key, item_free_keeping_object);
+    remove_item(key, true);
 }
 
 static bool move_to_new_slot(struct key *key, const struct item_times *times)
@@ -205,7 +222,6 @@ static bool move_to_new_slot(struct key *key, const struct item_times *times)
     struct item *old = key->item, *item = item_clone(old, key->name, times);
     if (!item)
         return false;
-    item_set_field(item, ITEM_EPOCH_SHIFT, 1, item_field(old, ITEM_EPOCH_SHIFT, 1));
     item_set_field(item, ITEM_USAGE_SHIFT, ITEM_USAGE_MASK, usage_of(old));
     keymap_replace(&shard_partition(key->shard, key->db)->table, key->hash, old, key->spot, item);
     item_free_keeping_object(old);
@@ -301,18 +317,18 @@ OUT_OF_LINE static void announce_expired(struct shard *shard, unsigned db,
     }
 }
 
-OUT_OF_LINE static void release_compound_item(struct partition *partition, struct item *item)
+OUT_OF_LINE static void release_compound_item(const struct shard *shard,
+                                              struct partition *partition, struct item *item)
 {
-    release_item(partition, item, item_free);
+    release_item(shard, partition, item, false);
 }
 
 /* Self-contained items are retired with one call, and need no release_item. */
 size_t key_expire_all(struct shard *shard, unsigned db, struct keymap_lookup *lookups, size_t count)
 {
     struct partition *partition = shard_partition(shard, db);
-    for (size_t i = 0; i < count; i++)
-        if (unlikely(!change_is_prepared(lookups[i].item)))
-            prepare_item(shard, db, lookups[i].item);
+    for (size_t i = 0; i < count && change_is_preserving(); i++)
+        prepare_item(shard, db, lookups[i].item);
     count = keymap_batch_remove(&partition->table, lookups, count);
 
     void *slots[KEY_EXPIRE_MAX];
@@ -326,7 +342,7 @@ size_t key_expire_all(struct shard *shard, unsigned db, struct keymap_lookup *lo
             slots[slot_count++] = item;
             slot_bytes += size;
         } else {
-            release_compound_item(partition, item);
+            release_compound_item(shard, partition, item);
         }
     }
     retire_slots(slots, slot_count, slot_bytes);

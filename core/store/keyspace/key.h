@@ -59,8 +59,9 @@ MUST_CHECK bool key_relocate(struct key *key);
 
 /* Makes active expiry check the key no later than `deadline_ms`. */
 void key_schedule(const struct key *key, int64_t deadline_ms);
-/* Reports that the key's hash has gained its first field with a deadline, or has lost its last. */
-void key_note_timed_hash(const struct key *key, bool is_timed);
+/* Reports that a change in place has altered the RDB version that the key's object needs
+ * (core/store/rdb/codec.h). */
+void key_note_rdb_version(const struct key *key, unsigned old_version);
 
 /* These functions remove a key on the server's own initiative. They count, announce and log the
  * removal. */

@@ -221,6 +221,36 @@ uint64_t keymap_scan_buckets(const struct keymap *table, uint64_t cursor, unsign
     return cursor;
 }
 
+void keymap_visit_similar(const struct keymap *table, uint32_t hash, uint32_t mask, uint64_t from,
+                          keymap_visitor *visit, void *context)
+{
+    struct directory *directory = table->directory;
+    uint32_t span = UINT32_MAX >> __builtin_clz(~mask);
+    uint16_t tag_mask = (uint16_t)(mask << PLACE_HIGH_BITS), tag = tag_of(hash) & tag_mask;
+    for (uint64_t at = MAX(hash & ~span, from), end; table->count && at <= (hash | span);
+         at = end) {
+        struct probe home = probe_home(directory, (uint32_t)at);
+        unsigned bits = segment_of(directory, (uint32_t)at)->depth + directory->bucket_bits;
+        end = (at | (KEYMAP_END - 1) >> bits) + 1;
+        for (unsigned distance = 0, more = 1; more && distance <= home.mask; distance++) {
+            const struct bucket *bucket = probe_bucket(home, distance);
+            more = bucket->overflow_count;
+            unsigned slots = bucket_match_bits(bucket, tag, tag_mask) & bucket_occupied(bucket);
+            for (slots = slots_from_home(bucket, slots, distance); slots; slots &= slots - 1) {
+                struct item *item = bucket_item(bucket, first_slot(slots));
+                uint32_t own = keymap_hash_of(item);
+                if (!((own ^ hash) & mask) && own >= at && own < end)
+                    visit(item, context);
+            }
+        }
+    }
+}
+
+unsigned keymap_bucket_bits(const struct keymap *table)
+{
+    return table->directory ? table->directory->depth + table->directory->bucket_bits : 0;
+}
+
 struct item *keymap_random(const struct keymap *table, struct random *random)
 {
     assert(table->count > 0);

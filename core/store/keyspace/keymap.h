@@ -96,6 +96,13 @@ uint64_t keymap_scan(const struct keymap *table, uint64_t cursor, keymap_visitor
 uint64_t keymap_scan_buckets(const struct keymap *table, uint64_t cursor, unsigned bucket_count,
                              keymap_visitor *visit, void *context);
 
+/* Visits the items whose hashes are at least `from`, and equal `hash` in the bits of `mask`. The
+ * mask has a run of top bits, and some tag bits other than the lowest. Few other items are read. */
+void keymap_visit_similar(const struct keymap *table, uint32_t hash, uint32_t mask, uint64_t from,
+                          keymap_visitor *visit, void *context);
+/* Returns how many top bits of a hash select a bucket, at most. */
+unsigned keymap_bucket_bits(const struct keymap *table);
+
 /* Returns a random item, with a nearly uniform distribution. The table must not be empty. */
 struct item *keymap_random(const struct keymap *table, struct random *random);
 

@@ -9,6 +9,7 @@
 #include "core/base/dict.h"
 #include "core/store/expiry/wheel.h"
 #include "core/store/keyspace/keymap.h"
+#include "core/store/rdb/format.h"
 
 enum { SHARDS_PER_CORE = 32, SHARDS_MAX = SHARDS_PER_CORE * CORES_MAX };
 
@@ -23,13 +24,13 @@ struct partition {
     uint64_t rebuild_cursor;
     /* Number of keys that, at the last rebuild, had deadlines only on their parts. */
     uint64_t part_timed_count;
-    uint64_t timed_hash_count; /* number of hashes that have a field with a deadline */
     uint64_t eviction_hand;
     uint64_t free_cursor;
     uint64_t count_before_hold; /* see HOLD_OF_COUNTED_SCRIPT in core/store/keyspace/long_hold.h */
-    /* Held by the shard, and by a snapshot that has yet to read the partition. */
+    /* Held by the shard, and by each snapshot that has yet to read the partition. */
     uint32_t refcount;
-    uint32_t snapshot_db;
+    /* For each RDB version after RDB_VERSION_WRITTEN, the number of values that need it. */
+    uint64_t newer_version_counts[RDB_VERSION_NEWEST - RDB_VERSION_WRITTEN];
 } CACHE_ALIGNED;
 
 struct shard {

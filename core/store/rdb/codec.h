@@ -53,6 +53,7 @@ struct rdb_encoding {
 struct rdb_decoder {
     struct rdb_input *input;
     const struct rdb_encoding *encoding;
+    void *object; /* built from the earlier parts of the value, or NULL */
     struct sequence sequence;
     struct rdb_scratch scratches[3];
 };
@@ -81,16 +82,21 @@ static inline void rdb_check_added(struct rdb_decoder *decoder, bool has_failed,
 /* ---- The codec */
 
 struct rdb_codec {
-    /* Chooses the encoding in which `encode` writes this object. */
-    struct rdb_format (*format)(const void *object);
-    /* Continues to write the object until the budget is spent. Returns true once it is complete. */
+    /* Chooses the encoding in which `encode` writes this object. It must take constant time. A type
+     * whose version can change while a key holds the object then calls key_note_rdb_version. */
+    struct rdb_format (*format)(const void *object, enum rdb_dialect dialect);
+    /* Continues to write the object until the budget is spent. Returns true once it is complete.
+     * The same cursor and budget must always give the same output. */
     bool (*encode)(struct rdb_encoder *encoder, const void *object);
 
     const struct rdb_encoding *encodings;
     size_t encoding_count;
     /* Builds an object from untrusted bytes, on a core and without a lock. Returns NULL if no
      * object could be allocated. Any other failure is recorded with rdb_fail, and the caller then
-     * frees the partial object. */
+     * frees the partial object.
+     *
+     * A long value whose layout ends with its only group is loaded in parts. Each looks like a
+     * whole value with fewer elements, and `decode` adds those to the decoder's `object`. */
     void *(*decode)(struct rdb_decoder *decoder);
 };
 

@@ -14,10 +14,14 @@ enum {
 
     RDB_VERSION_CHECKSUMS = 5,
     RDB_VERSION_WRITTEN = 10,     /* Redis 7.0 */
+    RDB_VERSION_SHARED = 11,      /* the last that both Redis and Valkey read */
     RDB_VERSION_FIELD_TIMES = 12, /* Redis 7.4 */
     RDB_VERSION_NEWEST = 14,      /* Redis 8.8 */
     RDB_VERSION_VALKEY = 80,      /* Valkey 9 */
 };
+
+/* The forks differ in how they store what is newer than RDB_VERSION_SHARED. */
+enum rdb_dialect { RDB_DIALECT_REDIS, RDB_DIALECT_VALKEY };
 
 enum rdb_code {
     RDB_STRING = 0,
@@ -94,6 +98,11 @@ static inline enum rdb_code rdb_code_of(unsigned byte, unsigned version)
     if (version == RDB_VERSION_VALKEY && byte == RDB_MODULE_KEY_DATA)
         return RDB_VALKEY_SLOT_IMPORT;
     return (enum rdb_code)byte;
+}
+
+static inline unsigned rdb_byte_of(enum rdb_code code)
+{
+    return code == RDB_VALKEY_TIMED_HASH ? RDB_EARLY_TIMED_HASH : code;
 }
 
 static inline bool rdb_version_is_known(unsigned version)

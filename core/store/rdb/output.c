@@ -70,10 +70,22 @@ static char *encode_compressed(char *at, struct bytes text)
     return (char *)memmove(at, packed, length) + length;
 }
 
+OUT_OF_LINE static bool omit(const struct rdb_writer *writer, struct bytes text)
+{
+    struct rdb_omissions *omissions = writer->omissions;
+    if (!omissions || omissions->count == RDB_OMISSIONS_MAX)
+        return false;
+    rdb_put_length(writer->out, text.length);
+    omissions->strings[omissions->count].offset = writer->out->length;
+    omissions->strings[omissions->count++].text = text;
+    return true;
+}
+
 void rdb_put_string(const struct rdb_writer *writer, struct bytes text)
 {
     struct buffer *out = writer->out;
-    if ((text.length - 1 < INTEGER_DIGITS_MAX && text.data[0] <= '9' &&
+    if ((unlikely(text.length > COMPRESSED_BYTES_MAX) && omit(writer, text)) ||
+        (text.length - 1 < INTEGER_DIGITS_MAX && text.data[0] <= '9' &&
          put_as_integer(out, text)) ||
         !buffer_reserve(out, LENGTH_BYTES_MAX + text.length))
         return;

@@ -5,9 +5,22 @@
 #include "core/base/buffer.h"
 #include "core/store/rdb/format.h"
 
+enum { RDB_OMISSIONS_MAX = 16 };
+
+/* The long strings whose content a writer has left out, so that it can be copied in pieces. */
+struct rdb_omissions {
+    size_t count;
+    struct {
+        size_t offset; /* where it belongs in the output */
+        struct bytes text;
+    } strings[RDB_OMISSIONS_MAX];
+};
+
 struct rdb_writer {
     struct buffer *out;
     bool may_compress;
+    enum rdb_dialect dialect;
+    struct rdb_omissions *omissions; /* optional */
 };
 
 void rdb_put_byte(struct buffer *out, unsigned byte);

@@ -15,7 +15,7 @@ static inline void store(struct key *key, struct hash *hash, bool was_timed)
 {
     item_set_object(key->item, hash);
     if (unlikely(was_timed != (hash_first_deadline_ms(hash) != 0)))
-        key_note_timed_hash(key, !was_timed);
+        key_note_rdb_version(key, was_timed ? RDB_VERSION_FIELD_TIMES : RDB_VERSION_WRITTEN);
 }
 
 /* ---- Expiry */
@@ -37,6 +37,7 @@ static void expire_some(struct key *key, int64_t now_ms)
     struct log_batch batch;
     struct hash *hash = item_object(key->item);
     change_prepare(key);
+    change_prepare_object(key);
     log_batch_begin(&batch, NULL, key, BYTES("HDEL"));
     size_t count = hash_remove_expired(&hash, now_ms, FIELDS_PER_STEP, log_name, &batch);
     store(key, hash, true);
@@ -72,7 +73,9 @@ bool hash_key_open(struct call *call, struct hash_key *key, enum key_access acce
         call->flags & CALL_REPLAYS)
         return true;
     key->now_ms = call->now_ms;
-    key->may_remove_expired = access & FOR_WRITING || expiry_may_remove();
+    key->may_remove_expired =
+        access & FOR_WRITING ||
+        (expiry_may_remove() && !change_must_wait(&key->key, EFFECT_MODIFIES));
     if (key->may_remove_expired) {
         expire_some(&key->key, call->now_ms);
         key->hash = item_object(key->key.item);

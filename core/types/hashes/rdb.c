@@ -4,8 +4,10 @@
 
 /* ---- Saving */
 
-static struct rdb_format hash_rdb_format(const void *hash)
+static struct rdb_format hash_rdb_format(const void *hash, enum rdb_dialect dialect)
 {
+    if (dialect == RDB_DIALECT_VALKEY && hash_first_deadline_ms(hash))
+        return (struct rdb_format){.code = RDB_VALKEY_TIMED_HASH, .version = RDB_VERSION_VALKEY};
     if (hash_first_deadline_ms(hash))
         return (struct rdb_format){.code = RDB_TIMED_HASH, .version = RDB_VERSION_FIELD_TIMES};
     return (struct rdb_format){.code = RDB_HASH, .version = RDB_VERSION_WRITTEN};
@@ -13,29 +15,35 @@ static struct rdb_format hash_rdb_format(const void *hash)
 
 struct field_writer {
     struct rdb_encoder *encoder;
+    enum rdb_code code;
     int64_t first_deadline_ms;
 };
 
 /* RDB_TIMED_HASH stores a field's deadline as its distance from the first deadline, plus one. A
- * stored 0 means that the field has no deadline. */
+ * stored 0 means that the field has no deadline. Valkey stores the deadline itself after the value,
+ * or -1. */
 static void put_field(const struct hash_field *field, void *context)
 {
     const struct field_writer *fields = context;
-    if (fields->first_deadline_ms)
+    if (fields->code == RDB_TIMED_HASH)
         rdb_put_length(fields->encoder->writer->out,
                        field->deadline_ms
                            ? (uint64_t)(field->deadline_ms - fields->first_deadline_ms) + 1
                            : 0);
     rdb_put_element(field->name, fields->encoder);
     rdb_put_element(field->value, fields->encoder);
+    if (fields->code == RDB_VALKEY_TIMED_HASH)
+        rdb_put_fixed(fields->encoder->writer->out,
+                      (uint64_t)(field->deadline_ms ? field->deadline_ms : -1), sizeof(int64_t));
 }
 
 static bool hash_rdb_encode(struct rdb_encoder *encoder, const void *hash)
 {
     struct field_writer fields = {.encoder = encoder,
+                                  .code = hash_rdb_format(hash, encoder->writer->dialect).code,
                                   .first_deadline_ms = hash_first_deadline_ms(hash)};
     if (!encoder->cursor->has_begun) {
-        if (fields.first_deadline_ms)
+        if (fields.code == RDB_TIMED_HASH)
             rdb_put_fixed(encoder->writer->out, (uint64_t)fields.first_deadline_ms,
                           sizeof(int64_t));
         rdb_put_length(encoder->writer->out, hash_count(hash));
@@ -99,7 +107,7 @@ static void add_field(struct rdb_decoder *decoder, struct hash **hash, uint64_t 
 
 static void *hash_rdb_decode(struct rdb_decoder *decoder)
 {
-    struct hash *hash = hash_new();
+    struct hash *hash = decoder->object ? decoder->object : hash_new();
     if (!hash)
         return NULL;
     enum rdb_code code = decoder->encoding->code;

@@ -7,9 +7,9 @@ enum { NODE_IS_ELEMENT = 1, NODE_IS_PACK = 2 };
 
 /* ---- Saving */
 
-static struct rdb_format list_rdb_format(const void *list)
+static struct rdb_format list_rdb_format(const void *list, enum rdb_dialect dialect)
 {
-    (void)list;
+    (void)list, (void)dialect;
     return (struct rdb_format){.code = RDB_LIST, .version = RDB_VERSION_WRITTEN};
 }
 
@@ -63,7 +63,7 @@ static void add_nodes(struct rdb_decoder *decoder, struct list **list)
 
 static void *list_rdb_decode(struct rdb_decoder *decoder)
 {
-    struct list *list = list_new();
+    struct list *list = decoder->object ? decoder->object : list_new();
     if (!list)
         return NULL;
     enum rdb_code code = decoder->encoding->code;

@@ -4,9 +4,9 @@
 
 /* ---- Saving */
 
-static struct rdb_format set_rdb_format(const void *set)
+static struct rdb_format set_rdb_format(const void *set, enum rdb_dialect dialect)
 {
-    (void)set;
+    (void)set, (void)dialect;
     return (struct rdb_format){.code = RDB_SET, .version = RDB_VERSION_WRITTEN};
 }
 
@@ -43,7 +43,7 @@ static void add_member(struct rdb_decoder *decoder, struct set **set)
 
 static void *set_rdb_decode(struct rdb_decoder *decoder)
 {
-    struct set *set = set_new();
+    struct set *set = decoder->object ? decoder->object : set_new();
     if (!set)
         return NULL;
     rdb_open_sequence(decoder);

@@ -6,9 +6,9 @@
 
 /* ---- Saving */
 
-static struct rdb_format zset_rdb_format(const void *zset)
+static struct rdb_format zset_rdb_format(const void *zset, enum rdb_dialect dialect)
 {
-    (void)zset;
+    (void)zset, (void)dialect;
     return (struct rdb_format){.code = RDB_ZSET, .version = RDB_VERSION_WRITTEN};
 }
 
@@ -78,7 +78,7 @@ static void add_member(struct rdb_decoder *decoder, struct zset **zset)
 
 static void *zset_rdb_decode(struct rdb_decoder *decoder)
 {
-    struct zset *zset = zset_new();
+    struct zset *zset = decoder->object ? decoder->object : zset_new();
     if (!zset)
         return NULL;
     rdb_open_sequence(decoder);

@@ -19,7 +19,8 @@ static bool has_fault(const char *name)
     prctl(PR_GET_NAME, thread);
     (void)snprintf(path, sizeof path, "%s/%s", getenv("DISK_FAULTS"), name);
     return (!strcmp(thread, "storage") || !strcmp(thread, "appender") ||
-            !strcmp(thread, "aof-sync") || !strcmp(thread, "spill-file")) &&
+            !strcmp(thread, "snapshot-file") || !strcmp(thread, "aof-sync") ||
+            !strcmp(thread, "spill-file")) &&
            access(path, F_OK) == 0;
 }
 

@@ -14,6 +14,10 @@ from rig.network import HERE
 
 FIXTURES = pathlib.Path(__file__).parent / "fixtures"
 DAILY = "86400 1"
+# A script that does not declare its keys cannot be made to wait for them.
+UNDECLARED_WRITES = """
+redis.call('APPEND', 'large:string', 'more') redis.call('LPOP', 'large:list')
+redis.call('HSET', 'large:hash', 0, 'new') redis.call('RENAME', 'large:zset', 'renamed')"""
 
 
 def test_files_pass_to_and_from_redis(start, start_redis):
@@ -104,8 +108,7 @@ def test_a_snapshot_is_of_one_instant(start, disk):
         assert "already in progress" in client.error("BGSAVE")
         with writers(server, rounds=20):
             run_all(client, [
-                ("APPEND", "large:string", "more"), ("LPOP", "large:list"), ("DEL", "large:set"),
-                ("HSET", "large:hash", 0, "new"), ("RENAME", "large:zset", "renamed"),
+                ("EVAL", UNDECLARED_WRITES, 0), ("DEL", "large:set"),
                 *(("PERSIST", f"many:{number}") for number in range(0, 3000, 2)),
                 ("SWAPDB", 0, 5), ("SELECT", 5),
                 *(("SET", f"wide:{number}", 1) for number in range(0, 3000, 3)),
@@ -133,7 +136,7 @@ def test_snapshots_under_writes_hold_whole_transactions(start, start_redis, tmp_
     assert contents(server.restart(cores="0")) == expected
 
 
-def test_writers_wait_for_a_disk_that_hangs_and_readers_do_not(start, disk):
+def test_only_writers_of_unsaved_keys_wait_for_a_disk_that_hangs(start, disk):
     server = start(rdbcompression="no", **disk.settings)
     client, writer = server.connect(), server.connect()
     keys = [f"key:{number:012}" for number in range(1000)]
@@ -146,10 +149,32 @@ def test_writers_wait_for_a_disk_that_hangs_and_readers_do_not(start, disk):
         time.sleep(0.2)
         assert client("DBSIZE") > 300
         assert client("STRLEN", keys[-1]) == 40_001
+        assert client("SET", "new", 1) == client("SET", keys[0], 1) == "OK"
+        with server.connect() as replica:
+            replica.send("SYNC")
+            while not (line := replica._read_line().strip()):
+                pass
+            assert len(replica.read_raw(int(line[1:]))) > 300 * 40_000
     assert [writer.read() for _ in keys] == [1] * len(keys)
     settled(client)
     assert client("DEBUG", "RELOAD", "NOSAVE") == "OK"
     assert client("DBSIZE") == len(keys)
+
+
+def test_a_save_a_rewrite_and_flushall_do_not_wait_for_each_other(start, disk):
+    server = start(save=DAILY, appendonly="yes", rdbcompression="no", **disk.settings)
+    client, flusher = loaded(server.connect()), server.connect()
+    run_all(client, (("SETRANGE", number, 40_000, "x") for number in range(500)))
+    saves = settled(client)["rdb_saves"]
+    with disk.fault("stall-write"):
+        client("BGREWRITEAOF")
+        wait_until(lambda: client.info("memory")["mem_snapshot_buffers"], "the rewrite")
+        assert client("BGSAVE") == "Background saving started"
+        flusher.send("FLUSHALL")
+        wait_until(lambda: client("DBSIZE") == 0)
+    assert flusher.read() == "OK"
+    assert settled(client)["rdb_saves"] == saves + 1
+    assert (server.dir / "dump.rdb").stat().st_size < 1000
 
 
 def test_a_shutdown_saves_every_acknowledged_write(start):

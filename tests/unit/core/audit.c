@@ -168,7 +168,8 @@ static void check_timed_hashes(const struct partition *partition)
     uint64_t count = 0;
     for (uint64_t cursor = 0; cursor < KEYMAP_END;)
         cursor = keymap_scan(&partition->table, cursor, count_if_timed, &count);
-    assert_int_equal(partition->timed_hash_count, count);
+    assert_int_equal(
+        partition->newer_version_counts[RDB_VERSION_FIELD_TIMES - RDB_VERSION_WRITTEN - 1], count);
 }
 
 void audit_keyspace(struct buffer *out)

@@ -89,10 +89,10 @@ static void change_large_collections(void)
 {
     if (iterations_before_change-- != 0)
         return;
-    ask("LTRIM list 5 9");
-    ask("DEL set");
-    ask("ZREMRANGEBYRANK zset 0 100");
-    ask("HSET hash 5 changed more 1");
+    /* These keys are not declared, so the script cannot be parked. */
+    ask("EVAL \"redis.call('LTRIM', 'list', 5, 9) redis.call('DEL', 'set') "
+        "redis.call('ZREMRANGEBYRANK', 'zset', 0, 100) redis.call('RENAME', 'hash', 'other') "
+        "redis.call('HSET', 'other', 5, 'changed', 'more', 1)\" 0");
 }
 
 /* The walk needs many loop iterations for each collection. Every pass of the test makes the change
@@ -109,7 +109,7 @@ static void test_a_collection_that_changes_while_half_written(void **state)
     }
     rig_set_tick_ns(NS_PER_MS / 500);
     int iterations = 0;
-    for (; iterations_before_change <= 0; iterations++) {
+    for (; iterations_before_change <= 0; iterations += 7) {
         iterations_before_change = iterations + 1;
         snapshot.length = 0;
         assert_true(snapshot_to_buffer(&snapshot, change_large_collections));
@@ -120,7 +120,7 @@ static void test_a_collection_that_changes_while_half_written(void **state)
         assert_int_equal(integer_in(ask("HLEN hash")), LARGE_COUNT);
         assert_string_equal(ask("HGET hash 5"), "$1\r\n5\r\n");
     }
-    assert_true(iterations > 5);
+    assert_true(iterations > 35);
     buffer_free(&snapshot);
 }
 

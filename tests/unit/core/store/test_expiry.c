@@ -173,7 +173,10 @@ static void keys_that_expire_together_are_each_counted_and_announced_once(void *
         assert_int_equal(rig_metric("total_changes") - changes, COUNT);
         assert_non_null(strstr(ask("INFO keyspace"), "keys=1,expires=1,avg_ttl=999000\r"));
         for (unsigned i = 0; i < shard_count; i++)
-            assert_int_equal(shard_partition(&shards[i], 0)->timed_hash_count, 0);
+            assert_int_equal(
+                shard_partition(&shards[i], 0)
+                    ->newer_version_counts[RDB_VERSION_FIELD_TIMES - RDB_VERSION_WRITTEN - 1],
+                0);
     }
     buffer_append(&subscriber.received, (struct bytes){"", 1});
     uint8_t events[COUNT] = {0};
