@@ -15,6 +15,8 @@
 enum { OPTION_BYTES_SHOWN = 128 };
 #define PROMOTION_POLL_NS (NS_PER_MS / 5)
 
+enum { FIRST_VALKEY_RDB_MAJOR = 9 };
+
 METRIC(sync_full, "stats", METRIC_COUNTER,
        "Number of full resynchronisations that replicas have begun.")
 METRIC(sync_partial_ok, "stats", METRIC_COUNTER,
@@ -42,7 +44,12 @@ static bool take_option(struct call *call, struct replica *replica, size_t at)
         if (!call_integer_within(call, at + 1, 0, 1, NULL, &number))
             return false;
         replica->wants_snapshot_only = number;
-    } else if (!call_option_is(call, at, "version")) {
+    } else if (call_option_is(call, at, "version")) {
+        /* Only Valkey sends its version. */
+        if (parse_integer(bytes_take_until(&value, "."), &number) &&
+            number >= FIRST_VALKEY_RDB_MAJOR)
+            replica->sink.dialect = RDB_DIALECT_VALKEY;
+    } else {
         return call_error(call, "ERR Unrecognized REPLCONF option: %.*s",
                           BYTES_SHOWN(call->argv[at], OPTION_BYTES_SHOWN));
     }

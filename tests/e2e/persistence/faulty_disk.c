@@ -2,6 +2,7 @@
  * names is in the folder that DISK_FAULTS names:
  *
  *     stall-read, stall-write    reads and writes of the storage threads wait
+ *     stall-snapshot             only their writes of snapshots wait
  *     stall-sync, fail-sync      their syncs wait, or fail */
 #include <errno.h>
 #include <limits.h>
@@ -17,6 +18,8 @@ static bool has_fault(const char *name)
 {
     char thread[16] = "", path[PATH_MAX];
     prctl(PR_GET_NAME, thread);
+    if (!strcmp(name, "stall-snapshot") && strcmp(thread, "snapshot-file") != 0)
+        return false;
     (void)snprintf(path, sizeof path, "%s/%s", getenv("DISK_FAULTS"), name);
     return (!strcmp(thread, "storage") || !strcmp(thread, "appender") ||
             !strcmp(thread, "snapshot-file") || !strcmp(thread, "aof-sync") ||
@@ -39,8 +42,10 @@ ssize_t pread(int descriptor, void *data, size_t length, off_t offset)
 
 ssize_t write(int descriptor, const void *data, size_t length)
 {
-    if (length != sizeof(long long) && descriptor > STDERR_FILENO)
+    if (length != sizeof(long long) && descriptor > STDERR_FILENO) {
         stall("stall-write");
+        stall("stall-snapshot");
+    }
     return syscall(SYS_write, descriptor, data, length);
 }
 

@@ -94,6 +94,23 @@ def test_a_streamed_snapshot_names_the_version_that_it_needs(start):
     assert version_after() == 10
 
 
+@pytest.mark.parametrize("version, header", [("8.1.0", b"REDIS0012"), ("9.1.0", b"VALKEY080")])
+def test_a_replica_gets_the_dialect_of_its_version(start, version, header):
+    server = start(device="kernel")
+    run_all(server.connect(), samples.commands(field_deadlines=True))
+    with server.connect() as replica:
+        assert replica("REPLCONF", "version", version) == "OK"
+        replica.send("SYNC")
+        while not (line := replica._read_line().strip()):
+            pass
+        snapshot = replica.read_raw(int(line[1:]))
+    assert snapshot.startswith(header)
+    expected = contents(server)
+    (server.dir / "dump.rdb").write_bytes(snapshot)
+    assert server.connect()("DEBUG", "RELOAD", "NOSAVE") == "OK"
+    assert contents(server) == expected
+
+
 def test_a_snapshot_is_of_one_instant(start, disk):
     """The disk hangs, so the snapshot pauses, and every key changes before it continues."""
     server = start(rdbcompression="no", **disk.settings)
@@ -166,7 +183,7 @@ def test_a_save_a_rewrite_and_flushall_do_not_wait_for_each_other(start, disk):
     client, flusher = loaded(server.connect()), server.connect()
     run_all(client, (("SETRANGE", number, 40_000, "x") for number in range(500)))
     saves = settled(client)["rdb_saves"]
-    with disk.fault("stall-write"):
+    with disk.fault("stall-snapshot"):
         client("BGREWRITEAOF")
         wait_until(lambda: client.info("memory")["mem_snapshot_buffers"], "the rewrite")
         assert client("BGSAVE") == "Background saving started"
