@@ -270,9 +270,10 @@ static void start_lanes(uint64_t *again_ns)
         retry_after(outcome, again_ns);
 }
 
+/* A failure is noted before the locks are released, so that the gate already refuses reads. */
 static void end_lanes(void)
 {
-    struct parallel_failure failure = parallel_end();
+    struct parallel_failure failure = parallel_wait();
     applier.lanes_are_running = false;
     if (failure.command) {
         diverge_for_error(failure.command, (struct bytes){failure.error, sizeof failure.error},
@@ -283,6 +284,7 @@ static void end_lanes(void)
         STORE_RELAXED(applier.client->db,
                       batch_command(&applier.batch, applier.batch.count - 1)->db);
     }
+    parallel_end();
     end_batch();
 }
 

@@ -407,21 +407,25 @@ static void move_record(struct log_record *into, struct log_record *from)
     empty_buffer(&from->text);
 }
 
-struct parallel_failure parallel_end(void)
+struct parallel_failure parallel_wait(void)
 {
     assert(core_index() == 0 && job.client);
-    struct parallel_failure failure = {0};
     while (!parallel_help())
         _mm_pause();
-    for (struct lane *lane = job.plan->lanes; lane < job.plan->lanes + lane_count(); lane++) {
-        move_record(&job.locks.record, &lane->locks.record);
+    for (struct lane *lane = job.plan->lanes; lane < job.plan->lanes + lane_count(); lane++)
         if (lane->failure.command && lane->failed_index == LOAD_RELAXED(job.failed_index))
-            failure = lane->failure;
-    }
+            return lane->failure;
+    return (struct parallel_failure){0};
+}
+
+void parallel_end(void)
+{
+    assert(core_index() == 0 && job.client && !LOAD_RELAXED(job.running_count));
+    for (struct lane *lane = job.plan->lanes; lane < job.plan->lanes + lane_count(); lane++)
+        move_record(&job.locks.record, &lane->locks.record);
     lockset_take_over(&job.locks);
     lockset_release(&job.locks);
     job.client = NULL;
-    return failure;
 }
 
 static bool start(struct buffer *error)

@@ -5,7 +5,8 @@
  * releases the shards together at the end. So readers see all of a batch or none of it, and the
  * append-only file gets the batch as one transaction.
  *
- *     parallel_plan; parallel_start until it succeeds; parallel_help until it is true; parallel_end
+ *     parallel_plan; parallel_start until it succeeds; parallel_help until it is true
+ *     parallel_wait; parallel_end
  */
 #pragma once
 
@@ -33,6 +34,8 @@ struct parallel_failure {
     char error[ERROR_CODE_BYTES_MAX]; /* the start of its error, not zero-terminated */
 };
 
-/* Waits for lanes that are still running, and releases the locks. Returns the first failure in the
- * stream's order. Other lanes may have run later commands before that was known. */
-struct parallel_failure parallel_end(void);
+/* Waits for lanes that are still running. Returns the first failure in the stream's order. Other
+ * lanes may have run later commands before that was known. */
+struct parallel_failure parallel_wait(void);
+/* Logs the batch and releases its locks. */
+void parallel_end(void);

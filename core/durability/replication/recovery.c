@@ -341,6 +341,7 @@ void recovery_switch_backlog(void)
     pthread_mutex_lock(&lock);
     if (recovery.stage == STAGE_PAUSING) {
         set_paused(true);
+        recovery.attempts = 0;
         collect();
     } else if (recovery.stage == STAGE_RESUMING && loading_has_lost_data()) {
         shutdown_for_failure("The recovery from a replica has failed and left no data; restart");

@@ -169,7 +169,7 @@ static void apply_stream(struct driver *driver)
     while (count < MIN(total, 2 * job.keys))
         add_request(driver, &stream, count++);
     primary_connect();
-    uint64_t rounds = (total + count - 1) / count, start_ns = monotonic_ns();
+    uint64_t rounds = (total + count - 1) / MAX(count, 1U), start_ns = monotonic_ns();
     primary_stream(buffer_bytes(&stream), rounds);
     driver->spent_ns = (uint64_t)((double)(monotonic_ns() - start_ns) * (double)job.requests /
                                   (double)(rounds * count));

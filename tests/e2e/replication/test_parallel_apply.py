@@ -14,7 +14,7 @@ KEYS = [f"counter{number}" for number in range(97)]
 
 
 def test_readers_see_only_prefixes(start_mayfly, own):
-    """The stream increments the keys in turn, so in any prefix the counts step down once at most."""
+    """The stream increments the keys in turn, so in a prefix the counts step down once at most."""
     primary, rounds, stop = own(MockPrimary()), 3000, threading.Event()
     replica = start_mayfly("kernel", cores=FOUR_CORES,
                            replicaof=list(primary.listener.getsockname()))

@@ -1,5 +1,7 @@
 """A primary that restarts with older data takes the newer data back from its replicas."""
 
+import functools
+import os
 import shutil
 import signal
 
@@ -8,6 +10,7 @@ import pytest
 from persistence import loaded
 from replication import address_of, await_link, await_stream, resynchronisations, state
 from rig import wait_until
+from rig.certificates import make_identity
 
 
 def follow(primary, start, **settings):
@@ -48,9 +51,23 @@ def test_the_replica_that_is_furthest_ahead_wins(kernel):
     assert resynchronisations(primary) == (1, 1)
 
 
+def test_recovery_needs_only_what_the_link_needs(kernel, tmp_path):
+    root = make_identity(tmp_path, "root")
+    identity = make_identity(tmp_path, "node", root, addresses=["127.0.0.1"])
+    tls = {"tls_ca_cert_file": root.cert, **identity.settings}
+    primary = kernel(tls_port=6380, user=["sync", "on", ">secret", "+psync", "+replconf"], **tls)
+    replica = kernel(replicaof=["127.0.0.1", 6380], tls_replication="yes", masteruser="sync",
+                     masterauth="secret", **tls)
+    await_link(replica)
+    wait_until((primary.dir / "replication.state").exists, "the state file")
+    primary.connect().pipeline([("SET", "k", "new"), ("WAIT", 1, 0)])
+    assert read(primary.restart(), "GET", "k") == b"new"  # a shutdown, but with no snapshot
+
+
 def test_a_redis_replica_gives_its_data_back(kernel, start_redis):
     primary = kernel()
-    replica = follow(primary, start_redis, repl_diskless_sync_delay=0)
+    program = os.environ.get("MAYFLY_PEER", "redis-server")
+    replica = follow(primary, functools.partial(start_redis, program), repl_diskless_sync_delay=0)
     primary.connect().pipeline([("SET", "k", "new"), ("WAIT", 1, 0)])
     primary.kill()
     assert read(primary.start(), "GET", "k") == b"new"
