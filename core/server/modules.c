@@ -51,6 +51,7 @@ static const char *const start_order[] = {
     "replication_recovery",
     /* This comes after the recovery, whose state it reads when it stops. */
     "replication_state_file",
+    "replication_local_expiry",
     "replication_parallel_apply",
     "replication_role",
     /* This begins to load the stored data. It comes last because a load needs the users, the role

@@ -1,6 +1,7 @@
 #include "core/durability/replication/gate.h"
 
 #include "core/durability/replication/divergence.h"
+#include "core/durability/replication/local_expiry.h"
 #include "core/durability/replication/recovery.h"
 #include "core/durability/replication/replica.h"
 #include "core/durability/replication/role.h"
@@ -18,6 +19,7 @@ void replication_gate_update(void)
     settings_lock();
     gate_switch_for_all(GATE_REPLICATION, role_is_replica() || role_is_changing() ||
                                               replication_quorum() || recovery_is_possible());
+    local_expiry_switch(role_is_replica() && !replication_settings.is_read_only);
     settings_unlock();
 }
 

@@ -66,6 +66,7 @@ static const struct setting settings[] = {
      .alias = "slave-read-only",
      .number = OF(is_read_only),
      .initial = "yes",
+     .changed = replication_gate_update,
      .help = "Whether a replica refuses its clients' writes."},
     {.name = "replica-serve-stale-data",
      .type = SETTING_BOOLEAN,

@@ -281,3 +281,18 @@ def test_a_failed_resynchronisation_spares_the_files(start_mayfly, own, settings
     assert fail_to_resynchronise().pipeline(
         [("REPLICAOF", "NO", "ONE"), ("SET", "promoted", 1)]) == ["OK", "OK"]
     assert loaded(replica.restart().connect())("KEYS", "*") == [b"promoted"]
+
+
+def test_a_writable_replica_removes_only_its_own_expired_keys(start_mayfly):
+    primary = start_mayfly("kernel")
+    replica = start_mayfly("kernel", replicaof=address_of(primary))
+    await_link(replica)
+    writer, local = primary.connect(), replica.connect()
+    local("CONFIG", "SET", "replica-read-only", "no")
+    writer("DEBUG", "SET-ACTIVE-EXPIRE", 0)
+    local.pipeline([("SET", "lasting", 1, "EX", 9999), ("SET", "taken over", 1, "PX", 300)])
+    writer.pipeline([("SET", "theirs", 1, "PX", 1), ("SET", "taken over", 2, "PX", 1),
+                     ("WAIT", 1, 0)])
+    local.pipeline(("SET", number, 1, "PX", 300) for number in range(1000))
+    wait_until(lambda: local("DBSIZE") <= 3, "the removal")
+    assert local("DBSIZE") == 3 and local("KEYS", "*") == [b"lasting"]
