@@ -17,6 +17,7 @@
 #include "core/runtime/settings/setting.h"
 #include "core/runtime/stats/info.h"
 
+enum { FINISH_ATTEMPTS_MAX = 3 }; /* a gap in the journal spoils an attempt */
 #define START_RETRY_NS NS_PER_S
 #define REWRITE_RETRY_NS (60 * NS_PER_S)
 
@@ -186,13 +187,20 @@ static bool list_new_parts(void)
     return false;
 }
 
+/* A gap in the journal, as a replica's full resynchronisation leaves, is no fault of the disk. It
+ * only calls for another rewrite. */
+static bool has_gap(void)
+{
+    return appender_is_broken() && !appender_failure();
+}
+
 /* Waits for the running rewrite. With `appendonly` off, the files are still written, as in Redis,
  * but are not appended to. */
-static bool end_rewrite(void)
+static void end_rewrite(void)
 {
     bool is_written = list_new_parts();
     int cause = errno == ENOENT || !errno ? EIO : errno;
-    bool has_failed = !is_written && !running.file.is_cancelled;
+    bool has_failed = !is_written && !running.file.is_cancelled && !has_gap();
     if (!is_written && !has_failed && running.is_requested)
         STORE_RELAXED(state.is_requested, true);
     folder_close(&running.folder);
@@ -216,7 +224,6 @@ static bool end_rewrite(void)
     STORE_RELAXED(state.has_failed, has_failed);
     info_note_outcome();
     STORE_RELEASE(state.is_rewriting, false);
-    return is_written;
 }
 
 static bool may_retry(uint64_t pause_ns)
@@ -268,10 +275,10 @@ void aof_interrupt(void)
     }
 }
 
-static bool rewrite_now(void)
+static void rewrite_now(void)
 {
     begin_rewrite(false);
-    return end_rewrite();
+    end_rewrite();
 }
 
 bool aof_finish(void)
@@ -279,8 +286,18 @@ bool aof_finish(void)
     assert(on_storage_thread());
     if (state.is_rewriting)
         end_rewrite();
-    stop_if_off_or_broken();
-    return !aof_is_wanted() || ((state.is_listed || rewrite_now()) && appender_flush());
+    for (int attempt = 0; attempt < FINISH_ATTEMPTS_MAX; attempt++) {
+        stop_if_off_or_broken();
+        if (!aof_is_wanted())
+            return true;
+        if (!state.is_listed)
+            rewrite_now();
+        if (state.is_listed && appender_flush())
+            return true;
+        if (appender_failure() || storage_is_interrupted())
+            break;
+    }
+    return false;
 }
 
 bool aof_exists(void)

@@ -1,7 +1,25 @@
 """WAITAOF counts only the append-only files that are synced."""
 
-from persistence import settled
+import contextlib
+
+from persistence import loaded, settled
 from replication import address_of, await_link
+from rig import wait_until
+
+
+def test_a_resynchronisation_may_overtake_the_first_rewrite(start_mayfly, disk):
+    primary = start_mayfly("kernel")
+    primary.connect()("SET", "k", 1)
+    with contextlib.ExitStack() as faults:
+        with disk.fault("stall-snapshot"):
+            replica = start_mayfly("kernel", appendonly="yes", **disk.settings)
+            wait_until(lambda: list(replica.dir.glob("appendonlydir/temp-*")), "the rewrite")
+            faults.enter_context(disk.fault("stall-sync"))
+        replica.connect()("REPLICAOF", *address_of(primary))
+        await_link(replica)
+    assert primary.connect().pipeline([("INCR", "k"), ("WAITAOF", 0, 1, 0)]) == [2, [0, 1]]
+    replica.kill()
+    assert loaded(replica.start().connect())("GET", "k") == b"2"
 
 
 def test_waitaof_waits_for_the_syncs(start_mayfly, disk):
