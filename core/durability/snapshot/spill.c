@@ -127,11 +127,10 @@ static spill_work *work_for(const struct pipe *pipe)
 static uint64_t serve(void)
 {
     spill_work *work = NULL;
-    struct pipe *pipe;
+    struct pipe *pipe = NULL;
     pthread_mutex_lock(&pipes_lock);
-    cds_list_for_each_entry (pipe, &pipes, in_pipes)
-        if ((work = work_for(pipe)))
-            break;
+    for (struct cds_list_head *at = pipes.next; at != &pipes && !work; at = at->next)
+        work = work_for(pipe = CONTAINER_OF(at, struct pipe, in_pipes));
     if (work) {
         cds_list_del(&pipe->in_pipes);
         cds_list_add_tail(&pipe->in_pipes, &pipes);
