@@ -30,6 +30,7 @@ static struct applier {
     /* See take_turn. */
     struct timer turn_timer;
     bool has_turn;
+    bool has_new_input; /* since the last turn */
     /* Counts of the batch's commands: those that have run, those that have run and are not in an
      * open transaction, and those that are in the backlog. */
     size_t run_count, applied_count, logged_count;
@@ -294,12 +295,20 @@ static bool run_in_parallel(uint64_t *again_ns)
     struct bytes name;
     if (!take_turn())
         return false;
+    bool is_receiving = applier.has_new_input && stream_input_has_room();
+    applier.has_new_input = false;
     if (!applier.lanes_are_running) {
         start_lanes(again_ns);
         return false;
     }
+    /* Only this core can receive, so it leaves the lanes to the others while it has that to do. */
+    if (is_receiving && !parallel_is_finished()) {
+        take_turn();
+        return false;
+    }
     fill_next(&name);
-    if (!parallel_help())
+    parallel_help();
+    if (!parallel_is_finished())
         return false;
     end_lanes();
     return true;
@@ -393,6 +402,7 @@ void applier_take(struct bytes data)
     DEBUG_ASSERT(core_index() == 0);
     if (!applier.failure && !stream_input_add(data))
         fail("out of memory", true);
+    applier.has_new_input = true;
     applier.wake();
 }
 

@@ -8,13 +8,13 @@
 #include "core/store/keyspace/shard.h"
 
 enum {
-    BLOCK_BYTES = 2 * MIB,
-    READ_AHEAD_BYTES = 512 * KIB,
+    BLOCK_BYTES = 4 * MIB,
+    READ_AHEAD_BYTES = MIB,
     SHARED_BYTES_MIN = 16 * KIB,
     ARRAY_BYTES_KEPT = 2 * MIB,
     /* A weight estimates the time that commands take, in units of one small SET. It bounds how long
      * a batch keeps its shards locked. */
-    BYTES_PER_WEIGHT = 256,
+    BYTES_PER_WEIGHT = 512,
     SLOW_COMMAND_WEIGHT = 8,
     SERIAL_WEIGHT_MAX = 256,
     PARALLEL_WEIGHT_MIN = 128,

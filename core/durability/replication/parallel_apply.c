@@ -378,9 +378,13 @@ enum call_outcome parallel_start(struct parallel_plan *plan, struct call *call, 
     return CALL_DONE;
 }
 
-bool parallel_help(void)
+void parallel_help(void)
 {
     run_unclaimed_lanes(job.client);
+}
+
+bool parallel_is_finished(void)
+{
     return LOAD_ACQUIRE(job.running_count) == 0;
 }
 
@@ -410,7 +414,8 @@ static void move_record(struct log_record *into, struct log_record *from)
 struct parallel_failure parallel_wait(void)
 {
     assert(core_index() == 0 && job.client);
-    while (!parallel_help())
+    parallel_help();
+    while (!parallel_is_finished())
         _mm_pause();
     for (struct lane *lane = job.plan->lanes; lane < job.plan->lanes + lane_count(); lane++)
         if (lane->failure.command && lane->failed_index == LOAD_RELAXED(job.failed_index))

@@ -5,7 +5,7 @@
  * releases the shards together at the end. So readers see all of a batch or none of it, and the
  * append-only file gets the batch as one transaction.
  *
- *     parallel_plan; parallel_start until it succeeds; parallel_help until it is true
+ *     parallel_plan; parallel_start until it succeeds; parallel_help, at any time
  *     parallel_wait; parallel_end
  */
 #pragma once
@@ -26,8 +26,9 @@ void parallel_plan_free(struct parallel_plan *plan);
  * CALL_DONE if the lanes have started. The caller sets up `call`, except for its command and
  * arguments. `wake` runs on any core when the last lane ends. */
 enum call_outcome parallel_start(struct parallel_plan *plan, struct call *call, void (*wake)(void));
-/* Runs the lanes that no other core has claimed. Returns whether all lanes have ended. */
-bool parallel_help(void);
+/* Runs the lanes that no other core has claimed. */
+void parallel_help(void);
+bool parallel_is_finished(void);
 
 struct parallel_failure {
     const struct command *command;    /* NULL if no command has failed */
