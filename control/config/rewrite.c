@@ -177,6 +177,7 @@ static void run_rewrite(struct call *call)
 static const struct command commands[] = {
     {.name = "config|rewrite", .run = run_rewrite, .arity = 2,
      .flags = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE,
+     .tips = TIP_REQUEST_ALL_NODES | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "",
      .summary = "Writes the changed settings to the config file, and keeps its other lines."},
 };

@@ -63,6 +63,13 @@ static inline void reply_map(struct reply *reply, size_t pairs)
     reply_aggregate(reply, AS_MAP, pairs);
 }
 
+/* Writes one pair of a map. */
+static inline void reply_named_integer(struct reply *reply, const char *name, int64_t value)
+{
+    reply_string(reply, name);
+    reply_integer(reply, value);
+}
+
 /* Returns the current position in the reply, for reply_aggregate_at or reply_rollback. */
 static inline size_t reply_mark(const struct reply *reply)
 {

@@ -308,6 +308,10 @@ static const struct command commands[] = {
     {.name = "migrate", .run = run_migrate, .arity = -6,
      .flags = CMD_WRITE | CMD_NO_SCRIPT | CMD_NO_MULTI | CMD_SECRET_ARGUMENTS,
      .categories = ACL_KEYSPACE | ACL_DANGEROUS,
+     .tips = TIP_NONDETERMINISTIC,
+     .more_key_specs = KEY_SPECS(
+         {.range = KEY(3, KEY_ACCESS | KEY_DELETE)},
+         KEYS_AFTER("KEYS", -2, KEY_ACCESS | KEY_DELETE, .is_incomplete = true)),
      .syntax = "host port key|\"\" db milliseconds [COPY] [REPLACE] [AUTH password | AUTH2 user "
                "password] [KEYS key [key ...]]",
      .summary = "Moves keys to another server.",

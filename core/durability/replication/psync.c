@@ -203,9 +203,11 @@ static const struct command commands[] = {
      .syntax = "[option value ...]",
      .summary = "Sends a primary its replica's options or acknowledged offset."},
     {.name = "psync", .run = run_psync, .arity = -3, .flags = SYNCS,
+     .reported_flags = CMD_NO_ASYNC_LOADING,
      .syntax = "id offset [FAILOVER]",
      .summary = "Starts replication on this connection, from that ID and offset if possible."},
     {.name = "sync", .run = run_sync, .arity = 1, .flags = SYNCS,
+     .reported_flags = CMD_NO_ASYNC_LOADING,
      .syntax = "", .summary = "Starts replication on this connection, beginning with a snapshot."},
 };
 // clang-format on

@@ -239,9 +239,11 @@ enum { CHANGES_ROLE = CMD_ADMIN | CMD_NO_SCRIPT | CMD_STALE };
 // clang-format off
 static const struct command commands[] = {
     {.name = "replicaof", .run = run_replicaof, .arity = 3, .flags = CHANGES_ROLE,
+     .reported_flags = CMD_NO_ASYNC_LOADING,
      .syntax = "host port | NO ONE",
      .summary = "Makes this server a replica of another, or a primary."},
     {.name = "slaveof", .run = run_replicaof, .arity = 3, .flags = CHANGES_ROLE,
+     .reported_flags = CMD_NO_ASYNC_LOADING,
      .syntax = "host port | NO ONE", .summary = "The older name of REPLICAOF."},
 };
 // clang-format on

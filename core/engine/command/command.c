@@ -10,10 +10,38 @@ enum { INDEX_BITS = 11, INDEX_SIZE = 1 << INDEX_BITS, NAME_MAX_BYTES = 32 };
 static_assert(INDEX_SIZE >= 2 * COMMANDS_MAX, "raise INDEX_BITS together with COMMANDS_MAX");
 #define CASE_BITS 0x2020202020202020
 
-const char *const command_flag_names[] = {"write",   "readonly",     "denyoom",      "admin",
-                                          "pubsub",  "noscript",     "blocking",     "loading",
-                                          "stale",   "skip_monitor", "skip_slowlog", "fast",
-                                          "no_auth", "no_multi",     "allow_busy",   NULL};
+const char *const command_flag_names[] = {"write",
+                                          "readonly",
+                                          "denyoom",
+                                          "admin",
+                                          "pubsub",
+                                          "noscript",
+                                          "blocking",
+                                          "loading",
+                                          "stale",
+                                          "skip_monitor",
+                                          "skip_slowlog",
+                                          "fast",
+                                          "no_auth",
+                                          "no_mandatory_keys",
+                                          "no_async_loading",
+                                          "no_multi",
+                                          "allow_busy",
+                                          NULL};
+
+const char *const command_tip_names[] = {"nondeterministic_output",
+                                         "nondeterministic_output_order",
+                                         "request_policy:all_nodes",
+                                         "request_policy:all_shards",
+                                         "request_policy:multi_shard",
+                                         "request_policy:special",
+                                         "response_policy:all_succeeded",
+                                         "response_policy:one_succeeded",
+                                         "response_policy:agg_sum",
+                                         "response_policy:agg_min",
+                                         "response_policy:agg_logical_and",
+                                         "response_policy:special",
+                                         NULL};
 
 const char *const command_category_names[] = {
     "keyspace", "read",        "write",      "set",         "sortedset", "list",  "hash", "string",
@@ -128,7 +156,7 @@ static void run_help(struct call *call)
 
 static uint32_t implied_categories(const struct command *command)
 {
-    uint32_t flags = command->flags;
+    uint32_t flags = command->flags | command->reported_flags;
     bool reads = flags & CMD_READONLY && !(command->categories & ACL_SCRIPTING);
     return (flags & CMD_WRITE ? ACL_WRITE : 0) | (reads ? ACL_READ : 0) |
            (flags & CMD_ADMIN ? ACL_ADMIN | ACL_DANGEROUS : 0) |
@@ -146,7 +174,7 @@ static void fill(struct command *command, const struct command *declared)
     command->short_name = command->name;
     command->categories |= implied_categories(command);
     if (keys[0].first == keys[0].last && !keys[1].first &&
-        (!command->more_keys || keys[0].use == KEY_VARIES))
+        (!command->more_keys || keys[0].use & KEY_VARIES))
         command->only_key_at = (unsigned)keys[0].first;
 }
 
@@ -202,7 +230,8 @@ static const char *make_name(struct bytes start, const char *rest)
  * subcommand. */
 static struct command *container_named(struct bytes name, const struct command *declared)
 {
-    uint32_t family = declared->categories & (ACL_KEYSPACE | ACL_CONNECTION | ACL_SCRIPTING);
+    uint32_t family =
+        declared->categories & (ACL_KEYSPACE | ACL_CONNECTION | ACL_SCRIPTING | ACL_STREAM);
     struct command *container = entry_for(name)->command;
     if (!container)
         container = add_top_level(&(struct command){.name = make_name(name, ""),
@@ -237,7 +266,7 @@ OUT_OF_LINE bool command_visit_keys(const struct command *command, size_t argc,
     bool valid = true;
     for (int i = 0; i < KEY_RANGES_MAX && command->keys[i].first; i++) {
         const struct key_range *range = &command->keys[i];
-        if (range->use == KEY_VARIES)
+        if (range->use & KEY_VARIES)
             continue;
         int64_t last = range->last < 0 ? (int64_t)argc + range->last : range->last, count;
         if (range->is_counted) {

@@ -31,21 +31,23 @@ enum command_flag {
     CMD_SKIP_SLOWLOG = 1 << 10,
     CMD_FAST = 1 << 11,
     CMD_NO_AUTH = 1 << 12,
-    CMD_NO_MULTI = 1 << 13,
-    CMD_ALLOW_BUSY = 1 << 14,
+    CMD_NO_MANDATORY_KEYS = 1 << 13,
+    CMD_NO_ASYNC_LOADING = 1 << 14,
+    CMD_NO_MULTI = 1 << 15,
+    CMD_ALLOW_BUSY = 1 << 16,
 
-    CMD_MAY_REPLICATE = 1 << 16,
+    CMD_MAY_REPLICATE = 1 << 17,
     /* The command is first tried without locks and may be run again, so it must change nothing but
      * its reply. */
-    CMD_LOCK_FREE = 1 << 17,
-    CMD_ALL_SHARDS = 1 << 18,
+    CMD_LOCK_FREE = 1 << 18,
+    CMD_ALL_SHARDS = 1 << 19,
     /* The command locks shards one at a time with call_lock_shard. Within MULTI or a script it
      * needs all shards. */
-    CMD_ANY_SHARD = 1 << 19,
-    CMD_BRIEF = 1 << 20, /* quick for short arguments, though Redis does not flag it "fast" */
-    CMD_WHILE_SUBSCRIBED = 1 << 21,
-    CMD_NEVER_QUEUED = 1 << 22,     /* runs at once within MULTI */
-    CMD_SECRET_ARGUMENTS = 1 << 23, /* may carry a password: logs must not show them all */
+    CMD_ANY_SHARD = 1 << 20,
+    CMD_BRIEF = 1 << 21, /* quick for short arguments, though Redis does not flag it "fast" */
+    CMD_WHILE_SUBSCRIBED = 1 << 22,
+    CMD_NEVER_QUEUED = 1 << 23,     /* runs at once within MULTI */
+    CMD_SECRET_ARGUMENTS = 1 << 24, /* may carry a password: logs must not show them all */
 
     /* The flags of AUTH, HELLO, QUIT and RESET, which work whatever state the server is in. */
     CMD_ABOUT_CONNECTION =
@@ -80,7 +82,25 @@ enum command_category {
     ACL_COLLECTIONS = ACL_SET | ACL_SORTEDSET | ACL_LIST | ACL_HASH,
 };
 
-/* Both arrays end with NULL. */
+/* Redis's command tips, in the order of command_tip_names. They tell a cluster client or a proxy
+ * where to send a request, and how to combine the replies. */
+enum command_tip {
+    TIP_NONDETERMINISTIC = 1 << 0,
+    TIP_UNORDERED = 1 << 1,
+    TIP_REQUEST_ALL_NODES = 1 << 2,
+    TIP_REQUEST_ALL_SHARDS = 1 << 3,
+    TIP_REQUEST_MULTI_SHARD = 1 << 4,
+    TIP_REQUEST_SPECIAL = 1 << 5,
+    TIP_RESPONSE_ALL_SUCCEEDED = 1 << 6,
+    TIP_RESPONSE_ONE_SUCCEEDED = 1 << 7,
+    TIP_RESPONSE_SUM = 1 << 8,
+    TIP_RESPONSE_MIN = 1 << 9,
+    TIP_RESPONSE_AND = 1 << 10,
+    TIP_RESPONSE_SPECIAL = 1 << 11,
+};
+
+/* These arrays end with NULL. */
+extern const char *const command_tip_names[];
 extern const char *const command_flag_names[];
 extern const char *const command_category_names[];
 
@@ -93,6 +113,8 @@ enum key_use {
     KEY_DELETE = 1 << 3,
     KEY_WHOLE = 1 << 4,  /* with UPDATE or DELETE: replaces or removes the whole key */
     KEY_VARIES = 1 << 5, /* only in a range: more_keys visits the same key, with its real use */
+    KEY_MAY_REWRITE = 1 << 6, /* may change how the value is stored, which needs no write access */
+    KEY_NOT_KEY = 1 << 7,     /* only in a key_spec: a shard channel, which is routed as a key is */
 };
 
 struct key_range {
@@ -101,7 +123,21 @@ struct key_range {
     bool is_counted; /* the argument before `first` says how many there are */
 };
 
+/* A key specification that only COMMAND reads. With a keyword, the keys follow that word, and
+ * `range.first` is where the search for it starts. With neither, their position is unknown. */
+struct key_spec {
+    struct key_range range;
+    const char *keyword;
+    uint8_t limit;      /* 2 if only the first half of the range is keys; otherwise 0 */
+    bool is_incomplete; /* a client that follows the specification may miss keys */
+};
+
 // clang-format off
+#define KEY_SPECS(...) (const struct key_spec[]){__VA_ARGS__, {.range.step = 0}}
+#define KEY_AFTER(word, from, use) {.range = KEY(from, use), .keyword = (word)}
+#define KEYS_AFTER(word, from, use, ...) \
+    {.range = KEYS(from, -1, 1, use), .keyword = (word), __VA_ARGS__}
+#define UNKNOWN_KEYS(use) {.range = KEY(0, use)}
 #define KEY(at, use) {at, at, 1, use}
 #define KEYS(first, last, step, use) {first, last, step, use}
 #define COUNTED_KEYS(count_at, step, use) {(count_at) + 1, 0, step, use, true}
@@ -114,18 +150,24 @@ enum { COMMANDS_MAX = 1024, KEY_RANGES_MAX = 2 };
 struct command {
     const char *name;
     void (*run)(struct call *call);
-    int arity; /* includes the name; a negative arity is a minimum */
+    int16_t arity; /* includes the name; a negative arity is a minimum */
+    uint16_t tips;
     uint32_t flags, categories;
     struct key_range keys[KEY_RANGES_MAX];
+    /* Optional, for prefetching: the argument that names a member of its key's collection. A
+     * negative one counts from the end. */
+    int16_t member_at;
+    /* Flags that Redis gives the command and that do not apply to how it runs here. COMMAND and the
+     * ACL categories include them. */
+    uint16_t reported_flags;
     const char *syntax, *summary;
     /* Optional: visits the keys that no range describes. */
     void (*more_keys)(size_t argc, const struct bytes *argv, key_visitor *visit, void *context);
+    /* Optional: KEY_SPECS(...) for the keys that no range describes, and for shard channels. */
+    const struct key_spec *more_key_specs;
     /* Optional: adds to call->locks the shards that the command needs besides those of its keys. It
      * may be called on behalf of a transaction, and more than once. */
     void (*more_locks)(struct call *call);
-    /* Optional, for prefetching: the argument that names a member of its key's collection. A
-     * negative one counts from the end. */
-    int member_at;
 
     /* Registration fills in the remaining fields. */
     unsigned id;            /* below COMMANDS_MAX */

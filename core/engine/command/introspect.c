@@ -6,10 +6,36 @@ enum { PUBLIC_FLAGS = 2 * CMD_ALLOW_BUSY - 1 };
 
 typedef void describer(struct reply *reply, const struct command *command);
 
-static bool has_movable_keys(const struct command *command)
+enum { KEY_SPECS_MAX = 4 };
+
+struct key_specs {
+    size_t count;
+    struct key_spec at[KEY_SPECS_MAX];
+};
+
+static struct key_specs key_specs_of(const struct command *command)
 {
-    return command->keys[0].is_counted || command->keys[1].is_counted ||
-           (command->more_keys && !command->only_key_at);
+    struct key_specs specs = {0};
+    for (size_t i = 0; i < KEY_RANGES_MAX && command->keys[i].first; i++)
+        specs.at[specs.count++].range = command->keys[i];
+    for (const struct key_spec *spec = command->more_key_specs; spec && spec->range.step; spec++) {
+        assert(specs.count < KEY_SPECS_MAX);
+        specs.at[specs.count++] = *spec;
+    }
+    return specs;
+}
+
+static bool is_fixed(const struct key_spec *spec)
+{
+    return spec->range.first && !spec->range.is_counted && !spec->keyword;
+}
+
+static bool has_movable_keys(const struct key_specs *specs)
+{
+    for (size_t i = 0; i < specs->count; i++)
+        if (!is_fixed(&specs->at[i]))
+            return true;
+    return false;
 }
 
 static void reply_names(struct reply *reply, const char *prefix, const char *const *names,
@@ -22,62 +48,106 @@ static void reply_names(struct reply *reply, const char *prefix, const char *con
     }
 }
 
-static void reply_key_use(struct reply *reply, unsigned use)
+static const char *key_mode(unsigned use)
+{
+    if (use & KEY_NOT_KEY)
+        return "not_key";
+    if (use & KEY_WHOLE)
+        return use & KEY_DELETE ? "RM" : "OW";
+    return use & ~(unsigned)KEY_ACCESS ? "RW" : "RO";
+}
+
+static void reply_key_use(struct reply *reply, unsigned use, bool is_incomplete)
 {
     static const char *const names[] = {"access", "update", "insert",
                                         "delete", NULL,     "variable_flags"};
-    use |= use & KEY_VARIES ? KEY_ACCESS | KEY_UPDATE : 0;
-    reply_aggregate(reply, AS_SET, 1 + (size_t)__builtin_popcount(use & ~(unsigned)KEY_WHOLE));
-    if (use & KEY_WHOLE)
-        reply_status(reply, use & KEY_DELETE ? "RM" : "OW");
-    else
-        reply_status(reply, use & ~(unsigned)KEY_ACCESS ? "RW" : "RO");
-    reply_names(reply, "+", names, use & ~(unsigned)KEY_WHOLE);
+    use |= use == KEY_VARIES ? KEY_ACCESS | KEY_UPDATE : 0;
+    unsigned named = use & ~(unsigned)(KEY_WHOLE | KEY_MAY_REWRITE | KEY_NOT_KEY);
+    reply_aggregate(reply, AS_SET, 1 + (size_t)__builtin_popcount(named) + is_incomplete);
+    reply_status(reply, key_mode(use));
+    reply_names(reply, "+", names, named);
+    if (is_incomplete)
+        reply_status(reply, "incomplete");
 }
 
-struct fact {
-    const char *name;
-    int64_t value;
-};
-
-static void reply_key_rule(struct reply *reply, const char *label, const char *type,
-                           const struct fact *facts, size_t count)
+/* Begins one of a key specification's two steps. The caller adds `field_count` fields. */
+static void begin_key_step(struct reply *reply, const char *label, const char *type,
+                           size_t field_count)
 {
     reply_string(reply, label);
     reply_map(reply, 2);
     reply_string(reply, "type");
     reply_string(reply, type);
     reply_string(reply, "spec");
-    reply_map(reply, count);
-    for (size_t i = 0; i < count; i++) {
-        reply_string(reply, facts[i].name);
-        reply_integer(reply, facts[i].value);
+    reply_map(reply, field_count);
+}
+
+static void reply_begin_search(struct reply *reply, const struct key_spec *spec)
+{
+    if (spec->keyword) {
+        begin_key_step(reply, "begin_search", "keyword", 2);
+        reply_string(reply, "keyword");
+        reply_string(reply, spec->keyword);
+        reply_named_integer(reply, "startfrom", spec->range.first);
+    } else if (spec->range.first) {
+        begin_key_step(reply, "begin_search", "index", 1);
+        reply_named_integer(reply, "index", spec->range.first - spec->range.is_counted);
+    } else {
+        begin_key_step(reply, "begin_search", "unknown", 0);
     }
 }
 
-static void reply_key_range(struct reply *reply, const struct key_range *range)
+static void reply_find_keys(struct reply *reply, const struct key_spec *spec)
 {
-    int last = range->last < 0 ? range->last : range->last - range->first;
-    struct fact start[] = {{"index", range->first - range->is_counted}};
-    struct fact counted[] = {{"keynumidx", 0}, {"firstkey", 1}, {"keystep", range->step}};
-    struct fact fixed[] = {{"lastkey", last}, {"keystep", range->step}, {"limit", 0}};
-    reply_map(reply, 3);
-    reply_string(reply, "flags");
-    reply_key_use(reply, range->use);
-    reply_key_rule(reply, "begin_search", "index", start, ARRAY_COUNT(start));
-    reply_key_rule(reply, "find_keys", range->is_counted ? "keynum" : "range",
-                   range->is_counted ? counted : fixed, ARRAY_COUNT(fixed));
+    const struct key_range *range = &spec->range;
+    if (range->is_counted) {
+        begin_key_step(reply, "find_keys", "keynum", 3);
+        reply_named_integer(reply, "keynumidx", 0);
+        reply_named_integer(reply, "firstkey", 1);
+        reply_named_integer(reply, "keystep", range->step);
+    } else if (range->first) {
+        begin_key_step(reply, "find_keys", "range", 3);
+        reply_named_integer(reply, "lastkey",
+                            range->last < 0 ? range->last : range->last - range->first);
+        reply_named_integer(reply, "keystep", range->step);
+        reply_named_integer(reply, "limit", spec->limit);
+    } else {
+        begin_key_step(reply, "find_keys", "unknown", 0);
+    }
+}
+
+static void reply_key_specs(struct reply *reply, const struct key_specs *specs)
+{
+    reply_aggregate(reply, AS_SET, specs->count);
+    for (const struct key_spec *spec = specs->at; spec < specs->at + specs->count; spec++) {
+        reply_map(reply, 3);
+        reply_string(reply, "flags");
+        reply_key_use(reply, spec->range.use, spec->is_incomplete);
+        reply_begin_search(reply, spec);
+        reply_find_keys(reply, spec);
+    }
 }
 
 /* Replies with the first position, last position and step of the keys that have fixed positions. */
-static void reply_fixed_keys(struct reply *reply, const struct key_range *keys)
+static void reply_fixed_keys(struct reply *reply, const struct key_specs *specs)
 {
-    struct key_range all = keys[0].is_counted ? (struct key_range){0} : keys[0];
-    if (all.first && keys[1].first == all.last + 1 && !keys[1].is_counted)
-        all.last = keys[1].last;
+    struct key_range all = {0};
+    for (const struct key_spec *spec = specs->at; spec < specs->at + specs->count; spec++) {
+        if (is_fixed(spec) && !all.first)
+            all = spec->range;
+        else if (is_fixed(spec) && spec->range.first == all.last + 1)
+            all.last = spec->range.last;
+    }
     reply_integer(reply, all.first);
     reply_integer(reply, all.last);
     reply_integer(reply, all.step);
+}
+
+static void reply_tips(struct reply *reply, unsigned tips)
+{
+    reply_aggregate(reply, AS_SET, (size_t)__builtin_popcount(tips));
+    for (; tips; tips &= tips - 1)
+        reply_string(reply, command_tip_names[__builtin_ctz(tips)]);
 }
 
 static void reply_subcommands(struct reply *reply, const struct command *container,
@@ -92,22 +162,20 @@ static void reply_subcommands(struct reply *reply, const struct command *contain
 
 static void describe_info(struct reply *reply, const struct command *command)
 {
-    uint32_t flags = command->flags & PUBLIC_FLAGS;
-    size_t range_count = (size_t)(command->keys[0].first != 0) + (command->keys[1].first != 0);
+    uint32_t flags = (command->flags | command->reported_flags) & PUBLIC_FLAGS;
+    struct key_specs specs = key_specs_of(command);
     reply_array(reply, 10);
     reply_string(reply, command->name);
     reply_integer(reply, command->arity);
-    reply_aggregate(reply, AS_SET, (size_t)__builtin_popcount(flags) + has_movable_keys(command));
+    reply_aggregate(reply, AS_SET, (size_t)__builtin_popcount(flags) + has_movable_keys(&specs));
     reply_names(reply, "+", command_flag_names, flags);
-    if (has_movable_keys(command))
+    if (has_movable_keys(&specs))
         reply_status(reply, "movablekeys");
-    reply_fixed_keys(reply, command->keys);
+    reply_fixed_keys(reply, &specs);
     reply_aggregate(reply, AS_SET, (size_t)__builtin_popcount(command->categories));
     reply_names(reply, "+@", command_category_names, command->categories);
-    reply_aggregate(reply, AS_SET, 0);
-    reply_aggregate(reply, AS_SET, range_count);
-    for (size_t i = 0; i < range_count; i++)
-        reply_key_range(reply, &command->keys[i]);
+    reply_tips(reply, command->tips);
+    reply_key_specs(reply, &specs);
     reply_subcommands(reply, command, command->first_subcommand ? AS_ARRAY : AS_SET, describe_info);
 }
 
@@ -120,6 +188,8 @@ static const char *group_of(const struct command *command)
         {ACL_STRING, "string"},
         {ACL_BITMAP, "bitmap"},
         {ACL_HYPERLOGLOG, "hyperloglog"},
+        {ACL_GEO, "geo"},
+        {ACL_STREAM, "stream"},
         {ACL_HASH, "hash"},
         {ACL_LIST, "list"},
         {ACL_SET, "set"},
@@ -254,7 +324,7 @@ static void list_key(size_t index, enum key_use use, void *context)
         reply_array(reply, 2);
     reply_bulk(reply, listing->call->argv[2 + index]);
     if (listing->with_uses)
-        reply_key_use(reply, use);
+        reply_key_use(reply, use, false);
     listing->count++;
 }
 
@@ -269,11 +339,12 @@ static bool list_keys(struct call *call, bool with_uses)
         return call_error(call, "ERR The command has no key arguments");
     if (!command_arity_fits(command, argc))
         return call_error(call, "ERR Invalid number of arguments specified for command");
-    if (!command_visit_keys(command, argc, call->argv + 2, list_key, &listing) ||
-        (listing.count == 0 && !(command->categories & ACL_SCRIPTING))) {
+    if (!command_visit_keys(command, argc, call->argv + 2, list_key, &listing)) {
         reply_rollback(call->reply, mark);
-        return call_error(call, "ERR Invalid arguments specified for command");
+        listing.count = 0;
     }
+    if (listing.count == 0 && !(command->flags & CMD_NO_MANDATORY_KEYS))
+        return call_error(call, "ERR Invalid arguments specified for command");
     reply_aggregate_at(call->reply, mark, AS_ARRAY, listing.count);
     return true;
 }
@@ -294,18 +365,22 @@ enum { ANY_TIME = CMD_LOADING | CMD_STALE };
 static const struct command commands[] = {
     {.name = "command", .run = run_info, .arity = -1, .flags = ANY_TIME,
      .categories = ACL_CONNECTION,
+     .tips = TIP_UNORDERED,
      .syntax = "", .summary = "Describes every command."},
     {.name = "command|info", .run = run_info, .arity = -2, .flags = ANY_TIME,
      .categories = ACL_CONNECTION,
+     .tips = TIP_UNORDERED,
      .syntax = "[command ...]", .summary = "Returns the arity, flags and keys of commands."},
     {.name = "command|docs", .run = run_docs, .arity = -2, .flags = ANY_TIME,
      .categories = ACL_CONNECTION,
+     .tips = TIP_UNORDERED,
      .syntax = "[command ...]", .summary = "Returns the syntax and summary of commands."},
     {.name = "command|count", .run = run_count, .arity = 2, .flags = ANY_TIME,
      .categories = ACL_CONNECTION,
      .syntax = "", .summary = "Counts the commands."},
     {.name = "command|list", .run = run_list, .arity = -2, .flags = ANY_TIME,
      .categories = ACL_CONNECTION,
+     .tips = TIP_UNORDERED,
      .syntax = "[FILTERBY MODULE name|ACLCAT category|PATTERN pattern]",
      .summary = "Lists command names."},
     {.name = "command|getkeys", .run = run_getkeys, .arity = -3, .flags = ANY_TIME,

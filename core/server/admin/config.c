@@ -148,8 +148,10 @@ static const struct command commands[] = {
     {.name = "config|get", .run = run_get, .arity = -3, .flags = ADMINISTERS,
      .syntax = "pattern [pattern ...]", .summary = "Returns the settings whose names match."},
     {.name = "config|set", .run = run_set, .arity = -4, .flags = ADMINISTERS | CMD_SECRET_ARGUMENTS,
+     .tips = TIP_REQUEST_ALL_NODES | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "name value [name value ...]", .summary = "Changes settings: all of them, or none."},
     {.name = "config|resetstat", .run = run_resetstat, .arity = 2, .flags = ADMINISTERS,
+     .tips = TIP_REQUEST_ALL_NODES | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "", .summary = "Zeroes INFO's counters."},
 };
 // clang-format on

@@ -124,6 +124,7 @@ static void run_info(struct call *call)
 static const struct command commands[] = {
     {.name = "info", .run = run_info, .arity = -1, .flags = CMD_LOADING | CMD_STALE,
      .categories = ACL_DANGEROUS,
+     .tips = TIP_NONDETERMINISTIC | TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_SPECIAL,
      .syntax = "[section ...]", .summary = "Reports on the server."},
 };
 // clang-format on

@@ -98,10 +98,8 @@ static void run_stats(struct call *call)
         {"keys.bytes-per-key", keys ? read_used() / keys : 0},
     };
     reply_map(call->reply, ARRAY_COUNT(facts) + 1);
-    for (size_t i = 0; i < ARRAY_COUNT(facts); i++) {
-        reply_string(call->reply, facts[i].name);
-        reply_integer(call->reply, facts[i].value);
-    }
+    for (size_t i = 0; i < ARRAY_COUNT(facts); i++)
+        reply_named_integer(call->reply, facts[i].name, facts[i].value);
     reply_string(call->reply, "fragmentation");
     reply_double(call->reply, fragmentation());
 }
@@ -117,8 +115,10 @@ static void run_purge(struct call *call)
 // clang-format off
 static const struct command commands[] = {
     {.name = "memory|stats", .run = run_stats, .arity = 2,
+     .tips = TIP_NONDETERMINISTIC | TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_SPECIAL,
      .syntax = "", .summary = "Sums up the memory in use."},
     {.name = "memory|purge", .run = run_purge, .arity = 2,
+     .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "",
      .summary = "Starts compacting, and gives free pages back to the system without delay."},
 };

@@ -168,12 +168,15 @@ static const struct command commands[] = {
      .syntax = "db", .summary = "Chooses this connection's database."},
     {.name = "dbsize", .run = run_dbsize, .arity = 1,
      .flags = CMD_READONLY | CMD_FAST, .categories = ACL_KEYSPACE, .more_locks = want_dbsize_locks,
+     .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_SUM,
      .syntax = "",
      .summary = "Counts the database's keys, including expired ones until they are reclaimed."},
     {.name = "flushdb", .run = run_flushdb, .arity = -1, .flags = CLEARS, .categories = DANGEROUS,
+     .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "[ASYNC|SYNC]",
      .summary = "Empties the database at once, and frees its memory in the background."},
     {.name = "flushall", .run = run_flushall, .arity = -1, .flags = CLEARS, .categories = DANGEROUS,
+     .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "[ASYNC|SYNC]",
      .summary = "Empties every database at once, and frees the memory in the background."},
     {.name = "swapdb", .run = run_swapdb, .arity = 3, .flags = CLEARS | CMD_FAST,
@@ -181,6 +184,7 @@ static const struct command commands[] = {
      .syntax = "db db", .summary = "Exchanges the keys of two databases."},
     {.name = "randomkey", .run = run_randomkey, .arity = 1, .flags = CMD_READONLY,
      .categories = ACL_KEYSPACE, .more_locks = want_randomkey_locks,
+     .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_SPECIAL | TIP_NONDETERMINISTIC,
      .syntax = "", .summary = "Returns a random key from the database."},
 };
 // clang-format on

@@ -47,6 +47,7 @@ static const struct command commands[] = {
      .syntax = "channel message",
      .summary = "Sends a message to a channel's subscribers, and counts them."},
     {.name = "spublish", .run = run_spublish, .arity = 3, .flags = PUBLISHES,
+     .more_key_specs = KEY_SPECS({.range = KEY(1, KEY_NOT_KEY)}),
      .syntax = "channel message", .summary = "Sends a message to a shard channel's subscribers."},
 };
 // clang-format on

@@ -309,16 +309,21 @@ enum { LISTENS = CMD_PUBSUB | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE | CMD_WHIL
 // clang-format off
 static const struct command commands[] = {
     {.name = "subscribe", .run = run_subscribe, .arity = -2, .flags = LISTENS,
+     .reported_flags = CMD_DENY_OOM,
      .syntax = "channel [channel ...]", .summary = "Subscribes to channels."},
     {.name = "psubscribe", .run = run_psubscribe, .arity = -2, .flags = LISTENS,
+     .reported_flags = CMD_DENY_OOM,
      .syntax = "pattern [pattern ...]", .summary = "Subscribes to the channels that match."},
     {.name = "ssubscribe", .run = run_ssubscribe, .arity = -2, .flags = LISTENS,
+     .reported_flags = CMD_DENY_OOM,
+     .more_key_specs = KEY_SPECS({.range = KEYS(1, -1, 1, KEY_NOT_KEY)}),
      .syntax = "channel [channel ...]", .summary = "Subscribes to shard channels."},
     {.name = "unsubscribe", .run = run_unsubscribe, .arity = -1, .flags = LISTENS,
      .syntax = "[channel ...]", .summary = "Unsubscribes from the given channels, or from all."},
     {.name = "punsubscribe", .run = run_punsubscribe, .arity = -1, .flags = LISTENS,
      .syntax = "[pattern ...]", .summary = "Unsubscribes from the given patterns, or from all."},
     {.name = "sunsubscribe", .run = run_sunsubscribe, .arity = -1, .flags = LISTENS,
+     .more_key_specs = KEY_SPECS({.range = KEYS(1, -1, 1, KEY_NOT_KEY)}),
      .syntax = "[channel ...]", .summary = "Unsubscribes from some or all shard channels."},
 };
 // clang-format on

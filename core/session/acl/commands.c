@@ -242,11 +242,13 @@ enum { SECRET = ACL_ADMIN_FLAGS | CMD_SECRET_ARGUMENTS };
 // clang-format off
 static const struct command commands[] = {
     {.name = "acl|setuser", .run = run_setuser, .arity = -3, .flags = SECRET,
+     .tips = TIP_REQUEST_ALL_NODES | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "user [rule ...]",
      .summary = "Creates or modifies a user, applying all of the rules or none."},
     {.name = "acl|getuser", .run = run_getuser, .arity = 3, .flags = SECRET,
      .syntax = "user", .summary = "Returns a user's flags, password hashes and permissions."},
     {.name = "acl|deluser", .run = run_deluser, .arity = -3, .flags = SECRET,
+     .tips = TIP_REQUEST_ALL_NODES | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "user [user ...]", .summary = "Removes users, and closes their connections."},
     {.name = "acl|list", .run = run_list, .arity = 2, .flags = ACL_ADMIN_FLAGS,
      .syntax = "", .summary = "Lists every user and its rules, in ACL file format."},

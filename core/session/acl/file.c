@@ -170,6 +170,7 @@ static const struct command commands[] = {
      .syntax = "",
      .summary = "Replaces all users with those in the ACL file, if the file is valid."},
     {.name = "acl|save", .run = run_save, .arity = 2, .flags = ACL_ADMIN_FLAGS,
+     .tips = TIP_REQUEST_ALL_NODES | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "", .summary = "Writes the users to the ACL file."},
 };
 // clang-format on

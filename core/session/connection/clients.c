@@ -223,9 +223,11 @@ enum { ANY_TIME = CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE };
 static const struct command commands[] = {
     {.name = "client|info", .run = run_info, .arity = 2, .flags = ANY_TIME,
      .categories = ACL_CONNECTION,
+     .tips = TIP_NONDETERMINISTIC,
      .syntax = "", .summary = "Describes this connection."},
     {.name = "client|list", .run = run_list, .arity = -2, .flags = ANY_TIME | CMD_ADMIN,
      .categories = ACL_CONNECTION,
+     .tips = TIP_NONDETERMINISTIC,
      .syntax = "[TYPE NORMAL|MASTER|REPLICA|PUBSUB] [ID id [id ...]]",
      .summary = "Lists the client connections."},
     {.name = "client|kill", .run = run_kill, .arity = -3, .flags = ANY_TIME | CMD_ADMIN,

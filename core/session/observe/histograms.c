@@ -125,6 +125,7 @@ MODULE(latency_histograms, .stop = free_histograms)
 static const struct command commands[] = {
     {.name = "latency|histogram", .run = run_histogram, .arity = -2,
      .flags = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE,
+     .tips = TIP_NONDETERMINISTIC | TIP_REQUEST_ALL_NODES | TIP_RESPONSE_SPECIAL,
      .syntax = "[command ...]",
      .summary = "Returns a cumulative latency histogram for each command."},
 };

@@ -161,15 +161,20 @@ enum { ADMIN_FLAGS = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE };
 // clang-format off
 static const struct command commands[] = {
     {.name = "latency|latest", .run = run_latest, .arity = 2, .flags = ADMIN_FLAGS,
+     .tips = TIP_NONDETERMINISTIC | TIP_REQUEST_ALL_NODES | TIP_RESPONSE_SPECIAL,
      .syntax = "", .summary = "Returns the latest and the worst latency spike of each event."},
     {.name = "latency|history", .run = run_history, .arity = 3, .flags = ADMIN_FLAGS,
+     .tips = TIP_NONDETERMINISTIC | TIP_REQUEST_ALL_NODES | TIP_RESPONSE_SPECIAL,
      .syntax = "event",
      .summary = "Lists the latency spikes of an event: command or fast-command."},
     {.name = "latency|graph", .run = run_graph, .arity = 3, .flags = ADMIN_FLAGS,
+     .tips = TIP_NONDETERMINISTIC | TIP_REQUEST_ALL_NODES | TIP_RESPONSE_SPECIAL,
      .syntax = "event", .summary = "Draws an event's latency spikes as a text graph."},
     {.name = "latency|doctor", .run = run_doctor, .arity = 2, .flags = ADMIN_FLAGS,
+     .tips = TIP_NONDETERMINISTIC | TIP_REQUEST_ALL_NODES | TIP_RESPONSE_SPECIAL,
      .syntax = "", .summary = "Summarizes the latency spikes and gives advice."},
     {.name = "latency|reset", .run = run_reset, .arity = -2, .flags = ADMIN_FLAGS,
+     .tips = TIP_REQUEST_ALL_NODES | TIP_RESPONSE_SUM,
      .syntax = "[event ...]",
      .summary = "Clears the latency spikes of the given events, or of all events."},
 };

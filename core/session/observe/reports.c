@@ -48,8 +48,10 @@ static void run_lolwut(struct call *call)
 // clang-format off
 static const struct command commands[] = {
     {.name = "memory|doctor", .run = run_doctor, .arity = 2,
+     .tips = TIP_NONDETERMINISTIC | TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_SPECIAL,
      .syntax = "", .summary = "Reports whether memory use is near a limit."},
     {.name = "memory|malloc-stats", .run = run_malloc_stats, .arity = 2,
+     .tips = TIP_NONDETERMINISTIC | TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_SPECIAL,
      .syntax = "", .summary = "Returns jemalloc's statistics, which exclude the item heap."},
     {.name = "lolwut", .run = run_lolwut, .arity = -1, .flags = CMD_READONLY | CMD_FAST,
      .syntax = "[VERSION version]", .summary = "Returns the server version, without artwork."},

@@ -145,11 +145,14 @@ enum { ADMIN_FLAGS = CMD_ADMIN | CMD_LOADING | CMD_STALE };
 // clang-format off
 static const struct command commands[] = {
     {.name = "slowlog|get", .run = run_get, .arity = -2, .flags = ADMIN_FLAGS,
+     .tips = TIP_REQUEST_ALL_NODES | TIP_NONDETERMINISTIC,
      .syntax = "[count]",
      .summary = "Returns the newest slow commands: ten by default, and all for -1."},
     {.name = "slowlog|len", .run = run_len, .arity = 2, .flags = ADMIN_FLAGS,
+     .tips = TIP_REQUEST_ALL_NODES | TIP_RESPONSE_SUM | TIP_NONDETERMINISTIC,
      .syntax = "", .summary = "Returns the number of entries in the slow log."},
     {.name = "slowlog|reset", .run = run_reset, .arity = 2, .flags = ADMIN_FLAGS,
+     .tips = TIP_REQUEST_ALL_NODES | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "", .summary = "Empties the slow log."},
 };
 // clang-format on

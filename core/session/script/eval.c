@@ -240,7 +240,7 @@ static void detach(void)
 MODULE(scripts, .detach = detach, .stop = registry_flush)
 
 enum {
-    RUNS = CMD_NO_SCRIPT | CMD_STALE | CMD_SKIP_MONITOR,
+    RUNS = CMD_NO_SCRIPT | CMD_STALE | CMD_SKIP_MONITOR | CMD_NO_MANDATORY_KEYS,
     WRITES = RUNS | CMD_MAY_REPLICATE,
     READS = RUNS | CMD_READONLY,
 };
@@ -265,15 +265,19 @@ static const struct command commands[] = {
      .summary = "Runs a cached read-only Lua script, given its SHA-1.", .more_locks = want_locks},
     {.name = "script|load", .run = run_load, .arity = 3, .flags = CMD_NO_SCRIPT | CMD_STALE,
      .categories = ACL_SCRIPTING,
+     .tips = TIP_REQUEST_ALL_NODES | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "script", .summary = "Caches a script for EVALSHA, and returns its SHA-1."},
     {.name = "script|exists", .run = run_exists, .arity = -3, .flags = CMD_NO_SCRIPT,
      .categories = ACL_SCRIPTING,
+     .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_AND,
      .syntax = "sha1 [sha1 ...]", .summary = "Checks which of the given scripts are cached."},
     {.name = "script|flush", .run = run_flush, .arity = -2, .flags = CMD_NO_SCRIPT,
      .categories = ACL_SCRIPTING,
+     .tips = TIP_REQUEST_ALL_NODES | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "[ASYNC|SYNC]", .summary = "Removes all cached scripts."},
     {.name = "script|kill", .run = run_kill, .arity = 2, .flags = CMD_NO_SCRIPT | CMD_ALLOW_BUSY,
      .categories = ACL_SCRIPTING,
+     .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_ONE_SUCCEEDED,
      .syntax = "", .summary = "Kills the long-running scripts that have not written."},
 };
 // clang-format on

@@ -223,7 +223,7 @@ static void run_kill(struct call *call)
 }
 
 enum {
-    RUNS = CMD_NO_SCRIPT | CMD_STALE | CMD_SKIP_MONITOR,
+    RUNS = CMD_NO_SCRIPT | CMD_STALE | CMD_SKIP_MONITOR | CMD_NO_MANDATORY_KEYS,
     CHANGES = CMD_NO_SCRIPT | CMD_WRITE | CMD_ALL_SHARDS,
     WHILE_BUSY = CMD_NO_SCRIPT | CMD_ALLOW_BUSY,
 };
@@ -240,24 +240,30 @@ static const struct command commands[] = {
      .summary = "Runs a function that has the no-writes flag.", .more_locks = want_locks},
     {.name = "function|load", .run = run_load, .arity = -3, .flags = CHANGES | CMD_DENY_OOM,
      .categories = ACL_SCRIPTING,
+     .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "[REPLACE] source", .summary = "Installs a library of functions.",
      .more_locks = script_run_want_locks},
     {.name = "function|delete", .run = run_delete, .arity = 3, .flags = CHANGES,
      .categories = ACL_SCRIPTING,
+     .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "library", .summary = "Removes a function library."},
     {.name = "function|flush", .run = run_flush, .arity = -2, .flags = CHANGES,
      .categories = ACL_SCRIPTING,
+     .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "[ASYNC|SYNC]", .summary = "Removes all function libraries."},
     {.name = "function|list", .run = run_list, .arity = -2, .flags = CMD_NO_SCRIPT | CMD_ALL_SHARDS,
      .categories = ACL_SCRIPTING,
+     .tips = TIP_UNORDERED,
      .syntax = "[LIBRARYNAME pattern] [WITHCODE]",
      .summary = "Describes the libraries and their functions."},
     {.name = "function|stats", .run = run_stats, .arity = 2, .flags = WHILE_BUSY,
      .categories = ACL_SCRIPTING,
+     .tips = TIP_NONDETERMINISTIC | TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_SPECIAL,
      .syntax = "",
      .summary = "Reports any long-running function, and counts the libraries and functions."},
     {.name = "function|kill", .run = run_kill, .arity = 2, .flags = WHILE_BUSY,
      .categories = ACL_SCRIPTING,
+     .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_ONE_SUCCEEDED,
      .syntax = "", .summary = "Kills a long-running function that has not written."},
 };
 // clang-format on

@@ -232,7 +232,7 @@ static const struct command commands[] = {
      .syntax = "key [element ...]",
      .summary = "Adds elements to a HyperLogLog, and tells whether it has changed."},
     {.name = "pfcount", .run = run_pfcount, .arity = -2, .flags = CMD_READONLY | CMD_MAY_REPLICATE,
-     .categories = ACL_HYPERLOGLOG, .keys = {KEYS(1, -1, 1, KEY_ACCESS)},
+     .categories = ACL_HYPERLOGLOG, .keys = {KEYS(1, -1, 1, KEY_ACCESS | KEY_MAY_REWRITE)},
      .syntax = "key [key ...]",
      .summary = "Estimates the distinct elements that HyperLogLogs have seen together."},
     {.name = "pfmerge", .run = run_pfmerge, .arity = -2, .flags = WRITES,
@@ -241,7 +241,7 @@ static const struct command commands[] = {
      .syntax = "destination [source ...]",
      .summary = "Adds all that the sources have seen to a HyperLogLog."},
     {.name = "pfdebug", .run = run_pfdebug, .arity = 3, .flags = WRITES | CMD_ADMIN,
-     .categories = ACL_HYPERLOGLOG, .keys = {KEY(2, KEY_ACCESS)},
+     .categories = ACL_HYPERLOGLOG, .keys = {KEY(2, KEY_ACCESS | KEY_MAY_REWRITE)},
      .syntax = "ENCODING | GETREG | TODENSE key",
      .summary = "Shows a HyperLogLog's form or registers, or makes it dense."},
 };
