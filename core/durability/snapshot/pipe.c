@@ -18,7 +18,7 @@ enum {
 
 pthread_mutex_t pipes_lock = PTHREAD_MUTEX_INITIALIZER;
 CDS_LIST_HEAD(pipes);
-static unsigned open_count, full_count;
+static unsigned open_count, full_count, retaining_count;
 static int64_t memory_bytes;
 
 static int64_t read_memory(void)
@@ -125,13 +125,19 @@ static unsigned regulate(struct pipe *pipe)
            (pipe->waiter_count ? 0 : PIPE_HAS_NO_WAITER);
 }
 
+static void count_if_lacking(unsigned *count, enum pipe_flag flag, unsigned before, unsigned now)
+{
+    if ((before ^ now) & flag)
+        STORE_RELAXED(*count, now & flag ? *count - 1 : *count + 1);
+}
+
 void pipe_update(struct pipe *pipe)
 {
     unsigned before = pipe->flags, flags = pipe->sink ? regulate(pipe) : ALL_FLAGS;
     if (flags != before)
         STORE_RELAXED(pipe->flags, flags);
-    if ((flags ^ before) & PIPE_HAS_ROOM)
-        STORE_RELAXED(full_count, flags & PIPE_HAS_ROOM ? full_count - 1 : full_count + 1);
+    count_if_lacking(&full_count, PIPE_HAS_ROOM, before, flags);
+    count_if_lacking(&retaining_count, PIPE_MAY_RETAIN, before, flags);
     if (flags & ~before && pipe->is_walking)
         task_wake_everywhere(TASK_SNAPSHOT_SCAN);
     spill_wake(pipe);
@@ -217,7 +223,7 @@ struct pipe *pipe_new(struct snapshot_sink *sink)
         .db = UINT_MAX,
         .budget_bytes = (size_t)MAX(memory_used(MEMORY_DATA), 0) / BUDGET_SHARE_OF_DATA,
         .spill = {.is_allowed = !sink->is_file, .descriptor = -1},
-        .flags = PIPE_HAS_ROOM,
+        .flags = PIPE_HAS_ROOM | PIPE_MAY_RETAIN,
     };
     pthread_mutex_lock(&pipes_lock);
     cds_list_add_tail(&pipe->in_pipes, &pipes);
@@ -229,6 +235,11 @@ struct pipe *pipe_new(struct snapshot_sink *sink)
 bool pipes_have_room(void)
 {
     return !LOAD_RELAXED(full_count);
+}
+
+bool pipes_may_retain(void)
+{
+    return !LOAD_RELAXED(retaining_count);
 }
 
 size_t pipe_budget_bytes(const struct pipe *pipe)

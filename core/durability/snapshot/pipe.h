@@ -74,6 +74,8 @@ void chunk_free(struct chunk *chunk);
 
 /* Whether every pipe has PIPE_HAS_ROOM. */
 bool pipes_have_room(void);
+/* Whether every pipe has PIPE_MAY_RETAIN. */
+bool pipes_may_retain(void);
 
 /* ---- For the walk */
 

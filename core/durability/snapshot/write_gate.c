@@ -34,14 +34,16 @@ static void check_key(size_t index, enum key_use use, void *context)
 {
     struct check *check = context;
     struct call *call = check->call;
-    if (!(use & (KEY_UPDATE | KEY_INSERT | KEY_DELETE)))
+    enum change_effect effect = effect_of(call->command, use);
+    if (!(use & (KEY_UPDATE | KEY_INSERT | KEY_DELETE)) ||
+        (effect != EFFECT_MODIFIES && pipes_have_room() && pipes_may_retain()))
         return;
     struct key key;
     key_locate(&key, check->db, call->argv[index], call_hash(call, index));
     if (LOAD_RELAXED(key.shard->holder) != call->locks)
         return;
     key_look_up(&key, shard_locked_read(key.shard));
-    check->must_wait |= key.item && change_must_wait(&key, effect_of(call->command, use));
+    check->must_wait |= key.item && change_must_wait(&key, effect);
 }
 
 static void check_call(struct call *call, void *context)
