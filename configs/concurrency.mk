@@ -22,7 +22,9 @@ test-threads:
 endif
 
 MINUTES ?= 30
-soak: all | test-packages
+soak: SOAK_TESTS := tests/e2e/soak
+soak-replication: SOAK_TESTS := tests/e2e/replication_faults
+soak soak-replication: all | test-packages
 	$(RIG) MAYFLY_SOAK_SECONDS=$(or $(SECONDS),$$((60 * $(MINUTES)))) \
-		$(PYTHON) -m pytest tests/e2e/soak --capture=no --durations-min=inf $(ARGS)
-.PHONY: test-threads soak
+		$(PYTHON) -m pytest $(SOAK_TESTS) --capture=no --durations-min=inf $(ARGS)
+.PHONY: test-threads soak soak-replication
