@@ -3,4 +3,4 @@
 
 #define MAYFLY_VERSION "0.2.1"
 /* The Redis release whose behaviour Mayfly follows. Clients choose features by this number. */
-#define REDIS_VERSION "7.2.6"
+#define REDIS_VERSION "8.8.0"

@@ -3,6 +3,7 @@
 #include "core/durability/rdb/payload.h"
 #include "core/durability/rdb/value.h"
 #include "core/engine/command/call.h"
+#include "core/services/pubsub/events.h"
 #include "core/session/script/script_run.h"
 #include "core/store/keyspace/value_type.h"
 
@@ -111,6 +112,7 @@ static void run_restore(struct call *call)
         return;
     } else if (rdb_store_item(&key, item)) {
         char digits[INTEGER_TEXT_MAX];
+        events_announce_recreated(&key);
         call_changed(call, &key, EVENT_GENERIC, "restore");
         CALL_LOG(call, BYTES("RESTORE"), key.name, format_integer(digits, deadline_ms),
                  call->argv[3], BYTES("REPLACE"), BYTES("ABSTTL"));

@@ -69,8 +69,8 @@ OUT_OF_LINE void call_explain_unrunnable(struct call *call)
     struct buffer start = {0};
     for (size_t i = 1; i < call->argc && start.length < SHOWN_MAX && !start.failed; i++)
         buffer_printf(&start, "'%.*s' ", BYTES_SHOWN(call->argv[i], SHOWN_MAX - start.length));
-    call_error(call, "ERR unknown command '%.*s', with args beginning with: %s",
-               BYTES_SHOWN(call->argv[0], SHOWN_MAX), buffer_string(&start));
+    call_error(call, "ERR unknown command '%.*s'%s%s", BYTES_SHOWN(call->argv[0], SHOWN_MAX),
+               call->argc > 1 ? ", with args beginning with: " : "", buffer_string(&start));
     buffer_free(&start);
 }
 

@@ -46,8 +46,9 @@ static bool admit(struct call *call)
         call->client->flags & (CLIENT_PRIMARY | CLIENT_OPERATOR) ||
         !bytes_is(call->argv[0], command->name))
         return true;
-    return call_refuse(call, "ERR unknown command '%.*s', with args beginning with: ",
-                       BYTES_SHOWN(call->argv[0], NAME_BYTES_MAX));
+    return call_refuse(call, "ERR unknown command '%.*s'%s",
+                       BYTES_SHOWN(call->argv[0], NAME_BYTES_MAX),
+                       call->argc > 1 ? ", with args beginning with: " : "");
 }
 GATE(GATE_RENAMED, .admit = admit)
 

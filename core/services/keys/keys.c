@@ -1,5 +1,6 @@
 /* Commands on whole keys of any type. */
 #include "core/engine/command/call.h"
+#include "core/services/pubsub/events.h"
 #include "core/services/stampede/lease.h"
 #include "core/services/stampede/lifetime.h"
 #include "core/store/keyspace/value_type.h"
@@ -53,6 +54,7 @@ static bool transfer(struct call *call, struct key *from, struct key *to, const 
     struct item_times times = item_times(from->item);
     if (!key_put(to, item_clone(from->item, to->name, &times)))
         return call_out_of_memory(call);
+    events_announce_recreated(to);
     key_remove_keeping_object(from);
     call_changed(call, from, EVENT_GENERIC, from_event);
     call_changed(call, to, EVENT_GENERIC, to_event);
@@ -141,6 +143,7 @@ static void run_copy(struct call *call)
                (call_find_named(call, &to, db, call->argv[2], FOR_WRITING) && !may_replace)) {
         reply_integer(call->reply, 0);
     } else if (copy_value(call, from.item, &to)) {
+        events_announce_recreated(&to);
         call_changed(call, &to, EVENT_GENERIC, "copy_to");
         reply_integer(call->reply, 1);
     }

@@ -43,8 +43,12 @@ static void run_refcount(struct call *call)
 
 static void run_idletime(struct call *call)
 {
-    if (find_or_reply_null(call))
-        call_error(call, "ERR idle time not tracked: Mayfly keeps no time of last access");
+    const struct item *item = find_or_reply_null(call);
+    if (item && policy_is(policy_now(), POLICIES_BY_RECENCY))
+        reply_integer(call->reply, (int64_t)(recency_idle_ns(usage_of(item)) / NS_PER_S));
+    else if (item)
+        call_error(call,
+                   "ERR An LRU or LRM maxmemory policy is not selected, idle time not tracked.");
 }
 
 static void run_freq(struct call *call)
@@ -92,7 +96,7 @@ static const struct command commands[] = {
     {.name = "object|idletime", .run = run_idletime, .arity = 3, .flags = CMD_READONLY,
      .categories = ACL_KEYSPACE, .keys = {KEY(2, KEY_PEEK)},
      .syntax = "key",
-     .summary = "Is an error for a key that exists, as in Redis under an LFU policy."},
+     .summary = "Returns a lower bound on the seconds since a key's last use, under an LRU policy."},
     {.name = "object|freq", .run = run_freq, .arity = 3, .flags = CMD_READONLY,
      .categories = ACL_KEYSPACE, .keys = {KEY(2, KEY_PEEK)},
      .syntax = "key",

@@ -36,7 +36,8 @@ bool call_scan_cursor(struct call *call, size_t argument, uint64_t *cursor)
     memcpy(text, given.data, MIN(given.length, INTEGER_TEXT_MAX));
     errno = 0;
     *cursor = strtoull(text, &end, 10);
-    return ((size_t)(end - text) == given.length && errno != ERANGE && text[0] != ' ') ||
+    return (given.length > 0 && (size_t)(end - text) == given.length && errno != ERANGE &&
+            text[0] != '-') ||
            call_error(call, "ERR invalid cursor");
 }
 
@@ -62,7 +63,11 @@ bool call_scan_options(struct call *call, size_t first, enum scan_extra extra,
             options->pattern = unless_everything(call->argv[i]);
         } else if (has_value && extra == SCAN_TAKES_TYPE && call_option_is(call, i, "type")) {
             options->type = call->argv[++i];
-        } else if (extra == SCAN_TAKES_NOVALUES && call_option_is(call, i, "novalues")) {
+        } else if (call_option_is(call, i, "novalues")) {
+            if (extra != SCAN_TAKES_NOVALUES)
+                return call_error(call, "ERR NOVALUES option can only be used in HSCAN");
+            options->without_values = true;
+        } else if (extra == SCAN_TAKES_NOSCORES && call_option_is(call, i, "noscores")) {
             options->without_values = true;
         } else {
             return call_syntax_error(call);

@@ -10,7 +10,7 @@ struct scan_options {
     bool without_values;
 };
 
-enum scan_extra { SCAN_PLAIN, SCAN_TAKES_TYPE, SCAN_TAKES_NOVALUES };
+enum scan_extra { SCAN_PLAIN, SCAN_TAKES_TYPE, SCAN_TAKES_NOVALUES, SCAN_TAKES_NOSCORES };
 
 /* These return false if they have replied with an error. */
 MUST_CHECK bool call_scan_cursor(struct call *call, size_t argument, uint64_t *cursor);

@@ -236,8 +236,8 @@ static bool is_harmless(const struct token *first, const struct token *token)
     if (IS_AMONG(token, "_G", "load", "loadstring"))
         return false;
     if (token->role != ROLE_READ)
-        return !IS_AMONG(token, "redis", "KEYS", "unpack", "ipairs", "pairs");
-    if (token_is(token, "redis"))
+        return !IS_AMONG(token, "redis", "server", "KEYS", "unpack", "ipairs", "pairs");
+    if (IS_AMONG(token, "redis", "server"))
         return token_is(token + 1, ".") &&
                (!IS_AMONG(token + 2, "call", "pcall") || call_uses_only_keys(first, token + 3));
     return !token_is(token, "KEYS") || leaves_keys_alone(token);

@@ -243,7 +243,8 @@ static bool should_continue(struct sandbox *sandbox)
     return is_within_limits && survives_pause(loading);
 }
 
-/* While a library loads, its only global is a `redis` table that can register functions and log. */
+/* While a library loads, its only global is a table, named `redis` and `server`, that can register
+ * functions and log. */
 static void run_source(lua_State *lua)
 {
     struct loading *loading = sandbox_of(lua)->context;
@@ -257,6 +258,8 @@ static void run_source(lua_State *lua)
     lua_setfield(lua, -2, "register_function");
     library_make_strict(lua);
     library_freeze(lua);
+    lua_pushvalue(lua, -1);
+    lua_setfield(lua, -3, "server");
     lua_setfield(lua, -2, "redis");
     library_make_strict(lua);
     switch_globals(lua);

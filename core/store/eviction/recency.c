@@ -32,6 +32,8 @@ static struct {
 
 static uint64_t evictions CACHE_ALIGNED; /* since the last round of 1/16 of the keys */
 
+static bool has_untracked_use; /* the next poll makes every idle time start again */
+
 static pthread_mutex_t mutex CACHE_ALIGNED = PTHREAD_MUTEX_INITIALIZER;
 
 /* The mutex protects this. */
@@ -39,6 +41,7 @@ static struct {
     uint32_t free_stamps; /* a bit for each stamp */
     uint8_t rounds_before_cutoff[STAMP_COUNT];
     int64_t added_bytes[STAMP_COUNT]; /* how much memory use grew during each generation */
+    uint64_t ended_ns[STAMP_COUNT];   /* no key with that stamp has been used since then */
     /* The time, the memory use and the sum of stamped_counts when the current generation began. */
     uint64_t began_ns, began_stamped;
     int64_t began_bytes;
@@ -83,6 +86,7 @@ static void begin_generation(void)
     state.began_bytes = used;
     uint64_t stamped = total_stamped();
     if (state.free_stamps && stamped != state.began_stamped) {
+        state.ended_ns[stamps.current] = this_core.now_ns;
         use_free_stamp(stamps.generations[stamps.current] + 1);
         state.began_ns = this_core.now_ns;
         state.began_stamped = stamped;
@@ -97,11 +101,28 @@ static bool memory_use_has_changed(void)
     return used < LOAD_RELAXED(expected_bytes.low) || used > LOAD_RELAXED(expected_bytes.high);
 }
 
+void recency_forget_idle_times(void)
+{
+    if (!LOAD_RELAXED(has_untracked_use))
+        STORE_RELAXED(has_untracked_use, true);
+}
+
+uint64_t recency_idle_ns(unsigned stamp)
+{
+    pthread_mutex_lock(&mutex);
+    bool is_unknown = stamp == stamps.current || LOAD_RELAXED(has_untracked_use);
+    uint64_t ended_ns = state.ended_ns[stamps.replacements[stamp]];
+    pthread_mutex_unlock(&mutex);
+    return is_unknown || ended_ns > this_core.now_ns ? 0 : this_core.now_ns - ended_ns;
+}
+
 /* The order of the keys in a snapshot says nothing about their use. */
 unsigned recency_of_new_key(void)
 {
-    if (unlikely(expiry_is_held_for(HOLD_FOR_LOADING)))
+    if (unlikely(expiry_is_held_for(HOLD_FOR_LOADING))) {
+        recency_forget_idle_times();
         return 0;
+    }
     if (unlikely(memory_use_has_changed()) && pthread_mutex_trylock(&mutex) == 0) {
         if (memory_use_has_changed())
             begin_generation();
@@ -120,8 +141,10 @@ void recency_note_evictions(uint64_t count, uint64_t candidates, uint64_t cutoff
     pthread_mutex_lock(&mutex);
     for (unsigned stamp = 1; stamp < STAMP_COUNT; stamp++)
         if (!(state.free_stamps >> stamp & 1) && stamps.generations[stamp] < cutoff &&
-            ++state.rounds_before_cutoff[stamp] >= ROUNDS_TO_EMPTY)
+            ++state.rounds_before_cutoff[stamp] >= ROUNDS_TO_EMPTY) {
+            state.ended_ns[0] = MAX(state.ended_ns[0], state.ended_ns[stamp]);
             free_stamp(stamp);
+        }
     begin_generation();
     pthread_mutex_unlock(&mutex);
 }
@@ -140,6 +163,9 @@ static uint64_t poll_generation(void)
         begin_generation();
     }
     state.was_tracking = is_tracking;
+    if (is_tracking && __atomic_exchange_n(&has_untracked_use, false, __ATOMIC_RELAXED))
+        for (unsigned stamp = 0; stamp < STAMP_COUNT; stamp++)
+            state.ended_ns[stamp] = this_core.now_ns;
     uint64_t stamped = total_stamped() - state.began_stamped;
     if (is_tracking && stamped &&
         (stamped >= keys / GENERATION_SHARE ||
@@ -169,6 +195,7 @@ static unsigned list_past_stamps(uint8_t order[static STAMP_COUNT])
  * a core has already chosen. */
 static void merge(unsigned older, unsigned newer)
 {
+    state.ended_ns[older] = MAX(state.ended_ns[older], state.ended_ns[newer]);
     state.added_bytes[older] += state.added_bytes[newer];
     for (unsigned stamp = 0; stamp < STAMP_COUNT; stamp++) {
         unsigned replacement = stamps.replacements[stamp];
@@ -225,5 +252,6 @@ void recency_reset(void)
     state = (typeof(state)){.free_stamps = ~1U, .began_stamped = total_stamped()};
     expected_bytes.low = expected_bytes.high = 0;
     evictions = 0;
+    has_untracked_use = true;
     use_free_stamp(1);
 }

@@ -67,6 +67,12 @@ static inline void recency_touch(struct item *item)
 /* Returns the stamp for a new key. */
 unsigned recency_of_new_key(void);
 
+/* Returns the time since the generation with that stamp ended. Its keys have been idle for at least
+ * that long. */
+uint64_t recency_idle_ns(unsigned stamp);
+/* Reports that keys may have been used without being stamped, as under another policy. */
+void recency_forget_idle_times(void);
+
 /* Reports `count` evictions from about `candidates` keys. Eviction is removing every key that it
  * finds in a generation before `cutoff`. */
 void recency_note_evictions(uint64_t count, uint64_t candidates, uint64_t cutoff);

@@ -47,6 +47,7 @@ CHANGE_LISTENER(LISTENER_EVICTION, .changed = touch_modified)
 
 void usage_note_new_policy(void)
 {
+    recency_forget_idle_times();
     change_listen(LISTENER_EVICTION, policy_is(policy_now(), POLICIES_LRM));
     task_wake(TASK_GENERATIONS, 0);
 }

@@ -130,6 +130,7 @@ bool key_put(struct key *key, struct item *item)
     struct partition *partition = shard_need_partition(key->shard, key->db);
     if (old) {
         keymap_replace(&partition->table, key->hash, old, key->spot, item);
+        key->replaced_type = (uint8_t)(item_type(old) + 1);
     } else if (!partition || !keymap_insert(&partition->table, key->hash, item)) {
         item_free_keeping_object(item);
         return false;

@@ -14,6 +14,9 @@ struct key {
     unsigned db;
     struct keymap_spot spot;
     bool is_new; /* the key has a new item, to which no TTL rule has been applied yet */
+    /* One more than the type of the item that key_put has replaced, or 0. Keyspace notifications
+     * clear it when they have reported it. */
+    uint8_t replaced_type;
 };
 
 /* Initialises a handle without looking up its item, and needs no lock. `hash` is hash_bytes of the

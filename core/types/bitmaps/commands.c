@@ -65,21 +65,24 @@ static bool read_unit(struct call *call, size_t argument, struct range *range)
     return call_option_is(call, argument, "bit") || call_syntax_error(call);
 }
 
-/* As in Redis 7.2, an absent key is answered before the range is read. */
+static bool read_count_range(struct call *call, struct range *range)
+{
+    if (call->argc == 3 || call->argc > 5)
+        return call_syntax_error(call);
+    return call->argc == 2 || (call_integer(call, 2, &range->first) &&
+                               call_integer(call, 3, &range->last) && read_unit(call, 4, range));
+}
+
 static void run_bitcount(struct call *call)
 {
     struct key key;
     struct range range = {.first = 0, .last = -1, .unit_bits = 8};
-    if (!call_find_typed(call, &key, 1, FOR_READING, TYPE_STRING))
+    if (!read_count_range(call, &range) ||
+        !call_find_typed(call, &key, 1, FOR_READING, TYPE_STRING))
         return;
-    if (key.item && call->argc > 2 &&
-        (call->argc == 3 || call->argc > 5
-             ? !call_syntax_error(call)
-             : !call_integer(call, 2, &range.first) || !call_integer(call, 3, &range.last)))
-        return;
-    if (!key.item || (range.first < 0 && range.last < range.first)) {
+    if (range.first < 0 && range.last < range.first) {
         reply_integer(call->reply, 0);
-    } else if (read_unit(call, 4, &range)) {
+    } else {
         struct bytes string = string_read(call, key.item);
         struct bit_range bits = resolve(range, string);
         reply_integer(call->reply, (int64_t)bits_count(string, bits.first, bits.end));
@@ -101,11 +104,12 @@ static void run_bitpos(struct call *call)
     int64_t bit;
     if (!call_integer(call, 2, &bit) ||
         (bit != 0 && bit != 1 && !call_error(call, "ERR The bit argument must be 1 or 0.")) ||
+        !read_search_range(call, &range) ||
         !call_find_typed(call, &key, 1, FOR_READING, TYPE_STRING))
         return;
     if (!key.item) {
         reply_integer(call->reply, -bit);
-    } else if (read_search_range(call, &range)) {
+    } else {
         struct bytes string = string_read(call, key.item);
         struct bit_range bits = resolve(range, string);
         uint64_t found = bits_find(string, bits.first, bits.end, bit);

@@ -20,29 +20,43 @@ static inline void store(struct key *key, struct hash *hash, bool was_timed)
 
 /* ---- Expiry */
 
-static void announce_expired(struct key *key, size_t count)
+static void announce_expired(struct key *key, size_t count, struct buffer *subkeys)
 {
     metric_add(&expired_subkeys, (int64_t)count);
     change_announce(&(struct change){.key = key, .class = EVENT_HASH, .event = "hexpired"});
+    events_announce_subkeys(key, "hexpired", NULL, subkeys);
 }
 
-static void log_name(const struct hash_field *field, void *batch)
+struct removal {
+    struct log_batch batch;
+    struct buffer subkeys;
+};
+
+static void add_subkey(const struct hash_field *field, void *subkeys)
 {
-    log_batch_add(batch, field->name);
+    events_add_subkey(subkeys, field->name);
+}
+
+static void note_removal(const struct hash_field *field, void *context)
+{
+    struct removal *removal = context;
+    log_batch_add(&removal->batch, field->name);
+    add_subkey(field, &removal->subkeys);
 }
 
 /* Removes a batch of expired fields from a hash that has both live and expired fields. */
 static void expire_some(struct key *key, int64_t now_ms)
 {
-    struct log_batch batch;
+    struct removal removal;
+    removal.subkeys = (struct buffer){0};
     struct hash *hash = item_object(key->item);
     change_prepare(key);
     change_prepare_object(key);
-    log_batch_begin(&batch, NULL, key, BYTES("HDEL"));
-    size_t count = hash_remove_expired(&hash, now_ms, FIELDS_PER_STEP, log_name, &batch);
+    log_batch_begin(&removal.batch, NULL, key, BYTES("HDEL"));
+    size_t count = hash_remove_expired(&hash, now_ms, FIELDS_PER_STEP, note_removal, &removal);
     store(key, hash, true);
-    log_batch_end(&batch);
-    announce_expired(key, count);
+    log_batch_end(&removal.batch);
+    announce_expired(key, count, &removal.subkeys);
 }
 
 void hash_key_expire_fields(struct key *key, int64_t now_ms)
@@ -53,7 +67,10 @@ void hash_key_expire_fields(struct key *key, int64_t now_ms)
         expire_some(key, now_ms);
         return;
     }
-    announce_expired(key, hash_count(hash));
+    struct buffer subkeys = {0};
+    if (LOAD_RELAXED(events_want_subkeys))
+        hash_visit(hash, add_subkey, &subkeys);
+    announce_expired(key, hash_count(hash), &subkeys);
     key_remove(key);
     change_announce(&(struct change){.key = key, .class = EVENT_GENERIC, .event = "del"});
     change_log_on(key, 2, (struct bytes[]){BYTES("DEL"), key->name});
@@ -104,9 +121,11 @@ bool hash_key_find(struct hash_key *key, struct bytes name, struct hash_field *f
     if (likely(!hash_field_is_expired(field, key->now_ms)))
         return true;
     if (key->may_remove_expired) {
+        struct buffer subkeys = {0};
+        events_add_subkey(&subkeys, name);
         remove_field(key, name);
         change_log_on(&key->key, 3, (struct bytes[]){BYTES("HDEL"), key->key.name, name});
-        announce_expired(&key->key, 1);
+        announce_expired(&key->key, 1, &subkeys);
     }
     return false;
 }
@@ -157,7 +176,8 @@ bool hash_key_set_deadline(struct hash_key *key, struct bytes name, int64_t dead
     return is_set;
 }
 
-void hash_key_changed(struct call *call, struct hash_key *key, const char *event)
+void hash_key_changed(struct call *call, struct hash_key *key, const char *event,
+                      struct buffer *subkeys)
 {
     int64_t first_ms = key->hash ? hash_first_deadline_ms(key->hash) : 0;
     if (first_ms && (!key->scheduled_ms || first_ms < key->scheduled_ms)) {
@@ -165,6 +185,7 @@ void hash_key_changed(struct call *call, struct hash_key *key, const char *event
         key->scheduled_ms = first_ms;
     }
     call_changed(call, &key->key, EVENT_HASH, event);
+    events_announce_subkeys(&key->key, event, call->client, subkeys);
     if (key->hash && hash_count(key->hash) == 0) {
         call_delete(call, &key->key);
         key->hash = NULL;

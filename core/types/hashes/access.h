@@ -7,6 +7,7 @@
 #pragma once
 
 #include "core/engine/command/call.h"
+#include "core/services/pubsub/events.h"
 #include "core/types/hashes/hash.h"
 
 struct hash_key {
@@ -31,8 +32,9 @@ bool hash_key_remove(struct hash_key *key, struct bytes name);
 MUST_CHECK bool hash_key_set_deadline(struct hash_key *key, struct bytes name, int64_t deadline_ms);
 
 /* Call this after every change. It schedules the key for expiry, announces the event, and deletes
- * the key if the hash is empty. */
-void hash_key_changed(struct call *call, struct hash_key *key, const char *event);
+ * the key if the hash is empty. `subkeys` comes from events_add_subkey, and is left empty. */
+void hash_key_changed(struct call *call, struct hash_key *key, const char *event,
+                      struct buffer *subkeys);
 
 /* Removes a bounded number of the hash's expired fields, and announces and logs their removal. If
  * all fields have expired, it removes the key. */

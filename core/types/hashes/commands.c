@@ -24,7 +24,9 @@ static bool put_pairs(struct call *call, int64_t *added)
         *added += outcome == HASH_ADDED;
     }
     if (done > 2) {
-        hash_key_changed(call, &key, "hset");
+        struct buffer subkeys = {0};
+        events_add_subkeys_of_pairs(&subkeys, call->argv + 2, done / 2 - 1);
+        hash_key_changed(call, &key, "hset", &subkeys);
         call_log(call, done, call->argv);
     }
     return done == call->argc || call_out_of_memory(call);
@@ -49,7 +51,9 @@ static bool put_one(struct call *call, struct hash_key *key, struct bytes value,
 {
     if (hash_key_put(key, call->argv[2], value, HASH_KEEP_DEADLINE) == HASH_FAILED)
         return call_out_of_memory(call);
-    hash_key_changed(call, key, event);
+    struct buffer subkeys = {0};
+    events_add_subkey(&subkeys, call->argv[2]);
+    hash_key_changed(call, key, event, &subkeys);
     return true;
 }
 
@@ -119,10 +123,15 @@ static void run_hdel(struct call *call)
     if (!hash_key_open(call, &key, FOR_WRITING))
         return;
     int64_t removed = 0;
-    for (size_t i = 2; i < call->argc; i++)
-        removed += hash_key_remove(&key, call->argv[i]);
+    struct buffer subkeys = {0};
+    for (size_t i = 2; i < call->argc; i++) {
+        if (hash_key_remove(&key, call->argv[i])) {
+            events_add_subkey(&subkeys, call->argv[i]);
+            removed++;
+        }
+    }
     if (removed > 0)
-        hash_key_changed(call, &key, "hdel");
+        hash_key_changed(call, &key, "hdel", &subkeys);
     reply_integer(call->reply, removed);
 }
 

@@ -15,6 +15,7 @@ struct edit {
     size_t mark, changed_count;
     bool has_failed;
     char deadline_text[INTEGER_TEXT_MAX];
+    struct buffer subkeys;
     struct log_batch batch;
 };
 
@@ -36,6 +37,7 @@ static void begin_edit(struct call *call, const struct hash_key *key,
     edit->mark = reply_mark(call->reply);
     edit->changed_count = 0;
     edit->has_failed = false;
+    edit->subkeys = (struct buffer){0};
     log_batch_begin(&edit->batch, call, &key->key,
                     edit->kind == EDIT_EXPIRE    ? BYTES("HPEXPIREAT")
                     : edit->kind == EDIT_PERSIST ? BYTES("HPERSIST")
@@ -61,6 +63,7 @@ static int apply_edit(struct hash_key *key, struct edit *edit, struct bytes name
     if (edit->has_failed)
         return NOT_MET;
     log_batch_add(&edit->batch, name);
+    events_add_subkey(&edit->subkeys, name);
     edit->changed_count++;
     return edit->kind == EDIT_DELETE ? DELETED : CHANGED;
 }
@@ -70,7 +73,7 @@ static void end_edit(struct call *call, struct hash_key *key, struct edit *edit)
     static const char *const events[] = {NULL, "hexpire", "hpersist", "hdel"};
     log_batch_end(&edit->batch);
     if (edit->changed_count > 0)
-        hash_key_changed(call, key, events[edit->kind]);
+        hash_key_changed(call, key, events[edit->kind], &edit->subkeys);
     if (edit->has_failed) {
         reply_rollback(call->reply, edit->mark);
         call_out_of_memory(call);
@@ -268,6 +271,14 @@ static void log_pairs(struct call *call, const struct hash_key *key,
     log_batch_end(&batch);
 }
 
+static void announce_pairs(struct call *call, struct hash_key *key,
+                           const struct field_options *options, size_t count, const char *event)
+{
+    struct buffer subkeys = {0};
+    events_add_subkeys_of_pairs(&subkeys, pair_at(call, options, 0), count);
+    hash_key_changed(call, key, event, &subkeys);
+}
+
 static bool put_pairs(struct call *call, struct hash_key *key, const struct field_options *options)
 {
     int64_t deadline_ms = options->time == TIME_KEEP ? HASH_KEEP_DEADLINE : options->deadline_ms;
@@ -278,9 +289,9 @@ static bool put_pairs(struct call *call, struct hash_key *key, const struct fiel
             break;
     }
     if (done > 0)
-        hash_key_changed(call, key, "hset");
+        announce_pairs(call, key, options, done, "hset");
     if (done > 0 && options->time == TIME_GIVEN)
-        hash_key_changed(call, key, "hexpire");
+        announce_pairs(call, key, options, done, "hexpire");
     if (change_is_logged())
         log_pairs(call, key, options, done);
     return done == options->count || call_out_of_memory(call);
@@ -291,7 +302,9 @@ static void put_expired_pairs(struct call *call, struct hash_key *key,
                               const struct field_options *options)
 {
     struct edit edit;
-    call_changed(call, &key->key, EVENT_HASH, "hset");
+    if (!key->hash)
+        change_announce(&(struct change){.key = &key->key, .class = EVENT_NEW, .event = "new"});
+    announce_pairs(call, key, options, options->count, "hset");
     begin_edit(call, key, options, &edit);
     for (size_t i = 0; i < options->count; i++)
         apply_edit(key, &edit, *pair_at(call, options, i), 0);
@@ -307,7 +320,8 @@ static void run_hsetex(struct call *call)
     struct field_options options;
     if (!field_options_of_setex(call, &options) || !hash_key_open(call, &key, FOR_WRITING))
         return;
-    bool applies = fields_are_as_required(call, &key, &options);
+    bool applies = options.key_condition != (key.hash ? KEY_IF_ABSENT : KEY_IF_PRESENT) &&
+                   fields_are_as_required(call, &key, &options);
     if (applies && options.time == TIME_GIVEN && call_is_past(call, options.deadline_ms))
         put_expired_pairs(call, &key, &options);
     else if (applies && !put_pairs(call, &key, &options))
@@ -368,8 +382,8 @@ static const struct command commands[] = {
      .member_at = -1},
     {.name = "hsetex", .run = run_hsetex, .arity = -6, .flags = CHANGES | CMD_DENY_OOM,
      .categories = ACL_HASH, .keys = {KEY(1, KEY_UPDATE)},
-     .syntax = "key [FNX | FXX] [" DEADLINES " | KEEPTTL] FIELDS numfields field value [field "
-               "value ...]",
+     .syntax = "key [NX | XX] [FNX | FXX] [" DEADLINES " | KEEPTTL] FIELDS numfields field value "
+               "[field value ...]",
      .summary = "Sets fields with a TTL; FNX only if none of them exists, FXX only if all do.",
      .member_at = -2},
 };

@@ -107,6 +107,16 @@ static bool read_time(struct call *call, size_t *at, bool sets, struct field_opt
     return !form || read_deadline(call, *at, form, options);
 }
 
+/* NX and XX come from Valkey, and so does the error. */
+static bool read_key_condition(struct call *call, size_t at, struct field_options *options)
+{
+    bool is_nx = call_option_is(call, at, "nx");
+    if (options->key_condition == (is_nx ? KEY_IF_PRESENT : KEY_IF_ABSENT))
+        return call_syntax_error(call);
+    options->key_condition = is_nx ? KEY_IF_ABSENT : KEY_IF_PRESENT;
+    return true;
+}
+
 static bool read_access_options(struct call *call, bool sets, struct field_options *options)
 {
     *options = (struct field_options){0};
@@ -118,6 +128,9 @@ static bool read_access_options(struct call *call, bool sets, struct field_optio
             if (options->condition)
                 return call_error(call, "ERR Only one of FXX or FNX arguments can be specified");
             options->condition = call_option_is(call, i, "fnx") ? FIELD_IF_NONE : FIELD_IF_ALL;
+        } else if (sets && (call_option_is(call, i, "nx") || call_option_is(call, i, "xx"))) {
+            if (!read_key_condition(call, i, options))
+                return false;
         } else if (!read_time(call, &i, sets, options)) {
             return false;
         }

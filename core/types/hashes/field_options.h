@@ -17,6 +17,7 @@ enum field_condition {
 struct field_options {
     size_t first, count; /* the fields among the arguments; in HSETEX a value follows each */
     enum field_condition condition;
+    enum { KEY_IF_ANY, KEY_IF_ABSENT, KEY_IF_PRESENT } key_condition; /* HSETEX's NX and XX */
     enum { TIME_ABSENT, TIME_GIVEN, TIME_PERSIST, TIME_KEEP } time;
     int64_t deadline_ms; /* if given */
 };

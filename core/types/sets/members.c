@@ -62,8 +62,9 @@ void members_reply_scan(struct call *call, struct members *members, uint64_t cur
     struct scan scan = {.output = {.reply = &found}};
     uint32_t next = members->object ? (uint32_t)cursor : 0;
     if (members->object) {
-        enum scan_extra extra =
-            members->with_values && !members->values_are_scores ? SCAN_TAKES_NOVALUES : SCAN_PLAIN;
+        enum scan_extra extra = members->values_are_scores ? SCAN_TAKES_NOSCORES
+                                : members->with_values     ? SCAN_TAKES_NOVALUES
+                                                           : SCAN_PLAIN;
         if (!call_scan_options(call, 3, extra, &scan.options))
             return;
         scan.output.with_values = members->with_values && !scan.options.without_values;

@@ -82,13 +82,11 @@ static void weigh(struct job *job, struct bytes element, struct row *row)
     if (has_looked_up_too_much(job))
         return;
     struct bytes weight = job->by.data ? sort_look_up(&job->lookup, job->by, element) : element;
-    bool is_out_of_range;
     job->lookup_bytes += job->by.data ? job->by.length + weight.length : 0;
     if (!weight.data)
         return;
     if (!job->is_alphabetic) {
-        job->has_bad_number |=
-            !zset_parse_loosely(weight, &row->number, &is_out_of_range) || is_out_of_range;
+        job->has_bad_number |= !parse_double(weight, &row->number);
     } else if (job->by.data) {
         row->has_weight = true;
         row->weight = weight;

@@ -113,6 +113,14 @@ static void run_delex(struct call *call)
         delete_if(call, &key, &options);
 }
 
+/* A comparison reveals something of the value, so it needs permission to read the key. */
+static void visit_delex_key(size_t argc, const struct bytes *argv, key_visitor *visit,
+                            void *context)
+{
+    (void)argv;
+    visit(1, argc == 4 ? KEY_ACCESS | KEY_DELETE : KEY_DELETE | KEY_WHOLE, context);
+}
+
 static void run_delifeq(struct call *call)
 {
     struct key key;
@@ -146,7 +154,7 @@ static const struct command commands[] = {
                "[JITTER n|p%]",
      .summary = "Returns a string and changes its deadline."},
     {.name = "delex", .run = run_delex, .arity = -2, .flags = CHANGES, .categories = ACL_STRING,
-     .keys = {KEY(1, KEY_ACCESS | KEY_DELETE)},
+     .keys = {KEY(1, KEY_VARIES)}, .more_keys = visit_delex_key,
      .syntax = "key [IFEQ value|IFNE value|IFDEQ digest|IFDNE digest]",
      .summary = "Deletes a key if a comparison holds."},
     {.name = "delifeq", .run = run_delifeq, .arity = 3, .flags = CHANGES, .categories = ACL_STRING,

@@ -22,10 +22,10 @@ OUT_OF_LINE static void log_as_set(struct call *call, const struct key *key, str
     lifetime_log_soft(key);
 }
 
-static void announce(struct call *call, struct key *key, bool has_kept_deadline)
+static void announce(struct call *call, struct key *key, const char *event, bool has_kept_deadline)
 {
     key->is_new = false; /* its rule has been applied */
-    call_changed(call, key, EVENT_STRING, "set");
+    call_changed(call, key, EVENT_STRING, event);
     if (item_deadline_ms(key->item) && !has_kept_deadline)
         call_changed(call, key, EVENT_GENERIC, "expire");
 }
@@ -39,17 +39,27 @@ static struct item_times times_for(const struct call *call, const struct key *ke
     return lifetime_for(call, lifetime ? lifetime : &(struct lifetime){.jitter_ms = -1}, key->name);
 }
 
-bool string_store(struct call *call, struct key *key, struct bytes value,
-                  const struct lifetime *lifetime)
+bool string_store_as(struct call *call, struct key *key, struct bytes value,
+                     const struct lifetime *lifetime, const char *event)
 {
     bool keeps = !lifetime && key->item;
     struct item_times times = times_for(call, key, lifetime);
     if (!key_put_string(key, value, &times))
         return call_out_of_memory(call);
-    announce(call, key, keeps);
+    announce(call, key, event, keeps);
     if (change_is_logged())
         log_as_set(call, key, value, keeps);
     return true;
+}
+
+OUT_OF_LINE void string_store_expired(struct call *call, struct key *key)
+{
+    if (key->item) {
+        call_delete(call, key);
+        CALL_LOG(call, BYTES("DEL"), key->name);
+    } else {
+        lease_invalidate(key);
+    }
 }
 
 /* With OPTION_GET, this replies with the old value. Otherwise it replies only if it fails. */
@@ -70,6 +80,11 @@ static inline enum set_result set(struct call *call, struct bytes value,
         string_reply(call, old);
     if (!holds && !(options->condition == SET_IF_ABSENT && lease_lets_replace(&key)))
         return SET_SKIPPED;
+    if (unlikely(options->lifetime.form >= DEADLINE_EXAT) &&
+        call_is_past(call, lifetime.times.deadline_ms)) {
+        string_store_expired(call, &key);
+        return SET_STORED;
+    }
     if (string_store(call, &key, value, options->given & OPTION_KEEPTTL ? NULL : &lifetime))
         return SET_STORED;
     reply_rollback(call->reply, mark);
@@ -177,7 +192,11 @@ static bool store_items(struct call *call, const struct pairs *pairs)
         bool keeps = !pairs->lifetime && key.item;
         if (!(stored = key_put_new(&key, pairs->items[i])))
             continue;
-        announce(call, &key, keeps);
+        /* In Redis, MSETEX announces the deadline before the value. */
+        key.is_new = false;
+        if (item_deadline_ms(key.item) && !keeps)
+            call_changed(call, &key, EVENT_GENERIC, "expire");
+        announce(call, &key, "set", true);
         if (change_is_logged() && !is_logged_as_it_came)
             log_as_set(call, &key, call->argv[at + 1], keeps);
     }

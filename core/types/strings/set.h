@@ -5,5 +5,14 @@
 
 /* Stores the string, and announces and logs the change. If `lifetime` is NULL, an existing key
  * keeps its deadline. Returns false if it has replied with an error. */
-MUST_CHECK bool string_store(struct call *call, struct key *key, struct bytes value,
-                             const struct lifetime *lifetime);
+MUST_CHECK bool string_store_as(struct call *call, struct key *key, struct bytes value,
+                                const struct lifetime *lifetime, const char *event);
+
+MUST_CHECK static inline bool string_store(struct call *call, struct key *key, struct bytes value,
+                                           const struct lifetime *lifetime)
+{
+    return string_store_as(call, key, value, lifetime, "set");
+}
+
+/* Does what storing a value with a deadline in the past amounts to: it deletes the key. */
+void string_store_expired(struct call *call, struct key *key);

@@ -1,14 +1,12 @@
 #include "core/types/zsets/access.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "core/base/number.h"
 
-bool zset_parse_loosely(struct bytes text, double *value, bool *is_out_of_range)
+bool zset_parse_loosely(struct bytes text, double *value)
 {
-    *is_out_of_range = false;
     if (parse_double(text, value))
         return true;
     char string[LONG_DOUBLE_TEXT_MAX], *end;
@@ -16,9 +14,7 @@ bool zset_parse_loosely(struct bytes text, double *value, bool *is_out_of_range)
     if (length >= sizeof string)
         return false;
     *(char *)mempcpy(string, text.data, length) = '\0';
-    errno = 0;
     *value = strtod(string, &end);
-    *is_out_of_range = errno == ERANGE;
     return *end == '\0' && !isnan(*value);
 }
 

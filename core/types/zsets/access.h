@@ -9,10 +9,9 @@ static inline struct zset *zset_at(const struct key *key)
     return item_object(key->item);
 }
 
-/* Parses a number as strtod does, which is how Redis reads a range bound or a weight for SORT.
- * Leading spaces and an empty text are accepted, and a zero byte ends the text. `is_out_of_range`
- * reports overflow or underflow. */
-MUST_CHECK bool zset_parse_loosely(struct bytes text, double *value, bool *is_out_of_range);
+/* Parses a number as strtod does, which is how Redis reads a range bound.
+ * Leading spaces and an empty text are accepted, and a zero byte ends the text. */
+MUST_CHECK bool zset_parse_loosely(struct bytes text, double *value);
 
 enum zset_layout { LAYOUT_MEMBERS, LAYOUT_FLAT, LAYOUT_PAIRS };
 

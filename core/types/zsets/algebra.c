@@ -4,12 +4,13 @@
 #include <stdlib.h>
 
 #include "core/base/dict.h"
+#include "core/engine/command/log_batch.h"
 #include "core/types/sets/set.h"
 #include "core/types/zsets/access.h"
 
 enum operation { UNION, INTERSECTION, DIFFERENCE };
 enum output { TO_REPLY, TO_KEY, TO_COUNT };
-enum aggregation { SUM, LEAST, GREATEST };
+enum aggregation { SUM, LEAST, GREATEST, COUNT };
 
 struct source {
     const void *object; /* NULL for a key that is absent */
@@ -23,6 +24,7 @@ struct algebra {
     enum output output;
     enum aggregation aggregation;
     bool with_scores;
+    bool has_count; /* the request names COUNT, even if a later AGGREGATE overrides it */
     int64_t limit, counted;
     struct source *sources;
     size_t source_count;
@@ -87,9 +89,15 @@ static double or_zero(double score)
     return isnan(score) ? 0 : score;
 }
 
+/* COUNT adds up the weights, whatever the scores are. */
+static double weigh(const struct algebra *algebra, double score, double weight)
+{
+    return algebra->aggregation == COUNT ? weight : score * weight;
+}
+
 static double aggregate(enum aggregation aggregation, double score, double other)
 {
-    if (aggregation == SUM)
+    if (aggregation == SUM || aggregation == COUNT)
         return or_zero(score + other);
     return (aggregation == LEAST ? other < score : other > score) ? other : score;
 }
@@ -97,7 +105,7 @@ static double aggregate(enum aggregation aggregation, double score, double other
 static bool add_to_sums(struct bytes member, double score, void *context)
 {
     struct algebra *algebra = context;
-    score = or_zero(score * algebra->weight);
+    score = or_zero(weigh(algebra, score, algebra->weight));
     struct dict_node *node = dict_find(&algebra->sums, member);
     if (node) {
         struct sum *sum = CONTAINER_OF(node, struct sum, node);
@@ -138,12 +146,13 @@ static bool unite(struct algebra *algebra)
 static bool keep_if_in_all(struct bytes member, double score, void *context)
 {
     struct algebra *algebra = context;
-    score = or_zero(score * algebra->sources[0].weight);
+    score = or_zero(weigh(algebra, score, algebra->sources[0].weight));
     for (size_t i = 1; i < algebra->source_count; i++) {
         double other;
         if (!source_has(&algebra->sources[i], member, &other))
             return true;
-        score = aggregate(algebra->aggregation, score, other * algebra->sources[i].weight);
+        score = aggregate(algebra->aggregation, score,
+                          weigh(algebra, other, algebra->sources[i].weight));
     }
     if (algebra->output == TO_COUNT)
         return ++algebra->counted != algebra->limit;
@@ -228,8 +237,8 @@ static bool parse_weights(struct call *call, size_t first, struct algebra *algeb
 
 static bool parse_aggregation(struct call *call, size_t at, struct algebra *algebra)
 {
-    static const char *const words[] = {"sum", "min", "max"};
-    for (algebra->aggregation = SUM; algebra->aggregation <= GREATEST; algebra->aggregation++)
+    static const char *const words[] = {"sum", "min", "max", "count"};
+    for (algebra->aggregation = SUM; algebra->aggregation <= COUNT; algebra->aggregation++)
         if (call_option_is(call, at, words[algebra->aggregation]))
             return true;
     return call_syntax_error(call);
@@ -245,6 +254,7 @@ static bool parse_options(struct call *call, size_t at, struct algebra *algebra)
             at += algebra->source_count;
         } else if (weighs && left > 0 && call_option_is(call, at, "aggregate")) {
             is_valid = parse_aggregation(call, ++at, algebra);
+            algebra->has_count |= algebra->aggregation == COUNT;
         } else if (algebra->output == TO_REPLY && call_option_is(call, at, "withscores")) {
             algebra->with_scores = true;
         } else if (algebra->output == TO_COUNT && left > 0 && call_option_is(call, at, "limit")) {
@@ -255,6 +265,27 @@ static bool parse_options(struct call *call, size_t at, struct algebra *algebra)
         }
     }
     return is_valid;
+}
+
+static bool log_member(struct bytes member, double score, void *batch)
+{
+    char text[DOUBLE_TEXT_MAX];
+    log_batch_add(batch, format_double(text, score));
+    log_batch_add(batch, member);
+    return true;
+}
+
+/* Logs the stored result, because Valkey and Redis before 8.8 lack AGGREGATE COUNT. */
+static void log_as_zadd(struct call *call)
+{
+    struct key key;
+    struct log_batch batch;
+    CALL_LOG(call, BYTES("DEL"), call->argv[1]);
+    if (!call_find(call, &key, 1, FOR_WRITING | UNTOUCHED))
+        return;
+    log_batch_begin(&batch, call, &key, BYTES("ZADD"));
+    zset_visit(item_object(key.item), 0, SIZE_MAX, ZSET_UPWARDS, log_member, &batch);
+    log_batch_end(&batch);
 }
 
 static void compute_and_reply(struct call *call, struct algebra *algebra)
@@ -269,6 +300,8 @@ static void compute_and_reply(struct call *call, struct algebra *algebra)
         call_out_of_memory(call);
     } else if (algebra->output == TO_KEY) {
         zset_store(call, 1, algebra->result, call->command->name);
+        if (algebra->has_count && call->has_changed && change_is_logged())
+            log_as_zadd(call);
         return;
     } else {
         struct span all = {0, zset_count(algebra->result)};
@@ -327,7 +360,7 @@ static void run_zintercard(struct call *call)
 
 enum { STORES = CMD_WRITE | CMD_DENY_OOM, REPLACED = KEY_UPDATE | KEY_WHOLE };
 #define SOURCES "numkeys key [key ...]"
-#define WEIGHING " [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX]"
+#define WEIGHING " [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX|COUNT]"
 
 // clang-format off
 static const struct command commands[] = {

@@ -18,10 +18,10 @@ struct range {
 
 static bool parse_score_cut(struct bytes text, bool is_high, struct zset_cut *cut)
 {
-    bool is_open = text.length > 0 && text.data[0] == '(', is_out_of_range;
+    bool is_open = text.length > 0 && text.data[0] == '(';
     *cut = (struct zset_cut){.by = CUT_BY_SCORE, .is_above = is_high != is_open};
     return zset_parse_loosely((struct bytes){text.data + is_open, text.length - is_open},
-                              &cut->score, &is_out_of_range);
+                              &cut->score);
 }
 
 /* "-" and "+" become boundaries by score, below and above every entry. */

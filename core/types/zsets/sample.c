@@ -73,7 +73,7 @@ static const struct command commands[] = {
      .summary = "Returns members at random; with a negative count they may repeat."},
     {.name = "zscan", .run = run_zscan, .arity = -3, .flags = CMD_READONLY,
      .categories = ACL_SORTEDSET, .keys = {KEY(1, KEY_ACCESS)},
-     .syntax = "key cursor [MATCH pattern] [COUNT count]",
+     .syntax = "key cursor [MATCH pattern] [COUNT count] [NOSCORES]",
      .summary = "Iterates over a sorted set's members and scores."},
 };
 // clang-format on

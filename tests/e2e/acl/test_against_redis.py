@@ -62,6 +62,8 @@ def test_every_command_has_the_same_categories(both):
     ours, theirs = map(command_table, both)
     shared = ours.keys() & theirs.keys()
     assert len(shared) > 240
+    if str(both[1].info()["redis_version"]).startswith("7.0."):
+        shared.remove("wait")  # which was not yet in @blocking
     assert {name: ours[name][1] ^ theirs[name][1] for name in shared
             if ours[name][1] != theirs[name][1]} == {}
 
@@ -71,10 +73,11 @@ def test_every_command_needs_the_same_rights_on_each_argument(both):
                                *([f"%{rights}~k{at}"] if rights else [])]
              for at in POSITIONS for rights in ("", "R", "W")}
     ours, theirs = map(command_table, both)
-    # Redis checks no key at all of a PFMERGE that has no source.
+    # Redis 7.0 checks no key of a PFMERGE that has no source. In 8.8, DELEX may compare a value
+    # that the user cannot read.
     requests = [words for name in sorted(ours.keys() & theirs.keys())
                 for words in requests_for(name, ours[name][0])
-                if words != ["pfmerge", "k1"]]
+                if words not in (["pfmerge", "k1"], ["delex", "k1", "k2", "k3"])]
     requests += [line.split(" ") for line in WITH_KEYWORDS]
     questions = [("ACL", "DRYRUN", user, *words) for words in requests for user in users
                  if f"k{user[0]}" in words]
@@ -91,7 +94,7 @@ def test_every_command_needs_the_same_rights_on_each_argument(both):
 
 
 def test_random_rules_give_the_same_rights(both):
-    has_same_texts = str(both[1].info()["redis_version"]).startswith("7.2")
+    has_same_texts = str(both[1].info()["redis_version"]).startswith("8.8")
     draw = random.Random(1)
     for _ in range(400):
         rules = draw.choices(RULES, k=draw.randint(1, 3))

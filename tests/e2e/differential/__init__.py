@@ -13,6 +13,7 @@ Each file in families/ is a family, and may define:
     READERS      {"string": lambda key: ["GET", key]}: reads all of a key of that TYPE
     USES         other families whose commands join in, or "*" for all that are not ALONE
     ALONE        True if its commands disturb other families'
+    DEPTHS       [1, 4]: the numbers of steps that a pipeline may have
     LISTENS      True to turn on keyspace events, and compare what a subscriber to all hears
 
 MAYFLY_SEED and MAYFLY_STEPS choose another run, or a longer one.

@@ -106,7 +106,7 @@ class Comparison:
             arguments = draw.spoil(made) if draw.chance(SPOILED_SHARE) else made
             made = [[*draw.any_case(name).split(), *arguments]]
         commands = [[to_bytes(word) for word in words] for words in made]
-        if self.oracle_is_old and any(map(known_differences.is_avoided, commands)):
+        if known_differences.is_avoided(commands, self.oracle_is_old):
             return self._step()
         return commands
 
@@ -118,7 +118,7 @@ class Comparison:
         if listens:
             self._start_listening()
         while steps:
-            depth = self.draw.choice([1, 4, 16, 64])
+            depth = self.draw.choice(getattr(self.family, "DEPTHS", [1, 4, 16, 64]))
             self._exchange([words for step in steps[:depth] for words in step])
             del steps[:depth]
         self.clients = [server.connect(self.protocol, exact=True) for server in self.servers]
@@ -151,7 +151,7 @@ class Comparison:
                 self._compare(*inner)
             return
         if self.oracle_is_old:
-            theirs = known_differences.as_in_7_2(words, theirs)
+            theirs = known_differences.as_in_8_8(theirs)
         ours, theirs = _normalise(ours, words), _normalise(theirs, words)
         if not same(ours, theirs):
             raise Difference(words, ours, theirs)
@@ -164,7 +164,9 @@ class Comparison:
                             for words in (READERS[kind](key), ["PEXPIRETIME", key])])
 
     def _start_listening(self):
-        self._exchange([["CONFIG", "SET", "notify-keyspace-events", "KEA"]])
+        # With A, the CONFIG GET of Redis would hide n, o and c.
+        letters = "KEA" if self.oracle_is_old else "KEg$lshzxetnocSTIV"
+        self._exchange([["CONFIG", "SET", "notify-keyspace-events", letters]])
         self.listeners = [server.connect(self.protocol, exact=True) for server in self.servers]
         for listener in self.listeners:
             listener("PSUBSCRIBE", "*")

@@ -1,48 +1,109 @@
-"""Where Redis 7.0, the oracle that Debian has, differs from 7.2, which Mayfly follows.
+"""Where an oracle cannot judge Mayfly: the faults of Redis 8.8, and what Redis 7.0 lacks."""
 
-`--oracle` with a later redis-server turns all of this off.
-"""
+import re
 
 from rig import ReplyError
+
+NEWER_COMMANDS = set(b"""INCREX MSETEX DELEX DIGEST HEXPIRE HPEXPIRE HEXPIREAT HPEXPIREAT HPERSIST
+    HTTL HPTTL HEXPIRETIME HPEXPIRETIME HGETEX HSETEX HGETDEL""".split())
+COMPARISONS = "IFEQ", "IFNE", "IFDEQ", "IFDNE"
+LOOSE_NUMBERS = {b"", b" 4"}
 
 
 def _starts(words, *names):
     return [word.upper() for word in words[:len(names)]] == [name.encode() for name in names]
 
 
-def _has(words, name):
-    return name.encode() in (word.upper() for word in words)
+def _has(words, *names):
+    return not {name.encode() for name in names}.isdisjoint(word.upper() for word in words)
 
 
-# Requests that are never sent: 7.0 would be left in another state, or has no answer to compare.
-AVOIDED = {
-    "7.0 applies HELLO's options one by one; 7.2 checks them all first":
-        lambda words: _starts(words, "HELLO") and len(words) > (4 if _has(words, "SETNAME") else 5),
+def _is_integer(word, bits=64):
+    limit = 2**(bits - 1)
+    return bool(re.fullmatch(rb"0|-?[1-9]\d*", word)) and -limit <= int(word) < limit
+
+
+def _is_bit_range(words):
+    return all(map(_is_integer, words[:2])) and (
+        len(words) < 3 or (len(words) == 3 and _has(words[2:], "BIT", "BYTE")))
+
+
+def _command(applies):
+    """Turns a test of one command into a test of a step, which is a list of commands."""
+    return lambda step: any(map(applies, step))
+
+
+# Steps that are never sent to Redis 8.8.
+AVOIDED_IN_8_8 = {
+    "LSET cuts its index to 32 bits, and so overwrites the wrong element": _command(
+        lambda words: _starts(words, "LSET") and len(words) == 4 and _is_integer(words[2]) and
+        not _is_integer(words[2], 32)),
+    "SET takes NX or XX after a comparison, though not before one": _command(
+        lambda words: _has(words, *COMPARISONS) and _has(words, "NX", "XX")),
+    "SET with GET and a malformed digest sends two replies": _command(
+        lambda words: _has(words, "GET") and any(
+            _has([word], "IFDEQ", "IFDNE") and len(digest) != 16
+            for word, digest in zip(words, words[1:]))),
+    "Mayfly does not echo an unknown word after AUTH, which may be part of a password": _command(
+        lambda words: _starts(words, "HELLO") and _has(words, "AUTH") and
+        len(words) != (7 if _has(words, "SETNAME") else 5)),
+    "Mayfly has Valkey's NX and XX for HSETEX":
+        _command(lambda words: _starts(words, "HSETEX") and _has(words, "NX", "XX")),
+}
+
+# Steps that are never sent to 7.0: it would be left in another state, or has no answer to compare.
+AVOIDED_IN_7_0 = {
+    "these commands are newer": _command(lambda words: words[0].upper() in NEWER_COMMANDS),
+    "these options are newer": _command(
+        lambda words: _has(words, *COMPARISONS, "NOVALUES", "DIFF", "DIFF1", "ANDOR", "ONE") or
+        (_has(words, "AGGREGATE") and _has(words, "COUNT"))),
+    "7.0 applies HELLO's options one by one; 8.8 checks them all first": _command(
+        lambda words: _starts(words, "HELLO") and
+        len(words) > (4 if _has(words, "SETNAME") else 5)),
     "in 7.0, COMMAND GETKEYS refuses a command that has no arguments":
-        lambda words: _starts(words, "COMMAND", "GETKEYS") and len(words) == 3,
+        _command(lambda words: _starts(words, "COMMAND", "GETKEYS") and len(words) == 3),
     "ZRANK and ZREVRANK took no third argument before 7.2":
-        lambda words: (_starts(words, "ZRANK") or _starts(words, "ZREVRANK")) and len(words) == 4,
-    "CLIENT SETINFO and CLIENT NO-TOUCH came with 7.2":
-        lambda words: _starts(words, "CLIENT", "SETINFO") or _starts(words, "CLIENT", "NO-TOUCH"),
+        _command(lambda words: _has(words[:1], "ZRANK", "ZREVRANK") and len(words) == 4),
+    "CLIENT SETINFO and CLIENT NO-TOUCH came with 7.2": _command(
+        lambda words: _starts(words, "CLIENT", "SETINFO") or _starts(words, "CLIENT", "NO-TOUCH")),
+    "7.0 looks the key up before it checks a range of bits": _command(
+        lambda words: (_starts(words, "BITPOS") and not _is_bit_range(words[3:])) or (
+            _starts(words, "BITCOUNT") and (len(words) == 3 or not _is_bit_range(words[2:])))),
+    "7.0 stores a value whose deadline has passed, and later announces its expiry":
+        _command(lambda words: _starts(words, "SET") and _has(words, "EXAT", "PXAT") and
+                 words[4:5] == [b"1"]),
+    "7.0 sorts an empty string, or one with a leading space, as a number":
+        lambda step: (_has(step[-1][:1], "SORT", "SORT_RO") and
+                      not LOOSE_NUMBERS.isdisjoint(step[1][2:])) or
+        (step[0][1:] and step[0][1][:2] in (b"w:", b"h:") and step[0][-1] in LOOSE_NUMBERS),
+    "7.0 takes an empty or negative cursor": _command(
+        lambda words: words[0].upper().endswith(b"SCAN") and
+        words[1 if _starts(words, "SCAN") else 2:][:1] in ([b""], [b"-1"])),
+    "8.8 has more classes of events, and A stands for more of them": _command(
+        lambda words: _starts(words, "CONFIG", "SET", "NOTIFY-KEYSPACE-EVENTS") and
+        bool(re.search(rb"[ocaSTIV]|etd", words[3]))),
+}
+
+# The parts of 7.0's error messages that have changed, as patterns, and what 8.8 says.
+REWORDED = {
+    "volatile-ttl, ": "volatile-ttl, volatile-lrm, ",
+    "allkeys-random, ": "allkeys-random, allkeys-lrm, ",
+    ", with args beginning with: $": "",
+    "Invalid debug level": "Invalid log level",
+    "KEtmdn'": "KEtmdnocaSTIV'",
 }
 
 
-def _with_lrm_policies(_words, reply):
-    """The error that lists the eviction policies also has the two from Redis 8."""
+def is_avoided(step, oracle_is_old):
+    avoided = AVOIDED_IN_7_0 if oracle_is_old else AVOIDED_IN_8_8
+    return any(applies(step) for applies in avoided.values())
+
+
+def as_in_8_8(reply):
+    """What Redis 8.8 answers, given the reply of 7.0."""
     if not isinstance(reply, ReplyError):
         return reply
-    return ReplyError(reply.args[0].replace("volatile-ttl, ", "volatile-ttl, volatile-lrm, ")
-                      .replace("allkeys-random, ", "allkeys-random, allkeys-lrm, "))
-
-
-# Replies that changed, by command: what 7.2 answers, given the request and 7.0's reply.
-REWRITTEN = {"CONFIG": _with_lrm_policies}
-
-
-def is_avoided(words):
-    return any(applies(words) for applies in AVOIDED.values())
-
-
-def as_in_7_2(words, reply):
-    rewrite = REWRITTEN.get(words[0].upper().decode("latin-1"))
-    return rewrite(words, reply) if rewrite else reply
+    message = reply.args[0]
+    for old, new in REWORDED.items():
+        message = re.sub(old, new, message)
+    return ReplyError(message)

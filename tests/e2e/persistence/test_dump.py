@@ -40,7 +40,7 @@ def test_payloads_pass_to_and_from_redis(server, client, oracle):
 
 def test_options_and_errors_are_those_of_redis(client, oracle):
     good = sealed(b"\x00\x05value")
-    commands = [("SET", "taken", 1), ("DUMP", "absent"), ("DUMP", "taken")]
+    commands = [("SET", "taken", 1), ("DUMP", "absent")]
     for key, *rest in [
             ("taken", 0, good), ("a", -1, good), ("a", "x", good), ("a", 0, good[:-1] + b"x"),
             ("a", 0, b"short"), ("a", 0, sealed(b"\x00\x05value", 99)),
@@ -51,8 +51,12 @@ def test_options_and_errors_are_those_of_redis(client, oracle):
             ("b", FAR_MS, good, "ABSTTL", "IDLETIME", 5), ("taken", 1, good, "ABSTTL", "REPLACE")]:
         commands += [("RESTORE", key, *rest), ("GET", key), ("PEXPIRETIME", key)]
     commands += [("FUNCTION", "RESTORE", good), ("FUNCTION", "RESTORE", good, "maybe"),
-                 ("FUNCTION", "RESTORE", b"junk" * 5), ("FUNCTION", "DUMP")]
-    assert client.pipeline(commands) == oracle.connect().pipeline(commands)
+                 ("FUNCTION", "RESTORE", b"junk" * 5)]
+    redis = oracle.connect()
+    for dump in ("DUMP", "taken"), ("FUNCTION", "DUMP"):
+        ours, theirs = (each.pipeline([commands[0], dump])[1] for each in (client, redis))
+        assert ours == sealed(theirs[:-10])  # ten bytes hold the RDB version and a checksum
+    assert client.pipeline(commands) == redis.pipeline(commands)
     assert "invalid expire time" in client.error("RESTORE", "a", 2**63 - 1, good)
 
 

@@ -173,7 +173,7 @@ static int api_log(lua_State *lua)
         raise_error(lua, "ERR First argument must be a number (log level).");
     lua_Integer level = lua_tointeger(lua, 1);
     if (level < LOG_LEVEL_DEBUG || level > LOG_LEVEL_WARNING)
-        raise_error(lua, "ERR Invalid debug level.");
+        raise_error(lua, "ERR Invalid log level.");
     if (level < LOAD_RELAXED(log_threshold))
         return 0;
     sandbox_spend(sandbox_of(lua), 10 * COMMAND_WORK);

@@ -171,6 +171,8 @@ void libraries_open(lua_State *lua)
         library_freeze(lua);
         lua_setfield(lua, globals, libraries[i].name);
     }
+    lua_getfield(lua, globals, "redis");
+    lua_setfield(lua, globals, "server"); /* Valkey's name for it */
     hide_string_metatable(lua, globals);
     library_make_strict(lua);
     lua_pushvalue(lua, globals);

@@ -253,10 +253,17 @@ void standard_patch_string(lua_State *lua)
 
 /* ---- The math library. Each script starts with a new random seed. */
 
+/* Redis uses the generator of POSIX's lrand48. Its state is the low 48 bits of the sandbox's. */
+static lua_Number next_fraction(struct sandbox *sandbox)
+{
+    sandbox->random.state = sandbox->random.state * 0x5DEECE66D + 0xB;
+    return (lua_Number)((sandbox->random.state >> 17 & INT32_MAX) % INT32_MAX) / INT32_MAX;
+}
+
 static int math_random(lua_State *lua)
 {
     int count = lua_gettop(lua);
-    lua_Number fraction = (lua_Number)(random_next(&sandbox_of(lua)->random) >> 11) * 0x1p-53;
+    lua_Number fraction = next_fraction(sandbox_of(lua));
     if (count > 2)
         sandbox_fail(lua, "wrong number of arguments");
     if (count > 0) {
@@ -271,7 +278,7 @@ static int math_random(lua_State *lua)
 
 static int math_randomseed(lua_State *lua)
 {
-    sandbox_of(lua)->random.state = (uint64_t)luaL_checkinteger(lua, 1);
+    sandbox_of(lua)->random.state = (uint64_t)luaL_checkinteger(lua, 1) << 16 | 0x330E;
     return 0;
 }
 

@@ -2,6 +2,7 @@
 
 from differential import Script
 
+OPERATORS = ["AND", "OR", "XOR", "NOT", "DIFF", "DIFF1", "ANDOR", "ONE"]
 TYPES = ["i1", "u1", "i5", "u8", "i8", "u13", "i16", "u31", "i32", "u63", "i63", "i64"]
 
 
@@ -56,10 +57,11 @@ COMMANDS = {
     "GETBIT": lambda draw: [draw.key(), offset(draw)],
     "BITCOUNT": lambda draw: [draw.key(), *bit_range(draw)],
     "BITPOS": lambda draw: [draw.key(), bit(draw), *bit_range(draw)],
-    "BITOP": lambda draw: [draw.any_case(draw.choice(["AND", "OR", "XOR", "NOT"])), draw.key(),
+    "BITOP": lambda draw: [draw.any_case(draw.choice(OPERATORS)), draw.key(),
                            *draw.keys(draw.choice([1, 3, 20]))],
     "BITFIELD": bitfield,
     "BITFIELD_RO": lambda draw: [draw.key(), *draw.several(
         lambda: ["GET", *field(draw)] if draw.chance(0.9) else step(draw))],
 }
-WEIGHTS = {"SET": 2, "long string": 0.05, "BITCOUNT": 2, "BITPOS": 3, "BITFIELD": 3}
+WEIGHTS = {"SET": 2, "long string": 0.05, "BITCOUNT": 2, "BITPOS": 3, "BITFIELD": 3,
+           "BITOP": 2}

@@ -26,7 +26,7 @@ def hello(draw):
 def without_identity(reply, _words):
     fields = reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2]))
     own = {name: shape_only(fields[name]) for name in (b"version", b"id") if name in fields}
-    return [type(reply).__name__, {**fields, **own}]
+    return [type(reply).__name__, {**fields, **own, b"modules": type(fields[b"modules"]).__name__}]
 
 
 def unknown_command(draw):
@@ -67,3 +67,4 @@ NORMALISERS = {
     **dict.fromkeys(["TIME", "CLIENT ID", "CLIENT INFO", "COMMAND COUNT"], shape_only),
 }
 ALONE = True
+DEPTHS = [1]  # Redis 8.8 does not answer a failed AUTH that follows another reply in a pipeline.

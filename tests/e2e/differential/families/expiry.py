@@ -17,6 +17,7 @@ def already_over(draw):
     """EXISTS makes Redis drop the key now; else DBSIZE would count it for a while."""
     key = draw.key()
     return Script([draw.choice([["SET", key, "v", "PXAT", 1], ["SET", key, "v", "EXAT", 1, "GET"],
+                                ["INCREX", key, "PXAT", 1], ["INCREX", key, "EXAT", 1, "ENX"],
                                 ["GETEX", key, "PXAT", 1000], ["EXPIREAT", key, 1],
                                 ["PEXPIREAT", key, 1000, "LT"], ["PEXPIREAT", key, 1000, "GT"]]),
                    ["EXISTS", key]])

@@ -1,4 +1,4 @@
-"""The hash commands of Redis 7.2, on small and large hashes."""
+"""The hash commands, on small and large hashes."""
 
 from differential import Script, shape_only, unordered, unordered_pairs
 
@@ -46,9 +46,10 @@ def scan(name):
         if draw.chance(0.2):
             return Script([[name, draw.key(), *draw.choice([
                 [], ["x"], [0, "COUNT"], [0, "COUNT", 0], [0, "COUNT", "x"], [0, "MATCH"],
-                [0, "TYPE", "string"]])]])
+                [0, "TYPE", "string"], [-1], [""]])]])
         return Script([[name, draw.key(), 0, "COUNT", 100_000,
-                        *draw.options(["MATCH", draw.pattern()], probability=0.5)]])
+                        *draw.options(["MATCH", draw.pattern()], probability=0.5),
+                        *draw.options("NOVALUES", probability=0.2)]])
     return generate
 
 
@@ -80,7 +81,8 @@ NORMALISERS = {
     "HKEYS": unordered,
     "HVALS": unordered,
     "HRANDFIELD": shape_only,
-    "HSCAN": lambda reply, words: [reply[0], unordered_pairs(reply[1])],
+    "HSCAN": lambda reply, words: [reply[0], (
+        unordered if b"NOVALUES" in map(bytes.upper, words) else unordered_pairs)(reply[1])],
 }
 MAKERS = ["HSET"]
 READERS = {"hash": lambda key: ["HGETALL", key]}

@@ -12,6 +12,7 @@ def scan(draw):
         return Script([draw.choice([
             ["SCAN"], ["SCAN", "x"], ["SCAN", "1.5"], ["SCAN", 2**64], ["SCAN", 0, "COUNT"],
             ["SCAN", 0, "COUNT", 0], ["SCAN", 0, "COUNT", -1], ["SCAN", 0, "COUNT", "x"],
+            ["SCAN", ""], ["SCAN", -1], ["SCAN", 0, "NOVALUES"],
             ["SCAN", 0, "MATCH"], ["SCAN", 0, "junk", 1]])])
     return Script([["SCAN", 0, "COUNT", 100_000, *options]])
 

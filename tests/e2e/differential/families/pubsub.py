@@ -9,7 +9,8 @@ from differential import Script, unordered
 CHANNELS = ["news", "a", "", "b\r\n", b"\xff\x00", "long" * 80]
 OWN_CHANNELS = ["own", "own:1", "own:2"]
 OWN_PATTERNS = ["own*", "own:?", "o[w]n"]
-LETTERS = ["KEA", "Ex", "", "Kg$lshzxetd", "gKE", "g$lshzxetdm", "mn", "Q", "ke"]
+LETTERS = ["KEA", "Ex", "", "Kg$lshzxetd", "gKE", "g$lshzxetdm", "mn", "Q", "ke",
+           "VITSacondtm$glshzxKE", "ASTIV", "g$lshzxetda"]
 LIMITS = ["normal 0 0 0", "pubsub 32mb 8mb 60", "replica 1gb 1G 7 slave 2gb 0 0", "pubsub 1 2",
           "master 0 0 0", "junk 0 0 0", "normal x 0 0", "normal 0 0 -1"]
 

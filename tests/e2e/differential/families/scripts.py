@@ -91,6 +91,8 @@ def library_call(draw):
         f"unpack({{1, 2, 3}}, {number}, {other})",
         f"(function(t) table.insert(t, {abs(number)}, 9) return t[1], t[3], t[4] end)({{1, 2, 3}})",
         f"(function(t) return table.remove(t, {number}), t end)({{1, 2, 3}})",
+        f"math.randomseed({draw.choice([number, 2**31, 2**40 + 5, -2**31])}), math.random(1000), "
+        f"math.random(-5, 10^6), tostring(math.random())",
         f"redis.sha1hex({packed})",
         f"redis.status_reply({draw.choice(SCALARS)})",
         "redis.error_reply(%s)" % draw.choice(["'word'", "'-CODE text'", "'My text'", "7"]),

@@ -2,8 +2,8 @@
 
 from differential import Script
 
-NUMBERS = ["1", "2", "3", "10", "-5", "2.5", "2.50", "1e2", " 4", "", "inf"]
-WORDS = ["a", "b", "B", "ab", "1e999", "nan"]
+NUMBERS = ["1", "2", "3", "10", "-5", "2.5", "2.50", "1e2", "inf"]
+WORDS = ["a", "b", "B", "ab", "1e999", "nan", " 4", ""]
 PATTERNS = ["w:*", "h:*->f", "h:*->missing", "h:*->", "h:*", "w:*->f", "none:*", "#", "nosort"]
 # Redis's SORT takes an earlier command's ERANGE for its own. Reading a score clears it.
 CLEAR_ERRNO = ["ZADD", "absent", "XX", "1.5", "member"]

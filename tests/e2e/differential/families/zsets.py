@@ -1,4 +1,4 @@
-"""The sorted-set commands. Scores are eighths, which Redis 7.0 and 7.2 write alike."""
+"""The sorted-set commands. Scores are eighths, which Redis 7.0 and 8.8 write alike."""
 
 import re
 
@@ -67,7 +67,8 @@ def sources(draw, *extra, weighs=True):
     """No weight is negative, which would make a zero that the two versions write differently."""
     keys = draw.keys(3)
     weights = [draw.choice([1, 2, 3, "inf", 1, 2, "x"]) for _ in keys]
-    weighing = [["WEIGHTS", *weights], ["AGGREGATE", draw.choice(["SUM", "MIN", "max", "x"])]]
+    weighing = [["WEIGHTS", *weights],
+                ["AGGREGATE", draw.choice(["SUM", "MIN", "max", "COUNT", "x"])]]
     return [len(keys) if draw.chance(0.9) else draw.integer(0, 4), *keys,
             *draw.options(*extra, *(weighing if weighs or draw.chance(0.1) else []))]
 

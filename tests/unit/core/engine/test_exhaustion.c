@@ -164,6 +164,7 @@ static void strings_bitmaps_and_sketches(void **state)
     check("sSx",
           "SET @ v EX 5 GET; SETEX @ 5 v; GETSET @ v; APPEND @ y; SETRANGE @ 20000 y;"
           "MSET @ 1 y 2 h 3; MSETEX 2 @ 1 y 2 EX 9; SETBIT @ 90001 1; BITOP NOT @ n;"
+          "BITOP ONE @ s S; INCREX new EX 9; INCREX n PERSIST;"
           "BITOP XOR @ s S; BITFIELD @ SET u8 0 1 INCRBY i16 99999 5",
           ALL_OR_NOTHING);
     check("sS", "GETDEL @; GETEX @ PXAT 9000000000000000000; DELEX @ IFNE v", ALL_OR_NOTHING);

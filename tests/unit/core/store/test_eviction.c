@@ -63,6 +63,26 @@ static void by_default_nothing_is_evicted(void **state)
     assert_memory_equal(ask("SETRANGE huge 100000000 x"), "-OOM", 4);
 }
 
+static void idle_time_is_never_overstated(void **state)
+{
+    (void)state;
+    enum { SECONDS = 60 }; /* more generations than there are stamps */
+    store("k", 0, "");
+    rig_run_for_ms(5000);
+    assert_memory_equal(ask("OBJECT IDLETIME k0"), "-ERR", 4);
+    rig_set("maxmemory-policy", "allkeys-lru");
+    assert_int_equal(integer_in(ask("OBJECT IDLETIME k0")), 0);
+    for (int i = 0; i < SECONDS; i++) {
+        store("k", i, "");
+        rig_run_for_ms(1000);
+    }
+    for (int i = 0; i < SECONDS; i++)
+        assert_in_range(integer_in(ask("OBJECT IDLETIME k%d", i)), MAX(SECONDS - i - 10, 0),
+                        SECONDS - i);
+    ask("GET k0");
+    assert_int_equal(integer_in(ask("OBJECT IDLETIME k0")), 0);
+}
+
 static void each_policy_takes_only_what_it_may(void **state)
 {
     (void)state;
@@ -446,6 +466,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(by_default_nothing_is_evicted),
+        RIG_TEST(idle_time_is_never_overstated),
         RIG_TEST(each_policy_takes_only_what_it_may),
         RIG_TEST(expired_keys_are_removed_before_live_ones),
         RIG_TEST(volatile_ttl_takes_the_soonest),

@@ -1,0 +1,80 @@
+"""What Debian's Redis 7.0 cannot judge: the commands of Redis 8.8, and Valkey's options."""
+
+import pytest
+
+pytestmark = pytest.mark.servers("xdp4")
+
+VALKEY_STEPS = [
+    ("HSETEX h XX FIELDS 1 a 1", 0), ("EXISTS h", 0), ("HSETEX h NX FIELDS 1 a 1", 1),
+    ("HSETEX h NX FIELDS 1 b 2", 0), ("HSETEX h XX FXX FIELDS 1 b 2", 0),
+    ("HSETEX h XX FNX FIELDS 1 b 2", 1), ("HMGET h a b", [b"1", b"2"]),
+    ("ZADD z 1 a 2 b", 2), ("ZSCAN z 0 NOSCORES", [b"0", [b"a", b"b"]]),
+    ("ZSCAN z 0 NOSCORES MATCH b", [b"0", [b"b"]]),
+]
+
+
+def follow(client, steps):
+    assert list(zip((line for line, _ in steps),
+                    client.pipeline(line.split() for line, _ in steps))) == steps
+
+
+def check_valkeys_extras(client):
+    follow(client, VALKEY_STEPS)
+    assert client.error("HSETEX", "h", "NX", "XX", "FIELDS", 1, "a", 1) == "ERR syntax error"
+    # These keys are not declared, so the script must be given every shard.
+    assert client("EVAL", "local n = 0 for i = 1, 99 do n = n + server.call('incr', 'n' .. i) end "
+                          "return {n, server == redis}", 0) == [99, 1]
+    client("FUNCTION", "LOAD", "#!lua name=lib\nserver.register_function('f', function() "
+                               "return server.call('get', 'n7') end)")
+    assert client("FCALL", "f", 0) == b"1"
+    client("FUNCTION", "FLUSH")
+
+
+def test_valkeys_extras(client):
+    check_valkeys_extras(client)
+
+
+def test_valkey_agrees(start_redis, valkey_9_1):
+    check_valkeys_extras(start_redis(valkey_9_1).connect())
+
+
+def test_increx_keeps_to_its_bounds_and_its_first_ttl(client):
+    follow(client, [
+        ("INCREX n UBOUND 0", [0, 0]), ("EXISTS n", 0),
+        ("INCREX n BYINT 2 UBOUND 3 EXAT 4000000000 ENX", [2, 2]),
+        ("INCREX n BYINT 2 UBOUND 3 EXAT 4000000001", [2, 0]),
+        ("INCREX n BYINT 2 UBOUND 3 SATURATE EXAT 4000000002 ENX", [3, 1]),
+        ("EXPIRETIME n", 4000000000), ("INCREX n BYINT 9223372036854775807", [3, 0]),
+        ("INCREX n BYFLOAT 0.5 PERSIST", [b"3.5", b"0.5"]), ("TTL n", -1)])
+
+
+def test_bitop_on_sources_of_unequal_lengths(client):
+    first, second = b"\x0f" * 20_000, b"\x3c" * 40_000
+    client("MSET", "x", first, "y", second)
+    for words, head, tail in [("DIFF x y", 0x03, 0), ("DIFF1 x y", 0x30, 0x3c),
+                              ("ANDOR x y absent", 0x0c, 0), ("ONE x y", 0x33, 0x3c),
+                              ("ONE x x x y", 0x30, 0x3c), ("DIFF y x x", 0x30, 0x3c)]:
+        operator, *sources = words.split()
+        assert client("BITOP", operator, "result", *sources) == len(second)
+        assert client("GET", "result") == bytes([head] * 20_000 + [tail] * 20_000), words
+
+
+def test_overwrites_and_fields_are_announced(server, client):
+    listener = server.connect()
+    client("CONFIG", "SET", "notify-keyspace-events", "Eoc")
+    listener("PSUBSCRIBE", "__keyevent*")
+    client.pipeline([("SET", "k", 1), ("INCR", "k"), ("SET", "k", 1), ("SADD", "s", 1),
+                     ("RENAME", "s", "k"), ("PUBLISH", "__keyevent:end", "")])
+    assert [listener.read()[2].partition(b":")[2] for _ in range(4)] == [
+        b"overwritten", b"overwritten", b"type_changed", b"end"]
+    listener.close()
+
+    listener = server.connect()
+    client("CONFIG", "SET", "notify-keyspace-events", "Sh")
+    listener("SUBSCRIBE", "__subkeyspace@0__:h")
+    client.pipeline(line.split() for line in [
+        "HSET h a 1 bb 2 c 3", "HDEL h absent c", "HPEXPIRE h 1 FIELDS 1 a"])
+    assert [listener.read()[2] for _ in range(4)] == [
+        b"hset|1:a,2:bb,1:c", b"hdel|1:c", b"hexpire|1:a", b"hexpired|1:a"]
+    client("HPEXPIRE", "h", 1, "FIELDS", 1, "bb")
+    assert [listener.read()[2] for _ in range(2)] == [b"hexpire|2:bb", b"hexpired|2:bb"]
