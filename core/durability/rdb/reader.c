@@ -132,6 +132,7 @@ static void note_opcode(struct rdb_reader *reader, const struct rdb_record *reco
 static const char *layout_of(enum rdb_code code, unsigned version)
 {
     if (!is_key(code))
+        // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.UndefReturn): the table has every code
         return code == RDB_END && version < RDB_VERSION_CHECKSUMS ? "" : opcode_layouts[code];
     /* Valkey does not share the type codes that Redis added after RDB_STREAM_3. */
     if (unlikely(version == RDB_VERSION_VALKEY && code > RDB_STREAM_3 && code < RDB_FIRST_OPCODE))

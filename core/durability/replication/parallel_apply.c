@@ -352,6 +352,26 @@ static void keep_locks(struct call *call)
     call_yield(call);
 }
 
+bool parallel_visit_commands(struct call *call, void (*visit)(struct call *command, void *context),
+                             void *context)
+{
+    if (call->command != &batch_as_command)
+        return false;
+    struct call nested = {.client = call->client, .locks = call->locks, .parent = call};
+    struct bytes part[PART_ARGUMENTS_MAX];
+    for (struct lane *lane = job.plan->lanes; lane < job.plan->lanes + lane_count(); lane++) {
+        const struct entry *entries = (const void *)lane->entries.data;
+        for (size_t i = 0; i < lane->entries.length / sizeof *entries; i++) {
+            nested.command = entries[i].command;
+            nested.argc = entries[i].argc;
+            nested.argv = argv_of(&entries[i], part);
+            nested.db = entries[i].db;
+            visit(&nested, context);
+        }
+    }
+    return true;
+}
+
 enum call_outcome parallel_start(struct parallel_plan *plan, struct call *call, void (*wake)(void))
 {
     assert(core_index() == 0 && !job.client);

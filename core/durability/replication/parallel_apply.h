@@ -26,6 +26,10 @@ void parallel_plan_free(struct parallel_plan *plan);
  * CALL_DONE if the lanes have started. The caller sets up `call`, except for its command and
  * arguments. `wake` runs on any core when the last lane ends. */
 enum call_outcome parallel_start(struct parallel_plan *plan, struct call *call, void (*wake)(void));
+/* If a gate's call is that of parallel_start, visits the batch's commands, each with its own `db`.
+ * Otherwise returns false. */
+bool parallel_visit_commands(struct call *call, void (*visit)(struct call *command, void *context),
+                             void *context);
 /* Runs the lanes that no other core has claimed. */
 void parallel_help(void);
 bool parallel_is_finished(void);

@@ -104,18 +104,26 @@ static bool adopt_object(const struct shard *shard, const struct item *item)
     return is_kept && item_type(item) != TYPE_STRING;
 }
 
+static struct pending *pending_of(const struct cursor *cursor, const struct item *item)
+{
+    return item_is_inline(item) ? NULL : pending_find(cursor, item_object(item));
+}
+
+/* A large value is retained when its key gives it up, as is any value that is already pending. A
+ * smaller one is copied into the pipe before it changes. */
 static bool must_wait_for(struct cursor *cursor, const struct key *key, enum change_effect effect)
 {
-    if (effect == EFFECT_ON_TIMES || object_bytes(key->item) <= LARGE_VALUE_BYTES)
-        return !allows(cursor, PIPE_HAS_ROOM) && cursor_lacks(cursor, key);
-    if (effect == EFFECT_REPLACES)
-        return !allows(cursor, PIPE_MAY_RETAIN) &&
-               (cursor_lacks(cursor, key) || pending_find(cursor, item_object(key->item)));
-    cursor_preserve(cursor, key);
-    struct pending *pending = pending_find(cursor, item_object(key->item));
-    if (pending)
+    bool is_large = object_bytes(key->item) > LARGE_VALUE_BYTES;
+    if (is_large && effect == EFFECT_MODIFIES)
+        cursor_preserve(cursor, key);
+    struct pending *pending = pending_of(cursor, key->item);
+    if (effect == EFFECT_REPLACES && (is_large || pending))
+        return !allows(cursor, PIPE_MAY_RETAIN) && (pending || cursor_lacks(cursor, key));
+    if (effect == EFFECT_MODIFIES && pending && (is_large || !allows(cursor, PIPE_HAS_ROOM))) {
         pending_await(cursor, pending);
-    return pending;
+        return true;
+    }
+    return !allows(cursor, PIPE_HAS_ROOM) && cursor_lacks(cursor, key);
 }
 
 /* Every snapshot is asked, so that they all write an awaited value at the same time. */

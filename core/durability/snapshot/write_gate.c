@@ -2,6 +2,7 @@
  * large value, or any value while the snapshot's buffer is full. The request holds no lock while it
  * waits. The gate decides under the request's locks, so no snapshot can begin between the decision
  * and the write. */
+#include "core/durability/replication/parallel_apply.h"
 #include "core/durability/snapshot/pipe.h"
 #include "core/engine/command/dispatch.h"
 #include "core/engine/command/gate.h"
@@ -58,6 +59,12 @@ static void check_call(struct call *call, void *context)
         check->db = (unsigned)db;
 }
 
+static void check_replicated_call(struct call *call, void *context)
+{
+    ((struct check *)context)->db = call->db;
+    check_call(call, context);
+}
+
 /* Each key that a write evicts would be added to a buffer that is already full. */
 static bool would_evict(const struct call *call, uint32_t flags)
 {
@@ -76,7 +83,8 @@ static bool may_start(struct call *call)
         return true;
     struct check check = {.db = call->db,
                           .must_wait = !pipes_have_room() && would_evict(call, flags)};
-    if (!transaction_visit_queued(call, check_call, &check))
+    if (!transaction_visit_queued(call, check_call, &check) &&
+        !parallel_visit_commands(call, check_replicated_call, &check))
         check_call(call, &check);
     if (check.must_wait)
         call_wait(call, this_core.now_ns + RETRY_NS);

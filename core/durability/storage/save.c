@@ -340,9 +340,12 @@ static void run_save(struct call *call)
 {
     uint64_t *number = call_kept(call);
     if (!number) {
-        if (!is_idle(call) ||
-            (!(number = memory_alloc(MEMORY_BUFFERS, sizeof *number)) && !call_out_of_memory(call)))
+        if (!is_idle(call))
             return;
+        if (!(number = memory_alloc(MEMORY_BUFFERS, sizeof *number))) {
+            call_out_of_memory(call);
+            return;
+        }
         *number = __atomic_add_fetch(&state.requests, 1, __ATOMIC_RELEASE);
         call_keep_for_reply(call, number, free_kept);
         storage_wake();

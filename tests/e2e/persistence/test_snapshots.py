@@ -9,6 +9,7 @@ import pytest
 
 from persistence import (FAR_MS, assert_accounts_balance, contents, loaded, persistence, run_all,
                          samples, settled, writers)
+from replication import address_of, await_link
 from rig import Mayfly, wait_until
 from rig.network import HERE
 
@@ -157,25 +158,44 @@ def test_only_writers_of_unsaved_keys_wait_for_a_disk_that_hangs(start, disk):
     server = start(rdbcompression="no", **disk.settings)
     client, writer = server.connect(), server.connect()
     keys = [f"key:{number:012}" for number in range(1000)]
-    run_all(client, (("SETRANGE", key, 40_000, "x") for key in keys))
+    run_all(client, (("SETRANGE", key, 80_000, "x") for key in keys))
     with disk.fault("stall-write"):
         assert client("BGSAVE") == "Background saving started"
         for key in keys:
             writer.send("DEL", key)
-        wait_until(lambda: client("DBSIZE") < 700, "the buffer to fill")
+        wait_until(lambda: client("DBSIZE") < 950, "the buffer to fill")
         time.sleep(0.2)
-        assert client("DBSIZE") > 300
-        assert client("STRLEN", keys[-1]) == 40_001
+        assert client("DBSIZE") > 500
+        assert client("STRLEN", keys[-1]) == 80_001
         assert client("SET", "new", 1) == client("SET", keys[0], 1) == "OK"
         with server.connect() as replica:
             replica.send("SYNC")
             while not (line := replica._read_line().strip()):
                 pass
-            assert len(replica.read_raw(int(line[1:]))) > 300 * 40_000
+            assert len(replica.read_raw(int(line[1:]))) > 500 * 80_000
     assert [writer.read() for _ in keys] == [1] * len(keys)
     settled(client)
     assert client("DEBUG", "RELOAD", "NOSAVE") == "OK"
     assert client("DBSIZE") == len(keys)
+
+
+def test_a_replica_does_not_copy_a_large_unsaved_value_for_a_batch_of_writes(start, disk):
+    primary = start(device="kernel")
+    replica = start(device="kernel", rdbcompression="no", replicaof=address_of(primary),
+                    **disk.settings)
+    writer, client = primary.connect(), replica.connect()
+    await_link(replica)
+    run_all(writer, [("SELECT", 3), *(("RPUSH", "list", "x" * 40_000) for _ in range(500))])
+    client("SELECT", 3)
+    wait_until(lambda: client("LLEN", "list") == 500)
+    with disk.fault("stall-snapshot"):
+        assert client("BGSAVE") == "Background saving started"
+        run_all(writer, [("MULTI",), *(("SET", number, 1) for number in range(2000)),
+                         ("LPOP", "list"), ("EXEC",)])
+        time.sleep(0.3)
+        assert client("LLEN", "list") == 500
+        assert client.info("memory")["mem_snapshot_buffers"] < 10 << 20
+    wait_until(lambda: client("LLEN", "list") == 499)
 
 
 def test_a_save_a_rewrite_and_flushall_do_not_wait_for_each_other(start, disk):
