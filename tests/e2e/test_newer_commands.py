@@ -1,5 +1,7 @@
 """What Debian's Redis 7.0 cannot judge: the commands of Redis 8.8, and Valkey's options."""
 
+import random
+
 import pytest
 
 pytestmark = pytest.mark.servers("xdp4")
@@ -10,6 +12,7 @@ VALKEY_STEPS = [
     ("HSETEX h XX FNX FIELDS 1 b 2", 1), ("HMGET h a b", [b"1", b"2"]),
     ("ZADD z 1 a 2 b", 2), ("ZSCAN z 0 NOSCORES", [b"0", [b"a", b"b"]]),
     ("ZSCAN z 0 NOSCORES MATCH b", [b"0", [b"b"]]),
+    ("GEOADD g 1 1 in 2 2 beside 9 9 far", 3), ("GEOSEARCH g BYPOLYGON 3 0 0 3 0 0 3", [b"in"]),
 ]
 
 
@@ -36,6 +39,36 @@ def test_valkeys_extras(client):
 
 def test_valkey_agrees(start_redis, valkey_9_1):
     check_valkeys_extras(start_redis(valkey_9_1).connect())
+
+
+def test_polygons_are_searched_as_in_valkey(client, start_redis, valkey_9_1):
+    draw = random.Random(1)
+
+    def position(spread):
+        return [repr(middle + draw.uniform(-spread, spread)) for middle in (13, 38)]
+
+    commands = [["GEOADD", "g", *position(draw.choice([0.1, 3, 30])), n] for n in range(1500)]
+    for _ in range(100):
+        count, spread = draw.randint(3, 9), draw.choice([0.05, 2, 25])
+        commands.append(["GEOSEARCH", "g", "BYPOLYGON", count,
+                         *(word for _ in range(count) for word in position(spread)), "WITHDIST",
+                         *draw.choice([["ASC"], ["DESC", "COUNT", 5]])])
+    triangle = "BYPOLYGON 3 0 0 3 0 0 3"
+    commands += [["GEOSEARCH", "g", *line.split()] for line in [
+        "BYPOLYGON 2 0 0 1 1 ASC", "BYPOLYGON 4 0 0 3 0 0 3", "BYPOLYGON x 0 0 3 0 0 3",
+        "BYPOLYGON -3 0 0 3 0 0 3", "BYPOLYGON 3 0 0 3 0 0 99", "BYPOLYGON 3 0 0 3 0 0 x",
+        f"FROMLONLAT 1 1 {triangle}", f"{triangle} FROMMEMBER 1", f"{triangle} BYRADIUS 1 m",
+        f"BYBOX 1 1 m {triangle}"]]
+    theirs = start_redis(valkey_9_1).connect().pipeline(commands)
+    for words, our_reply, their_reply in zip(commands, client.pipeline(commands), theirs):
+        assert our_reply == their_reply, words
+
+
+def test_a_polygon_may_span_the_map_but_has_few_vertices(client):
+    client("GEOADD", "g", -179, -80, "a", 179, 80, "b", 0, 0, "c")
+    corners = [-180, -85, 180, -85, 180, 85, -180, 85]
+    assert sorted(client("GEOSEARCH", "g", "BYPOLYGON", 4, *corners)) == [b"a", b"b", b"c"]
+    assert "at most 4096" in client.error("GEOSEARCH", "g", "BYPOLYGON", 4100, *corners * 1025)
 
 
 def test_increx_keeps_to_its_bounds_and_its_first_ttl(client):

@@ -37,6 +37,19 @@ static int64_t steps_in(double angle, double degrees_max)
     return (int64_t)(angle / GEO_RADIANS_PER_DEGREE / (2 * degrees_max) * GEO_STEPS) + MARGIN_STEPS;
 }
 
+/* Returns the middle of the rectangle. */
+static struct geo_steps bound_polygon(struct search *search)
+{
+    struct geo_position south_west, north_east;
+    geo_polygon_bounds(&search->area->polygon, &south_west, &north_east);
+    struct geo_steps low = geo_steps_of(south_west), high = geo_steps_of(north_east);
+    search->west = (int64_t)low.x - MARGIN_STEPS;
+    search->width = (int64_t)high.x + MARGIN_STEPS - search->west;
+    search->south = MAX((int64_t)low.y - MARGIN_STEPS, 0);
+    search->north = MIN((int64_t)high.y + MARGIN_STEPS, GEO_STEPS);
+    return (struct geo_steps){.x = (low.x + high.x) / 2, .y = (low.y + high.y) / 2};
+}
+
 static void bound(struct search *search, struct geo_steps centre)
 {
     const struct geo_area *area = search->area;
@@ -64,8 +77,10 @@ static bool contains(const struct geo_area *area, struct geo_position position, 
         (geo_latitude_distance_m(position.latitude, area->centre.latitude) > area->half_height_m ||
          geo_distance_m(position, abreast) > area->half_width_m))
         return false;
+    if (area->polygon.count && !geo_polygon_contains(&area->polygon, position))
+        return false;
     *distance_m = geo_distance_m(area->centre, position);
-    return area->is_box || *distance_m <= area->radius_m;
+    return area->is_box || area->polygon.count || *distance_m <= area->radius_m;
 }
 
 static bool consider(struct bytes member, double score, void *context)
@@ -143,10 +158,12 @@ void geo_area_visit(const struct geo_area *area, const struct zset *zset, geo_vi
         int east, north;
     } neighbours[] = {{0, 0}, {0, 1}, {0, -1}, {1, 0}, {-1, 0}, {1, 1}, {-1, 1}, {1, -1}, {-1, -1}};
     struct search search = {.area = area, .zset = zset, .visit = visit, .context = context};
-    struct geo_steps centre = geo_steps_of(area->centre);
+    struct geo_steps centre =
+        area->polygon.count ? bound_polygon(&search) : geo_steps_of(area->centre);
     centre =
         (struct geo_steps){.x = MIN(centre.x, GEO_STEPS - 1), .y = MIN(centre.y, GEO_STEPS - 1)};
-    bound(&search, centre);
+    if (!area->polygon.count)
+        bound(&search, centre);
     int64_t size = choose_cell_size(&search, centre);
     for (size_t i = 0; i < ARRAY_COUNT(neighbours); i++) {
         int64_t x = (centre.x & -size) + neighbours[i].east * size;

@@ -1,7 +1,7 @@
-/* Finds the members of a sorted set that lie within a circle or a box. */
+/* Finds the members of a sorted set that lie within a circle, a box or a polygon. */
 #pragma once
 
-#include "core/types/geo/geohash.h"
+#include "core/types/geo/polygon.h"
 #include "core/types/zsets/zset.h"
 
 struct geo_area {
@@ -9,6 +9,7 @@ struct geo_area {
     bool is_box;
     double radius_m;                    /* of a circle */
     double half_width_m, half_height_m; /* of a box */
+    struct geo_polygon polygon;         /* it has no vertices unless the area is one */
 };
 
 /* `member` is valid until the visitor returns. Returning false stops the search. */

@@ -1,5 +1,6 @@
 #include "core/types/geo/query.h"
 
+#include "core/base/memory.h"
 #include "core/types/geo/arguments.h"
 
 enum { RADIUS_BY_MEMBER_OPTIONS_AT = 5 };
@@ -72,6 +73,31 @@ static bool take_box(struct parser *parser)
     return true;
 }
 
+static bool take_polygon(struct parser *parser)
+{
+    struct call *call = parser->call;
+    struct geo_area *area = &parser->query->area;
+    int64_t count;
+    if (!call_integer_within(call, parser->at++, INT32_MIN, INT32_MAX,
+                             "ERR invalid number of vertices", &count))
+        return false;
+    if (count < GEO_VERTICES_MIN || (size_t)count > (call->argc - parser->at) / 2)
+        return call_error(call, "ERR GEOSEARCH BYPOLYGON must have at least 3 vertices");
+    if (count > GEO_VERTICES_MAX && !(call->flags & CALL_REPLAYS))
+        return call_error(call, "ERR a polygon may have at most %d vertices", GEO_VERTICES_MAX);
+    area->polygon.count = (size_t)count;
+    area->polygon.vertices =
+        memory_alloc(MEMORY_BUFFERS, area->polygon.count * sizeof(struct geo_position));
+    if (!area->polygon.vertices)
+        return call_out_of_memory(call);
+    for (size_t i = 0; i < area->polygon.count; i++, parser->at += 2)
+        if (!call_geo_position(call, parser->at, &area->polygon.vertices[i]))
+            return false;
+    area->centre = geo_polygon_centre(&area->polygon);
+    parser->query->unit_m = 1;
+    return true;
+}
+
 static bool take_count(struct parser *parser)
 {
     int64_t count;
@@ -96,6 +122,11 @@ static bool take_search_option(struct parser *parser)
 {
     if (parser->syntax == GEO_SEARCH_STORE && take_option(parser, "storedist", 0))
         return parser->query->stores_distance = true;
+    if (parser->query->area.polygon.count)
+        return call_syntax_error(parser->call);
+    if (!parser->has_position && !parser->has_member && !parser->has_radius &&
+        !parser->query->area.is_box && take_option(parser, "bypolygon", 2))
+        return take_polygon(parser);
     if (!parser->has_position && take_option(parser, "frommember", 1))
         return take_member(parser);
     if (!parser->has_member && take_option(parser, "fromlonlat", 2))
@@ -150,7 +181,7 @@ static bool check_combination(const struct parser *parser)
         return call_error(
             call, "ERR %s is not compatible with WITHDIST, WITHHASH and WITHCOORD options",
             parser->syntax == GEO_SEARCH_STORE ? "GEOSEARCHSTORE" : "STORE option in GEORADIUS");
-    const char *missing = parser->syntax < GEO_SEARCH ? NULL
+    const char *missing = parser->syntax < GEO_SEARCH || query->area.polygon.count ? NULL
                           : !parser->has_member && !parser->has_position
                               ? "FROMMEMBER or FROMLONLAT"
                           : !parser->has_radius && !query->area.is_box ? "BYRADIUS and BYBOX"
@@ -166,11 +197,10 @@ bool geo_query_parse(struct call *call, enum geo_syntax syntax, struct geo_query
 {
     struct key key;
     size_t destination_at = syntax == GEO_SEARCH_STORE;
+    *query = (struct geo_query){.count = SIZE_MAX, .destination_at = destination_at};
     if (!call_find_typed(call, &key, destination_at + 1, FOR_READING, TYPE_ZSET))
         return false;
-    *query = (struct geo_query){.zset = key.item ? item_object(key.item) : NULL,
-                                .count = SIZE_MAX,
-                                .destination_at = destination_at};
+    query->zset = key.item ? item_object(key.item) : NULL;
     struct parser parser = {
         .call = call, .syntax = syntax, .query = query, .item = key.item, .at = destination_at + 2};
     if (!take_fixed_arguments(&parser))
@@ -181,6 +211,11 @@ bool geo_query_parse(struct call *call, enum geo_syntax syntax, struct geo_query
     if (query->count != SIZE_MAX && !query->takes_any && query->order == GEO_UNSORTED)
         query->order = GEO_NEAREST_FIRST;
     return check_combination(&parser);
+}
+
+void geo_query_free(struct geo_query *query)
+{
+    memory_free(MEMORY_BUFFERS, query->area.polygon.vertices);
 }
 
 /* GEORADIUS has its unit where the other command's options start, and no unit is a keyword. */

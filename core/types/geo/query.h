@@ -26,6 +26,8 @@ struct geo_query {
 
 /* Finds the source key and reads the arguments. Returns false if it has replied with an error. */
 MUST_CHECK bool geo_query_parse(struct call *call, enum geo_syntax syntax, struct geo_query *query);
+/* Call this after geo_query_parse, even if that has failed. */
+void geo_query_free(struct geo_query *query);
 
 /* Returns the argument that a GEORADIUS or GEORADIUSBYMEMBER request stores in, or 0. */
 size_t geo_query_destination(size_t argc, const struct bytes *argv);

@@ -102,25 +102,32 @@ static void store(struct call *call, const struct results *results, const char *
         }
     }
     zset_store(call, query->destination_at, zset, event);
+    if (query->area.polygon.count) /* Redis lacks BYPOLYGON. */
+        zset_log_stored(call, query->destination_at);
 }
 
-static void search(struct call *call, enum geo_syntax syntax)
+static void answer(struct call *call, enum geo_syntax syntax, const struct geo_query *query)
 {
-    struct geo_query query;
-    if (!geo_query_parse(call, syntax, &query))
-        return;
-    struct results results = {.query = &query, .sort_key_limit = INFINITY};
-    if (query.zset)
-        geo_area_visit(&query.area, query.zset, collect, &results);
+    struct results results = {.query = query, .sort_key_limit = INFINITY};
+    if (query->zset)
+        geo_area_visit(&query->area, query->zset, collect, &results);
     sort_and_truncate(&results);
     if (results.names.failed || results.matches.failed)
         call_out_of_memory(call);
-    else if (query.destination_at)
+    else if (query->destination_at)
         store(call, &results, syntax == GEO_SEARCH_STORE ? "geosearchstore" : "georadiusstore");
     else
         reply_with(call->reply, &results);
     buffer_free(&results.matches);
     buffer_free(&results.names);
+}
+
+static void search(struct call *call, enum geo_syntax syntax)
+{
+    struct geo_query query;
+    if (geo_query_parse(call, syntax, &query))
+        answer(call, syntax, &query);
+    geo_query_free(&query);
 }
 
 static void run_georadius(struct call *call)
@@ -157,18 +164,18 @@ enum { STORES = CMD_WRITE | CMD_DENY_OOM };
 #define REPLY_SYNTAX ORDER_SYNTAX " [WITHCOORD] [WITHDIST] [WITHHASH]"
 #define AREA_SYNTAX                                                                                \
     "FROMMEMBER member|FROMLONLAT longitude latitude BYRADIUS radius unit|BYBOX width height "     \
-    "unit "
+    "unit|BYPOLYGON count longitude latitude [longitude latitude ...] "
 
 // clang-format off
 static const struct command commands[] = {
     {.name = "geosearch", .run = run_geosearch, .arity = -7, .flags = CMD_READONLY,
      .categories = ACL_GEO, .keys = {KEY(1, KEY_ACCESS)},
      .syntax = "key " AREA_SYNTAX REPLY_SYNTAX,
-     .summary = "Returns the members of a geo index within a circle or a box."},
+     .summary = "Returns the members of a geo index within a circle, box or polygon."},
     {.name = "geosearchstore", .run = run_geosearchstore, .arity = -8, .flags = STORES,
      .categories = ACL_GEO, .keys = {KEY(1, KEY_UPDATE | KEY_WHOLE), KEY(2, KEY_ACCESS)},
      .syntax = "destination key " AREA_SYNTAX ORDER_SYNTAX " [STOREDIST]",
-     .summary = "Stores the members of a geo index that lie within a circle or a box."},
+     .summary = "Stores the members of a geo index that lie within a circle, box or polygon."},
     {.name = "georadius", .run = run_georadius, .arity = -6, .flags = STORES,
      .categories = ACL_GEO, .keys = {KEY(1, KEY_ACCESS)},
      .more_key_specs = KEY_SPECS(KEY_AFTER("STORE", 6, KEY_UPDATE | KEY_WHOLE),

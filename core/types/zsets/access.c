@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/base/number.h"
+#include "core/engine/command/log_batch.h"
 
 bool zset_parse_loosely(struct bytes text, double *value)
 {
@@ -79,4 +80,26 @@ void zset_store(struct call *call, size_t argument, struct zset *result, const c
         call_store(call, &key, TYPE_ZSET, result, zset_count(result), event);
     else
         call_out_of_memory(call);
+}
+
+static bool log_member(struct bytes member, double score, void *batch)
+{
+    char text[DOUBLE_TEXT_MAX];
+    log_batch_add(batch, format_double(text, score));
+    log_batch_add(batch, member);
+    return true;
+}
+
+void zset_log_stored(struct call *call, size_t argument)
+{
+    struct key key;
+    struct log_batch batch;
+    if (!call->has_changed || !change_is_logged())
+        return;
+    CALL_LOG(call, BYTES("DEL"), call->argv[argument]);
+    if (!call_find(call, &key, argument, FOR_WRITING | UNTOUCHED))
+        return;
+    log_batch_begin(&batch, call, &key, BYTES("ZADD"));
+    zset_visit(item_object(key.item), 0, SIZE_MAX, ZSET_UPWARDS, log_member, &batch);
+    log_batch_end(&batch);
 }

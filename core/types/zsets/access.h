@@ -35,3 +35,6 @@ void zset_drop_ranks(struct call *call, struct key *key, struct span ranks, cons
 /* Takes ownership of `result`, stores it under the key in that argument, and replies with its size.
  * If `result` is NULL, replies that memory has run out. */
 void zset_store(struct call *call, size_t argument, struct zset *result, const char *event);
+/* After zset_store, logs the result as DEL and ZADD, for a request that some replicas would not
+ * understand. */
+void zset_log_stored(struct call *call, size_t argument);

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "core/base/dict.h"
-#include "core/engine/command/log_batch.h"
 #include "core/types/sets/set.h"
 #include "core/types/zsets/access.h"
 
@@ -267,27 +266,6 @@ static bool parse_options(struct call *call, size_t at, struct algebra *algebra)
     return is_valid;
 }
 
-static bool log_member(struct bytes member, double score, void *batch)
-{
-    char text[DOUBLE_TEXT_MAX];
-    log_batch_add(batch, format_double(text, score));
-    log_batch_add(batch, member);
-    return true;
-}
-
-/* Logs the stored result, because Valkey and Redis before 8.8 lack AGGREGATE COUNT. */
-static void log_as_zadd(struct call *call)
-{
-    struct key key;
-    struct log_batch batch;
-    CALL_LOG(call, BYTES("DEL"), call->argv[1]);
-    if (!call_find(call, &key, 1, FOR_WRITING | UNTOUCHED))
-        return;
-    log_batch_begin(&batch, call, &key, BYTES("ZADD"));
-    zset_visit(item_object(key.item), 0, SIZE_MAX, ZSET_UPWARDS, log_member, &batch);
-    log_batch_end(&batch);
-}
-
 static void compute_and_reply(struct call *call, struct algebra *algebra)
 {
     if (algebra->output == TO_COUNT) {
@@ -300,8 +278,8 @@ static void compute_and_reply(struct call *call, struct algebra *algebra)
         call_out_of_memory(call);
     } else if (algebra->output == TO_KEY) {
         zset_store(call, 1, algebra->result, call->command->name);
-        if (algebra->has_count && call->has_changed && change_is_logged())
-            log_as_zadd(call);
+        if (algebra->has_count) /* Valkey and Redis before 8.8 lack it. */
+            zset_log_stored(call, 1);
         return;
     } else {
         struct span all = {0, zset_count(algebra->result)};

@@ -13,6 +13,7 @@ WRITES = [
     "ZUNIONSTORE z 2 z s WEIGHTS 0.1 inf AGGREGATE COUNT", "SET inter 1 EX 5000",
     "ZINTERSTORE inter 2 z s AGGREGATE COUNT", "ZINTERSTORE emptied 2 z absent AGGREGATE COUNT",
     "ZUNIONSTORE last 1 s AGGREGATE COUNT AGGREGATE MAX", "HSETEX h NX FIELDS 1 f v",
+    "GEOADD g 1 1 in 9 9 out", "GEOSEARCHSTORE near g BYPOLYGON 3 0 0 3 0 0 3",
     "ZREMRANGEBYSCORE z 0 1",  # Redis 7.0 prints 0.1 with more digits
 ]
 
