@@ -16,18 +16,10 @@ bool key_is_chosen(const struct key_choice *choice, unsigned db, struct bytes na
            (!choice->pattern.length || glob_match(buffer_bytes(&choice->pattern), name));
 }
 
-void kept_name_set(struct kept_name *kept, struct bytes name)
-{
-    kept->length = name.length;
-    memcpy(kept->start, name.data, MIN(name.length, sizeof kept->start));
-}
-
 json_t *kept_name_value(const struct kept_name *kept)
 {
     struct buffer text = {0};
-    buffer_append(&text, (struct bytes){kept->start, MIN(kept->length, sizeof kept->start)});
-    if (kept->length > sizeof kept->start)
-        buffer_printf(&text, "... (%zu bytes)", kept->length);
+    kept_name_append(&text, kept);
     json_t *value = text.failed ? NULL : value_escaped(buffer_bytes(&text));
     buffer_free(&text);
     return value;

@@ -1,10 +1,10 @@
-/* What the `keys` requests share: the filter that selects keys, and fixed-size copies of key
- * names. */
+/* What the `keys` requests share: the filter that selects keys, and their names in JSON. */
 #pragma once
 
 #include "control/admin/job.h"
+#include "core/base/kept_name.h"
 
-enum { KEYS_LIMIT_MAX = 1000, KEPT_NAME_BYTES = 240 };
+enum { KEYS_LIMIT_MAX = 1000 };
 
 struct key_choice {
     struct buffer pattern; /* empty to match all keys */
@@ -17,11 +17,5 @@ MUST_CHECK bool key_choice_read(struct key_choice *choice, const json_t *request
                                 struct buffer *error);
 bool key_is_chosen(const struct key_choice *choice, unsigned db, struct bytes name);
 
-struct kept_name {
-    size_t length; /* of the name before truncation */
-    char start[KEPT_NAME_BYTES];
-};
-
-void kept_name_set(struct kept_name *kept, struct bytes name);
 /* Returns the name as an escaped JSON string, with an ellipsis if it was truncated. */
 json_t *kept_name_value(const struct kept_name *kept);

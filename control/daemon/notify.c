@@ -1,8 +1,10 @@
 #include "control/daemon/notify.h"
 
+#include <stdlib.h>
 #include <systemd/sd-daemon.h>
 
 #include "core/durability/snapshot/loading.h"
+#include "core/runtime/stats/info.h"
 
 static enum { STARTING, LOADING, READY } state;
 
@@ -24,3 +26,9 @@ void notify_stopping(void)
 {
     sd_notify(0, "STOPPING=1\nSTATUS=Stopping");
 }
+
+static void write_supervisor(struct buffer *out)
+{
+    info_line(out, "process_supervised:%s", secure_getenv("NOTIFY_SOCKET") ? "systemd" : "no");
+}
+INFO_WRITER(supervisor_writer, "server", .write = write_supervisor)

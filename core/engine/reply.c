@@ -144,6 +144,7 @@ static void add_splice(struct reply *reply, struct splice splice)
     buffer_append(&reply->splices, (struct bytes){(const char *)&splice, sizeof splice});
     blob_hold_part(splice.blob);
     reply->spliced_bytes += splice.part.length;
+    reply->unchecked_text_max = 0;
 }
 
 /* A splice always has text on both sides, so a mark never has the same position as a splice. */
@@ -218,6 +219,15 @@ OUT_OF_LINE void reply_rollback(struct reply *reply, size_t mark)
     }
     reply->text.length = mark;
     reply->text.failed = false;
+}
+
+size_t reply_size_since(const struct reply *reply, size_t mark)
+{
+    size_t count, size = reply->text.length - mark;
+    const struct splice *splices = reply_splices(reply, &count);
+    while (count > 0 && splices[--count].at > mark)
+        size += splices[count].part.length;
+    return size;
 }
 
 void reply_take(struct reply *reply, struct reply *from)

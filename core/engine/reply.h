@@ -21,6 +21,9 @@ struct reply {
     struct buffer text;
     struct buffer splices;
     size_t spliced_bytes;
+    /* The server looks into a reply with more text than this. A splice sets it to 0, so that one
+     * comparison finds both kinds of large reply. */
+    size_t unchecked_text_max;
     uint8_t protocol;   /* 2 or 3 */
     bool copies_blobs;  /* never splice, so that `text` is the whole reply */
     bool is_for_nobody; /* no client gets it, so maxmemory-clients does not limit it */
@@ -98,6 +101,9 @@ static inline size_t reply_size(const struct reply *reply)
 {
     return reply->text.length + reply->spliced_bytes;
 }
+
+/* Returns the size of what follows the mark, including spliced strings. */
+size_t reply_size_since(const struct reply *reply, size_t mark);
 
 static inline struct splice *reply_splices(const struct reply *reply, size_t *count)
 {

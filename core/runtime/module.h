@@ -1,6 +1,6 @@
 /* A module's part in starting and stopping the server. Define it beside its code,
  *
- *     MODULE(slowlog, .stop = clear)
+ *     MODULE(command_log, .stop = clear_all)
  *
  * and give its name a place in the start order, in core/server/modules.c. The server refuses to
  * start while a module has no place there. */

@@ -46,6 +46,10 @@ static struct {
 
 static struct histogram slice_lengths_us[CORES_MAX];
 
+static struct {
+    uint64_t of_task[TASK_COUNT];
+} CACHE_ALIGNED times_ns[CORES_MAX];
+
 static _Thread_local struct {
     uint64_t due_ns[TASK_COUNT];
     uint64_t first_due_ns, first_urgent_due_ns; /* of the sliced tasks, and of the urgent ones */
@@ -86,6 +90,14 @@ void task_wake_everywhere(enum task_id id)
 {
     for (unsigned core = 0; core < core_count; core++)
         task_wake(id, core);
+}
+
+uint64_t task_time_ns(enum task_id id)
+{
+    uint64_t total = 0;
+    for (unsigned core = 0; core < core_count; core++)
+        total += LOAD_RELAXED(times_ns[core].of_task[id]);
+    return total;
 }
 
 bool tasks_were_woken(void)
@@ -153,7 +165,9 @@ static void run_slice(uint64_t length_ns)
         unsigned index = schedule.next = (schedule.next + 1) % TASK_COUNT;
         if (schedule.due_ns[index] <= now_ns && !is_urgent(index)) {
             schedule.due_ns[index] = tasks[index]->run();
+            uint64_t start_ns = now_ns, *time_ns = &times_ns[core_index()].of_task[index];
             now_ns = host.monotonic_ns();
+            STORE_RELAXED(*time_ns, *time_ns + now_ns - start_ns);
         }
     }
     schedule.first_due_ns = NEVER_NS;

@@ -43,6 +43,7 @@ enum task_id {
     TASK_SCRIPT_CACHE,
     TASK_TRACKING_TRIM,
     TASK_PAUSE_END,
+    TASK_HOT_KEYS_END,
 
     TASK_SNAPSHOT_BEGIN,
     TASK_SNAPSHOT_SCAN,
@@ -98,6 +99,9 @@ void task_register(enum task_id id, const struct task *task);
 /* These make the task run soon on one core, or on every core. Any thread may call them. */
 void task_wake(enum task_id id, unsigned core);
 void task_wake_everywhere(enum task_id id);
+
+/* Returns how long the task has run in time slices, on all cores. Any thread may call this. */
+uint64_t task_time_ns(enum task_id id);
 
 /* Whether the running task should return. This reads the clock. */
 bool slice_is_over(void);

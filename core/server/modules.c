@@ -28,7 +28,9 @@ static const char *const start_order[] = {
     "scripts",
     "functions",
     "tracking",
-    "slowlog",
+    "command_log",
+    "hot_keys",
+    "unknown_commands",
     "latency_histograms",
 
     "tls_contexts",

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from rig import in_parallel, wait_until
+from rig import encode, in_parallel, wait_until
 
 pytestmark = pytest.mark.servers("xdp4")
 
@@ -155,3 +155,71 @@ def test_reports_for_people(client):
     client("SET", "k", "v")
     client("CONFIG", "SET", "maxmemory", 1)
     assert b"nine tenths" in client("MEMORY", "DOCTOR")
+
+
+def test_commandlog_records_large_requests_and_replies(client):
+    def logged(kind):
+        return [(entry[2], entry[3][0]) for entry in client("COMMANDLOG", "GET", -1, kind)]
+
+    value = "x" * 2**21
+    client.pipeline([("COMMANDLOG", "RESET", kind) for kind in ("large-request", "large-reply")])
+    client.pipeline([("SET", "large", value), ("HSET", "hash", "f", value), ("SET", "k", "v" * 900)])
+    client.pipeline([("GET", "large"), ("GET", "k"), ("HGET", "hash", "f"), ("GET", "large")])
+    reply_bytes = len(f"${len(value)}\r\n{value}\r\n")
+    assert logged("LARGE-REQUEST") == [(len(encode("HSET", "hash", "f", value)), b"HSET"),
+                                       (len(encode("SET", "large", value)), b"SET")]
+    assert logged("large-reply") == [(reply_bytes, name) for name in (b"GET", b"HGET", b"GET")]
+    client("CONFIG", "SET", "commandlog-reply-larger-than", 900, "commandlog-large-reply-max-len", 2)
+    client.pipeline([("GET", "k"), ("GET", "large"), ("STRLEN", "k")])
+    assert logged("large-reply") == [(reply_bytes, b"GET"), (908, b"GET")]
+    assert client.error("COMMANDLOG", "LEN", "other").startswith("ERR type should be")
+
+
+def test_slowlog_is_commandlogs_log_of_slow_commands(client):
+    client.pipeline([("SLOWLOG", "RESET"), ("CONFIG", "RESETSTAT"), ("DEBUG", "SLEEP", 0.02),
+                     ("CONFIG", "SET", "slowlog-log-slower-than", -1)])
+    assert client("COMMANDLOG", "GET", -1, "slow") == client("SLOWLOG", "GET", -1) != []
+    info = client.info("all")
+    assert info["slowlog_commands_count"] >= 1 and info["slowlog_commands_time_ms_max"] >= 20
+    assert ",slowlog_count=1," in info["cmdstat_debug|sleep"]
+    client("COMMANDLOG", "RESET", "slow")
+    assert client("SLOWLOG", "LEN") == 0
+
+
+def test_latencystats_gives_the_chosen_percentiles(client):
+    setting = "latency-tracking-info-percentiles"
+    client.pipeline([("CONFIG", "SET", setting, "0 33.30 100"), ("KEYS", "*")])
+    assert client("CONFIG", "GET", setting)[1] == b"0 33.3 100"
+    assert re.fullmatch(r"p0=[\d.]+,p33\.3=[\d.]+,p100=[\d.]+",
+                        client.info("latencystats")["latency_percentiles_usec_keys"])
+    assert "between" in client.error("CONFIG", "SET", setting, "50 101")
+    client("CONFIG", "SET", setting, "")
+    assert "latency_percentiles_usec_keys" not in client.info("latencystats")
+
+
+def test_unknown_commands_are_logged_once_and_passwords_never(start_mayfly):
+    server = start_mayfly("kernel", requirepass="opensesame", masterauth="swordfish")
+    client = server.connect()
+    client.error("beforelogin", "k")
+    client("AUTH", "opensesame")
+    client("ACL", "SETUSER", "app", ">letmein")
+    unknown = [("json.get", "k"), ("JSON.GET", "k"), ("CLIENT", "nosuch"), ("opensesame",),
+               ("letmein", "x"), ("swordfish",), ("hunter2",), ("CorrectHorse",), ("a\nb", "k"),
+               ("EVAL", "return redis.pcall('bf.add', 'k')", 0)]
+    client.pipeline([*unknown, ("GET",), ("CLIENT",)])
+    assert client.info("stats")["unknown_commands"] == len(unknown)
+    assert re.findall("unknown command '(.*)'", server.log()) == [
+        "JSON.GET", "CLIENT NOSUCH", "BF.ADD"]
+    assert server.log().count("not shown in case it is a password") == 1
+    client.pipeline((f"cmd{number}", "k") for number in range(500))
+    assert server.log().count("A client sent") == 128
+
+
+def test_info_reports_traffic_expiry_and_the_allocator(client):
+    client("CONFIG", "RESETSTAT")
+    client.pipeline(("SET", number, "v", "PX", 1) for number in range(100))
+    wait_until(lambda: client.info("stats")["expired_keys_active"] == 100, "active expiry")
+    wait_until(lambda: client.info("stats")["instantaneous_output_kbps"] > 0, "a traffic sample")
+    info = client.info()
+    assert 0 < info["allocator_allocated"] <= info["allocator_active"] <= info["allocator_resident"]
+    assert info["executable"].endswith("/mayflyd")

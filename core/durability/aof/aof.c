@@ -388,6 +388,7 @@ INFO_WRITER(aof_writer, "persistence", .write = write_info)
 static const struct command commands[] = {
     {.name = "bgrewriteaof", .run = run_bgrewriteaof, .arity = 1,
      .flags = CMD_ADMIN | CMD_NO_SCRIPT,
+     .reported_flags = CMD_NO_ASYNC_LOADING,
      .syntax = "",
      .summary = "Starts a background rewrite of the append-only file."},
 };

@@ -180,6 +180,7 @@ enum { STORES = CMD_WRITE | CMD_DENY_OOM, ON_LIBRARIES = CMD_NO_SCRIPT | CMD_ALL
 static const struct command commands[] = {
     {.name = "dump", .run = run_dump, .arity = 2, .flags = CMD_READONLY, .categories = ACL_KEYSPACE,
      .keys = {KEY(1, KEY_ACCESS)},
+     .tips = TIP_NONDETERMINISTIC,
      .syntax = "key", .summary = "Returns a key's value in Redis's binary format."},
     {.name = "restore", .run = run_restore, .arity = -4, .flags = STORES,
      .categories = ACL_KEYSPACE | ACL_DANGEROUS, .keys = {KEY(1, KEY_UPDATE | KEY_WHOLE)},
@@ -190,6 +191,7 @@ static const struct command commands[] = {
      .syntax = "", .summary = "Returns all libraries in Redis's binary format."},
     {.name = "function|restore", .run = run_function_restore, .arity = -3,
      .flags = STORES | ON_LIBRARIES, .categories = ACL_SCRIPTING,
+     .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "payload [FLUSH|APPEND|REPLACE]",
      .summary = "Loads the libraries that FUNCTION DUMP has returned.",
      .more_locks = script_run_want_locks},

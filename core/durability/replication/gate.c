@@ -43,12 +43,28 @@ static bool is_decided(const struct call *call)
     return call->parent && (!(call->flags & CALL_IN_SCRIPT) || call->parent->has_changed);
 }
 
+/* Returns false if the call has been refused with the primary's address. */
+OUT_OF_LINE static bool redirect_if_due(struct call *call)
+{
+    if (call->parent || !role_is_replica() || role_is_changing())
+        return true;
+    uint32_t flags = transaction_call_flags(call);
+    if (!(flags & CMD_WRITE) && (!(flags & CMD_READONLY) || call->client->flags & CLIENT_READONLY))
+        return true;
+    struct primary primary = role_primary();
+    return !primary.host[0] || call_refuse(call, "REDIRECT %s:%u", primary.host, primary.port);
+}
+
 static bool admit(struct call *call)
 {
     if (call->flags & CALL_REPLAYS)
         return true;
-    if (unlikely(call->client->flags & CLIENT_REPLICA))
-        return strcmp(call->command->name, "replconf") == 0;
+    if (unlikely(call->client->flags & (CLIENT_REPLICA | CLIENT_FOLLOWS_REDIRECTS))) {
+        if (call->client->flags & CLIENT_REPLICA)
+            return strcmp(call->command->name, "replconf") == 0;
+        if (!redirect_if_due(call))
+            return false;
+    }
     if (is_decided(call))
         return true;
     uint32_t flags = call->parent ? call->command->flags : transaction_call_flags(call);

@@ -70,9 +70,14 @@ static void write_replica(const struct replica *replica, void *context)
               LOAD_RELAXED(replica->acked_offset), replica_lag_s(replica, this_core.now_ns));
 }
 
+static uint64_t backlog_start(const struct backlog_state *backlog)
+{
+    return MIN(journal_start(replica_journal), backlog->end);
+}
+
 static void write_backlog(struct buffer *out, const struct backlog_state *backlog)
 {
-    uint64_t start = MIN(journal_start(replica_journal), backlog->end);
+    uint64_t start = backlog_start(backlog);
     info_line(out, "master_failover_state:%s", failover_state_name());
     info_line(out, "master_replid:%s", backlog->id);
     info_line(out, "master_replid2:%s", backlog->former_id);
@@ -99,6 +104,13 @@ static void write_replication(struct buffer *out)
     write_backlog(out, &backlog);
 }
 INFO_WRITER(replication_writer, "replication", .write = write_replication)
+
+static void write_backlog_memory(struct buffer *out)
+{
+    struct backlog_state backlog = backlog_state();
+    info_line(out, "mem_replication_backlog:%" PRIu64, backlog.end - backlog_start(&backlog));
+}
+INFO_WRITER(backlog_memory_writer, "memory", .write = write_backlog_memory)
 
 static void reply_replica(const struct replica *replica, void *context)
 {

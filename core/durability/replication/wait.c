@@ -193,10 +193,14 @@ static void run_waitaof(struct call *call)
 // clang-format off
 static const struct command commands[] = {
     {.name = "wait", .run = run_wait, .arity = 3, .categories = ACL_CONNECTION | ACL_BLOCKING,
+     .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_MIN,
+     .reported_flags = CMD_BLOCKING,
      .syntax = "replicas milliseconds",
      .summary = "Waits until that many replicas have acknowledged this connection's writes, and "
                 "returns how many have."},
     {.name = "waitaof", .run = run_waitaof, .arity = 4, .categories = ACL_CONNECTION | ACL_BLOCKING,
+     .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_MIN,
+     .reported_flags = CMD_BLOCKING,
      .syntax = "local replicas milliseconds",
      .summary = "Waits until this connection's writes are synced to the append-only file here (if "
                 "local is 1) and on that many replicas, and returns both counts."},

@@ -23,16 +23,18 @@ enum client_flag {
     CLIENT_TRACKING = 1 << 6,
     CLIENT_TRACKING_BROKEN = 1 << 7,
     CLIENT_TRACKING_BROADCAST = 1 << 8,
-    CLIENT_CLOSING = 1 << 9, /* it runs no more commands, and receives no pushes */
-    CLIENT_NO_EVICT = 1 << 10,
-    CLIENT_NO_TOUCH = 1 << 11,
+    CLIENT_CLOSING = 1 << 9,   /* it runs no more commands, and receives no pushes */
+    CLIENT_READONLY = 1 << 10, /* it has sent READONLY, so a replica does not redirect its reads */
+    CLIENT_NO_EVICT = 1 << 11,
+    CLIENT_NO_TOUCH = 1 << 12,
 
     CLIENT_AUTHENTICATED = 1 << 16,
     CLIENT_REPLIES_OFF = 1 << 17,
     CLIENT_SKIPS_NEXT_REPLY = 1 << 18,
     CLIENT_SKIPS_THIS_REPLY = 1 << 19,
-    CLIENT_REPLAYS = 1 << 20,  /* its calls have CALL_REPLAYS */
-    CLIENT_OPERATOR = 1 << 24, /* it runs a command for the admin socket */
+    CLIENT_REPLAYS = 1 << 20,           /* its calls have CALL_REPLAYS */
+    CLIENT_FOLLOWS_REDIRECTS = 1 << 21, /* it has sent CLIENT CAPA redirect */
+    CLIENT_OPERATOR = 1 << 24,          /* it runs a command for the admin socket */
 };
 
 enum client_text { TEXT_NAME, TEXT_LIBRARY, TEXT_LIBRARY_VERSION, TEXT_USER, TEXT_COUNT };
@@ -86,7 +88,7 @@ struct client {
     uint64_t input_bytes, output_bytes; /* buffered when the client was last served */
     struct endpoint local, peer;
     const char *transport;
-    uint32_t channel_count, pattern_count, shard_channel_count;
+    uint32_t channel_count, pattern_count, shard_channel_count, watch_count;
     int32_t queued_count;    /* -1 outside MULTI */
     int64_t redirected_to;   /* -1 unless it is tracking */
     char *texts[TEXT_COUNT]; /* or NULL; other cores read them only within clients_visit */

@@ -219,12 +219,16 @@ OUT_OF_LINE static bool looks_like_http(const struct parsed *request)
     return true;
 }
 
-/* Handles a reply that is muted, too large or failed. A write whose reply is lost closes its
+/* Handles a reply that is muted, large or failed. A write whose reply is lost closes its
  * client, because an error would suggest that the write had no effect. */
 OUT_OF_LINE static void fix_reply(struct call *call, size_t mark)
 {
     struct client *client = call->client;
     uint32_t flags = client->flags;
+    call->reply->unchecked_text_max = SMALL_REPLY_BYTES_MAX;
+    size_t size = reply_size_since(call->reply, mark);
+    if (size > SMALL_REPLY_BYTES_MAX)
+        dispatch_note_large_reply(call, size);
     if (flags & CLIENT_REPLAYS && reply_has_failed(call->reply)) {
         client_close(client); /* the replication or AOF reader sees the failure and aborts */
         return;
@@ -293,7 +297,7 @@ static inline bool execute(struct client *client, const struct parsed *request)
         return false;
     }
     if (unlikely(client->flags & MUTING || reply_has_failed(reply) ||
-                 reply_mark(reply) - mark > SMALL_REPLY_BYTES_MAX))
+                 reply_mark(reply) - mark > reply->unchecked_text_max))
         fix_reply(&call, mark);
     return true;
 }

@@ -13,8 +13,7 @@
 
 enum {
     LOCK_FREE_TRIES = 3,
-    STARVED_AFTER = 4, /* lock failures after which a request takes the starvation lock */
-    QUICK_REQUEST_BYTES_MAX = 16 * 1024,
+    STARVED_AFTER = 4,   /* lock failures after which a request takes the starvation lock */
     TIMING_SAMPLE = 127, /* one in this many quick commands is timed, as a sample */
     GATES_BEFORE_MEMORY = (2 << GATE_PAUSE) - 1,
 };
@@ -24,7 +23,7 @@ _Thread_local const struct command *running_command;
 static const struct gate_operations *gates[GATE_COUNT];
 static uint32_t on_for_all, with_admit, with_refused, with_starting, with_finished, with_timed;
 static uint32_t with_may_start, before_handler; /* the latter includes with_starting */
-static bool times_all;
+static uint32_t with_replied_large, timing_all;
 static _Thread_local uint64_t extra_time_ns;
 
 void gate_register(enum gate gate, const struct gate_operations *operations)
@@ -37,6 +36,7 @@ void gate_register(enum gate gate, const struct gate_operations *operations)
     before_handler = with_may_start | with_starting;
     with_finished |= (uint32_t)(operations->finished != NULL) << gate;
     with_timed |= (uint32_t)(operations->timed != NULL) << gate;
+    with_replied_large |= (uint32_t)(operations->replied_large != NULL) << gate;
 }
 
 void gate_switch_for_all(enum gate gate, bool on)
@@ -62,9 +62,18 @@ static const struct gate_operations *first_gate(uint32_t bits)
     return gates[__builtin_ctz(bits)];
 }
 
-void dispatch_time_all(bool on)
+void gate_time_all(enum gate gate, bool on)
 {
-    STORE_RELAXED(times_all, on);
+    if (on)
+        __atomic_fetch_or(&timing_all, 1U << gate, __ATOMIC_RELAXED);
+    else
+        __atomic_fetch_and(&timing_all, ~(1U << gate), __ATOMIC_RELAXED);
+}
+
+void dispatch_note_large_reply(struct call *call, size_t bytes)
+{
+    for (uint32_t bits = gates_on(call, with_replied_large); bits; bits &= bits - 1)
+        first_gate(bits)->replied_large(call, bytes);
 }
 
 void dispatch_add_time(uint64_t elapsed_ns)
@@ -357,7 +366,7 @@ static inline unsigned timing_weight(const struct call *call)
 {
     static _Thread_local unsigned until_sample;
     if (unlikely(!(call->command->flags & (CMD_FAST | CMD_BRIEF)) ||
-                 call->request_bytes > QUICK_REQUEST_BYTES_MAX || LOAD_RELAXED(times_all)))
+                 call->request_bytes > QUICK_REQUEST_BYTES_MAX || LOAD_RELAXED(timing_all)))
         return 1;
     if (likely(++until_sample < TIMING_SAMPLE))
         return 0;
@@ -365,7 +374,8 @@ static inline unsigned timing_weight(const struct call *call)
     return TIMING_SAMPLE;
 }
 
-OUT_OF_LINE static void finish_timing(struct call *call, uint64_t start_ns, unsigned weight)
+OUT_OF_LINE static void finish_timing(struct call *call, size_t mark, uint64_t start_ns,
+                                      unsigned weight)
 {
     uint64_t end_ns = host.monotonic_ns();
     start_ns -= extra_time_ns;
@@ -373,7 +383,7 @@ OUT_OF_LINE static void finish_timing(struct call *call, uint64_t start_ns, unsi
     statistics_count_time(call, end_ns - start_ns, weight);
     for (uint32_t bits = gates_on(call, with_timed); bits; bits &= bits - 1)
         if (call->outcome == CALL_DONE)
-            first_gate(bits)->timed(call, end_ns - start_ns, weight);
+            first_gate(bits)->timed(call, mark, end_ns - start_ns, weight);
     if (!call->parent && end_ns - this_core.now_ns > NS_PER_MS / 4)
         core_read_clocks();
 }
@@ -387,7 +397,7 @@ static inline void run(struct call *call, size_t mark)
     else
         run_outermost(call, mark);
     if (unlikely(weight) && call->outcome != CALL_NEEDS_LOCKS)
-        finish_timing(call, start_ns, weight);
+        finish_timing(call, mark, start_ns, weight);
     if (likely(call->outcome == CALL_DONE))
         statistics_count_call(call, mark);
 }

@@ -4,6 +4,8 @@
 
 #include "core/engine/command/call.h"
 
+enum { QUICK_REQUEST_BYTES_MAX = 16 * 1024 }; /* a larger request is always timed */
+
 /* The outermost command that this thread is running, or NULL. The crash report names it. */
 extern _Thread_local const struct command *running_command;
 
@@ -23,8 +25,8 @@ void call_want_locks(struct call *call);
  * the call has been refused or made to yield. */
 MUST_CHECK bool call_make_room(struct call *call);
 
-/* Sets whether every quick command is timed, instead of a sample. */
-void dispatch_time_all(bool on);
+/* Tells the gates of a finished request whose reply is larger than SMALL_REPLY_BYTES_MAX. */
+void dispatch_note_large_reply(struct call *call, size_t bytes);
 
 /* Adds time that the command spent running outside the dispatcher. Call it from the handler of a
  * command that is always timed. */

@@ -21,8 +21,9 @@ enum gate {
     GATE_BLOCKING,
     GATE_TRACKING,
     GATE_MONITOR,
-    GATE_SLOWLOG,
+    GATE_COMMAND_LOG,
     GATE_HOT_KEYS,
+    GATE_UNKNOWN_COMMANDS,
     GATE_COUNT
 };
 static_assert(GATE_COUNT <= 32, "the gates that are on are the bits of one word");
@@ -42,9 +43,11 @@ struct gate_operations {
      * that has either is on, no command runs lock-free. */
     void (*starting)(struct call *call);
     void (*finished)(struct call *call);
-    /* Runs after each timed call. Quick commands are only sampled (see dispatch_time_all), so the
-     * time represents `weight` calls. */
-    void (*timed)(struct call *call, uint64_t elapsed_ns, unsigned weight);
+    /* Runs after each timed call. Quick commands are only sampled (see gate_time_all), so the
+     * time represents `weight` calls. The call's reply starts at `mark`. */
+    void (*timed)(struct call *call, size_t mark, uint64_t elapsed_ns, unsigned weight);
+    /* Runs after each request whose reply is larger than SMALL_REPLY_BYTES_MAX, timed or not. */
+    void (*replied_large)(struct call *call, size_t bytes);
 };
 
 void gate_register(enum gate gate, const struct gate_operations *operations);
@@ -60,6 +63,10 @@ void gate_register(enum gate gate, const struct gate_operations *operations);
 void gate_switch_for_all(enum gate gate, bool on);
 /* Only the client's core may call this. */
 void gate_switch(enum gate gate, struct client *client, bool on);
+
+/* Has every quick command timed, instead of a sample, while any gate asks for that. Any thread may
+ * call this. */
+void gate_time_all(enum gate gate, bool on);
 
 /* Replies with the error and counts a rejection. Always returns false. */
 PRINTF_LIKE(2, 3) bool call_refuse(struct call *call, const char *format, ...);

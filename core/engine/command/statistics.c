@@ -25,6 +25,12 @@ static pthread_mutex_t error_codes_lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t error_counts[CORES_MAX][ERROR_CODES_MAX] CACHE_ALIGNED;
 static uint64_t errors_at_reset[ERROR_CODES_MAX];
 
+/* Slow calls are rare, so the cores share these. */
+static struct slow_calls {
+    uint64_t count, sum_us, max_us;
+} slow_calls[COMMANDS_MAX];
+static pthread_mutex_t slow_calls_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static void add(uint64_t *count, uint64_t amount)
 {
     STORE_RELAXED(*count, *count + amount);
@@ -103,6 +109,47 @@ void statistics_count_time(const struct call *call, uint64_t elapsed_ns, unsigne
         histogram_add(&times_ns[core_index()], elapsed_ns, weight);
 }
 
+static void add_slow_calls(struct slow_calls *total, struct slow_calls more)
+{
+    total->count += more.count;
+    total->sum_us += more.sum_us;
+    total->max_us = MAX(total->max_us, more.max_us);
+}
+
+void statistics_count_slow(const struct call *call, uint64_t elapsed_us)
+{
+    pthread_mutex_lock(&slow_calls_lock);
+    add_slow_calls(&slow_calls[call->command->id],
+                   (struct slow_calls){.count = 1, .sum_us = elapsed_us, .max_us = elapsed_us});
+    pthread_mutex_unlock(&slow_calls_lock);
+}
+
+static struct slow_calls slow_calls_of(size_t first_id, size_t count)
+{
+    struct slow_calls total = {0};
+    pthread_mutex_lock(&slow_calls_lock);
+    for (size_t id = first_id; id < first_id + count; id++)
+        add_slow_calls(&total, slow_calls[id]);
+    pthread_mutex_unlock(&slow_calls_lock);
+    return total;
+}
+
+static void write_slow_calls(struct buffer *out)
+{
+    struct slow_calls all = slow_calls_of(0, COMMANDS_MAX);
+    info_line(out, "slowlog_commands_count:%" PRIu64, all.count);
+    info_line(out, "slowlog_commands_time_ms_max:%.2f", (double)all.max_us / 1000);
+    info_line(out, "slowlog_commands_time_ms_sum:%.2f", (double)all.sum_us / 1000);
+}
+
+static void reset_slow_calls(void)
+{
+    pthread_mutex_lock(&slow_calls_lock);
+    memset(slow_calls, 0, sizeof slow_calls);
+    pthread_mutex_unlock(&slow_calls_lock);
+}
+INFO_WRITER(slow_calls_writer, "stats", .write = write_slow_calls, .reset = reset_slow_calls)
+
 static uint64_t total_of(size_t id, enum command_stat which)
 {
     uint64_t total = 0;
@@ -131,13 +178,20 @@ static void write_commands(struct buffer *out)
     for (size_t id = 0; command_at(id); id++) {
         uint64_t calls = since_reset(id, COMMAND_STAT_CALLS),
                  time_ns = since_reset(id, COMMAND_STAT_TIME_NS);
-        if (calls || since_reset(id, COMMAND_STAT_REJECTED))
-            info_line(out,
+        if (!calls && !since_reset(id, COMMAND_STAT_REJECTED))
+            continue;
+        buffer_printf(out,
                       "cmdstat_%s:calls=%" PRIu64 ",usec=%" PRIu64
                       ",usec_per_call=%.2f,rejected_calls=%" PRIu64 ",failed_calls=%" PRIu64,
                       command_at(id)->name, calls, time_ns / NS_PER_US,
                       calls ? (double)time_ns / NS_PER_US / (double)calls : 0,
                       since_reset(id, COMMAND_STAT_REJECTED), since_reset(id, COMMAND_STAT_FAILED));
+        struct slow_calls slow = slow_calls_of(id, 1);
+        if (slow.count)
+            buffer_printf(
+                out, ",slowlog_count=%" PRIu64 ",slowlog_time_ms_sum=%.2f,slowlog_time_ms_max=%.2f",
+                slow.count, (double)slow.sum_us / 1000, (double)slow.max_us / 1000);
+        buffer_append(out, BYTES("\r\n"));
     }
 }
 

@@ -9,6 +9,8 @@ void statistics_count_call(const struct call *call, size_t mark);
 void statistics_count_rejection(const struct call *call, size_t mark);
 /* Records a time that represents `weight` calls. */
 void statistics_count_time(const struct call *call, uint64_t elapsed_ns, unsigned weight);
+/* Counts a call that has reached the slow log's threshold. */
+void statistics_count_slow(const struct call *call, uint64_t elapsed_us);
 /* Counts an error that is not the whole reply of a call, such as a protocol error. */
 void statistics_count_error(const struct reply *reply, size_t mark);
 

@@ -15,6 +15,7 @@ static const struct section {
     {"stats", "Stats"},
     {"replication", "Replication"},
     {"cpu", "CPU"},
+    {"hotkeys", "Hotkeys"},
     {"modules", "Modules"},
     {"stampede", "Stampede"},
     {"dataplane", "Dataplane"},

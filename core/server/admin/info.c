@@ -1,5 +1,6 @@
 /* The INFO command, and its fields about the process. */
 #include <inttypes.h>
+#include <limits.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -18,6 +19,7 @@ enum { RUN_ID_BYTES = 20, SECONDS_PER_DAY = 86400 };
 
 static uint8_t run_id[RUN_ID_BYTES];
 static uint64_t started_ns;
+static char executable[PATH_MAX];
 
 static int64_t read_uptime(void)
 {
@@ -34,12 +36,43 @@ static _Thread_local struct {
     uint64_t at_ns;
 } rate;
 
+/* Core 0 samples these for all cores. */
+static struct byte_rate {
+    const char *name, *counter;
+    int64_t last_total, bytes_per_s;
+} byte_rates[] = {
+    {.name = "instantaneous_input_kbps", .counter = "total_net_input_bytes"},
+    {.name = "instantaneous_output_kbps", .counter = "total_net_output_bytes"},
+    {.name = "instantaneous_input_repl_kbps", .counter = "total_net_repl_input_bytes"},
+    {.name = "instantaneous_output_repl_kbps", .counter = "total_net_repl_output_bytes"},
+};
+
+static void sample_byte_rates(double seconds)
+{
+    for (struct byte_rate *each = byte_rates; each < byte_rates + ARRAY_COUNT(byte_rates); each++) {
+        int64_t total = metric_total(metric_find(each->counter));
+        STORE_RELAXED(each->bytes_per_s,
+                      (int64_t)((double)MAX(total - each->last_total, 0) / seconds));
+        each->last_total = total;
+    }
+}
+
+static void write_byte_rates(struct buffer *out)
+{
+    for (size_t i = 0; i < ARRAY_COUNT(byte_rates); i++)
+        info_line(out, "%s:%.2f", byte_rates[i].name,
+                  (double)LOAD_RELAXED(byte_rates[i].bytes_per_s) / KIB);
+}
+INFO_WRITER(byte_rates_writer, "stats", .write = write_byte_rates)
+
 static void sample_rate(struct timer *timer)
 {
     int64_t commands = metric_on_core(metric_find("total_commands_processed"), core_index());
     double seconds = (double)(this_core.now_ns - rate.at_ns) / NS_PER_S;
     metric_set(&instantaneous_ops_per_sec,
                (int64_t)((double)MAX(commands - rate.commands, 0) / seconds));
+    if (core_index() == 0)
+        sample_byte_rates(seconds);
     rate.commands = commands;
     rate.at_ns = this_core.now_ns;
     timer_set(timer, this_core.now_ns + RATE_SAMPLE_NS);
@@ -49,6 +82,7 @@ static bool start(struct buffer *error)
 {
     (void)error;
     started_ns = host.monotonic_ns();
+    (void)!readlink("/proc/self/exe", executable, sizeof executable - 1);
     host.entropy(run_id, sizeof run_id);
     return true;
 }
@@ -84,6 +118,8 @@ static void write_server(struct buffer *out)
     info_line(out, "redis_mode:standalone");
     info_line(out, "os:%s %s %s", system.sysname, system.release, system.machine);
     info_line(out, "arch_bits:%zu", 8 * sizeof(void *));
+    info_line(out, "gcc_version:%d.%d.%d", __GNUC__, __GNUC_MINOR__, __GNUC_PATCHLEVEL__);
+    info_line(out, "executable:%.*s", (int)strcspn(executable, "\r\n"), executable);
     info_line(out, "process_id:%d", getpid());
     buffer_append(out, BYTES("run_id:"));
     for (size_t i = 0; i < sizeof run_id; i++)
@@ -92,6 +128,7 @@ static void write_server(struct buffer *out)
     const struct setting *port = setting_find(BYTES("port"));
     write_setting(out, "tcp_port", port && *port->number ? BYTES("port") : BYTES("tls-port"));
     write_setting(out, "hz", BYTES("hz"));
+    write_setting(out, "configured_hz", BYTES("hz"));
     info_line(out, "server_time_usec:%" PRId64, this_core.unix_us);
     info_line(out, "uptime_in_days:%" PRId64, read_uptime() / SECONDS_PER_DAY);
     info_line(out, "cores:%u\r\nshards:%u", core_count, shard_count);

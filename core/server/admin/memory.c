@@ -54,6 +54,14 @@ METRIC(mem_heap_spare, "memory", METRIC_GAUGE,
 METRIC(mem_retired, "memory", METRIC_GAUGE, "Freed bytes that await an RCU grace period.",
        .read = retired_bytes)
 
+static int64_t read_lua_states(void)
+{
+    return metric_total(metric_find("used_memory_lua")) +
+           metric_total(metric_find("used_memory_vm_functions"));
+}
+METRIC(used_memory_vm_total, "memory", METRIC_GAUGE,
+       "Bytes used by the Lua states of scripts and functions together.", .read = read_lua_states)
+
 static void write_human_readable(struct buffer *out, const struct metric *metric)
 {
     static const char units[] = "BKMGT";
@@ -71,8 +79,14 @@ static double fragmentation(void)
 
 static void write_memory(struct buffer *out)
 {
-    const struct metric *shown[] = {&used_memory, &used_memory_peak, &used_memory_rss, &maxmemory,
-                                    &total_system_memory};
+    const struct metric *shown[] = {&used_memory,
+                                    &used_memory_peak,
+                                    &used_memory_rss,
+                                    &maxmemory,
+                                    &total_system_memory,
+                                    &used_memory_vm_total,
+                                    metric_find("used_memory_lua"),
+                                    metric_find("used_memory_scripts")};
     for (size_t i = 0; i < ARRAY_COUNT(shown); i++)
         write_human_readable(out, shown[i]);
     info_line(out, "maxmemory_policy:%s", policy_names[policy_now()]);

@@ -197,10 +197,12 @@ static void run_keys(struct call *call)
 static const struct command commands[] = {
     {.name = "scan", .run = run_scan, .arity = -2, .flags = CMD_READONLY | CMD_ANY_SHARD,
      .categories = ACL_KEYSPACE,
+     .tips = TIP_NONDETERMINISTIC | TIP_REQUEST_SPECIAL | TIP_RESPONSE_SPECIAL,
      .syntax = "cursor [MATCH pattern] [COUNT count] [TYPE type]",
      .summary = "Returns some keys, and the cursor for the next call."},
     {.name = "keys", .run = run_keys, .arity = 2, .flags = CMD_READONLY | CMD_ANY_SHARD,
      .categories = ACL_KEYSPACE | ACL_DANGEROUS,
+     .tips = TIP_REQUEST_ALL_SHARDS | TIP_UNORDERED,
      .syntax = "pattern",
      .summary = "Lists the keys that match, without holding up other clients."},
 };

@@ -4,15 +4,12 @@
 static const char *const absent_names[] = {
     "arcount", "ardel", "ardelrange", "arget", "argetrange", "argrep", "arinfo", "arinsert",
     "arlastitems", "arlen", "armget", "armset", "arnext", "arop", "arring", "arscan", "arseek",
-    "arset", "asking", "client|capa", "client|import-source", "cluster", "clusterscan",
-    "commandlog", "debug", "geoadd", "geodist", "geohash", "geopos", "georadius",
-    "georadius_ro", "georadiusbymember", "georadiusbymember_ro", "geosearch", "geosearchstore",
-    "hotkeys", "increx", "module", "pfselftest", "readonly", "readwrite", "restore-asking",
-    "script|debug", "script|show", "sflush", "trimslots", "vadd", "vcard", "vdim", "vemb",
-    "vgetattr", "vinfo", "vismember", "vlinks", "vrandmember", "vrange", "vrem", "vsetattr", "vsim",
-    "xack", "xackdel", "xadd", "xautoclaim", "xcfgset", "xclaim", "xdel", "xdelex",
-    "xgroup", "xidmprecord", "xinfo", "xlen", "xnack", "xpending", "xrange", "xread", "xreadgroup",
-    "xrevrange", "xsetid", "xtrim",
+    "arset", "asking", "client|import-source", "cluster", "clusterscan", "debug", "increx",
+    "module", "pfselftest", "restore-asking", "script|debug", "sflush", "trimslots", "vadd",
+    "vcard", "vdim", "vemb", "vgetattr", "vinfo", "vismember", "vlinks", "vrandmember", "vrange",
+    "vrem", "vsetattr", "vsim", "xack", "xackdel", "xadd", "xautoclaim", "xcfgset", "xclaim",
+    "xdel", "xdelex", "xgroup", "xidmprecord", "xinfo", "xlen", "xnack", "xpending", "xrange",
+    "xread", "xreadgroup", "xrevrange", "xsetid", "xtrim",
 
     "@array", "@bloom", "@cms", "@cuckoo", "@json", "@search", "@tdigest", "@timeseries", "@topk",
 };

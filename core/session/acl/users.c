@@ -23,6 +23,16 @@ struct acl_user *acl_users_find(struct bytes name)
     return user;
 }
 
+bool acl_users_have_password(struct bytes text)
+{
+    bool is_found = false;
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < users.count && !is_found; i++)
+        is_found = users.users[i]->hashes.count && acl_user_has_password(users.users[i], text);
+    pthread_mutex_unlock(&lock);
+    return is_found;
+}
+
 bool acl_users_copy(struct acl_user_set *copy)
 {
     settings_lock();

@@ -14,6 +14,8 @@ extern struct acl_default {
 
 /* Returns a reference that the caller must release, or NULL if there is no such user. */
 struct acl_user *acl_users_find(struct bytes name);
+/* Whether the text is a password of any user. The time that this takes reveals the answer. */
+bool acl_users_have_password(struct bytes text);
 /* Copies the active users. Fails if memory runs out, and also once the server has stopped, so that
  * a late CONFIG REWRITE does not drop the users from the file. */
 MUST_CHECK bool acl_users_copy(struct acl_user_set *copy);

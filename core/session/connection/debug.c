@@ -51,6 +51,8 @@ static void run_sleep(struct call *call)
 
 // clang-format off
 static const struct command commands[] = {
+    {.name = "debug", .arity = -2, .flags = DEBUG_FLAGS,
+     .syntax = "", .summary = "A container for subcommands that test suites use."},
     {.name = "debug|set-active-expire", .run = run_set_active_expire, .arity = 3,
      .flags = DEBUG_FLAGS,
      .syntax = "0|1", .summary = "Turns active expiry off (0) or on (1)."},

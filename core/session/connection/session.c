@@ -59,9 +59,10 @@ static void run_reset(struct call *call)
     auth_log_out(client);
     set_protocol(call, 2);
     STORE_RELAXED(client->db, 0);
-    client_set_flags(
-        client, CLIENT_REPLIES_OFF | CLIENT_SKIPS_THIS_REPLY | CLIENT_NO_EVICT | CLIENT_NO_TOUCH,
-        false);
+    client_set_flags(client,
+                     CLIENT_REPLIES_OFF | CLIENT_SKIPS_THIS_REPLY | CLIENT_NO_EVICT |
+                         CLIENT_NO_TOUCH | CLIENT_READONLY,
+                     false);
     if (client_set_text(client, TEXT_NAME, BYTES("")))
         reply_status(call->reply, "RESET");
 }
@@ -221,6 +222,27 @@ static void run_no_touch(struct call *call)
     switch_flag(call, CLIENT_NO_TOUCH);
 }
 
+/* As in Valkey, unknown capabilities are ignored. */
+static void run_capa(struct call *call)
+{
+    for (size_t i = 2; i < call->argc; i++)
+        if (call_option_is(call, i, "redirect"))
+            client_set_flags(call->client, CLIENT_FOLLOWS_REDIRECTS, true);
+    reply_ok(call->reply);
+}
+
+static void run_readonly(struct call *call)
+{
+    client_set_flags(call->client, CLIENT_READONLY, true);
+    reply_ok(call->reply);
+}
+
+static void run_readwrite(struct call *call)
+{
+    client_set_flags(call->client, CLIENT_READONLY, false);
+    reply_ok(call->reply);
+}
+
 enum {
     ANY_TIME = CMD_LOADING | CMD_STALE,
     CLIENT_COMMAND_FLAGS = ANY_TIME | CMD_NO_SCRIPT,
@@ -249,6 +271,16 @@ static const struct command commands[] = {
      .flags = CMD_ABOUT_CONNECTION | CMD_SECRET_ARGUMENTS, .categories = ACL_CONNECTION,
      .syntax = "[protocol [AUTH user password] [SETNAME name]]",
      .summary = "Chooses RESP2 or RESP3, and describes the server."},
+    {.name = "readonly", .run = run_readonly, .arity = 1, .flags = ANY_TIME | CMD_FAST,
+     .categories = ACL_CONNECTION,
+     .syntax = "", .summary = "Stops a replica from redirecting this connection's reads."},
+    {.name = "readwrite", .run = run_readwrite, .arity = 1, .flags = ANY_TIME | CMD_FAST,
+     .categories = ACL_CONNECTION,
+     .syntax = "", .summary = "Undoes READONLY."},
+    {.name = "client|capa", .run = run_capa, .arity = -3,
+     .flags = CLIENT_COMMAND_FLAGS | CMD_ALLOW_BUSY, .categories = ACL_CONNECTION,
+     .syntax = "capability [capability ...]",
+     .summary = "With REDIRECT, has a replica answer commands on keys with its primary's address."},
     {.name = "client|id", .run = run_id, .arity = 2, .flags = CLIENT_COMMAND_FLAGS,
      .categories = ACL_CONNECTION,
      .syntax = "", .summary = "Returns this connection's ID."},

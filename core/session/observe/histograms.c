@@ -7,12 +7,61 @@
 #include "core/engine/command/statistics.h"
 #include "core/runtime/core.h"
 #include "core/runtime/module.h"
+#include "core/runtime/settings/setting.h"
 #include "core/runtime/stats/info.h"
 #include "core/session/observe/timing.h"
 
 enum { FIRST_BOUND_BITS = 10, BOUND_COUNT = 32 }; /* bucket bounds double, from about 1 us */
 
+enum { PERCENTILES_MAX = 64 };
+
 static struct histogram *times_ns[CORES_MAX][COMMANDS_MAX];
+
+static struct percentiles {
+    size_t count;
+    double at[PERCENTILES_MAX];
+} percentiles; /* guarded by the settings lock */
+
+static const char *parse_percentiles(struct bytes text)
+{
+    struct percentiles parsed = {0};
+    while (text.length) {
+        double percentile;
+        if (parsed.count == PERCENTILES_MAX)
+            return "latency-tracking-info-percentiles takes at most 64 parameters";
+        if (!parse_double(bytes_take_until(&text, " "), &percentile))
+            return "Invalid latency-tracking-info-percentiles parameters";
+        if (percentile < 0 || percentile > 100)
+            return "latency-tracking-info-percentiles parameters should sit between [0.0,100.0]";
+        parsed.at[parsed.count++] = percentile;
+    }
+    percentiles = parsed;
+    return NULL;
+}
+
+static void append_percentile(struct buffer *out, const char *prefix, double percentile)
+{
+    char text[DOUBLE_TEXT_MAX];
+    buffer_append(out, bytes_of(prefix));
+    buffer_append(out, format_double(text, percentile));
+}
+
+static void format_percentiles(struct buffer *out)
+{
+    for (size_t i = 0; i < percentiles.count; i++)
+        append_percentile(out, i ? " " : "", percentiles.at[i]);
+}
+
+static const struct setting settings[] = {
+    {.name = "latency-tracking-info-percentiles",
+     .type = SETTING_CUSTOM,
+     .flags = SETTING_WORDS,
+     .initial = "50 99 99.9",
+     .parse = parse_percentiles,
+     .format = format_percentiles,
+     .help = "The percentiles that INFO latencystats gives for each command; up to 64."},
+};
+REGISTER_SETTINGS(settings)
 
 void latency_add_sample(const struct command *command, uint64_t elapsed_ns, unsigned weight)
 {
@@ -82,19 +131,23 @@ static void run_histogram(struct call *call)
     reply_aggregate_at(call->reply, mark, AS_MAP, count);
 }
 
-static double quantile_us(const struct histogram *histogram, double share)
-{
-    return (double)histogram_quantile(histogram, share) / NS_PER_US;
-}
-
 static void write_percentiles(struct buffer *out)
 {
+    settings_lock();
+    struct percentiles wanted = percentiles;
+    settings_unlock();
     struct histogram times;
-    for (size_t id = 0; command_at(id); id++)
-        if (merge(&times, command_at(id)))
-            info_line(out, "latency_percentiles_usec_%s:p50=%.3f,p99=%.3f,p99.9=%.3f",
-                      command_at(id)->name, quantile_us(&times, 0.5), quantile_us(&times, 0.99),
-                      quantile_us(&times, 0.999));
+    for (size_t id = 0; wanted.count && command_at(id); id++) {
+        if (!merge(&times, command_at(id)))
+            continue;
+        buffer_printf(out, "latency_percentiles_usec_%s:", command_at(id)->name);
+        for (size_t i = 0; i < wanted.count; i++) {
+            append_percentile(out, i ? ",p" : "p", wanted.at[i]);
+            buffer_printf(out, "=%.3f",
+                          (double)histogram_quantile(&times, wanted.at[i] / 100) / NS_PER_US);
+        }
+        buffer_append(out, BYTES("\r\n"));
+    }
 }
 
 static void reset_histograms(void)

@@ -1,4 +1,4 @@
-/* Human-readable reports: MEMORY DOCTOR, MEMORY MALLOC-STATS and LOLWUT. */
+/* Small reports: MEMORY DOCTOR, MEMORY MALLOC-STATS, MODULE LIST and LOLWUT. */
 #include "core/base/memory.h"
 #include "core/base/version.h"
 #include "core/engine/client/input.h"
@@ -45,6 +45,11 @@ static void run_lolwut(struct call *call)
     reply_verbatim(call->reply, &text);
 }
 
+static void run_module_list(struct call *call)
+{
+    reply_array(call->reply, 0);
+}
+
 // clang-format off
 static const struct command commands[] = {
     {.name = "memory|doctor", .run = run_doctor, .arity = 2,
@@ -53,6 +58,9 @@ static const struct command commands[] = {
     {.name = "memory|malloc-stats", .run = run_malloc_stats, .arity = 2,
      .tips = TIP_NONDETERMINISTIC | TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_SPECIAL,
      .syntax = "", .summary = "Returns jemalloc's statistics, which exclude the item heap."},
+    {.name = "module|list", .run = run_module_list, .arity = 2, .flags = CMD_ADMIN | CMD_NO_SCRIPT,
+     .tips = TIP_UNORDERED,
+     .syntax = "", .summary = "Returns an empty list, because Mayfly loads no modules."},
     {.name = "lolwut", .run = run_lolwut, .arity = -1, .flags = CMD_READONLY | CMD_FAST,
      .syntax = "[VERSION version]", .summary = "Returns the server version, without artwork."},
 };

@@ -214,6 +214,16 @@ static void run_exists(struct call *call)
     }
 }
 
+static void run_show(struct call *call)
+{
+    struct script *script = registry_find(call->argv[2]);
+    if (script)
+        reply_bulk(call->reply, script->source);
+    else
+        call_error(call, "NOSCRIPT No matching script.");
+    script_release(script);
+}
+
 static void run_flush(struct call *call)
 {
     if (call->argc > 3 || (call->argc == 3 && !call_option_is(call, 2, "sync") &&
@@ -271,6 +281,9 @@ static const struct command commands[] = {
      .categories = ACL_SCRIPTING,
      .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_AND,
      .syntax = "sha1 [sha1 ...]", .summary = "Checks which of the given scripts are cached."},
+    {.name = "script|show", .run = run_show, .arity = 3, .flags = CMD_NO_SCRIPT,
+     .categories = ACL_SCRIPTING,
+     .syntax = "sha1", .summary = "Returns the source of a cached script."},
     {.name = "script|flush", .run = run_flush, .arity = -2, .flags = CMD_NO_SCRIPT,
      .categories = ACL_SCRIPTING,
      .tips = TIP_REQUEST_ALL_NODES | TIP_RESPONSE_ALL_SUCCEEDED,

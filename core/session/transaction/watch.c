@@ -3,6 +3,7 @@
 #include "core/engine/client/client.h"
 #include "core/engine/client/memory_limit.h"
 #include "core/runtime/core.h"
+#include "core/runtime/stats/metric.h"
 #include "core/session/transaction/queue.h"
 #include "core/store/keyspace/lockset.h"
 #include "core/store/keyspace/value_type.h"
@@ -17,6 +18,8 @@ struct watch {
     size_t total_bytes; /* of this watch and those after it */
     bool was_expired;   /* the key had already expired, so deleting its item is not a change */
 };
+
+METRIC(watching_clients, "clients", METRIC_GAUGE, "Clients that are watching keys with WATCH.")
 
 static struct watch *watch_of(struct watcher *watcher)
 {
@@ -54,8 +57,16 @@ static void uncount(struct client *client, const struct watch *first)
     client->state_bytes -= first ? first->total_bytes : 0;
 }
 
+static void set_watch_count(struct client *client, uint32_t count)
+{
+    metric_add(&watching_clients, (count > 0) - (client->watch_count > 0));
+    STORE_RELAXED(client->watch_count, count);
+}
+
 static void abandon_all(struct client *client, void *state)
 {
+    if (state)
+        set_watch_count(client, 0);
     uncount(client, state);
     for (struct watch *watch = state; watch; watch = watch->next)
         watcher_abandon(&watch->watcher);
@@ -92,6 +103,9 @@ static bool is_unchanged(const struct watch *watch, int64_t now_ms)
 bool watch_conclude(struct call *call)
 {
     bool all_unchanged = true;
+    if (!call->client->parts[CLIENT_PART_WATCH])
+        return true;
+    set_watch_count(call->client, 0);
     uncount(call->client, call->client->parts[CLIENT_PART_WATCH]);
     for (struct watch *watch = take_all(call->client), *next; watch; watch = next) {
         next = watch->next;
@@ -143,6 +157,7 @@ static bool add(struct call *call, struct bytes name)
     uncount(call->client, first);
     call->client->state_bytes += total_bytes;
     call->client->parts[CLIENT_PART_WATCH] = watch;
+    set_watch_count(call->client, call->client->watch_count + 1);
     return true;
 }
 

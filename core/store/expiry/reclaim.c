@@ -17,6 +17,8 @@ enum {
 static struct histogram lags_us[CORES_MAX];
 
 QUANTILE_METRICS(expiry_lag, "stats", lags_us, "time from a key's expiry to its removal")
+METRIC(expired_keys_active, "stats", METRIC_COUNTER,
+       "Number of expired keys that active expiry removed, before any command looked for them.")
 METRIC(expiry_rebuilds, "stats", METRIC_COUNTER,
        "Number of times a shard's expires table was rebuilt to drop entries for deleted keys.")
 
@@ -64,6 +66,7 @@ static int64_t check_item(struct place *place, struct item *item, uint32_t hash)
         return item_type(item) == TYPE_STRING ? deadline_ms : check_parts(place, item);
     count_lag(deadline_ms, 1);
     is_costly |= !item_is_inline(item);
+    metric_add(&expired_keys_active, 1);
     key_expire(&(struct key){.name = item_key(item),
                              .item = item,
                              .shard = place->shard,
@@ -105,6 +108,7 @@ OUT_OF_LINE static void process_entry(struct place *place, const struct keymap_l
 static void expire_together(const struct place *place, struct keymap_lookup *lookups, size_t count)
 {
     count = key_expire_all(place->shard, place->db, lookups, count);
+    metric_add(&expired_keys_active, (int64_t)count);
     for (size_t first = 0, end; first < count; first = end) {
         int64_t deadline_ms = item_deadline_ms(lookups[first].item);
         for (end = first + 1; end < count && item_deadline_ms(lookups[end].item) == deadline_ms;)

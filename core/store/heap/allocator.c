@@ -51,6 +51,15 @@ int64_t allocator_metadata_bytes(void)
     return LOAD_RELAXED(metadata_bytes);
 }
 
+const char *allocator_version(void)
+{
+    const char *version = NULL;
+    size_t size = sizeof version;
+    if (mallctl)
+        mallctl("version", (void *)&version, &size, NULL, 0);
+    return version;
+}
+
 void allocator_measure(void)
 {
     if (freed_since() < FREED_BYTES_PER_MEASUREMENT || pthread_mutex_trylock(&measuring))

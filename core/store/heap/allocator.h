@@ -11,6 +11,8 @@
 int64_t allocator_spare_bytes(void);
 /* Returns the size of jemalloc's metadata at the last measurement. */
 int64_t allocator_metadata_bytes(void);
+/* Returns jemalloc's version, or NULL under a sanitizer. */
+const char *allocator_version(void);
 /* Refreshes the measurements, which takes some tens of microseconds. It does nothing if little has
  * been freed since the last time. */
 void allocator_measure(void);

@@ -313,11 +313,13 @@ enum { SORTS = ACL_SET | ACL_SORTEDSET | ACL_LIST | ACL_DANGEROUS };
 static const struct command commands[] = {
     {.name = "sort", .run = run_sort, .arity = -2, .flags = CMD_WRITE | CMD_DENY_OOM,
      .categories = SORTS, .keys = {KEY(1, KEY_ACCESS)},
+     .more_key_specs = KEY_SPECS(UNKNOWN_KEYS(KEY_ACCESS), UNKNOWN_KEYS(KEY_UPDATE | KEY_WHOLE)),
      .syntax = SYNTAX " [STORE destination]",
      .summary = "Sorts the elements of a list, set or sorted set.", .more_keys = visit_destination,
      .more_locks = lock_all_for_patterns},
     {.name = "sort_ro", .run = run_sort, .arity = -2, .flags = CMD_READONLY, .categories = SORTS,
      .keys = {KEY(1, KEY_ACCESS)},
+     .more_key_specs = KEY_SPECS(UNKNOWN_KEYS(KEY_ACCESS)),
      .syntax = SYNTAX,
      .summary = "Sorts as SORT does, without the STORE option.", .more_keys = NULL,
      .more_locks = lock_all_for_patterns},

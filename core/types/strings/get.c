@@ -137,6 +137,7 @@ static const struct command commands[] = {
      .syntax = "key", .summary = "Returns a string."},
     {.name = "mget", .run = run_mget, .arity = -2, .flags = READS, .categories = ACL_STRING,
      .keys = {KEYS(1, -1, 1, KEY_ACCESS)},
+     .tips = TIP_REQUEST_MULTI_SHARD,
      .syntax = "key [key ...]",
      .summary = "Returns several strings, as they all were at one moment."},
     {.name = "strlen", .run = run_strlen, .arity = 2, .flags = READS, .categories = ACL_STRING,

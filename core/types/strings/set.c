@@ -290,6 +290,7 @@ static const struct command commands[] = {
      .syntax = "key value", .summary = "Stores a string, and returns the previous value."},
     {.name = "mset", .run = run_mset, .arity = -3, .flags = STORES, .categories = ACL_STRING,
      .keys = {KEYS(1, -1, 2, REPLACED)},
+     .tips = TIP_REQUEST_MULTI_SHARD | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "key value [key value ...]", .summary = "Stores several strings at once."},
     {.name = "msetnx", .run = run_msetnx, .arity = -3, .flags = STORES, .categories = ACL_STRING,
      .keys = {KEYS(1, -1, 2, KEY_INSERT | KEY_WHOLE)},
@@ -297,6 +298,7 @@ static const struct command commands[] = {
      .summary = "Stores several strings, if none of the keys exists."},
     {.name = "msetex", .run = run_msetex, .arity = -4, .flags = STORES, .categories = ACL_STRING,
      .keys = {COUNTED_KEYS(1, 2, REPLACED)},
+     .tips = TIP_REQUEST_MULTI_SHARD | TIP_RESPONSE_ALL_SUCCEEDED,
      .syntax = "numkeys key value [key value ...] [NX|XX] [EX seconds|PX milliseconds|EXAT "
                "unix-seconds|PXAT unix-milliseconds|KEEPTTL]",
      .summary = "Stores several strings with one deadline."},

@@ -69,10 +69,12 @@ static void run_zscan(struct call *call)
 static const struct command commands[] = {
     {.name = "zrandmember", .run = run_zrandmember, .arity = -2, .flags = CMD_READONLY,
      .categories = ACL_SORTEDSET, .keys = {KEY(1, KEY_ACCESS)},
+     .tips = TIP_NONDETERMINISTIC,
      .syntax = "key [count [WITHSCORES]]",
      .summary = "Returns members at random; with a negative count they may repeat."},
     {.name = "zscan", .run = run_zscan, .arity = -3, .flags = CMD_READONLY,
      .categories = ACL_SORTEDSET, .keys = {KEY(1, KEY_ACCESS)},
+     .tips = TIP_NONDETERMINISTIC,
      .syntax = "key cursor [MATCH pattern] [COUNT count] [NOSCORES]",
      .summary = "Iterates over a sorted set's members and scores."},
 };

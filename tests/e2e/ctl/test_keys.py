@@ -83,6 +83,15 @@ def test_the_hottest_keys_stand_out_among_many(server, spawn):
     assert hot["uses"] > warm["uses"] >= 10 and all(row["uses"] <= 10 for row in rest)
 
 
+def test_a_scripts_key_counts_once_for_each_access(server, spawn):
+    def requests():
+        return [("EVAL", "redis.call('get', 'other'); return redis.call('incr', KEYS[1])", 1, "k")]
+
+    rows = {row["key"]: row for row in json.loads(watch(spawn, server, requests, "--json"))}
+    assert abs(rows["k"]["uses"] - rows["other"]["uses"]) <= 2 < rows["k"]["uses"]
+    assert rows["k"]["writes_percent"] == 100
+
+
 def test_names_stay_plain_text(server, client):
     client("MSET", HOSTILE + b":1", "v" * 2000, b"k" * 1000, "v")
     assert [row["key"] for row in ask(server, "keys", "biggest")] == [
