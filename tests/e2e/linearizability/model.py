@@ -130,7 +130,10 @@ class Keyspace:
         deadline_ms = options[-1] if "PXAT" in options else None
         if "KEEPTTL" in options and key in self.items:
             deadline_ms = self.items[key].deadline_ms
-        self._put(key, Item(value, deadline_ms))
+        if "PXAT" in options and deadline_ms <= self.now_ms:
+            self.delete(None, key)
+        else:
+            self._put(key, Item(value, deadline_ms))
         return old if "GET" in options else "OK"
 
     def mset(self, _, *pairs):
