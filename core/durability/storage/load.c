@@ -8,6 +8,7 @@
 
 #include "core/base/log.h"
 #include "core/durability/aof/aof.h"
+#include "core/durability/replication/recovery.h"
 #include "core/durability/replication/role.h"
 #include "core/durability/snapshot/loading.h"
 #include "core/durability/storage/gate.h"
@@ -91,8 +92,11 @@ void load_at_start(void)
     uint64_t start_ns = host.monotonic_ns(), bytes;
     struct buffer error = {0};
     bool has_log = aof_is_wanted() && aof_exists();
-    bool is_loaded = has_log ? aof_load(&error)
-                             : !snapshot_exists(&bytes) || load_snapshot(role_is_replica(), &error);
+    /* A primary whose replicas may resume must send them a DEL for each expired key. */
+    bool keeps_expired_keys = role_is_replica() || recovery_is_holding();
+    bool is_loaded = has_log
+                         ? aof_load(&error)
+                         : !snapshot_exists(&bytes) || load_snapshot(keeps_expired_keys, &error);
     storage_gate_set(STORAGE_IS_FROZEN, true);
     if (!finish_load(is_loaded && (!has_log || aof_resume(&error)), false, start_ns, &error))
         return;

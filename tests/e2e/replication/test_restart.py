@@ -93,10 +93,12 @@ def test_a_clean_restart_resumes_and_a_restored_backup_wins(kernel, tmp_path):
     client = primary.connect()
     client.pipeline([("SET", "k", "backup"), ("SAVE",)])
     shutil.copy(primary.dir / "dump.rdb", tmp_path)
-    client("SET", "k", "later")
+    client.pipeline([("DEBUG", "SET-ACTIVE-EXPIRE", 0), ("SET", "brief", 1, "PX", 1),
+                     ("SET", "k", "later")])
     assert read(primary.restart(), "GET", "k") == b"later"
     wait_until(lambda: resynchronisations(primary) != (0, 0))
     assert resynchronisations(primary) == (0, 1) and "Holding" not in primary.log()
+    wait_until(lambda: read(replica, "DBSIZE") == 1, "the DEL of the expired key")
 
     primary.stop()
     shutil.copy(tmp_path / "dump.rdb", primary.dir)
