@@ -1,8 +1,9 @@
-"""Runs units of Redis 7.2's own Tcl suite in its external-server mode, each against a fresh
+"""Runs units of Redis's own Tcl suite in its external-server mode, each against a fresh
 four-core Mayfly over the DPDK link, in private namespaces. It fetches and builds nothing.
 
 tests/compat/excluded/UNIT.txt (as in type-hash.txt) names the tests to leave out, in lines of
-"name<TAB>reason". A name that starts with / is a regular expression.
+"name<TAB>reason". A name that starts with / is a regular expression. Every unit of the
+tree is run, except those that tests/compat/excluded/units.txt names in the same way.
 """
 
 import argparse
@@ -18,12 +19,9 @@ import tempfile
 from rig import BUILD, Mayfly, network
 from rig.servers import FOUR_CORES
 
-UNITS = [*(f"unit/{name}" for name in [
-    "expire", "keyspace", "scan", "multi", "pubsub", "pubsubshard", "scripting", "functions",
-    "tracking", "sort", "bitops", "bitfield", "hyperloglog", "dump", "acl", "acl-v2", "auth"]),
-    *(f"unit/type/{name}" for name in ["string", "incr", "hash", "list", "set", "zset"])]
 # These units are closed to external servers as a whole, though their first parts need only one.
-OPENED_PARTS = {"pubsubshard": 1, "acl": 1, "acl-v2": 1, "auth": 3}
+OPENED_PARTS = {"pubsubshard": 1, "acl": 1, "acl-v2": 1, "auth": 3, "info": 1, "limits": 1,
+                "obuf-limits": 1, "type/hash-field-expire": 2}
 EXCLUDED = pathlib.Path(__file__).with_name("excluded")
 COLUMNS = {"ok": "Passed", "err": "Failed", "skip": "Excluded", "ignore": "Skipped by the suite"}
 VERDICT = re.compile(r"^\[(ok|err|skip|ignore|exception|TIMEOUT)\]: (.*)", re.MULTILINE)
@@ -37,12 +35,13 @@ def parse_arguments():
     parser = argparse.ArgumentParser(prog="run-tcl", description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("tree", type=pathlib.Path, help="a Redis 7.2 source tree, which is left as it is")
-    add("units", nargs="*", type=full_name, default=UNITS, help="as in type/hash; all by default")
+    add("tree", type=pathlib.Path, help="a Redis source tree, which is left as it is")
+    add("units", nargs="*", type=full_name, help="as in type/hash; all by default")
     add("--only", action="append", default=[], metavar="TEST", help="a name, or /expression")
     add("--timeout", type=int, default=120, help="seconds that one test may take (120)")
     add("--verbose", action="store_true", help="show all that the suite prints")
     options = parser.parse_intermixed_args()
+    options.units = options.units or units_of(options.tree)
     needed = [options.tree / "tests/test_helper.tcl", BUILD / "mayflyd",
               *(options.tree / f"tests/{unit}.tcl" for unit in options.units)]
     for file in needed:
@@ -63,16 +62,21 @@ def excluded_from(unit):
     return [name for name, _, _ in entries]
 
 
+def units_of(tree):
+    files = [*sorted(tree.glob("tests/unit/*.tcl")), *sorted(tree.glob("tests/unit/type/*.tcl"))]
+    units = [str(file.relative_to(tree / "tests").with_suffix("")) for file in files]
+    return [unit for unit in units if unit not in excluded_from("units")]
+
+
 def copy_suite(tree, place):
     """The suite writes below its own folder, and looks for its tools in src/."""
     shutil.copytree(tree / "tests", place / "tests", copy_function=shutil.copyfile)
     (place / "tests/tmp").mkdir(exist_ok=True)
     for unit, parts in OPENED_PARTS.items():
         file = place / f"tests/unit/{unit}.tcl"
-        file.write_text(file.read_text().replace(" external:skip", "", parts))
-    # Later tests build on the ones that mention commands which are left out.
-    rights = place / "tests/unit/acl-v2.tcl"
-    rights.write_text(re.sub(r".* GEORADIUS .*\n| XLEN", "", rights.read_text()))
+        if file.is_file():
+            file.write_text(re.sub(r'"external:skip"(?=[} ])|external:skip', "", file.read_text(),
+                                   count=parts))
     (place / "src").mkdir()
     for tool in filter(None, map(shutil.which, ["redis-cli", "redis-benchmark"])):
         (place / "src" / pathlib.Path(tool).name).symlink_to(tool)
@@ -113,7 +117,7 @@ def run_unit(unit, place, options):
 
 
 def print_row(first, cells):
-    print(f"| {first:18} |", *(f"{cell:>{len(title)}} |"
+    print(f"| {first:27} |", *(f"{cell:>{len(title)}} |"
                                for cell, title in zip(cells, COLUMNS.values())), flush=True)
 
 
@@ -126,7 +130,7 @@ def main():
     place = pathlib.Path(tempfile.mkdtemp())
     copy_suite(options.tree, place)
     print_row("Unit", COLUMNS.values())
-    print_row("-" * 18, ("-" * len(title) for title in COLUMNS.values()))
+    print_row("-" * 27, ("-" * len(title) for title in COLUMNS.values()))
     total = collections.Counter()
     for unit in options.units:
         counts = run_unit(unit, place, options)

@@ -188,7 +188,9 @@ def test_slowlog_is_commandlogs_log_of_slow_commands(client):
 
 def test_latencystats_gives_the_chosen_percentiles(client):
     setting = "latency-tracking-info-percentiles"
-    client.pipeline([("CONFIG", "SET", setting, "0 33.30 100"), ("KEYS", "*")])
+    client.pipeline([("CONFIG", "SET", setting, "0 33.30 100"), *[("GET", "k")] * 300,
+                     ("CONFIG", "RESETSTAT"), ("KEYS", "*"), ("GET", "k")])
+    assert "latency_percentiles_usec_get" in client.info("latencystats")
     assert client("CONFIG", "GET", setting)[1] == b"0 33.3 100"
     assert re.fullmatch(r"p0=[\d.]+,p33\.3=[\d.]+,p100=[\d.]+",
                         client.info("latencystats")["latency_percentiles_usec_keys"])

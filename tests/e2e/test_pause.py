@@ -92,3 +92,18 @@ def test_a_blocked_client_takes_nothing_during_a_pause_and_still_times_out(serve
     assert patient.is_silent() and client("LLEN", "jobs") == 1
     client("CLIENT", "UNPAUSE")
     assert patient.read() == [b"jobs", b"job"]
+
+
+def test_paused_clients_count_as_blocked(server, client):
+    def blocked():
+        return client.info("clients")["blocked_clients"]
+
+    staying, leaving = server.connect(), server.connect()
+    client("CLIENT", "PAUSE", 600_000, "WRITE")
+    for each in staying, leaving:
+        each.send("SET", "k", "v")
+    wait_until(lambda: blocked() == 2, "both to be paused")
+    leaving.close()
+    wait_until(lambda: blocked() == 1, "one to leave")
+    client("CLIENT", "UNPAUSE")
+    assert staying.read() == "OK" and blocked() == 0

@@ -37,10 +37,12 @@ static int64_t stops_writes;
 static bool has_failed;
 
 /* Only the storage thread and its snapshot callback write these fields, except for `is_wanted`,
- * `flushes` and `requests`. Any thread reads them. */
+ * `is_unwanted`, `flushes` and `requests`. Any thread reads them. */
 static struct {
     bool is_wanted, is_running;
+    bool is_unwanted; /* BGSAVE CANCEL has come since a background save was last asked for */
     int64_t saved_changes, changes_at_begin, saved_unix_s, last_duration_s, count;
+    int64_t failures_in_a_row;
     uint64_t saved_ns, start_ns;
     uint64_t begun_count; /* the background saves that have reached their snapshot point */
     uint64_t flushes, followed_flushes;
@@ -124,6 +126,7 @@ static void note_failure(bool failed)
 {
     settings_lock();
     STORE_RELAXED(has_failed, failed);
+    STORE_RELAXED(state.failures_in_a_row, failed ? state.failures_in_a_row + 1 : 0);
     update_gate();
     settings_unlock();
 }
@@ -189,7 +192,13 @@ static void report_outcome(bool is_saved)
     }
 }
 
-/* Waits for the running save. All that a cancelled save was for remains due. */
+static bool is_cancelled_by_client(void)
+{
+    return state.is_running && LOAD_RELAXED(state.is_unwanted);
+}
+
+/* Waits for the running save. All that a cancelled save was for remains due, except for the BGSAVE
+ * that a client has cancelled. */
 static bool end_save(void)
 {
     bool is_saved = snapshot_file_end(&running.file);
@@ -211,7 +220,8 @@ static bool end_save(void)
     if (is_saved || !running.file.is_cancelled) {
         report_outcome(is_saved);
     } else if (state.is_running) {
-        STORE_RELAXED(state.is_wanted, true);
+        if (!is_cancelled_by_client())
+            STORE_RELAXED(state.is_wanted, true);
         STORE_RELEASE(state.is_running, false);
     }
     return is_saved;
@@ -254,7 +264,8 @@ static bool point_is_reached(void)
  * since it has little to write, and a series of them could otherwise keep any from finishing. */
 static bool supervise(void)
 {
-    if (LOAD_ACQUIRE(state.flushes) != running.flushes && running.flushes == state.followed_flushes)
+    if (is_cancelled_by_client() || (LOAD_ACQUIRE(state.flushes) != running.flushes &&
+                                     running.flushes == state.followed_flushes))
         snapshot_file_cancel(&running.file);
     if (!snapshot_file_is_done(&running.file))
         return false;
@@ -271,7 +282,10 @@ bool save_housekeeping(void)
         return supervise();
     if (loading_is_on())
         return false;
-    if (LOAD_RELAXED(state.is_wanted) || point_is_reached()) {
+    bool is_wanted = LOAD_RELAXED(state.is_wanted);
+    if (is_wanted || point_is_reached()) {
+        if (!is_wanted)
+            STORE_RELAXED(state.is_unwanted, false);
         STORE_RELAXED(state.start_ns, host.monotonic_ns());
         STORE_RELAXED(state.is_running, true);
         STORE_RELEASE(state.is_wanted, false);
@@ -290,6 +304,7 @@ bool save_has_followed(uint64_t flush_number)
 
 static void want_save(void)
 {
+    STORE_RELAXED(state.is_unwanted, false);
     STORE_RELAXED(state.is_wanted, true);
     storage_wake();
 }
@@ -362,10 +377,26 @@ struct awaited_begin {
     uint64_t begun_before, until_ns;
 };
 
+/* A save that is only scheduled begins, and is cancelled at once. */
+static void cancel_bgsave(struct call *call)
+{
+    if (!read_in_progress()) {
+        call_error(call, "ERR Background saving is currently not in progress or scheduled");
+        return;
+    }
+    STORE_RELAXED(state.is_unwanted, true);
+    storage_wake();
+    reply_status(call->reply, "Background saving cancelled");
+}
+
 /* The reply "started" promises that the snapshot contains none of the client's later writes, so
  * BGSAVE waits for the snapshot point. */
 static void run_bgsave(struct call *call)
 {
+    if (call->argc == 2 && call_option_is(call, 1, "cancel")) {
+        cancel_bgsave(call);
+        return;
+    }
     struct awaited_begin *awaited = call_kept(call);
     if (!awaited) {
         if (call->argc > 2 || (call->argc == 2 && !call_option_is(call, 1, "schedule"))
@@ -408,6 +439,14 @@ static int64_t read_count(void)
     return LOAD_RELAXED(state.count);
 }
 
+static int64_t read_failures(void)
+{
+    return LOAD_RELAXED(state.failures_in_a_row);
+}
+
+METRIC(rdb_saves_consecutive_failures, "persistence", METRIC_GAUGE,
+       "Number of background saves that have failed since the last good snapshot.",
+       .read = read_failures)
 METRIC(rdb_changes_since_last_save, "persistence", METRIC_GAUGE,
        "Number of changes since the last saved snapshot.", .read = read_changes)
 METRIC(rdb_bgsave_in_progress, "persistence", METRIC_GAUGE,
@@ -430,13 +469,16 @@ INFO_WRITER(save_writer, "persistence", .write = write_info)
 // clang-format off
 static const struct command commands[] = {
     {.name = "save", .run = run_save, .arity = 1, .flags = CMD_ADMIN | CMD_NO_SCRIPT | CMD_NO_MULTI,
+     .reported_flags = CMD_NO_ASYNC_LOADING,
      .syntax = "",
      .summary = "Saves a snapshot, and answers once it is on disk. Other clients are served "
                 "meanwhile."},
     {.name = "bgsave", .run = run_bgsave, .arity = -1, .flags = CMD_ADMIN | CMD_NO_SCRIPT,
-     .syntax = "[SCHEDULE]", .summary = "Starts saving a snapshot."},
+     .reported_flags = CMD_NO_ASYNC_LOADING,
+     .syntax = "[SCHEDULE|CANCEL]", .summary = "Starts saving a snapshot."},
     {.name = "lastsave", .run = run_lastsave, .arity = 1,
      .flags = CMD_LOADING | CMD_STALE | CMD_FAST, .categories = ACL_ADMIN | ACL_DANGEROUS,
+     .tips = TIP_NONDETERMINISTIC,
      .syntax = "", .summary = "Returns the Unix time of the last saved snapshot."},
 };
 // clang-format on

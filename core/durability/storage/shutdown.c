@@ -118,6 +118,11 @@ static bool parse_options(struct call *call, unsigned *options)
 {
     static const char *const names[] = {"save", "nosave", "now", "force", "abort"};
     for (size_t i = 1; i < call->argc; i++) {
+        /* These two options of Valkey's are about clusters. */
+        if (call_option_is(call, i, "failover"))
+            return call_error(call, "ERR SHUTDOWN FAILOVER is only supported in cluster mode.");
+        if (call_option_is(call, i, "safe"))
+            continue;
         size_t bit = 0;
         while (bit < ARRAY_COUNT(names) && !call_option_is(call, i, names[bit]))
             bit++;
@@ -125,7 +130,7 @@ static bool parse_options(struct call *call, unsigned *options)
             return call_syntax_error(call);
         *options |= 1U << bit;
     }
-    if ((*options & ABORT && *options != ABORT) || (*options & SAVE && *options & NO_SAVE))
+    if ((*options & ABORT && call->argc > 2) || (*options & SAVE && *options & NO_SAVE))
         return call_syntax_error(call);
     return true;
 }
@@ -165,7 +170,7 @@ static void run_shutdown(struct call *call)
 static const struct command commands[] = {
     {.name = "shutdown", .run = run_shutdown, .arity = -1,
      .flags = CMD_ADMIN | CMD_NO_SCRIPT | CMD_LOADING | CMD_STALE | CMD_NO_MULTI | CMD_ALLOW_BUSY,
-     .syntax = "[NOSAVE|SAVE] [NOW] [FORCE] [ABORT]",
+     .syntax = "[NOSAVE|SAVE] [NOW] [FORCE] [SAFE] [ABORT]",
      .summary = "Stops the server, after saving a snapshot if there are save points."},
 };
 // clang-format on

@@ -55,6 +55,7 @@ enum client_part_id {
     CLIENT_PART_MONITOR,
     CLIENT_PART_SUBSCRIBER,
     CLIENT_PART_BLOCKING,
+    CLIENT_PART_PAUSE,
     CLIENT_PART_LEASES,
     CLIENT_PART_REPLICA,
     CLIENT_PART_HELD_REPLIES,
@@ -153,6 +154,8 @@ void client_accept(struct stream *stream);
 
 /* Sets one of the client's texts; an empty text clears it. Returns false if memory has run out. */
 MUST_CHECK bool client_set_text(struct client *client, enum client_text which, struct bytes text);
+/* Ends one part, if the client has it. */
+void client_end_part(struct client *client, enum client_part_id id);
 /* Ends the client's parts, as RESET does. */
 void client_reset_parts(struct client *client);
 void client_release_kept(struct client *client);
@@ -194,6 +197,5 @@ void client_walk_end(struct client_walk *walk);
 
 /* These are internal to core/engine/client. */
 void client_make_ready(struct client *client);
-void client_end_part(struct client *client, enum client_part_id id);
 void client_finish_closing(struct client *client);
 void clients_close_all(void);

@@ -8,13 +8,14 @@
 #include "core/engine/command/statistics.h"
 #include "core/runtime/core.h"
 #include "core/runtime/host.h"
+#include "core/runtime/task.h"
 #include "core/store/eviction/eviction.h"
 #include "core/store/keyspace/lockset.h"
 
 enum {
     LOCK_FREE_TRIES = 3,
     STARVED_AFTER = 4,   /* lock failures after which a request takes the starvation lock */
-    TIMING_SAMPLE = 127, /* one in this many quick commands is timed, as a sample */
+    TIMING_SAMPLE = 127, /* one in this many calls of a quick command is timed, as a sample */
     GATES_BEFORE_MEMORY = (2 << GATE_PAUSE) - 1,
 };
 
@@ -360,18 +361,46 @@ static inline void run_outermost(struct call *call, size_t mark)
     }
 }
 
+/* For each quick command, the calls that pass before its next sample, and their original number.
+ * That starts at 0 and doubles, so that a rarely used command is timed too. */
+static _Thread_local struct {
+    int8_t calls_left[COMMANDS_MAX], skipped_calls[COMMANDS_MAX];
+    bool has_sample[COMMANDS_MAX];
+} sampling;
+
+static uint64_t restart_sampling(void)
+{
+    memset(&sampling, 0, sizeof sampling);
+    return NEVER_NS;
+}
+TASK(TASK_RESTART_SAMPLING, .run = restart_sampling, .is_on_demand = true)
+
+void dispatch_restart_sampling(void)
+{
+    restart_sampling();
+    for (unsigned core = 0; core < core_count; core++)
+        if (core != core_index())
+            task_wake(TASK_RESTART_SAMPLING, core);
+}
+
+OUT_OF_LINE static unsigned take_sample(unsigned id)
+{
+    int weight = sampling.skipped_calls[id] + 1;
+    int skipped = sampling.has_sample[id] ? MIN(2 * weight, TIMING_SAMPLE) - 1 : 0;
+    sampling.calls_left[id] = sampling.skipped_calls[id] = (int8_t)skipped;
+    sampling.has_sample[id] = true;
+    return (unsigned)weight;
+}
+
 /* Returns how many calls this call's time represents, or 0 if it is not timed. Quick commands are
  * sampled, because reading the clock costs as much as running one. */
 static inline unsigned timing_weight(const struct call *call)
 {
-    static _Thread_local unsigned until_sample;
     if (unlikely(!(call->command->flags & (CMD_FAST | CMD_BRIEF)) ||
                  call->request_bytes > QUICK_REQUEST_BYTES_MAX || LOAD_RELAXED(timing_all)))
         return 1;
-    if (likely(++until_sample < TIMING_SAMPLE))
-        return 0;
-    until_sample = 0;
-    return TIMING_SAMPLE;
+    unsigned id = call->command->id;
+    return likely(--sampling.calls_left[id] >= 0) ? 0 : take_sample(id);
 }
 
 OUT_OF_LINE static void finish_timing(struct call *call, size_t mark, uint64_t start_ns,

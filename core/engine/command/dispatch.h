@@ -28,6 +28,9 @@ MUST_CHECK bool call_make_room(struct call *call);
 /* Tells the gates of a finished request whose reply is larger than SMALL_REPLY_BYTES_MAX. */
 void dispatch_note_large_reply(struct call *call, size_t bytes);
 
+/* Makes every core time the next calls of each quick command. Call it on a core. */
+void dispatch_restart_sampling(void);
+
 /* Adds time that the command spent running outside the dispatcher. Call it from the handler of a
  * command that is always timed. */
 void dispatch_add_time(uint64_t elapsed_ns);

@@ -70,13 +70,11 @@ static const char *add_rename(const struct command *command, struct bytes name)
     return NULL;
 }
 
-/* A Redis command that Mayfly lacks, such as MODULE, is accepted and needs no hiding. Any other
+/* A Redis command that Mayfly lacks, such as CLUSTER, is accepted and needs no hiding. Any other
  * unknown name is refused, because a typing mistake would leave a command exposed. */
 static const char *check_absent(struct bytes name)
 {
-    static const char *const absent[] = {"asking",    "cluster",  "commandlog",     "lolwut",
-                                         "module",    "pfdebug",  "pfselftest",     "readonly",
-                                         "readwrite", "replconf", "restore-asking", "sync"};
+    static const char *const absent[] = {"asking", "cluster", "pfselftest", "restore-asking"};
     for (size_t i = 0; i < ARRAY_COUNT(absent); i++)
         if (bytes_is(name, absent[i]))
             return NULL;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <pthread.h>
 
+#include "core/engine/command/dispatch.h"
 #include "core/runtime/core.h"
 #include "core/runtime/stats/info.h"
 
@@ -201,6 +202,7 @@ static void reset_commands(void)
         for (enum command_stat which = 0; which < COMMAND_STAT_COUNT; which++)
             STORE_RELAXED(counters_at_reset[id][which], total_of(id, which));
     info_reset_histograms(times_ns);
+    dispatch_restart_sampling();
 }
 INFO_WRITER(commands_writer, "commandstats", .write = write_commands, .reset = reset_commands)
 

@@ -10,7 +10,13 @@
 #include "core/services/blocking/waiter.h"
 #include "core/store/keyspace/lockset.h"
 
-METRIC(blocked_clients, "clients", METRIC_GAUGE, "Clients that wait in a blocking command.")
+METRIC(blocked_clients, "clients", METRIC_GAUGE,
+       "Clients that wait in a blocking command, or for a pause to end.")
+
+void blocking_count_client(bool is_blocked)
+{
+    metric_add(&blocked_clients, is_blocked ? 1 : -1);
+}
 
 bool pop_request_parse(struct call *call, size_t first, const char *const ends[static 2],
                        struct pop_request *pop)
@@ -84,7 +90,7 @@ void pop_request_run(struct call *call, const struct pop_request *pop)
 static void mark_blocked(struct client *client, bool on)
 {
     client_set_flags(client, CLIENT_BLOCKED, on);
-    metric_add(&blocked_clients, on ? 1 : -1);
+    blocking_count_client(on);
 }
 
 static void free_waiter(struct waiter *waiter)

@@ -35,3 +35,6 @@ void blocking_set_other_unblock(bool (*unblock)(uint64_t client_id, bool with_er
 /* Sends every blocked client an error and closes it, because the server is becoming a replica. Any
  * thread may call it. A caller that holds all shards misses no client. */
 void blocking_unblock_all(void);
+
+/* Adds a client to INFO's blocked_clients, or takes it out. */
+void blocking_count_client(bool is_blocked);

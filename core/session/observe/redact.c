@@ -26,12 +26,35 @@ static bool is_harmless_hello_argument(const struct call *call, size_t argument)
     return false;
 }
 
+/* Parses MIGRATE host port key db milliseconds [COPY] [REPLACE] [AUTH password | AUTH2 user
+ * password] [KEYS key ...]. */
+static bool is_harmless_migrate_argument(const struct call *call, size_t argument)
+{
+    enum { DB_AT = 4, TIMEOUT_AT, OPTIONS_AT, OPTIONS_END_MAX = 16 };
+    int64_t number;
+    if (call->argc < OPTIONS_AT || !parse_integer(call->argv[DB_AT], &number) ||
+        !parse_integer(call->argv[TIMEOUT_AT], &number))
+        return false;
+    for (size_t at = OPTIONS_AT; at <= argument && at < OPTIONS_END_MAX; at++) {
+        size_t secrets = call_option_is(call, at, "auth") + 2U * call_option_is(call, at, "auth2");
+        if (call_option_is(call, at, "keys"))
+            return true;
+        if (!secrets && !call_option_is(call, at, "copy") && !call_option_is(call, at, "replace"))
+            return false;
+        if (at == argument)
+            return true;
+        at += secrets;
+    }
+    return argument < OPTIONS_AT;
+}
+
 struct bytes redact_argument(const struct call *call, size_t argument)
 {
     const struct command *command = call->command;
     bool is_harmless =
         !(command->flags & CMD_SECRET_ARGUMENTS) || argument < (command->container ? 2U : 1U) ||
         (strcmp(command->name, "config|set") == 0 && is_harmless_setting(call, argument)) ||
+        (strcmp(command->name, "migrate") == 0 && is_harmless_migrate_argument(call, argument)) ||
         (strcmp(command->name, "hello") == 0 && is_harmless_hello_argument(call, argument));
     return is_harmless ? call->argv[argument] : BYTES("(redacted)");
 }

@@ -11,6 +11,7 @@
 #include "core/runtime/core.h"
 #include "core/runtime/stats/info.h"
 #include "core/runtime/task.h"
+#include "core/services/blocking/blocking.h"
 #include "core/session/transaction/transaction.h"
 #include "core/store/expiry/expiry.h"
 
@@ -135,8 +136,31 @@ static void run_unpause(struct call *call)
     reply_ok(call->reply);
 }
 
+/* A paused client counts as blocked. Its own gate is on meanwhile, so that the gate sees its
+ * request again once the pause has ended. */
+static void count_paused(struct client *client, bool on)
+{
+    client->parts[CLIENT_PART_PAUSE] = on ? client : NULL;
+    gate_switch(GATE_PAUSE, client, on);
+    blocking_count_client(on);
+}
+
+static void end_part(struct client *client, void *state)
+{
+    (void)state;
+    count_paused(client, false);
+}
+CLIENT_PART(CLIENT_PART_PAUSE, .end = end_part)
+
+static void on_refused(struct call *call, size_t mark)
+{
+    (void)mark;
+    client_end_part(call->client, CLIENT_PART_PAUSE);
+}
+
 static bool admit(struct call *call)
 {
+    client_end_part(call->client, CLIENT_PART_PAUSE);
     if (call->parent || call->flags & CALL_REPLAYS || call->client->flags & CLIENT_REPLICA ||
         !call->client->transport)
         return true;
@@ -146,15 +170,17 @@ static bool admit(struct call *call)
         until_ns = NEVER_NS;
     if (until_ns > this_core.now_ns) {
         call_wait(call, until_ns);
-        if (!call_kept(call)) /* a request that has begun knows whether it needs its client */
+        if (!call_kept(call)) { /* a request that has begun knows whether it needs its client */
             call->client->stall = STALL_PAUSED;
+            count_paused(call->client, true);
+        }
         return false;
     }
     if (writes)
         follow_pause(); /* ends an elapsed pause, so that the write may evict */
     return true;
 }
-GATE(GATE_PAUSE, .admit = admit)
+GATE(GATE_PAUSE, .admit = admit, .refused = on_refused)
 
 static void write_info(struct buffer *out)
 {

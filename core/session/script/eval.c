@@ -281,7 +281,7 @@ static const struct command commands[] = {
      .categories = ACL_SCRIPTING,
      .tips = TIP_REQUEST_ALL_SHARDS | TIP_RESPONSE_AND,
      .syntax = "sha1 [sha1 ...]", .summary = "Checks which of the given scripts are cached."},
-    {.name = "script|show", .run = run_show, .arity = 3, .flags = CMD_NO_SCRIPT,
+    {.name = "script|show", .run = run_show, .arity = 3, .flags = CMD_NO_SCRIPT | CMD_STALE,
      .categories = ACL_SCRIPTING,
      .syntax = "sha1", .summary = "Returns the source of a cached script."},
     {.name = "script|flush", .run = run_flush, .arity = -2, .flags = CMD_NO_SCRIPT,

@@ -155,7 +155,7 @@ static const struct command commands[] = {
                "[JITTER n|p%]",
      .summary = "Returns a string and changes its deadline."},
     {.name = "delex", .run = run_delex, .arity = -2, .flags = CHANGES, .categories = ACL_STRING,
-     .keys = {KEY(1, KEY_VARIES)}, .more_keys = visit_delex_key,
+     .keys = {KEY(1, KEY_VARIES | KEY_DELETE)}, .more_keys = visit_delex_key,
      .syntax = "key [IFEQ value|IFNE value|IFDEQ digest|IFDNE digest]",
      .summary = "Deletes a key if a comparison holds."},
     {.name = "delifeq", .run = run_delifeq, .arity = 3, .flags = CHANGES, .categories = ACL_STRING,

@@ -82,6 +82,18 @@ def test_bigkeys_and_memkeys_find_the_biggest(server, client):
     assert int(sizes["long"]) == client("MEMORY", "USAGE", "long")
 
 
+@pytest.mark.parametrize("peer", ["redis_8_8", "valkey_9_1"])
+def test_the_newer_clis_find_big_and_hot_keys(request, server, client, peer):
+    program = request.getfixturevalue(peer)
+    cli = program.with_name(program.name.replace("server", "cli"))
+    client.pipeline([("CONFIG", "SET", "maxmemory-policy", "allkeys-lfu"), ("SET", "cold", 1),
+                     ("SET", "wide", "x" * 50000), *[("GET", "wide")] * 1000])
+    for option in "--bigkeys", "--memkeys", "--hotkeys":
+        summary = server.run_tool(cli, option).lower().partition("summary")[2]
+        assert "sampled 2 keys" in summary and "wide" in summary
+    assert float(server.run_tool(cli, "--latency").split()[3]) >= 1
+
+
 def test_latency_takes_samples(server):
     least, most, mean, samples = map(float, server.run_tool("redis-cli", "--latency").split())
     assert samples >= 1 and least <= mean <= most

@@ -214,6 +214,20 @@ def test_a_save_a_rewrite_and_flushall_do_not_wait_for_each_other(start, disk):
     assert (server.dir / "dump.rdb").stat().st_size < 1000
 
 
+def test_a_cancelled_save_is_neither_a_failure_nor_repeated(start, disk):
+    server = start(rdbcompression="no", **disk.settings)
+    client = loaded(server.connect())
+    run_all(client, (("SETRANGE", number, 40_000, "x") for number in range(500)))
+    assert "not in progress" in client.error("BGSAVE", "CANCEL")
+    with disk.fault("stall-snapshot"):
+        client("BGSAVE")
+        assert client("BGSAVE", "CANCEL") == "Background saving cancelled"
+    state = settled(client)
+    assert (state["rdb_saves"], state["rdb_last_bgsave_status"]) == (0, "ok")
+    client("BGSAVE")
+    assert settled(client)["rdb_saves"] == 1
+
+
 def test_a_shutdown_saves_every_acknowledged_write(start):
     server = start(save=DAILY)
     server.load("fill", keys=50_000)
