@@ -61,6 +61,7 @@ static void on_snapshot_point(struct snapshot_sink *sink, struct buffer *fields)
         replica->start = backlog_state();
     else
         STORE_RELEASE(replica->is_reading, backlog_open_at_end(&replica->reader, &replica->start));
+    write_ahead_note_ends(&replica->write_ahead);
     STORE_RELEASE(replica->has_snapshot_point, true);
 }
 
@@ -172,7 +173,8 @@ static uint64_t resume(struct replica *replica)
 
 static uint64_t await_snapshot_point(struct replica *replica)
 {
-    if (!LOAD_ACQUIRE(replica->has_snapshot_point)) {
+    if (!LOAD_ACQUIRE(replica->has_snapshot_point) ||
+        (replica->is_reading && !write_ahead_allows_snapshot(&replica->write_ahead))) {
         send_keepalive(replica);
         return NEVER_NS;
     }
@@ -255,7 +257,10 @@ static uint64_t send_stream(struct replica *replica)
             return TASK_AGAIN;
         if (!piece.length)
             return journal_sleep(&replica->reader) ? NEVER_NS : TASK_AGAIN;
-        piece.length = MIN(piece.length, STREAM_STEP_BYTES - sent);
+        piece.length = write_ahead_allows(&replica->write_ahead, replica->reader.offset,
+                                          MIN(piece.length, STREAM_STEP_BYTES - sent));
+        if (!piece.length)
+            return NEVER_NS;
         send_bytes(replica, piece);
         journal_advance(&replica->reader, piece.length);
         sent += piece.length;

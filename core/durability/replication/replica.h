@@ -5,6 +5,7 @@
 #include "core/base/buffer_chain.h"
 #include "core/durability/replication/backlog.h"
 #include "core/durability/replication/pacing.h"
+#include "core/durability/replication/write_ahead.h"
 #include "core/durability/snapshot/snapshot.h"
 #include "core/engine/client/client.h"
 #include "core/runtime/resolver.h"
@@ -40,6 +41,7 @@ struct replica {
     struct buffer_chain sync_buffer;
     char mark[REPLICATION_ID_LENGTH + 1];
     struct pacing pacing;
+    struct write_ahead write_ahead;
     uint64_t progress_ns, soft_since_ns;
     struct cds_list_head in_registry, in_core;
 };

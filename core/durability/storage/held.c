@@ -39,7 +39,7 @@ static _Thread_local uint64_t abandoned_offset;
 static _Thread_local bool has_new_replies;
 
 static struct {
-    bool is_waiting, is_sleeping;
+    bool is_waiting, is_sleeping, is_feed_waiting;
     struct condvar written;
 } CACHE_ALIGNED cores[CORES_MAX];
 
@@ -332,12 +332,24 @@ static uint64_t release_replies(void)
 }
 TASK(TASK_HELD_REPLIES, .run = release_replies, .is_urgent = true)
 
+bool held_may_replicate(uint64_t offset)
+{
+    if (appender_durability(offset) != DURABLE_SOON)
+        return true;
+    if (!__atomic_exchange_n(&cores[core_index()].is_feed_waiting, true, __ATOMIC_SEQ_CST))
+        appender_wake();
+    return appender_durability(offset) != DURABLE_SOON;
+}
+
 void held_wake(void)
 {
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     for (unsigned core = 0; core < core_count; core++) {
         if (LOAD_RELAXED(cores[core].is_waiting) || appender_failure())
             task_wake(TASK_HELD_REPLIES, core);
+        if (LOAD_RELAXED(cores[core].is_feed_waiting) &&
+            __atomic_exchange_n(&cores[core].is_feed_waiting, false, __ATOMIC_SEQ_CST))
+            task_wake(TASK_REPLICATION_FEED, core);
         if (LOAD_RELAXED(cores[core].is_sleeping))
             condvar_signal(&cores[core].written);
     }

@@ -21,6 +21,9 @@ MUST_CHECK bool held_watch(struct client *client);
 void held_await_save(struct client *client, uint64_t flush_number);
 /* Returns false while so many bytes are held that the client should wait. */
 bool held_has_room(struct client *client);
+/* Whether replicas may be sent the writes up to that offset of disk_journal, which they may once
+ * the replies need not wait any longer. If not, this core's feed task is woken by held_wake. */
+bool held_may_replicate(uint64_t offset);
 /* Tells the cores that appender_durability or save_has_followed may have changed. Any thread may
  * call this. */
 void held_wake(void);

@@ -55,7 +55,7 @@ struct entry {
  * lock, and before the stages' mutexes. */
 static CACHE_ALIGNED pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 static struct journal journals[JOURNAL_COUNT];
-struct journal *const replica_journal = &journals[0], *const disk_journal = &journals[1];
+struct journal *const disk_journal = &journals[0], *const replica_journal = &journals[1];
 
 static _Thread_local uint64_t own_bytes;
 

@@ -8,8 +8,9 @@
  * older than the backlog. A long record is not copied: both journals refer to its text.
  *
  * Replication and the append-only file have separate journals, because the replication journal also
- * carries heartbeats, and on a replica is a copy of the primary's. Any thread may call these
- * functions, but only one thread at a time may use a given reader. */
+ * carries heartbeats, and on a replica is a copy of the primary's. A record reaches disk_journal
+ * first. Any thread may call these functions, but only one thread at a time may use a given
+ * reader. */
 #pragma once
 
 #include <urcu/list.h>

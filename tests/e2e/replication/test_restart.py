@@ -4,10 +4,11 @@ import functools
 import os
 import shutil
 import signal
+import time
 
 import pytest
 
-from persistence import loaded
+from persistence import loaded, settled
 from replication import address_of, await_link, await_stream, resynchronisations, state
 from rig import wait_until
 from rig.certificates import make_identity
@@ -115,6 +116,29 @@ def test_an_append_only_file_needs_no_replica(kernel):
     primary.connect()("SET", "k", "new")
     primary.kill()
     assert read(primary.start(), "GET", "k") == b"new" and "Holding" not in primary.log()
+
+
+@pytest.mark.parametrize("policy, fault", [("everysec", "stall-write"), ("always", "stall-sync")])
+def test_no_replica_gets_ahead_of_the_append_only_file(kernel, disk, policy, fault):
+    primary = kernel(appendonly="yes", appendfsync=policy, **disk.settings)
+    settled(loaded(primary.connect()))
+    linked, late = follow(primary, kernel), kernel()
+    with disk.fault(fault):
+        primary.connect().send("SET", "k", "new")
+        wait_until(lambda: read(primary, "GET", "k"), "the write")
+        late.connect()("REPLICAOF", *address_of(primary))
+        wait_until(lambda: resynchronisations(primary) == (2, 0), "the second replica")
+        time.sleep(0.2)
+        assert read(linked, "GET", "k") is None and read(late, "GET", "k") is None
+    await_stream(primary, linked, late)
+    assert read(linked, "GET", "k") == read(late, "GET", "k") == b"new"
+
+    with disk.fault(fault):
+        primary.connect().send("SET", "k", "handed over")
+        wait_until(lambda: read(primary, "GET", "k") != b"new", "the write")
+        primary.connect()("FAILOVER", "TO", *address_of(linked))
+        wait_until(lambda: state(linked)["role"] == "master", "a failover despite the disk")
+    assert read(linked, "GET", "k") == b"handed over"
 
 
 def test_replicaof_ends_the_hold(kernel):
