@@ -22,6 +22,7 @@ enum { FINISH_ATTEMPTS_MAX = 3 }; /* a gap in the journal spoils an attempt */
 #define REWRITE_RETRY_NS (60 * NS_PER_S)
 
 static int64_t is_wanted, growth_percent, rewrite_bytes_min;
+static void (*validity_listener)(void);
 
 /* Only the storage thread and its snapshot callback write these fields, except for `is_requested`.
  * Any thread reads them. */
@@ -101,11 +102,18 @@ void aof_update_gate(void)
     held_wake();
 }
 
+void aof_set_validity_listener(void (*listener)(void))
+{
+    validity_listener = listener;
+}
+
 static void set_listed(bool is_listed)
 {
     if (is_listed)
         appender_note_listed();
     STORE_RELEASE(state.is_listed, is_listed);
+    if (validity_listener)
+        validity_listener();
     aof_update_gate();
 }
 

@@ -20,6 +20,9 @@ bool aof_is_healthy(void);
 bool aof_is_rewriting(void);
 /* Updates the storage gate's conditions from the AOF's settings and state. */
 void aof_update_gate(void);
+/* Registers the function that runs on the storage thread when the AOF has become valid or has
+ * ceased to be, before clients can rely on that. Call this from AT_LOAD. */
+void aof_set_validity_listener(void (*listener)(void));
 
 /* ---- Only the storage thread may call these functions. */
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -10,7 +11,6 @@
 #include "core/durability/aof/aof.h"
 #include "core/durability/aof/appender.h"
 #include "core/durability/replication/recovery.h"
-#include "core/durability/replication/replica.h"
 #include "core/durability/storage/save.h"
 #include "core/runtime/file.h"
 #include "core/runtime/io_thread.h"
@@ -37,8 +37,11 @@ struct state {
 
 static struct state previous;
 static bool has_previous_run;
-static bool has_started; /* no file may be touched if another module fails to start */
+static bool has_had_replica;
 static char boot_id[WORD_BYTES];
+static bool has_started; /* no file may be touched if another module fails to start */
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the file and `written` */
 static struct buffer written; /* the file's text; empty if there is no file */
 
 static bool read_file(const char *path, struct buffer *text)
@@ -92,10 +95,10 @@ static void write_file(const struct state *state)
     buffer_free(&error);
 }
 
-/* The previous run's state is kept for as long as one of its replicas may still be needed. */
+/* The previous run's state is kept until a replica has this run's ID or a client has written. */
 static bool current_state(struct state *state, bool is_stopping)
 {
-    if (recovery_is_holding() || (recovery_is_possible() && !replicas_count())) {
+    if (recovery_is_holding() || (recovery_is_possible() && !LOAD_RELAXED(has_had_replica))) {
         *state = previous;
         state->stop = STOP_NONE;
         return true;
@@ -116,25 +119,49 @@ static bool current_state(struct state *state, bool is_stopping)
     return backlog.is_own && backlog.is_kept;
 }
 
-static uint64_t serve(void)
+/* Returns whether there should be a file. */
+static bool update_file(void)
 {
     struct state state;
-    if (!LOAD_ACQUIRE(has_started))
-        return NEVER_NS;
-    if (current_state(&state, false)) {
+    pthread_mutex_lock(&lock);
+    bool is_needed = LOAD_ACQUIRE(has_started) && current_state(&state, false);
+    if (is_needed) {
         write_file(&state);
-        return NS_PER_S;
-    }
-    if (written.length)
+    } else if (LOAD_ACQUIRE(has_started) && written.length) {
         unlink(FILE_NAME);
-    buffer_free(&written);
-    return NEVER_NS;
+        buffer_free(&written);
+    }
+    pthread_mutex_unlock(&lock);
+    return is_needed;
+}
+
+/* While the file calls the AOF unusable, a restart prefers a replica's data, which may lack
+ * acknowledged writes. So this change cannot be left to the thread. */
+static void on_aof_validity(void)
+{
+    update_file();
+}
+
+AT_LOAD(register_validity_listener)
+{
+    aof_set_validity_listener(on_aof_validity);
+}
+
+static uint64_t serve(void)
+{
+    return update_file() ? NS_PER_S : NEVER_NS;
 }
 IO_THREAD(io_thread, .name = "repl-state", .serve = serve)
 
 void state_file_update(void)
 {
     io_thread_wake(&io_thread);
+}
+
+void state_file_note_replica(void)
+{
+    STORE_RELAXED(has_had_replica, true);
+    state_file_update();
 }
 
 const struct previous_run *state_file_previous_run(void)
@@ -184,12 +211,14 @@ static void stop(void)
 {
     struct state state;
     io_thread_stop(&io_thread);
+    pthread_mutex_lock(&lock);
     if (has_started && current_state(&state, true)) {
         state.stop = MAX(state.stop, STOP_WITH_UNSAVED_CHANGES);
         describe_snapshot_file(state.snapshot_file);
         write_file(&state);
     }
     buffer_free(&written);
-    has_started = false;
+    has_started = has_had_replica = false;
+    pthread_mutex_unlock(&lock);
 }
 MODULE(replication_state_file, .start = start, .attach = attach, .stop = stop)

@@ -23,3 +23,5 @@ const struct previous_run *state_file_previous_run(void);
 
 /* Makes the thread compare the file with the backlog. Any thread may call this. */
 void state_file_update(void);
+/* Call this when a replica is about to learn the replication ID. */
+void state_file_note_replica(void);
