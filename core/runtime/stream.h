@@ -13,6 +13,11 @@
 
 struct stream;
 
+/* The limits of an outbound connection's retransmission timeout, and of the time for which it
+ * retransmits. A replica learns that its primary's machine has rebooted only from the RST to a
+ * retransmission, and the primary waits just a few seconds for it. */
+enum { OUTBOUND_RTO_MS_MAX = 2000, OUTBOUND_SILENCE_MS_MAX = 8 * 60 * 1000 };
+
 struct endpoint {
     uint32_t address; /* IPv4, in host order */
     uint16_t port;

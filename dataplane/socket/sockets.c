@@ -12,6 +12,9 @@
 
 enum { EVENTS_MAX = 64, KEEPALIVE_PROBES = 3 };
 #define SWEEP_INTERVAL_NS NS_PER_S
+#ifndef TCP_RTO_MAX_MS
+#define TCP_RTO_MAX_MS 44 /* since Linux 6.15 */
+#endif
 
 unsigned sockets_receive(struct sockets *sockets, uint64_t now_ns)
 {
@@ -83,6 +86,9 @@ struct stream *sockets_connect(struct sockets *sockets, struct endpoint peer,
     int descriptor = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (descriptor < 0)
         return NULL;
+    setsockopt(descriptor, IPPROTO_TCP, TCP_RTO_MAX_MS, &(int){OUTBOUND_RTO_MS_MAX}, sizeof(int));
+    setsockopt(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){OUTBOUND_SILENCE_MS_MAX},
+               sizeof(int));
     struct sockaddr_in address = {.sin_family = AF_INET,
                                   .sin_port = htons(peer.port),
                                   .sin_addr.s_addr = htonl(peer.address)};

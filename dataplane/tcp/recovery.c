@@ -56,7 +56,10 @@ uint64_t recovery_timeout_ns(const struct connection *connection)
         recovery->rtt_ns
             ? recovery->rtt_ns + MAX(4 * (uint64_t)recovery->rtt_variation_ns, TIMEOUT_MARGIN_NS)
             : TIMEOUT_INITIAL_NS;
-    return MIN(timeout_ns << MIN(connection->backoff, BACKOFF_MAX), TIMEOUT_MAX_NS);
+    uint64_t max_ns = unlikely(connection->outbound) && !connection_is_opening(connection)
+                          ? MAX(timeout_ns, OUTBOUND_RTO_MS_MAX * NS_PER_MS)
+                          : TIMEOUT_MAX_NS;
+    return MIN(timeout_ns << MIN(connection->backoff, BACKOFF_MAX), MIN(max_ns, TIMEOUT_MAX_NS));
 }
 
 uint32_t recovery_in_flight(const struct connection *connection)

@@ -14,10 +14,11 @@ METRIC(tcp_keepalive_probes, "dataplane", METRIC_COUNTER, "Keepalive probes.")
 #define REASSEMBLY_LIFE_NS (120 * NS_PER_S)
 
 enum {
-    ARP_RETRIES = 6,      /* 7 s, with no backoff */
-    SYN_ACK_RETRIES = 5,  /* 63 s */
-    SYN_RETRIES = 7,      /* 183 s (RFC 1122 4.2.3.5) */
-    DATA_RETRIES = 15,    /* about 9 minutes */
+    ARP_RETRIES = 6,     /* 7 s, with no backoff */
+    SYN_ACK_RETRIES = 5, /* 63 s */
+    SYN_RETRIES = 7,     /* 183 s (RFC 1122 4.2.3.5) */
+    DATA_RETRIES = 15,   /* about 9 minutes */
+    OUTBOUND_DATA_RETRIES = OUTBOUND_SILENCE_MS_MAX / OUTBOUND_RTO_MS_MAX,
     KEEPALIVE_PROBES = 3, /* a third of the idle time apart, as Redis asks of the kernel */
     BLACK_HOLE_RETRIES = 4,
     BLACK_HOLE_SEGMENT_SIZE = 1024,
@@ -60,7 +61,7 @@ static void give_up(struct connection *connection)
 static unsigned retries_max(const struct connection *connection)
 {
     if (!connection_is_opening(connection))
-        return DATA_RETRIES;
+        return connection->outbound ? OUTBOUND_DATA_RETRIES : DATA_RETRIES;
     if (!connection->outbound)
         return SYN_ACK_RETRIES;
     return connection->has_mac ? SYN_RETRIES : ARP_RETRIES;

@@ -88,6 +88,50 @@ def test_a_primary_comes_up_alone_and_a_late_replica_still_wins(kernel):
     assert read(primary, "GET", "k") == b"new" and read(replica, "GET", "k") == b"new"
 
 
+def test_a_second_restart_before_any_write_recovers_again(kernel):
+    primary = kernel()
+    replica = follow(primary, kernel)
+    primary.connect().pipeline([("SET", "k", "new"), ("WAIT", 1, 0)])
+    primary.kill()
+    assert read(primary.start(), "GET", "k") == b"new"
+    await_stream(primary, replica)
+    replica.connect().pipeline([("CONFIG", "SET", "masterauth", "keeps it from reconnecting"),
+                                ("CLIENT", "KILL", "TYPE", "master")])
+    wait_until(lambda: state(primary)["connected_slaves"] == 0, "the replica to be gone")
+    primary.stop()
+    assert state(replica)["master_replid"] in (primary.dir / "replication.state").read_text()
+    replica.connect()("CONFIG", "SET", "masterauth", "")
+    assert read(primary.start(), "GET", "k") == b"new"
+
+
+def test_an_append_only_file_wins_as_soon_as_it_is_valid(kernel):
+    primary = kernel()
+    replica = follow(primary, kernel)
+    client = primary.connect()
+    client("CONFIG", "SET", "appendonly", "yes")
+    settled(client)
+    client.pipeline([("SET", "k", "replicated"), ("WAIT", 1, 0)])
+    replica.connect().pipeline([("CONFIG", "SET", "masterauth", "keeps it from reconnecting"),
+                                ("CLIENT", "KILL", "TYPE", "master")])
+    client("SET", "k", "acknowledged")
+    primary.kill()
+    replica.connect()("CONFIG", "SET", "masterauth", "")
+    assert read(primary.start(appendonly="yes"), "GET", "k") == b"acknowledged"
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("device", ["kernel", "af_xdp"])
+def test_a_replica_notices_a_restart_after_a_long_silence(start_mayfly, lan, device):
+    """As after a reboot, only the replica's next retransmission shows that the link is gone."""
+    primary = start_mayfly("kernel", lan())
+    follow(primary, lambda **settings: start_mayfly(device, lan(), **settings))
+    primary.connect().pipeline([("SET", "k", "new"), ("WAIT", 1, 0)])
+    with primary.link.loss(100):
+        primary.kill()
+        time.sleep(29)
+    assert loaded(primary.start().connect(local=True))("APPEND", "k", "!") == 4
+
+
 def test_a_clean_restart_resumes_and_a_restored_backup_wins(kernel, tmp_path):
     primary = kernel(save=[3600, 1])
     replica = follow(primary, kernel)
