@@ -13,11 +13,13 @@ for index, key in ipairs(KEYS) do
     size = redis.call('STRLEN', key)
     for at = 0, size - 1, 1e6 do
       sum = sum + number(at .. redis.call('GETRANGE', key, at, at + 1e6 - 1))
+      if at > 0 then collectgarbage() end
     end
   elseif kind == 'list' then
     size = redis.call('LLEN', key)
     for at = 0, size - 1, 200 do
       sum = sum + number(at .. table.concat(redis.call('LRANGE', key, at, at + 199), ' '))
+      if at > 0 then collectgarbage() end
     end
   elseif kind == 'zset' then
     size = redis.call('ZCARD', key)

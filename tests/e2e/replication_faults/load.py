@@ -153,8 +153,7 @@ class Load:
                          for pace in WRITERS] + [pool.submit(self._read)]
             try:
                 self.advance()
-                if large_write:
-                    self.jobs.append(pool.submit(self._write_large, large_write))
+                self.jobs.append(pool.submit(self._write_large, large_write))
                 yield
                 self.advance()
             finally:
@@ -171,6 +170,9 @@ class Load:
         goal = self.acknowledged() + 1000
         wait_until(lambda: any(job.done() and job.result() for job in self.jobs) or
                    self.acknowledged() >= goal, "more writes to be acknowledged")
+
+    def await_large_write(self):
+        wait_until(self.jobs[-1].done, "the large write")
 
     def flush(self, client, *options):
         self.is_flushing = True

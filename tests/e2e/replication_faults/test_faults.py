@@ -71,7 +71,7 @@ class Run:
         kinds = list(SIZE_COMMANDS) if size <= COLLECTION_MIB_MAX else ["string", "list"]
         write = LargeWrite(self.draw.choice(kinds), size * MIB, self.draw)
         used = info(self.group.primary)["used_memory"]
-        if self.draw.random() < 0.3 or used + write.size > DATA_BYTES_MAX:
+        if self.draw.random() < 0.25 or used + write.size > DATA_BYTES_MAX:
             run(self.group.primary, "UNLINK", *(f"large:{kind}" for kind in SIZE_COMMANDS))
         return write, used + write.size
 
@@ -82,9 +82,9 @@ class Run:
             server, rate = draw.choice(group.replicas), max(8 * MIB, data_bytes // 10)
             stack.enter_context(slow_link(server, rate))
             yield f"slow link to {server.address}"
-        if draw.random() < 0.4:
-            server = draw.choice(self.servers)
-            fault = draw.choice(["stall-write", "stall-snapshot", "stall-sync"])
+        if draw.random() < 0.5:
+            server = draw.choice([group.primary, *self.servers])
+            fault = draw.choice(["stall-write", "stall-write", "stall-snapshot", "stall-sync"])
             stack.enter_context(slow_disk(server, fault))
             yield f"{fault} on {self.name(server)}"
         for server, command in itertools.product(self.servers, ["BGSAVE", "BGREWRITEAOF"]):
@@ -92,7 +92,7 @@ class Run:
                 with admin(server) as client:
                     client.pipeline([(command,)])  # it is refused if one is running already
                 yield f"{command} on {self.name(server)}"
-        if draw.random() < 0.15:
+        if draw.random() < 0.1:
             with admin(group.primary) as client:
                 self.load.flush(client, draw.choice(["SYNC", "ASYNC"]))
             self.load.advance()
@@ -129,7 +129,9 @@ class Run:
                 if resynchronises := draw.random() < 0.25:
                     print(f", full sync of {group.spare.address}", end="", flush=True)
                     group.resynchronise_spare()
-                time.sleep(draw.random() * (0.2 + large_write.size / (100 * MIB)))
+                if draw.random() < 0.6:
+                    self.load.await_large_write()
+                time.sleep(draw.random() * (0.1 + large_write.size / (200 * MIB)))
                 full_max, partial_max = getattr(group, fault)()
                 self.load.advance()
             group.await_replicas()
