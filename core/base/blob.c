@@ -49,14 +49,19 @@ void blob_release(struct blob *blob)
         memory_free_data_counted_as(MEMORY_CLIENTS, blob);
 }
 
-void blob_hold_for_key(struct blob *blob)
+void blob_hold_for_snapshot(struct blob *blob)
 {
     blob_hold_part(blob);
     __atomic_fetch_add(&blob->key_count, 1, __ATOMIC_RELAXED);
+}
+
+void blob_hold_for_key(struct blob *blob)
+{
+    blob_hold_for_snapshot(blob);
     memory_count(MEMORY_DATA, memory_data_cost(blob));
 }
 
-/* Drops a key's reference, whose cost the caller has subtracted from MEMORY_DATA. */
+/* Drops a key's or a snapshot's reference, whose cost MEMORY_DATA does not include. */
 static void leave_to_others(struct blob *blob, int64_t cost)
 {
     if (__atomic_sub_fetch(&blob->key_count, 1, __ATOMIC_ACQ_REL) == 0)
@@ -73,6 +78,17 @@ void blob_release_for_key(struct blob *blob)
     int64_t cost = memory_data_cost(blob);
     memory_count(MEMORY_DATA, -cost);
     leave_to_others(blob, cost);
+}
+
+void blob_release_for_snapshot(struct blob *blob)
+{
+    int64_t cost = memory_data_cost(blob);
+    if (LOAD_ACQUIRE(blob->refcount) > 1) {
+        leave_to_others(blob, cost);
+        return;
+    }
+    memory_count(MEMORY_BUFFERS, cost);
+    memory_free_data_counted_as(MEMORY_BUFFERS, blob);
 }
 
 /* The old blob stops counting first, or other cores would evict for both while it is copied. */

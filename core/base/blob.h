@@ -1,5 +1,5 @@
-/* A blob is a large reference-counted string. Keys share it with each other and with readers, such
- * as send queues and snapshots, so that neither a reply nor COPY has to copy it.
+/* A blob is a large reference-counted string. Keys share it with each other, with snapshots and
+ * with readers, such as send queues, so that neither a reply nor COPY has to copy it.
  *
  * A blob counts as MEMORY_DATA once for each key that holds it, because that is what the keys will
  * use after they have been saved and loaded. Once only readers keep it alive, it counts as
@@ -11,8 +11,8 @@
 #include "core/base/bytes.h"
 
 struct blob {
-    uint32_t refcount;  /* keys and readers */
-    uint32_t key_count; /* the references that belong to keys */
+    uint32_t refcount;  /* keys, snapshots and readers */
+    uint32_t key_count; /* the references that belong to keys or snapshots */
     size_t length;
     bool has_fixed_length; /* a reader may depend on `length` */
     bool is_for_readers;   /* no key has ever held it */
@@ -30,6 +30,11 @@ MUST_CHECK struct blob *blob_new_for_readers(size_t length);
 /* These functions add and drop a key's reference. */
 void blob_hold_for_key(struct blob *blob);
 void blob_release_for_key(struct blob *blob);
+
+/* These functions add and drop a snapshot's reference. Neither the bytes nor the length change
+ * meanwhile, and a blob that its keys have given up counts as neither data nor clients' memory. */
+void blob_hold_for_snapshot(struct blob *blob);
+void blob_release_for_snapshot(struct blob *blob);
 
 /* Exchanges a key's reference for a blob with the same bytes, zero-filled up to `length` if that is
  * longer, in which the caller may change the bytes from `offset` on. It copies the bytes only if

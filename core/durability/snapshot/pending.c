@@ -68,7 +68,7 @@ void pending_add(struct cursor *cursor, const struct item *item, unsigned db)
     *pending = (struct pending){
         .type = item_type(item), .node.key_length = sizeof(void *), .object = item_object(item)};
     if (pending->type == TYPE_STRING)
-        blob_hold(pending->object);
+        blob_hold_for_snapshot(pending->object);
     struct rdb_writer writer = cursor_writer(cursor, &pending->chunk, db, false);
     rdb_put_key(&writer, item);
     cds_list_add_tail(&pending->in_cursor, &cursor->pending);
@@ -129,10 +129,12 @@ void pending_await(struct cursor *cursor, struct pending *pending)
     update_needs(cursor);
 }
 
-/* A retained value no longer counts against maxmemory, because eviction cannot free it. */
-static void count_as_retained(int64_t bytes)
+/* A retained value no longer counts against maxmemory, because eviction cannot free it. A
+ * string stops counting by itself, when its key releases it. */
+static void count_as_retained(const struct pending *pending, int64_t bytes)
 {
-    memory_count(MEMORY_DATA, -bytes);
+    if (pending->type != TYPE_STRING)
+        memory_count(MEMORY_DATA, -bytes);
     memory_count(MEMORY_BUFFERS, bytes);
     pipe_count_memory(bytes);
 }
@@ -143,7 +145,7 @@ void pending_retain(struct cursor *cursor, struct pending *pending, size_t bytes
         return;
     pending->retained_bytes = bytes;
     if ((pending->is_owner = is_owner))
-        count_as_retained((int64_t)bytes);
+        count_as_retained(pending, (int64_t)bytes);
     pipe_note_pressure(cursor->settings->pipe, 0, (int64_t)bytes);
 }
 
@@ -159,10 +161,12 @@ void pending_remove(struct cursor *cursor, struct pending *pending, struct pendi
     bool is_string = pending->type == TYPE_STRING;
     bool is_last_owner = pending->is_owner && (!heir || is_string);
     if (is_last_owner)
-        count_as_retained(-(int64_t)pending->retained_bytes);
+        count_as_retained(pending, -(int64_t)pending->retained_bytes);
     else if (pending->is_owner)
         heir->is_owner = true;
-    if (is_last_owner || is_string)
+    if (is_string)
+        blob_release_for_snapshot(pending->object);
+    else if (is_last_owner)
         rdb_free_object(pending->type, pending->object);
     if (pending->is_awaited || pending->retained_bytes)
         pipe_note_pressure(cursor->settings->pipe, -(int)pending->is_awaited,

@@ -247,6 +247,32 @@ static void test_stopping_frees_what_a_snapshot_has_kept(void **state)
     forget(&reader);
 }
 
+static void assert_memory_is_near(enum memory_kind kind, int64_t bytes)
+{
+    assert_in_range(memory_used(kind) - bytes + MIB / 2, 0, MIB);
+}
+
+static void test_a_saved_string_counts_as_data_only_while_its_key_has_it(void **state)
+{
+    (void)state;
+    struct reader reader;
+    int64_t empty = memory_used(MEMORY_DATA), clients = memory_used(MEMORY_CLIENTS);
+    ask("SETRANGE kept 20000000 x");
+    int64_t one_string = memory_used(MEMORY_DATA);
+    ask("SETRANGE deleted 10000000 x");
+    begin(&reader, (struct snapshot_sink){.is_file = true});
+    assert_string_equal(ask("DEL deleted"), ":1\r\n");
+    assert_memory_is_near(MEMORY_DATA, one_string);
+    assert_memory_is_near(MEMORY_CLIENTS, clients);
+    read_all(&reader);
+    rig_settle();
+    assert_memory_is_near(MEMORY_DATA, one_string);
+    assert_memory_is_near(MEMORY_CLIENTS, clients);
+    ask("DEL kept");
+    assert_memory_is_near(MEMORY_DATA, empty);
+    forget(&reader);
+}
+
 static bool starts_with(const void *letter, struct bytes key)
 {
     return key.data[0] == *(const char *)letter;
@@ -304,6 +330,7 @@ int main(void)
         RIG_TEST(test_only_writers_of_a_large_unsaved_value_wait_for_a_sink),
         RIG_TEST(test_writers_do_not_wait_for_a_sink_that_can_spill),
         RIG_TEST(test_stopping_frees_what_a_snapshot_has_kept),
+        RIG_TEST(test_a_saved_string_counts_as_data_only_while_its_key_has_it),
         RIG_TEST(test_a_filter_limits_the_keys),
         RIG_TEST(test_large_values_are_loaded_as_they_arrive),
     };
