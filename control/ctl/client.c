@@ -18,9 +18,10 @@
 #include "core/base/buffer.h"
 
 /* A server that is working on a request reports progress ten times a second. */
-enum { TIMEOUT_S = 30, PROGRESS_INTERVAL_MS = 100 };
+enum { PROGRESS_INTERVAL_MS = 100 };
 
 bool client_is_quiet;
+int client_timeout_s = CLIENT_TIMEOUT_S;
 static const char *socket_path;
 static bool is_default_socket, is_suspect;
 static pid_t server_pid;
@@ -66,7 +67,7 @@ static FILE *open_connection(void)
     int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (descriptor < 0)
         return NULL;
-    struct timeval timeout = {.tv_sec = TIMEOUT_S};
+    struct timeval timeout = {.tv_sec = client_timeout_s};
     setsockopt(descriptor, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     setsockopt(descriptor, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
     FILE *connection = connect(descriptor, (struct sockaddr *)&address, sizeof address) == 0

@@ -31,3 +31,6 @@ const char *client_last_refusal(void);
 void client_await_exit(void);
 /* If set, the server's error messages are not printed. */
 extern bool client_is_quiet;
+/* A request fails if the server is silent for this long. */
+enum { CLIENT_TIMEOUT_S = 30 };
+extern int client_timeout_s;

@@ -270,15 +270,20 @@ void display_progress_text(const char *format, ...)
     buffer_free(&text);
 }
 
-void display_progress(int percent)
+void display_progress_of(const char *step, int percent)
 {
     char bar[BAR_WIDTH];
     memset(bar, '#', sizeof bar);
     if (percent < 0)
-        display_progress_text("Working");
+        display_progress_text("%s", step[0] ? step : "Working");
     else
-        display_progress_text("[%-*.*s] %d%%", BAR_WIDTH, MIN(percent, 100) * BAR_WIDTH / 100, bar,
-                              percent);
+        display_progress_text("%s%s[%-*.*s] %d%%", step, step[0] ? " " : "", BAR_WIDTH,
+                              MIN(percent, 100) * BAR_WIDTH / 100, bar, MIN(percent, 100));
+}
+
+void display_progress(int percent)
+{
+    display_progress_of("", percent);
 }
 
 void display_error(const char *format, ...)

@@ -22,6 +22,7 @@ void display_end_pages(void);
 /* These show progress on standard error, if that is a terminal. A negative percentage means that
  * the length of the work is unknown. */
 void display_progress(int percent);
+void display_progress_of(const char *step, int percent);
 PRINTF_LIKE(1, 2) void display_progress_text(const char *format, ...);
 
 /* Prints an error or a notice on standard error. */

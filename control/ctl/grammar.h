@@ -16,7 +16,7 @@
 
 enum exit_code { EXIT_DONE, EXIT_REFUSED, EXIT_USAGE, EXIT_UNREACHABLE };
 
-enum { CTL_ARGUMENTS_MAX = 3, CTL_OPTIONS_MAX = 8 };
+enum { CTL_ARGUMENTS_MAX = 3, CTL_OPTIONS_MAX = 12 };
 
 enum ctl_parameter_flag {
     CTL_OPTIONAL = 1, /* an argument that may be omitted */

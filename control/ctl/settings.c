@@ -1,9 +1,7 @@
 /* `mayflyctl config get|set|rewrite` and `mayflyctl log-level`. */
-#include <stdlib.h>
-#include <unistd.h>
-
 #include "control/ctl/client.h"
 #include "control/ctl/display.h"
+#include "control/ctl/secret.h"
 
 /* Fetches the named settings from the server, and releases `names`. */
 static enum exit_code get(json_t *names, json_t **rows)
@@ -22,21 +20,6 @@ static json_t *suggest_names(void)
     return names;
 }
 
-/* Reads a line of standard input, without echo on a terminal. Returns NULL at the end of input. */
-static json_t *read_value(void)
-{
-    if (isatty(STDIN_FILENO)) {
-        const char *typed = getpass("Value: ");
-        return typed ? json_string_nocheck(typed) : NULL;
-    }
-    char *line = NULL;
-    json_t *value = getline(&line, &(size_t){0}, stdin) > 0
-                        ? json_stringn_nocheck(line, strcspn(line, "\r\n"))
-                        : NULL;
-    free(line);
-    return value;
-}
-
 static enum exit_code read_pairs(json_t *pairs, json_t *names)
 {
     for (size_t i = 0; i < json_array_size(pairs); i += 2) {
@@ -45,7 +28,8 @@ static enum exit_code read_pairs(json_t *pairs, json_t *names)
             display_error("each name takes one value; quote a value that has spaces");
             return EXIT_USAGE;
         }
-        if (strcmp(value, "-") == 0 && json_array_set_new(pairs, i + 1, read_value()) != 0) {
+        if (strcmp(value, "-") == 0 &&
+            json_array_set_new(pairs, i + 1, secret_read(stdin, "Value: ")) != 0) {
             display_error("standard input has no value for %s",
                           json_string_value(json_array_get(pairs, i)));
             return EXIT_USAGE;

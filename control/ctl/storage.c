@@ -1,47 +1,37 @@
 /* `mayflyctl snapshot` and `mayflyctl replica`. They run the server's own commands, and present
  * INFO's fields in a readable form. */
-#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "control/ctl/client.h"
 #include "control/ctl/display.h"
+#include "control/ctl/fields.h"
 #include "core/base/buffer.h"
 
-enum { POLL_US = 100000, POLLS_PER_S = 10, MS_PER_S = 1000, DECIMAL = 10 };
+enum { POLL_US = 100000, POLLS_PER_S = 10, MS_PER_S = 1000 };
 
 static enum exit_code get_info(const char *section, json_t **fields)
 {
     return client_ask_new(json_pack("{s:s, s:s}", "request", "info", "section", section), fields);
 }
 
-static json_int_t number(const json_t *fields, const char *name)
-{
-    const char *text = ctl_text(fields, name);
-    return text ? strtoll(text, NULL, DECIMAL) : 0;
-}
-
-static bool says(const json_t *fields, const char *name, const char *expected)
-{
-    return ctl_text(fields, name) && strcmp(ctl_text(fields, name), expected) == 0;
-}
-
 static json_t *describe_snapshot(const json_t *fields, const json_t *settings)
 {
     const char *file = ctl_text(json_array_get(settings, 0), "value"),
                *folder = ctl_text(json_array_get(settings, 1), "value");
-    json_int_t age_s = MAX(time(NULL) - number(fields, "rdb_last_save_time"), 0);
-    bool has_saved = number(fields, "rdb_saves");
-    return json_pack(
-        "{s:o, s:s, s:b, s:I, s:s?, s:o?, s:I, s:s}", "file", json_sprintf("%s/%s", folder, file),
-        "save_points", ctl_text(json_array_get(settings, 2), "value"), "saving",
-        number(fields, "rdb_bgsave_in_progress") != 0, "saves", number(fields, "rdb_saves"),
-        "last_background_save", says(fields, "rdb_last_bgsave_status", "ok") ? "ok" : "failed",
-        "age_s", has_saved ? json_integer(age_s) : NULL, "unsaved_changes",
-        number(fields, "rdb_changes_since_last_save"), "append_only_file",
-        !number(fields, "aof_enabled")                ? "off"
-        : says(fields, "aof_last_write_status", "ok") ? "on"
-                                                      : "failing");
+    json_int_t age_s = MAX(time(NULL) - field_number(fields, "rdb_last_save_time"), 0);
+    bool has_saved = field_number(fields, "rdb_saves");
+    return json_pack("{s:o, s:s, s:b, s:I, s:s?, s:o?, s:I, s:s}", "file",
+                     json_sprintf("%s/%s", folder, file), "save_points",
+                     ctl_text(json_array_get(settings, 2), "value"), "saving",
+                     field_number(fields, "rdb_bgsave_in_progress") != 0, "saves",
+                     field_number(fields, "rdb_saves"), "last_background_save",
+                     field_is(fields, "rdb_last_bgsave_status", "ok") ? "ok" : "failed", "age_s",
+                     has_saved ? json_integer(age_s) : NULL, "unsaved_changes",
+                     field_number(fields, "rdb_changes_since_last_save"), "append_only_file",
+                     !field_number(fields, "aof_enabled")              ? "off"
+                     : field_is(fields, "aof_last_write_status", "ok") ? "on"
+                                                                       : "failing");
 }
 
 static enum exit_code snapshot_status(json_t *request, json_t **result)
@@ -67,35 +57,23 @@ static enum exit_code snapshot_save(json_t *request, json_t **result)
     return code == EXIT_DONE ? snapshot_status(request, result) : code;
 }
 
-/* Splits an INFO field such as "ip=192.0.2.7,port=6379,state=online" into an object. */
-static json_t *split_field(const char *text)
-{
-    json_t *parts = json_object();
-    for (size_t length; *text; text += length + (text[length] == ',')) {
-        length = strcspn(text, ",");
-        size_t name_length = strcspn(text, "=");
-        if (name_length < length)
-            json_object_setn_new(parts, text, name_length,
-                                 json_stringn(text + name_length + 1, length - name_length - 1));
-    }
-    return parts;
-}
-
 static json_t *describe_replicas(json_t *fields)
 {
     json_t *rows = json_array(), *value;
     const char *name;
     json_object_foreach (fields, name, value) {
-        json_t *parts = split_field(json_string_value(value));
+        json_t *parts = field_split(json_string_value(value));
         if (ctl_text(parts, "ip"))
             json_array_append_new(
                 rows,
-                json_pack("{s:o, s:s, s:I, s:I}", "replica",
-                          json_sprintf("%s:%lld", ctl_text(parts, "ip"), number(parts, "port")),
-                          "state", says(parts, "state", "online") ? "online" : "synchronising",
-                          "behind_bytes",
-                          MAX(number(fields, "master_repl_offset") - number(parts, "offset"), 0),
-                          "silent_s", number(parts, "lag")));
+                json_pack(
+                    "{s:o, s:s, s:I, s:I}", "replica",
+                    json_sprintf("%s:%lld", ctl_text(parts, "ip"), field_number(parts, "port")),
+                    "state", field_is(parts, "state", "online") ? "online" : "synchronising",
+                    "behind_bytes",
+                    MAX(field_number(fields, "master_repl_offset") - field_number(parts, "offset"),
+                        0),
+                    "silent_s", field_number(parts, "lag")));
         json_decref(parts);
     }
     return rows;
@@ -103,32 +81,32 @@ static json_t *describe_replicas(json_t *fields)
 
 static json_t *describe_role(json_t *fields)
 {
-    bool is_replica = says(fields, "role", "slave"),
-         is_up = says(fields, "master_link_status", "up"),
-         is_stopped = number(fields, "replication_stopped");
+    bool is_replica = field_is(fields, "role", "slave"),
+         is_up = field_is(fields, "master_link_status", "up"),
+         is_stopped = field_number(fields, "replication_stopped");
     json_t *role = json_pack("{s:s}", "role", is_replica ? "replica" : "primary");
     if (is_replica)
         json_object_update_new(
-            role,
-            json_pack("{s:o, s:s, s:o?}", "primary",
-                      json_sprintf("%s:%lld", ctl_text(fields, "master_host"),
-                                   number(fields, "master_port")),
-                      "link",
-                      is_up                                       ? "up"
-                      : number(fields, "master_sync_in_progress") ? "synchronising"
-                      : is_stopped                                ? "stopped"
-                                                                  : "down",
-                      "silent_s",
-                      is_up ? json_integer(number(fields, "master_last_io_seconds_ago")) : NULL));
+            role, json_pack("{s:o, s:s, s:o?}", "primary",
+                            json_sprintf("%s:%lld", ctl_text(fields, "master_host"),
+                                         field_number(fields, "master_port")),
+                            "link",
+                            is_up                                             ? "up"
+                            : field_number(fields, "master_sync_in_progress") ? "synchronising"
+                            : is_stopped                                      ? "stopped"
+                                                                              : "down",
+                            "silent_s",
+                            is_up ? json_integer(field_number(fields, "master_last_io_seconds_ago"))
+                                  : NULL));
     if (is_stopped)
         json_object_update_new(role,
                                json_pack("{s:O*, s:O*}", "stopped_at_command",
                                          json_object_get(fields, "replication_stopped_command"),
                                          "stopped_because",
                                          json_object_get(fields, "replication_stopped_cause")));
-    json_object_update_new(role,
-                           json_pack("{s:I, s:o}", "offset", number(fields, "master_repl_offset"),
-                                     "replicas", describe_replicas(fields)));
+    json_object_update_new(role, json_pack("{s:I, s:o}", "offset",
+                                           field_number(fields, "master_repl_offset"), "replicas",
+                                           describe_replicas(fields)));
     return role;
 }
 
@@ -151,7 +129,7 @@ static enum exit_code follow(json_t *request, json_t **result)
     json_int_t wait_s = ctl_number(request, "wait");
     for (json_int_t polls = 0; code == EXIT_DONE; polls++) {
         code = replica_status(request, result);
-        if (code != EXIT_DONE || !wait_s || says(*result, "link", "up"))
+        if (code != EXIT_DONE || !wait_s || field_is(*result, "link", "up"))
             break;
         if (polls == wait_s * POLLS_PER_S) {
             display_error("the link is not up after %lld s; the server goes on trying, and its log "
@@ -185,12 +163,12 @@ static enum exit_code fail_over(json_t *request, json_t **result)
         json_t *fields;
         usleep(POLL_US);
         code = get_info("replication", &fields);
-        is_running = !says(fields, "master_failover_state", "no-failover");
+        is_running = !field_is(fields, "master_failover_state", "no-failover");
         json_decref(fields);
     }
     if (code == EXIT_DONE)
         code = replica_status(request, result);
-    if (code != EXIT_DONE || says(*result, "role", "replica"))
+    if (code != EXIT_DONE || field_is(*result, "role", "replica"))
         return code;
     display_error("the failover was aborted, and this server is still the primary; its log has the "
                   "cause");

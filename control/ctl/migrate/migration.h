@@ -1,0 +1,88 @@
+/* The state and the steps of `mayflyctl migrate`.
+ *
+ * A migration moves the primary role from one server to another. It keeps no record of its own:
+ * every step can be repeated, and the servers' roles tell a new run where an interrupted one
+ * stopped. Until the cutover, the old primary is the only writable server.
+ *
+ * A step that returns false has printed the reason. */
+#pragma once
+
+#include "control/ctl/fields.h"
+#include "control/ctl/grammar.h"
+#include "control/ctl/migrate/peer.h"
+
+/* The user on this node as which the other server replicates. */
+#define REPLICATION_USER "mayfly-replication"
+
+struct migration {
+    const json_t *request;
+    struct server_address address; /* of the other server */
+    struct peer node, other;
+    struct peer *from, *to; /* the old and the new primary */
+    json_t *support;        /* this node's types and default settings */
+    json_t *findings, *result;
+    size_t blocker_count, risk_count;
+    /* Where the other server reaches this node. The host is empty until the link is up, if this
+     * node listens on all of its addresses. */
+    struct buffer node_host, node_port;
+};
+
+static inline bool migration_goes_back(const struct migration *migration)
+{
+    return migration->from == &migration->node;
+}
+
+/* ---- findings.c: what will not carry over. */
+
+enum impact {
+    IMPACT_BLOCKER, /* the migration cannot succeed */
+    IMPACT_RISK,    /* something may be lost or may stop working, so it needs --force */
+    IMPACT_NOTE,
+};
+
+PRINTF_LIKE(4, 5)
+void finding_add(struct migration *migration, enum impact impact, const char *topic,
+                 const char *format, ...);
+
+/* ---- The checks add findings, and change nothing. */
+
+void check_topology(struct migration *migration);
+void check_needed_commands(struct migration *migration);
+void check_commands_in_use(struct migration *migration);
+MUST_CHECK bool check_data(struct migration *migration);
+void check_link(struct migration *migration);
+void check_settings(struct migration *migration);
+void check_users(struct migration *migration);
+void check_scripts(struct migration *migration);
+
+/* ---- The steps, in their order. */
+
+MUST_CHECK bool carry_settings(struct migration *migration);
+MUST_CHECK bool carry_users(struct migration *migration);
+/* Gives each server the credentials and the settings that it needs to follow the other. */
+MUST_CHECK bool link_prepare(struct migration *migration);
+MUST_CHECK bool link_await_sync(struct migration *migration);
+void carry_scripts(struct migration *migration);
+MUST_CHECK bool compare_data(struct migration *migration);
+/* Exchanges the roles, or finishes an exchange that has begun, and saves them. */
+MUST_CHECK bool cut_over(struct migration *migration);
+
+/* ---- link.c: the replication link between the two servers. */
+
+/* Whether `peer` is a replica of the other server of the migration. Both servers' `info` must hold
+ * the replication section. */
+bool link_follows(const struct migration *migration, const struct peer *peer);
+/* Makes `peer` a replica of the other server of the migration. */
+MUST_CHECK bool link_start(struct migration *migration, struct peer *peer);
+/* Waits until the new primary has every write that the old one had when the call began. */
+MUST_CHECK bool link_await_offset(struct migration *migration, int64_t timeout_ms);
+/* Sets `node_host` and `node_port` from this node's settings. */
+void link_choose_address(struct migration *migration);
+/* Returns the host and port by which the old primary knows the new one, as a new JSON array, or
+ * NULL if it has no such replica. */
+json_t *link_find_replica(struct migration *migration);
+
+/* Saves a server's role, settings and users in its files. Returns NULL, or the reason why not. */
+const char *save_configuration(struct migration *migration, struct peer *peer);
+
+int64_t monotonic_ms(void);

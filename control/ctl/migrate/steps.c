@@ -1,0 +1,100 @@
+#include "control/ctl/migrate/steps.h"
+
+#include "control/ctl/display.h"
+#include "control/ctl/migrate/scan.h"
+
+static void read_roles(struct migration *migration)
+{
+    peer_info(migration->from, "replication");
+    peer_info(migration->to, "replication");
+}
+
+/* Whether the new primary has data of its own, which a synchronisation would replace. */
+static bool would_overwrite(struct migration *migration)
+{
+    struct peer *to = migration->to;
+    read_roles(migration);
+    return !link_follows(migration, to) && (field_is(to->info, "role", "slave") || count_keys(to) ||
+                                            field_number(peer_info(to, "persistence"), "loading") ||
+                                            PEER_CALL(to, "FUNCTION", "LIST")->elements);
+}
+
+bool migration_check(struct migration *migration)
+{
+    check_needed_commands(migration);
+    bool has_access = !migration->blocker_count;
+    check_topology(migration);
+    check_link(migration);
+    if (would_overwrite(migration) && !ctl_switch(migration->request, "overwrite"))
+        finding_add(migration, IMPACT_BLOCKER, "data",
+                    "%s has data of its own or follows another server; --overwrite replaces that",
+                    migration->to->name);
+    if (json_object_size(migration->to->commands))
+        check_commands_in_use(migration);
+    check_users(migration);
+    check_settings(migration);
+    check_scripts(migration);
+    /* Last, because a failure can leave replies unread. */
+    return (check_data(migration) || !has_access) && !migration->from->is_lost &&
+           !migration->to->is_lost;
+}
+
+static bool is_allowed(const struct migration *migration)
+{
+    bool is_forced = ctl_switch(migration->request, "force");
+    if (migration->blocker_count)
+        display_error("nothing has changed, because of the blockers in the findings");
+    else if (migration->risk_count && !is_forced)
+        display_error("nothing has changed; --force accepts the risks in the findings");
+    return !migration->blocker_count && (!migration->risk_count || is_forced);
+}
+
+/* This node's users are saved before any data arrives, so that no restart serves it openly. */
+static bool save_node(struct migration *migration)
+{
+    struct peer *node = &migration->node;
+    bool has_file = field_text(peer_info(node, "server"), "config_file")[0];
+    const char *fault = save_configuration(migration, node);
+    if (!fault || node->is_lost || !has_file || ctl_switch(migration->request, "force"))
+        return !node->is_lost;
+    display_error("this node cannot save its users and role, which --force accepts: %s", fault);
+    return false;
+}
+
+/* A server that restarts before its new role is saved follows the server that follows it. Neither
+ * has accepted a write since, so the one that is further ahead becomes the primary. */
+static bool break_cycle(struct migration *migration)
+{
+    struct peer *from = migration->from, *to = migration->to;
+    bool is_ahead = field_number(to->info, "master_repl_offset") >
+                    field_number(from->info, "master_repl_offset");
+    bool is_promoted = PEER_DO(is_ahead ? to : from, "REPLICAOF", "NO", "ONE");
+    read_roles(migration);
+    return is_promoted;
+}
+
+bool migration_run(struct migration *migration)
+{
+    struct peer *from = migration->from, *to = migration->to;
+    read_roles(migration);
+    bool is_cutting_over = field_is(from->info, "master_failover_state", "waiting-for-sync") ||
+                           field_is(from->info, "master_failover_state", "failover-in-progress");
+    if (!is_cutting_over && link_follows(migration, from) && link_follows(migration, to) &&
+        !break_cycle(migration))
+        return false;
+    /* An earlier run has begun the cutover, or has only failed to save the roles. */
+    if (is_cutting_over ? link_follows(migration, to) || link_follows(migration, from)
+                        : link_follows(migration, from) && field_is(to->info, "role", "master"))
+        return link_prepare(migration) && cut_over(migration);
+    if (!migration_check(migration) || !is_allowed(migration) || !carry_settings(migration) ||
+        !carry_users(migration) || !link_prepare(migration) || !save_node(migration))
+        return false;
+    read_roles(migration);
+    bool is_linked = link_follows(migration, to) && field_is(to->info, "master_link_status", "up");
+    if (!(is_linked || link_start(migration, to)) || !save_node(migration) ||
+        !link_await_sync(migration) || !compare_data(migration))
+        return false;
+    carry_scripts(migration);
+    /* Users are not replicated, and may have changed during the synchronisation. */
+    return carry_users(migration) && cut_over(migration);
+}
