@@ -93,8 +93,9 @@ void check_commands_in_use(struct migration *migration)
         json_t *parts = field_split(json_string_value(value));
         json_int_t calls = field_number(parts, "calls");
         json_decref(parts);
-        /* The comparison of an earlier run has sent HPEXPIRETIME itself. */
-        if (!calls || peer_has_command(migration->to, name) || strcmp(name, "hpexpiretime") == 0)
+        /* mayflyctl itself sends the last two. */
+        if (!calls || peer_has_command(migration->to, name) || strcmp(name, "hpexpiretime") == 0 ||
+            strcmp(name, "client|no-touch") == 0)
             continue;
         bool is_write = json_object_get(writes, name);
         finding_add(migration,
@@ -133,6 +134,8 @@ static bool survey_types(struct scan *scan, json_t *keys)
     struct type_survey *survey = CONTAINER_OF(scan, struct type_survey, scan);
     const json_t *supported = json_object_get(survey->migration->support, "types");
     survey->last_database = MAX(survey->last_database, scan->peer->database);
+    if (migration_goes_back(survey->migration)) /* Redis has all of this node's types */
+        return true;
     for (size_t i = 0; i < json_array_size(keys); i++)
         PEER_QUEUE(scan->peer, BYTES("TYPE"), key_at(keys, i));
     for (size_t i = 0; i < json_array_size(keys); i++) {

@@ -17,6 +17,7 @@ enum {
     ATTEMPTS_MAX = 10,
     ATTEMPT_GAP_US = 200000,
     POLL_US = 1000,
+    CATCH_UP_MS = 2000,
     HANDOVER_MS_MAX = 1000, /* beyond --max-pause, after which the failover is stuck */
     STUCK_PEER_TIMEOUT_S = 1,
     RECONNECTIONS_MAX = 3,
@@ -67,10 +68,12 @@ static enum outcome end_stuck_failover(struct migration *migration)
     if (is_promoted)
         return complete_by_hand(migration) && link_prepare(migration) ? EXCHANGED : FAILED;
     PEER_CALL(from, "FAILOVER", "ABORT");
-    if (is_primary(from))
-        display_error("%s cannot connect or log in to %s, and stays the primary; its log has the "
-                      "cause",
-                      from->name, to->name);
+    if (!is_primary(from)) /* the handover has completed at the last moment */
+        return !from->is_lost && link_prepare(migration) ? EXCHANGED : FAILED;
+    display_error("%s cannot connect or log in to %s, and stays the primary; its log has the cause",
+                  from->name, to->name);
+    if (is_primary(to))
+        (void)!link_start(migration, to);
     return FAILED;
 }
 
@@ -96,9 +99,10 @@ static enum outcome attempt(struct migration *migration)
     struct peer *from = migration->from;
     char digits[INTEGER_TEXT_MAX];
     /* After an aborted failover both servers may be primaries, and the old one has the writes. */
-    if ((is_primary(migration->to) && !link_start(migration, migration->to)) ||
-        !link_await_sync(migration))
+    if (is_primary(migration->to) && !link_start(migration, migration->to))
         return FAILED;
+    if (!link_await_offset(migration, CATCH_UP_MS))
+        return from->is_lost || migration->to->is_lost ? FAILED : TIMED_OUT;
     json_t *target = link_find_replica(migration);
     if (!target)
         return FAILED;

@@ -11,6 +11,7 @@
 enum {
     SYNC_POLL_US = 20000,
     OFFSET_POLL_US = 500,
+    CATCH_UP_MS = 1000,
     LINK_DOWN_MS_MAX = 15000,
     FAILED_SYNCS_MAX = 2,
     PASSWORD_BYTES = 32,
@@ -142,18 +143,39 @@ static bool encrypt_link(struct migration *migration)
            set_if_different(&migration->other, "tls-replication", "yes");
 }
 
+/* Whether the old primary's INFO has a line for a replica that contains `text`. */
+static bool lists_replica(struct migration *migration, const char *text)
+{
+    const char *name;
+    json_t *fields = peer_info(migration->from, "replication"), *value;
+    json_object_foreach (fields, name, value)
+        if (strstr(json_string_value(value), text))
+            return true;
+    return false;
+}
+
+/* A replica announces its address when it connects, so a link with another address is closed. */
+static bool announce_node(struct migration *migration)
+{
+    struct peer *node = &migration->node;
+    const char *host = buffer_string(&migration->node_host);
+    if (field_is(node->settings, "replica-announce-ip", host))
+        return true;
+    struct buffer entry = {0};
+    buffer_printf(&entry, "ip=%s,port=%s,", host, buffer_string(&migration->node_port));
+    bool is_listed = lists_replica(migration, buffer_string(&entry));
+    buffer_free(&entry);
+    return PEER_DO(node, "CONFIG", "SET", "replica-announce-ip", host) &&
+           (is_listed || PEER_DO(node, "CLIENT", "KILL", "TYPE", "master"));
+}
+
 bool link_prepare(struct migration *migration)
 {
     struct peer *node = &migration->node;
-    const char *host = buffer_string(&migration->node_host), *user = migration->address.user,
-               *password = migration->address.password;
-    /* A replica announces its address when it connects, so an existing link is closed. */
-    if (!field_is(node->settings, "replica-announce-ip", host) &&
-        !(PEER_DO(node, "CONFIG", "SET", "replica-announce-ip", host) &&
-          PEER_DO(node, "CLIENT", "KILL", "TYPE", "master")))
-        return false;
+    const char *user = migration->address.user, *password = migration->address.password;
     /* A replica sends AUTH only if it has a password, and a nopass user accepts any. */
-    return PEER_DO(node, "CONFIG", "SET", "masteruser", user, "masterauth",
+    return announce_node(migration) &&
+           PEER_DO(node, "CONFIG", "SET", "masteruser", user, "masterauth",
                    user[0] && !password[0] ? "nopass" : password) &&
            admit_other(migration) && (!migration->address.uses_tls || encrypt_link(migration)) &&
            set_if_different(node, "replica-read-only", "yes") &&
@@ -254,23 +276,13 @@ static bool explain_link_down(const struct migration *migration)
     return false;
 }
 
-static bool is_online(struct migration *migration)
-{
-    const char *name;
-    json_t *fields = peer_info(migration->from, "replication"), *value;
-    json_object_foreach (fields, name, value)
-        if (strstr(json_string_value(value), "state=online"))
-            return true;
-    return false;
-}
-
 bool link_await_sync(struct migration *migration)
 {
     struct peer *from = migration->from, *to = migration->to;
     int64_t total = MAX(count_keys(from), 1), active_ms = monotonic_ms();
     unsigned failure_count = 0;
     for (bool was_active = false; !from->is_lost && !to->is_lost; usleep(SYNC_POLL_US)) {
-        if (link_await_offset(migration, SYNC_POLL_US / 1000) && is_online(migration))
+        if (link_await_offset(migration, CATCH_UP_MS) && lists_replica(migration, "state=online"))
             return true;
         bool is_up = is_linked(to->info),
              is_active = is_up || field_number(to->info, "master_sync_in_progress");

@@ -55,9 +55,13 @@ static bool save_node(struct migration *migration)
     struct peer *node = &migration->node;
     bool has_file = field_text(peer_info(node, "server"), "config_file")[0];
     const char *fault = save_configuration(migration, node);
-    if (!fault || node->is_lost || !has_file || ctl_switch(migration->request, "force"))
+    bool is_guarded = field_is(node->settings, "protected-mode", "yes") ||
+                      field_text(node->settings, "requirepass")[0];
+    if (!fault || node->is_lost || !has_file ||
+        (is_guarded && ctl_switch(migration->request, "force")))
         return !node->is_lost;
-    display_error("this node cannot save its users and role, which --force accepts: %s", fault);
+    display_error("this node cannot save its users and role%s: %s",
+                  is_guarded ? ", which --force accepts" : "", fault);
     return false;
 }
 

@@ -77,7 +77,7 @@ static void check_node_access(struct migration *migration, const json_t *before,
                     "remote clients; set requirepass here, or protected-mode no");
     if (!is_open(before, "default") && !is_protected && !field_text(node->settings, "aclfile")[0] &&
         !field_text(peer_info(node, "server"), "config_file")[0])
-        finding_add(migration, IMPACT_RISK, "users",
+        finding_add(migration, IMPACT_BLOCKER, "users",
                     "this node has no config file, so a restart would serve the data without a "
                     "password");
 }

@@ -99,7 +99,7 @@ def move_there_and_back(source, node, password_file):
     new("CONFIG", "SET", "timeout", 800)
     node.ctl("replica", "follow", "127.0.0.1", 1)  # refuses the writes below until it takes over
     password_file.write_text(PASSWORD + "\n")
-    with counting(log_in(source), new) as values:
+    with counting(log_in(source), node.connect()) as values:
         moved = ask(node, "migrate", "run", name_of(source), "--user", "admin", "--password-file",
                     password_file, "--overwrite", *PATIENT)
         count = len(values)
@@ -253,6 +253,13 @@ def test_an_open_source_does_not_open_the_node(start_pair):
     await_link(source)
 
 
+def test_a_node_that_a_restart_would_leave_open_gets_no_data(start_redis, start_mayfly):
+    source, node = start_redis(requirepass="right"), start_mayfly("kernel")
+    assert "a restart would serve the data without a password" in findings(
+        node, "run", name_of(source), "--force", "--password-file", "-", input="right")
+    assert state(node)["role"] == "master"
+
+
 def test_a_move_over_tls_verifies_the_source(start_pair, tmp_path):
     authority = make_identity(tmp_path, "authority")
     own = make_identity(tmp_path, "server", authority, addresses=["127.0.0.1"])
@@ -385,3 +392,15 @@ def test_servers_that_follow_each_other_after_a_restart_are_repaired(start_pair)
     node.start(replicaof=[source.address, source.port])
     node.ctl("migrate", "run", name_of(source), *PATIENT)
     assert node.connect()("GET", "k") == b"v" and is_writable(node) and not is_writable(source)
+
+
+@pytest.mark.large
+def test_a_million_keys(start_pair, lan):
+    source, node = start_pair(device="af_xdp", links=(lan(), lan()))
+    source.connect()("DEBUG", "POPULATE", 1_000_000)
+    node.ctl("replica", "follow", "127.0.0.1", 1)
+    with counting(source.connect(), node.connect()) as values:
+        for words in ("run", name_of(source), "--overwrite"), ("back",):
+            moved = ask(node, "migrate", *words, *PATIENT, timeout=200)
+            assert moved["keys_compared"] > 1_000_000 and not moved["keys_different"]
+    assert values == list(range(1, int(source.connect()("GET", "counter")) + 1))
