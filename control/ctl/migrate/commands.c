@@ -222,7 +222,7 @@ static const struct ctl_command commands[] = {
      .arguments = {{.name = "server", .value = "HOST:PORT", .help = "The Redis or Valkey primary"}},
      .options = {LOGIN_OPTIONS, CUTOVER_OPTIONS},
      .run = run,
-     .example = "migrate run 192.0.2.10:6379 --user admin --password-file admin.txt"},
+     .example = "migrate run 192.0.2.10:6379 --user admin --password-file -"},
     {.name = "migrate back",
      .summary = "Make Redis or Valkey the primary again, losing no write",
      .details = "By default it logs in as migrate run did. After an interruption, run it again.",
