@@ -17,7 +17,7 @@
 #include "core/store/keyspace/lockset.h"
 
 #define RETRY_NS NS_PER_MS
-enum { COMMANDS_PER_STEP = 16 };
+enum { COMMANDS_PER_STEP = 64 };
 
 struct operation {
     struct job job;

@@ -16,7 +16,8 @@
 #include "core/base/number.h"
 
 enum {
-    SUSPECTS_MAX = 128,
+    SUSPECTS_MAX = 4096,
+    KEYS_PER_PAUSE = 256,
     PLAIN_ROUNDS = 3,
     PAUSED_ROUNDS = 5,
     PAUSE_GAP_US = 50000,
@@ -98,19 +99,32 @@ static bool compare_keys(struct comparison *comparison, const json_t *keys, int6
     return is_going && !from->is_lost;
 }
 
+static bool compare_in_pauses(struct comparison *comparison, const json_t *keys)
+{
+    int64_t pause_ms = ctl_number(comparison->migration->request, "max-pause") / 2;
+    bool is_going = true;
+    for (size_t next = 0; is_going && next < json_array_size(keys);) {
+        json_t *some = json_array();
+        while (json_array_size(some) < KEYS_PER_PAUSE && next < json_array_size(keys))
+            json_array_append(some, json_array_get(keys, next++));
+        usleep(PAUSE_GAP_US);
+        is_going = compare_keys(comparison, some, pause_ms);
+        json_decref(some);
+    }
+    return is_going;
+}
+
 static bool settle_suspects(struct scan *scan)
 {
     struct comparison *comparison = CONTAINER_OF(scan, struct comparison, scan);
-    int64_t pause_ms = ctl_number(comparison->migration->request, "max-pause") / 2;
     bool is_going = true;
     for (unsigned round = 0;
          is_going && json_array_size(comparison->suspects) && round < PLAIN_ROUNDS + PAUSED_ROUNDS;
          round++) {
         json_t *keys = comparison->suspects;
         comparison->suspects = json_array();
-        if (round >= PLAIN_ROUNDS)
-            usleep(PAUSE_GAP_US);
-        is_going = compare_keys(comparison, keys, round >= PLAIN_ROUNDS ? pause_ms : 0);
+        is_going = round < PLAIN_ROUNDS ? compare_keys(comparison, keys, 0)
+                                        : compare_in_pauses(comparison, keys);
         json_decref(keys);
     }
     comparison->unsettled_count += (json_int_t)json_array_size(comparison->suspects);

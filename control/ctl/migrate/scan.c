@@ -4,8 +4,12 @@
 #include "control/ctl/fields.h"
 #include "core/base/number.h"
 
-/* A batch this small keeps each turn of a single-threaded server short. */
+/* A small COUNT keeps each turn of a single-threaded server short. A request to this node costs
+ * more, and occupies only one of its cores. The visitor's pipelines can be longer, because a server
+ * serves other clients between their parts. */
 #define KEYS_PER_SCAN "256"
+#define KEYS_PER_NODE_SCAN "2048"
+enum { KEYS_PER_VISIT = 4096 };
 
 int64_t count_keys(struct peer *peer)
 {
@@ -22,24 +26,28 @@ int64_t count_keys(struct peer *peer)
 
 static bool scan_database(struct scan *scan, int64_t total)
 {
-    json_t *cursor = json_string("0");
-    bool is_going;
-    do {
+    json_t *cursor = json_string("0"), *keys = json_array();
+    bool is_going = true;
+    for (bool is_last = false; is_going && !is_last;) {
         const redisReply *reply =
-            PEER_CALL(scan->peer, "SCAN", json_string_value(cursor), "COUNT", KEYS_PER_SCAN);
+            PEER_CALL(scan->peer, "SCAN", json_string_value(cursor), "COUNT",
+                      scan->peer->address ? KEYS_PER_SCAN : KEYS_PER_NODE_SCAN);
         is_going = peer_accepts(scan->peer, "SCAN", reply);
         json_string_set(cursor, reply_bytes(reply_at(reply, 0)).data);
-        json_t *keys = json_array();
+        is_last = strcmp(json_string_value(cursor), "0") == 0;
         for (size_t i = 0; i < reply_at(reply, 1)->elements; i++) {
             struct bytes key = reply_bytes(reply_at(reply_at(reply, 1), i));
             json_array_append_new(keys, json_stringn_nocheck(key.data, key.length));
         }
+        if (!is_going || (!is_last && json_array_size(keys) < KEYS_PER_VISIT))
+            continue;
         scan->key_count += (int64_t)json_array_size(keys);
-        is_going = is_going && scan->visit(scan, keys);
-        json_decref(keys);
+        is_going = scan->visit(scan, keys);
+        json_array_clear(keys);
         display_progress_of(scan->step, (int)(100 * MIN(scan->key_count, total) / MAX(total, 1)));
-    } while (is_going && strcmp(json_string_value(cursor), "0") != 0);
+    }
     json_decref(cursor);
+    json_decref(keys);
     return is_going && (!scan->end_database || scan->end_database(scan));
 }
 

@@ -133,6 +133,14 @@ def test_newer_servers_move_there_and_back(start_pair, request, tmp_path, progra
     move_there_and_back(*start_pair(request.getfixturevalue(program)), tmp_path / "password")
 
 
+def test_a_module_type_is_a_blocker(start_pair, redis_8_8):
+    source, node = start_pair(redis_8_8)
+    source.connect()("VADD", "\x1b[2J", "VALUES", 2, 1, 2, "a")
+    found = findings(node, "check", name_of(source))
+    assert "blocker types 1 keys have the unsupported type vectorset, such as '\\x1b[2J'" in found
+    assert "risk commands this node lacks vadd" in found.lower()
+
+
 def test_valkey_gives_its_scripts_and_takes_field_ttls_back(start_pair, valkey_9_1):
     source, node = start_pair(valkey_9_1)
     old, new = source.connect(), node.connect()
