@@ -80,12 +80,15 @@ static json_t *list_category(struct peer *peer, const char *category)
                            false);
 }
 
-/* A missing command that touches data is a risk. The others usually come from monitoring tools. */
+/* A missing command is a risk, unless it is of a kind that monitoring tools and client libraries
+ * probe for. A module's commands may have no category at all. */
 void check_commands_in_use(struct migration *migration)
 {
     struct peer *from = migration->from;
     json_t *writes = list_category(from, "write"), *reads = list_category(from, "read"),
-           *statistics = peer_info(from, "commandstats"), *value;
+           *harmless = list_category(from, "admin"), *statistics = peer_info(from, "commandstats"),
+           *value;
+    json_object_update_new(harmless, list_category(from, "connection"));
     const char *field;
     json_object_foreach (statistics, field, value) {
         const char *name = field + strcspn(field, "_");
@@ -97,15 +100,16 @@ void check_commands_in_use(struct migration *migration)
         if (!calls || peer_has_command(migration->to, name) || strcmp(name, "hpexpiretime") == 0 ||
             strcmp(name, "client|no-touch") == 0)
             continue;
-        bool is_write = json_object_get(writes, name);
-        finding_add(migration,
-                    is_write || json_object_get(reads, name) || strchr(name, '.') ? IMPACT_RISK
-                                                                                  : IMPACT_NOTE,
-                    "commands", "%s lacks %s, which has had %lld calls%s", migration->to->name,
-                    name, calls, is_write ? " and cannot be replicated" : "");
+        bool is_write = json_object_get(writes, name),
+             is_risk = is_write || json_object_get(reads, name) ||
+                       !(json_object_get(harmless, name) || strchr(name, '|'));
+        finding_add(migration, is_risk ? IMPACT_RISK : IMPACT_NOTE, "commands",
+                    "%s lacks %s, which has had %lld calls%s", migration->to->name, name, calls,
+                    is_write ? " and cannot be replicated" : "");
     }
     json_decref(writes);
     json_decref(reads);
+    json_decref(harmless);
 }
 
 static void check_modules(struct migration *migration)
