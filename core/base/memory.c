@@ -181,6 +181,19 @@ OUT_OF_LINE void memory_free(enum memory_kind kind, void *block)
     }
 }
 
+void *memory_resize(void *block, size_t old_size, size_t size)
+{
+    void *moved = NULL;
+    if (size == 0)
+        free(block);
+    else if (!memory_should_fail())
+        moved = block ? realloc(block, size) : malloc(size);
+    if (unlikely(!moved && size > old_size))
+        return NULL;
+    memory_count(MEMORY_BUFFERS, (int64_t)size - (int64_t)old_size);
+    return moved || !size ? moved : block;
+}
+
 int64_t memory_data_cost(const void *block)
 {
     size_t size = memory_size(block);

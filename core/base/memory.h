@@ -25,6 +25,10 @@ MUST_CHECK void *memory_alloc_aligned(enum memory_kind kind, size_t size);
 /* On failure the old block stays as it was. */
 MUST_CHECK void *memory_realloc(enum memory_kind kind, void *block, size_t size);
 void memory_free(enum memory_kind kind, void *block);
+/* Allocates, resizes or frees (if `size` is 0) a MEMORY_BUFFERS block whose owner keeps its size.
+ * It counts the sizes as given, which saves asking the allocator for them, so the block must not be
+ * passed to the functions above. Only growth can fail, and it leaves the old block as it was. */
+MUST_CHECK void *memory_resize(void *block, size_t old_size, size_t size);
 /* Returns the usable size of the block, which may be more than was asked for. */
 size_t memory_size(const void *block);
 

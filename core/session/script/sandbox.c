@@ -109,17 +109,12 @@ static void *allocate(void *context, void *block, size_t old_size, size_t size)
             set_hook_period(sandbox, HOOK_PERIOD_WHEN_LARGE);
         sandbox_spend(sandbox, size / BYTES_PER_WORK);
     }
-    void *result = NULL;
-    if (size == 0)
-        memory_free(MEMORY_BUFFERS, block);
-    else
-        result = block ? memory_realloc(MEMORY_BUFFERS, block, size)
-                       : memory_alloc(MEMORY_BUFFERS, size);
+    void *result = memory_resize(block, old_size, size);
     if (unlikely(!result && size > old_size))
         return NULL;
     sandbox->used_bytes += size - old_size;
     STORE_RELAXED(sandbox->pool->used_bytes, sandbox->pool->used_bytes + size - old_size);
-    return result || !size ? result : block;
+    return result;
 }
 
 void sandbox_fail(lua_State *lua, const char *format, ...)
