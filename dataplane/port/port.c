@@ -72,6 +72,19 @@ static bool open_device(struct buffer *error)
     return opened;
 }
 
+static bool read_identity(struct buffer *error)
+{
+    struct rte_eth_dev_info info;
+    struct rte_ether_addr mac;
+    if (rte_eth_dev_info_get(device.queues[0].port_id, &info) != 0 ||
+        rte_eth_macaddr_get(device.queues[0].port_id, &mac) != 0)
+        return device_fail(error, "its driver does not report its name and MAC address");
+    memcpy(device.status.mac, mac.addr_bytes, MAC_LENGTH);
+    device.status.driver = info.driver_name;
+    device.status.queue_count = device.queue_count;
+    return true;
+}
+
 static void close_ports(void)
 {
     segmenter_close();
@@ -96,15 +109,8 @@ bool port_open(const struct port_config *config, struct buffer *error)
     steering_adopt(&plan);
 
     struct buffer cause = {0};
-    bool opened = open_device(&cause) && lcore_ports_create(&cause);
+    bool opened = open_device(&cause) && read_identity(&cause) && lcore_ports_create(&cause);
     if (opened) {
-        struct rte_eth_dev_info info = {0};
-        struct rte_ether_addr mac = {0};
-        rte_eth_dev_info_get(device.queues[0].port_id, &info);
-        rte_eth_macaddr_get(device.queues[0].port_id, &mac);
-        memcpy(device.status.mac, mac.addr_bytes, MAC_LENGTH);
-        device.status.driver = info.driver_name;
-        device.status.queue_count = device.queue_count;
         port_housekeeping();
     } else {
         buffer_printf(error, "Cannot open %s: %s", config->device, buffer_string(&cause));
@@ -135,8 +141,8 @@ static struct rte_eth_link read_link(void)
     struct rte_eth_link link = {0};
     if (device.kind->link_is_up)
         link.link_status = device.kind->link_is_up();
-    else if (!ticks_until_retry)
-        rte_eth_link_get_nowait(device.queues[0].port_id, &link);
+    else if (ticks_until_retry || rte_eth_link_get_nowait(device.queues[0].port_id, &link) != 0)
+        link.link_status = RTE_ETH_LINK_DOWN;
     return link;
 }
 

@@ -53,7 +53,9 @@ def test_the_unpacked_package_serves_without_the_checkout(own, tmp_path):
     HERE.run("dpkg-deb", "--raw-extract", package, root)
     assert "/etc/mayfly/mayfly.conf" in (root / "DEBIAN/conffiles").read_text().split()
     depends = set(re.findall(r"[\w.+-]+", HERE.run("dpkg-deb", "-f", package, "Depends").stdout))
-    assert {"librte-net-af-xdp23", "librte-mempool-ring23", "lua-cjson", "lua-bitop"} <= depends
+    abi, = re.findall(r"librte-eal(\d+)", " ".join(depends))
+    assert {f"librte-net-af-xdp{abi}", f"librte-mempool-ring{abi}", f"librte-net-e1000-{abi}",
+            "lua-cjson", "lua-bitop"} <= depends
 
     server = own(Mayfly(binary=root / "usr/bin/mayflyd", file=root / "etc/mayfly/mayfly.conf",
                         run_as="nobody", logfile="", admin_socket="mayfly.sock",
