@@ -10,7 +10,13 @@
 #include "dataplane/tls/peer.h"
 #include "dataplane/tls/pem.h"
 
-#define QUICK_CURVES "X25519:P-256"
+/* The key exchange groups that cost little. As in OpenSSL's own default, the post-quantum hybrid
+ * comes first ("/") if a provider has it ("?"), and a client sends two key shares ("*"). */
+#if OPENSSL_VERSION_PREREQ(3, 5)
+#define QUICK_GROUPS "?*X25519MLKEM768/*X25519:P-256"
+#else
+#define QUICK_GROUPS "X25519:P-256"
+#endif
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct tls_contexts in_force;
@@ -241,7 +247,7 @@ static int prefer_quick_curves(SSL *session, int *alert, void *unused)
         offers(session, TLSEXT_TYPE_supported_versions, 1, TLS1_3_VERSION) &&
         (offers(session, TLSEXT_TYPE_supported_groups, 2, CODE_OF_X25519) ||
          offers(session, TLSEXT_TYPE_supported_groups, 2, CODE_OF_P256)) &&
-        !SSL_set1_groups_list(session, QUICK_CURVES)) {
+        !SSL_set1_groups_list(session, QUICK_GROUPS)) {
         *alert = SSL_AD_INTERNAL_ERROR;
         return SSL_CLIENT_HELLO_ERROR;
     }
@@ -272,7 +278,7 @@ static bool make_client(const struct builder *builder)
         return false;
     SSL_CTX *context = builder->contexts->client;
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
-    if (!SSL_CTX_set1_groups_list(context, QUICK_CURVES ":P-384:P-521"))
+    if (!SSL_CTX_set1_groups_list(context, QUICK_GROUPS ":P-384:P-521"))
         return refuse(builder, "OpenSSL lacks the usual curves");
     tls_peer_require_name(context);
     if (is_set(builder, TLS_PEER_NAME) &&

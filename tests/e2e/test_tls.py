@@ -405,6 +405,15 @@ def test_a_quick_curve_is_chosen_if_the_client_has_one(secure, offered, chosen):
     assert chosen in output.partition("Temp Key")[2].splitlines()[0]
 
 
+def test_openssls_preferred_key_exchange_is_used(secure):
+    """That is the post-quantum hybrid from OpenSSL 3.5 on, and X25519 before."""
+    secure.admin("CONFIG", "SET", "tls-auth-clients", "no")
+    output = HERE.run("openssl", "s_client", "-tls1_3", "-connect", f"{secure.address}:{PORT}",
+                      input="").stdout
+    has_hybrid = "X25519MLKEM768" in HERE.run("openssl", "list", "-kem-algorithms").stdout
+    assert ("group: X25519MLKEM768" if has_hybrid else "Temp Key: X25519") in output
+
+
 def test_dh_parameters_are_used(secure, pki, tmp_path):
     HERE.run("openssl", "genpkey", "-genparam", "-algorithm", "DH", "-pkeyopt", "group:ffdhe3072",
              "-out", tmp_path / "dh.pem")
