@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <systemd/sd-daemon.h>
 
+#include "control/daemon/watchdog.h"
 #include "core/durability/snapshot/loading.h"
 #include "core/runtime/stats/info.h"
 
@@ -10,9 +11,9 @@ static enum { STARTING, LOADING, READY } state;
 
 void notify_housekeeping(void)
 {
-    if (state == READY)
-        return;
-    if (loading_is_on()) {
+    if (state == READY) {
+        watchdog_housekeeping();
+    } else if (loading_is_on()) {
         if (state == STARTING)
             sd_notify(0, "STATUS=Loading the stored data");
         state = LOADING;
@@ -25,6 +26,7 @@ void notify_housekeeping(void)
 void notify_stopping(void)
 {
     sd_notify(0, "STOPPING=1\nSTATUS=Stopping");
+    watchdog_stop();
 }
 
 static void write_supervisor(struct buffer *out)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <netinet/in.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -222,6 +223,12 @@ const char *loop_housekeeping(void)
         return NULL;
     port_housekeeping();
     return port_failure();
+}
+
+void loop_signal_core(unsigned core, int number)
+{
+    assert(on_main_thread() && core < threads_started);
+    pthread_kill(pollers[core].thread, number);
 }
 
 bool loop_stop(void)

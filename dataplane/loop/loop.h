@@ -12,6 +12,8 @@ MUST_CHECK bool loop_start(void (*shut_down)(void), struct buffer *error);
 /* Does the port's periodic work. Call it every PORT_HOUSEKEEPING_INTERVAL_MS. Returns NULL, or
  * the reason why the server must be restarted to use its device again. */
 const char *loop_housekeeping(void);
+/* Sends the signal to that core's thread. */
+void loop_signal_core(unsigned core, int number);
 /* Stops the cores and closes everything. Returns false if mbufs have leaked. */
 bool loop_stop(void);
 
