@@ -176,17 +176,18 @@ void crash_report_start(void)
 struct thread_entry {
     void *(*run)(void *argument);
     void *argument;
+    /* This takes no memory until it is used. On the thread's own stack, -fstack-clash-protection
+     * would touch each of its pages. */
+    char signal_stack[SIGNAL_STACK_BYTES];
 };
 
-/* The signal stack is at the top of the thread's stack, and takes no memory until it is used. */
 static void *run_with_signal_stack(void *allocated)
 {
-    struct thread_entry entry = *(struct thread_entry *)allocated;
-    free(allocated);
-    char signal_stack[SIGNAL_STACK_BYTES];
-    sigaltstack(&(stack_t){.ss_sp = signal_stack, .ss_size = sizeof signal_stack}, NULL);
-    void *result = entry.run(entry.argument);
+    struct thread_entry *entry = allocated;
+    sigaltstack(&(stack_t){.ss_sp = entry->signal_stack, .ss_size = SIGNAL_STACK_BYTES}, NULL);
+    void *result = entry->run(entry->argument);
     sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL);
+    free(entry);
     return result;
 }
 
@@ -201,7 +202,8 @@ __attribute__((used)) int wrap_pthread_create(pthread_t *thread, const pthread_a
     struct thread_entry *entry = malloc(sizeof *entry);
     if (!entry)
         return EAGAIN;
-    *entry = (struct thread_entry){.run = run, .argument = argument};
+    entry->run = run;
+    entry->argument = argument;
     int result = real_pthread_create(thread, attributes, run_with_signal_stack, entry);
     if (result != 0)
         free(entry);
