@@ -64,7 +64,7 @@ class Comparison:
         self.family, self.protocol = FAMILIES[family_name], protocol
         self.servers = server, oracle
         self.draw = Draw(f"{family_name} {protocol} {seed}")
-        self.oracle_is_old = oracle.connect().info("server")["redis_version"].startswith("7.0.")
+        self.oracle_is_old = not oracle.connect().info("server")["redis_version"].startswith("8.8.")
         self.generators, self.weights = self._generators()
         self.clients, self.listeners, self.history, self.queued = [], [], [], []
         self.compared = 0
