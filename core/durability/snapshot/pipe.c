@@ -6,6 +6,7 @@
 #include "core/durability/snapshot/spill.h"
 #include "core/runtime/stats/metric.h"
 #include "core/runtime/task.h"
+#include "core/store/keyspace/flushed.h"
 
 enum {
     WAKE_BYTES = 512 * KIB, /* a sink is not woken for less until the walk has ended */
@@ -23,7 +24,7 @@ static int64_t memory_bytes;
 
 static int64_t read_memory(void)
 {
-    return LOAD_RELAXED(memory_bytes);
+    return LOAD_RELAXED(memory_bytes) + flushed_bytes();
 }
 METRIC(mem_snapshot_buffers, "memory", METRIC_GAUGE,
        "Bytes that running snapshots use for buffers and for removed values that they have yet to "

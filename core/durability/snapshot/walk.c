@@ -7,6 +7,7 @@
 #include "core/runtime/module.h"
 #include "core/runtime/task.h"
 #include "core/store/keyspace/database.h"
+#include "core/store/keyspace/flushed.h"
 #include "core/store/keyspace/lockset.h"
 #include "core/store/keyspace/value_type.h"
 
@@ -200,10 +201,14 @@ static void take_step(unsigned slot, struct cursor *cursor)
 
 enum progress { PROGRESS_NONE, PROGRESS_BLOCKED, PROGRESS_MADE };
 
-/* Takes one step in the next of this core's shards that can take one. */
+/* Takes one step in the next of this core's shards that can take one. While flushed partitions are
+ * kept, the first two shards take turns, so that memory is released all through the walk. */
 static enum progress advance(unsigned slot)
 {
     static _Thread_local uint8_t rotations[SLOTS];
+    static _Thread_local uint64_t odd_steps; /* a bit for each slot */
+    if (flushed_bytes() && (odd_steps ^= 1ULL << slot) >> slot & 1)
+        rotations[slot] = UINT8_MAX;
     enum progress progress = PROGRESS_NONE;
     for (unsigned i = 0; i < SHARDS_PER_CORE; i++) {
         unsigned own = ++rotations[slot] % SHARDS_PER_CORE;

@@ -10,11 +10,13 @@
 #include "core/session/script/script.h"
 #include "core/session/transaction/transaction.h"
 #include "core/store/eviction/eviction.h"
+#include "core/store/eviction/overhead.h"
 #include "core/store/eviction/policy.h"
+#include "core/store/keyspace/flushed.h"
 #include "core/store/keyspace/value_type.h"
 
 #define RETRY_NS (NS_PER_MS / 2)
-enum { NEARLY_FULL_SHARE = 16 };
+enum { NEARLY_FULL_BYTES = MIB, FLUSHED_EXCESS_SHARE = 8 };
 
 struct check {
     struct call *call;
@@ -65,13 +67,18 @@ static void check_replicated_call(struct call *call, void *context)
     check_call(call, context);
 }
 
-/* Each key that a write evicts would be added to a buffer that is already full. */
-static bool would_evict(const struct call *call, uint32_t flags)
+/* Whether a write that needs memory must wait. Either each key that it evicts would be added to a
+ * buffer that is already full, or too many flushed keys are still kept beside the new ones. */
+static bool lacks_memory(const struct call *call, uint32_t flags)
 {
-    int64_t limit = eviction_limit_bytes();
-    return flags & CMD_DENY_OOM && !(call->flags & CALL_REPLAYS) && limit &&
-           policy_now() != POLICY_NONE &&
-           memory_used(MEMORY_DATA) > limit - limit / NEARLY_FULL_SHARE;
+    int64_t limit = eviction_limit_bytes(), flushed = flushed_bytes();
+    if (!(flags & CMD_DENY_OOM) || call->flags & CALL_REPLAYS || !limit ||
+        (!flushed && pipes_have_room()))
+        return false;
+    int64_t room = MAX(limit - memory_used(MEMORY_DATA), 0);
+    return flushed - room > limit / FLUSHED_EXCESS_SHARE ||
+           (!pipes_have_room() && policy_now() != POLICY_NONE &&
+            room - overhead_withheld_bytes() < NEARLY_FULL_BYTES + (int64_t)call->request_bytes);
 }
 
 /* Of the requests that have begun, only a blocked one has yet to make its first change. */
@@ -81,8 +88,7 @@ static bool may_start(struct call *call)
     if (!(flags & (CMD_WRITE | CMD_MAY_REPLICATE)) || call->flags & CALL_MAY_NOT_WRITE ||
         (call->flags & CALL_RESUMED && !(flags & CMD_BLOCKING)))
         return true;
-    struct check check = {.db = call->db,
-                          .must_wait = !pipes_have_room() && would_evict(call, flags)};
+    struct check check = {.db = call->db, .must_wait = lacks_memory(call, flags)};
     if (!transaction_visit_queued(call, check_call, &check) &&
         !parallel_visit_commands(call, check_replicated_call, &check))
         check_call(call, &check);

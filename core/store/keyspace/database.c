@@ -4,6 +4,7 @@
 
 #include "core/runtime/core.h"
 #include "core/runtime/stats/info.h"
+#include "core/store/keyspace/flushed.h"
 #include "core/store/keyspace/lockset.h"
 #include "core/store/keyspace/watcher.h"
 
@@ -32,6 +33,7 @@ static void flush_in_shard(struct shard *shard, unsigned db)
 void database_flush(int db, struct client *client)
 {
     DEBUG_ASSERT(all_shards_are_held());
+    flushed_discount_held(db);
     for (struct shard *shard = shards; shard < shards + shard_count; shard++) {
         /* An absent key can be watched in a database that has never been used. */
         unsigned end = shard->watched.count ? (unsigned)database_count : databases_used;

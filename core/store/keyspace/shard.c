@@ -6,6 +6,7 @@
 #include "core/runtime/settings/setting.h"
 #include "core/store/heap/lazy_free.h"
 #include "core/store/heap/retire.h"
+#include "core/store/keyspace/flushed.h"
 #include "core/store/keyspace/lockset.h"
 
 enum { SHARE_STEPS = 1024 };
@@ -115,8 +116,12 @@ static bool free_partition_step(void *object, size_t budget)
     return true;
 }
 
+/* The lazy free comes first, because nothing is evicted while one is pending. */
 void partition_release(struct partition *partition)
 {
-    if (__atomic_sub_fetch(&partition->refcount, 1, __ATOMIC_ACQ_REL) == 0)
-        lazy_free(free_partition_step, partition);
+    if (__atomic_sub_fetch(&partition->refcount, 1, __ATOMIC_ACQ_REL) > 0)
+        return;
+    int64_t discounted_bytes = partition->discounted_bytes;
+    lazy_free(free_partition_step, partition);
+    flushed_recount(discounted_bytes);
 }

@@ -27,6 +27,7 @@ struct partition {
     uint64_t eviction_hand;
     uint64_t free_cursor;
     uint64_t count_before_hold; /* see HOLD_OF_COUNTED_SCRIPT in core/store/keyspace/long_hold.h */
+    int64_t discounted_bytes;   /* see core/store/keyspace/flushed.h */
     /* Held by the shard, and by each snapshot that has yet to read the partition. */
     uint32_t refcount;
     /* For each RDB version after RDB_VERSION_WRITTEN, the number of values that need it. */
