@@ -219,14 +219,21 @@ void push_queue_seal(unsigned core)
     queues[core].last_push = NULL;
 }
 
-bool push_queue_post(unsigned core, const struct push_message *header, struct bytes data)
+bool push_queue_post_to_many(unsigned core, const struct push_message *header, struct bytes data,
+                             size_t readers)
 {
     push_queue_lock(core);
     struct push_message *push = push_queue_begin(core, header, data.length);
     if (push)
-        push_queue_finish(core, mempcpy(push->data + push->length, data.data, data.length), 1);
+        push_queue_finish(core, mempcpy(push->data + push->length, data.data, data.length),
+                          readers);
     push_queue_unlock(core);
     return push;
+}
+
+bool push_queue_post(unsigned core, const struct push_message *header, struct bytes data)
+{
+    return push_queue_post_to_many(core, header, data, 1);
 }
 
 bool push_queue_blocks_publishers(unsigned core)

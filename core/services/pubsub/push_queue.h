@@ -46,6 +46,9 @@ void push_queue_seal(unsigned core);
 /* Appends one message, taking the lock itself. Returns false if memory has run out. */
 MUST_CHECK bool push_queue_post(unsigned core, const struct push_message *header,
                                 struct bytes data);
+/* The same, for a message that up to `readers` clients will get, which backpressure allows for. */
+MUST_CHECK bool push_queue_post_to_many(unsigned core, const struct push_message *header,
+                                        struct bytes data, size_t readers);
 
 /* A `deliver` function with many readers calls this between them. If it returns true, the function
  * must return, and is called again with the same message in a later slice. */

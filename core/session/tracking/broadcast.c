@@ -1,6 +1,7 @@
 #include "core/session/tracking/broadcast.h"
 
 #include "core/base/dict.h"
+#include "core/engine/client/output_limit.h"
 #include "core/runtime/core_set.h"
 #include "core/runtime/stats/metric.h"
 #include "core/services/pubsub/push_queue.h"
@@ -21,13 +22,21 @@ struct match {
 struct prefix {
     struct cds_list_head uses;
     struct buffer matches; /* this field and the next are used only during a delivery */
-    struct prefix *next_matched;
+    struct cds_list_head in_matched;
     struct dict_node node;
 };
 
 static void on_flush_mail(struct mail *flush_mail);
 
 static struct core_set cores_with_prefixes;
+static size_t broadcast_trackers_of_core[CORES_MAX];
+
+/* The state of the batch that this core is delivering, which may take several slices. */
+static _Thread_local struct {
+    bool has_begun;
+    struct cds_list_head matched; /* the prefixes whose trackers have not all been told */
+    struct cds_list_head *next;   /* in the uses of the first of them, or NULL for its first use */
+} fanout;
 
 static _Thread_local struct dict prefixes = {.kind = MEMORY_BUFFERS};
 static _Thread_local uint32_t prefixes_of_length[PREFIX_BYTES_MAX + 1];
@@ -66,8 +75,24 @@ static struct prefix *need_prefix(struct bytes name)
         return NULL;
     }
     CDS_INIT_LIST_HEAD(&prefix->uses);
+    CDS_INIT_LIST_HEAD(&prefix->in_matched);
     count_prefix(prefix, 1);
     return prefix;
+}
+
+static void count_if_without_prefixes(const struct tracker *tracker, int change)
+{
+    if (tracker->prefixes.next == &tracker->prefixes)
+        __atomic_fetch_add(&broadcast_trackers_of_core[core_index()], (size_t)change,
+                           __ATOMIC_RELAXED);
+}
+
+static void forget_matches(struct prefix *prefix)
+{
+    if (fanout.next == &prefix->uses)
+        fanout.next = NULL;
+    cds_list_del_init(&prefix->in_matched);
+    buffer_free(&prefix->matches);
 }
 
 bool broadcast_join(struct tracker *tracker, struct bytes name)
@@ -89,6 +114,7 @@ bool broadcast_join(struct tracker *tracker, struct bytes name)
     }
     *use =
         (struct prefix_use){.tracker = tracker, .prefix = prefix, .name = dict_key(&prefix->node)};
+    count_if_without_prefixes(tracker, 1);
     cds_list_add_tail(&use->in_tracker, next);
     cds_list_add_tail(&use->in_prefix, &prefix->uses);
     return true;
@@ -98,8 +124,13 @@ void broadcast_leave(struct tracker *tracker)
 {
     struct prefix_use *use, *next;
     cds_list_for_each_entry_safe (use, next, &tracker->prefixes, in_tracker) {
+        if (fanout.next == &use->in_prefix)
+            fanout.next = fanout.next->next;
         cds_list_del(&use->in_prefix);
+        cds_list_del(&use->in_tracker);
+        count_if_without_prefixes(tracker, -1);
         if (cds_list_empty(&use->prefix->uses)) {
+            forget_matches(use->prefix);
             dict_remove(&prefixes, &use->prefix->node);
             count_prefix(use->prefix, -1);
             memory_free(MEMORY_BUFFERS, use->prefix);
@@ -116,17 +147,15 @@ static struct match read_change(const char *at)
                           .key = {at + sizeof header, header.length}};
 }
 
-static void add_to_prefixes(const struct match *match, struct prefix **matched)
+static void add_to_prefixes(const struct match *match)
 {
     for (size_t length = 0; length <= MIN(match->key.length, PREFIX_BYTES_MAX); length++) {
         struct prefix *prefix =
             prefixes_of_length[length] ? find((struct bytes){match->key.data, length}) : NULL;
         if (!prefix)
             continue;
-        if (!prefix->matches.length && !prefix->matches.failed) {
-            prefix->next_matched = *matched;
-            *matched = prefix;
-        }
+        if (cds_list_empty(&prefix->in_matched))
+            cds_list_add(&prefix->in_matched, &fanout.matched);
         buffer_append(&prefix->matches, (struct bytes){(const char *)match, sizeof *match});
     }
 }
@@ -143,6 +172,7 @@ static void send_matches(const struct prefix_use *use, struct reply *keys, bool 
             count++;
         }
     }
+    output_push_cost += matches->length; /* for the encoding, whichever core writes the push */
     reply_aggregate_at(keys, 0, AS_ARRAY, count);
     if (matches->failed || reply_has_failed(keys))
         tracker_kill(use->tracker);
@@ -150,21 +180,33 @@ static void send_matches(const struct prefix_use *use, struct reply *keys, bool 
         tracker_send(use->tracker, buffer_bytes(&keys->text), is_for_expiry);
 }
 
-static void deliver(struct push_message *message)
+static void begin_fanout(const struct push_message *message)
 {
-    struct prefix *matched = NULL;
+    CDS_INIT_LIST_HEAD(&fanout.matched);
     for (const char *at = message->data; at < message->data + message->length;) {
         struct match match = read_change(at);
-        add_to_prefixes(&match, &matched);
+        add_to_prefixes(&match);
         at = match.key.data + match.key.length;
     }
+}
+
+static void deliver(struct push_message *message)
+{
+    if (!fanout.has_begun)
+        begin_fanout(message);
     struct reply keys = {.protocol = 2};
-    for (; matched; matched = matched->next_matched) {
-        const struct prefix_use *use;
-        cds_list_for_each_entry (use, &matched->uses, in_prefix)
-            send_matches(use, &keys, message->is_for_expiry);
-        buffer_free(&matched->matches);
+    while (!cds_list_empty(&fanout.matched) && !push_queue_suspend_delivery()) {
+        struct prefix *prefix = cds_list_first_entry(&fanout.matched, struct prefix, in_matched);
+        struct cds_list_head *use = fanout.next ? fanout.next : prefix->uses.next;
+        if (use == &prefix->uses) {
+            forget_matches(prefix);
+            continue;
+        }
+        fanout.next = use->next;
+        send_matches(CONTAINER_OF(use, struct prefix_use, in_prefix), &keys,
+                     message->is_for_expiry);
     }
+    fanout.has_begun = !cds_list_empty(&fanout.matched);
     reply_free(&keys);
 }
 
@@ -175,7 +217,8 @@ static void post_batch(void)
     core_set_merge(&cores, &cores_with_prefixes);
     bool is_posted = !batch.changes.failed;
     for (unsigned core; is_posted && batch.changes.length && core_set_take(&cores, &core);)
-        is_posted = push_queue_post(core, &header, buffer_bytes(&batch.changes));
+        is_posted = push_queue_post_to_many(core, &header, buffer_bytes(&batch.changes),
+                                            LOAD_RELAXED(broadcast_trackers_of_core[core]));
     if (!is_posted)
         trackers_kill_all();
     buffer_free(&batch.changes);

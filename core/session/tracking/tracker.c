@@ -11,10 +11,15 @@
 #include "core/session/tracking/broadcast.h"
 #include "core/session/tracking/table.h"
 
+#define INVALIDATION_HEAD ">2\r\n$10\r\ninvalidate\r\n"
+
 static pthread_mutex_t count_lock = PTHREAD_MUTEX_INITIALIZER;
 static int64_t tracker_count;
 static struct core_set cores_with_trackers;
 static _Thread_local struct cds_list_head own_trackers;
+static size_t trackers_of_core[CORES_MAX];
+/* The next of `own_trackers` to be told of the flush that is being delivered, or NULL. */
+static _Thread_local struct cds_list_head *next_for_flush;
 
 static int64_t read_tracker_count(void)
 {
@@ -40,19 +45,27 @@ static void on_change(const struct change *change)
 static void deliver_flush(struct push_message *message)
 {
     (void)message;
-    struct tracker *tracker;
-    cds_list_for_each_entry (tracker, &own_trackers, in_core)
-        tracker_send(tracker, BYTES(""), false);
+    if (!next_for_flush)
+        next_for_flush = own_trackers.next;
+    for (; next_for_flush != &own_trackers; next_for_flush = next_for_flush->next) {
+        if (push_queue_suspend_delivery())
+            return;
+        tracker_send(CONTAINER_OF(next_for_flush, struct tracker, in_core), BYTES(""), false);
+    }
+    next_for_flush = NULL;
 }
 
-/* Keys are tracked by name regardless of database, so a swap or a flush invalidates all of them. */
+/* Keys are tracked by name regardless of database, so a swap or a flush invalidates all of them.
+ * The message's data only gives it a size for backpressure. */
 static void on_swap(void)
 {
     struct core_set cores = {0};
     tracking_table_clear();
     core_set_merge(&cores, &cores_with_trackers);
     for (unsigned core; core_set_take(&cores, &core);)
-        if (!push_queue_post(core, &(struct push_message){.deliver = deliver_flush}, BYTES("")))
+        if (!push_queue_post_to_many(core, &(struct push_message){.deliver = deliver_flush},
+                                     BYTES(INVALIDATION_HEAD),
+                                     LOAD_RELAXED(trackers_of_core[core])))
             trackers_kill_all();
 }
 
@@ -69,6 +82,7 @@ CHANGE_LISTENER(LISTENER_TRACKING, .changed = on_change, .flushed = on_flush, .s
 static void count_tracker(int change)
 {
     core_set_join(&cores_with_trackers, !cds_list_empty(&own_trackers));
+    __atomic_fetch_add(&trackers_of_core[core_index()], (size_t)change, __ATOMIC_RELAXED);
     pthread_mutex_lock(&count_lock);
     STORE_RELAXED(tracker_count, tracker_count + change);
     change_listen(LISTENER_TRACKING, tracker_count > 0);
@@ -117,6 +131,8 @@ void tracker_end(struct tracker *tracker)
 {
     broadcast_leave(tracker);
     tracker_redirect(tracker, NULL);
+    if (next_for_flush == &tracker->in_core)
+        next_for_flush = next_for_flush->next;
     cds_list_del(&tracker->in_core);
     count_tracker(-1);
     tracker_release(tracker);
@@ -223,7 +239,7 @@ static void deliver_broken_redirect(struct push_message *message)
 static void push(struct client *target, bool is_redirected, struct bytes keys, bool is_for_expiry)
 {
     if (target->protocol > 2) {
-        output_push(target, BYTES(">2\r\n$10\r\ninvalidate\r\n"), false);
+        output_push(target, BYTES(INVALIDATION_HEAD), false);
         output_push(target, keys.length ? keys : BYTES("_\r\n"), is_for_expiry);
     } else if (is_redirected && target->flags & CLIENT_SUBSCRIBER) {
         output_push(target, BYTES("*3\r\n$7\r\nmessage\r\n$20\r\n__redis__:invalidate\r\n"), false);

@@ -186,6 +186,43 @@ static void a_message_to_many_is_delivered_in_slices_and_before_later_replies(vo
     }
 }
 
+static void invalidate_many(const char *change, const char *news)
+{
+    enum { READERS = 2000 };
+    static struct peer readers[READERS];
+    struct peer *last = &readers[READERS - 1], alone;
+    for (size_t i = 0; i < READERS; i++) {
+        peer_connect(&readers[i]);
+        say(&readers[i], "HELLO 3\nCLIENT TRACKING ON BCAST PREFIX key\n");
+        readers[i].received.length = 0;
+    }
+    peer_connect(&alone);
+    say(&alone, "HELLO 3\nCLIENT TRACKING ON BCAST PREFIX k\n");
+    ask("%s", change);
+    while (!readers[0].received.length)
+        rig_turn();
+    assert_int_equal(last->received.length, 0);
+    size_t next = 0;
+    while (readers[next].received.length)
+        next++;
+    readers[next].stream.handler->on_closed(&readers[next].stream, "closed by the test");
+    readers[next].is_closed = true;
+    peer_close(&alone);
+    say(last, "PING\n");
+    assert_true(has_heard(last, "\r\n+PONG"));
+    for (size_t i = 0; i < READERS; i++) {
+        assert_int_equal(has_heard(&readers[i], news), i != next);
+        peer_close(&readers[i]);
+    }
+}
+
+static void an_invalidation_to_many_is_delivered_in_slices(void **state)
+{
+    (void)state;
+    invalidate_many("SET key v", "$3\r\nkey\r\n");
+    invalidate_many("FLUSHDB", "invalidate\r\n_\r\n");
+}
+
 static void reset_and_a_transaction_lose_no_message(void **state)
 {
     (void)state;
@@ -208,6 +245,7 @@ int main(void)
         RIG_TEST(mass_expiry_stops_waiting_for_a_stuck_reader),
         RIG_TEST(expiry_does_not_wait_for_readers_of_other_channels),
         RIG_TEST(a_message_to_many_is_delivered_in_slices_and_before_later_replies),
+        RIG_TEST(an_invalidation_to_many_is_delivered_in_slices),
         RIG_TEST(reset_and_a_transaction_lose_no_message),
         RIG_TEST(commands_wait_while_a_push_queue_overflows),
     };
