@@ -6,6 +6,7 @@
 #include "core/base/memory.h"
 #include "core/engine/client/auth.h"
 #include "core/engine/client/input.h"
+#include "core/engine/client/linger.h"
 #include "core/runtime/core.h"
 #include "core/runtime/settings/setting.h"
 #include "core/runtime/stats/metric.h"
@@ -262,7 +263,7 @@ OUT_OF_LINE void client_abort(struct client *client)
 void client_finish_closing(struct client *client)
 {
     if (client->stream)
-        client->stream->ops->close(client->stream);
+        linger_close(client);
     client->stream = NULL;
     lockset_give_up(client);
     client_memory_note(client);
@@ -387,4 +388,5 @@ void clients_close_all(void)
     struct client *client;
     cds_list_for_each_entry (client, &registries[core_index()].clients, in_registry)
         client_abort(client);
+    linger_abort_all();
 }

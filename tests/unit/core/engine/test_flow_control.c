@@ -106,6 +106,42 @@ static void the_client_that_holds_the_most_is_evicted(void **state)
     peer_close(&small);
 }
 
+static void end_with_unread_replies(struct peer *peer)
+{
+    connect_with_unread_replies(peer);
+    end_input(peer);
+    assert_false(peer->is_closed);
+    assert_int_equal(rig_metric("connected_clients"), 1);
+}
+
+static void a_closed_clients_replies_are_delivered_or_evicted_or_time_out(void **state)
+{
+    (void)state;
+    struct peer closed, live;
+    end_with_unread_replies(&closed);
+    read_everything(&closed);
+    assert_true(closed.is_closed);
+    peer_close(&closed);
+
+    end_with_unread_replies(&closed);
+    rig_run_for_ms(61000);
+    assert_true(closed.is_closed);
+    assert_int_equal(rig_metric("client_closes_abandoned"), 1);
+    peer_close(&closed);
+
+    end_with_unread_replies(&closed);
+    rig_set("maxmemory-clients", "20mb");
+    peer_connect(&live);
+    say(&live, "BLPOP jobs 0\n");
+    memory_count(MEMORY_CLIENTS, 17 * MIB); /* the rig's streams allocate nothing */
+    while (!closed.is_closed && !live.is_closed)
+        send_copies(&live, "PING\n", 1);
+    memory_count(MEMORY_CLIENTS, -17 * MIB);
+    assert_true(closed.is_closed);
+    peer_close(&closed);
+    peer_close(&live);
+}
+
 static void a_blocked_client_may_not_queue_without_limit(void **state)
 {
     (void)state;
@@ -210,6 +246,7 @@ int main(void)
         RIG_TEST(a_pipeline_is_read_however_many_replies_are_unread),
         RIG_TEST(a_writer_that_never_reads_is_still_served),
         RIG_TEST(the_client_that_holds_the_most_is_evicted),
+        RIG_TEST(a_closed_clients_replies_are_delivered_or_evicted_or_time_out),
         RIG_TEST(a_blocked_client_may_not_queue_without_limit),
         RIG_TEST(a_blocked_or_paused_client_that_ends_runs_nothing),
         RIG_TEST(a_client_that_gives_up_takes_nothing_but_a_half_closed_one_is_served),

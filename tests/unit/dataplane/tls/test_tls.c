@@ -163,6 +163,7 @@ static void test_closed_connections_are_bounded_in_memory_and_time(void **state)
     (void)state;
     enum { COUNT = 12, KEPT = 256 / 30 + 1 };
     struct wire wires[COUNT];
+    rig_set("maxmemory-clients", "0");
     ask("SETRANGE k %zu x", (size_t)(30 * MIB));
     for (int i = 0; i < COUNT; i++) {
         wire_accept(&wires[i], TLS1_3_VERSION, NULL);
