@@ -9,6 +9,7 @@
  * difference are delayed until they have been served (wakeup.c). */
 #pragma once
 
+#include <urcu/hlist.h>
 #include <urcu/list.h>
 
 #include "core/services/blocking/blocking.h"
@@ -31,6 +32,7 @@ struct place {
     struct queue *queue; /* NULL for a repeated key, and once it has left */
     struct cds_list_head in_queue;
     uint32_t hash;
+    uint16_t shard_index;
     bool is_ready; /* the waiter has been woken for this key; under the lock of wakeup.c */
 };
 
@@ -39,13 +41,16 @@ struct waiter {
     uint64_t deadline_ns;
     enum waiter_state state;
     bool has_destination;
+    uint16_t destination_shard_index;
     uint32_t destination_hash;
     /* This watches no key. When the client closes, it is passed to watcher_abandon, which calls
      * back once the shard of the next queue to leave is free. */
     struct watcher cleanup;
-    /* The lock of wakeup.c protects the sequence number and the two list nodes. */
+    /* The lock of wakeup.c protects the next four fields. */
     uint64_t sequence; /* of its pending wake-up, or 0 */
-    struct cds_list_head in_register, in_woken;
+    bool is_deferred;  /* that wake-up waits for a long script */
+    struct cds_hlist_node in_register;
+    struct cds_list_head in_woken;
     size_t place_count;
     struct place places[];
 };
@@ -69,6 +74,7 @@ bool queue_is_first(const struct key *key, const struct waiter *waiter);
 
 /* ---- wakeup.c */
 
+/* The waiter must have joined its queues, and its request must still hold its locks. */
 void wakeup_register(struct waiter *waiter);
 /* Also ends any pending wake-up. The waiter must have left its queues. */
 void wakeup_unregister(struct waiter *waiter);

@@ -8,23 +8,34 @@
  * their hashes. The next request of the client that caused a wake-up is always delayed, so that
  * events and the log are in Redis's order too. The gate is on only while a wake-up is pending.
  *
+ * A waiter that needs a shard which a long script holds cannot be served until the script ends. Its
+ * wake-up is deferred, and meanwhile delays only requests that need one of the waiter's shards.
+ *
  * The lock is held briefly, and no other lock is taken under it. */
 #include <pthread.h>
 
 #include "core/engine/client/client.h"
+#include "core/engine/command/dispatch.h"
 #include "core/engine/command/gate.h"
 #include "core/services/blocking/waiter.h"
+#include "core/store/keyspace/lockset.h"
+#include "core/store/keyspace/long_hold.h"
 
-enum { SLOTS = 4096 };
+enum { SLOTS = 4096, DELAYS_PER_REVIEW = 16 };
+static_assert((int)SHARDS_MAX <= (int)SLOTS, "add_to_slot also counts by shard");
 #define NO_SEQUENCE UINT64_MAX
 #define OWN_SEQUENCE ((uint64_t)1 << 63)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static CDS_LIST_HEAD(registered);
-static CDS_LIST_HEAD(woken); /* in order of sequence number */
+static struct cds_hlist_head registered[SLOTS]; /* by client ID */
+/* Both lists are in order of sequence number, and the deferred wake-ups are the older ones. */
+static CDS_LIST_HEAD(woken);
+static CDS_LIST_HEAD(deferred);
 /* The gate reads these without the lock. */
-static uint64_t last_sequence, oldest_sequence = NO_SEQUENCE;
+static uint64_t last_sequence, oldest_sequence = NO_SEQUENCE, oldest_deferred = NO_SEQUENCE;
 static uint32_t ready_keys[SLOTS], destinations[SLOTS];
+static uint32_t deferred_in_shard[SHARDS_MAX];
+static const struct shard *awaited_shard; /* by the oldest deferred wake-up, at the last review */
 
 static _Thread_local const struct waiter *acting_for;
 
@@ -33,14 +44,61 @@ static void add_to_slot(uint32_t *slots, uint32_t hash, int amount)
     STORE_RELEASE(slots[hash % SLOTS], slots[hash % SLOTS] + (uint32_t)amount);
 }
 
+static struct waiter *first_of(const struct cds_list_head *list)
+{
+    return list->next == list ? NULL : cds_list_first_entry(list, struct waiter, in_woken);
+}
+
+/* The gate reads the two numbers in the other order, so it sees a wake-up that is being deferred.
+ */
 static void publish_oldest(void)
 {
-    uint64_t oldest = cds_list_empty(&woken)
-                          ? NO_SEQUENCE
-                          : cds_list_first_entry(&woken, struct waiter, in_woken)->sequence;
-    if ((oldest == NO_SEQUENCE) != (oldest_sequence == NO_SEQUENCE))
-        gate_switch_for_all(GATE_BLOCKING, oldest != NO_SEQUENCE);
-    STORE_RELEASE(oldest_sequence, oldest);
+    bool is_pending = first_of(&woken) || first_of(&deferred);
+    if (is_pending != (oldest_sequence != NO_SEQUENCE || oldest_deferred != NO_SEQUENCE))
+        gate_switch_for_all(GATE_BLOCKING, is_pending);
+    STORE_RELEASE(oldest_deferred,
+                  first_of(&deferred) ? first_of(&deferred)->sequence : NO_SEQUENCE);
+    STORE_RELEASE(oldest_sequence, first_of(&woken) ? first_of(&woken)->sequence : NO_SEQUENCE);
+}
+
+/* The shards of a waiter are those of its places, and then that of any destination. */
+static size_t shard_count_of(const struct waiter *waiter)
+{
+    return waiter->place_count + waiter->has_destination;
+}
+
+static unsigned shard_index_of(const struct waiter *waiter, size_t i)
+{
+    return i < waiter->place_count ? waiter->places[i].shard_index
+                                   : waiter->destination_shard_index;
+}
+
+static void set_deferred(struct waiter *waiter, bool is_deferred)
+{
+    for (size_t i = 0; waiter->is_deferred != is_deferred && i < shard_count_of(waiter); i++)
+        add_to_slot(deferred_in_shard, shard_index_of(waiter, i), is_deferred ? 1 : -1);
+    waiter->is_deferred = is_deferred;
+}
+
+static const struct shard *find_long_hold(const struct waiter *waiter)
+{
+    for (size_t i = 0; waiter && i < shard_count_of(waiter); i++)
+        if (long_hold_kind(&shards[shard_index_of(waiter, i)]) != HOLD_IS_BRIEF)
+            return &shards[shard_index_of(waiter, i)];
+    return NULL;
+}
+
+static void defer_wakeups_behind_long_holds(void)
+{
+    pthread_mutex_lock(&lock);
+    for (struct waiter *waiter; find_long_hold(waiter = first_of(&woken));) {
+        set_deferred(waiter, true);
+        cds_list_del(&waiter->in_woken);
+        cds_list_add_tail(&waiter->in_woken, &deferred);
+    }
+    STORE_RELAXED(awaited_shard, find_long_hold(first_of(&deferred)));
+    publish_oldest();
+    pthread_mutex_unlock(&lock);
 }
 
 static void assign_sequence(struct waiter *waiter)
@@ -53,6 +111,7 @@ static void assign_sequence(struct waiter *waiter)
     if (!shared)
         STORE_RELEASE(last_sequence, last_sequence + 1);
     waiter->sequence = shared ? shared : last_sequence;
+    set_deferred(waiter, shared && acting_for->is_deferred);
     cds_list_add(&waiter->in_woken,
                  shared ? (struct cds_list_head *)&acting_for->in_woken : woken.prev);
     publish_oldest();
@@ -69,6 +128,7 @@ static void clear_sequence(struct waiter *waiter)
         place->is_ready = false;
     }
     waiter->sequence = 0;
+    set_deferred(waiter, false);
     cds_list_del(&waiter->in_woken);
     publish_oldest();
 }
@@ -98,10 +158,24 @@ void wakeup_end(struct waiter *waiter)
     pthread_mutex_unlock(&lock);
 }
 
+/* A move has one place, so any other shard that its request holds is that of its destination. */
+static void note_shards(struct waiter *waiter)
+{
+    const struct shard *first = queue_shard(&waiter->places[0]);
+    for (struct place *place = waiter->places; place < waiter->places + waiter->place_count;
+         place++)
+        place->shard_index = (uint16_t)(place->queue ? queue_shard(place) : first)->index;
+    waiter->destination_shard_index = (uint16_t)first->index;
+    for (unsigned i = 0; waiter->has_destination && i < shard_count; i++)
+        if (i != first->index && lockset_has(first->holder, &shards[i]))
+            waiter->destination_shard_index = (uint16_t)i;
+}
+
 void wakeup_register(struct waiter *waiter)
 {
+    note_shards(waiter);
     pthread_mutex_lock(&lock);
-    cds_list_add_tail(&waiter->in_register, &registered);
+    cds_hlist_add_head(&waiter->in_register, &registered[waiter->client->id % SLOTS]);
     if (waiter->has_destination)
         add_to_slot(destinations, waiter->destination_hash, 1);
     pthread_mutex_unlock(&lock);
@@ -110,20 +184,20 @@ void wakeup_register(struct waiter *waiter)
 void wakeup_unregister(struct waiter *waiter)
 {
     pthread_mutex_lock(&lock);
-    cds_list_del(&waiter->in_register);
+    cds_hlist_del(&waiter->in_register);
     if (waiter->has_destination)
         add_to_slot(destinations, waiter->destination_hash, -1);
     clear_sequence(waiter);
     pthread_mutex_unlock(&lock);
 }
 
-/* A `client_id` of 0, which no client has, unblocks all clients. */
-bool wakeup_unblock(uint64_t client_id, enum waiter_state state)
+/* A `client_id` of 0, which no client has, unblocks all clients of the slot. */
+static bool unblock_in_slot(size_t slot, uint64_t client_id, enum waiter_state state)
 {
     bool found = false;
-    struct waiter *waiter;
     pthread_mutex_lock(&lock);
-    cds_list_for_each_entry (waiter, &registered, in_register) {
+    for (struct cds_hlist_node *node = registered[slot].next; node; node = node->next) {
+        struct waiter *waiter = CONTAINER_OF(node, struct waiter, in_register);
         if ((client_id == 0 || waiter->client->id == client_id) && waiter_decide(waiter, state)) {
             assign_sequence(waiter);
             client_wake(waiter->client);
@@ -134,9 +208,15 @@ bool wakeup_unblock(uint64_t client_id, enum waiter_state state)
     return found;
 }
 
+bool wakeup_unblock(uint64_t client_id, enum waiter_state state)
+{
+    return unblock_in_slot(client_id % SLOTS, client_id, state);
+}
+
 void blocking_unblock_all(void)
 {
-    wakeup_unblock(0, WAITER_DEMOTED);
+    for (size_t slot = 0; slot < SLOTS; slot++)
+        unblock_in_slot(slot, 0, WAITER_DEMOTED);
 }
 
 /* ---- The gate */
@@ -178,6 +258,35 @@ static bool may_conflict(const struct call *call)
     return conflict_check.may_conflict;
 }
 
+static bool needs_shard_of_deferred(struct call *call)
+{
+    if (call->command->flags & CMD_ANY_SHARD)
+        return false; /* it locks one shard at a time, and so waits for the script where it must */
+    struct lockset *locks = call->locks, wanted;
+    lockset_clear(&wanted);
+    call->locks = &wanted;
+    call_want_locks(call);
+    call->locks = locks;
+    for (unsigned i = 0; i < shard_count; i++)
+        if (LOAD_ACQUIRE(deferred_in_shard[i]) && lockset_has(&wanted, &shards[i]))
+            return true;
+    return false;
+}
+
+/* Whether the request must wait for a wake-up up to that number. `is_own` says that the client's
+ * last request caused it. */
+static bool is_delayed(struct call *call, uint64_t sequence, bool is_own)
+{
+    if (LOAD_ACQUIRE(oldest_sequence) <= sequence)
+        return is_own || may_conflict(call);
+    if (LOAD_ACQUIRE(oldest_deferred) > sequence)
+        return false;
+    const struct shard *awaited = LOAD_RELAXED(awaited_shard);
+    if (!awaited || long_hold_kind(awaited) == HOLD_IS_BRIEF)
+        return is_own || may_conflict(call);
+    return may_conflict(call) && needs_shard_of_deferred(call);
+}
+
 static void hold(struct client *client, uint64_t sequence)
 {
     client->parts[CLIENT_PART_BLOCKING] = (void *)(uintptr_t)sequence; // NOLINT: never followed
@@ -196,15 +305,17 @@ static bool admit(struct call *call)
     if (call->parent || call->flags & (CALL_REPLAYS | CALL_RESUMED) || call->client->lock_failures)
         return true;
     uint64_t sequence = (uintptr_t)call->client->parts[CLIENT_PART_BLOCKING];
-    bool must_wait =
-        sequence & OWN_SEQUENCE && LOAD_ACQUIRE(oldest_sequence) <= sequence - OWN_SEQUENCE;
+    bool must_wait = sequence & OWN_SEQUENCE && is_delayed(call, sequence - OWN_SEQUENCE, true);
     if (!must_wait) {
         if (!sequence || sequence & OWN_SEQUENCE)
             sequence = LOAD_ACQUIRE(last_sequence);
-        must_wait = LOAD_ACQUIRE(oldest_sequence) <= sequence && may_conflict(call);
+        must_wait = is_delayed(call, sequence, false);
     }
     must_wait &= !(call->command->flags & CMD_ALLOW_BUSY);
     hold(call->client, must_wait ? sequence : 0);
+    static _Thread_local unsigned delays;
+    if (must_wait && ++delays % DELAYS_PER_REVIEW == 0)
+        defer_wakeups_behind_long_holds();
     if (must_wait)
         call_yield(call);
     return !must_wait;

@@ -102,6 +102,57 @@ static void requests_that_wait_for_a_script_hold_nothing(void **state)
     peer_close(&script);
 }
 
+static void a_waiter_that_a_script_has_woken_delays_only_its_own_shards(void **state)
+{
+    (void)state;
+    struct peer script, waiter, other_waiter, thief;
+    prepare();
+    peer_connect(&waiter);
+    peer_connect(&other_waiter);
+    peer_connect(&script);
+    peer_connect(&thief);
+    send_line(&waiter, "BLPOP %s 0", names[0]);
+    send_line(&other_waiter, "BLPOP %s 0", names[1]);
+    send_line(&script, "EVAL \"redis.call('rpush', KEYS[1], 'job') for i = 1, 2e7 do end\" 1 %s",
+              names[0]);
+    send_line(&thief, "MULTI\r\nLPOP %s\r\nEXEC", names[0]);
+    turn(10);
+    assert_string_equal(ask("EVAL %s 1 %s 0 0", SCRIPT, names[2]), "$1\r\n2\r\n");
+    assert_string_equal(ask("RPUSH %s other", names[1]), ":1\r\n");
+    assert_string_equal(ask("LLEN %s", names[1]), ":0\r\n");
+    ask("INFO clients");
+    assert_int_equal(script.received.length, 0);
+    await_reply(&script);
+    rig_run_for_ms(5);
+    assert_non_null(strstr(buffer_string(&waiter.received), "job"));
+    assert_non_null(strstr(buffer_string(&thief.received), "*1\r\n$-1\r\n"));
+    peer_close(&script);
+    peer_close(&waiter);
+    peer_close(&other_waiter);
+    peer_close(&thief);
+}
+
+static void a_move_into_a_scripts_shard_delays_only_its_own_keys(void **state)
+{
+    (void)state;
+    struct peer script, mover, pusher;
+    prepare();
+    peer_connect(&mover);
+    peer_connect(&script);
+    peer_connect(&pusher);
+    send_line(&mover, "BLMOVE %s %s LEFT LEFT 0", names[1], names[0]);
+    send_line(&script, "EVAL \"for i = 1, 2e7 do end\" 1 %s", names[0]);
+    send_line(&pusher, "RPUSH %s job\r\nLLEN %s", names[1], names[1]);
+    assert_string_equal(ask("EVAL %s 1 %s 0 0", SCRIPT, names[2]), "$1\r\n2\r\n");
+    assert_int_equal(script.received.length, 0);
+    await_reply(&script);
+    rig_run_for_ms(5);
+    assert_string_equal(buffer_string(&pusher.received), ":1\r\n:0\r\n");
+    peer_close(&script);
+    peer_close(&mover);
+    peer_close(&pusher);
+}
+
 static void a_request_that_waits_for_a_slow_command_gives_its_shards_back(void **state)
 {
     (void)state;
@@ -201,6 +252,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(requests_that_wait_for_a_script_hold_nothing),
+        RIG_TEST(a_waiter_that_a_script_has_woken_delays_only_its_own_shards),
+        RIG_TEST(a_move_into_a_scripts_shard_delays_only_its_own_keys),
         RIG_TEST(a_request_that_waits_for_a_slow_command_gives_its_shards_back),
         RIG_TEST(dbsize_and_randomkey_see_the_keys_from_before_the_script),
         RIG_TEST(overlapping_scripts_do_not_starve_a_request_for_both_their_keys),
