@@ -154,10 +154,6 @@ static struct foreign_setting settings[] = {
     TEXT("slot-migration-max-failover-repl-bytes", "0"),
     INTEGER("slowlog-entry-max-argc", "32"),
     SIZE("slowlog-entry-max-string-len", "128"),
-    INTEGER("stream-idmp-duration", "100"),
-    INTEGER("stream-idmp-maxsize", "100"),
-    SIZE("stream-node-max-bytes", "4096"),
-    INTEGER("stream-node-max-entries", "100"),
     BOOLEAN("vset-force-single-threaded-execution", "no"),
 
     /* These are obsolete, or hidden from CONFIG GET * in Redis and Valkey. */

@@ -33,6 +33,16 @@ static inline void end(struct reply *reply, const char *at)
     reply->text.length = (size_t)(at - reply->text.data);
 }
 
+char *reply_reserve(struct reply *reply, size_t size)
+{
+    return begin(reply, size);
+}
+
+void reply_advance(struct reply *reply, const char *at)
+{
+    end(reply, at);
+}
+
 void reply_raw(struct reply *reply, struct bytes encoded)
 {
     char *at = begin(reply, encoded.length);

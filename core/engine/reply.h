@@ -50,6 +50,10 @@ void reply_verbatim(struct reply *reply, struct buffer *text);
 void reply_buffer(struct reply *reply, struct buffer *value);
 /* Appends bytes that are already encoded as RESP. */
 void reply_raw(struct reply *reply, struct bytes encoded);
+/* Returns where up to `size` bytes of RESP can be written in place, or NULL if the reply has
+ * failed. reply_advance then takes the end of what was written. */
+char *reply_reserve(struct reply *reply, size_t size);
+void reply_advance(struct reply *reply, const char *at);
 
 /* RESP2 writes every kind of aggregate as an array. A map's count is its number of pairs. */
 enum aggregate { AS_ARRAY = '*', AS_MAP = '%', AS_SET = '~', AS_PUSH = '>' };

@@ -127,7 +127,7 @@ def test_limits(server, client, strategy):
 def test_errors_that_clients_match_leave_the_connection_open(client):
     client("SET", "n", 2**63 - 1)
     for words, start in [(("CLIENT", "MAINT_NOTIFICATIONS", "ON"), "ERR unknown subcommand"),
-                         (("XADD", "s", "*", "f", "v"), "ERR unknown command 'XADD'"),
+                         (("VCARD", "s"), "ERR unknown command 'VCARD'"),
                          (("EVALSHA", "0" * 40, 0), "NOSCRIPT "),
                          (("RENAME", "absent", "k"), "ERR no such key"),
                          (("INCRBY", "n", 1), "ERR increment or decrement would overflow")]:

@@ -79,7 +79,7 @@ enum command_category {
     ACL_TRANSACTION = 1 << 19,
     ACL_SCRIPTING = 1 << 20,
 
-    ACL_COLLECTIONS = ACL_SET | ACL_SORTEDSET | ACL_LIST | ACL_HASH,
+    ACL_COLLECTIONS = ACL_SET | ACL_SORTEDSET | ACL_LIST | ACL_HASH | ACL_STREAM,
 };
 
 /* Redis's command tips, in the order of command_tip_names. They tell a cluster client or a proxy

@@ -7,7 +7,7 @@
 #include "core/engine/client/client.h"
 #include "core/runtime/core.h"
 #include "core/runtime/stats/metric.h"
-#include "core/services/blocking/waiter.h"
+#include "core/services/blocking/queue.h"
 #include "core/store/keyspace/lockset.h"
 
 METRIC(blocked_clients, "clients", METRIC_GAUGE,
@@ -149,14 +149,14 @@ static void leave_queues(struct waiter *waiter)
         queue_leave(&waiter->places[i]);
 }
 
-static bool join_queues(struct call *call, const struct pop_request *pop, struct waiter *waiter)
+static bool join_queues(struct call *call, const struct wait_request *wait, struct waiter *waiter)
 {
-    for (size_t i = 0; i < pop->key_count; i++) {
+    for (size_t i = 0; i < wait->key_count; i++) {
         struct key key;
-        size_t at = pop->first_key + i;
+        size_t at = wait->first_key + i;
         key_locate(&key, call->db, call->argv[at], call_hash(call, at));
         waiter->places[i].waiter = waiter;
-        if (!queue_join(&waiter->places[i], &key, pop->type))
+        if (!queue_enter(&waiter->places[i], &key, wait))
             return false;
     }
     return true;
@@ -175,33 +175,38 @@ static bool wait_is_over(const void *state)
     return LOAD_RELAXED(waiter->state) != WAITER_WAITS || this_core.now_ns >= waiter->deadline_ns;
 }
 
-static void start_waiting(struct call *call, const struct pop_request *pop, int64_t timeout_ms)
+bool blocking_start(struct call *call, const struct wait_request *wait)
 {
     struct waiter *waiter =
-        memory_zalloc(MEMORY_BUFFERS, sizeof *waiter + pop->key_count * sizeof(struct place));
-    if (!waiter) {
-        call_out_of_memory(call);
-        return;
-    }
+        memory_zalloc(MEMORY_BUFFERS,
+                      sizeof *waiter + wait->key_count * sizeof(struct place) + wait->state_bytes);
+    if (!waiter)
+        return false;
     client_hold(call->client);
     waiter->client = call->client;
-    waiter->deadline_ns = deadline_after(timeout_ms);
-    waiter->place_count = pop->key_count;
-    waiter->has_destination = pop->destination != 0;
-    if (pop->destination)
-        waiter->destination_hash = (uint32_t)call_hash(call, pop->destination);
-    if (!join_queues(call, pop, waiter)) {
+    waiter->deadline_ns = deadline_after(wait->timeout_ms);
+    waiter->place_count = wait->key_count;
+    waiter->has_destination = wait->destination != 0;
+    if (wait->destination)
+        waiter->destination_hash = (uint32_t)call_hash(call, wait->destination);
+    if (!join_queues(call, wait, waiter)) {
         waiter_decide(waiter, WAITER_GONE);
         leave_queues(waiter);
         free_waiter(waiter);
-        call_out_of_memory(call);
-        return;
+        return false;
     }
     wakeup_register(waiter);
     mark_blocked(call->client, true);
     call_keep(call, waiter, release_waiter);
     call_skip_gates_when(call, wait_is_over);
-    call_wait(call, waiter->deadline_ns);
+    call_wait(call, MIN(waiter->deadline_ns, deadline_after(wait->retry_ms)));
+    return true;
+}
+
+void *blocking_state(const struct call *call)
+{
+    struct waiter *waiter = call_kept(call);
+    return waiter ? waiter->places + waiter->place_count : NULL;
 }
 
 /* Whether the waiter is first in the queue of a key that exists. Keys of other types do not end the
@@ -217,12 +222,9 @@ static bool can_be_served(struct call *call, const struct pop_request *pop,
     return false;
 }
 
-static void answer(struct call *call, const struct pop_request *pop, const struct waiter *waiter)
+static void answer_unserved(struct call *call, enum waiter_state state)
 {
-    enum waiter_state state = LOAD_RELAXED(waiter->state);
-    if (state == WAITER_TAKES) {
-        take_first(call, pop, true, waiter);
-    } else if (state == WAITER_TIMED_OUT) {
+    if (state == WAITER_TIMED_OUT) {
         reply_null_array(call->reply);
     } else if (state == WAITER_UNBLOCKED) {
         call_error(call, UNBLOCKED_ERROR);
@@ -235,25 +237,59 @@ static void answer(struct call *call, const struct pop_request *pop, const struc
 
 /* A waiter that a gate has postponed keeps its place in the queues, but ends its wake-up, which
  * would delay other clients' requests for as long as the gate is closed. */
-static void resume(struct call *call, const struct pop_request *pop, struct waiter *waiter)
+bool blocking_resume(struct call *call, bool is_ready, int64_t retry_ms)
 {
-    bool may_write = !(call->flags & CALL_MAY_NOT_WRITE);
-    if (may_write && can_be_served(call, pop, waiter))
+    struct waiter *waiter = call_kept(call);
+    if (is_ready)
         waiter_decide(waiter, WAITER_TAKES);
     else if (this_core.now_ns >= waiter->deadline_ns)
         waiter_decide(waiter, WAITER_TIMED_OUT);
-    if (LOAD_RELAXED(waiter->state) == WAITER_WAITS) {
+    enum waiter_state state = LOAD_RELAXED(waiter->state);
+    if (state == WAITER_WAITS) {
+        uint64_t wake_ns =
+            call->flags & CALL_MAY_NOT_WRITE ? call->wake_ns : deadline_after(retry_ms);
+        for (size_t i = 0; i < waiter->place_count; i++)
+            queue_keep_waiting(&waiter->places[i]);
         wakeup_end(waiter);
-        call_wait(call, MIN(waiter->deadline_ns, may_write ? NEVER_NS : call->wake_ns));
-        return;
+        call_wait(call, MIN(waiter->deadline_ns, wake_ns));
+        return false;
     }
     wakeup_act_for(waiter);
-    answer(call, pop, waiter);
+    if (state == WAITER_TAKES)
+        return true;
+    answer_unserved(call, state);
+    blocking_finish(call);
+    return false;
+}
+
+void blocking_finish(struct call *call)
+{
+    struct waiter *waiter = call_kept(call);
     STORE_RELAXED(waiter->state, WAITER_GONE);
     leave_queues(waiter);
     wakeup_act_for(NULL);
     mark_blocked(call->client, false);
     wakeup_unregister(waiter);
+}
+
+static void resume(struct call *call, const struct pop_request *pop, const struct waiter *waiter)
+{
+    bool is_ready = !(call->flags & CALL_MAY_NOT_WRITE) && can_be_served(call, pop, waiter);
+    if (!blocking_resume(call, is_ready, 0))
+        return;
+    take_first(call, pop, true, waiter);
+    blocking_finish(call);
+}
+
+static void start_waiting(struct call *call, const struct pop_request *pop, int64_t timeout_ms)
+{
+    if (!blocking_start(call, &(struct wait_request){.type = pop->type,
+                                                     .order = WAKE_FIRST,
+                                                     .first_key = pop->first_key,
+                                                     .key_count = pop->key_count,
+                                                     .destination = pop->destination,
+                                                     .timeout_ms = timeout_ms}))
+        call_out_of_memory(call);
 }
 
 void pop_request_run_or_wait(struct call *call, const struct pop_request *pop, size_t timeout)

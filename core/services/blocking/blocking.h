@@ -1,5 +1,5 @@
-/* Commands such as BLPOP, which take elements from the first of their keys that exists, and may
- * block until one does. */
+/* Blocking commands. A pop_request describes one such as BLPOP, which takes elements from the first
+ * of its keys that exists. Others, such as XREAD, decide for themselves when they can be served. */
 #pragma once
 
 #include "core/engine/command/call.h"
@@ -25,6 +25,39 @@ void pop_request_run(struct call *call, const struct pop_request *pop);
 /* Like pop_request_run, but blocks instead of replying with a null, unless the call is nested. The
  * argument at position `timeout` gives the limit in seconds. */
 void pop_request_run_or_wait(struct call *call, const struct pop_request *pop, size_t timeout);
+
+/* ---- Other ways to block */
+
+/* Which of a key's waiters a change wakes. A change of class EVENT_METADATA wakes none. */
+enum wake_order {
+    WAKE_FIRST, /* the first, if the key has their type; when it leaves, the next */
+    WAKE_ALL,   /* all of them, if the key has their type */
+    /* The first of each named queue, whatever the key holds; when it leaves, the next. Waiters with
+     * the same name must be interchangeable: if one finds nothing, so would the others. */
+    WAKE_FIRST_OF_NAME,
+};
+
+struct wait_request {
+    enum item_type type;
+    enum wake_order order; /* the waiters for one type may not mix WAKE_FIRST and WAKE_ALL */
+    uint64_t queue_name;
+    size_t first_key, key_count, destination; /* as in a pop_request */
+    int64_t timeout_ms;                       /* 0 for no limit */
+    int64_t retry_ms; /* when to run again even without a change; 0 for never */
+    size_t state_bytes;
+};
+
+/* Blocks an outermost call. Returns false, without replying, if memory has run out. */
+MUST_CHECK bool blocking_start(struct call *call, const struct wait_request *wait);
+/* Returns a blocked call's `state_bytes` of storage, or NULL if the call has not blocked. */
+void *blocking_state(const struct call *call);
+/* Each later run of a blocked call passes whether it could be served now, which it cannot with
+ * CALL_MAY_NOT_WRITE. If this returns true, the handler replies and calls blocking_finish.
+ * Otherwise the call waits again, or has been answered because its wait is over. */
+MUST_CHECK bool blocking_resume(struct call *call, bool is_ready, int64_t retry_ms);
+void blocking_finish(struct call *call);
+/* Wakes the first waiter of each of a stream's named queues, as a change to the key would. */
+void blocking_wake_named_queues(struct call *call, const struct key *key);
 
 /* Sets the function that CLIENT UNBLOCK calls for a client that is not waiting for a key. It
  * returns whether it has ended a wait. Call this at load time. */

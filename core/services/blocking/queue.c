@@ -1,18 +1,37 @@
-/* A wait queue holds the clients that are blocked on one key for one type, in order of arrival. A
- * queue is a single watcher, so a change costs the same however many clients wait.
+/* A wait queue holds clients that are blocked on one key for one type, in order of arrival. All the
+ * queues of that key and type are a single watcher, so a change costs the same however many clients
+ * wait in a queue, apart from those that it wakes.
  *
- * Whenever the key holds that type, either the first waiter has been woken, or a waiter ahead of it
- * has stopped waiting and has yet to leave the queue. */
+ * Whenever a WAKE_FIRST key holds its type, either the first waiter has been woken, or a waiter
+ * ahead of it has stopped waiting and has yet to leave the queue. */
+#include "core/services/blocking/queue.h"
+#include "core/base/dict.h"
+#include "core/engine/client/client.h"
 #include "core/runtime/stats/metric.h"
-#include "core/services/blocking/waiter.h"
 #include "core/store/keyspace/lockset.h"
 #include "core/store/keyspace/watcher.h"
 
 struct queue {
-    struct watcher watcher;
+    struct blocked_key *key;
+    enum wake_order order;
     struct cds_list_head places;
-    struct cds_list_head skipped; /* places whose waiters have stopped waiting, but not yet left */
+    /* Places whose waiters have stopped waiting but not yet left, or have been woken by WAKE_ALL.
+     */
+    struct cds_list_head skipped;
+};
+
+struct named_queue {
+    struct queue queue;
+    struct cds_list_head in_key;
+    struct dict_node node;
+};
+
+struct blocked_key {
+    struct watcher watcher;
     enum item_type type;
+    struct queue unnamed;
+    struct dict by_name;
+    struct cds_list_head named; /* in order of creation */
 };
 
 METRIC(total_blocking_keys, "clients", METRIC_GAUGE, "Keys at which clients are blocked.")
@@ -28,65 +47,157 @@ static struct place *first_place(struct queue *queue)
     return NULL;
 }
 
+/* ---- Waking. These functions return whether they have woken a waiter. */
+
 static bool offer(struct queue *queue, const struct item *item)
 {
-    struct place *place = item && item_type(item) == queue->type ? first_place(queue) : NULL;
-    if (place)
+    if (queue->order != WAKE_FIRST_OF_NAME && (!item || item_type(item) != queue->key->type))
+        return false;
+    struct place *first = first_place(queue);
+    for (struct place *place = first; place; place = first_place(queue)) {
         wakeup_issue(place);
-    return place;
+        if (queue->order != WAKE_ALL)
+            break;
+        cds_list_move(&place->in_queue, &queue->skipped);
+    }
+    return first;
+}
+
+static bool offer_to_named(struct blocked_key *key)
+{
+    bool has_woken = false;
+    struct named_queue *each;
+    cds_list_for_each_entry (each, &key->named, in_key)
+        has_woken |= offer(&each->queue, NULL);
+    return has_woken;
+}
+
+static bool offer_to_all(struct watcher *watcher, const struct item *item)
+{
+    struct blocked_key *key = CONTAINER_OF(watcher, struct blocked_key, watcher);
+    bool has_woken = offer(&key->unnamed, item);
+    return offer_to_named(key) || has_woken;
+}
+
+/* A primary's commands wake a replica's readers from any core, and never wait for them. */
+static void attribute_to(struct client *client)
+{
+    if (client && !(client->flags & CLIENT_REPLAYS))
+        wakeup_attribute_to(client);
 }
 
 static void on_change(struct watcher *watcher, const struct change *change)
 {
-    if (offer(CONTAINER_OF(watcher, struct queue, watcher), change->key->item))
-        wakeup_attribute_to(change->client);
+    if (!(change->class & EVENT_METADATA) && offer_to_all(watcher, change->key->item))
+        attribute_to(change->client);
 }
 
 static void on_displacement(struct watcher *watcher, const struct key *key,
                             const struct item *incoming)
 {
     (void)key;
-    offer(CONTAINER_OF(watcher, struct queue, watcher), incoming);
+    offer_to_all(watcher, incoming);
 }
 
 static const struct watcher_kind queue_kind = {.changed = on_change, .displaced = on_displacement};
 
-static struct queue *find_queue(const struct key *key, enum item_type type)
+/* ---- Joining and leaving */
+
+static struct blocked_key *find_key(const struct key *key, enum item_type type)
 {
     struct watcher *watcher = watcher_first(key, &queue_kind);
-    while (watcher && CONTAINER_OF(watcher, struct queue, watcher)->type != type)
+    while (watcher && CONTAINER_OF(watcher, struct blocked_key, watcher)->type != type)
         watcher = watcher_next(watcher);
-    return watcher ? CONTAINER_OF(watcher, struct queue, watcher) : NULL;
+    return watcher ? CONTAINER_OF(watcher, struct blocked_key, watcher) : NULL;
 }
 
-static struct queue *open_queue(const struct key *key, enum item_type type)
+void blocking_wake_named_queues(struct call *call, const struct key *key)
 {
-    struct queue *queue = memory_alloc(MEMORY_BUFFERS, sizeof *queue);
-    if (!queue)
-        return NULL;
-    *queue = (struct queue){.watcher = {.kind = &queue_kind, .db = (int)key->db}, .type = type};
+    struct blocked_key *blocked = find_key(key, item_type(key->item));
+    if (blocked && offer_to_named(blocked))
+        attribute_to(call->client);
+}
+
+static void start_queue(struct queue *queue, struct blocked_key *key, enum wake_order order)
+{
+    *queue = (struct queue){.key = key, .order = order};
     CDS_INIT_LIST_HEAD(&queue->places);
     CDS_INIT_LIST_HEAD(&queue->skipped);
-    if (!watcher_add(&queue->watcher, key)) {
-        memory_free(MEMORY_BUFFERS, queue);
+}
+
+static bool is_empty(const struct queue *queue)
+{
+    return queue->places.next == &queue->places && queue->skipped.next == &queue->skipped;
+}
+
+static struct blocked_key *open_key(const struct key *key, enum item_type type)
+{
+    struct blocked_key *blocked = find_key(key, type);
+    if (blocked || !(blocked = memory_alloc(MEMORY_BUFFERS, sizeof *blocked)))
+        return blocked;
+    *blocked = (struct blocked_key){.watcher = {.kind = &queue_kind, .db = (int)key->db},
+                                    .type = type,
+                                    .by_name = {.kind = MEMORY_BUFFERS}};
+    start_queue(&blocked->unnamed, blocked, WAKE_FIRST);
+    CDS_INIT_LIST_HEAD(&blocked->named);
+    if (!watcher_add(&blocked->watcher, key)) {
+        memory_free(MEMORY_BUFFERS, blocked);
         return NULL;
     }
     metric_add(&total_blocking_keys, 1);
-    return queue;
+    return blocked;
 }
 
-bool queue_join(struct place *place, const struct key *key, enum item_type type)
+static void close_if_unused(struct blocked_key *key)
+{
+    if (!is_empty(&key->unnamed) || key->by_name.count > 0)
+        return;
+    watcher_remove(&key->watcher);
+    memory_free(MEMORY_BUFFERS, key);
+    metric_add(&total_blocking_keys, -1);
+}
+
+static struct queue *open_queue(struct blocked_key *key, const struct wait_request *wait)
+{
+    if (wait->order != WAKE_FIRST_OF_NAME) {
+        key->unnamed.order = wait->order;
+        return &key->unnamed;
+    }
+    struct bytes name = {(const char *)&wait->queue_name, sizeof wait->queue_name};
+    struct dict_node *node = dict_find(&key->by_name, name);
+    if (node)
+        return &CONTAINER_OF(node, struct named_queue, node)->queue;
+    struct named_queue *named = dict_record_new(MEMORY_BUFFERS, sizeof *named, name);
+    if (!named || !dict_add(&key->by_name, &named->node)) {
+        memory_free(MEMORY_BUFFERS, named);
+        close_if_unused(key);
+        return NULL;
+    }
+    start_queue(&named->queue, key, wait->order);
+    cds_list_add_tail(&named->in_key, &key->named);
+    return &named->queue;
+}
+
+bool queue_enter(struct place *place, const struct key *key, const struct wait_request *wait)
 {
     DEBUG_ASSERT(shard_is_held(key->shard));
-    struct queue *queue = find_queue(key, type);
-    if (queue && !cds_list_empty(&queue->places) &&
+    struct blocked_key *blocked = open_key(key, wait->type);
+    struct queue *queue = blocked ? open_queue(blocked, wait) : NULL;
+    if (!queue)
+        return false;
+    if (!cds_list_empty(&queue->places) &&
         CONTAINER_OF(queue->places.prev, struct place, in_queue)->waiter == place->waiter)
         return true; /* the key is named again; one place is enough */
-    place->queue = queue ? queue : open_queue(key, type);
+    place->queue = queue;
     place->hash = key->hash;
-    if (place->queue)
-        cds_list_add_tail(&place->in_queue, &place->queue->places);
-    return place->queue;
+    cds_list_add_tail(&place->in_queue, &queue->places);
+    return true;
+}
+
+void queue_keep_waiting(struct place *place)
+{
+    if (place->queue && place->queue->order == WAKE_ALL)
+        cds_list_move(&place->in_queue, &place->queue->places);
 }
 
 void queue_leave(struct place *place)
@@ -94,27 +205,32 @@ void queue_leave(struct place *place)
     struct queue *queue = place->queue;
     if (!queue)
         return;
+    struct blocked_key *blocked = queue->key;
     place->queue = NULL;
     cds_list_del(&place->in_queue);
-    if (cds_list_empty(&queue->places) && cds_list_empty(&queue->skipped)) {
-        watcher_remove(&queue->watcher);
-        memory_free(MEMORY_BUFFERS, queue);
-        metric_add(&total_blocking_keys, -1);
-        return;
+    if (is_empty(queue)) {
+        if (queue != &blocked->unnamed) {
+            struct named_queue *named = CONTAINER_OF(queue, struct named_queue, queue);
+            dict_remove(&blocked->by_name, &named->node);
+            cds_list_del(&named->in_key);
+            memory_free(MEMORY_BUFFERS, named);
+        }
+        close_if_unused(blocked);
+    } else if (queue->order != WAKE_ALL) {
+        struct key key;
+        key_find(&key, (unsigned)blocked->watcher.db, watcher_key_name(&blocked->watcher));
+        offer(queue, key.item);
     }
-    struct key key;
-    key_find(&key, (unsigned)queue->watcher.db, watcher_key_name(&queue->watcher));
-    offer(queue, key.item);
 }
 
 struct shard *queue_shard(const struct place *place)
 {
-    return place->queue->watcher.shard;
+    return place->queue->key->watcher.shard;
 }
 
 bool queue_is_first(const struct key *key, const struct waiter *waiter)
 {
-    struct queue *queue = find_queue(key, item_type(key->item));
-    const struct place *first = queue ? first_place(queue) : NULL;
+    struct blocked_key *blocked = find_key(key, item_type(key->item));
+    const struct place *first = blocked ? first_place(&blocked->unnamed) : NULL;
     return !first || first->waiter == waiter;
 }

@@ -7,9 +7,7 @@ static const char *const absent_names[] = {
     "arset", "asking", "client|import-source", "cluster", "clusterscan", "debug", "increx",
     "module", "pfselftest", "restore-asking", "script|debug", "sflush", "trimslots", "vadd",
     "vcard", "vdim", "vemb", "vgetattr", "vinfo", "vismember", "vlinks", "vrandmember", "vrange",
-    "vrem", "vsetattr", "vsim", "xack", "xackdel", "xadd", "xautoclaim", "xcfgset", "xclaim",
-    "xdel", "xdelex", "xgroup", "xidmprecord", "xinfo", "xlen", "xnack", "xpending", "xrange",
-    "xread", "xreadgroup", "xrevrange", "xsetid", "xtrim",
+    "vrem", "vsetattr", "vsim",
 
     "@array", "@bloom", "@cms", "@cuckoo", "@json", "@search", "@tdigest", "@timeseries", "@topk",
 };

@@ -28,6 +28,8 @@ static struct watch *watch_of(struct watcher *watcher)
 
 static void on_changed(struct watcher *watcher, const struct change *change)
 {
+    if (!event_is_change(change->class))
+        return;
     if (watch_of(watcher)->was_expired && !change->key->item)
         watch_of(watcher)->was_expired = false;
     else

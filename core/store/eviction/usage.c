@@ -39,7 +39,7 @@ void usage_start(struct item *item, const struct key *key)
 /* Under the LRM policies, a key is used only when a command changes it. */
 static void touch_modified(const struct change *change)
 {
-    if (change->client && change->key->item && event_is_change(change->class) &&
+    if (change->client && change->key->item && event_is_write(change->class) &&
         policy_is(policy_now(), POLICIES_LRM))
         recency_touch(change->key->item);
 }

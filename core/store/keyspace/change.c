@@ -110,7 +110,7 @@ void change_count(size_t count)
 
 void change_announce(const struct change *change)
 {
-    if (event_is_change(change->class)) {
+    if (event_is_write(change->class)) {
         change_count(1);
         if (unlikely(change->key->shard->watched.count))
             watchers_notify(change);

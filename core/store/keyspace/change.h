@@ -30,13 +30,22 @@ enum event_class {
     EVENT_MISS = 1 << 9,
     EVENT_STREAM = 1 << 10,
     EVENT_MODULE = 1 << 11,
+    /* No setting selects this, but it may be combined with a class. Only a value's bookkeeping has
+     * changed, such as a stream's consumer groups, so WATCH and tracking ignore the change. */
+    EVENT_METADATA = 1 << 20,
 };
 
-/* Whether an event of this class means that its key has changed. Other events reach no watcher, and
- * do not count towards a save point. */
-static inline bool event_is_change(enum event_class class)
+/* Whether an event of this class means that its key has been written. Other events reach no
+ * watcher, and do not count towards a save point. */
+static inline bool event_is_write(enum event_class class)
 {
     return !(class & (EVENT_NEW | EVENT_MISS));
+}
+
+/* Whether the write is a change for WATCH and for tracking. */
+static inline bool event_is_change(enum event_class class)
+{
+    return !(class & (EVENT_NEW | EVENT_MISS | EVENT_METADATA));
 }
 
 struct change {

@@ -8,7 +8,8 @@
     X(TYPE_HASH, hash)                                                                             \
     X(TYPE_LIST, list)                                                                             \
     X(TYPE_SET, set)                                                                               \
-    X(TYPE_ZSET, zset)
+    X(TYPE_ZSET, zset)                                                                             \
+    X(TYPE_STREAM, xstream)
 
 #define TYPE_CONSTANT(constant, prefix) constant,
 enum item_type { VALUE_TYPES(TYPE_CONSTANT) TYPE_COUNT };

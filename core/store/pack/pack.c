@@ -253,6 +253,51 @@ size_t pack_entry_size(struct bytes value)
     return encoded_size(&encoded);
 }
 
+size_t pack_integer_size(int64_t value)
+{
+    struct encoded encoded;
+    encode_integer(&encoded, value);
+    return encoded.head_length + 1U;
+}
+
+/* ---- Writing into a buffer */
+
+void pack_write_start(struct buffer *out)
+{
+    buffer_append(out, (struct bytes){(const char[PACK_FIRST]){0}, PACK_FIRST});
+}
+
+static void append_encoded(struct buffer *out, const struct encoded *value)
+{
+    if (!buffer_reserve(out, encoded_size(value)))
+        return;
+    write_entry((uint8_t *)out->data + out->length, value);
+    out->length += encoded_size(value);
+}
+
+void pack_write_text(struct buffer *out, struct bytes value)
+{
+    struct encoded encoded;
+    encode(&encoded, value);
+    append_encoded(out, &encoded);
+}
+
+void pack_write_integer(struct buffer *out, int64_t value)
+{
+    struct encoded encoded;
+    encode_integer(&encoded, value);
+    append_encoded(out, &encoded);
+}
+
+void pack_write_end(struct buffer *out, size_t entry_count)
+{
+    buffer_append(out, (struct bytes){(const char *)&(uint8_t){END_MARK}, 1});
+    struct pack header = {.size = (uint32_t)out->length,
+                          .count = (uint16_t)MIN(entry_count, (size_t)COUNT_UNKNOWN)};
+    if (!out->failed)
+        memcpy(out->data, &header, PACK_FIRST);
+}
+
 /* ---- Reading */
 
 size_t pack_next(const struct pack *pack, size_t at)

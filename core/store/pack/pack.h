@@ -10,6 +10,7 @@
  * that fails leaves the listpack as it was. */
 #pragma once
 
+#include "core/base/buffer.h"
 #include "core/base/number.h"
 
 enum {
@@ -61,6 +62,14 @@ size_t pack_count(const struct pack *pack);
 size_t pack_memory(const struct pack *pack);
 /* Returns the number of bytes that `value` would add to a listpack. */
 size_t pack_entry_size(struct bytes value);
+size_t pack_integer_size(int64_t value);
+
+/* ---- Writing a listpack from start to end, into an empty buffer. */
+
+void pack_write_start(struct buffer *out);
+void pack_write_text(struct buffer *out, struct bytes value);
+void pack_write_integer(struct buffer *out, int64_t value);
+void pack_write_end(struct buffer *out, size_t entry_count);
 
 /* ---- Reading. `at` must be the offset of an entry, unless the end is explicitly allowed. */
 

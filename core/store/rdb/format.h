@@ -13,11 +13,13 @@ enum {
     RDB_CHECKSUM_BYTES = 8,
 
     RDB_VERSION_CHECKSUMS = 5,
-    RDB_VERSION_WRITTEN = 10,     /* Redis 7.0 */
-    RDB_VERSION_SHARED = 11,      /* the last that both Redis and Valkey read */
-    RDB_VERSION_FIELD_TIMES = 12, /* Redis 7.4 */
-    RDB_VERSION_NEWEST = 14,      /* Redis 8.8 */
-    RDB_VERSION_VALKEY = 80,      /* Valkey 9 */
+    RDB_VERSION_WRITTEN = 10,          /* Redis 7.0 */
+    RDB_VERSION_SHARED = 11,           /* the last that both Redis and Valkey read */
+    RDB_VERSION_FIELD_TIMES = 12,      /* Redis 7.4 */
+    RDB_VERSION_IDEMPOTENCE = 13,      /* Redis 8.6 */
+    RDB_VERSION_RELEASED_ENTRIES = 14, /* Redis 8.8 */
+    RDB_VERSION_NEWEST = 14,           /* Redis 8.8 */
+    RDB_VERSION_VALKEY = 80,           /* Valkey 9 */
 };
 
 /* The forks differ in how they store what is newer than RDB_VERSION_SHARED. */

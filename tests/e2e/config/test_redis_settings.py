@@ -84,8 +84,10 @@ def test_renamed_commands_are_hidden_from_clients_but_not_from_the_log(start_may
 
 def test_a_keys_name_can_be_kept_from_the_log(own, start_redis):
     redis = start_redis()
-    redis.connect().pipeline([("XADD", "customer:ann", "*", "a", 1), ("SAVE",)])
+    redis.connect().pipeline([("SET", "customer:ann", 1), ("SAVE",)])
+    file = redis.dir / "dump.rdb"
+    file.write_bytes(file.read_bytes().replace(b"\x00\x0ccustomer", b"\x07\x0ccustomer"))
     server = own(Mayfly("kernel", dir=redis.dir))
     assert "customer:ann" in server.fail_to_start()
     said = server.fail_to_start(hide_user_data_from_log="yes")
-    assert "a stream" in said and "customer:ann" not in said
+    assert "a module's data" in said and "customer:ann" not in said

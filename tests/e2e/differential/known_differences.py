@@ -5,7 +5,8 @@ import re
 from rig import ReplyError
 
 NEWER_COMMANDS = set(b"""INCREX MSETEX DELEX DIGEST HEXPIRE HPEXPIRE HEXPIREAT HPEXPIREAT HPERSIST
-    HTTL HPTTL HEXPIRETIME HPEXPIRETIME HGETEX HSETEX HGETDEL""".split())
+    HTTL HPTTL HEXPIRETIME HPEXPIRETIME HGETEX HSETEX HGETDEL XDELEX XACKDEL XNACK XCFGSET
+    XIDMPRECORD""".split())
 COMPARISONS = "IFEQ", "IFNE", "IFDEQ", "IFDNE"
 LOOSE_NUMBERS = {b"", b" 4"}
 
@@ -57,6 +58,19 @@ AVOIDED_IN_7_0 = {
     "these options are newer": _command(
         lambda words: _has(words, *COMPARISONS, "NOVALUES", "DIFF", "DIFF1", "ANDOR", "ONE") or
         (_has(words, "AGGREGATE") and _has(words, "COUNT"))),
+    "these stream options, and XREAD's +, are newer": _command(
+        lambda words: _has(words, "KEEPREF", "DELREF", "ACKED", "IDMP", "IDMPAUTO", "CLAIM") or
+        (_has(words[:1], "XREAD", "XREADGROUP") and b"+" in words)),
+    "7.0 creates a consumer only when it is given an entry":
+        lambda step: not _starts(step[0], "XGROUP") and any(
+            _has(words[:1], "XREADGROUP", "XCLAIM", "XAUTOCLAIM") for words in step),
+    "7.0 lets XSETID go below the greatest deleted ID":
+        _command(lambda words: _starts(words, "XSETID")),
+    "7.0 has one error for the unbalanced lists of XREAD and XREADGROUP": _command(
+        lambda words: _has(words[:1], "XREAD", "XREADGROUP") and b"STREAMS" in words and
+        (len(words) - words.index(b"STREAMS")) % 2 == 0),
+    "7.0's XINFO has fewer fields, and estimates entries-read in another way":
+        _command(lambda words: _starts(words, "XINFO")),
     "7.0 applies HELLO's options one by one; 8.8 checks them all first": _command(
         lambda words: _starts(words, "HELLO") and
         len(words) > (4 if _has(words, "SETNAME") else 5)),

@@ -267,7 +267,7 @@ def test_a_torn_record_is_truncated_and_damage_stops_the_start(own):
     for damage, cause in [(b"junk\r\n" + more, "no command starts there"),
                           (more.replace(b"$3", b"$2") + more, "invalid CRLF"),
                           (encode("EXEC"), "MULTI and EXEC do not pair up"),
-                          (encode("XADD", "s", "1-1", "a", 1), "XADD s has failed: ERR unknown"),
+                          (encode("VREM", "s", "a"), "VREM s has failed: ERR unknown"),
                           (encode("LPUSH", "key", 1), "LPUSH key has failed: WRONGTYPE"),
                           (encode("SHUTDOWN"), "shutdown has no place")]:
         file.write_bytes(good + damage)

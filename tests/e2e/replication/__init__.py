@@ -9,7 +9,8 @@ from rig import ReplyError, wait_until
 
 DATABASES = (0, 3)
 READERS = {"string": ("GET",), "list": ("LRANGE", 0, -1), "set": ("SMEMBERS",),
-           "zset": ("ZRANGE", 0, -1, "WITHSCORES"), "hash": ("HGETALL",)}
+           "zset": ("ZRANGE", 0, -1, "WITHSCORES"), "hash": ("HGETALL",),
+           "stream": ("XRANGE", "-", "+")}
 SCRIPT = ("local n = redis.call('incr', KEYS[1]) redis.call('rpush', KEYS[2], n) "
           "redis.call('ltrim', KEYS[2], -20, -1) redis.call('expire', KEYS[2], 5000 + n % 99)")
 

@@ -144,6 +144,22 @@ static void describe_ordered(struct buffer *out, struct bytes key, bool is_list)
     check_count(is_list ? count : count / 2, is_list ? "LLEN" : "ZCARD", key);
 }
 
+/* The times at which consumers were seen are not logged, so they are left out. So is the layout of
+ * the nodes, which a failed allocation may change. */
+static void describe_stream(struct buffer *out, struct bytes key)
+{
+    struct bytes part, all = QUERY(BYTES("XINFO"), BYTES("STREAM"), key, BYTES("FULL"),
+                                   BYTES("COUNT"), BYTES("0"));
+    while (all.length > 0) {
+        take_part(&all, &part);
+        buffer_append(out, part);
+        buffer_append(out, BYTES(" "));
+        if (bytes_is(part, "seen-time") || bytes_is(part, "active-time") ||
+            bytes_is(part, "iids-duplicates") || bytes_start_with(part, BYTES("radix-tree-")))
+            take_part(&all, &part);
+    }
+}
+
 static void describe_key(struct buffer *out, struct bytes key)
 {
     buffer_append(out, key);
@@ -154,6 +170,8 @@ static void describe_key(struct buffer *out, struct bytes key)
         buffer_append(out, QUERY(BYTES("DIGEST"), key));
     else if (bytes_equal(type, BYTES("+hash\r\n")) || bytes_equal(type, BYTES("+set\r\n")))
         describe_unordered(out, key, type.data[1] == 'h');
+    else if (bytes_equal(type, BYTES("+stream\r\n")))
+        describe_stream(out, key);
     else
         describe_ordered(out, key, type.data[1] == 'l');
 }

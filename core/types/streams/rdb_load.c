@@ -1,0 +1,293 @@
+/* Loads streams from untrusted RDB bytes, and checks every invariant that the commands rely on. */
+#include "core/store/pack/pack.h"
+#include "core/types/streams/group.h"
+#include "core/types/streams/producers.h"
+#include "core/types/streams/rdb.h"
+
+static const char damaged_node[] = "a stream's entries are damaged";
+static const char damaged_group[] = "a stream's consumer group is damaged";
+
+struct loader {
+    struct rdb_decoder *decoder;
+    struct rdb_input *input;
+    enum rdb_code code;
+    struct xstream *stream;
+    struct buffer strings, digits; /* for the strings of one entry */
+};
+
+static bool check(struct loader *loader, bool holds, const char *fault)
+{
+    return (holds || rdb_fail(loader->input, fault)) && !loader->input->fault;
+}
+
+static bool check_memory(struct loader *loader, bool has_succeeded)
+{
+    return check(loader, has_succeeded, rdb_has_no_memory);
+}
+
+static void require_version(struct loader *loader, uint8_t version)
+{
+    loader->stream->rdb_version = MAX(loader->stream->rdb_version, version);
+}
+
+static struct entry_id take_id(struct rdb_input *input)
+{
+    uint64_t ms = rdb_take_length(input);
+    return (struct entry_id){ms, rdb_take_length(input)};
+}
+
+static struct entry_id take_raw_id(struct rdb_input *input)
+{
+    uint64_t ms = __builtin_bswap64(rdb_take_fixed(input, sizeof ms));
+    return (struct entry_id){ms, __builtin_bswap64(rdb_take_fixed(input, sizeof ms))};
+}
+
+static struct bytes take_name(struct loader *loader, unsigned scratch)
+{
+    return rdb_take_string(loader->input, &loader->decoder->scratches[scratch]);
+}
+
+/* ---- Entries */
+
+static int64_t take_number(struct loader *loader)
+{
+    struct sequence *sequence = &loader->decoder->sequence;
+    struct pack_entry entry = {0};
+    if (check(loader, sequence_has_more(sequence), damaged_node))
+        sequence->position = pack_read(sequence->pack, sequence->position, &entry);
+    check(loader, !entry.text.data || parse_integer(entry.text, &entry.integer), damaged_node);
+    return entry.integer;
+}
+
+/* Takes `count` strings from the listpack. They are valid until the next call. */
+static bool take_strings(struct loader *loader, uint64_t count, struct strings *strings)
+{
+    struct sequence *sequence = &loader->decoder->sequence;
+    if (loader->input->fault ||
+        !check(loader, count <= (sequence->pack->size - sequence->position) / 2, damaged_node) ||
+        !check_memory(loader, buffer_reserve(&loader->strings, count * sizeof(struct bytes)) &&
+                                  buffer_reserve(&loader->digits, count * INTEGER_TEXT_MAX)))
+        return false;
+    struct bytes *texts = (void *)loader->strings.data;
+    for (size_t i = 0; i < count; i++) {
+        if (!check(loader, sequence_has_more(sequence), damaged_node))
+            return false;
+        sequence->position = pack_read_text(sequence->pack, sequence->position,
+                                            loader->digits.data + i * INTEGER_TEXT_MAX, &texts[i]);
+    }
+    *strings = (struct strings){texts, count, 1};
+    return true;
+}
+
+/* While nodes are loaded, the stream's `last_id` is that of the last live entry. */
+static bool load_entry(struct loader *loader, struct node_link *link)
+{
+    unsigned flags = (unsigned)take_number(loader) & (ENTRY_IS_DELETED | ENTRY_HAS_NODE_FIELDS);
+    bool has_names = !(flags & ENTRY_HAS_NODE_FIELDS);
+    struct entry_id id = link->first_id;
+    struct strings strings;
+    id.ms += (uint64_t)take_number(loader);
+    id.sequence += (uint64_t)take_number(loader);
+    uint64_t count = has_names ? (uint64_t)take_number(loader) : link->node->field_count;
+    if (!check(loader, count <= UINT32_MAX, damaged_node) ||
+        !take_strings(loader, count << has_names, &strings) ||
+        !check(loader,
+               (uint64_t)take_number(loader) == ENTRY_HEAD_ELEMENTS + strings.count + has_names,
+               damaged_node))
+        return false;
+    if (!(flags & ENTRY_IS_DELETED)) {
+        check(loader,
+              id_is_before(loader->stream->last_id, id) && !id_is_before(id, link->first_id),
+              damaged_node);
+        loader->stream->last_id = id;
+    }
+    return check_memory(loader, node_append(link, id, flags, strings));
+}
+
+static bool fill_node(struct loader *loader, struct node_link *link, struct entry_id first_id)
+{
+    struct sequence *sequence = &loader->decoder->sequence;
+    struct strings names;
+    int64_t live_count = take_number(loader), deleted_count = take_number(loader);
+    if (!take_strings(loader, (uint64_t)take_number(loader), &names) ||
+        !check(loader, take_number(loader) == 0, damaged_node) ||
+        !check_memory(loader, node_create(link, first_id, names, sequence->pack->size)))
+        return false;
+    while (sequence_has_more(sequence))
+        load_entry(loader, link);
+    node_shrink(link);
+    return check(loader,
+                 live_count == link->live_count &&
+                     deleted_count == link->node->entry_count - link->live_count,
+                 damaged_node);
+}
+
+/* Redis can keep a node without live entries, which is dropped here. */
+static void load_node(struct loader *loader)
+{
+    struct node_link link = {0};
+    struct bytes key = take_name(loader, 0);
+    struct rdb_input key_input = rdb_input_of(key);
+    struct entry_id first_id = take_raw_id(&key_input), previous = loader->stream->last_id;
+    check(loader, key.length == RAW_ID_BYTES, damaged_node);
+    sequence_open(&loader->decoder->sequence, SEQUENCE_PACK, loader->input);
+    if (!fill_node(loader, &link, first_id) || link.live_count == 0 ||
+        !check(loader, id_is_before(previous, first_id), damaged_node) ||
+        !check_memory(loader, xstream_add_node(loader->stream, &link)))
+        memory_free(MEMORY_DATA, link.node);
+    sequence_close(&loader->decoder->sequence);
+}
+
+static void load_entries(struct loader *loader)
+{
+    struct rdb_input *input = loader->input;
+    struct xstream *stream = loader->stream;
+    for (uint64_t left = rdb_take_length(input); left && !input->fault; left--)
+        load_node(loader);
+    check(loader, rdb_take_length(input) == stream->length, damaged_node);
+    struct entry_id last_id = take_id(input);
+    check(loader, !id_is_before(last_id, stream->last_id), damaged_node);
+    stream->last_id = last_id;
+    stream->entries_added = stream->length;
+    if (loader->code < RDB_STREAM_2)
+        return;
+    take_id(input); /* the first ID, which follows from the entries */
+    stream->max_deleted_id = take_id(input);
+    uint64_t added = rdb_take_length(input);
+    stream->entries_added = MAX(stream->length, MIN(added, (uint64_t)INT64_MAX));
+}
+
+/* ---- Groups. A pending entry comes before its owner, and is indexed once that is known. Until
+ * then it has the rank of an owned entry, but no owner. */
+
+static void load_pending(struct loader *loader, struct group *group)
+{
+    static const struct consumer some_owner;
+    struct entry_id id = take_raw_id(loader->input);
+    int64_t delivery_ms = rdb_take_signed(loader->input, sizeof delivery_ms);
+    uint64_t count = rdb_take_length(loader->input);
+    bool is_new = true;
+    struct pending *pending = btree_insert(&group->pending, &id, &is_new);
+    if (!check_memory(loader, pending) || !check(loader, is_new, damaged_group))
+        return;
+    *pending = (struct pending){.id = id,
+                                .rank = group_next_rank(group, &some_owner, delivery_ms),
+                                .delivery_count = (int64_t)MIN(count, (uint64_t)INT64_MAX)};
+    group->released_count++;
+}
+
+/* Loads the IDs that a consumer owns, or the released IDs, and returns their number. */
+static uint64_t load_owned(struct loader *loader, struct group *group, struct consumer *owner)
+{
+    uint64_t count = rdb_take_length(loader->input);
+    for (uint64_t i = 0; i < count && !loader->input->fault; i++) {
+        const struct pending *found = group_find_pending(group, take_raw_id(loader->input));
+        if (!found || found->owner || !(found->rank & RANK_OWNED))
+            return rdb_fail(loader->input, damaged_group);
+        struct pending pending = *found, before;
+        pending.owner = owner;
+        pending.rank = owner ? pending.rank : group_next_rank(group, NULL, 0);
+        check_memory(loader, group_put_pending(group, &pending, &before));
+    }
+    return count;
+}
+
+static void load_consumer(struct loader *loader, struct group *group)
+{
+    struct bytes name = take_name(loader, 0);
+    int64_t seen_ms = rdb_take_signed(loader->input, sizeof seen_ms);
+    int64_t active_ms =
+        loader->code >= RDB_STREAM_3 ? rdb_take_signed(loader->input, sizeof active_ms) : seen_ms;
+    if (!check(loader, !names_find(&group->consumers, name), damaged_group))
+        return;
+    struct consumer *consumer = group_add_consumer(group, name, MAX(seen_ms, 0));
+    if (!check_memory(loader, consumer))
+        return;
+    consumer->active_ms = MAX(active_ms, NEVER_ACTIVE);
+    if (consumer->active_ms != consumer->seen_ms)
+        require_version(loader, RDB_VERSION_SHARED);
+    load_owned(loader, group, consumer);
+}
+
+static void load_group(struct loader *loader)
+{
+    struct rdb_input *input = loader->input;
+    struct xstream *stream = loader->stream;
+    struct bytes name = take_name(loader, 0);
+    struct entry_id last_id = take_id(input);
+    int64_t entries_read = loader->code >= RDB_STREAM_2
+                               ? (int64_t)rdb_take_length(input)
+                               : group_estimate_entries_read(stream, last_id);
+    if (!check(loader, !names_find(&stream->groups, name), damaged_group))
+        return;
+    struct group *group = group_add(stream, name, last_id, MAX(entries_read, ENTRIES_READ_UNKNOWN));
+    if (!check_memory(loader, group))
+        return;
+    for (uint64_t left = rdb_take_length(input); left && !input->fault; left--)
+        load_pending(loader, group);
+    for (uint64_t left = rdb_take_length(input); left && !input->fault; left--)
+        load_consumer(loader, group);
+    uint64_t released = loader->code >= RDB_STREAM_5 ? load_owned(loader, group, NULL) : 0;
+    check(loader, released == group->released_count, damaged_group);
+    if (released)
+        require_version(loader, RDB_VERSION_RELEASED_ENTRIES);
+}
+
+/* ---- Idempotent IDs. Active expiry removes those that are too old. */
+
+static const char damaged_ids[] = "a stream's idempotent IDs are damaged";
+
+static void load_producer(struct loader *loader)
+{
+    struct bytes producer = take_name(loader, 0);
+    for (uint64_t left = rdb_take_length(loader->input); left && !loader->input->fault; left--) {
+        struct bytes name = take_name(loader, 1);
+        struct entry_id entry = take_id(loader->input);
+        if (!check(loader, !producers_find(loader->stream, producer, name), damaged_ids))
+            return;
+        struct idempotent_id *id = producers_add(loader->stream, producer, name, entry);
+        if (check_memory(loader, id))
+            producers_enforce_count(loader->stream, id->producer);
+    }
+}
+
+static void load_producers(struct loader *loader)
+{
+    struct rdb_input *input = loader->input;
+    struct xstream *stream = loader->stream;
+    uint64_t duration_s = rdb_take_length(input), count = rdb_take_length(input);
+    if (!check(loader,
+               duration_s - 1 < IDEMPOTENCE_DURATION_MAX_S && count - 1 < IDEMPOTENCE_COUNT_MAX,
+               damaged_ids))
+        return;
+    if (duration_s != stream->idempotence.duration_s || count != stream->idempotence.count)
+        require_version(loader, RDB_VERSION_IDEMPOTENCE);
+    stream->idempotence = (struct idempotence_limits){(uint32_t)duration_s, (uint16_t)count};
+    for (uint64_t left = rdb_take_length(input); left && !input->fault; left--)
+        load_producer(loader);
+    uint64_t added = rdb_take_length(input), duplicates = rdb_take_length(input);
+    if ((stream->producers || added || duplicates) &&
+        check_memory(loader, producers_open(stream))) {
+        stream->producers->added_count = added;
+        stream->producers->duplicate_count = duplicates;
+        require_version(loader, RDB_VERSION_IDEMPOTENCE);
+    }
+}
+
+void *xstream_rdb_decode(struct rdb_decoder *decoder)
+{
+    struct loader loader = {.decoder = decoder,
+                            .input = decoder->input,
+                            .code = decoder->encoding->code,
+                            .stream = xstream_new()};
+    if (!loader.stream)
+        return NULL;
+    load_entries(&loader);
+    for (uint64_t left = rdb_take_length(loader.input); left && !loader.input->fault; left--)
+        load_group(&loader);
+    if (loader.code >= RDB_STREAM_4)
+        load_producers(&loader);
+    buffer_free(&loader.strings);
+    buffer_free(&loader.digits);
+    return loader.stream;
+}
