@@ -34,13 +34,25 @@ static void set_the_scene(void)
     rig_set("proto-max-bulk-len", "1mb");
     log_threshold = LOG_LEVEL_NOTHING;
     audit_log_begin();
-    static const char *const writes[] = {"MSET s abc n 1", "SETRANGE S 17000 x",
-                                         "HSET h a 1 b x", "HSET H a 1 b 2 c 3 1 4 2 5",
-                                         "RPUSH l a b",    "RPUSH L 1 2 1 -7 2 1 1.5",
-                                         "SADD e a b",     "SADD E a b c 1 2",
-                                         "SADD i 1 2 -7",  "PFADD p a b",
-                                         "ZADD z 1 a 2 b", "ZADD Z 1 a 1 b 1 c 2 1 inf 2",
-                                         "PEXPIRE n 30",   "HPEXPIRE H 30 FIELDS 1 b"};
+    static const char *const writes[] = {"MSET s abc n 1",
+                                         "SETRANGE S 17000 x",
+                                         "HSET h a 1 b x",
+                                         "HSET H a 1 b 2 c 3 1 4 2 5",
+                                         "RPUSH l a b",
+                                         "RPUSH L 1 2 1 -7 2 1 1.5",
+                                         "SADD e a b",
+                                         "SADD E a b c 1 2",
+                                         "SADD i 1 2 -7",
+                                         "XADD t 1 a 1",
+                                         "XADD t 2 b 2",
+                                         "XADD t 3 a 3",
+                                         "XGROUP CREATE t g 0",
+                                         "XREADGROUP GROUP g g COUNT 2 STREAMS t >",
+                                         "PFADD p a b",
+                                         "ZADD z 1 a 2 b",
+                                         "ZADD Z 1 a 1 b 1 c 2 1 inf 2",
+                                         "PEXPIRE n 30",
+                                         "HPEXPIRE H 30 FIELDS 1 b"};
     for (size_t i = 0; i < ARRAY_COUNT(writes); i++)
         assert_int_not_equal(ask("%s", writes[i])[0], '-');
 }

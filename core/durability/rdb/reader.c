@@ -86,10 +86,7 @@ void rdb_name_key(struct bytes operands, struct buffer *error)
 
 static void explain_unknown(enum rdb_code code, struct buffer *error)
 {
-    if (code == RDB_STREAM || code == RDB_STREAM_2 || code == RDB_STREAM_3 ||
-        code == RDB_STREAM_4 || code == RDB_STREAM_5)
-        buffer_printf(error, "it holds a stream, a type that this server lacks");
-    else if (code == RDB_MODULE || code == RDB_OLD_MODULE || code == RDB_MODULE_KEY_DATA)
+    if (code == RDB_MODULE || code == RDB_OLD_MODULE || code == RDB_MODULE_KEY_DATA)
         buffer_printf(error, "it holds a module's data, which this server cannot load");
     else if (code == RDB_EARLY_FUNCTION)
         buffer_printf(error, "it holds a function in the format of a Redis 7.0 pre-release");

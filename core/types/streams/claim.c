@@ -23,7 +23,7 @@ static bool parse_number(struct call *call, size_t argument, const char *what, c
 }
 
 static bool is_idle(const struct call *call, const struct claim *claim,
-                    const struct pending *pending)
+                    const struct pending_entry *pending)
 {
     return !pending->owner || claim->min_idle_ms <= 0 ||
            call->now_ms - rank_time_ms(pending->rank) >= claim->min_idle_ms;
@@ -95,7 +95,7 @@ static void claim_listed(struct delivery *delivery, const struct claim *claim)
     bool goes_on = true;
     for (size_t i = 0; goes_on && i < claim->id_count; i++) {
         struct entry_id id = call_checked_id(call, claim->first_id + i);
-        const struct pending *pending = group_find_pending(claim->group, id);
+        const struct pending_entry *pending = group_find_pending(claim->group, id);
         if (!xstream_find(xstream_at(&claim->key), id, &cursor)) {
             goes_on = !pending || delivery_remove(delivery, id);
         } else if (pending ? is_idle(call, claim, pending) : claim->is_forced) {
@@ -162,7 +162,8 @@ static void claim_scanned(struct delivery *delivery, const struct claim *claim,
     struct btree_cursor in_pending;
     struct entry_cursor cursor;
     int64_t tried = 0, claimed = 0, removed = 0;
-    const struct pending *pending = btree_at_least(&claim->group->pending, &start, &in_pending);
+    const struct pending_entry *pending =
+        btree_at_least(&claim->group->pending, &start, &in_pending);
     for (; pending && claimed + removed < most && tried < most * AUTOCLAIM_TRIES_PER_ENTRY;
          pending = btree_next(&in_pending), tried++) {
         if (!xstream_has(stream, pending->id))
@@ -249,7 +250,7 @@ static void run_xnack(struct call *call)
     bool goes_on = delivery_visit(&delivery, &claim.key, claim.group, NULL);
     for (size_t i = 0; goes_on && i < claim.id_count; i++) {
         struct entry_id id = call_checked_id(call, claim.first_id + i);
-        const struct pending *pending = group_find_pending(claim.group, id);
+        const struct pending_entry *pending = group_find_pending(claim.group, id);
         int64_t count = pending ? MAX(pending->delivery_count - is_silent, 0) : 0;
         if (pending || (claim.is_forced && xstream_has(xstream_at(&claim.key), id)))
             goes_on = delivery_assign(&delivery, id, 0,

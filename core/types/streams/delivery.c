@@ -71,10 +71,10 @@ bool delivery_assign(struct delivery *delivery, struct entry_id id, int64_t deli
     if (!edit)
         return false;
     edit->after =
-        (struct pending){.id = id,
-                         .rank = group_next_rank(visit->group, visit->consumer, delivery_ms),
-                         .delivery_count = delivery_count,
-                         .owner = visit->consumer};
+        (struct pending_entry){.id = id,
+                               .rank = group_next_rank(visit->group, visit->consumer, delivery_ms),
+                               .delivery_count = delivery_count,
+                               .owner = visit->consumer};
     delivery->has_failed = !group_put_pending(visit->group, &edit->after, &edit->before);
     return !delivery->has_failed;
 }
@@ -83,7 +83,8 @@ bool delivery_remove(struct delivery *delivery, struct entry_id id)
 {
     struct pending_edit *edit = add_edit(delivery);
     if (edit)
-        edit->before = edit->after = (struct pending){.id = id, .delivery_count = NOT_PENDING};
+        edit->before = edit->after =
+            (struct pending_entry){.id = id, .delivery_count = NOT_PENDING};
     return edit;
 }
 

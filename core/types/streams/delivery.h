@@ -19,7 +19,7 @@ struct group_visit {
 
 /* `after.delivery_count` is NOT_PENDING for a removal, which is made only at the end. */
 struct pending_edit {
-    struct pending before, after;
+    struct pending_entry before, after;
 };
 
 struct delivery {

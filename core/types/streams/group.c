@@ -12,7 +12,7 @@ struct group *group_add(struct xstream *stream, struct bytes name, struct entry_
                                 .last_id = last_id,
                                 .entries_read = entries_read,
                                 .consumers = NAME_TABLE,
-                                .pending = BTREE_OF(struct pending, struct entry_id),
+                                .pending = BTREE_OF(struct pending_entry, struct entry_id),
                                 .by_rank = BTREE_OF(struct rank_record, struct rank_record)};
     return group;
 }
@@ -127,7 +127,7 @@ uint64_t group_next_rank(struct group *group, const struct consumer *owner, int6
     return RANK_OWNED | (uint64_t)delivery_ms << RANK_TIME_SHIFT | group->delivery_sequence;
 }
 
-static bool add_rank(struct group *group, const struct pending *pending)
+static bool add_rank(struct group *group, const struct pending_entry *pending)
 {
     bool is_new;
     return btree_insert(&group->by_rank, &(struct rank_record){pending->rank, pending->id},
@@ -135,8 +135,8 @@ static bool add_rank(struct group *group, const struct pending *pending)
 }
 
 /* `current` is NULL if the ID is no longer pending. */
-static void unindex(struct group *group, const struct pending *version,
-                    const struct pending *current)
+static void unindex(struct group *group, const struct pending_entry *version,
+                    const struct pending_entry *current)
 {
     if (version->owner && (!current || current->owner != version->owner))
         btree_remove(&version->owner->pending, &version->id);
@@ -144,7 +144,7 @@ static void unindex(struct group *group, const struct pending *version,
         btree_remove(&group->by_rank, &(struct rank_record){version->rank, version->id});
 }
 
-void group_unindex(struct group *group, const struct pending *version)
+void group_unindex(struct group *group, const struct pending_entry *version)
 {
     if (version->delivery_count != NOT_PENDING)
         unindex(group, version, group_find_pending(group, version->id));
@@ -153,7 +153,7 @@ void group_unindex(struct group *group, const struct pending *version)
 bool group_acknowledge(struct group *group, struct entry_id id)
 {
     struct btree_cursor cursor;
-    const struct pending *pending = btree_find(&group->pending, &id, &cursor);
+    const struct pending_entry *pending = btree_find(&group->pending, &id, &cursor);
     if (!pending)
         return false;
     unindex(group, pending, NULL);
@@ -162,11 +162,12 @@ bool group_acknowledge(struct group *group, struct entry_id id)
     return true;
 }
 
-bool group_put_pending(struct group *group, const struct pending *pending, struct pending *before)
+bool group_put_pending(struct group *group, const struct pending_entry *pending,
+                       struct pending_entry *before)
 {
     bool is_new;
-    struct pending *record = btree_insert(&group->pending, &pending->id, &is_new);
-    *before = (struct pending){.id = pending->id, .delivery_count = NOT_PENDING};
+    struct pending_entry *record = btree_insert(&group->pending, &pending->id, &is_new);
+    *before = (struct pending_entry){.id = pending->id, .delivery_count = NOT_PENDING};
     if (!record)
         return false;
     if (!is_new) {
@@ -181,10 +182,10 @@ bool group_put_pending(struct group *group, const struct pending *pending, struc
            add_rank(group, pending);
 }
 
-void group_restore_pending(struct group *group, const struct pending *before)
+void group_restore_pending(struct group *group, const struct pending_entry *before)
 {
     struct btree_cursor cursor;
-    struct pending *record = btree_find(&group->pending, &before->id, &cursor);
+    struct pending_entry *record = btree_find(&group->pending, &before->id, &cursor);
     if (!record)
         return;
     group->released_count -= !record->owner;
@@ -201,7 +202,7 @@ bool group_rank_some(const struct xstream *stream, struct group *group, size_t *
     struct btree_cursor cursor;
     for (; *budget > 0 && !id_equals(group->ranked_through, ID_MAX); --*budget) {
         struct entry_id from = id_after(group->ranked_through);
-        const struct pending *pending = btree_at_least(&group->pending, &from, &cursor);
+        const struct pending_entry *pending = btree_at_least(&group->pending, &from, &cursor);
         if (pending && !add_rank(group, pending))
             return false;
         group->ranked_through = pending ? pending->id : ID_MAX;

@@ -22,7 +22,7 @@ struct consumer {
     struct btree pending; /* of struct entry_id */
 };
 
-struct pending {
+struct pending_entry {
     struct entry_id id;
     uint64_t rank; /* see group_next_rank */
     int64_t delivery_count;
@@ -79,7 +79,8 @@ static inline int64_t rank_time_ms(uint64_t rank)
     return rank & RANK_OWNED ? (int64_t)((rank - RANK_OWNED) >> RANK_TIME_SHIFT) : 0;
 }
 
-static inline struct pending *group_find_pending(const struct group *group, struct entry_id id)
+static inline struct pending_entry *group_find_pending(const struct group *group,
+                                                       struct entry_id id)
 {
     struct btree_cursor cursor;
     return btree_find(&group->pending, &id, &cursor);
@@ -95,10 +96,10 @@ bool group_acknowledge(struct group *group, struct entry_id id);
  * group_restore_pending puts an old record back. Afterwards, group_unindex must be called for every
  * version of a record that may have been superseded. */
 enum { NOT_PENDING = -1 };
-MUST_CHECK bool group_put_pending(struct group *group, const struct pending *pending,
-                                  struct pending *before);
-void group_restore_pending(struct group *group, const struct pending *before);
-void group_unindex(struct group *group, const struct pending *version);
+MUST_CHECK bool group_put_pending(struct group *group, const struct pending_entry *pending,
+                                  struct pending_entry *before);
+void group_restore_pending(struct group *group, const struct pending_entry *before);
+void group_unindex(struct group *group, const struct pending_entry *version);
 
 /* Prepares `by_rank` for XREADGROUP CLAIM: completes it, and drops its oldest owned entries while
  * they are missing from the stream. It spends a unit of the budget on each entry, and is finished

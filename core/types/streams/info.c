@@ -63,7 +63,7 @@ struct pending_query {
 };
 
 static bool describe_pending(struct report *report, const struct pending_query *query,
-                             const struct pending *pending)
+                             const struct pending_entry *pending)
 {
     int64_t delivery_ms = rank_time_ms(pending->rank), idle_ms = report->call->now_ms - delivery_ms;
     bool has_owner_field = !query->is_for_xinfo || !query->consumer;
@@ -90,9 +90,10 @@ static void reply_pending(struct report *report, const struct pending_query *que
     int64_t count = 0;
     for (const struct entry_id *id = btree_at_least(tree, &query->start, &cursor);
          id && count < report->most && !id_is_before(query->end, *id); id = btree_next(&cursor))
-        count += describe_pending(report, query,
-                                  query->consumer ? group_find_pending(report->group, *id)
-                                                  : CONTAINER_OF(id, const struct pending, id));
+        count +=
+            describe_pending(report, query,
+                             query->consumer ? group_find_pending(report->group, *id)
+                                             : CONTAINER_OF(id, const struct pending_entry, id));
     reply_aggregate_at(report->reply, mark, AS_ARRAY, (size_t)count);
 }
 
@@ -121,8 +122,8 @@ static void reply_pending_summary(struct report *report)
         reply_null_array(report->reply);
         return;
     }
-    reply_id(report->reply, ((const struct pending *)btree_first(pending, &cursor))->id);
-    reply_id(report->reply, ((const struct pending *)btree_last(pending, &cursor))->id);
+    reply_id(report->reply, ((const struct pending_entry *)btree_first(pending, &cursor))->id);
+    reply_id(report->reply, ((const struct pending_entry *)btree_last(pending, &cursor))->id);
     reply_table(report, &report->group->consumers, describe_owner);
 }
 

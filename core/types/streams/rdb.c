@@ -208,7 +208,7 @@ static enum stage end_group(struct saver *saver)
 
 static void put_pending(struct saver *saver, const void *record)
 {
-    const struct pending *pending = record;
+    const struct pending_entry *pending = record;
     put_raw_id(saver->out, pending->id);
     rdb_put_fixed(saver->out, (uint64_t)rank_time_ms(pending->rank), sizeof(int64_t));
     rdb_put_length(saver->out, (uint64_t)pending->delivery_count);

@@ -167,12 +167,12 @@ static void load_pending(struct loader *loader, struct group *group)
     int64_t delivery_ms = rdb_take_signed(loader->input, sizeof delivery_ms);
     uint64_t count = rdb_take_length(loader->input);
     bool is_new = true;
-    struct pending *pending = btree_insert(&group->pending, &id, &is_new);
+    struct pending_entry *pending = btree_insert(&group->pending, &id, &is_new);
     if (!check_memory(loader, pending) || !check(loader, is_new, damaged_group))
         return;
-    *pending = (struct pending){.id = id,
-                                .rank = group_next_rank(group, &some_owner, delivery_ms),
-                                .delivery_count = (int64_t)MIN(count, (uint64_t)INT64_MAX)};
+    *pending = (struct pending_entry){.id = id,
+                                      .rank = group_next_rank(group, &some_owner, delivery_ms),
+                                      .delivery_count = (int64_t)MIN(count, (uint64_t)INT64_MAX)};
     group->released_count++;
 }
 
@@ -181,10 +181,10 @@ static uint64_t load_owned(struct loader *loader, struct group *group, struct co
 {
     uint64_t count = rdb_take_length(loader->input);
     for (uint64_t i = 0; i < count && !loader->input->fault; i++) {
-        const struct pending *found = group_find_pending(group, take_raw_id(loader->input));
+        const struct pending_entry *found = group_find_pending(group, take_raw_id(loader->input));
         if (!found || found->owner || !(found->rank & RANK_OWNED))
             return rdb_fail(loader->input, damaged_group);
-        struct pending pending = *found, before;
+        struct pending_entry pending = *found, before;
         pending.owner = owner;
         pending.rank = owner ? pending.rank : group_next_rank(group, NULL, 0);
         check_memory(loader, group_put_pending(group, &pending, &before));

@@ -36,7 +36,7 @@ static void visit_keys(size_t argc, const struct bytes *argv, key_visitor *visit
     size_t at = 1;
     while (at < argc && !bytes_is(argv[at], "streams"))
         at += bytes_is(argv[at], "group") ? 3 : bytes_is(argv[at], "noack") ? 1 : 2;
-    for (size_t i = 0; at < argc && (argc - at) % 2 && i < (argc - at) / 2; i++)
+    for (size_t i = 0; at < argc && i < (argc - at - 1) / 2; i++)
         visit(at + 1 + i, KEY_ACCESS, context);
 }
 
@@ -179,15 +179,15 @@ static bool open_source(struct read *read, size_t index)
 
 /* Finds the first pending entry, from `*position` on in CLAIM's order, that is still in the stream.
  * It sets `*position` and the cursor to that entry. */
-static const struct pending *find_claimable(const struct source *source,
-                                            struct rank_record *position,
-                                            struct entry_cursor *cursor)
+static const struct pending_entry *find_claimable(const struct source *source,
+                                                  struct rank_record *position,
+                                                  struct entry_cursor *cursor)
 {
     struct btree_cursor in_ranks;
     for (const struct rank_record *each =
              btree_at_least(&source->group->by_rank, position, &in_ranks);
          each; each = btree_next(&in_ranks)) {
-        const struct pending *pending = group_find_pending(source->group, each->id);
+        const struct pending_entry *pending = group_find_pending(source->group, each->id);
         if (pending->rank == each->rank && xstream_find(source->stream, each->id, cursor)) {
             *position = *each;
             return pending;
@@ -200,7 +200,8 @@ static const struct pending *find_claimable(const struct source *source,
 static bool has_claimable(struct read *read)
 {
     struct entry_cursor cursor;
-    const struct pending *oldest = find_claimable(&read->source, &(struct rank_record){0}, &cursor);
+    const struct pending_entry *oldest =
+        find_claimable(&read->source, &(struct rank_record){0}, &cursor);
     int64_t idle_ms = oldest ? MAX(read->call->now_ms - rank_time_ms(oldest->rank), 0) : 0;
     if (oldest && idle_ms >= read->min_idle_ms)
         return true;
@@ -280,7 +281,7 @@ static int64_t deliver_claimed(struct read *read, struct delivery *delivery,
     uint64_t end_rank = group_next_rank(read->source.group, consumer, call->now_ms);
     int64_t count = 0;
     for (; count < read->most; count++) {
-        const struct pending *pending = find_claimable(&read->source, &position, &cursor);
+        const struct pending_entry *pending = find_claimable(&read->source, &position, &cursor);
         int64_t idle_ms = call->now_ms - rank_time_ms(position.rank);
         if (!pending || position.rank >= end_rank || idle_ms < read->min_idle_ms)
             break;

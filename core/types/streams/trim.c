@@ -147,7 +147,7 @@ static struct entry_id unreferenced_below(const struct trimmer *trimmer, struct 
     struct entry_id bound =
         trimmer->trim->policy == POLICY_ACKED ? read_by_all(trimmer->stream) : ID_MAX;
     FOR_EACH_NAMED (struct group, group, &trimmer->stream->groups) {
-        const struct pending *pending = btree_at_least(&group->pending, &from, &cursor);
+        const struct pending_entry *pending = btree_at_least(&group->pending, &from, &cursor);
         bound = pending ? id_lower(bound, pending->id) : bound;
     }
     return bound;

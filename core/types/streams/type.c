@@ -116,9 +116,9 @@ static bool copy_group(struct xstream *stream, const struct group *group)
             return false;
         added->active_ms = consumer->active_ms;
     }
-    for (const struct pending *each = btree_first(&group->pending, &cursor); each;
+    for (const struct pending_entry *each = btree_first(&group->pending, &cursor); each;
          each = btree_next(&cursor)) {
-        struct pending pending = *each, before;
+        struct pending_entry pending = *each, before;
         pending.owner = each->owner ? names_find(&copy->consumers, name_of(each->owner)) : NULL;
         if (!group_put_pending(copy, &pending, &before))
             return false;

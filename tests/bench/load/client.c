@@ -78,6 +78,16 @@ static char *write_word(char *at, const char *word, size_t size)
     return stpcpy(mempcpy(write_header(at, '$', (int64_t)size), word, size), "\r\n");
 }
 
+static char *write_degrees_word(char *at)
+{
+    static _Thread_local uint64_t state = 1;
+    state = state * 6364136223846793005 + 1442695040888963407;
+    at = mempcpy(at, "$8\r\n0.", 6);
+    for (uint64_t digits = state >> 32, left = 6; left > 0; left--, digits /= 10)
+        *at++ = (char)('0' + digits % 10);
+    return mempcpy(at, "\r\n", 2);
+}
+
 static char *write_number_word(char *at, int64_t number)
 {
     char digits[NUMBER_BYTES];
@@ -169,11 +179,12 @@ void put_template(struct load_client *client, const struct piece *piece, int64_t
         }
         if (piece->blank == BLANK_NEXT)
             key = (int64_t)(scramble((uint64_t)(key + client->sent)) % (uint64_t)options.keys);
-        extend_to(piece->blank == BLANK_VALUE    ? write_value_word(at, key)
-                  : piece->blank == BLANK_NUMBER ? write_number_word(at, key)
-                  : piece->blank == BLANK_INDEX  ? write_number_word(at, member)
-                  : piece->blank == BLANK_MEMBER ? write_key_word(at, member)
-                                                 : write_key_word(at, key));
+        extend_to(piece->blank == BLANK_VALUE     ? write_value_word(at, key)
+                  : piece->blank == BLANK_NUMBER  ? write_number_word(at, key)
+                  : piece->blank == BLANK_DEGREES ? write_degrees_word(at)
+                  : piece->blank == BLANK_INDEX   ? write_number_word(at, member)
+                  : piece->blank == BLANK_MEMBER  ? write_key_word(at, member)
+                                                  : write_key_word(at, key));
     }
 }
 

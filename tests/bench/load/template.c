@@ -8,8 +8,8 @@ enum { FRAMING_MAX = 32 }; /* of a word */
 
 static enum blank blank_of(struct bytes word)
 {
-    static const char *const names[] = {"{key}",    "{next}",   "{value}",
-                                        "{number}", "{member}", "{index}"};
+    static const char *const names[] = {"{key}",    "{next}",  "{value}",  "{number}",
+                                        "{member}", "{index}", "{degrees}"};
     enum blank blank = 0;
     while (blank < BLANK_NONE && !bytes_is(word, names[blank]))
         blank++;

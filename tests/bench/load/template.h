@@ -5,11 +5,12 @@
 
 enum blank {
     BLANK_KEY,
-    BLANK_NEXT,   /* a further key, at random */
-    BLANK_VALUE,  /* that of the last key */
-    BLANK_NUMBER, /* that of the last key */
-    BLANK_MEMBER, /* a name like a key's, for one of a collection's --members */
-    BLANK_INDEX,  /* that member's number */
+    BLANK_NEXT,    /* a further key, at random */
+    BLANK_VALUE,   /* that of the last key */
+    BLANK_NUMBER,  /* that of the last key */
+    BLANK_MEMBER,  /* a name like a key's, for one of a collection's --members */
+    BLANK_INDEX,   /* that member's number */
+    BLANK_DEGREES, /* a longitude or latitude from 0 to 1, at random */
     BLANK_NONE,
 };
 
@@ -20,5 +21,6 @@ struct piece {
     enum blank blank;
 };
 
-/* From words, among which {key}, {next}, {value}, {number}, {member} and {index} are blanks. */
+/* From words, among which {key}, {next}, {value}, {number}, {member}, {index} and {degrees} are
+ * blanks. */
 const struct piece *template_of(const char *words);

@@ -33,6 +33,11 @@ class SortedSet(frozenset):
     """Of members with their scores, which are whole."""
 
 
+# Its entries have the IDs 1-0, 1-1 and so on. Its one group has read `delivered` of them.
+Stream = collections.namedtuple("Stream", "values delivered pending",
+                                defaults=((), None, frozenset()))
+
+
 def breakpoints(deadline_ms):
     """The times at which a deadline starts to count as past, and its key as expired."""
     return deadline_ms, deadline_ms + 1
@@ -98,7 +103,7 @@ class Keyspace:
 
     def _value(self, key, kind):
         item = self.items.get(key)
-        if item and not isinstance(item.value, kind):
+        if item and type(item.value) is not kind:
             raise Refusal("WRONGTYPE")
         return item and item.value
 
@@ -262,6 +267,47 @@ class Keyspace:
     def zdiffstore(self, _, target, _two, source, other):
         ranked, others = self._ranked(source), self._pairs(other, SortedSet)
         return self._store(target, SortedSet(pair for pair in ranked if pair[0] not in others))
+
+    # Streams
+
+    def _update_group(self, key, stream):
+        """A change to a group breaks no watch."""
+        self.has_written = True
+        self.items[key] = self.items[key]._replace(value=stream)
+
+    def xadd(self, _, key, _id, _field, value):
+        stream = self._value(key, Stream) or Stream()
+        self._update(key, stream._replace(values=(*stream.values, value)))
+        return b"1-%d" % len(stream.values)
+
+    def xrange(self, _, key, *_whole):
+        values = (self._value(key, Stream) or Stream()).values
+        return [[b"1-%d" % at, [b"f", value]] for at, value in enumerate(values)]
+
+    def xgroup(self, _, _create, key, *_from_start):
+        if not (stream := self._value(key, Stream)):
+            raise Refusal("ERR")
+        if stream.delivered is not None:
+            raise Refusal("BUSYGROUP")
+        self._update_group(key, stream._replace(delivered=0))
+        return "OK"
+
+    def xreadgroup(self, _, *words):
+        key = words[-2]
+        stream = self._value(key, Stream) or Stream()
+        if (at := stream.delivered) is None:
+            raise Refusal("NOGROUP")
+        if at == len(stream.values):
+            return None
+        self._update_group(key, stream._replace(delivered=at + 1,
+                                                pending=stream.pending | {b"1-%d" % at}))
+        return [[key.encode(), [self.xrange(None, key)[at]]]]
+
+    def xack(self, _, key, _group, *ids):
+        stream = self._value(key, Stream) or Stream()
+        if acknowledged := stream.pending.intersection(ids):
+            self._update_group(key, stream._replace(pending=stream.pending - acknowledged))
+        return len(acknowledged)
 
     # Keys and deadlines
 

@@ -33,7 +33,8 @@ ANY_TYPE = {"DEL": 1, "RENAME": 1, "COPY": 1, "PEXPIREAT": 1, "EXISTS": 1}
 HASHES = {"HSET": 5, "HINCRBY": 5, "HDEL": 3, "HMGET": 8, **ANY_TYPE}
 SETS = {"SADD": 7, "SREM": 2, "SMOVE": 5, "SUNIONSTORE": 2, "SMISMEMBER": 8, **ANY_TYPE}
 SORTED_SETS = {"ZINCRBY": 9, "ZPOPMIN": 3, "ZDIFFSTORE": 2, "ZRANGE": 8, **ANY_TYPE}
-MIXES = [EVERYTHING, LEASES, HASHES, DEADLINES, SETS, EVERYTHING, SORTED_SETS]
+STREAMS = {"XADD": 8, "XGROUP": 4, "XREADGROUP": 8, "XACK": 5, "XRANGE": 3, **ANY_TYPE}
+MIXES = [EVERYTHING, LEASES, HASHES, DEADLINES, SETS, EVERYTHING, SORTED_SETS, STREAMS]
 MEMBERS = [b"a", b"b", b"c"]
 
 
@@ -119,6 +120,9 @@ class Recorder:
             "SUNIONSTORE": keys, "SMISMEMBER": [key, *MEMBERS],
             "ZINCRBY": [key, draw.randint(1, 99), member], "ZRANGE": [key, 0, -1, "WITHSCORES"],
             "ZDIFFSTORE": [keys[-1], 2, *keys[:2]],
+            "XADD": [key, "1-*", "f", value], "XRANGE": [key, "-", "+"],
+            "XGROUP": ["CREATE", key, "g", 0], "XACK": [key, "g", b"1-%d" % draw.randrange(3)],
+            "XREADGROUP": ["GROUP", "g", "c", "COUNT", 1, "STREAMS", key, ">"],
             "FETCH": [key, "LEASE", LEASE_MS, "WAIT", draw.choice([0, 0, 2])],
             "FILL": [key, token, value, "PX", model.FAR_MS], "RELEASE": [key, token],
             "SOFTEXPIRE": [key, 0],

@@ -357,8 +357,10 @@ def test_a_file_that_cannot_be_loaded_stops_the_start_and_stays(own, start_redis
         (good.replace(b"content", b"contest"), f"at offset {len(good) - 9}: the checksum is wrong"),
         (good.replace(b"\x81a\x02", b"\x85a\x02")[:-8] + bytes(8),
          'key "scores": a packed collection is damaged'),
-        (saved(("XADD", "events\n", "*", "a", 1)), 'key "events\\'),
-        (file.read_bytes(), "it holds a stream"),
+        (saved(("SET", "events\n", "v")).replace(b"\x00\x07events", b"\x07\x07events"),
+         'key "events\\'),
+        (saved(("SET", "events", "v")).replace(b"\x00\x06events", b"\x07\x06events"),
+         "it holds a module's data"),
         (saved(("SELECT", 20), ("SET", "a", 1)), "database 20, but `databases` is 16"),
     ]
     server = own(Mayfly("kernel", save=DAILY))

@@ -13,7 +13,7 @@ struct pool {
 /* The first is the default. */
 static const struct pool pools[] = {
     {"", "a b c 1 2 -7 1.5 70000 5000000000 9223372036854775807 HYLL"},
-    {" key destination source newkey ", "s n h l e i z p S H L E Z x y"},
+    {" key destination source newkey ", "s n h l e i z p S H L E Z x y t t"},
     {" count offset start stop end index rank length limit cursor id bit amount frequency ",
      "0 1 2 -1 -2 3 5 100 -100 4000 #2 2147483648 -2147483649 4611686018427387904 "
      "9223372036854775807 -9223372036854775807 -9223372036854775808"},
@@ -25,6 +25,10 @@ static const struct pool pools[] = {
     {" db protocol ", "0 1 2 3 16 -1"},
     {" type ", "u8 i5 i64 u63 u1 u64 string hash"},
     {" pattern channel prefix ", "* a b [a-c] ? # *->a h*->a nosort __key* \\"},
+    {" entry-id first-id last-id after-id threshold ",
+     "1 2 3 0 > > $ + - (1 1-* * 18446744073709551615"},
+    {" group consumer producer idempotent-id ", "g g h"},
+    {" min-idle-time ", "0 0 20 -1"},
     {" function library ", "f g a"},
 };
 
@@ -119,9 +123,9 @@ static void add_word(struct grammar *grammar, struct bytes place)
         pool--;
     if (noise >= NOISE_FROM) {
         add_noise(grammar, noise % 4);
-    } else if (isupper((unsigned char)place.data[0])) {
+    } else if (isupper((unsigned char)place.data[0]) || is_among(place, "* $ = ~")) {
         grammar_add(grammar, place);
-    } else if (is_among(place, "numkeys numfields")) {
+    } else if (is_among(place, "numkeys numfields numids")) {
         grammar->announced = 1 + noise % 3;
         grammar_add(grammar, (struct bytes){&"0123"[grammar->announced], 1});
     } else if (is_among(place, "payload token sha1")) {

@@ -25,6 +25,15 @@ static const char *const scene[] = {
     "ZADD Z 1 a 2 b 3 c 4 d 5 e 6 f 7 g 8 h",
     "PFADD p a b",
     "PFADD P a b c d e f g h i j k l m n o p q r s t",
+    "XADD t 1 a 1",
+    "XADD t 2 a 2",
+    "XADD t 3 b 3",
+    "XADD t 4 a 4",
+    "XADD t IDMP p i * a 5",
+    "XGROUP CREATE t g 0",
+    "XREADGROUP GROUP g c COUNT 3 STREAMS t >",
+    "XNACK t g FAIL IDS 1 2",
+    "XDEL t 3",
     "PEXPIRE n 9000",
 };
 
@@ -197,6 +206,23 @@ static void lists(void **state)
           ALL_OR_NOTHING);
 }
 
+static void streams(void **state)
+{
+    (void)state;
+    check("tx",
+          "XADD @ * a " LONG
+          "; XADD @ IDMP q i MAXLEN 1 DELREF * b 1; XGROUP CREATE @ h 0 MKSTREAM",
+          ALL_OR_NOTHING);
+    check("t",
+          "XREADGROUP GROUP g d STREAMS @ >; XREADGROUP GROUP g d CLAIM 0 COUNT 2 STREAMS @ @ @ > "
+          "> 0;"
+          "XREADGROUP GROUP g c STREAMS @ 0; XCLAIM @ g d 0 1 2 3 4 1 FORCE; XAUTOCLAIM @ g d 0 0;"
+          "XNACK @ g SILENT IDS 4 1 2 3 4 FORCE; XACKDEL @ g IDS 2 1 2; XDELEX @ DELREF IDS 2 1 3;"
+          "XTRIM @ MAXLEN 1; XCFGSET @ IDMP-MAXSIZE 5; XGROUP CREATECONSUMER @ g e;"
+          "XGROUP DELCONSUMER @ g c; XGROUP DESTROY @ g; COPY @ x",
+          ALL_OR_NOTHING);
+}
+
 static void sets(void **state)
 {
     (void)state;
@@ -314,6 +340,7 @@ int main(void)
         TEST(strings_bitmaps_and_sketches),
         TEST(hashes),
         TEST(lists),
+        TEST(streams),
         TEST(sets),
         TEST(sorted_sets),
         TEST(restoring_every_type),
