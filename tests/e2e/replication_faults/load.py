@@ -51,6 +51,9 @@ def _draw_group(draw):
         [("GETEX", f"s{a}", "EX", long_s), ("UNLINK", f"s{b}")],
         [("COPY", f"h{a}", f"copy{b}", "DB", DATABASES[1], "REPLACE")],
         [("SET", f"brief{a}", number, "PX", brief_ms), ("INCR", f"brief{b}")],
+        # These two are seldom written again, so a later write does not hide a difference.
+        [("SET", f"rare:{number}", a, "PX", brief_ms)],
+        [("INCRBY", f"tally:{number}", a)],
         [("INCRBYFLOAT", f"n{a}", 0.1), ("SETBIT", f"bits{a}", number % 9999, b % 2)],
         [("PFADD", f"sketch{a % 5}", number)],
         [("LPUSH", f"l{a}", value, number), ("LTRIM", f"l{a}", 0, 20)],
