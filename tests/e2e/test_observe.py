@@ -137,7 +137,8 @@ def test_a_script_that_waits_to_run_is_shown_once(start_mayfly):
     endless = client("SCRIPT", "LOAD", "while true do end")
     for runaway in runaways:
         runaway.send("EVALSHA", endless, 0)
-    wait_until(lambda: client.info("stats")["detached_scripts"] == len(runaways), "the scripts to start")
+    wait_until(lambda: client.info("stats")["detached_scripts"] == len(runaways),
+               "the scripts to start")
     patient.send("EVALSHA", name, 0)
     assert patient.is_silent()
     assert client("SCRIPT", "KILL") == "OK" and patient.read() == 7
@@ -163,13 +164,15 @@ def test_commandlog_records_large_requests_and_replies(client):
 
     value = "x" * 2**21
     client.pipeline([("COMMANDLOG", "RESET", kind) for kind in ("large-request", "large-reply")])
-    client.pipeline([("SET", "large", value), ("HSET", "hash", "f", value), ("SET", "k", "v" * 900)])
+    client.pipeline([("SET", "large", value), ("HSET", "hash", "f", value),
+                     ("SET", "k", "v" * 900)])
     client.pipeline([("GET", "large"), ("GET", "k"), ("HGET", "hash", "f"), ("GET", "large")])
     reply_bytes = len(f"${len(value)}\r\n{value}\r\n")
     assert logged("LARGE-REQUEST") == [(len(encode("HSET", "hash", "f", value)), b"HSET"),
                                        (len(encode("SET", "large", value)), b"SET")]
     assert logged("large-reply") == [(reply_bytes, name) for name in (b"GET", b"HGET", b"GET")]
-    client("CONFIG", "SET", "commandlog-reply-larger-than", 900, "commandlog-large-reply-max-len", 2)
+    client("CONFIG", "SET", "commandlog-reply-larger-than", 900,
+           "commandlog-large-reply-max-len", 2)
     client.pipeline([("GET", "k"), ("GET", "large"), ("STRLEN", "k")])
     assert logged("large-reply") == [(reply_bytes, b"GET"), (908, b"GET")]
     assert client.error("COMMANDLOG", "LEN", "other").startswith("ERR type should be")

@@ -6,9 +6,11 @@ pytestmark = pytest.mark.servers("xdp4")
 
 
 def test_nothing_leads_outside(client):
-    for name in ("io", "os", "debug", "package", "require", "dofile", "loadfile", "print",
+    for name in ("io", "debug", "package", "require", "dofile", "loadfile", "print",
                  "getfenv", "setfenv", "newproxy"):
         assert f"nonexistent global variable '{name}'" in client.error("EVAL", f"return {name}", 0)
+    assert client("EVAL", "local names = {} for name in pairs(os) do names[#names + 1] = name end "
+                          "return names", 0) == [b"clock"]
     for loader in ("loadstring(code)", "load(function() local c = code code = nil return c end)"):
         assert client("EVAL", "local code = string.dump(function() end) "
                               f"return select(2, {loader})", 0) == (

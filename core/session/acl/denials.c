@@ -81,7 +81,6 @@ static const struct setting settings[] = {
      .number = &length_max,
      .initial = "128",
      .max = INT32_MAX,
-     .changed = trim,
      .help = "Maximum number of entries in the ACL log."},
 };
 REGISTER_SETTINGS(settings)

@@ -39,6 +39,8 @@ def test_commands_keys_and_channels_are_checked_counted_and_logged(admin, log_in
     assert [info[f"acl_access_denied_{kind}"] for kind in ("auth", "cmd", "key", "channel")] == [
         1, 1, 2, 1]
     admin("CONFIG", "SET", "acllog-max-len", 1)
+    assert len(denials(admin)) == 4  # as in Redis, the next entry trims the log
+    admin.error("AUTH", "nobody", "wrong")
     assert len(denials(admin)) == 1
 
 

@@ -4,6 +4,8 @@
 #include <lua-cjson.h>
 #include <lualib.h>
 
+#include "core/runtime/host.h"
+
 /* Element 1 of every proxy's metatable points to this marker. A script cannot create such a
  * value. */
 static char proxy_mark;
@@ -110,6 +112,20 @@ static int open_bit(lua_State *lua)
     return 1;
 }
 
+/* A polling core never blocks, so elapsed time stands for the CPU time that Lua's clock gives. The
+ * process's CPU time would include the other cores. */
+static int read_clock(lua_State *lua)
+{
+    lua_pushnumber(lua, (lua_Number)host.monotonic_ns() / NS_PER_S);
+    return 1;
+}
+
+static void add_clock(lua_State *lua)
+{
+    lua_pushcfunction(lua, read_clock);
+    lua_setfield(lua, -2, "clock");
+}
+
 static const struct {
     const char *name;
     lua_CFunction open;
@@ -119,6 +135,7 @@ static const struct {
     {.name = "table", .open = luaopen_table, .patch = standard_patch_table},
     {.name = "string", .open = luaopen_string, .patch = patch_string},
     {.name = "math", .open = luaopen_math, .patch = standard_patch_math},
+    {.name = "os", .open = open_empty, .patch = add_clock},
     {.name = "bit", .open = open_bit, .patch = standard_patch_bit},
     {.name = "cjson", .open = luaopen_cjson, .patch = json_patch},
     {.name = "cmsgpack", .open = open_empty, .patch = msgpack_add_functions},
