@@ -29,6 +29,7 @@ static void (*validity_listener)(void);
 static struct {
     bool is_listed; /* the manifest on disk lists the appender's file */
     bool is_requested, is_rewriting, has_failed;
+    int64_t failures_in_a_row;
     uint64_t start_ns, end_ns;
     int64_t base_bytes, bytes_at_rotation, rewrite_count, last_duration_s;
 } state = {.last_duration_s = -1};
@@ -230,6 +231,7 @@ static void end_rewrite(void)
     STORE_RELAXED(state.last_duration_s, (int64_t)((state.end_ns - state.start_ns) / NS_PER_S));
     STORE_RELAXED(state.rewrite_count, state.rewrite_count + is_written);
     STORE_RELAXED(state.has_failed, has_failed);
+    STORE_RELAXED(state.failures_in_a_row, is_written ? 0 : state.failures_in_a_row + has_failed);
     info_note_outcome();
     STORE_RELEASE(state.is_rewriting, false);
 }
@@ -371,9 +373,16 @@ static int64_t read_rewrites(void)
     return LOAD_RELAXED(state.rewrite_count);
 }
 
+static int64_t read_failures(void)
+{
+    return LOAD_RELAXED(state.failures_in_a_row);
+}
+
 METRIC(aof_enabled, "persistence", METRIC_GAUGE, "1 if appendonly is on.", .read = read_enabled)
 METRIC(aof_rewrite_in_progress, "persistence", METRIC_GAUGE,
        "1 while a rewrite of the append-only file is running or queued.", .read = read_rewriting)
+METRIC(aof_rewrites_consecutive_failures, "persistence", METRIC_GAUGE,
+       "Number of rewrites that have failed since the last good one.", .read = read_failures)
 METRIC(aof_rewrites, "persistence", METRIC_GAUGE,
        "Number of times the append-only file has been rewritten.", .read = read_rewrites)
 METRIC(aof_current_size, "persistence", METRIC_GAUGE, "Size of the append-only file in bytes.",

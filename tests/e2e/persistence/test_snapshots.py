@@ -395,6 +395,7 @@ def test_a_full_disk_leaves_the_last_snapshot_and_stops_writes(small_disk, start
     assert "could not be saved" in client.error("SAVE")
     client("BGSAVE")
     assert settled(client)["rdb_last_bgsave_status"] == "err"
+    assert settled(client)["rdb_saves_consecutive_failures"] >= 1
     assert "temp-dump.rdb: No space left on device" in server.log()
     assert client.error("SET", "key", 1).startswith("MISCONF")
     assert client("GET", "key") == b"later"
