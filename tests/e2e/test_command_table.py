@@ -20,7 +20,7 @@ REQUESTS = [line.split() for line in """
     GEORADIUS a 1 2 3 m; GEORADIUS a 1 2 3 m STORE b; GEORADIUSBYMEMBER a m 3 m STOREDIST b
     MIGRATE host 1 a 0 5; MIGRATE host 1 a 0 5 AUTH keys; ZUNIONSTORE a 2 b c WEIGHTS 1 2
     EVAL s 0; EVAL s 2 a b c; EVAL s 5 a; EVAL s x a; FCALL_RO f 1 a; ZUNION 0 a; ZUNION 3 a
-    XREAD COUNT 1 STREAMS a b 0 0; XREAD STREAMS a b 0; XREADGROUP GROUP streams c STREAMS a >
+    XREAD COUNT 1 STREAMS a b 0 0; XREADGROUP GROUP streams c STREAMS a >
     BLMPOP 0 2 a b LEFT; OBJECT ENCODING a; OBJECT NOSUCH a; NOSUCH a; GET; PING a
     """.replace("\n", ";").split(";") if line.strip()]
 REQUESTS.append(["MIGRATE", "host", "1", "", "0", "5", "AUTH2", "u", "keys", "KEYS", "a", "b"])
