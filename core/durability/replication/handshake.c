@@ -28,7 +28,8 @@ static int64_t announced_port(void)
 }
 
 /* The replica announces a version because Valkey omits what older replicas cannot read, such as the
- * expiry times of hash fields. */
+ * expiry times of hash fields. The capability after it tells Mayfly to use Redis's RDB dialect all
+ * the same, since only that holds everything in a stream. */
 void handshake_begin(struct handshake *handshake, struct buffer *out)
 {
     char digits[INTEGER_TEXT_MAX];
@@ -46,7 +47,8 @@ void handshake_begin(struct handshake *handshake, struct buffer *out)
            format_integer(digits, announced_port()));
     ENCODE(out, BYTES("REPLCONF"), BYTES("capa"), BYTES("eof"), BYTES("capa"), BYTES("psync2"),
            BYTES("capa"), BYTES(UPLOAD_CAPABILITY));
-    ENCODE(out, BYTES("REPLCONF"), BYTES("version"), BYTES("9.0.0"));
+    ENCODE(out, BYTES("REPLCONF"), BYTES("version"), BYTES("9.0.0"), BYTES("capa"),
+           BYTES("redis-rdb"));
     *handshake =
         (struct handshake){.pending_replies = 3U + (password.length > 0) + (address.length > 0),
                            .awaits_login = password.length > 0};

@@ -40,12 +40,14 @@ static bool take_option(struct call *call, struct replica *replica, size_t at)
     } else if (call_option_is(call, at, "capa")) {
         replica->has_capa_eof |= bytes_is(value, "eof");
         replica->has_capa_psync2 |= bytes_is(value, "psync2");
+        if (bytes_is(value, "redis-rdb"))
+            replica->sink.dialect = RDB_DIALECT_REDIS;
     } else if (call_option_is(call, at, "rdb-only")) {
         if (!call_integer_within(call, at + 1, 0, 1, NULL, &number))
             return false;
         replica->wants_snapshot_only = number;
     } else if (call_option_is(call, at, "version")) {
-        /* Only Valkey sends its version. */
+        /* Valkey sends its version. So does Mayfly, which follows it with "capa redis-rdb". */
         if (parse_integer(bytes_take_until(&value, "."), &number) &&
             number >= FIRST_VALKEY_RDB_MAJOR)
             replica->sink.dialect = RDB_DIALECT_VALKEY;

@@ -38,7 +38,8 @@ static void check_key(size_t index, enum key_use use, void *context)
     struct check *check = context;
     struct call *call = check->call;
     enum change_effect effect = effect_of(call->command, use);
-    if (!(use & (KEY_UPDATE | KEY_INSERT | KEY_DELETE)) ||
+    /* XREADGROUP changes its keys, though it only needs the right to read them. */
+    if (!(use & (KEY_UPDATE | KEY_INSERT | KEY_DELETE) || call->command->categories & ACL_STREAM) ||
         (effect != EFFECT_MODIFIES && pipes_have_room() && pipes_may_retain()))
         return;
     struct key key;

@@ -65,7 +65,6 @@ static inline bool waiter_decide(struct waiter *waiter, enum waiter_state state)
 
 /* ---- queue.c. These need the key's lock. */
 
-MUST_CHECK bool queue_join(struct place *place, const struct key *key, enum item_type type);
 /* Leaves the queue, and wakes the next waiter if the key exists. */
 void queue_leave(struct place *place);
 struct shard *queue_shard(const struct place *place);

@@ -122,3 +122,19 @@ def test_a_payload_has_the_oldest_encoding_that_holds_it(mayfly):
     assert bytes.fromhex("fd991ff580392a6411c22a934e7c1dd4") in payload  # as Redis 8.8 hashes k v
     assert isinstance(client.pipeline([("RESTORE", "cut", 0, payload[:40] + payload[-10:])])[0],
                       ReplyError)
+
+
+def test_the_encoding_of_redis_5_loads(mayfly):
+    raw_id = (1).to_bytes(8, "big") * 2
+    node = bytes.fromhex("1c000000 0a00 0101 0001 0101 816102 0001 0201 0001 0001 0701 0401 ff")
+    time_ms = (5000).to_bytes(8, "little")
+    group = b"\1g\1\1" + b"\1" + raw_id + time_ms + b"\3" + b"\1\1c" + time_ms + b"\1" + raw_id
+    server = mayfly(save="86400 1")
+    server.stop()
+    (server.dir / "dump.rdb").write_bytes(
+        b"REDIS0009\x0f\1s\1\x10" + raw_id + b"\x1c" + node + b"\1\1\1\1" + group + b"\xff" + bytes(8))
+    client = server.start().connect()
+    wait_until(lambda: client.info()["loading"] == 0, "the load")
+    assert client("XRANGE", "s", "-", "+") == [[b"1-1", [b"a", b"7"]]]
+    assert client("XINFO", "GROUPS", "s")[0][1::2] == [b"g", 1, 1, b"1-1", 1, 0]
+    assert client("XPENDING", "s", "g", "-", "+", 9)[0][1::2] == [b"c", 3]
