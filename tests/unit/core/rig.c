@@ -1,7 +1,10 @@
 #include "tests/unit/core/rig.h"
 
+#include <fcntl.h>
+#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "core/base/memory.h"
 #include "core/engine/client/client.h"
@@ -10,12 +13,15 @@
 #include "core/runtime/stats/info.h"
 
 enum { TURNS_MAX = 10000000 };
+#define DIRECTORY_PATTERN P_tmpdir "/mayfly-rig-XXXXXX"
 
 struct random rig_random;
 
 static uint64_t monotonic_ns, tick_ns;
 static int64_t unix_us, data_at_start;
 static struct peer own;
+static char directory[sizeof DIRECTORY_PATTERN];
+static int home; /* the working directory that the test was started in */
 
 static uint64_t read_monotonic_ns(void)
 {
@@ -151,6 +157,27 @@ int rig_stop(void **state)
     server_stop();
     assert_int_equal(memory_used(MEMORY_DATA), data_at_start);
     return 0;
+}
+
+int rig_set_up(void **state)
+{
+    memcpy(directory, DIRECTORY_PATTERN, sizeof directory);
+    home = open(".", O_PATH | O_CLOEXEC);
+    assert_true(home >= 0 && mkdtemp(directory) && chdir(directory) == 0);
+    return rig_start(state);
+}
+
+static int remove_file(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status, (void)kind, (void)place;
+    return remove(path);
+}
+
+int rig_tear_down(void **state)
+{
+    rig_stop(state);
+    assert_true(fchdir(home) == 0 && close(home) == 0);
+    return nftw(directory, remove_file, 1, FTW_DEPTH | FTW_PHYS);
 }
 
 int64_t rig_now_ms(void)

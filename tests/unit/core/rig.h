@@ -13,7 +13,7 @@
 #include "core/server/server.h"
 
 #define RIG_START_MS ((int64_t)1800000000000)
-#define RIG_TEST(name) cmocka_unit_test_setup_teardown(name, rig_start, rig_stop)
+#define RIG_TEST(name) cmocka_unit_test_setup_teardown(name, rig_set_up, rig_tear_down)
 
 struct peer {
     struct stream stream;
@@ -27,6 +27,9 @@ extern struct random rig_random;
 int rig_start(void **state);
 /* Stops the server, and fails the test if keyspace memory has leaked. */
 int rig_stop(void **state);
+/* These do the same in a temporary working directory, so that no test finds another's files. */
+int rig_set_up(void **state);
+int rig_tear_down(void **state);
 
 void rig_set(const char *name, const char *value);
 int64_t rig_metric(const char *name);

@@ -1,7 +1,6 @@
 /* Tests of what a replica is sent, of when it is dropped, and of how writers yield to it. */
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "core/durability/replication/backlog.h"
 #include "core/durability/replication/pacing.h"
@@ -96,12 +95,12 @@ static void test_writes_yield_only_while_the_feed_is_the_bottleneck(void **state
 /* A primary with a replica leaves a file that would make the next test's server wait for it. */
 static int stop_and_forget(void **state)
 {
-    int result = rig_stop(state);
+    int result = rig_tear_down(state);
     unlink("replication.state");
     return result;
 }
 
-#define FEED_TEST(name) cmocka_unit_test_setup_teardown(name, rig_start, stop_and_forget)
+#define FEED_TEST(name) cmocka_unit_test_setup_teardown(name, rig_set_up, stop_and_forget)
 
 int main(void)
 {
@@ -110,10 +109,5 @@ int main(void)
         FEED_TEST(test_a_replica_that_would_be_dropped_does_not_resume),
         FEED_TEST(test_writes_yield_only_while_the_feed_is_the_bottleneck),
     };
-    char directory[] = "/tmp/mayfly-feed-XXXXXX";
-    if (!mkdtemp(directory) || chdir(directory) != 0)
-        return 1;
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    rmdir(directory);
-    return failures;
+    return cmocka_run_group_tests(tests, NULL, NULL);
 }
