@@ -169,6 +169,21 @@ static bool skip_to_count(struct rdb_reader *reader, struct rdb_input *input, co
     return true;
 }
 
+/* Takes the lengths of a string. Returns false unless it is long. */
+static bool take_string_lengths(struct rdb_input *input, struct rdb_record *record)
+{
+    if (input->at == input->end || *input->at != RDB_COMPRESSED) {
+        bool is_long = input->end - input->at >= LONG_STRING_BYTES;
+        record->count = rdb_take_length(input);
+        return is_long;
+    }
+    rdb_take_byte(input);
+    record->count = rdb_take_length(input);
+    record->expanded_length = rdb_take_length(input);
+    return record->expanded_length >= LONG_STRING_BYTES &&
+           rdb_can_expand(record->count, record->expanded_length);
+}
+
 /* Begins to return an incomplete key's value in parts, if it is long and can be divided. */
 OUT_OF_LINE static enum rdb_record_kind begin_parts(struct rdb_reader *reader, enum rdb_code code,
                                                     struct bytes operands,
@@ -177,19 +192,18 @@ OUT_OF_LINE static enum rdb_record_kind begin_parts(struct rdb_reader *reader, e
     struct rdb_input input = rdb_input_of(operands);
     rdb_skip_string(&input);
     reader->element_layout[0] = '\0';
-    if (code == RDB_STRING ? input.end - input.at < LONG_STRING_BYTES
-                           : !skip_to_count(reader, &input, layout_of(code, reader->version)))
+    if (code != RDB_STRING && !skip_to_count(reader, &input, layout_of(code, reader->version)))
         return RDB_RECORD_INCOMPLETE;
-    size_t head_length = (size_t)((const char *)input.at - operands.data);
-    uint64_t count = rdb_take_length(&input); /* this fails for a compressed string */
-    if (input.fault)
+    *record = (struct rdb_record){
+        .code = code,
+        .operands = {operands.data, (size_t)((const char *)input.at - operands.data)},
+        .times = reader->times};
+    if (code != RDB_STRING)
+        record->count = rdb_take_length(&input);
+    if ((code == RDB_STRING && !take_string_lengths(&input, record)) || input.fault)
         return RDB_RECORD_INCOMPLETE;
-    *record = (struct rdb_record){.code = code,
-                                  .operands = {operands.data, head_length},
-                                  .length = (size_t)((const char *)input.at - operands.data) + 1,
-                                  .times = reader->times,
-                                  .count = count};
-    reader->left = count;
+    record->length = (size_t)((const char *)input.at - operands.data) + 1;
+    reader->left = record->count;
     reader->times = (struct item_times){0};
     reader->cursor = (struct rdb_layout_cursor){0};
     return RDB_RECORD_LONG_KEY;

@@ -29,11 +29,12 @@ enum rdb_record_kind {
 };
 
 struct rdb_record {
-    enum rdb_code code;      /* RDB_CODE_COUNT for the header */
-    struct bytes operands;   /* all but the first byte; for a key, its name and value */
-    size_t length;           /* of the whole record */
-    struct item_times times; /* of a key */
-    uint64_t count;          /* the elements or bytes of a long key's value, or of a part */
+    enum rdb_code code;       /* RDB_CODE_COUNT for the header */
+    struct bytes operands;    /* all but the first byte; for a key, its name and value */
+    size_t length;            /* of the whole record */
+    struct item_times times;  /* of a key */
+    uint64_t count;           /* the elements or bytes of a long key's value, or of a part */
+    uint64_t expanded_length; /* of a long key's string if that is compressed, and otherwise 0 */
 };
 
 /* Reads the record at the start of `input`. A fault is explained in `error`. */

@@ -50,16 +50,27 @@ static bool is_expired(const struct item_times *times)
            !current.batch->keeps_expired_keys;
 }
 
+/* Returns the fault, or NULL. */
+static const char *add_to_string(struct long_key *key, struct bytes part)
+{
+    size_t length = key->expanded_length ? key->expanded_length : key->count;
+    if (!key->object && !(key->object = blob_new(length)))
+        return rdb_has_no_memory;
+    char *data = ((struct blob *)key->object)->data;
+    if (!key->expanded_length)
+        memcpy(data + key->added_count, part.data, part.length);
+    else if (!decompressor_add(&key->decompressor, part,
+                               key->added_count + part.length == key->count, data, length))
+        return rdb_has_damaged_lzf;
+    return NULL;
+}
+
 /* Returns the fault, or NULL. A collection's part is presented to its codec as a whole value. */
 static const char *add_part(struct long_key *key, struct bytes prefix, struct bytes part,
                             uint64_t count)
 {
-    if (key->code == RDB_STRING) {
-        if (!key->object && !(key->object = blob_new(key->count)))
-            return rdb_has_no_memory;
-        memcpy(((struct blob *)key->object)->data + key->added_count, part.data, part.length);
-        return NULL;
-    }
+    if (key->code == RDB_STRING)
+        return add_to_string(key, part);
     current.part.length = 0;
     buffer_append(&current.part, prefix);
     rdb_put_length(&current.part, count);

@@ -5,6 +5,7 @@
 #include <urcu/list.h>
 
 #include "core/durability/rdb/reader.h"
+#include "core/store/rdb/decompressor.h"
 
 /* A key whose value arrives in parts. The cores add them in order, one core at a time. */
 struct long_key {
@@ -12,11 +13,12 @@ struct long_key {
     struct buffer head; /* the operands of its RDB_RECORD_LONG_KEY */
     struct item_times times;
     enum rdb_code code;
-    uint64_t count;
+    uint64_t count, expanded_length;
     unsigned posted_batches, finished_batches; /* those that it has outlasted */
     /* Only the cores use these fields. */
     void *object;
     uint64_t added_count;
+    struct decompressor decompressor;
     bool is_expired;
 };
 

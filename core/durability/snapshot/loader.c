@@ -254,8 +254,10 @@ static bool take_long_key(const struct rdb_record *record)
         return false;
     struct long_key *key = feeder.long_key = memory_alloc(MEMORY_BUFFERS, sizeof *key);
     if (key) {
-        *key =
-            (struct long_key){.times = record->times, .code = record->code, .count = record->count};
+        *key = (struct long_key){.times = record->times,
+                                 .code = record->code,
+                                 .count = record->count,
+                                 .expanded_length = record->expanded_length};
         buffer_append(&key->head, record->operands);
         pthread_mutex_lock(&lock);
         cds_list_add(&key->in_loader, &long_keys);

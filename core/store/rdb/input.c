@@ -7,6 +7,7 @@
 enum { EXPANSION_MAX = 88 }; /* LZF's longest match is 264 bytes, and takes 3 */
 
 const char rdb_is_cut_short[] = "it ends too early", rdb_has_no_memory[] = "out of memory";
+const char rdb_has_damaged_lzf[] = "a compressed string is damaged";
 
 uint64_t rdb_take_fixed(struct rdb_input *input, size_t size)
 {
@@ -52,19 +53,25 @@ static inline struct bytes take_content(struct rdb_input *input, uint64_t length
     return rdb_take(input, length);
 }
 
+bool rdb_can_expand(uint64_t packed_length, uint64_t length)
+{
+    return length && packed_length <= STRING_BYTES_MAX &&
+           length <= MIN(packed_length * EXPANSION_MAX, STRING_BYTES_MAX);
+}
+
 static struct bytes take_compressed(struct rdb_input *input, struct rdb_scratch *scratch)
 {
     uint64_t packed_length = rdb_take_length(input), length = rdb_take_length(input);
     struct bytes packed = take_content(input, packed_length);
     if (input->fault || !scratch)
         return BYTES("");
-    bool is_possible = length && length <= MIN(packed.length * EXPANSION_MAX, STRING_BYTES_MAX);
+    bool is_possible = rdb_can_expand(packed.length, length);
     if (is_possible && !buffer_reserve(&scratch->expanded, length))
         rdb_fail(input, rdb_has_no_memory);
     else if (is_possible && lzf_decompress(packed.data, (unsigned)packed.length,
                                            scratch->expanded.data, (unsigned)length) == length)
         return (struct bytes){scratch->expanded.data, length};
-    rdb_fail(input, "a compressed string is damaged");
+    rdb_fail(input, rdb_has_damaged_lzf);
     return BYTES("");
 }
 

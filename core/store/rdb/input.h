@@ -14,6 +14,7 @@ struct rdb_input {
 
 /* Callers recognise these two faults by comparing addresses. */
 extern const char rdb_is_cut_short[], rdb_has_no_memory[];
+extern const char rdb_has_damaged_lzf[];
 
 static inline struct rdb_input rdb_input_of(struct bytes bytes)
 {
@@ -50,6 +51,9 @@ uint64_t rdb_take_fixed(struct rdb_input *input, size_t size);
 int64_t rdb_take_signed(struct rdb_input *input, size_t size);
 
 uint64_t rdb_take_length(struct rdb_input *input);
+
+/* Whether a compressed string can have these two lengths. */
+bool rdb_can_expand(uint64_t packed_length, uint64_t length);
 
 /* Storage for a string that the input holds compressed or as an integer. A zeroed struct is ready
  * for use. Free `expanded` afterwards. */

@@ -1,7 +1,12 @@
 /* Tests the snapshot stream and the loader in memory, also with each allocation failing in turn. */
 #include "core/base/memory.h"
+
+#include "core/durability/snapshot/loader.h"
 #include "core/store/rdb/format.h"
+#include "core/store/rdb/output.h"
 #include "tests/unit/core/snapshots.h"
+#include <liblzf/lzf.h>
+#include <stdlib.h>
 
 enum { LARGE_COUNT = 3000 };
 
@@ -83,6 +88,62 @@ static void test_running_out_of_memory_fails_cleanly(void **state)
     buffer_free(&snapshot);
 }
 
+/* Redis compresses strings of any length. Returns the offset of the compressed bytes. */
+static size_t write_compressed(struct buffer *snapshot, struct bytes text)
+{
+    char *packed = malloc(text.length);
+    size_t length = lzf_compress(text.data, (unsigned)text.length, packed, (unsigned)text.length);
+    buffer_append(snapshot, BYTES("REDIS0010\0\1k\xc3"));
+    rdb_put_length(snapshot, length);
+    rdb_put_length(snapshot, text.length);
+    size_t start = snapshot->length;
+    buffer_append(snapshot, (struct bytes){packed, length});
+    buffer_append(snapshot, BYTES("\xff\0\0\0\0\0\0\0\0"));
+    free(packed);
+    return start;
+}
+
+static void ignore_loader(void *context)
+{
+    (void)context;
+}
+
+static void test_a_long_compressed_string_is_loaded_as_it_arrives(void **state)
+{
+    (void)state;
+    struct buffer text = {0}, snapshot = {0};
+    while (text.length < 2 * MIB)
+        buffer_printf(&text, "%0*d,%lx", (int)random_below(&rig_random, 400), 1,
+                      random_next(&rig_random));
+    size_t start = write_compressed(&snapshot, buffer_bytes(&text));
+    for (size_t piece_bytes = 1; piece_bytes < MIB; piece_bytes *= 7) {
+        assert_null(load_from_bytes(buffer_bytes(&snapshot), piece_bytes));
+        assert_memory_equal(strchr(ask("GET k"), '\n') + 1, text.data, text.length);
+    }
+
+    ask("DEL k");
+    rig_settle();
+    int64_t before = memory_used(MEMORY_DATA);
+    loader_begin(&(struct loader_options){.wake = ignore_loader});
+    loader_feed((struct bytes){snapshot.data, snapshot.length - 100});
+    rig_settle();
+    assert_true(memory_used(MEMORY_DATA) > before + MIB / 2);
+    loader_end();
+
+    /* Damage is found exactly if liblzf finds it. */
+    unsigned packed_length = (unsigned)(snapshot.length - start - 9);
+    for (int i = 0; i < 30; i++) {
+        char *byte = &snapshot.data[start + random_below(&rig_random, i ? packed_length : 1)];
+        *byte ^= 0x60;
+        bool is_valid = lzf_decompress(snapshot.data + start, packed_length, text.data,
+                                       (unsigned)text.length) == text.length;
+        assert_int_equal(load_from_bytes(buffer_bytes(&snapshot), MIB) == NULL, is_valid);
+        *byte ^= 0x60;
+    }
+    buffer_free(&text);
+    buffer_free(&snapshot);
+}
+
 static int iterations_before_change;
 
 static void change_large_collections(void)
@@ -130,6 +191,7 @@ int main(void)
         cmocka_unit_test(test_the_checksum_is_that_of_redis),
         RIG_TEST(test_any_split_loads_and_any_truncation_fails),
         RIG_TEST(test_running_out_of_memory_fails_cleanly),
+        RIG_TEST(test_a_long_compressed_string_is_loaded_as_it_arrives),
         RIG_TEST(test_a_collection_that_changes_while_half_written),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
