@@ -17,6 +17,7 @@
 
 enum { BATCHES_PER_STEP = 4, REPLY_BYTES_KEPT = 64 * KIB };
 #define WAIT_POLL_NS (200 * NS_PER_US)
+#define WAIT_AFTER_END_NS NS_PER_S
 
 static struct applier {
     struct stream proxy;   /* the client's stream, through which no bytes pass */
@@ -37,6 +38,7 @@ static struct applier {
     struct reply reply;
     struct lockset locks;
     const char *failure;
+    uint64_t input_end_ns;
     bool has_input_ended, is_ack_requested;
     bool needs_snapshot; /* the backlog can no longer be used to resume */
 } applier;
@@ -140,8 +142,13 @@ static inline struct call new_call(void)
                          .flags = CALL_REPLAYS};
 }
 
+/* A command may wait for long, such as for a snapshot on a stalled disk. That must not keep the
+ * replica from reconnecting, and what it has not applied is sent again. */
 static void retry_after(enum call_outcome outcome, uint64_t *again_ns)
 {
+    if (outcome == CALL_WAITS && applier.has_input_ended && applier.client &&
+        !applier.client->kept && this_core.now_ns > applier.input_end_ns + WAIT_AFTER_END_NS)
+        fail("the connection has ended", false);
     *again_ns =
         outcome == CALL_WAITS ? MIN(*again_ns, this_core.now_ns + WAIT_POLL_NS) : TASK_AGAIN;
 }
@@ -409,6 +416,7 @@ void applier_take(struct bytes data)
 void applier_end_input(void)
 {
     applier.has_input_ended = true;
+    applier.input_end_ns = this_core.now_ns;
     applier.wake();
 }
 

@@ -198,6 +198,24 @@ def test_a_replica_does_not_copy_a_large_unsaved_value_for_a_batch_of_writes(sta
     wait_until(lambda: client("LLEN", "list") == 499)
 
 
+def test_a_replica_resynchronises_while_its_own_save_is_stalled(start, disk):
+    primary = start(device="kernel", repl_backlog_size=16384)
+    replica = start(device="kernel", rdbcompression="no", replicaof=address_of(primary),
+                    **disk.settings)
+    writer, client = primary.connect(), replica.connect()
+    await_link(replica)
+    run_all(writer, [*(("RPUSH", "list", "x" * 40_000) for _ in range(500)), ("WAIT", 1, 0)])
+    with disk.fault("stall-snapshot"):
+        assert client("BGSAVE") == "Background saving started"
+        writer("LPOP", "list")
+        wait_until(lambda: client.info("stats")["total_net_repl_input_bytes"] >
+                   writer.info("replication")["master_repl_offset"], "the LPOP to arrive")
+        run_all(writer, [("CLIENT", "KILL", "TYPE", "replica"),
+                         *(("RPUSH", "list", "x" * 40_000) for _ in range(50))])
+        wait_until(lambda: client.pipeline([("LLEN", "list")]) == [549], "the resynchronisation")
+    assert writer.info("stats")["sync_full"] == 2
+
+
 def test_a_save_a_rewrite_and_flushall_do_not_wait_for_each_other(start, disk):
     server = start(save=DAILY, appendonly="yes", rdbcompression="no", **disk.settings)
     client, flusher = loaded(server.connect()), server.connect()
