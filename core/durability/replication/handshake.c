@@ -5,6 +5,7 @@
 #include "core/base/resp_encode.h"
 #include "core/durability/replication/failover.h"
 #include "core/durability/replication/fsync_offset.h"
+#include "core/durability/replication/rollback.h"
 #include "core/durability/replication/settings.h"
 #include "core/durability/replication/upload.h"
 #include "core/runtime/host.h"
@@ -46,7 +47,7 @@ void handshake_begin(struct handshake *handshake, struct buffer *out)
     ENCODE(out, BYTES("REPLCONF"), BYTES("listening-port"),
            format_integer(digits, announced_port()));
     ENCODE(out, BYTES("REPLCONF"), BYTES("capa"), BYTES("eof"), BYTES("capa"), BYTES("psync2"),
-           BYTES("capa"), BYTES(UPLOAD_CAPABILITY));
+           BYTES("capa"), BYTES(UPLOAD_CAPABILITY), BYTES("capa"), BYTES(ROLLBACK_CAPABILITY));
     ENCODE(out, BYTES("REPLCONF"), BYTES("version"), BYTES("9.0.0"), BYTES("capa"),
            BYTES("redis-rdb"));
     *handshake =
@@ -59,8 +60,9 @@ static void write_psync(struct buffer *out)
 {
     char digits[INTEGER_TEXT_MAX];
     struct backlog_state now = backlog_state();
-    struct bytes argv[] = {BYTES("PSYNC"), bytes_of(now.is_kept ? now.id : "?"),
-                           format_integer(digits, now.is_kept ? (int64_t)now.end + 1 : -1),
+    bool resumes = now.is_kept && !rollback_is_accepted(&now);
+    struct bytes argv[] = {BYTES("PSYNC"), bytes_of(resumes ? now.id : "?"),
+                           format_integer(digits, resumes ? (int64_t)now.end + 1 : -1),
                            BYTES("FAILOVER")};
     encode_command(out, failover_begin_psync() ? ARRAY_COUNT(argv) : 3, argv);
 }
@@ -97,6 +99,8 @@ static enum handshake_result take_psync_reply(struct handshake *handshake, struc
     }
     if (take_prefix(&line, "+" UPLOAD_REQUEST))
         return take_id(handshake, &line) ? HANDSHAKE_SENDS_SNAPSHOT : HANDSHAKE_IS_REFUSED;
+    if (bytes_equal(line, BYTES("+" ROLLBACK_NOTICE)))
+        return HANDSHAKE_ROLLS_BACK;
     if (!take_prefix(&line, "+FULLRESYNC") || !take_id(handshake, &line) ||
         !take_prefix(&line, " ") || !parse_integer(line, &offset) || offset < 0)
         return HANDSHAKE_IS_REFUSED;

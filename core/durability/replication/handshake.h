@@ -19,6 +19,7 @@ enum handshake_result {
     HANDSHAKE_RESUMES,
     HANDSHAKE_NEEDS_SNAPSHOT,
     HANDSHAKE_SENDS_SNAPSHOT, /* the primary has restarted with older data; see upload.h */
+    HANDSHAKE_ROLLS_BACK,     /* and has accepted writes since; see rollback.h */
 };
 
 /* handshake_begin and handshake_take append the commands to be sent to `out`. */

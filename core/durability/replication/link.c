@@ -5,6 +5,7 @@
 #include "core/durability/replication/divergence.h"
 #include "core/durability/replication/fsync_offset.h"
 #include "core/durability/replication/handshake.h"
+#include "core/durability/replication/rollback.h"
 #include "core/durability/replication/settings.h"
 #include "core/durability/replication/transfer.h"
 #include "core/durability/replication/upload.h"
@@ -153,6 +154,13 @@ static void begin_upload(void)
     uplink.wake();
 }
 
+static void begin_rollback(void)
+{
+    fail("it has restarted with older data and accepted writes, so our newer writes are rolled "
+         "back");
+    rollback_begin();
+}
+
 /* Handles one line from the primary. Returns whether the stream of commands comes next. */
 static bool take_line(struct bytes line)
 {
@@ -176,6 +184,8 @@ static bool take_line(struct bytes line)
         enter(LINK_AWAITS_SNAPSHOT);
     else if (result == HANDSHAKE_SENDS_SNAPSHOT)
         begin_upload();
+    else if (result == HANDSHAKE_ROLLS_BACK)
+        begin_rollback();
     send_text(&answer);
     return result == HANDSHAKE_RESUMES;
 }
@@ -338,6 +348,8 @@ uint64_t link_housekeeping(void)
             return NEVER_NS;
         if (this_core.now_ns < uplink.retry_ns)
             return uplink.retry_ns;
+        if (rollback_is_saving())
+            return again_ns;
         if ((uplink.lookup = resolver_begin(bytes_of(uplink.primary.host))))
             enter(LINK_RESOLVES);
         else

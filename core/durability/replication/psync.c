@@ -7,7 +7,9 @@
 #include "core/durability/replication/divergence.h"
 #include "core/durability/replication/failover.h"
 #include "core/durability/replication/feed.h"
+#include "core/durability/replication/recovery.h"
 #include "core/durability/replication/role.h"
+#include "core/durability/replication/rollback.h"
 #include "core/engine/command/call.h"
 #include "core/runtime/core.h"
 #include "core/runtime/stats/metric.h"
@@ -40,6 +42,7 @@ static bool take_option(struct call *call, struct replica *replica, size_t at)
     } else if (call_option_is(call, at, "capa")) {
         replica->has_capa_eof |= bytes_is(value, "eof");
         replica->has_capa_psync2 |= bytes_is(value, "psync2");
+        replica->has_capa_rollback |= bytes_is(value, ROLLBACK_CAPABILITY);
         if (bytes_is(value, "redis-rdb"))
             replica->sink.dialect = RDB_DIALECT_REDIS;
     } else if (call_option_is(call, at, "rdb-only")) {
@@ -191,6 +194,16 @@ static void run_psync(struct call *call)
         open_backlog(replica, call->argv[1], (uint64_t)next - 1)) {
         resynchronise_partly(replica, (uint64_t)next - 1);
         return;
+    }
+    if (next > 0 && recovery_has_missed(call->argv[1], next - 1)) {
+        log_line(LOG_LEVEL_WARNING,
+                 "The replica %s:%u may have writes that this server lost in its restart. It has "
+                 "returned too late, so it is rolled back.",
+                 replica->address, replica->port);
+        if (replica->has_capa_rollback) {
+            reply_status(call->reply, ROLLBACK_NOTICE);
+            return;
+        }
     }
     metric_add(&sync_partial_err, !call_option_is(call, 1, "?"));
     resynchronise_fully(replica);

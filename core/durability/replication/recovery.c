@@ -47,6 +47,7 @@ static struct recovery {
     uint64_t deadline_ns, heard_ns;
     unsigned attempts;
     bool has_seen_replica;
+    bool has_own_offset; /* the keyspace continues the previous run from `own_offset` */
     /* The IDs of the latest clients that have announced UPLOAD_CAPABILITY. */
     uint64_t uploaders[UPLOADERS_MAX];
     unsigned uploader_count;
@@ -92,6 +93,15 @@ static int64_t offset_in_previous_run(struct bytes id, int64_t offset)
     bool is_shared =
         bytes_is(id, run->id) || (bytes_is(id, run->former_id) && offset <= run->former_end);
     return is_shared ? offset : -1;
+}
+
+bool recovery_has_missed(struct bytes id, int64_t offset)
+{
+    pthread_mutex_lock(&lock);
+    bool has_missed = recovery.has_own_offset && recovery.stage == STAGE_OFF &&
+                      offset_in_previous_run(id, offset) > recovery.own_offset;
+    pthread_mutex_unlock(&lock);
+    return has_missed;
 }
 
 /* ---- These functions run on the cores of the replicas' connections, with the lock held. */
@@ -217,6 +227,7 @@ static void take_own_files(void)
     struct bytes id;
     int64_t offset = replication_info_offset(&id);
     recovery.own_offset = run->has_aof ? run->end - 1 : offset_in_previous_run(id, offset);
+    recovery.has_own_offset = true;
     log_line(LOG_LEVEL_NOTICE, "Holding clients briefly, because a replica may have newer data");
     collect();
 }
@@ -374,6 +385,7 @@ bool recovery_stop(void)
     }
     pthread_mutex_lock(&lock);
     release_source();
+    recovery.has_own_offset = false;
     if (recovery.stage != STAGE_OFF)
         enter(STAGE_OFF);
     pthread_mutex_unlock(&lock);

@@ -4,6 +4,7 @@
  * waits for the replicas' PSYNC requests. It copies the data of the one with the highest offset,
  * and then continues under a new replication ID, as a promoted replica does. If no replica comes,
  * it serves its own data, but still recovers from a late replica until a client first writes.
+ * A replica that comes even later is rolled back, but keeps a copy of its data (rollback.h).
  *
  * A Mayfly replica sends its snapshot over its own connection (upload.h), so that needs no further
  * address, password or certificate. Redis and Valkey cannot do that. Their PSYNC is granted,
@@ -28,6 +29,10 @@ bool recovery_stop(void);
 /* Any thread may call these. Whether clients are being held, and whether they are or may yet be. */
 bool recovery_is_holding(void);
 bool recovery_is_possible(void);
+
+/* Whether a replica at that place in the previous run's stream is ahead of the data with which this
+ * run has continued. Any thread may call this. */
+bool recovery_has_missed(struct bytes id, int64_t offset);
 
 /* The replication gate passes each outermost call here while recovery_is_possible. `flags` are
  * those of transaction_call_flags. */

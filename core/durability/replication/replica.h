@@ -25,7 +25,7 @@ struct replica {
     /* What the replica has announced with REPLCONF. */
     char address[HOST_NAME_BYTES_MAX + 1];
     uint16_t port;
-    bool has_capa_eof, has_capa_psync2, wants_snapshot_only;
+    bool has_capa_eof, has_capa_psync2, has_capa_rollback, wants_snapshot_only;
     bool uses_sync; /* the replica has sent SYNC, and never acknowledges */
 
     /* Other threads read these within replicas_visit. */

@@ -31,7 +31,7 @@ def test_only_the_primary_expires(pair):
     writer("DEBUG", "SET-ACTIVE-EXPIRE", 0)
     writer.pipeline([("SET", "k", "v", "PX", 200), ("SET", "other", "v", "PX", 200)])
     assert writer("WAIT", 1, 0) == 1
-    primary.process.send_signal(signal.SIGSTOP)
+    primary.suspend()
     time.sleep(0.3)
     assert reader.pipeline([("GET", "k"), ("TTL", "k"), ("KEYS", "*"), ("DBSIZE",)]) == [
         None, -2, [], 2]
@@ -81,7 +81,7 @@ def test_roles_refusals_and_wait(pair):
     assert reader.error("REPLICAOF", "localhost", 65536) == "ERR Invalid master port"
 
     writer("CONFIG", "SET", "min-replicas-to-write", 0)
-    replica.process.send_signal(signal.SIGSTOP)
+    replica.suspend()
     assert writer.pipeline([("SET", "k", 3), ("WAIT", 1, 100)]) == ["OK", 0]
     writer("CONFIG", "SET", "min-replicas-to-write", 1)
     wait_until(lambda: state(primary)["min_slaves_good_slaves"] == 0)
@@ -108,7 +108,7 @@ def test_a_storm_waits_for_a_stalled_replica(pair):
                "redis.call('set', string.rep('k', 1000) .. i, 1, 'px', 1) end", 0, start)
         assert writer("WAIT", 1, 0) == 1
     writer("CONFIG", "SET", "client-output-buffer-limit", "replica 48mb 0 0")
-    replica.process.send_signal(signal.SIGSTOP)
+    replica.suspend()
     writer("DEBUG", "SET-ACTIVE-EXPIRE", 1)
     wait_until(lambda: writer("DBSIZE") < keys / 2)
     time.sleep(0.3)

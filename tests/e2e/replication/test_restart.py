@@ -80,7 +80,7 @@ def test_a_primary_comes_up_alone_and_a_late_replica_still_wins(kernel):
     primary = kernel()
     replica = follow(primary, kernel)
     primary.connect().pipeline([("SET", "k", "new"), ("WAIT", 1, 0)])
-    replica.process.send_signal(signal.SIGSTOP)
+    replica.suspend()
     primary.kill()
     assert read(primary.start(), "GET", "k") is None
     replica.process.send_signal(signal.SIGCONT)
@@ -132,6 +132,22 @@ def test_a_replica_notices_a_restart_after_a_long_silence(start_mayfly, lan, dev
     assert loaded(primary.start().connect(local=True))("APPEND", "k", "!") == 4
 
 
+def test_a_replica_that_returns_after_a_write_keeps_a_copy_of_its_data(kernel):
+    primary = kernel()
+    replica = follow(primary, kernel)
+    primary.connect().pipeline([("SET", "k", "before the restart"), ("WAIT", 1, 0)])
+    replica.suspend()
+    primary.kill()
+    assert read(primary.start(), "SET", "other", 1) == "OK"
+    replica.process.send_signal(signal.SIGCONT)
+    await_stream(primary, replica)
+    assert read(replica, "KEYS", "*") == [b"other"]
+    assert "rolled back" in primary.log() and "is in rollback.rdb" in replica.log()
+    assert state(replica)["replication_rollbacks"] == 1
+    copy = kernel(dir=replica.dir, dbfilename="rollback.rdb", admin_socket="copy.sock")
+    assert read(copy, "GET", "k") == b"before the restart"
+
+
 def test_a_clean_restart_resumes_and_a_restored_backup_wins(kernel, tmp_path):
     primary = kernel(save=[3600, 1])
     replica = follow(primary, kernel)
@@ -156,7 +172,7 @@ def test_an_append_only_file_needs_no_replica(kernel):
     primary = kernel(appendonly="yes", appendfsync="always")
     primary.connect()("SET", "k", "old")
     replica = follow(primary, kernel)
-    replica.process.send_signal(signal.SIGSTOP)
+    replica.suspend()
     primary.connect()("SET", "k", "new")
     primary.kill()
     assert read(primary.start(), "GET", "k") == b"new" and "Holding" not in primary.log()

@@ -113,6 +113,11 @@ class Server:
         self.process.terminate()
         self.wait_for_exit()
 
+    def suspend(self):
+        """Sends SIGSTOP, and waits until every thread has stopped, which takes a moment."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOWAIT)
+
     def kill(self):
         self.check()
         self.process.kill()
