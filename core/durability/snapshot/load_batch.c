@@ -7,6 +7,7 @@
 #include "core/runtime/core.h"
 #include "core/runtime/module.h"
 #include "core/runtime/task.h"
+#include "core/store/keyspace/database.h"
 #include "core/store/keyspace/lockset.h"
 #include "core/store/rdb/output.h"
 
@@ -24,6 +25,7 @@ static _Thread_local struct {
     struct decoded group[GROUP_ITEMS];
     unsigned decoded_count;
     uint64_t loaded_keys, expired_keys;
+    double growth; /* the factor by which the batch's `largest` database has yet to grow */
     struct rdb_scratch name;
     struct buffer part;
 } current;
@@ -121,8 +123,10 @@ static void decode_item(const struct batch_entry *entry)
     struct bytes name = rdb_take_string(&input, &current.name);
     uint64_t hash = hash_bytes(name);
     const struct partition *partition = shard_partition(shard_of(hash), entry->db);
-    if (partition)
-        keymap_prefetch_bucket(&partition->table, (uint32_t)hash);
+    if (partition) {
+        keymap_prefetch_bucket_for_write(&partition->table, (uint32_t)hash);
+        keymap_prefetch_segment_for_write(&partition->table, (uint32_t)hash);
+    }
     struct item *item = rdb_take_item(&input, entry->code, name, &entry->times);
     if (likely(item))
         current.group[current.decoded_count++] =
@@ -138,6 +142,9 @@ static bool store(const struct decoded *decoded)
     key_locate(&key, decoded->entry->db, item_key(decoded->item), decoded->hash);
     if (!shard_try_lock(key.shard))
         return false;
+    struct partition *partition = shard_partition(key.shard, key.db);
+    if (partition && key.db == current.batch->largest.db)
+        keymap_split_early(&partition->table, key.hash, current.growth);
     key_look_up(&key, shard_locked_read(key.shard));
     const char *fault = NULL;
     if (unlikely(key.item)) {
@@ -175,6 +182,9 @@ static bool has_batch(void)
     if (!current.batch && (current.batch = loader_take_batch())) {
         current.next = (const void *)buffer_bytes(&current.batch->entries).data;
         current.end = current.next + current.batch->entries.length / sizeof *current.next;
+        struct announced_size largest = current.batch->largest;
+        current.growth =
+            (double)largest.keys / (double)(database_size(largest.db, 0, shard_count).keys + 1);
         /* After a failure, the batch before this one may have been dropped. */
         if (loader_has_failed())
             current.next = current.end;

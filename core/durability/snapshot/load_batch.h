@@ -36,11 +36,18 @@ struct batch_entry {
     uint32_t db, code; /* the code may be ENTRY_IS_PART */
 };
 
+/* The largest database that the snapshot has announced. The count is only a hint. */
+struct announced_size {
+    uint64_t keys;
+    unsigned db;
+};
+
 struct batch {
     struct batch *next;
     struct buffer text, entries;
     uint64_t offset; /* the offset of `text` in the RDB stream */
     bool keeps_expired_keys;
+    struct announced_size largest;
     /* The long key that an earlier batch has begun, and how many batches must finish before this
      * one; and the long key that a later batch continues. Either may be NULL. */
     struct long_key *continued, *unfinished;

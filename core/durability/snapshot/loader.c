@@ -32,6 +32,7 @@ static struct {
     /* The key whose parts are being read, and the one that the batch began in. Either may be NULL.
      */
     struct long_key *long_key, *continued;
+    struct announced_size largest;
     bool has_ended;
 } feeder;
 
@@ -182,6 +183,7 @@ static bool post_batch(void)
                             .entries = feeder.entries,
                             .offset = feeder.offset,
                             .keeps_expired_keys = shared.options.keeps_expired_keys,
+                            .largest = feeder.largest,
                             .continued = feeder.continued,
                             .unfinished = feeder.long_key,
                             .turn = feeder.continued ? feeder.continued->posted_batches : 0};
@@ -319,12 +321,22 @@ static void report_module_data(struct bytes operands)
              operands.length, name);
 }
 
+static void take_table_sizes(struct bytes operands)
+{
+    struct rdb_input input = rdb_input_of(operands);
+    uint64_t keys = rdb_take_length(&input);
+    if (keys > feeder.largest.keys && feeder.reader.db < (uint64_t)database_count)
+        feeder.largest = (struct announced_size){.keys = keys, .db = (unsigned)feeder.reader.db};
+}
+
 static void take_other(const struct rdb_record *record)
 {
     if (record->code == RDB_FUNCTION)
         buffer_append(&feeder.libraries, (struct bytes){record->operands.data - 1, record->length});
     else if (record->code == RDB_AUXILIARY && field_listener)
         take_field(record->operands);
+    else if (record->code == RDB_TABLE_SIZES)
+        take_table_sizes(record->operands);
     else if (record->code == RDB_MODULE_DATA)
         report_module_data(record->operands);
 }

@@ -56,6 +56,10 @@ struct item *keymap_find(const struct keymap *table, uint32_t hash, struct bytes
 
 /* Grows the table if the segment for `hash` is full. Returns false if memory has run out. */
 MUST_CHECK bool keymap_reserve(struct keymap *table, uint32_t hash);
+/* For a table whose count is expected to rise by the factor `growth`. Splits the segment for `hash`
+ * while it has few items to rehash, if it would have to split later. A wrong factor wastes no more
+ * than a constant amount for each item. */
+void keymap_split_early(struct keymap *table, uint32_t hash, double growth);
 /* Inserts an item whose key is not in the table. Returns false if memory has run out. */
 MUST_CHECK bool keymap_insert(struct keymap *table, uint32_t hash, struct item *item);
 /* For these two functions, `hash` is the item's hash, or any hash for which keymap_matches returns

@@ -10,7 +10,8 @@ enum {
     SHRUNK_PERCENT = 76,  /* a segment is at most this full after a shrink */
     CROWDED_PERCENT = 90, /* and none of its PARTS ranges is fuller than this */
     PARTS = 8,
-    UNCROWDABLE_BITS = 3, /* a segment this short is quick to search however full */
+    EARLY_SPLIT_PERCENT = 10, /* a segment is at least this full when it splits */
+    UNCROWDABLE_BITS = 3,     /* a segment this short is quick to search however full */
     REHASH_PREFETCH_BUCKETS = 4,
     FOLD_PREFETCH_BUCKETS = 16,
 };
@@ -184,6 +185,17 @@ OUT_OF_LINE void keymap_grow(struct keymap *table, uint32_t hash)
         split(table, hash);
     else
         set_segment_size(table, table->directory ? table->directory->bucket_bits + 1 : 0);
+}
+
+void keymap_split_early(struct keymap *table, uint32_t hash, double growth)
+{
+    enum { CAPACITY = BUCKET_SLOTS << SEGMENT_BITS };
+    if (!table->directory || table->directory->bucket_bits < SEGMENT_BITS)
+        return;
+    const struct keymap_segment *segment = segment_of(table->directory, hash);
+    if (segment->count * 100 >= CAPACITY * EARLY_SPLIT_PERCENT &&
+        (double)(table->count >> segment->depth) * growth * 100 > CAPACITY * CROWDED_PERCENT)
+        keymap_grow(table, hash);
 }
 
 static bool fits_loosely(uint64_t count, unsigned bucket_bits)
