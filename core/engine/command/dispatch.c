@@ -291,11 +291,27 @@ bool call_lock_shard(struct call *call, struct shard *shard)
     return take_locks(call);
 }
 
-OUT_OF_LINE static bool announce_start(struct call *call)
+static bool may_start(struct call *call)
 {
-    for (uint32_t bits = call->parent ? 0 : gates_on(call, with_may_start); bits; bits &= bits - 1)
+    for (uint32_t bits = gates_on(call, with_may_start); bits; bits &= bits - 1)
         if (!first_gate(bits)->may_start(call))
             return false;
+    return true;
+}
+
+bool gate_would_postpone(const struct call *nested)
+{
+    if (likely(!gates_on(nested, with_may_start)))
+        return false;
+    struct call request = *nested;
+    request.parent = NULL;
+    return !may_start(&request);
+}
+
+OUT_OF_LINE static bool announce_start(struct call *call)
+{
+    if (!call->parent && !may_start(call))
+        return false;
     for (uint32_t bits = gates_on(call, with_starting); bits; bits &= bits - 1)
         first_gate(bits)->starting(call);
     return true;

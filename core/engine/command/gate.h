@@ -68,5 +68,8 @@ void gate_switch(enum gate gate, struct client *client, bool on);
  * call this. */
 void gate_time_all(enum gate gate, bool on);
 
+/* Whether a gate's `may_start` would make this nested call wait, if it were a request. */
+bool gate_would_postpone(const struct call *nested);
+
 /* Replies with the error and counts a rejection. Always returns false. */
 PRINTF_LIKE(2, 3) bool call_refuse(struct call *call, const char *format, ...);

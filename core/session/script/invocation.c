@@ -109,6 +109,19 @@ static void run_unlogged(struct call *call)
     record->last_db = before.last_db;
 }
 
+/* A script cannot wait for a snapshot while it holds its shards. Until its first effect, it can
+ * instead give up and run again later. A function cannot, because it may have changed its library's
+ * variables, and neither can a script in a transaction. */
+static bool may_proceed(struct invocation *invocation, const struct call *call)
+{
+    if (!invocation->has_effects && call->command->flags & (CMD_WRITE | CMD_MAY_REPLICATE)) {
+        invocation->has_effects = true;
+        invocation->must_restart =
+            !invocation->is_function && !invocation->call->parent && gate_would_postpone(call);
+    }
+    return !invocation->must_restart;
+}
+
 struct bytes invocation_call(struct sandbox *sandbox, struct call *call)
 {
     struct invocation *invocation = sandbox->invocation;
@@ -120,6 +133,9 @@ struct bytes invocation_call(struct sandbox *sandbox, struct call *call)
     call->db = invocation->db;
     call->flags |= CALL_IN_SCRIPT;
     if (admit(invocation, call)) {
+        if (unlikely(!may_proceed(invocation, call)))
+            return BYTES(
+                "-TRYAGAIN the script will run again once a snapshot has saved the key\r\n");
         if (call->command->flags & CMD_WRITE && !invocation->has_written &&
             !busy_begin_writing(invocation))
             sandbox_abandon(sandbox);
@@ -137,6 +153,8 @@ bool invocation_should_continue(struct invocation *invocation)
 {
     if (!script_run_slice_is_over())
         return true;
+    if (invocation->must_restart)
+        return false;
     busy_note_pause(invocation);
     return script_run_pause() && !busy_was_killed(invocation);
 }
@@ -219,7 +237,10 @@ void invocation_run(struct invocation *invocation, struct sandbox **sandbox)
     (*sandbox)->random.state = random_next(&this_core.random);
     enum sandbox_result result = sandbox_run(*sandbox, run_in_lua);
     busy_note_end(invocation);
-    if (unlikely(result != SANDBOX_DONE)) {
+    if (unlikely(invocation->must_restart)) {
+        reply_rollback(call->reply, mark);
+        script_run_restart();
+    } else if (unlikely(result != SANDBOX_DONE)) {
         reply_rollback(call->reply, mark);
         if (result == SANDBOX_ABANDONED)
             call_error(call, KILLED_ERROR, invocation->name);

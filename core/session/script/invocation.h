@@ -29,6 +29,8 @@ struct invocation {
     unsigned db;
     uint8_t protocol;
     bool has_written, hides_effects;
+    bool has_effects;  /* it has written or published */
+    bool must_restart; /* its commands fail, and its reply is discarded */
     struct listing listing;
 };
 

@@ -14,13 +14,17 @@
 #define SLICE_NS (200 * NS_PER_US)
 /* How often a waiting request checks whether it may start its run. */
 #define WAIT_POLL_NS (500 * NS_PER_US)
+#define RESTART_NS (2 * NS_PER_MS)
+enum {
+    RESTART_IDLE_FACTOR = 20
+}; /* a run that starts over is idle for this many times its length */
 enum { REPLY_BYTES_KEPT = 64 * 1024 };
 
 /* The outcome of a detached run. The client's waiting request owns it as its kept state. */
 struct result {
     struct reply reply;
     bool is_ready, has_changed;
-    uint64_t elapsed_ns;
+    uint64_t elapsed_ns, restart_ns;
 };
 
 struct run {
@@ -34,7 +38,8 @@ struct run {
     struct lockset locks;
     struct result *result; /* set once the run is detached */
     uint64_t start_ns, slice_end_ns;
-    int64_t unix_us; /* the time at which the run began */
+    uint64_t restart_ns; /* when the request is to run again; 0 if this run answers it */
+    int64_t unix_us;     /* the time at which the run began */
     bool is_running, must_stop;
 };
 
@@ -81,7 +86,8 @@ static void finish_detached(void)
     *current()->result = (struct result){.reply = current()->reply,
                                          .is_ready = true,
                                          .has_changed = current()->call.has_changed,
-                                         .elapsed_ns = script_run_age_ns()};
+                                         .elapsed_ns = script_run_age_ns(),
+                                         .restart_ns = current()->restart_ns};
     current()->reply = (struct reply){0};
     current()->result = NULL;
     current()->call.client->is_pinned = false;
@@ -148,7 +154,7 @@ static void start(struct call *call, void (*body)(struct call *call))
     current()->call.reply = &current()->reply;
     current()->call.flags |= room == ROOM_NONE ? CALL_LACKS_ROOM : 0;
     current()->reply.protocol = call->reply->protocol;
-    current()->start_ns = 0;
+    current()->start_ns = current()->restart_ns = 0;
     current()->is_running = true;
     fiber_start(&current()->fiber, run_body);
     if (unlikely(current()->is_running)) {
@@ -157,6 +163,8 @@ static void start(struct call *call, void (*body)(struct call *call))
     }
     reply_take(call->reply, &current()->reply);
     call->has_changed = current()->call.has_changed;
+    if (unlikely(current()->restart_ns))
+        call_wait(call, current()->restart_ns);
     if (unlikely(current()->reply.text.capacity > REPLY_BYTES_KEPT))
         reply_free(&current()->reply);
 }
@@ -169,6 +177,9 @@ void script_run_execute(struct call *call, void (*body)(struct call *call))
         current()->nested = call;
         body(call);
         current()->nested = NULL;
+    } else if (unlikely(result && result->restart_ns)) {
+        call_wait(call, result->restart_ns);
+        client_release_kept(call->client);
     } else if (unlikely(result && result->is_ready)) {
         reply_take(call->reply, &result->reply);
         call->has_changed = result->has_changed;
@@ -184,6 +195,12 @@ void script_run_execute(struct call *call, void (*body)(struct call *call))
         call_out_of_memory(call);
     }
     room = ROOM_MADE;
+}
+
+void script_run_restart(void)
+{
+    uint64_t spent_ns = current()->start_ns ? script_run_age_ns() : 0;
+    current()->restart_ns = host.monotonic_ns() + RESTART_NS + RESTART_IDLE_FACTOR * spent_ns;
 }
 
 bool script_run_is_resuming(struct call *call)
@@ -253,7 +270,8 @@ uint64_t script_run_age_ns(void)
 bool script_run_reply_is_due(const struct client *client)
 {
     const struct result *result = client->kept;
-    return result && client->release_kept == release_result && result->is_ready;
+    return result && client->release_kept == release_result && result->is_ready &&
+           !result->restart_ns;
 }
 
 bool script_run_is_active(void)

@@ -49,3 +49,7 @@ bool script_run_is_active(void);
 bool script_run_must_wait(const struct call *call);
 /* Ends all runs and discards their incomplete log records. Call this when the core detaches. */
 void script_run_stop(void);
+
+/* Makes the current run's request wait and then start over, once the run has ended. The run must
+ * have had no effect, and must leave no reply. */
+void script_run_restart(void);

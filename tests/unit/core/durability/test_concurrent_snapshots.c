@@ -217,6 +217,43 @@ static void test_only_writers_of_a_large_unsaved_value_wait_for_a_sink(void **st
     assert_holds_its_instant(&other);
 }
 
+static void test_a_script_starts_over_for_a_large_key_that_it_has_not_declared(void **state)
+{
+    (void)state;
+    static const char *const scripts[] = {
+        "redis.call('LPOP', 'a')",
+        "repeat until pcall(redis.call, 'LPOP', 'b')",
+        "for i = 1, 20000 do redis.call('GET', 'small') end redis.pcall('LPOP', 'c')",
+    };
+    struct peer writers[ARRAY_COUNT(scripts)] = {0};
+    struct reader stalled;
+    struct buffer line = {0};
+    fill_large_lists();
+    begin(&stalled, (struct snapshot_sink){.is_file = true});
+    rig_set_tick_ns(NS_PER_MS / 100);
+    for (size_t i = 0; i < ARRAY_COUNT(scripts); i++, buffer_free(&line)) {
+        buffer_printf(&line, "EVAL \"%s return redis.call('INCR', 'runs')\" 0\n", scripts[i]);
+        peer_connect(&writers[i]);
+        peer_send(&writers[i], buffer_bytes(&line));
+    }
+    rig_run_for_ms(10);
+    assert_true(rig_metric("detached_scripts") > 0);
+    assert_string_equal(ask("INCR small"), ":2\r\n");
+    assert_true(rig_metric("mem_snapshot_buffers") < 10 * MIB);
+    for (size_t i = 0; i < ARRAY_COUNT(scripts); i++)
+        assert_int_equal(writers[i].received.length, 0);
+
+    read_all(&stalled);
+    rig_run_for_ms(10000);
+    for (size_t i = 0; i < ARRAY_COUNT(scripts); i++) {
+        assert_in_range(integer_in(buffer_string(&writers[i].received)), 1, 3);
+        assert_string_equal(ask("LLEN %c", (char)('a' + i)), ":9999\r\n");
+        peer_close(&writers[i]);
+    }
+    assert_string_equal(ask("GET runs"), "$1\r\n3\r\n");
+    assert_holds_its_instant(&stalled);
+}
+
 static void test_writers_do_not_wait_for_a_sink_that_can_spill(void **state)
 {
     (void)state;
@@ -359,6 +396,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_each_of_several_snapshots_holds_its_own_instant),
         RIG_TEST(test_only_writers_of_a_large_unsaved_value_wait_for_a_sink),
+        RIG_TEST(test_a_script_starts_over_for_a_large_key_that_it_has_not_declared),
         RIG_TEST(test_writers_do_not_wait_for_a_sink_that_can_spill),
         RIG_TEST(test_stopping_frees_what_a_snapshot_has_kept),
         RIG_TEST(test_a_saved_string_counts_as_data_only_while_its_key_has_it),

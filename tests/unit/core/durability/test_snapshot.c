@@ -150,8 +150,9 @@ static void change_large_collections(void)
 {
     if (iterations_before_change-- != 0)
         return;
-    /* These keys are not declared, so the script cannot be parked. */
-    ask("EVAL \"redis.call('LTRIM', 'list', 5, 9) redis.call('DEL', 'set') "
+    /* These keys are not declared, so the script cannot be parked once it has written. */
+    ask("EVAL \"redis.call('DEL', 'absent') "
+        "redis.call('LTRIM', 'list', 5, 9) redis.call('DEL', 'set') "
         "redis.call('ZREMRANGEBYRANK', 'zset', 0, 100) redis.call('RENAME', 'hash', 'other') "
         "redis.call('HSET', 'other', 5, 'changed', 'more', 1)\" 0");
 }
