@@ -15,8 +15,9 @@ from rig.network import HERE
 
 FIXTURES = pathlib.Path(__file__).parent / "fixtures"
 DAILY = "86400 1"
-# A script that does not declare its keys cannot be made to wait for them.
+# A script that has written cannot be made to wait for keys that it has not declared.
 UNDECLARED_WRITES = """
+redis.call('DEL', 'absent')
 redis.call('APPEND', 'large:string', 'more') redis.call('LPOP', 'large:list')
 redis.call('HSET', 'large:hash', 0, 'new') redis.call('RENAME', 'large:zset', 'renamed')"""
 
