@@ -156,14 +156,15 @@ static inline bool skip_operands(struct rdb_reader *reader, struct rdb_input *in
 }
 
 /* Skips the bytes before a value's count, and notes the layout of an element. Returns false unless
- * the layout ends with its only group, and has only fixed sizes before that. */
+ * the layout has only fixed sizes before its first group, and no group within that. */
 static bool skip_to_count(struct rdb_reader *reader, struct rdb_input *input, const char *layout)
 {
     for (; *layout >= '1' && *layout <= '9'; layout++)
         rdb_take(input, (uint64_t)(*layout - '0'));
     size_t length = *layout == '(' ? strcspn(layout + 1, "()") : 0;
-    if (!length || length >= sizeof reader->element_layout || strcmp(layout + 1 + length, ")") != 0)
+    if (!length || length >= sizeof reader->element_layout || layout[1 + length] != ')')
         return false;
+    reader->trailer_layout = layout[length + 2] ? layout + length + 2 : NULL;
     memcpy(reader->element_layout, layout + 1, length);
     reader->element_layout[length] = '\0';
     return true;
@@ -192,15 +193,18 @@ OUT_OF_LINE static enum rdb_record_kind begin_parts(struct rdb_reader *reader, e
     struct rdb_input input = rdb_input_of(operands);
     rdb_skip_string(&input);
     reader->element_layout[0] = '\0';
+    reader->trailer_layout = NULL;
     if (code != RDB_STRING && !skip_to_count(reader, &input, layout_of(code, reader->version)))
         return RDB_RECORD_INCOMPLETE;
     *record = (struct rdb_record){
         .code = code,
         .operands = {operands.data, (size_t)((const char *)input.at - operands.data)},
-        .times = reader->times};
+        .times = reader->times,
+        .has_trailer = reader->trailer_layout};
     if (code != RDB_STRING)
-        record->count = rdb_take_length(&input);
-    if ((code == RDB_STRING && !take_string_lengths(&input, record)) || input.fault)
+        record->count = rdb_take_length(&input) + record->has_trailer;
+    if ((code == RDB_STRING && !take_string_lengths(&input, record)) || input.fault ||
+        !record->count)
         return RDB_RECORD_INCOMPLETE;
     record->length = (size_t)((const char *)input.at - operands.data) + 1;
     reader->left = record->count;
@@ -213,10 +217,13 @@ OUT_OF_LINE static enum rdb_record_kind read_part(struct rdb_reader *reader, str
                                                   struct rdb_record *record, struct buffer *error)
 {
     struct rdb_input input = rdb_input_of(bytes);
-    uint64_t count = reader->element_layout[0] ? 0 : MIN(reader->left, bytes.length);
+    bool is_trailer = reader->trailer_layout && reader->left == 1;
+    const char *layout = is_trailer ? reader->trailer_layout : reader->element_layout;
+    uint64_t wanted = reader->left - (reader->trailer_layout && !is_trailer);
+    uint64_t count = layout[0] ? 0 : MIN(wanted, bytes.length);
     size_t length = count;
-    for (; reader->element_layout[0] && count < reader->left; count++) {
-        rdb_skip_layout(&(struct rdb_layout_cursor){0}, &input, reader->element_layout);
+    for (; layout[0] && count < wanted; count++) {
+        rdb_skip_layout(&reader->cursor, &input, layout);
         if (input.fault)
             break;
         length = (size_t)((const char *)input.at - bytes.data);

@@ -14,9 +14,11 @@ struct rdb_reader {
     struct item_times times;         /* for the next key */
     struct rdb_layout_cursor cursor; /* how far an incomplete record has been checked */
     /* While a value is returned in parts: its elements or bytes that are left, and the layout of
-     * one element, which is empty for a string. */
+     * one element, which is empty for a string. What follows the elements is the trailer, which
+     * counts as one more. */
     uint64_t left;
     char element_layout[8];
+    const char *trailer_layout; /* NULL if there is no trailer */
 };
 
 enum rdb_record_kind {
@@ -29,11 +31,12 @@ enum rdb_record_kind {
 };
 
 struct rdb_record {
-    enum rdb_code code;       /* RDB_CODE_COUNT for the header */
-    struct bytes operands;    /* all but the first byte; for a key, its name and value */
-    size_t length;            /* of the whole record */
-    struct item_times times;  /* of a key */
-    uint64_t count;           /* the elements or bytes of a long key's value, or of a part */
+    enum rdb_code code;      /* RDB_CODE_COUNT for the header */
+    struct bytes operands;   /* all but the first byte; for a key, its name and value */
+    size_t length;           /* of the whole record */
+    struct item_times times; /* of a key */
+    uint64_t count;          /* the elements or bytes of a long key's value, or of a part */
+    bool has_trailer; /* a long key's last part is what follows its elements, with a count of 1 */
     uint64_t expanded_length; /* of a long key's string if that is compressed, and otherwise 0 */
 };
 

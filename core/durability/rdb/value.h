@@ -18,7 +18,7 @@ MUST_CHECK struct item *rdb_take_item(struct rdb_input *input, enum rdb_code cod
 /* The two steps of rdb_take_item, for a value that is loaded in parts. The first adds a
  * collection's elements to `*object`, which starts as NULL. The second frees the object if it
  * returns NULL. */
-void rdb_take_elements(struct rdb_input *input, enum rdb_code code, void **object);
+void rdb_take_elements(struct rdb_input *input, enum rdb_code code, bool is_last, void **object);
 MUST_CHECK struct item *rdb_item_of_object(struct rdb_input *input, enum rdb_code code,
                                            struct bytes name, void *object,
                                            const struct item_times *times);

@@ -73,14 +73,15 @@ static const char *add_part(struct long_key *key, struct bytes prefix, struct by
 {
     if (key->code == RDB_STRING)
         return add_to_string(key, part);
+    bool is_last = key->added_count + count == key->count;
     current.part.length = 0;
     buffer_append(&current.part, prefix);
-    rdb_put_length(&current.part, count);
+    rdb_put_length(&current.part, is_last && key->has_trailer ? 0 : count);
     buffer_append(&current.part, part);
     if (current.part.failed)
         return rdb_has_no_memory;
     struct rdb_input input = rdb_input_of(buffer_bytes(&current.part));
-    rdb_take_elements(&input, key->code, &key->object);
+    rdb_take_elements(&input, key->code, is_last, &key->object);
     return input.fault;
 }
 

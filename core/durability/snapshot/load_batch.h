@@ -14,6 +14,7 @@ struct long_key {
     struct item_times times;
     enum rdb_code code;
     uint64_t count, expanded_length;
+    bool has_trailer;
     unsigned posted_batches, finished_batches; /* those that it has outlasted */
     /* Only the cores use these fields. */
     void *object;

@@ -259,7 +259,8 @@ static bool take_long_key(const struct rdb_record *record)
         *key = (struct long_key){.times = record->times,
                                  .code = record->code,
                                  .count = record->count,
-                                 .expanded_length = record->expanded_length};
+                                 .expanded_length = record->expanded_length,
+                                 .has_trailer = record->has_trailer};
         buffer_append(&key->head, record->operands);
         pthread_mutex_lock(&lock);
         cds_list_add(&key->in_loader, &long_keys);

@@ -54,6 +54,7 @@ struct rdb_decoder {
     struct rdb_input *input;
     const struct rdb_encoding *encoding;
     void *object; /* built from the earlier parts of the value, or NULL */
+    bool is_last; /* no further part follows */
     struct sequence sequence;
     struct rdb_scratch scratches[3];
 };
@@ -95,8 +96,9 @@ struct rdb_codec {
      * object could be allocated. Any other failure is recorded with rdb_fail, and the caller then
      * frees the partial object.
      *
-     * A long value whose layout ends with its only group is loaded in parts. Each looks like a
-     * whole value with fewer elements, and `decode` adds those to the decoder's `object`. */
+     * A long value is loaded in parts if its layout starts with a group that has no other in it.
+     * Each part looks like a whole value with fewer elements, and `decode` adds those to the
+     * decoder's `object`. Only the last part has whatever follows that group. */
     void *(*decode)(struct rdb_decoder *decoder);
 };
 

@@ -138,12 +138,11 @@ static void load_node(struct loader *loader)
     sequence_close(&loader->decoder->sequence);
 }
 
-static void load_entries(struct loader *loader)
+/* Loads the length and the IDs that follow the nodes. */
+static void load_summary(struct loader *loader)
 {
     struct rdb_input *input = loader->input;
     struct xstream *stream = loader->stream;
-    for (uint64_t left = rdb_take_length(input); left && !input->fault; left--)
-        load_node(loader);
     check(loader, rdb_take_length(input) == stream->length, damaged_node);
     struct entry_id last_id = take_id(input);
     check(loader, !id_is_before(last_id, stream->last_id), damaged_node);
@@ -274,19 +273,27 @@ static void load_producers(struct loader *loader)
     }
 }
 
+static void load_trailer(struct loader *loader)
+{
+    load_summary(loader);
+    for (uint64_t left = rdb_take_length(loader->input); left && !loader->input->fault; left--)
+        load_group(loader);
+    if (loader->code >= RDB_STREAM_4)
+        load_producers(loader);
+}
+
 void *xstream_rdb_decode(struct rdb_decoder *decoder)
 {
     struct loader loader = {.decoder = decoder,
                             .input = decoder->input,
                             .code = decoder->encoding->code,
-                            .stream = xstream_new()};
+                            .stream = decoder->object ? decoder->object : xstream_new()};
     if (!loader.stream)
         return NULL;
-    load_entries(&loader);
     for (uint64_t left = rdb_take_length(loader.input); left && !loader.input->fault; left--)
-        load_group(&loader);
-    if (loader.code >= RDB_STREAM_4)
-        load_producers(&loader);
+        load_node(&loader);
+    if (decoder->is_last)
+        load_trailer(&loader);
     buffer_free(&loader.strings);
     buffer_free(&loader.digits);
     return loader.stream;

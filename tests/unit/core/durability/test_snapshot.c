@@ -4,6 +4,7 @@
 #include "core/durability/snapshot/loader.h"
 #include "core/store/rdb/format.h"
 #include "core/store/rdb/output.h"
+#include "tests/unit/core/audit.h"
 #include "tests/unit/core/snapshots.h"
 #include <liblzf/lzf.h>
 #include <stdlib.h>
@@ -144,6 +145,40 @@ static void test_a_long_compressed_string_is_loaded_as_it_arrives(void **state)
     buffer_free(&snapshot);
 }
 
+static void test_a_long_stream_is_loaded_as_it_arrives(void **state)
+{
+    (void)state;
+    struct buffer snapshot = {0}, expected = {0}, loaded = {0};
+    for (int i = 1; i <= 3 * LARGE_COUNT; i++)
+        ask("XADD stream %d-1 field %lx", i, random_next(&rig_random));
+    ask("XGROUP CREATE stream group 0");
+    ask("XREADGROUP GROUP group consumer COUNT %d STREAMS stream >", LARGE_COUNT);
+    ask("COPY stream trimmed");
+    ask("XTRIM trimmed MAXLEN 0");
+    audit_keyspace(&expected);
+    assert_true(snapshot_to_buffer(&snapshot, NULL));
+    for (size_t piece_bytes = 3; piece_bytes < MIB; piece_bytes *= 30) {
+        assert_null(load_from_bytes(buffer_bytes(&snapshot), piece_bytes));
+        audit_keyspace(&loaded);
+        assert_true(bytes_equal(buffer_bytes(&loaded), buffer_bytes(&expected)));
+    }
+
+    ask("DEL trimmed");
+    snapshot.length = 0;
+    assert_true(snapshot_to_buffer(&snapshot, NULL));
+    ask("DEL stream");
+    rig_settle();
+    int64_t before = memory_used(MEMORY_DATA);
+    loader_begin(&(struct loader_options){.wake = ignore_loader});
+    loader_feed((struct bytes){snapshot.data, snapshot.length - 100});
+    rig_settle();
+    assert_true(memory_used(MEMORY_DATA) > before + 100 * KIB);
+    loader_end();
+    buffer_free(&snapshot);
+    buffer_free(&expected);
+    buffer_free(&loaded);
+}
+
 static int iterations_before_change;
 
 static void change_large_collections(void)
@@ -193,6 +228,7 @@ int main(void)
         RIG_TEST(test_any_split_loads_and_any_truncation_fails),
         RIG_TEST(test_running_out_of_memory_fails_cleanly),
         RIG_TEST(test_a_long_compressed_string_is_loaded_as_it_arrives),
+        RIG_TEST(test_a_long_stream_is_loaded_as_it_arrives),
         RIG_TEST(test_a_collection_that_changes_while_half_written),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

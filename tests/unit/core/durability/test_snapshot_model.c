@@ -29,7 +29,8 @@ static struct random choices;
 #define LOOP(count, body, key) "EVAL \"for i = 1, " #count " do " body " end\" 1 " key
 #define EACH(words) "redis.pcall(" words ")"
 
-static const char *const large_names[] = {"list", "set", "zset", "hash", "timed", "text", "medium"};
+static const char *const large_names[] = {"list",  "set",  "zset",   "hash",
+                                          "timed", "text", "medium", "stream"};
 
 static const char *const fills[] = {
     LOOP(4000, EACH("'SET', 'k' .. i, string.rep('v', i % 300)"), "k1"),
@@ -41,6 +42,8 @@ static const char *const fills[] = {
     LOOP(2000, EACH("'HSET', KEYS[1], i, string.rep('x', 100)"), "hash"),
     LOOP(1500, EACH("'HSETEX', KEYS[1], 'PX', i, 'FIELDS', 1, i, string.rep('x', 100)"), "timed"),
     LOOP(300, EACH("'HSETEX', KEYS[1], 'PX', i, 'FIELDS', 1, i, string.rep('x', 100)"), "medium"),
+    LOOP(2000, EACH("'XADD', KEYS[1], i, 'field', string.rep('x', 100)"), "stream"),
+    "XGROUP CREATE stream group 0",
     "SETRANGE text 400000 x",
 };
 
@@ -79,6 +82,11 @@ static const char *const large_writes[] = {
     "HPEXPIRE " LARGE " " BRIEF_MS " FIELDS 1 " NUMBER,
     "HPERSIST " LARGE " FIELDS 1 " NUMBER,
     "HGETDEL " LARGE " FIELDS 1 " NUMBER,
+    "XADD stream MAXLEN ~ 1900 * field new",
+    "XDEL stream " NUMBER,
+    "XREADGROUP GROUP group " SMALL " COUNT 50 STREAMS stream >",
+    "XACK stream group " NUMBER,
+    "XAUTOCLAIM stream group " SMALL " 0 0",
     "APPEND text more",
     "SETRANGE text " NUMBER " y",
     "BITFIELD text INCRBY u8 " NUMBER " 1",
