@@ -408,6 +408,13 @@ OUT_OF_LINE static unsigned take_sample(unsigned id)
     return (unsigned)weight;
 }
 
+/* Passes the sample of a call that has not finished on to the command's next call. */
+static void return_sample(unsigned id, unsigned weight)
+{
+    sampling.calls_left[id] = 0;
+    sampling.skipped_calls[id] = (int8_t)(weight - 1);
+}
+
 /* Returns how many calls this call's time represents, or 0 if it is not timed. Quick commands are
  * sampled, because reading the clock costs as much as running one. */
 static inline unsigned timing_weight(const struct call *call)
@@ -425,6 +432,10 @@ OUT_OF_LINE static void finish_timing(struct call *call, size_t mark, uint64_t s
     uint64_t end_ns = host.monotonic_ns();
     start_ns -= extra_time_ns;
     extra_time_ns = 0;
+    if (call->outcome != CALL_DONE && call->command->flags & (CMD_FAST | CMD_BRIEF)) {
+        return_sample(call->command->id, weight);
+        return;
+    }
     statistics_count_time(call, end_ns - start_ns, weight);
     for (uint32_t bits = gates_on(call, with_timed); bits; bits &= bits - 1)
         if (call->outcome == CALL_DONE)
