@@ -2,10 +2,11 @@
 
 import pytest
 
+import test_blocking
 from rig import ReplyError, wait_until
-from test_blocking import block, blocked_count  # noqa: F401
 
 pytestmark = pytest.mark.servers("xdp4")
+block, blocked_count = test_blocking.block, test_blocking.blocked_count
 
 
 def ids_in(reply):
@@ -28,7 +29,8 @@ def test_every_reader_gets_the_entry_before_the_next_command(client, block):
 def test_each_group_serves_its_consumers_in_order_of_arrival(client, block):
     for group in "ab":
         client("XGROUP", "CREATE", "s", group, "$", "MKSTREAM")
-    waiters = [block(*from_group(group, number, "COUNT", 1)) for number in range(12) for group in "ab"]
+    waiters = [block(*from_group(group, number, "COUNT", 1))
+               for number in range(12) for group in "ab"]
     client.pipeline([("MULTI",), *(("XADD", "s", n, "f", "v") for n in range(1, 6)), ("EXEC",)])
     client.pipeline(("XADD", "s", n, "f", "v") for n in range(6, 13))
     assert [ids_in(waiter.read()) for waiter in waiters] == [
@@ -44,9 +46,8 @@ def test_consumers_learn_that_their_group_is_gone(client, block, words, error):
     block("XREAD", "BLOCK", 0, "STREAMS", "s", "$")
     client(*words)
     for waiter in waiters:
-        with pytest.raises(ReplyError, match=error):
-            reply = waiter.read()
-            raise reply if isinstance(reply, ReplyError) else AssertionError(reply)
+        reply = waiter.read()
+        assert isinstance(reply, ReplyError) and str(reply).startswith(error)
     wait_until(lambda: blocked_count(client) == 1, "only XREAD to be left")
 
 

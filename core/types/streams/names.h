@@ -37,8 +37,10 @@ void names_remove(struct btree *table, const void *object);
 /* Returns the first object whose key is at least `key`, or NULL. */
 void *names_from(const struct btree *table, uint64_t key);
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments form a declaration
 #define FOR_EACH_NAMED(type, each, table)                                                          \
     for (type *each = names_from(table, 0); each; each = names_from(table, (each)->named.key + 1))
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Returns an array of all the objects in order of name, or NULL if memory has run out. Free it as
  * MEMORY_BUFFERS. */

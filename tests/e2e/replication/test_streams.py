@@ -32,7 +32,8 @@ def contents(server, with_counts=True):
         found.append(client("XRANGE", key, "-", "+"))
         for group in client("XINFO", "GROUPS", key):
             pending = client("XPENDING", key, group[1], "-", "+", 10**6)
-            found += [group[1], group[7], [(*each[:2], with_counts and each[3]) for each in pending]]
+            found += [group[1], group[7],
+                      [(*each[:2], with_counts and each[3]) for each in pending]]
     assert any(found)
     return found
 
@@ -132,7 +133,8 @@ def test_the_encoding_of_redis_5_loads(mayfly):
     server = mayfly(save="86400 1")
     server.stop()
     (server.dir / "dump.rdb").write_bytes(
-        b"REDIS0009\x0f\1s\1\x10" + raw_id + b"\x1c" + node + b"\1\1\1\1" + group + b"\xff" + bytes(8))
+        b"REDIS0009\x0f\1s\1\x10" + raw_id + b"\x1c" + node + b"\1\1\1\1" + group +
+        b"\xff" + bytes(8))
     client = server.start().connect()
     wait_until(lambda: client.info()["loading"] == 0, "the load")
     assert client("XRANGE", "s", "-", "+") == [[b"1-1", [b"a", b"7"]]]

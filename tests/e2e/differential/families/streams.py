@@ -1,11 +1,11 @@
-"""The stream commands. IDs are explicit or far in the future, so that no reply depends on the clock."""
+"""The stream commands. IDs are explicit or far in the future, so the clock decides none."""
 
 from differential import Script
 
 FUTURE_MS = 9_000_000_000_000
 UINT64_MAX = 2**64 - 1
-ODD_IDS = ["0", "0-0", "-", "+", "$", ">", "", "x", "1-", "-1", "1-2-3", "+3-+1", "007", " 4", "3-*",
-           "(", "(-", UINT64_MAX + 1, f"2-{UINT64_MAX}", f"{UINT64_MAX}-{UINT64_MAX}"]
+ODD_IDS = ["0", "0-0", "-", "+", "$", ">", "", "x", "1-", "-1", "1-2-3", "+3-+1", "007", " 4",
+           "3-*", "(", "(-", UINT64_MAX + 1, f"2-{UINT64_MAX}", f"{UINT64_MAX}-{UINT64_MAX}"]
 HOUR_MS = 3_600_000
 # What the clock decides, and what depends on how the nodes are indexed.
 UNCOMPARED = {b"idle", b"seen-time", b"radix-tree-nodes", b"radix-tree-keys"}
@@ -57,13 +57,15 @@ def policy(draw, probability=0.15):
 
 def trimming(draw):
     exactness = draw.choice([[], ["="], ["~"], ["~"]])
-    limit = ["LIMIT", draw.integer(0, 12)] if draw.chance(0.3 if exactness == ["~"] else 0.02) else []
+    has_limit = draw.chance(0.3 if exactness == ["~"] else 0.02)
+    limit = ["LIMIT", draw.integer(0, 12)] if has_limit else []
     strategy, threshold = draw.choice([("MAXLEN", draw.integer(0, 30)), ("MINID", entry_id(draw))])
     return [draw.any_case(strategy), *exactness, threshold, *limit, *policy(draw)]
 
 
 def xadd(draw):
-    options = [*draw.options("NOMKSTREAM", probability=0.1), *(trimming(draw) if draw.chance(0.1) else [])]
+    options = [*draw.options("NOMKSTREAM", probability=0.1),
+               *(trimming(draw) if draw.chance(0.1) else [])]
     return [key(draw), *options, "1-*" if draw.chance(0.9) else entry_id(draw), *fields(draw)]
 
 
@@ -84,7 +86,8 @@ def reading(draw, usual_ids, *options):
 
 
 def xreadgroup(draw):
-    options = draw.options("NOACK", ["CLAIM", draw.choice([0, 0, HOUR_MS, -1, "x"])], probability=0.15)
+    options = draw.options("NOACK", ["CLAIM", draw.choice([0, 0, HOUR_MS, -1, "x"])],
+                           probability=0.15)
     return ["GROUP", group(draw), consumer(draw), *reading(draw, [">", ">", ">", 0], *options)]
 
 
@@ -104,12 +107,14 @@ def by_known_consumer(draw):
     name = draw.choice(["XREADGROUP", "XREADGROUP", "XCLAIM", "XAUTOCLAIM"])
     words = COMMANDS[name](draw)
     keys = words[words.index("STREAMS") + 1:] if name == "XREADGROUP" else words[:1]
-    return Script([*(["XGROUP", "CREATECONSUMER", each, *words[1:3]] for each in keys), [name, *words]])
+    return Script([*(["XGROUP", "CREATECONSUMER", each, *words[1:3]] for each in keys),
+                   [name, *words]])
 
 
 def position(draw):
     return [key(draw), group(draw), draw.choice([0, 0, 0, "$", entry_id(draw)]),
-            *draw.options(["ENTRIESREAD", draw.choice([-2, -1, 0, 1, 3, 500, "x"])], probability=0.1)]
+            *draw.options(["ENTRIESREAD", draw.choice([-2, -1, 0, 1, 3, 500, "x"])],
+                          probability=0.1)]
 
 
 COMMANDS = {
@@ -135,11 +140,13 @@ COMMANDS = {
                            *counted_ids(draw),
                            *draw.options("FORCE", ["RETRYCOUNT", draw.integer(-1, 5)])],
     "XCLAIM": lambda draw: [key(draw), group(draw), consumer(draw), min_idle(draw), *ids(draw),
-                            *draw.options("FORCE", "JUSTID", ["TIME", draw.choice([5, 1000, -1, "x"])],
+                            *draw.options("FORCE", "JUSTID",
+                                          ["TIME", draw.choice([5, 1000, -1, "x"])],
                                           ["IDLE", draw.choice([0, 2 * HOUR_MS, -5, "x"])],
                                           ["RETRYCOUNT", draw.integer(-1, 5)],
                                           ["LASTID", entry_id(draw)], probability=0.2)],
-    "XAUTOCLAIM": lambda draw: [key(draw), group(draw), consumer(draw), min_idle(draw), bound(draw, "-"),
+    "XAUTOCLAIM": lambda draw: [key(draw), group(draw), consumer(draw), min_idle(draw),
+                                bound(draw, "-"),
                                 *draw.options("JUSTID", ["COUNT", draw.choice([0, 1, 2, 5, "x"])])],
     "XPENDING": lambda draw: [key(draw), group(draw), *([] if draw.chance(0.3) else [
         *draw.options(["IDLE", min_idle(draw)]), bound(draw, "-"), bound(draw, "+"),
@@ -159,8 +166,8 @@ COMMANDS = {
     "XIDMPRECORD": lambda draw: [draw.key(), draw.choice(["p", "q", ""]), draw.randint(1, 4),
                                  f"{FUTURE_MS}-{draw.randint(0, 4)}"],
 }
-WEIGHTS = {"XADD": 14, "XREADGROUP": 4, "known consumers": 5, "XGROUP CREATE": 4, "XCLAIM": 2, "XPENDING": 2,
-           "XINFO STREAM": 2}
+WEIGHTS = {"XADD": 14, "XREADGROUP": 4, "known consumers": 5, "XGROUP CREATE": 4, "XCLAIM": 2,
+           "XPENDING": 2, "XINFO STREAM": 2}
 MAKERS = ["XADD"]
 READERS = {"stream": lambda name: ["XRANGE", name, "-", "+"]}
 LISTENS = True
