@@ -35,6 +35,8 @@ struct blocked_key {
 };
 
 METRIC(total_blocking_keys, "clients", METRIC_GAUGE, "Keys at which clients are blocked.")
+METRIC(total_blocking_keys_on_nokey, "clients", METRIC_GAUGE,
+       "Keys whose removal unblocks a client, because it waits in XREADGROUP.")
 
 static struct place *first_place(struct queue *queue)
 {
@@ -175,6 +177,7 @@ static struct queue *open_queue(struct blocked_key *key, const struct wait_reque
     }
     start_queue(&named->queue, key, wait->order);
     cds_list_add_tail(&named->in_key, &key->named);
+    metric_add(&total_blocking_keys_on_nokey, key->by_name.count == 1);
     return &named->queue;
 }
 
@@ -213,6 +216,7 @@ void queue_leave(struct place *place)
             struct named_queue *named = CONTAINER_OF(queue, struct named_queue, queue);
             dict_remove(&blocked->by_name, &named->node);
             cds_list_del(&named->in_key);
+            metric_add(&total_blocking_keys_on_nokey, -(blocked->by_name.count == 0));
             memory_free(MEMORY_BUFFERS, named);
         }
         close_if_unused(blocked);
