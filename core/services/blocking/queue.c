@@ -146,7 +146,7 @@ static struct blocked_key *open_key(const struct key *key, enum item_type type)
         memory_free(MEMORY_BUFFERS, blocked);
         return NULL;
     }
-    metric_add(&total_blocking_keys, 1);
+    metric_add(&total_blocking_keys, watcher_is_first(&blocked->watcher));
     return blocked;
 }
 
@@ -154,9 +154,10 @@ static void close_if_unused(struct blocked_key *key)
 {
     if (!is_empty(&key->unnamed) || key->by_name.count > 0)
         return;
+    if (watcher_is_first(&key->watcher) && !watcher_next(&key->watcher))
+        metric_add(&total_blocking_keys, -1);
     watcher_remove(&key->watcher);
     memory_free(MEMORY_BUFFERS, key);
-    metric_add(&total_blocking_keys, -1);
 }
 
 static struct queue *open_queue(struct blocked_key *key, const struct wait_request *wait)
