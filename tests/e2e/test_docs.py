@@ -9,8 +9,8 @@ from rig import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SOURCE_FOLDERS = [".ci", "configs", "control", "core", "dataplane", "docs", "tests"]
 SOURCE_SUFFIXES = (".c", ".h", ".py", ".mk", ".md", "/")
-# Text that ends like a source path but names something on an installed node.
-RUNTIME_PATHS = {"appendonlydir/"}
+# Text that ends like a source path but names something that is created later.
+RUNTIME_PATHS = {"appendonlydir/", "build/peers/"}
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

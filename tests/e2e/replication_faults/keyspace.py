@@ -24,6 +24,11 @@ for index, key in ipairs(KEYS) do
   elseif kind == 'zset' then
     size = redis.call('ZCARD', key)
     sum = number(table.concat(redis.call('ZRANGE', key, 0, -1, 'WITHSCORES'), ' '))
+  elseif kind == 'stream' then
+    size = redis.call('XLEN', key)
+    sum = number(cjson.encode({redis.call('XRANGE', key, '-', '+'),
+                               redis.call('XINFO', 'GROUPS', key),
+                               redis.pcall('XPENDING', key, 'workers')}))
   elseif kind == 'set' then
     for _, member in ipairs(redis.call('SMEMBERS', key)) do
       size, sum = size + 1, sum + number(member)

@@ -27,6 +27,12 @@ REFUSALS = ("READONLY", "LOADING", "EXECABORT", "UNBLOCKED")
 TRANSFER = """
 redis.call('DECRBY', KEYS[1], ARGV[1]) redis.call('INCRBY', KEYS[2], ARGV[1])
 redis.call('RPUSH', KEYS[3], redis.call('TIME')[2]) redis.call('LTRIM', KEYS[3], -200, -1)"""
+CONSUME = """
+redis.pcall('XGROUP', 'CREATE', KEYS[1], 'workers', 0, 'MKSTREAM')
+local read = redis.call('XREADGROUP', 'GROUP', 'workers', ARGV[1], 'COUNT', 3,
+                        'STREAMS', KEYS[1], '>')
+if read then redis.call('XACK', KEYS[1], 'workers', read[1][2][1][1]) end
+redis.call('XAUTOCLAIM', KEYS[1], 'workers', ARGV[1], 5, 0, 'COUNT', 10)"""
 FILL = """
 for number = 1, tonumber(ARGV[2]) do
   if ARGV[1] == 'SADD' then redis.call('SADD', KEYS[1], 'member' .. number)
@@ -65,6 +71,8 @@ def _draw_group(draw):
          ("HPEXPIRE", f"h{b}", brief_ms, "FIELDS", 1, a % 9)],
         [("ZINCRBY", f"z{a}", b / 7, number % 30), ("ZPOPMIN", f"z{b}")],
         [("GEOADD", f"places{a % 5}", a, b / 2, number % 50)],
+        [("XADD", f"stream{a % 5}", "MAXLEN", "~", 150, "*", b, number)],
+        [("EVAL", CONSUME, 1, f"stream{a % 5}", f"consumer{b % 3}")],
         [("MULTI",), ("DECRBY", payer, number), ("INCRBY", payee, number), ("EXEC",)],
         [("EVAL", TRANSFER, 3, payer, payee, f"log{a % 5}", number)],
         [draw.choice([("APPEND", "large:string", b), ("RPUSH", "large:list", b),
