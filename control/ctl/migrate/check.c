@@ -7,7 +7,7 @@ enum { KEY_BYTES_SHOWN = 64, NEEDED_WORDS_MAX = 6 };
 
 void check_topology(struct migration *migration)
 {
-    struct peer *from = migration->from, *other = &migration->other;
+    struct migration_peer *from = migration->from, *other = &migration->other;
     if (field_number(peer_info(other, "cluster"), "cluster_enabled"))
         finding_add(migration, IMPACT_BLOCKER, "topology", "%s is in cluster mode", other->name);
     if (reply_at(PEER_CALL(from, "PUBSUB", "NUMSUB", "__sentinel__:hello"), 1)->integer)
@@ -55,7 +55,7 @@ static const struct {
 
 void check_needed_commands(struct migration *migration)
 {
-    struct peer *other = &migration->other;
+    struct migration_peer *other = &migration->other;
     const char *user = migration->address.user[0] ? migration->address.user : "default";
     const redisReply *reply = PEER_CALL(other, "ACL", "DRYRUN", user, "info");
     if (reply_is_error(reply)) {
@@ -74,7 +74,7 @@ void check_needed_commands(struct migration *migration)
     }
 }
 
-static json_t *list_category(struct peer *peer, const char *category)
+static json_t *list_category(struct migration_peer *peer, const char *category)
 {
     return reply_to_object(PEER_CALL(peer, "COMMAND", "LIST", "FILTERBY", "ACLCAT", category),
                            false);
@@ -84,7 +84,7 @@ static json_t *list_category(struct peer *peer, const char *category)
  * probe for. A module's commands may have no category at all. */
 void check_commands_in_use(struct migration *migration)
 {
-    struct peer *from = migration->from;
+    struct migration_peer *from = migration->from;
     json_t *writes = list_category(from, "write"), *reads = list_category(from, "read"),
            *harmless = list_category(from, "admin"), *statistics = peer_info(from, "commandstats"),
            *value;

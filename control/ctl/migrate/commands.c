@@ -43,7 +43,7 @@ static bool read_password(json_t *request)
 }
 
 /* Finds the server to go back to: this node's primary or its only replica. */
-static bool find_server(struct peer *node, json_t *request)
+static bool find_server(struct migration_peer *node, json_t *request)
 {
     const json_t *role = peer_info(node, "replication");
     json_t *replica = field_split(field_text(role, "slave0")), *server = NULL;
@@ -92,7 +92,7 @@ static struct server_address describe_other(const struct migration *migration)
 }
 
 /* Connects, and reads the settings and commands. The check reports it if those are forbidden. */
-static bool meet(struct peer *peer)
+static bool meet(struct migration_peer *peer)
 {
     if (!peer_connect(peer))
         return false;
@@ -113,7 +113,7 @@ static bool meet(struct peer *peer)
 
 static bool meet_both(struct migration *migration, json_t *request)
 {
-    struct peer *node = &migration->node, *other = &migration->other;
+    struct migration_peer *node = &migration->node, *other = &migration->other;
     if (!meet(node) ||
         client_ask_new(json_pack("{s:s}", "request", "migrate support"), &migration->support) !=
             EXIT_DONE ||

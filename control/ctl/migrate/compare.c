@@ -72,7 +72,7 @@ static bool confirm(struct comparison *comparison, struct bytes key, const struc
 static bool compare_keys(struct comparison *comparison, const json_t *keys, int64_t pause_ms)
 {
     struct migration *migration = comparison->migration;
-    struct peer *from = migration->from;
+    struct migration_peer *from = migration->from;
     char digits[INTEGER_TEXT_MAX];
     size_t count = json_array_size(keys);
     struct digest *before = calloc(2 * count + 1, sizeof *before), *after = before + count;
@@ -150,7 +150,7 @@ static bool visit_primary_keys(struct scan *scan, json_t *keys)
 static bool visit_replica_keys(struct scan *scan, json_t *keys)
 {
     struct comparison *comparison = CONTAINER_OF(scan, struct comparison, scan);
-    struct peer *from = comparison->migration->from;
+    struct migration_peer *from = comparison->migration->from;
     if (!peer_select(from, scan->peer->database))
         return false;
     for (size_t i = 0; i < json_array_size(keys); i++)

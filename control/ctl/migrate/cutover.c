@@ -26,12 +26,12 @@ enum {
 
 enum outcome { EXCHANGED, TIMED_OUT, FAILED };
 
-static bool is_primary(struct peer *peer)
+static bool is_primary(struct migration_peer *peer)
 {
     return field_is(peer_info(peer, "replication"), "role", "master");
 }
 
-static bool is_failing_over(const struct peer *peer)
+static bool is_failing_over(const struct migration_peer *peer)
 {
     return json_object_get(peer->info, "master_failover_state") &&
            !field_is(peer->info, "master_failover_state", "no-failover");
@@ -41,7 +41,7 @@ static bool is_failing_over(const struct peer *peer)
  * again, be refused, and resume writes. Mayfly handles this by itself. */
 static bool complete_by_hand(struct migration *migration)
 {
-    struct peer *from = migration->from;
+    struct migration_peer *from = migration->from;
     if (migration_goes_back(migration)) {
         display_error("%s is the primary now, and this node follows it once the link is back",
                       migration->to->name);
@@ -59,7 +59,7 @@ static bool complete_by_hand(struct migration *migration)
  * delayed PSYNC FAILOVER cannot promote this node afterwards. */
 static enum outcome end_stuck_failover(struct migration *migration)
 {
-    struct peer *from = migration->from, *to = migration->to;
+    struct migration_peer *from = migration->from, *to = migration->to;
     peer_set_timeout(to, STUCK_PEER_TIMEOUT_S);
     if (!migration_goes_back(migration))
         PEER_CALL(to, "ACL", "DELUSER", REPLICATION_USER);
@@ -79,7 +79,7 @@ static enum outcome end_stuck_failover(struct migration *migration)
 
 static enum outcome await_failover(struct migration *migration)
 {
-    struct peer *from = migration->from;
+    struct migration_peer *from = migration->from;
     int64_t end_ms = monotonic_ms() + ctl_number(migration->request, "max-pause") + HANDOVER_MS_MAX;
     for (unsigned reconnections = 0;; usleep(POLL_US)) {
         bool is_still_primary = is_primary(from);
@@ -96,7 +96,7 @@ static enum outcome await_failover(struct migration *migration)
 
 static enum outcome attempt(struct migration *migration)
 {
-    struct peer *from = migration->from;
+    struct migration_peer *from = migration->from;
     char digits[INTEGER_TEXT_MAX];
     /* After an aborted failover both servers may be primaries, and the old one has the writes. */
     if (is_primary(migration->to) && !link_start(migration, migration->to))
@@ -139,7 +139,7 @@ static bool exchange_roles(struct migration *migration)
 
 static bool save_roles(struct migration *migration)
 {
-    struct peer *peers[] = {migration->to, migration->from};
+    struct migration_peer *peers[] = {migration->to, migration->from};
     bool are_saved = true;
     for (size_t i = 0; i < ARRAY_COUNT(peers); i++) {
         const char *fault = save_configuration(migration, peers[i]);
@@ -154,7 +154,7 @@ static bool save_roles(struct migration *migration)
 
 static void await_reverse_link(struct migration *migration)
 {
-    struct peer *from = migration->from;
+    struct migration_peer *from = migration->from;
     int64_t end_ms = monotonic_ms() + LINK_UP_MS_MAX;
     while (!field_is(peer_info(from, "replication"), "master_link_status", "up")) {
         if (from->is_lost || monotonic_ms() > end_ms) {

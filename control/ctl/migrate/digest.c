@@ -62,7 +62,7 @@ static int64_t chunk_size(const struct reading *reading, size_t key_count)
                          : MAX(ROUND_ELEMENTS / key_count, CHUNK_ELEMENTS_MIN));
 }
 
-static void request_chunk(struct peer *peer, const struct reading *reading, int64_t size)
+static void request_chunk(struct migration_peer *peer, const struct reading *reading, int64_t size)
 {
     char digits[3][INTEGER_TEXT_MAX];
     struct bytes key = reading->key, first = format_integer(digits[0], reading->position),
@@ -82,7 +82,7 @@ static void request_chunk(struct peer *peer, const struct reading *reading, int6
                    cursor.length ? cursor : BYTES("0"), BYTES("COUNT"), count);
 }
 
-static void request_field_deadlines(struct peer *peer, struct reading *reading,
+static void request_field_deadlines(struct migration_peer *peer, struct reading *reading,
                                     const redisReply *pairs)
 {
     char digits[INTEGER_TEXT_MAX];
@@ -113,7 +113,8 @@ static void take_field_deadlines(struct reading *reading, const redisReply *dead
 }
 
 /* The elements of a set or hash arrive in any order, so their hashes are summed. */
-static void take_scanned(struct peer *peer, struct reading *reading, const redisReply *reply)
+static void take_scanned(struct migration_peer *peer, struct reading *reading,
+                         const redisReply *reply)
 {
     const redisReply *elements = reply_at(reply, 1);
     bool is_hash = reading->kind == KIND_HASH;
@@ -126,8 +127,8 @@ static void take_scanned(struct peer *peer, struct reading *reading, const redis
     reading->is_done = bytes_is(buffer_bytes(&reading->cursor), "0");
 }
 
-static void take_chunk(struct peer *peer, struct reading *reading, const redisReply *reply,
-                       int64_t size)
+static void take_chunk(struct migration_peer *peer, struct reading *reading,
+                       const redisReply *reply, int64_t size)
 {
     size_t count = reply->elements;
     reading->cursor.length = 0;
@@ -154,7 +155,8 @@ static void take_chunk(struct peer *peer, struct reading *reading, const redisRe
 
 /* Reads the next reply for a key. Returns NULL after an error, and clears `is_going` if that error
  * does not concern this key alone. */
-static const redisReply *read_for(struct peer *peer, struct reading *reading, bool *is_going)
+static const redisReply *read_for(struct migration_peer *peer, struct reading *reading,
+                                  bool *is_going)
 {
     const redisReply *reply = peer_read(peer);
     if (!reply_is_error(reply))
@@ -166,7 +168,7 @@ static const redisReply *read_for(struct peer *peer, struct reading *reading, bo
     return NULL;
 }
 
-static bool read_types(struct peer *peer, struct reading *readings, size_t count)
+static bool read_types(struct migration_peer *peer, struct reading *readings, size_t count)
 {
     bool is_going = true;
     for (struct reading *each = readings; each < readings + count; each++) {
@@ -185,7 +187,8 @@ static bool read_types(struct peer *peer, struct reading *readings, size_t count
 }
 
 /* Reads one more chunk of each of the `left` keys that are not done. */
-static bool read_round(struct peer *peer, struct reading *readings, size_t count, size_t left)
+static bool read_round(struct migration_peer *peer, struct reading *readings, size_t count,
+                       size_t left)
 {
     bool is_going = true;
     const redisReply *reply;
@@ -203,7 +206,7 @@ static bool read_round(struct peer *peer, struct reading *readings, size_t count
     return is_going;
 }
 
-bool digest_keys(struct peer *peer, const json_t *keys, struct digest *digests)
+bool digest_keys(struct migration_peer *peer, const json_t *keys, struct digest *digests)
 {
     size_t count = json_array_size(keys);
     struct reading *readings = calloc(count + 1, sizeof *readings);
@@ -230,7 +233,7 @@ bool digest_keys(struct peer *peer, const json_t *keys, struct digest *digests)
     return is_going;
 }
 
-uint64_t digest_functions(struct peer *peer)
+uint64_t digest_functions(struct migration_peer *peer)
 {
     const redisReply *libraries = PEER_CALL(peer, "FUNCTION", "LIST", "WITHCODE");
     uint64_t sum = 0;

@@ -11,7 +11,8 @@ struct digest {
 };
 
 /* Fills one digest for each key of the JSON array, in the selected database. */
-MUST_CHECK bool digest_keys(struct peer *peer, const json_t *keys, struct digest *digests);
+MUST_CHECK bool digest_keys(struct migration_peer *peer, const json_t *keys,
+                            struct digest *digests);
 
 /* Returns a digest of the code of all function libraries. */
-uint64_t digest_functions(struct peer *peer);
+uint64_t digest_functions(struct migration_peer *peer);

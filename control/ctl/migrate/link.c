@@ -66,7 +66,7 @@ void link_choose_address(struct migration *migration)
 
 void check_link(struct migration *migration)
 {
-    const struct peer *node = &migration->node, *other = &migration->other;
+    const struct migration_peer *node = &migration->node, *other = &migration->other;
     bool uses_tls = migration->address.uses_tls;
     if (is_loopback(buffer_bytes(&migration->node_host)) &&
         !is_loopback(bytes_of(migration->address.host)))
@@ -87,7 +87,7 @@ void check_link(struct migration *migration)
                     other->name);
 }
 
-bool link_follows(const struct migration *migration, const struct peer *peer)
+bool link_follows(const struct migration *migration, const struct migration_peer *peer)
 {
     const json_t *own = peer->info;
     bool is_node = peer == &migration->node;
@@ -106,7 +106,7 @@ bool link_follows(const struct migration *migration, const struct peer *peer)
                         : field_is(peer->settings, "masteruser", REPLICATION_USER));
 }
 
-static bool set_if_different(struct peer *peer, const char *name, const char *value)
+static bool set_if_different(struct migration_peer *peer, const char *name, const char *value)
 {
     return field_is(peer->settings, name, value) || PEER_DO(peer, "CONFIG", "SET", name, value);
 }
@@ -115,7 +115,7 @@ static bool set_if_different(struct peer *peer, const char *name, const char *va
  * an administrator's password. A repeated run keeps the password, which may be in use. */
 static bool admit_other(struct migration *migration)
 {
-    struct peer *other = &migration->other;
+    struct migration_peer *other = &migration->other;
     struct buffer rule = {0};
     unsigned char random[PASSWORD_BYTES];
     buffer_printf(&rule, ">");
@@ -135,7 +135,7 @@ static bool admit_other(struct migration *migration)
 
 static bool encrypt_link(struct migration *migration)
 {
-    struct peer *node = &migration->node;
+    struct migration_peer *node = &migration->node;
     const char *name = migration->address.tls_name;
     return (!name[0] || field_text(node->settings, "tls-expected-peer-name")[0] ||
             set_if_different(node, "tls-expected-peer-name", name)) &&
@@ -157,7 +157,7 @@ static bool lists_replica(struct migration *migration, const char *text)
 /* A replica announces its address when it connects, so a link with another address is closed. */
 static bool announce_node(struct migration *migration)
 {
-    struct peer *node = &migration->node;
+    struct migration_peer *node = &migration->node;
     const char *host = buffer_string(&migration->node_host);
     if (field_is(node->settings, "replica-announce-ip", host))
         return true;
@@ -171,7 +171,7 @@ static bool announce_node(struct migration *migration)
 
 bool link_prepare(struct migration *migration)
 {
-    struct peer *node = &migration->node;
+    struct migration_peer *node = &migration->node;
     const char *user = migration->address.user, *password = migration->address.password;
     /* A replica sends AUTH only if it has a password, and a nopass user accepts any. */
     return announce_node(migration) &&
@@ -182,7 +182,7 @@ bool link_prepare(struct migration *migration)
            set_if_different(&migration->other, "replica-read-only", "yes");
 }
 
-bool link_start(struct migration *migration, struct peer *peer)
+bool link_start(struct migration *migration, struct migration_peer *peer)
 {
     char port[INTEGER_TEXT_MAX];
     if (peer == &migration->node) {
@@ -265,7 +265,7 @@ bool link_await_offset(struct migration *migration, int64_t timeout_ms)
 
 static bool explain_link_down(const struct migration *migration)
 {
-    const struct peer *to = migration->to;
+    const struct migration_peer *to = migration->to;
     if (field_number(to->info, "replication_stopped"))
         display_error("%s cannot apply the command %s: %s", to->name,
                       field_text(to->info, "replication_stopped_command"),
@@ -278,7 +278,7 @@ static bool explain_link_down(const struct migration *migration)
 
 bool link_await_sync(struct migration *migration)
 {
-    struct peer *from = migration->from, *to = migration->to;
+    struct migration_peer *from = migration->from, *to = migration->to;
     int64_t total = MAX(count_keys(from), 1), active_ms = monotonic_ms();
     unsigned failure_count = 0;
     for (bool was_active = false; !from->is_lost && !to->is_lost; usleep(SYNC_POLL_US)) {

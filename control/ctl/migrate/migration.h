@@ -17,9 +17,9 @@
 struct migration {
     const json_t *request;
     struct server_address address; /* of the other server */
-    struct peer node, other;
-    struct peer *from, *to; /* the old and the new primary */
-    json_t *support;        /* this node's types and default settings */
+    struct migration_peer node, other;
+    struct migration_peer *from, *to; /* the old and the new primary */
+    json_t *support;                  /* this node's types and default settings */
     json_t *findings, *result;
     size_t blocker_count, risk_count;
     /* Where the other server reaches this node. The host is empty until the link is up, if this
@@ -71,9 +71,9 @@ MUST_CHECK bool cut_over(struct migration *migration);
 
 /* Whether `peer` is a replica of the other server of the migration. Both servers' `info` must hold
  * the replication section. */
-bool link_follows(const struct migration *migration, const struct peer *peer);
+bool link_follows(const struct migration *migration, const struct migration_peer *peer);
 /* Makes `peer` a replica of the other server of the migration. */
-MUST_CHECK bool link_start(struct migration *migration, struct peer *peer);
+MUST_CHECK bool link_start(struct migration *migration, struct migration_peer *peer);
 /* Waits until the new primary has every write that the old one had when the call began. */
 MUST_CHECK bool link_await_offset(struct migration *migration, int64_t timeout_ms);
 /* Sets `node_host` and `node_port` from this node's settings. */
@@ -83,6 +83,6 @@ void link_choose_address(struct migration *migration);
 json_t *link_find_replica(struct migration *migration);
 
 /* Saves a server's role, settings and users in its files. Returns NULL, or the reason why not. */
-const char *save_configuration(struct migration *migration, struct peer *peer);
+const char *save_configuration(struct migration *migration, struct migration_peer *peer);
 
 int64_t monotonic_ms(void);

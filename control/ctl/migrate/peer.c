@@ -8,14 +8,14 @@
 /* A line for the admin socket may have 1 MiB, and JSON can double a command's length. */
 enum { REQUEST_BYTES_MAX = 400 * KIB, WORDS_MAX = 16 };
 
-static void lose(struct peer *peer, const char *cause)
+static void lose(struct migration_peer *peer, const char *cause)
 {
     if (cause && !peer->is_lost)
         display_error("cannot reach %s: %s", peer->name, cause);
     peer->is_lost |= cause != NULL;
 }
 
-void peer_queue(struct peer *peer, size_t argc, const struct bytes *argv)
+void peer_queue(struct migration_peer *peer, size_t argc, const struct bytes *argv)
 {
     if (peer->address)
         encode_command(&peer->output, argc, argv);
@@ -44,7 +44,7 @@ static enum exit_code take_replies(struct follower *follower, json_t *part, stru
 
 /* Sends as many of the commands as fit in one admin request, and removes them from `queued`. Each
  * request runs as a new client, so it first selects the database. */
-static void send_to_node(struct peer *peer, struct bytes *queued)
+static void send_to_node(struct migration_peer *peer, struct bytes *queued)
 {
     struct bytes rest = *queued;
     if (bytes_take_before(&rest, BYTES("\n")).length > REQUEST_BYTES_MAX) {
@@ -70,7 +70,7 @@ static void send_to_node(struct peer *peer, struct bytes *queued)
     json_decref(result);
 }
 
-static void flush(struct peer *peer)
+static void flush(struct migration_peer *peer)
 {
     struct bytes queued = buffer_bytes(&peer->output);
     lose(peer, peer->output.failed ? "out of memory" : NULL);
@@ -91,7 +91,7 @@ static void remove_arguments(redisReply *error)
     }
 }
 
-const redisReply *peer_read(struct peer *peer)
+const redisReply *peer_read(struct migration_peer *peer)
 {
     static char lost_text[] = "the connection is lost";
     static const redisReply lost = {
@@ -112,7 +112,7 @@ const redisReply *peer_read(struct peer *peer)
     return reply ? reply : &lost;
 }
 
-const redisReply *peer_call(struct peer *peer, const char *const *words)
+const redisReply *peer_call(struct migration_peer *peer, const char *const *words)
 {
     struct bytes argv[WORDS_MAX];
     size_t argc = 0;
@@ -124,19 +124,19 @@ const redisReply *peer_call(struct peer *peer, const char *const *words)
     return peer_read(peer);
 }
 
-bool peer_accepts(const struct peer *peer, const char *command, const redisReply *reply)
+bool peer_accepts(const struct migration_peer *peer, const char *command, const redisReply *reply)
 {
     if (reply_is_error(reply) && !peer->is_lost)
         display_error("%s refuses %s: %s", peer->name, command, reply->str);
     return !reply_is_error(reply);
 }
 
-bool peer_do(struct peer *peer, const char *const *words)
+bool peer_do(struct migration_peer *peer, const char *const *words)
 {
     return peer_accepts(peer, words[0], peer_call(peer, words));
 }
 
-static void disconnect(struct peer *peer)
+static void disconnect(struct migration_peer *peer)
 {
     transport_close(&peer->transport);
     buffer_free(&peer->output);
@@ -145,7 +145,7 @@ static void disconnect(struct peer *peer)
     peer->reader = NULL;
 }
 
-bool peer_connect(struct peer *peer)
+bool peer_connect(struct migration_peer *peer)
 {
     const struct server_address *address = peer->address;
     disconnect(peer);
@@ -160,7 +160,7 @@ bool peer_connect(struct peer *peer)
     return address->password[0] ? PEER_DO(peer, "AUTH", address->password) : !peer->is_lost;
 }
 
-void peer_close(struct peer *peer)
+void peer_close(struct migration_peer *peer)
 {
     disconnect(peer);
     freeReplyObject(peer->reply);
@@ -169,7 +169,7 @@ void peer_close(struct peer *peer)
     json_decref(peer->commands);
 }
 
-void peer_set_timeout(struct peer *peer, int timeout_s)
+void peer_set_timeout(struct migration_peer *peer, int timeout_s)
 {
     if (peer->address)
         transport_set_timeout(&peer->transport, timeout_s);
@@ -177,7 +177,7 @@ void peer_set_timeout(struct peer *peer, int timeout_s)
         client_timeout_s = timeout_s;
 }
 
-bool peer_select(struct peer *peer, int64_t database)
+bool peer_select(struct migration_peer *peer, int64_t database)
 {
     char digits[INTEGER_TEXT_MAX];
     if (database == peer->database)
@@ -189,7 +189,7 @@ bool peer_select(struct peer *peer, int64_t database)
     return true;
 }
 
-json_t *peer_info(struct peer *peer, const char *section)
+json_t *peer_info(struct migration_peer *peer, const char *section)
 {
     const redisReply *reply = PEER_CALL(peer, "INFO", section);
     json_decref(peer->info);
@@ -222,7 +222,7 @@ json_t *reply_to_object(const redisReply *reply, bool has_values)
     return object;
 }
 
-bool peer_has_command(const struct peer *peer, const char *name)
+bool peer_has_command(const struct migration_peer *peer, const char *name)
 {
     return json_object_get(peer->commands, name);
 }

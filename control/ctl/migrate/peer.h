@@ -12,7 +12,7 @@
 /* The error that replaces the reply to a command that is too long for the admin socket. */
 #define PEER_TOO_LONG "TOOLONG"
 
-struct peer {
+struct migration_peer {
     const char *name;                     /* for messages */
     const struct server_address *address; /* NULL for this node */
     bool is_lost;
@@ -28,33 +28,33 @@ struct peer {
 };
 
 /* Connects and logs in. It may be called again after a failure. */
-MUST_CHECK bool peer_connect(struct peer *peer);
-void peer_close(struct peer *peer);
-void peer_set_timeout(struct peer *peer, int timeout_s);
+MUST_CHECK bool peer_connect(struct migration_peer *peer);
+void peer_close(struct migration_peer *peer);
+void peer_set_timeout(struct migration_peer *peer, int timeout_s);
 
 /* Commands are pipelined: peer_read sends those that are queued, and returns the next reply. A
  * reply is valid until the next read from the same peer. */
-void peer_queue(struct peer *peer, size_t argc, const struct bytes *argv);
-const redisReply *peer_read(struct peer *peer);
+void peer_queue(struct migration_peer *peer, size_t argc, const struct bytes *argv);
+const redisReply *peer_read(struct migration_peer *peer);
 #define PEER_QUEUE(peer, ...)                                                                      \
     peer_queue(peer, ARRAY_COUNT(((struct bytes[]){__VA_ARGS__})), (struct bytes[]){__VA_ARGS__})
 
 /* These run one command, whose words are strings. PEER_DO reports an error reply, and returns
  * whether there was none. */
-const redisReply *peer_call(struct peer *peer, const char *const *words);
-bool peer_do(struct peer *peer, const char *const *words);
+const redisReply *peer_call(struct migration_peer *peer, const char *const *words);
+bool peer_do(struct migration_peer *peer, const char *const *words);
 #define PEER_CALL(peer, ...) peer_call(peer, (const char *const[]){__VA_ARGS__, NULL})
 #define PEER_DO(peer, ...) peer_do(peer, (const char *const[]){__VA_ARGS__, NULL})
 /* Reports the reply to `command` if it is an error, and returns whether it is none. */
-bool peer_accepts(const struct peer *peer, const char *command, const redisReply *reply);
+bool peer_accepts(const struct migration_peer *peer, const char *command, const redisReply *reply);
 
-MUST_CHECK bool peer_select(struct peer *peer, int64_t database);
+MUST_CHECK bool peer_select(struct migration_peer *peer, int64_t database);
 /* Replaces `info` with a section of INFO, and returns it. It is empty after a failure. */
-json_t *peer_info(struct peer *peer, const char *section);
+json_t *peer_info(struct migration_peer *peer, const char *section);
 /* Returns a new object with a member for each string in an array reply. With `has_values`, names
  * and values alternate. */
 json_t *reply_to_object(const redisReply *reply, bool has_values);
-bool peer_has_command(const struct peer *peer, const char *name);
+bool peer_has_command(const struct migration_peer *peer, const char *name);
 
 static inline bool reply_is_error(const redisReply *reply)
 {

@@ -11,7 +11,7 @@
 #define KEYS_PER_NODE_SCAN "2048"
 enum { KEYS_PER_VISIT = 4096 };
 
-int64_t count_keys(struct peer *peer)
+int64_t count_keys(struct migration_peer *peer)
 {
     int64_t count = 0;
     const char *name;

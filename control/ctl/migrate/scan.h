@@ -4,7 +4,7 @@
 #include "control/ctl/migrate/peer.h"
 
 struct scan {
-    struct peer *peer;
+    struct migration_peer *peer;
     const char *step; /* the label of the progress bar */
     /* Receives a JSON array of binary strings, while the keys' database is selected on `peer`.
      * Returning false ends the walk. */
@@ -16,7 +16,7 @@ struct scan {
 MUST_CHECK bool scan_all(struct scan *scan);
 
 /* Reads INFO keyspace, and returns the number of keys in all databases. */
-int64_t count_keys(struct peer *peer);
+int64_t count_keys(struct migration_peer *peer);
 
 static inline struct bytes key_at(const json_t *keys, size_t index)
 {

@@ -6,7 +6,7 @@
 
 enum { WATCH_MS = 1000, WATCHED_COMMANDS_MAX = 50000, SHA1_DIGITS = 40 };
 
-static json_int_t count_scripts(struct peer *peer)
+static json_int_t count_scripts(struct migration_peer *peer)
 {
     return field_number(peer_info(peer, "memory"), "number_of_cached_scripts");
 }
@@ -39,11 +39,11 @@ static void note_name(json_t *names, struct bytes line)
 }
 
 /* An INFO on the main connection produces a line, so that a read never waits on an idle server. */
-static json_t *watch_names(struct peer *from, json_int_t script_count)
+static json_t *watch_names(struct migration_peer *from, json_int_t script_count)
 {
     enum { IDLE_US = 2000 };
     json_t *names = json_object();
-    struct peer monitor = {.name = from->name, .address = from->address};
+    struct migration_peer monitor = {.name = from->name, .address = from->address};
     int64_t end_ms = monotonic_ms() + WATCH_MS;
     bool is_watching = peer_connect(&monitor) && !reply_is_error(PEER_CALL(&monitor, "MONITOR"));
     for (size_t count = 0; is_watching && count < WATCHED_COMMANDS_MAX; count++) {
@@ -63,7 +63,7 @@ static json_t *watch_names(struct peer *from, json_int_t script_count)
 
 void carry_scripts(struct migration *migration)
 {
-    struct peer *from = migration->from;
+    struct migration_peer *from = migration->from;
     json_int_t total = count_scripts(from), carried = 0;
     json_t *names = total && can_read_scripts(migration) ? watch_names(from, total) : NULL, *value;
     const char *name;

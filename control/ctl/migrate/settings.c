@@ -114,7 +114,7 @@ bool carry_settings(struct migration *migration)
     return !migration->to->is_lost;
 }
 
-const char *save_configuration(struct migration *migration, struct peer *peer)
+const char *save_configuration(struct migration *migration, struct migration_peer *peer)
 {
     bool has_new_users = peer == &migration->node || peer == migration->to;
     const redisReply *reply = NULL;

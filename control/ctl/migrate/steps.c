@@ -12,7 +12,7 @@ static void read_roles(struct migration *migration)
 /* Whether the new primary has data of its own, which a synchronisation would replace. */
 static bool would_overwrite(struct migration *migration)
 {
-    struct peer *to = migration->to;
+    struct migration_peer *to = migration->to;
     read_roles(migration);
     return !link_follows(migration, to) && (field_is(to->info, "role", "slave") || count_keys(to) ||
                                             field_number(peer_info(to, "persistence"), "loading") ||
@@ -52,7 +52,7 @@ static bool is_allowed(const struct migration *migration)
 /* This node's users are saved before any data arrives, so that no restart serves it openly. */
 static bool save_node(struct migration *migration)
 {
-    struct peer *node = &migration->node;
+    struct migration_peer *node = &migration->node;
     bool has_file = field_text(peer_info(node, "server"), "config_file")[0];
     const char *fault = save_configuration(migration, node);
     bool is_guarded = field_is(node->settings, "protected-mode", "yes") ||
@@ -69,7 +69,7 @@ static bool save_node(struct migration *migration)
  * has accepted a write since, so the one that is further ahead becomes the primary. */
 static bool break_cycle(struct migration *migration)
 {
-    struct peer *from = migration->from, *to = migration->to;
+    struct migration_peer *from = migration->from, *to = migration->to;
     bool is_ahead = field_number(to->info, "master_repl_offset") >
                     field_number(from->info, "master_repl_offset");
     bool is_promoted = PEER_DO(is_ahead ? to : from, "REPLICAOF", "NO", "ONE");
@@ -79,7 +79,7 @@ static bool break_cycle(struct migration *migration)
 
 bool migration_run(struct migration *migration)
 {
-    struct peer *from = migration->from, *to = migration->to;
+    struct migration_peer *from = migration->from, *to = migration->to;
     read_roles(migration);
     bool is_cutting_over = field_is(from->info, "master_failover_state", "waiting-for-sync") ||
                            field_is(from->info, "master_failover_state", "failover-in-progress");

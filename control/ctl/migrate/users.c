@@ -5,7 +5,7 @@
 #include "control/ctl/migrate/scan.h"
 
 /* Returns a new object that has an array of rules for each user. */
-static json_t *list_users(struct peer *peer)
+static json_t *list_users(struct migration_peer *peer)
 {
     const redisReply *reply = PEER_CALL(peer, "ACL", "LIST");
     json_t *users = json_object();
@@ -66,7 +66,7 @@ static void check_rules(struct migration *migration, const char *name, json_t *r
 static void check_node_access(struct migration *migration, const json_t *before,
                               const json_t *after)
 {
-    struct peer *node = &migration->node;
+    struct migration_peer *node = &migration->node;
     bool is_protected = field_is(node->settings, "protected-mode", "yes");
     if (!is_open(after, "default"))
         return;
@@ -104,7 +104,8 @@ void check_users(struct migration *migration)
     json_decref(after);
 }
 
-static const redisReply *set_user(struct peer *peer, const char *name, const json_t *rules)
+static const redisReply *set_user(struct migration_peer *peer, const char *name,
+                                  const json_t *rules)
 {
     struct buffer argv = {0};
     struct bytes start[] = {BYTES("ACL"), BYTES("SETUSER"), bytes_of(name), BYTES("reset"),

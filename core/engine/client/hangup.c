@@ -44,7 +44,8 @@ bool hangup_is_pop(const struct command *command)
 {
     enum { TAKES = KEY_ACCESS | KEY_DELETE };
     return command->flags & CMD_BLOCKING ||
-           ((command->keys[0].use & TAKES) == TAKES && !(command->categories & ACL_KEYSPACE));
+           ((command->keys[0].use & TAKES) == TAKES && !(command->categories & ACL_KEYSPACE) &&
+            !(command->flags & CMD_ONLY_COMPARES));
 }
 
 bool hangup_allows(const struct client *client, const struct command *command)

@@ -48,6 +48,7 @@ enum command_flag {
     CMD_WHILE_SUBSCRIBED = 1 << 22,
     CMD_NEVER_QUEUED = 1 << 23,     /* runs at once within MULTI */
     CMD_SECRET_ARGUMENTS = 1 << 24, /* may carry a password: logs must not show them all */
+    CMD_ONLY_COMPARES = 1 << 25,    /* reads the value to compare it, and does not return it */
 
     /* The flags of AUTH, HELLO, QUIT and RESET, which work whatever state the server is in. */
     CMD_ABOUT_CONNECTION =

@@ -158,8 +158,8 @@ static const struct command commands[] = {
      .keys = {KEY(1, KEY_VARIES | KEY_DELETE)}, .more_keys = visit_delex_key,
      .syntax = "key [IFEQ value|IFNE value|IFDEQ digest|IFDNE digest]",
      .summary = "Deletes a key if a comparison holds."},
-    {.name = "delifeq", .run = run_delifeq, .arity = 3, .flags = CHANGES, .categories = ACL_STRING,
-     .keys = {KEY(1, KEY_ACCESS | KEY_DELETE)},
+    {.name = "delifeq", .run = run_delifeq, .arity = 3, .flags = CHANGES | CMD_ONLY_COMPARES,
+     .categories = ACL_STRING, .keys = {KEY(1, KEY_ACCESS | KEY_DELETE)},
      .syntax = "key value", .summary = "Deletes a string if it has that value."},
 };
 // clang-format on

@@ -203,6 +203,8 @@ static void a_client_that_gives_up_takes_nothing_but_a_half_closed_one_is_served
     assert_string_equal(ask("KEYS *"), "*1\r\n$1\r\nk\r\n");
     end_while_delayed("SET k v\nRPOP jobs\n", 500);
     assert_int_equal(integer_in(ask("EXISTS jobs k")), 2);
+    end_while_delayed("SET k v\nDELIFEQ k v\n", 500); /* an unlock is no pop */
+    assert_string_equal(ask("KEYS *"), "*1\r\n$4\r\njobs\r\n");
     end_while_delayed("MULTI\nSET k v\nRPOP jobs\nEXEC\n", 500);
     assert_string_equal(ask("KEYS *"), "*1\r\n$4\r\njobs\r\n");
 }
