@@ -1,5 +1,7 @@
 /* Tests snapshots whose sinks read at their own pace while the keyspace changes. */
+#include <signal.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "core/base/memory.h"
@@ -274,6 +276,33 @@ static void test_writers_do_not_wait_for_a_sink_that_can_spill(void **state)
     assert_holds_its_instant(&stalled);
 }
 
+static void test_a_spill_file_that_cannot_grow_loses_nothing(void **state)
+{
+    (void)state;
+    struct peer writer = {0};
+    struct reader stalled;
+    struct rlimit usual;
+    assert_true(getrlimit(RLIMIT_FSIZE, &usual) == 0 && signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){.rlim_cur = 3 * MIB, .rlim_max = usual.rlim_max});
+    fill_large_lists();
+    int64_t enough = rig_metric("snapshot_spilled_bytes") + 2 * MIB;
+    begin(&stalled, (struct snapshot_sink){0});
+    peer_connect(&writer);
+    peer_send(&writer, BYTES("LPOP a\n"));
+    for (int turns = 0; turns < 100 || rig_metric("snapshot_spilled_bytes") < enough; turns++) {
+        assert_true(turns < 60000);
+        usleep(1000);
+        rig_run_for_ms(1);
+    }
+    assert_int_equal(writer.received.length, 0);
+    read_all(&stalled);
+    setrlimit(RLIMIT_FSIZE, &usual);
+    rig_run_for_ms(5);
+    assert_string_equal(ask("LLEN a"), ":9999\r\n");
+    peer_close(&writer);
+    assert_holds_its_instant(&stalled);
+}
+
 static void test_stopping_frees_what_a_snapshot_has_kept(void **state)
 {
     (void)state;
@@ -398,6 +427,7 @@ int main(void)
         RIG_TEST(test_only_writers_of_a_large_unsaved_value_wait_for_a_sink),
         RIG_TEST(test_a_script_starts_over_for_a_large_key_that_it_has_not_declared),
         RIG_TEST(test_writers_do_not_wait_for_a_sink_that_can_spill),
+        RIG_TEST(test_a_spill_file_that_cannot_grow_loses_nothing),
         RIG_TEST(test_stopping_frees_what_a_snapshot_has_kept),
         RIG_TEST(test_a_saved_string_counts_as_data_only_while_its_key_has_it),
         RIG_TEST(test_flushed_keys_that_a_snapshot_keeps_cause_no_eviction),
