@@ -99,10 +99,19 @@ static void discard_node(struct trimmer *trimmer, void *node)
         memory_free(MEMORY_DATA, node);
 }
 
-static void count_removed(struct trimmer *trimmer, uint64_t count)
+static void note_gap(struct trimmer *trimmer, struct entry_id last_removed)
 {
-    trimmer->result.removed += count;
-    trimmer->result.has_left_gaps |= trimmer->has_kept_any;
+    trimmer->result.has_left_gaps = true;
+    trimmer->result.last_removed = last_removed;
+}
+
+static struct entry_id last_live_id(const struct node_link *link)
+{
+    struct entry entry = {.offset = link->node->size};
+    do
+        node_read_back(link, entry.offset, &entry);
+    while (entry.flags & ENTRY_IS_DELETED);
+    return entry.id;
 }
 
 /* Whether trimming goes on to this node, when the stream has `length` entries left. */
@@ -170,12 +179,16 @@ static bool drop_nodes(struct trimmer *trimmer, struct btree_cursor *cursor,
             (checks_references && !ends_before(link, has_next, bound)))
             break;
         length -= link->live_count;
-        count_removed(trimmer, link->live_count);
-        discard_node(trimmer, link->node);
+        trimmer->result.removed += link->live_count;
     }
-    if (count > 0)
-        xstream_detach_nodes(trimmer->stream, cursor, links, count);
-    return count > 0;
+    if (count == 0)
+        return false;
+    if (trimmer->has_kept_any)
+        note_gap(trimmer, last_live_id(&links[count - 1]));
+    for (size_t i = 0; i < count; i++)
+        discard_node(trimmer, links[i].node);
+    xstream_detach_nodes(trimmer->stream, cursor, links, count);
+    return true;
 }
 
 /* Trims the entries of the cursor's node one by one. */
@@ -196,7 +209,9 @@ static void trim_node(struct trimmer *trimmer, struct entry_cursor *cursor)
         }
         if (trim->policy == POLICY_DELREF)
             call_drop_references(trimmer->call, trimmer->key, id);
-        count_removed(trimmer, 1);
+        trimmer->result.removed++;
+        if (trimmer->has_kept_any)
+            note_gap(trimmer, id);
         if (!xstream_delete(stream, cursor))
             return;
     } while (xstream_next(cursor) && cursor->link == link);
@@ -232,15 +247,22 @@ struct trim_result trim_stream(struct call *call, struct key *key, const struct 
     return trimmer.result;
 }
 
-/* The remaining length does not depend on a replica's node sizes. */
+/* What is logged does not depend on a replica's node sizes. With gaps, the remaining length would
+ * not do: MAXLEN stops at the first node without which the stream would be too short, even if
+ * ACKED keeps some of that node. */
 void trim_log(struct call *call, const struct key *key, struct trim_result result)
 {
-    char text[INTEGER_TEXT_MAX];
+    char text[ID_TEXT_MAX];
     if (!result.removed || !change_is_logged())
         return;
-    struct bytes length = format_integer(text, (int64_t)xstream_at(key)->length);
-    struct bytes words[] = {BYTES("XTRIM"), key->name, BYTES("MAXLEN"), length, BYTES("ACKED")};
-    call_log(call, ARRAY_COUNT(words) - !result.has_left_gaps, words);
+    if (!result.has_left_gaps)
+        CALL_LOG(call, BYTES("XTRIM"), key->name, BYTES("MAXLEN"),
+                 format_integer(text, (int64_t)xstream_at(key)->length));
+    else if (id_equals(result.last_removed, ID_MAX))
+        CALL_LOG(call, BYTES("XTRIM"), key->name, BYTES("MAXLEN"), BYTES("0"), BYTES("ACKED"));
+    else
+        CALL_LOG(call, BYTES("XTRIM"), key->name, BYTES("MINID"),
+                 id_format(text, id_after(result.last_removed)), BYTES("ACKED"));
 }
 
 static bool parse_xtrim(struct call *call, struct trim *trim)

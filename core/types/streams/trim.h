@@ -22,7 +22,8 @@ MUST_CHECK bool trim_finish_options(struct call *call, struct trim *trim, bool i
 
 struct trim_result {
     uint64_t removed;
-    bool has_left_gaps; /* ACKED kept an entry that precedes a removed one */
+    bool has_left_gaps;           /* ACKED kept an entry that precedes a removed one */
+    struct entry_id last_removed; /* set only if it has left gaps */
 };
 
 /* Trims the stream and announces that. It logs only the pending entries that DELREF removes, and

@@ -71,6 +71,23 @@ def test_a_replica_and_a_restart_have_everything(mayfly):
     assert everything(primary) == expected
 
 
+@pytest.mark.parametrize("last", ["250-0", f"{2**64 - 1}-{2**64 - 1}"])
+def test_trimming_around_pending_entries_replays_exactly(mayfly, last):
+    primary, replica = mayfly(), mayfly()
+    follow(replica, primary)
+    client, ids = primary.connect(), [*range(1, 250), last]
+    # Entries go from among pending ones in several nodes, and in whole nodes that follow one.
+    for key, acknowledged, trim in [("a", ids[9::10], ("MAXLEN", 0)),
+                                    ("b", ids[1:], ("MINID", 201))]:
+        client.pipeline([*(("XADD", key, each, "f", "v") for each in ids),
+                         ("XGROUP", "CREATE", key, "g", 0),
+                         ("XREADGROUP", "GROUP", "g", "c", "STREAMS", key, ">"),
+                         ("XACK", key, "g", *acknowledged), ("XTRIM", key, *trim, "ACKED")])
+    await_stream(primary, replica)
+    assert [replica.connect()("XLEN", key) for key in KEYS] == [225, 51]
+    assert everything(replica) == everything(primary)
+
+
 @pytest.mark.parametrize("program", [None, "valkey_9_1", "redis_8_8"])
 def test_streams_move_in_and_back(request, mayfly, start_redis, lan, program):
     path = request.getfixturevalue(program) if program else "redis-server"
