@@ -278,8 +278,10 @@ static void run_xsetid(struct call *call)
         !check_new_ids(call, stream, &ids))
         return;
     /* IDs can now be used again, so pending entries that had lost their entries may regain them. */
-    FOR_EACH_NAMED (struct group, group, &stream->groups)
+    FOR_EACH_NAMED (struct group, group, &stream->groups) {
         group->ranked_through = id_lower(group->ranked_through, ids.last);
+        group->first_claimable_rank = 0;
+    }
     stream->last_id = ids.last;
     if (ids.entries_added >= 0)
         stream->entries_added = (uint64_t)ids.entries_added;

@@ -197,6 +197,12 @@ void group_restore_pending(struct group *group, const struct pending_entry *befo
     }
 }
 
+/* Whether the entry is missing, and only XSETID can let its ID be used again. */
+static bool is_gone(const struct xstream *stream, struct entry_id id)
+{
+    return !id_is_before(stream->last_id, id) && !xstream_has(stream, id);
+}
+
 bool group_rank_some(const struct xstream *stream, struct group *group, size_t *budget)
 {
     struct btree_cursor cursor;
@@ -208,9 +214,16 @@ bool group_rank_some(const struct xstream *stream, struct group *group, size_t *
         group->ranked_through = pending ? pending->id : ID_MAX;
     }
     for (; *budget > 0; --*budget) {
+        const struct rank_record *first = btree_at_least(
+            &group->by_rank, &(struct rank_record){.rank = group->first_claimable_rank}, &cursor);
+        if (!first || first->rank & RANK_OWNED || !is_gone(stream, first->id))
+            break;
+        group->first_claimable_rank = first->rank + 1;
+    }
+    for (; *budget > 0; --*budget) {
         const struct rank_record *oldest =
             btree_at_least(&group->by_rank, &(struct rank_record){.rank = RANK_OWNED}, &cursor);
-        if (!oldest || xstream_has(stream, oldest->id))
+        if (!oldest || !is_gone(stream, oldest->id))
             break;
         btree_remove_at(&group->by_rank, &cursor, 1);
     }

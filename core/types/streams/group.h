@@ -40,6 +40,7 @@ struct group {
     int64_t entries_read;
     struct btree consumers, pending, by_rank;
     struct entry_id ranked_through; /* owned entries up to this ID belong in `by_rank` */
+    uint64_t first_claimable_rank;  /* released entries below it are missing from the stream */
     uint64_t released_count, release_sequence, delivery_sequence;
     int64_t latest_delivery_ms;
 };
@@ -101,7 +102,7 @@ MUST_CHECK bool group_put_pending(struct group *group, const struct pending_entr
 void group_restore_pending(struct group *group, const struct pending_entry *before);
 void group_unindex(struct group *group, const struct pending_entry *version);
 
-/* Prepares `by_rank` for XREADGROUP CLAIM: completes it, and drops its oldest owned entries while
- * they are missing from the stream. It spends a unit of the budget on each entry, and is finished
- * if some budget is left. */
+/* Prepares `by_rank` for XREADGROUP CLAIM: completes it, and passes over its first released entries
+ * and drops its oldest owned entries while they are missing from the stream. It spends a unit of
+ * the budget on each entry, and is finished if some budget is left. */
 MUST_CHECK bool group_rank_some(const struct xstream *stream, struct group *group, size_t *budget);

@@ -200,8 +200,8 @@ static const struct pending_entry *find_claimable(const struct source *source,
 static bool has_claimable(struct read *read)
 {
     struct entry_cursor cursor;
-    const struct pending_entry *oldest =
-        find_claimable(&read->source, &(struct rank_record){0}, &cursor);
+    struct rank_record position = {.rank = read->source.group->first_claimable_rank};
+    const struct pending_entry *oldest = find_claimable(&read->source, &position, &cursor);
     int64_t idle_ms = oldest ? MAX(read->call->now_ms - rank_time_ms(oldest->rank), 0) : 0;
     if (oldest && idle_ms >= read->min_idle_ms)
         return true;
@@ -277,7 +277,7 @@ static int64_t deliver_claimed(struct read *read, struct delivery *delivery,
 {
     struct call *call = read->call;
     struct entry_cursor cursor;
-    struct rank_record position = {0};
+    struct rank_record position = {.rank = read->source.group->first_claimable_rank};
     uint64_t end_rank = group_next_rank(read->source.group, consumer, call->now_ms);
     int64_t count = 0;
     for (; count < read->most; count++) {

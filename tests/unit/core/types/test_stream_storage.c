@@ -2,7 +2,7 @@
 #include "core/base/memory.h"
 #include "core/store/keyspace/key.h"
 #include "core/store/keyspace/value_type.h"
-#include "core/types/streams/xstream.h"
+#include "core/types/streams/group.h"
 #include "tests/unit/core/rig.h"
 
 enum { KEYS = 20000, ENTRIES = 1500 };
@@ -203,12 +203,57 @@ static void idempotent_ids_expire(void **state)
     assert_int_equal(integer_in(ask("XLEN s")), 3);
 }
 
+static void an_entry_that_returns_can_be_claimed(void **state)
+{
+    (void)state;
+    for (int is_released = 0; is_released <= 1; is_released++) {
+        ask("DEL s");
+        ask("XADD s 5 f v");
+        ask("XGROUP CREATE s g 0");
+        ask("XREADGROUP GROUP g c STREAMS s >");
+        if (is_released)
+            ask("XNACK s g FAIL IDS 1 5");
+        ask("XTRIM s MAXLEN 0");
+        assert_null(strstr(ask("XREADGROUP GROUP g c CLAIM 0 STREAMS s >"), "5-0"));
+        ask("XSETID s 1");
+        assert_null(strstr(ask("XREADGROUP GROUP g c CLAIM 0 STREAMS s >"), "5-0"));
+        ask("XADD s 5 f v");
+        assert_non_null(strstr(ask("XREADGROUP GROUP g c CLAIM 0 STREAMS s >"), "5-0"));
+    }
+}
+
+static void claims_pass_over_trimmed_released_entries_once(void **state)
+{
+    (void)state;
+    struct key key;
+    for (int id = 1; id <= 5000; id++) {
+        ask("XADD s %d f v", id);
+        if (id == 1)
+            ask("XGROUP CREATE s g $");
+        ask("XNACK s g FAIL IDS 1 %d FORCE", id);
+    }
+    ask("XGROUP SETID s g $");
+    ask("XTRIM s MAXLEN 1");
+    key_find(&key, 0, BYTES("s"));
+    struct xstream *stream = item_object(key.item);
+    struct group *group = names_find(&stream->groups, BYTES("g"));
+    size_t budget = SIZE_MAX;
+    assert_true(group_rank_some(stream, group, &budget));
+    assert_int_equal(group->first_claimable_rank, 4999);
+    assert_non_null(strstr(ask("XREADGROUP GROUP g c CLAIM 0 STREAMS s >"), "5000-0"));
+    assert_int_equal(group->released_count, 4999);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        RIG_TEST(a_tree_follows_its_model),     RIG_TEST(entries_follow_their_model),
-        RIG_TEST(large_parts_are_freed_lazily), RIG_TEST(defragmentation_ends_and_changes_nothing),
+        RIG_TEST(a_tree_follows_its_model),
+        RIG_TEST(entries_follow_their_model),
+        RIG_TEST(large_parts_are_freed_lazily),
+        RIG_TEST(defragmentation_ends_and_changes_nothing),
         RIG_TEST(idempotent_ids_expire),
+        RIG_TEST(an_entry_that_returns_can_be_claimed),
+        RIG_TEST(claims_pass_over_trimmed_released_entries_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
