@@ -18,8 +18,9 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory $(if $(filter 0,$(MAKELEVEL
 SANITIZE ?=
 BUILD ?= build$(SANITIZE:%=/%)
 PYTHON ?= /usr/bin/python3
-WARNINGS := -Wall -Wextra -Werror -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes \
-	-Wformat=2 -Wvla -Wundef -Wno-missing-field-initializers
+# Warnings are errors only with WERROR=1, as in CI, so that a newer compiler can build a release.
+WARNINGS := -Wall -Wextra $(if $(WERROR),-Werror) -Wshadow -Wconversion -Wstrict-prototypes \
+	-Wmissing-prototypes -Wformat=2 -Wvla -Wundef -Wno-missing-field-initializers
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -march=x86-64-v2 -pthread
 CORE_PACKAGES := liburcu-qsbr libxxhash
 
@@ -29,7 +30,11 @@ thread_FLAGS := -fsanitize=thread -Wno-tsan
 fuzzer_FLAGS := $(address_FLAGS) -fsanitize=fuzzer-no-link
 
 ifeq ($(SANITIZE),)
-CFLAGS ?= -O2 -g
+# Debian's hardening flags, which `make test-package` compares with dpkg-buildflags. Plain
+# -fcf-protection would also mark the program as fit for shadow stacks, which scripts' fibers are not.
+HARDENING ?= -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection \
+	-fcf-protection=branch -Werror=format-security
+CFLAGS ?= -O2 -g $(HARDENING)
 LDFLAGS ?= -Wl,-z,relro,-z,now
 LTO ?= -flto=auto
 # Objects hold machine code too, so `LTO=` and the unit tests link them without compiling again.
@@ -187,7 +192,7 @@ check_c = clang-format --dry-run --Werror $<
 build/lint/%.c.ok: %.c .clang-format .clang-tidy | lint-packages test-packages
 	$(call say,LINT,$<) $(check_c) && mkdir -p $(@D) && \
 		$(CC) $(call flags_of,$<) -MM -MP -MT $@ -MF $(@:.ok=.d) $< && \
-		clang-tidy --quiet $< -- $(call flags_of,$<) -fno-caret-diagnostics && $(stamp)
+		clang-tidy --quiet $< -- $(call flags_of,$<) -Werror -fno-caret-diagnostics && $(stamp)
 build/lint/%.h.ok: %.h .clang-format | lint-packages
 	$(call say,LINT,$<) $(check_c) && $(stamp)
 build/lint/%.py.ok: %.py .flake8 | lint-packages
