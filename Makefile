@@ -129,7 +129,7 @@ clean:
 
 UNIT_TESTS := $(basename $(call find,tests/unit,test_*.c))
 unit_sources = core $(1).c $(filter-out $(dir $(1))test_%,$(wildcard $(dir $(1))*.c))
-$(call objects,tests): | test-packages
+$(filter $(BUILD)/tests/%,$(call objects,tests)): | test-packages
 $(UNIT_TESTS:%=$(BUILD)/%): $(BUILD)/%: $$(call objects,$$(call unit_sources,$$*))
 	$(call link,,cmocka)
 
