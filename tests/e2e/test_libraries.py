@@ -119,7 +119,8 @@ def test_limits(server, client, strategy):
     assert sum(allowed) == 30
     assert limiter.get_window_stats(limit, "user")[1] == 0
     assert limiter.hit(limit, "another")
-    assert all(3500 < client("TTL", key) <= 3600 for key in client("KEYS", "*"))
+    life_s = 7200 if strategy == "sliding-window-counter" else 3600  # it reads two windows
+    assert all(life_s - 100 < client("TTL", key) <= life_s for key in client("KEYS", "*"))
     assert storage.reset() == 2  # calls KEYS within Lua
     assert limiter.hit(limit, "user")
 

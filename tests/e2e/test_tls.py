@@ -176,7 +176,7 @@ def test_stock_clients_work_with_tls_alone(start_mayfly, pki):
     assert server.run_tool("redis-cli", "--tls", "--cacert", pki.root.cert, "--cert",
                            pki.client.cert, "--key", pki.client.key, "SET", "k", "v") == "OK\n"
     client = server.redis_py(ssl=True, ssl_ca_certs=pki.root.cert, ssl_certfile=pki.client.cert,
-                             ssl_keyfile=pki.client.key)
+                             ssl_keyfile=pki.client.key, ssl_check_hostname=False)
     assert client.get("k") == b"v"
     assert client.info()["tcp_port"] == 6379
     with pytest.raises(redis.RedisError):
@@ -289,7 +289,9 @@ def test_idle_connections_hold_no_record_buffers(secure, connect, pki):
     open_some(40)
     before = used()
     open_some(100)
-    assert 4096 < (used() - before) / 100 < 24_000
+    # A session takes 16 KB in OpenSSL 3.0 and 32 KB in 3.5. A record buffer would add 16 KB.
+    most = 24_000 if ssl.OPENSSL_VERSION_INFO < (3, 1) else 40_000
+    assert 4096 < (used() - before) / 100 < most
 
 
 # Handshakes

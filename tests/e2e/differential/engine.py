@@ -64,7 +64,8 @@ class Comparison:
         self.family, self.protocol = FAMILIES[family_name], protocol
         self.servers = server, oracle
         self.draw = Draw(f"{family_name} {protocol} {seed}")
-        self.oracle_is_old = not oracle.connect().info("server")["redis_version"].startswith("8.8.")
+        self.oracle_release = oracle.connect().info("server")["redis_version"].rpartition(".")[0]
+        self.oracle_is_old = self.oracle_release != "8.8"
         self.generators, self.weights = self._generators()
         self.clients, self.listeners, self.history, self.queued = [], [], [], []
         self.compared = 0
@@ -106,7 +107,7 @@ class Comparison:
             arguments = draw.spoil(made) if draw.chance(SPOILED_SHARE) else made
             made = [[*draw.any_case(name).split(), *arguments]]
         commands = [[to_bytes(word) for word in words] for words in made]
-        if known_differences.is_avoided(commands, self.oracle_is_old):
+        if known_differences.is_avoided(commands, self.oracle_release):
             return self._step()
         return commands
 

@@ -1,4 +1,4 @@
-"""Where an oracle cannot judge Mayfly: the faults of Redis 8.8, and what Redis 7.0 lacks."""
+"""Where an oracle cannot judge Mayfly: the faults of Redis 8, and what Redis 7.0 lacks."""
 
 import re
 
@@ -34,8 +34,15 @@ def _command(applies):
     return lambda step: any(map(applies, step))
 
 
+# Steps that are never sent to any Redis.
+AVOIDED_IN_ALL = {
+    "Mayfly has Valkey's list of IDs for CLIENT KILL": _command(
+        lambda words: _starts(words, "CLIENT", "KILL", "ID") and len(words) > 4),
+}
+
 # Steps that are never sent to Redis 8.8.
 AVOIDED_IN_8_8 = {
+    **AVOIDED_IN_ALL,
     "LSET cuts its index to 32 bits, and so overwrites the wrong element": _command(
         lambda words: _starts(words, "LSET") and len(words) == 4 and _is_integer(words[2]) and
         not _is_integer(words[2], 32)),
@@ -54,6 +61,7 @@ AVOIDED_IN_8_8 = {
 
 # Steps that are never sent to 7.0: it would be left in another state, or has no answer to compare.
 AVOIDED_IN_7_0 = {
+    **AVOIDED_IN_ALL,
     "these commands are newer": _command(lambda words: words[0].upper() in NEWER_COMMANDS),
     "these options are newer": _command(
         lambda words: _has(words, *COMPARISONS, "NOVALUES", "DIFF", "DIFF1", "ANDOR", "ONE") or
@@ -98,6 +106,19 @@ AVOIDED_IN_7_0 = {
         bool(re.search(rb"[ocaSTIV]|etd", words[3]))),
 }
 
+# Steps that are never sent to Debian 13's 8.0, or to any other release between those two.
+AVOIDED_IN_8_0 = {
+    **AVOIDED_IN_7_0,
+    **AVOIDED_IN_8_8,
+    "8.0 parses floats with fast_float, which takes other forms than strtod does": _command(
+        lambda words: re.match(rb"(?i)Z|GEO|SORT", words[0]) and
+        any(re.fullmatch(rb"\(?(0x\w+| [\d.]+|1e5000|1e999)", word) for word in words)),
+    "8.0 takes a negative offset in a large sorted set as counting from the end": _command(
+        lambda words: words[0].upper().startswith(b"Z") and any(
+            _has([word], "LIMIT") and offset.startswith(b"-")
+            for word, offset in zip(words, words[1:]))),
+}
+
 # The parts of 7.0's error messages that have changed, as patterns, and what 8.8 says.
 REWORDED = {
     "volatile-ttl, ": "volatile-ttl, volatile-lrm, ",
@@ -108,8 +129,8 @@ REWORDED = {
 }
 
 
-def is_avoided(step, oracle_is_old):
-    avoided = AVOIDED_IN_7_0 if oracle_is_old else AVOIDED_IN_8_8
+def is_avoided(step, oracle_release):
+    avoided = {"7.0": AVOIDED_IN_7_0, "8.8": AVOIDED_IN_8_8}.get(oracle_release, AVOIDED_IN_8_0)
     return any(applies(step) for applies in avoided.values())
 
 

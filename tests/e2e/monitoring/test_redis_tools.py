@@ -46,7 +46,7 @@ def test_the_exporter_gives_what_dashboards_read(server, client, spawn, tmp_path
     assert series["redis_up"] == series['redis_db_keys_expiring{db="db0"}'] == 1
     assert series['redis_db_keys{db="db0"}'] == 2
     assert series['redis_key_size{db="db0",key="list"}'] == 3
-    assert "redis_connected_clients_details" in names
+    assert names & {"redis_connected_clients_details", "redis_connected_client_info"}  # old, new
     assert "level=error" not in (tmp_path / "log").read_text()
 
 
@@ -74,9 +74,9 @@ def test_bigkeys_and_memkeys_find_the_biggest(server, client):
                      ("ZADD", "ranks", *range(60))])
     said = server.run_tool("redis-cli", "--bigkeys")
     assert "Sampled 2005 keys" in said
-    assert dict(re.findall(r"found '\"(\w+)\"' has (\d+)", said)) == {
+    assert dict(re.findall(r"found '?\"(\w+)\"'? has (\d+)", said)) == {
         "wide": "50000", "long": "3000", "fields": "100", "members": "70", "ranks": "30"}
-    sizes = dict(re.findall(r"found '\"(\w+)\"' has (\d+) bytes",
+    sizes = dict(re.findall(r"found '?\"(\w+)\"'? has (\d+) bytes",
                             server.run_tool("redis-cli", "--memkeys")))
     assert len(sizes) == 5 and 50000 <= int(sizes["wide"]) < 100000
     assert int(sizes["long"]) == client("MEMORY", "USAGE", "long")

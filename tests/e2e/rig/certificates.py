@@ -26,6 +26,8 @@ def make_identity(folder, name, issuer=None, kind=ELLIPTIC, is_authority=False, 
     HERE.run("openssl", "req", "-x509", "-config", "/dev/null", "-newkey", *kind, "-noenc",
              "-subj", f"/CN={name}", "-days", 2, "-keyout", made.key, "-out", made.cert,
              "-addext", f"basicConstraints=critical,CA:{authority}",
+             *(("-addext", "keyUsage=critical,keyCertSign,digitalSignature")
+               if authority == "TRUE" else ()),
              "-addext", ",IP:".join([f"subjectAltName=DNS:{name}", *addresses]),
              *(("-CA", issuer.cert, "-CAkey", issuer.key) if issuer else ()))
     return made
