@@ -59,17 +59,15 @@ static int64_t read_lua_states(void)
     return metric_total(metric_find("used_memory_lua")) +
            metric_total(metric_find("used_memory_vm_functions"));
 }
-METRIC(used_memory_vm_total, "memory", METRIC_GAUGE,
-       "Bytes used by the Lua states of scripts and functions together.", .read = read_lua_states)
 
-static void write_human_readable(struct buffer *out, const struct metric *metric)
+static void write_human_readable(struct buffer *out, const char *name, int64_t bytes)
 {
     static const char units[] = "BKMGT";
-    double amount = (double)metric_total(metric);
+    double amount = (double)bytes;
     size_t unit = 0;
     for (; amount >= KIB && units[unit + 1]; unit++)
         amount /= KIB;
-    info_line(out, "%s_human:%.*f%c", metric->name, unit ? 2 : 0, amount, units[unit]);
+    info_line(out, "%s_human:%.*f%c", name, unit ? 2 : 0, amount, units[unit]);
 }
 
 static double fragmentation(void)
@@ -84,11 +82,14 @@ static void write_memory(struct buffer *out)
                                     &used_memory_rss,
                                     &maxmemory,
                                     &total_system_memory,
-                                    &used_memory_vm_total,
                                     metric_find("used_memory_lua"),
                                     metric_find("used_memory_scripts")};
     for (size_t i = 0; i < ARRAY_COUNT(shown); i++)
-        write_human_readable(out, shown[i]);
+        write_human_readable(out, shown[i]->name, metric_total(shown[i]));
+    /* This is not a metric, because Prometheus reserves the suffix _total for counters. */
+    int64_t lua_bytes = read_lua_states();
+    info_line(out, "used_memory_vm_total:%lld", (long long)lua_bytes);
+    write_human_readable(out, "used_memory_vm_total", lua_bytes);
     info_line(out, "maxmemory_policy:%s", policy_names[policy_now()]);
     info_line(out, "mem_not_counted_for_evict:0"); /* all of used_memory counts */
     info_line(out, "mem_fragmentation_ratio:%.2f", fragmentation());
