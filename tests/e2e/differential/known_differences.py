@@ -111,8 +111,8 @@ AVOIDED_IN_8_0 = {
     **AVOIDED_IN_7_0,
     **AVOIDED_IN_8_8,
     "8.0 parses floats with fast_float, which takes other forms than strtod does": _command(
-        lambda words: re.match(rb"(?i)Z|GEO|SORT", words[0]) and
-        any(re.fullmatch(rb"\(?(0x\w+| [\d.]+|1e5000|1e999)", word) for word in words)),
+        lambda words: b"1e999" in words or (re.match(rb"(?i)Z|GEO", words[0]) and any(
+            re.fullmatch(rb"\(?(0x\w+| [\d.]+|1e5000)", word) for word in words))),
     "8.0 takes a negative offset in a large sorted set as counting from the end": _command(
         lambda words: words[0].upper().startswith(b"Z") and any(
             _has([word], "LIMIT") and offset.startswith(b"-")
