@@ -162,7 +162,8 @@ bool config_load(int count, char **arguments, struct buffer *error)
     struct loader loader = {.error = error, .include = include_pattern};
     bool has_file = count > 0 && !is_option(arguments[0]) && !is_dash(arguments[0]);
     char **rest = arguments + has_file;
-    /* As in Redis, the dash comes before or after the options. It cannot be an only value. */
+    /* As in Redis, the dash comes before or after the options. A dash that directly follows an
+     * option's name is that option's value. */
     bool starts_with_dash = *rest && is_dash(*rest);
     bool ends_with_dash = !starts_with_dash && count > has_file + 2 &&
                           is_dash(arguments[count - 1]) && !is_option(arguments[count - 2]);

@@ -14,7 +14,7 @@ struct foreign_setting {
     char *text;
 };
 
-/* Registers those that no module has registered. Call it before settings_reset. */
+/* Registers each foreign setting that no module has registered. Call it before settings_reset. */
 void foreign_register(void);
 
 /* Looks up a name or alias, ignoring case. Returns NULL if it is unknown. */

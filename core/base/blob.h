@@ -44,7 +44,7 @@ MUST_CHECK struct blob *blob_make_writable(struct blob *blob, size_t offset, siz
 
 /* These functions add a reader's reference. After blob_hold, neither the bytes nor the length
  * change. A caller of blob_hold_part remembers which bytes it wants and never reads `length` again,
- * so the key may go on appending in place. */
+ * so the key may still append in place. */
 void blob_hold(struct blob *blob);
 void blob_hold_part(struct blob *blob);
 /* Drops a reader's reference, or the only one. */

@@ -96,7 +96,7 @@ void check_commands_in_use(struct migration *migration)
         json_t *parts = field_split(json_string_value(value));
         json_int_t calls = field_number(parts, "calls");
         json_decref(parts);
-        /* mayflyctl itself sends the last two. */
+        /* HPEXPIRETIME and CLIENT NO-TOUCH are skipped, because mayflyctl itself sends them. */
         if (!calls || peer_has_command(migration->to, name) || strcmp(name, "hpexpiretime") == 0 ||
             strcmp(name, "client|no-touch") == 0)
             continue;

@@ -202,7 +202,7 @@ static enum exit_code go_back(json_t *request, json_t **result)
     {.name = "overwrite", .help = "Allow the new primary's own data to be replaced"}
 
 #define CUTOVER_OPTIONS                                                                            \
-    {.name = "force", .help = "Go on despite findings whose impact is risk"},                      \
+    {.name = "force", .help = "Continue even if the check finds a risk"},                          \
     {.name = "max-pause", .value = "MS", .min = 10, .max = 60000, .initial = "100",                \
      .help = "Resume writes and try again if the cutover would pause them for longer"}
 // clang-format on

@@ -34,7 +34,7 @@ bool migration_check(struct migration *migration)
     check_users(migration);
     check_settings(migration);
     check_scripts(migration);
-    /* Last, because a failure can leave replies unread. */
+    /* The data is checked last, because a failure there can leave replies unread. */
     return (check_data(migration) || !has_access) && !migration->from->is_lost &&
            !migration->to->is_lost;
 }

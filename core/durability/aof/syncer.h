@@ -1,5 +1,5 @@
 /* The syncer: the thread that syncs what the appender has written. It is a thread of its own so
- * that writing, which replies wait for, goes on during a slow sync. Offsets are those of
+ * that writing, which replies wait for, continues during a slow sync. Offsets are those of
  * disk_journal. After a failure it syncs nothing more until it is started again. */
 #pragma once
 

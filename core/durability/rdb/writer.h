@@ -30,7 +30,7 @@ void rdb_put_value(const struct rdb_writer *writer, const struct item *item);
 struct rdb_value_cursor {
     struct rdb_cursor elements;
     size_t offset;      /* in the output of the next elements, if they include a long string */
-    bool is_compressed; /* that output */
+    bool is_compressed; /* whether that output is compressed */
 };
 
 /* Writes about `budget` more elements of an item's object, or a piece of a long string, and returns

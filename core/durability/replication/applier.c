@@ -28,7 +28,7 @@ static struct applier {
     struct command_batch batch, next;
     struct parallel_plan *plan, *next_plan;
     bool lanes_are_running;
-    /* See take_turn. */
+    /* These fields limit parallel apply to one step in each loop iteration; see take_turn. */
     struct timer turn_timer;
     bool has_turn;
     bool has_new_input; /* since the last turn */

@@ -13,7 +13,8 @@ struct sample {
     uint64_t end, time_ns;
 };
 
-/* A ring of samples with rising ends. Its mutex is taken within the registry's. */
+/* A ring of samples of the stream's end offset, in ascending order. Its mutex is taken after that
+ * of the list of replicas. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct sample samples[SAMPLES_MAX];
 static uint64_t sample_count, generation;

@@ -12,7 +12,7 @@ enum {
      * only after more steps than that. */
     IDLE_STEPS_MAX = 3,
 };
-/* Writes go on if the feeding core takes no step for this long, as in a long command. */
+/* Writes resume if the feeding core takes no step for this long, as in a long command. */
 #define HOLD_NS (10 * NS_PER_MS)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -12,7 +12,7 @@
 #include "core/runtime/core.h"
 #include "core/services/blocking/blocking.h"
 
-/* in effect for ever, but within the monotonic clock's range */
+/* This timeout is in effect infinite, but lies within the monotonic clock's range. */
 #define TIMEOUT_MS_MAX ((int64_t)1 << 43)
 /* A sync wakes WAITAOF, but the end of a rewrite or a change of `appendonly` does not. */
 #define AOF_CHECK_NS (NS_PER_S / 10)

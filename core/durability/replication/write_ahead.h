@@ -8,7 +8,7 @@
 /* The state for one replica. It starts zeroed. */
 struct write_ahead {
     uint64_t safe_end; /* the stream up to this offset is in the file */
-    /* So is the stream up to `next_end`, once the file has disk_journal up to `next_disk_end`. */
+    /* `safe_end` advances to `next_end` once the file has disk_journal up to `next_disk_end`. */
     uint64_t next_end, next_disk_end;
 };
 

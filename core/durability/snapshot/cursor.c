@@ -88,7 +88,7 @@ static bool is_ahead(const struct cursor *cursor, unsigned db, uint32_t hash)
            !saved_keys_has(&cursor->held[db].saved, hash);
 }
 
-/* The hash in a handle that expiry has made may be that of another key. */
+/* Prefers the item's own hash, because a `struct key` from expiry may carry another key's. */
 static uint32_t hash_of(const struct key *key)
 {
     return key->item ? keymap_hash_of(key->item) : key->hash;

@@ -15,7 +15,7 @@ struct long_key {
     enum rdb_code code;
     uint64_t count, expanded_length;
     bool has_trailer;
-    unsigned posted_batches, finished_batches; /* those that it has outlasted */
+    unsigned posted_batches, finished_batches; /* batches that ended with the key incomplete */
     /* Only the cores use these fields. */
     void *object;
     uint64_t added_count;

@@ -28,17 +28,17 @@ struct pending {
 
 /* Queues an item's value. If memory has run out, the snapshot fails. */
 void pending_add(struct cursor *cursor, const struct item *item, unsigned db);
-/* Both return NULL if there is none. */
+/* These functions return NULL if there is no such pending value. */
 struct pending *pending_first(const struct cursor *cursor);
 struct pending *pending_find(const struct cursor *cursor, const void *object);
 
 /* Writes a few microseconds' worth of the value. Returns true once nothing is left to write. */
 bool pending_step(struct cursor *cursor, struct pending *pending);
-/* Writes all the rest, in memory. */
+/* Writes the rest of the value into memory at once. */
 void pending_finish(struct cursor *cursor, struct pending *pending);
 /* Gives the value priority, because a writer waits for it. */
 void pending_await(struct cursor *cursor, struct pending *pending);
-/* Notes that the value's key has given it up. */
+/* Notes that the value's key has been removed or replaced. */
 void pending_retain(struct cursor *cursor, struct pending *pending, size_t bytes, bool is_owner);
 void pending_move(struct cursor *cursor, struct pending *pending, void *object);
 /* Removes a value, whether or not it has been written. `heir` is the same object's entry in another

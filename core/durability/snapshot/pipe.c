@@ -99,7 +99,7 @@ static bool has_spilled_bytes(const struct pipe *pipe)
     return pipe->spill.is_writing || pipe->spill.read_offset < pipe->spill.end;
 }
 
-/* A flag that has been cleared returns only when half of the bytes are gone. */
+/* This has hysteresis: a cleared flag is set again only below half of PAUSE_BYTES. */
 static unsigned flag_if_below_pause(const struct pipe *pipe, enum pipe_flag flag, uint64_t bytes)
 {
     return bytes < (pipe->flags & flag ? PAUSE_BYTES : PAUSE_BYTES / 2) ? flag : 0;

@@ -65,7 +65,7 @@ MUST_CHECK struct pipe *pipe_new(struct snapshot_sink *sink);
 /* Accounts for memory that a snapshot has allocated as MEMORY_BUFFERS, or has freed if `bytes` is
  * negative, so that maxmemory-clients does not charge it to the clients. */
 void pipe_count_memory(int64_t bytes);
-/* Does pipe_count_memory for a chunk's growth. */
+/* Passes the change in a chunk's capacity to pipe_count_memory. */
 void chunk_count_memory(struct chunk *chunk);
 /* Frees a chunk's content, and zeroes it. */
 void chunk_clear(struct chunk *chunk);

@@ -30,10 +30,10 @@ static uint64_t used_slots;
 static unsigned shards_left[SLOTS], latest_file_slot;
 static bool is_stopping;
 
-/* By shard, and under its lock: the slots whose cursors have not finished. */
+/* For each shard, the slots whose cursors have not finished. The shard's lock guards them. */
 static uint64_t slots_of_shard[SHARDS_MAX];
 
-/* The same by core, for the core's own use without a lock. */
+/* For each core, the slots whose cursors have not finished. The core reads them without a lock. */
 static struct {
     uint64_t slots;
     uint32_t shards[SLOTS];

@@ -1,4 +1,4 @@
-/* Holds back a client's replies until the writes that they acknowledge are safe: written to the
+/* Delays a client's replies until the writes that they acknowledge are safe: written to the
  * append-only file, or also synced under `appendfsync always`, and in the snapshot that follows the
  * client's FLUSHALL.
  *

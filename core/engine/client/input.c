@@ -11,7 +11,7 @@
 
 #define OUTPUT_BYTES_MAX ((size_t)(16 * MIB))
 #define BACKLOG_BYTES_MAX ((size_t)MIB)
-/* These limits give way to this one before AUTH, and while all clients together exceed
+/* This limit replaces the two above before AUTH, and while all clients together exceed
  * maxmemory-clients. */
 #define RESTRICTED_BYTES_MAX SMALL_CLIENT_BYTES_MAX
 /* A stalled client that reads nothing for this long is taken to be still sending its pipeline. */

@@ -36,7 +36,7 @@ static _Thread_local struct {
     uint64_t at_ns;
 } rate;
 
-/* Core 0 samples these for all cores. */
+/* Core 0 samples these byte rates for all cores. */
 static struct byte_rate {
     const char *name, *counter;
     int64_t last_total, bytes_per_s;

@@ -46,7 +46,8 @@ void push_queue_seal(unsigned core);
 /* Appends one message, taking the lock itself. Returns false if memory has run out. */
 MUST_CHECK bool push_queue_post(unsigned core, const struct push_message *header,
                                 struct bytes data);
-/* The same, for a message that up to `readers` clients will get, which backpressure allows for. */
+/* Like push_queue_post, for a message that up to `readers` clients will get. Backpressure takes
+ * that number into account. */
 MUST_CHECK bool push_queue_post_to_many(unsigned core, const struct push_message *header,
                                         struct bytes data, size_t readers);
 

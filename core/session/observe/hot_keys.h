@@ -8,10 +8,10 @@
 #include "core/base/kept_name.h"
 
 enum hot_measure {
-    /* One for each key of a command. For a script, the commands that it calls are counted. */
+    /* Each key of a command counts once. For a script, the commands that it calls are counted. */
     HOT_ACCESSES,
-    /* These two are divided among a command's keys. A script is charged to its declared keys, and
-     * equal names in different databases are one key. */
+    /* Time and bytes are divided among a command's keys. A script is charged to its declared keys,
+     * and equal names in different databases are one key. */
     HOT_TIME_NS,
     HOT_NETWORK_BYTES, /* of the request and the reply */
     HOT_MEASURE_COUNT

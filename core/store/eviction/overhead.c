@@ -49,7 +49,8 @@ enum {
 /* A long script can keep compaction out of its shards. After this long without progress, writes to
  * other shards proceed. */
 #define WAIT_TIMEOUT_NS NS_PER_S
-/* The same, for a write that only owes steps while the waste is within its bound. */
+/* The timeout for a write that waits only for defragmentation steps, while the waste is within its
+ * bound. */
 #define STEP_TIMEOUT_NS NS_PER_MS
 
 static int64_t withheld_bytes, reserve_bytes;
@@ -126,8 +127,9 @@ static void help_pass(int64_t steps)
         steps--;
 }
 
-/* Returns whether a write that owes `steps` may proceed. It pays afterwards: this core's next write
- * waits until the pass has done those steps. Smaller writes may overtake, up to the same total. */
+/* Returns whether a write that costs `steps` may proceed. It pays afterwards: this core's next
+ * write waits until the pass has done those steps. Smaller writes may overtake, up to the same
+ * total. */
 static bool pay(int64_t steps, const struct defrag_progress *progress)
 {
     if (own.steps_seen != progress->steps_done) {

@@ -36,7 +36,7 @@ static bool has_untracked_use; /* the next poll makes every idle time start agai
 
 static pthread_mutex_t mutex CACHE_ALIGNED = PTHREAD_MUTEX_INITIALIZER;
 
-/* The mutex protects this. */
+/* The mutex protects the state below. */
 static struct {
     uint32_t free_stamps; /* a bit for each stamp */
     uint8_t rounds_before_cutoff[STAMP_COUNT];

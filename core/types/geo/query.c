@@ -30,7 +30,7 @@ static bool take_position(struct parser *parser)
     return call_geo_position(parser->call, parser->at - 2, &parser->query->area.centre);
 }
 
-/* If the key does not exist, no member is an error, and the result is empty. */
+/* If the key does not exist, any member name is accepted, and the result is empty. */
 static bool take_member(struct parser *parser)
 {
     struct bytes member = parser->call->argv[parser->at++];

@@ -38,7 +38,7 @@ void delivery_begin(struct delivery *delivery, struct call *call);
 struct group_visit *delivery_visit(struct delivery *delivery, const struct key *key,
                                    struct group *group, const struct bytes *consumer_name);
 
-/* These functions return false if the delivery has failed, and there is no point in going on. */
+/* These functions return false if the delivery has failed, in which case the caller should stop. */
 bool delivery_assign(struct delivery *delivery, struct entry_id id, int64_t delivery_ms,
                      int64_t delivery_count);
 bool delivery_remove(struct delivery *delivery, struct entry_id id);

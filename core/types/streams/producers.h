@@ -12,7 +12,7 @@
 struct producer {
     struct named named;
     struct btree ids;              /* never empty */
-    struct cds_list_head in_order; /* of addition */
+    struct cds_list_head in_order; /* in the order of addition */
 };
 
 struct idempotent_id {

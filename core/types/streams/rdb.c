@@ -31,7 +31,7 @@ enum stage {
     STAGE_DONE,
 };
 
-/* What the cursor's `nested` holds: the keys at which to go on. Its `position` is the stage. */
+/* The cursor's `nested` holds the keys at which saving resumes. Its `position` is the stage. */
 struct place {
     uint64_t outer_key; /* of a group or a producer */
     uint64_t consumer_key;
@@ -289,7 +289,7 @@ static enum stage put_group_released(struct saver *saver, enum stage stage)
     return stage == STAGE_RELEASED ? end_group(saver) : STAGE_CONSUMER;
 }
 
-/* Writes some of a stage, and returns the stage to go on with. */
+/* Writes part of a stage, and returns the stage to continue with. */
 static enum stage take_step(struct saver *saver, enum stage stage)
 {
     saver->group = names_from(&saver->stream->groups, saver->place.outer_key);

@@ -108,7 +108,7 @@ static bool parse_read(struct read *read)
            call_error(call, "ERR Missing GROUP option for XREADGROUP");
 }
 
-/* ---- Surveying */
+/* ---- Finding what there is to read */
 
 /* A blocked XREAD keeps what "$" stood for, and ignores keys that have changed their type. */
 static bool open_for_xread(struct read *read, size_t index, size_t id_at)

@@ -114,7 +114,7 @@ static struct entry_id last_live_id(const struct node_link *link)
     return entry.id;
 }
 
-/* Whether trimming goes on to this node, when the stream has `length` entries left. */
+/* Whether trimming continues to this node, when the stream has `length` entries left. */
 static bool reaches(const struct trimmer *trimmer, const struct node_link *link, uint64_t length)
 {
     const struct trim *trim = trimmer->trim;

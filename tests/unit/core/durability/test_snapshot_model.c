@@ -232,7 +232,7 @@ static void take_snapshots(void)
     assert_int_equal(rig_metric("mem_snapshot_buffers"), 0);
 }
 
-/* A new server has the time of the snapshot point again, so the same keys are alive. */
+/* A new server has the time of the snapshot point again, so the same keys are live. */
 static void check(struct sink *sink)
 {
     struct buffer loaded = {0};
