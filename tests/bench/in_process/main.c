@@ -153,9 +153,9 @@ static void send_requests(struct driver *driver)
     }
 }
 
-/* Core 0 receives one stream with the requests of all cores. It is made in advance, because the
- * other cores would go on applying while core 0 made more. It has two requests for each key, and is
- * sent repeatedly. */
+/* Core 0 receives one stream with the requests of all cores. Like a primary's requests, it comes
+ * from a small buffer that is in the CPU's cache. The other cores would go on applying while core 0
+ * refilled that, so it is sent repeatedly, and only its keys change. */
 static void apply_stream(struct driver *driver)
 {
     static bool is_applied;
@@ -164,17 +164,23 @@ static void apply_stream(struct driver *driver)
             worker_housekeeping(worker_serve() == 0);
         return;
     }
-    struct buffer stream = {0};
+    struct buffer stream = {0}, key_offsets = {0};
     uint64_t count = 0, total = job.requests * job.cores;
-    while (count < MIN(total, 2 * job.keys))
+    while (count < total && stream.length < PRIMARY_BYTES_PER_ITERATION)
         add_request(driver, &stream, count++);
+    template_find_keys(buffer_bytes(&stream), &key_offsets);
     primary_connect();
     uint64_t rounds = (total + count - 1) / MAX(count, 1U), start_ns = monotonic_ns();
-    primary_stream(buffer_bytes(&stream), rounds);
+    for (uint64_t round = 0; round < rounds; round++) {
+        template_change_keys(stream.data, &key_offsets, &driver->random, job.keys);
+        primary_send(buffer_bytes(&stream));
+    }
+    primary_wait_until_applied();
     driver->spent_ns = (uint64_t)((double)(monotonic_ns() - start_ns) * (double)job.requests /
                                   (double)(rounds * count));
     STORE_RELEASE(is_applied, true);
     buffer_free(&stream);
+    buffer_free(&key_offsets);
 }
 
 /* A loop iteration's CPU time is that of its slice and of the frees after it.

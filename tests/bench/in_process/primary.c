@@ -7,11 +7,11 @@
 #include "core/engine/client/client.h"
 #include "core/server/server.h"
 
-/* What a transport delivers in one loop iteration, in pieces as from a socket. */
-enum { PIECE_BYTES = 64 * 1024, PIECES_PER_ITERATION = 4 };
+enum { PIECE_BYTES = 64 * 1024 }; /* as from a socket */
 
 static struct stream uplink;
 static bool is_reading = true, has_psync;
+static uint64_t sent_bytes;
 
 static bool take(struct stream *stream, struct bytes data)
 {
@@ -69,16 +69,26 @@ void primary_connect(void)
     deliver(&uplink, BYTES("+CONTINUE\r\n"));
 }
 
-void primary_stream(struct bytes commands, uint64_t rounds)
+static void iterate_while_linked(void)
 {
-    uint64_t total = rounds * commands.length;
-    for (uint64_t sent = 0; sent < total || journal_end(replica_journal) < total; iterate()) {
-        if (!role_is_linked())
-            abort();
-        for (unsigned i = 0; i < PIECES_PER_ITERATION && is_reading && sent < total; i++) {
-            size_t at = sent % commands.length, length = MIN(commands.length - at, PIECE_BYTES);
-            uplink.handler->on_data(&uplink, (struct bytes){commands.data + at, length});
-            sent += length;
-        }
-    }
+    if (!role_is_linked())
+        abort();
+    iterate();
+}
+
+void primary_send(struct bytes commands)
+{
+    while (!is_reading)
+        iterate_while_linked();
+    for (size_t at = 0; at < commands.length; at += PIECE_BYTES)
+        uplink.handler->on_data(
+            &uplink, (struct bytes){commands.data + at, MIN(commands.length - at, PIECE_BYTES)});
+    sent_bytes += commands.length;
+    iterate_while_linked();
+}
+
+void primary_wait_until_applied(void)
+{
+    while (journal_end(replica_journal) < sent_bytes)
+        iterate_while_linked();
 }

@@ -3,8 +3,11 @@
 
 #include "core/base/bytes.h"
 
+/* About what a transport delivers in one loop iteration. */
+enum { PRIMARY_BYTES_PER_ITERATION = 256 * 1024 };
+
 /* Makes the server a replica that keeps its keys, and returns once its link is up. */
 void primary_connect(void);
-/* Sends the commands that many times, as fast as the replica reads them, and returns once it has
- * applied them all. */
-void primary_stream(struct bytes commands, uint64_t rounds);
+/* Waits until the replica reads, and then delivers the commands in one loop iteration. */
+void primary_send(struct bytes commands);
+void primary_wait_until_applied(void);

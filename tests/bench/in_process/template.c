@@ -3,6 +3,7 @@
 #include "core/base/resp_encode.h"
 
 enum { KEY_LENGTH = 16, VALUE_LENGTH = 32, LARGE_VALUE_LENGTH = 16 * 1024 };
+#define KEY_PREFIX "key:...." /* the key's number follows, in binary */
 
 bool template_read(struct template *template, const char *text)
 {
@@ -17,7 +18,7 @@ bool template_read(struct template *template, const char *text)
 
 static struct bytes name_key(char name[static KEY_LENGTH], uint64_t number)
 {
-    memcpy(mempcpy(name, "key:....", KEY_LENGTH - sizeof number), &number, sizeof number);
+    memcpy(mempcpy(name, KEY_PREFIX, KEY_LENGTH - sizeof number), &number, sizeof number);
     return (struct bytes){name, KEY_LENGTH};
 }
 
@@ -36,4 +37,24 @@ void template_put(struct buffer *out, const struct template *template, uint64_t 
                                                          : word;
     }
     encode_command(out, template->count, argv);
+}
+
+void template_find_keys(struct bytes requests, struct buffer *offsets)
+{
+    const char *at = requests.data, *end = at + requests.length;
+    while ((at = memmem(at, (size_t)(end - at), KEY_PREFIX, strlen(KEY_PREFIX)))) {
+        at += strlen(KEY_PREFIX);
+        size_t offset = (size_t)(at - requests.data);
+        buffer_append(offsets, (struct bytes){(const char *)&offset, sizeof offset});
+    }
+}
+
+void template_change_keys(char *requests, const struct buffer *offsets, struct random *random,
+                          uint64_t key_count)
+{
+    const size_t *each = (const void *)offsets->data;
+    for (size_t i = 0; i < offsets->length / sizeof *each; i++) {
+        uint64_t number = random_below(random, key_count);
+        memcpy(requests + each[i], &number, sizeof number);
+    }
 }

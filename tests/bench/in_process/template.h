@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/base/buffer.h"
+#include "core/base/random.h"
 
 enum { TEMPLATE_WORDS_MAX = 256 };
 
@@ -16,3 +17,9 @@ struct template
 MUST_CHECK bool template_read(struct template *template, const char *text);
 void template_put(struct buffer *out, const struct template *template, uint64_t key,
                   uint64_t other);
+
+/* Records where the keys are in requests that template_put has written. */
+void template_find_keys(struct bytes requests, struct buffer *offsets);
+/* Replaces each of those keys with a random one, in place. */
+void template_change_keys(char *requests, const struct buffer *offsets, struct random *random,
+                          uint64_t key_count);
