@@ -325,16 +325,16 @@ static void run_xcfgset(struct call *call)
     struct idempotence_limits limits = stream->idempotence;
     if (!parse_xcfgset(call, &limits))
         return;
-    if (limits.duration_s != stream->idempotence.duration_s ||
-        limits.count != stream->idempotence.count) {
-        if (!producers_clear(stream)) {
-            call_out_of_memory(call);
-            return;
-        }
-        stream->idempotence = limits;
-        key_require_rdb_version(&key, RDB_VERSION_IDEMPOTENCE);
-        call_changed_metadata(call, &key, NULL);
+    bool is_different = limits.duration_s != stream->idempotence.duration_s ||
+                        limits.count != stream->idempotence.count;
+    if (is_different && !producers_clear(stream)) {
+        call_out_of_memory(call);
+        return;
     }
+    /* Unchanged limits are logged and saved too, because another server's defaults may differ. */
+    stream->idempotence = limits;
+    key_require_rdb_version(&key, RDB_VERSION_IDEMPOTENCE);
+    call_changed_metadata(call, &key, NULL);
     reply_ok(call->reply);
 }
 

@@ -203,6 +203,18 @@ static void idempotent_ids_expire(void **state)
     assert_int_equal(integer_in(ask("XLEN s")), 3);
 }
 
+static void limits_that_equal_the_defaults_are_logged_and_saved(void **state)
+{
+    (void)state;
+    ask("XADD s 1 f v");
+    int64_t changes = rig_metric("rdb_changes_since_last_save");
+    ask("XCFGSET s IDMP-DURATION 100");
+    assert_int_equal(rig_metric("rdb_changes_since_last_save"), changes + 1);
+    rig_set("stream-idmp-duration", "7");
+    ask("EVAL \"redis.call('restore', KEYS[1], 0, redis.call('dump', KEYS[1]), 'replace')\" 1 s");
+    assert_non_null(strstr(ask("XINFO STREAM s"), "idmp-duration\r\n:100\r\n"));
+}
+
 static void an_entry_that_returns_can_be_claimed(void **state)
 {
     (void)state;
@@ -252,6 +264,7 @@ int main(void)
         RIG_TEST(large_parts_are_freed_lazily),
         RIG_TEST(defragmentation_ends_and_changes_nothing),
         RIG_TEST(idempotent_ids_expire),
+        RIG_TEST(limits_that_equal_the_defaults_are_logged_and_saved),
         RIG_TEST(an_entry_that_returns_can_be_claimed),
         RIG_TEST(claims_pass_over_trimmed_released_entries_once),
     };
