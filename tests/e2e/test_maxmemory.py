@@ -82,6 +82,21 @@ def test_new_keys_survive_when_one_of_several_cores_writes(start_mayfly, policy,
     assert client("EXISTS", *(f"lock{i}" for i in range(100))) >= 95
 
 
+def test_streams_are_evicted_whole_with_their_groups(start_mayfly):
+    client = start_mayfly(device="kernel", maxmemory=4 * MIB,
+                          maxmemory_policy="allkeys-lru").connect()
+    fill = ("for i = 1, 100 do redis.call('XADD', KEYS[1], i, 'f', ARGV[1]) end "
+            "redis.call('XGROUP', 'CREATE', KEYS[1], 'g', 0) "
+            "redis.call('XREADGROUP', 'GROUP', 'g', 'c', 'STREAMS', KEYS[1], '>')")
+    for key in range(300):
+        client("EVAL", fill, 1, key, "v" * 400)
+    info = client.info()
+    assert info["used_memory"] < 5 * MIB and info["evicted_keys"] >= 200
+    client("CONFIG", "SET", "maxmemory", 0)
+    kept = {(client("XLEN", key), client("XPENDING", key, "g")[0]) for key in client("KEYS", "*")}
+    assert kept == {(100, 100)}
+
+
 def test_the_default_is_a_share_of_the_control_groups_limit(start_mayfly):
     """The server sees a mock of both versions' files, in a mount namespace of its own."""
     mock = ("mount -t tmpfs none /sys/fs/cgroup && mkdir /sys/fs/cgroup/memory && "

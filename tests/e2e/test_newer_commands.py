@@ -37,6 +37,43 @@ def test_valkeys_extras(client):
     check_valkeys_extras(client)
 
 
+def test_no_modules_are_listed(client):
+    assert client("MODULE", "LIST") == []
+
+
+def test_script_show_returns_the_source_until_it_is_flushed(client):
+    source = b"return 'caf\xc3\xa9' -- \0"
+    digest = client("SCRIPT", "LOAD", source)
+    assert client("SCRIPT", "SHOW", digest) == source
+    client("SCRIPT", "FLUSH")
+    assert client.error("SCRIPT", "SHOW", digest) == "NOSCRIPT No matching script."
+
+
+@pytest.mark.parametrize("kind, resp2, resp3", [
+    ("double", b"$5\r\n3.141\r\n", b",3.141\r\n"), ("null", b"$-1\r\n", b"_\r\n"),
+    ("set", b"*3\r\n:0\r\n:1\r\n:2\r\n", b"~3\r\n:0\r\n:1\r\n:2\r\n"),
+    ("TRUE", b":1\r\n", b"#t\r\n"),
+    ("push", b"-ERR RESP2 is not supported by this command\r\n",
+     b"$40\r\nSome real reply following the push reply\r\n"
+     b">2\r\n$16\r\nserver-cpu-usage\r\n:42\r\n"),
+], ids=["double", "null", "set", "true", "push"])
+def test_debug_protocol_follows_the_clients_protocol(server, kind, resp2, resp3):
+    for connection, expected in (server.connect(), resp2), (server.connect(3), resp3):
+        connection.send("DEBUG", "PROTOCOL", kind)
+        assert connection.read_raw(len(expected)) == expected
+        assert "Wrong protocol type name" in connection.error("DEBUG", "PROTOCOL", "other")
+
+
+def test_shutdown_safe_saves_and_stops(start_mayfly):
+    server = start_mayfly(device="kernel")
+    client = server.connect()
+    client("SET", "k", "v")
+    assert "only supported in cluster mode" in client.error("SHUTDOWN", "SAFE", "FAILOVER")
+    client.send("SHUTDOWN", "SAFE", "SAVE")
+    server.wait_for_exit()
+    assert server.start().connect()("GET", "k") == b"v"
+
+
 def test_valkey_agrees(start_redis, valkey_9_1):
     check_valkeys_extras(start_redis(valkey_9_1).connect())
 

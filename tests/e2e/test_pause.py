@@ -27,6 +27,20 @@ def test_a_pause_of_writes_lets_reads_through(server, client):
     assert [connection.read() for connection in waiting] == [[1], "OK", 0]
 
 
+def test_reading_as_a_group_is_a_write(server, client):
+    client.pipeline([("XADD", "s", 1, "f", "v"), ("XGROUP", "CREATE", "s", "g", 0),
+                     ("CLIENT", "PAUSE", LONG_MS, "WRITE")])
+    producer, consumer = server.connect(), server.connect()
+    producer.send("XADD", "s", 2, "f", "v")
+    consumer.send("XREADGROUP", "GROUP", "g", "c", "COUNT", 1, "STREAMS", "s", ">")
+    assert producer.is_silent() and consumer.is_silent()
+    first = [[b"s", [[b"1-0", [b"f", b"v"]]]]]
+    assert client("XREAD", "STREAMS", "s", 0) == first
+    assert client("XPENDING", "s", "g")[0] == 0
+    client("CLIENT", "UNPAUSE")
+    assert [producer.read(), consumer.read()] == [b"2-0", first]
+
+
 def test_a_pause_of_all_ends_by_itself(server, client):
     other, start = server.connect(), time.monotonic()
     client("CLIENT", "PAUSE", 300)

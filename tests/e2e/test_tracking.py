@@ -63,6 +63,18 @@ def test_caches_end_up_right_under_racing_writers(server, client, table_keys):
     in_parallel(lambda seed: (write if seed % 2 else cache)(seed), range(6))
 
 
+def test_a_stream_is_invalidated_when_its_entries_change(server, client):
+    reader = tracking(server)
+    client.pipeline(("XADD", "s", number, "f", "v") for number in range(1, 5))
+    for words, expected in [(("XADD", "s", 5, "f", "v"), [b"s"]), (("XDEL", "s", 9), []),
+                            (("XDEL", "s", 1), [b"s"]), (("XTRIM", "s", "MAXLEN", 9), []),
+                            (("XTRIM", "s", "MAXLEN", 1), [b"s"]), (("DEL", "s"), [b"s"])]:
+        for read in ("XRANGE", "s", "-", "+"), ("XREAD", "STREAMS", "s", 0):
+            reader(*read)
+        client(*words)
+        assert invalidated(reader) == expected, words
+
+
 def test_expiry_eviction_flush_and_swap_invalidate(server, client):
     reader = tracking(server)
     client("SET", "brief", 1)

@@ -51,6 +51,8 @@ static void set_the_scene(void)
                                          "PFADD p a b",
                                          "ZADD z 1 a 2 b",
                                          "ZADD Z 1 a 1 b 1 c 2 1 inf 2",
+                                         "GEOADD g 13 38 a 15 37.5 b",
+                                         "GEOADD G 13 38 a 15 37.5 b 180 85 c -180 -85 1 0 0 2",
                                          "PEXPIRE n 30",
                                          "HPEXPIRE H 30 FIELDS 1 b"};
     for (size_t i = 0; i < ARRAY_COUNT(writes); i++)

@@ -15,6 +15,12 @@ State = collections.namedtuple("State", "now_ms items leases watches",
 TOUCHED = None
 FAR_MS = 10**11  # the TTL that FILL gives. The deadline is then only known to be DISTANT.
 DISTANT = float("inf")
+# Three towns in Sicily, with their geohashes. Only the first two are within 120 km of the first.
+POSITIONS = {("13.361389", "38.115556"): 3479099956230698,
+             ("13.583333", "37.316667"): 3479030013248308,
+             ("15.087269", "37.502669"): 3479447370796909}
+SEARCH = ["FROMLONLAT", *next(iter(POSITIONS)), "BYRADIUS", 120, "km"]
+SCORES_FOUND = list(POSITIONS.values())[:2]
 
 
 class Refusal(Exception):
@@ -267,6 +273,27 @@ class Keyspace:
     def zdiffstore(self, _, target, _two, source, other):
         ranked, others = self._ranked(source), self._pairs(other, SortedSet)
         return self._store(target, SortedSet(pair for pair in ranked if pair[0] not in others))
+
+    # Geo indexes, which are sorted sets
+
+    def _found(self, key):
+        return SortedSet(pair for pair in self._ranked(key) if pair[1] in SCORES_FOUND)
+
+    def geoadd(self, _, key, longitude, latitude, member):
+        self.has_written = True  # a little later, the same 0 may have moved the member
+        old = self._pairs(key, SortedSet)
+        new = {**old, member: POSITIONS[longitude, latitude]}
+        if new != old:
+            self._update(key, SortedSet(new.items()))
+        return len(new) - len(old)
+
+    def geosearch(self, seen, key, *_search):
+        """The members may come in any order."""
+        members = sorted(member for member, _ in self._found(key))
+        return seen if isinstance(seen, list) and sorted(seen) == members else members
+
+    def geosearchstore(self, _, target, source, *_search):
+        return self._store(target, self._found(source))
 
     # Streams
 

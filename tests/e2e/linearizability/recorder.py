@@ -34,7 +34,8 @@ HASHES = {"HSET": 5, "HINCRBY": 5, "HDEL": 3, "HMGET": 8, **ANY_TYPE}
 SETS = {"SADD": 7, "SREM": 2, "SMOVE": 5, "SUNIONSTORE": 2, "SMISMEMBER": 8, **ANY_TYPE}
 SORTED_SETS = {"ZINCRBY": 9, "ZPOPMIN": 3, "ZDIFFSTORE": 2, "ZRANGE": 8, **ANY_TYPE}
 STREAMS = {"XADD": 8, "XGROUP": 4, "XREADGROUP": 8, "XACK": 5, "XRANGE": 3, **ANY_TYPE}
-MIXES = [EVERYTHING, LEASES, HASHES, DEADLINES, SETS, EVERYTHING, SORTED_SETS, STREAMS]
+GEO = {"GEOADD": 9, "GEOSEARCH": 6, "GEOSEARCHSTORE": 3, "ZRANGE": 3, **ANY_TYPE}
+MIXES = [EVERYTHING, LEASES, HASHES, DEADLINES, SETS, EVERYTHING, SORTED_SETS, STREAMS, GEO]
 MEMBERS = [b"a", b"b", b"c"]
 
 
@@ -120,6 +121,8 @@ class Recorder:
             "SUNIONSTORE": keys, "SMISMEMBER": [key, *MEMBERS],
             "ZINCRBY": [key, draw.randint(1, 99), member], "ZRANGE": [key, 0, -1, "WITHSCORES"],
             "ZDIFFSTORE": [keys[-1], 2, *keys[:2]],
+            "GEOADD": [key, *draw.choice(list(model.POSITIONS)), member],
+            "GEOSEARCH": [key, *model.SEARCH], "GEOSEARCHSTORE": [*keys[:2], *model.SEARCH],
             "XADD": [key, "1-*", "f", value], "XRANGE": [key, "-", "+"],
             "XGROUP": ["CREATE", key, "g", 0], "XACK": [key, "g", b"1-%d" % draw.randrange(3)],
             "XREADGROUP": ["GROUP", "g", "c", "COUNT", 1, "STREAMS", key, ">"],

@@ -13,7 +13,7 @@ struct pool {
 /* The first is the default. */
 static const struct pool pools[] = {
     {"", "a b c 1 2 -7 1.5 70000 5000000000 9223372036854775807 HYLL"},
-    {" key destination source newkey ", "s n h l e i z p S H L E Z x y t t"},
+    {" key destination source newkey ", "s n h l e i z p S H L E Z x y t t g G"},
     {" count offset start stop end index rank length limit cursor id bit amount frequency ",
      "0 1 2 -1 -2 3 5 100 -100 4000 #2 2147483648 -2147483649 4611686018427387904 "
      "9223372036854775807 -9223372036854775807 -9223372036854775808"},
@@ -22,6 +22,9 @@ static const struct pool pools[] = {
     {" unix-seconds unix-milliseconds ",
      "1800000001 1800000000020 1800000005000 1 0 -1 9000000000000 9223372036854775807"},
     {" min max score increment weight ", "1 2 0 -0 1.5 -inf +inf (1 1e308 -1e308 nan - + [a (b"},
+    {" longitude latitude ", "13 38 15 37.5 0 85 -85 180 -180 nan"},
+    {" radius width height ", "0 1 200 30000 1e308 -1"},
+    {" unit ", "m km km mi"},
     {" db protocol ", "0 1 2 3 16 -1"},
     {" type ", "u8 i5 i64 u63 u1 u64 string hash"},
     {" pattern channel prefix ", "* a b [a-c] ? # *->a h*->a nosort __key* \\"},

@@ -1,0 +1,1 @@
+LIBS += -Xlinker --wrap=wakeup_issue
