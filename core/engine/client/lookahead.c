@@ -3,6 +3,7 @@
 #include "core/base/hash.h"
 #include "core/base/prefetch.h"
 #include "core/runtime/core.h"
+#include "core/store/keyspace/value_type.h"
 #include "core/store/pack/collection_prefetch.h"
 
 void lookahead_clear(struct lookahead *ahead)
@@ -72,6 +73,7 @@ HOT_PATH void lookahead_fetch_items(struct lookahead *ahead)
     struct collection_prefetch collections[LOOKAHEAD_SLOTS_MAX];
     struct prefetch_slot *overflowed[LOOKAHEAD_SLOTS_MAX];
     size_t collection_count = 0;
+    uint64_t categories = 0;
     for (unsigned round = 0, count = ahead->count; count && round < ROUNDS_MAX; round++) {
         unsigned left = 0;
         for (unsigned i = 0; i < count; i++) {
@@ -83,15 +85,21 @@ HOT_PATH void lookahead_fetch_items(struct lookahead *ahead)
                 continue;
             }
             __builtin_prefetch((const char *)item + CACHE_LINE - 1);
-            if (unlikely(slot->command->categories & ACL_COLLECTIONS))
+            if (unlikely(slot->command->categories & ACL_COLLECTIONS)) {
+                categories |= slot->command->categories;
                 collections[collection_count++] = (struct collection_prefetch){
                     .next = item, .member = slot->member ? *slot->member : (struct bytes){0}};
+            }
         }
         count = left;
     }
     for (size_t i = 0; i < collection_count; i++)
         collections[i].next = item_prefetch_object(collections[i].next);
-    if (collection_count > 0)
+    if (collection_count == 0)
+        return;
+    if ((categories & ACL_COLLECTIONS) == ACL_STREAM)
+        value_types[TYPE_STREAM]->prefetch(collections, collection_count);
+    else
         collections_prefetch(collections, collection_count);
 }
 

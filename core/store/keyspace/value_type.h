@@ -13,6 +13,7 @@
 #include "core/store/keyspace/change.h"
 #include "core/store/keyspace/item.h"
 
+struct collection_prefetch;
 struct key;
 struct rdb_codec;
 
@@ -50,6 +51,10 @@ struct value_type {
     const struct rdb_codec *rdb;    /* see core/store/rdb/codec.h */
     const struct sort_source *sort; /* NULL if SORT answers WRONGTYPE */
 
+    /* Takes the place of collections_prefetch (core/store/pack/collection_prefetch.h), and so holds
+     * no lock. Only streams have it. */
+    void (*prefetch)(struct collection_prefetch *guesses, size_t count);
+
     /* The remaining members are NULL unless parts of a value, such as the fields of a hash, can
      * expire. Such a type calls key_schedule whenever its first deadline becomes earlier. */
     int64_t (*first_deadline_ms)(const void *object); /* 0 if no part has a deadline */
@@ -67,7 +72,7 @@ extern const struct value_type *const value_types[TYPE_COUNT];
 /* Defines a type's row. The build fails unless the type has the functions PREFIX_count,
  * PREFIX_memory, PREFIX_encoding, PREFIX_copy, PREFIX_free_step and PREFIX_move_parts, and an
  * RDB_CODEC(PREFIX). The first four take a pointer to the type's own struct. Further arguments
- * initialise the optional members: `.may_be_empty = true` and EXPIRING_PARTS(...). */
+ * initialise the optional members: `.may_be_empty = true`, `.prefetch` and EXPIRING_PARTS(...). */
 #define VALUE_TYPE(prefix, reply_name, class, sort_source_or_null, ...)                            \
     static size_t count_object(const void *object)                                                 \
     {                                                                                              \

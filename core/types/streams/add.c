@@ -27,8 +27,9 @@ static struct idempotent_id *find_unexpired(const struct call *call, const struc
 }
 
 /* An ID of the same name has expired, here or on the primary, and is replaced. */
-static struct idempotent_id *begin_remembering(struct xstream *stream, struct bytes producer,
-                                               struct bytes name, struct entry_id entry)
+OUT_OF_LINE static struct idempotent_id *begin_remembering(struct xstream *stream,
+                                                           struct bytes producer, struct bytes name,
+                                                           struct entry_id entry)
 {
     struct idempotent_id *old = producers_find(stream, producer, name);
     if (old)
@@ -36,7 +37,8 @@ static struct idempotent_id *begin_remembering(struct xstream *stream, struct by
     return producers_add(stream, producer, name, entry);
 }
 
-static void finish_remembering(struct call *call, const struct key *key, struct idempotent_id *id)
+OUT_OF_LINE static void finish_remembering(struct call *call, const struct key *key,
+                                           struct idempotent_id *id)
 {
     char text[ID_TEXT_MAX];
     struct xstream *stream = xstream_at(key);
@@ -54,7 +56,8 @@ static void finish_remembering(struct call *call, const struct key *key, struct 
 
 /* Replies with the earlier entry's ID if this XADD repeats one. In a log, Redis gives a repeat the
  * ID "*" and any other XADD its real ID, and that decides. */
-static bool answer_duplicate(struct call *call, struct xstream *stream, const struct addition *add)
+OUT_OF_LINE static bool answer_duplicate(struct call *call, struct xstream *stream,
+                                         const struct addition *add)
 {
     const struct idempotent_id *id =
         stream ? find_unexpired(call, stream, add->producer, add->idempotent_id) : NULL;
@@ -68,7 +71,7 @@ static bool answer_duplicate(struct call *call, struct xstream *stream, const st
 
 /* ---- XADD */
 
-static bool take_producer(struct call *call, size_t *at, struct addition *add)
+OUT_OF_LINE static bool take_producer(struct call *call, size_t *at, struct addition *add)
 {
     bool is_automatic = call_option_is(call, *at, "idmpauto");
     if (add->producer.length)
@@ -193,7 +196,7 @@ static void log_xadd(struct call *call, const struct key *key, const struct addi
     memcpy(words, saved, count * sizeof *words);
 }
 
-static void run_xadd(struct call *call)
+HOT_PATH static void run_xadd(struct call *call)
 {
     struct addition add = {.may_create = true};
     struct idempotent_id *remembered = NULL;

@@ -9,11 +9,6 @@
 
 enum { PAGE_BYTES = 1024, FIRST_ROOT_SLOTS = 2 };
 
-struct btree_page {
-    uint32_t count, capacity; /* in slots */
-    uint64_t words[];
-};
-
 static inline size_t slot_words(const struct btree *tree, unsigned level)
 {
     return level ? tree->key_words + 1U : tree->record_words;

@@ -12,6 +12,11 @@
 
 enum { BTREE_KEY_WORDS_MAX = 3, BTREE_HEIGHT_MAX = 12 };
 
+struct btree_page {
+    uint32_t count, capacity; /* in slots */
+    uint64_t words[];
+};
+
 struct btree {
     struct btree_page *root;
     uint64_t count;

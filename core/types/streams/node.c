@@ -114,7 +114,7 @@ struct bytes node_take_unusual_string(const uint8_t **at, char scratch[static IN
 
 /* ---- Writing */
 
-static bool resize(struct node_link *link, size_t capacity)
+OUT_OF_LINE static bool resize(struct node_link *link, size_t capacity)
 {
     struct node *node =
         capacity <= INT32_MAX ? memory_realloc(MEMORY_DATA, link->node, capacity) : NULL;

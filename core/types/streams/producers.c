@@ -178,8 +178,8 @@ bool producers_clear(struct xstream *stream)
 }
 
 /* The result is stored in RDB, so it has to be the one that Redis computes. */
-struct bytes producers_hash_fields(uint64_t out[static 2], const struct bytes *fields,
-                                   size_t field_count)
+OUT_OF_LINE struct bytes producers_hash_fields(uint64_t out[static 2], const struct bytes *fields,
+                                               size_t field_count)
 {
     uint64_t sums[2] = {0}, parities[2] = {0};
     XXH3_state_t state;

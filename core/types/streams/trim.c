@@ -217,14 +217,12 @@ static void trim_node(struct trimmer *trimmer, struct entry_cursor *cursor)
     } while (xstream_next(cursor) && cursor->link == link);
 }
 
-struct trim_result trim_stream(struct call *call, struct key *key, const struct trim *trim)
+OUT_OF_LINE static struct trim_result trim_nodes(struct call *call, struct key *key,
+                                                 const struct trim *trim)
 {
     struct xstream *stream = xstream_at(key);
     struct trimmer trimmer = {.call = call, .key = key, .stream = stream, .trim = trim};
     struct entry_cursor cursor;
-    if (trim->strategy == TRIM_NOTHING ||
-        (trim->strategy == TRIM_BY_LENGTH && stream->length <= (uint64_t)trim->max_length))
-        return trimmer.result;
     struct entry_id from = ID_MIN,
                     last = trim->policy == POLICY_ACKED ? read_by_all(stream) : ID_MAX;
     while ((cursor.link = btree_at_least(&stream->nodes, &from, &cursor.in_nodes)) &&
@@ -245,6 +243,23 @@ struct trim_result trim_stream(struct call *call, struct key *key, const struct 
     if (trimmer.result.removed)
         call_changed(call, key, EVENT_STREAM, "xtrim");
     return trimmer.result;
+}
+
+/* Most calls of XADD with "MAXLEN ~" end here, because the first node cannot go whole. */
+static bool keeps_everything(const struct xstream *stream, const struct trim *trim)
+{
+    struct btree_cursor cursor;
+    if (trim->strategy != TRIM_BY_LENGTH)
+        return trim->strategy == TRIM_NOTHING;
+    return stream->length <= (uint64_t)trim->max_length ||
+           (trim->is_approximate && trim->policy == POLICY_KEEPREF &&
+            !covers(trim, btree_first(&stream->nodes, &cursor), false, stream->length));
+}
+
+struct trim_result trim_stream(struct call *call, struct key *key, const struct trim *trim)
+{
+    return keeps_everything(xstream_at(key), trim) ? (struct trim_result){0}
+                                                   : trim_nodes(call, key, trim);
 }
 
 /* What is logged does not depend on a replica's node sizes. With gaps, the remaining length would

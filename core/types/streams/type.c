@@ -270,4 +270,4 @@ static void expire_ids(struct key *key, int64_t now_ms)
 }
 
 VALUE_TYPE(xstream, "stream", EVENT_STREAM, NULL, .may_be_empty = true,
-           EXPIRING_PARTS(first_deadline_ms, is_expired, expire_ids))
+           .prefetch = xstream_prefetch, EXPIRING_PARTS(first_deadline_ms, is_expired, expire_ids))

@@ -79,3 +79,6 @@ void xstream_detach_nodes(struct xstream *stream, struct btree_cursor *cursor,
  * them. */
 MUST_CHECK struct xstream *xstream_copy(const struct xstream *stream);
 bool xstream_free_step(void *stream, size_t budget);
+/* This one is in prefetch.c. */
+struct collection_prefetch;
+void xstream_prefetch(struct collection_prefetch *guesses, size_t count);

@@ -36,6 +36,7 @@ WORKLOADS = [
     (f"ZADD {{key}} {SCORED}", "ZINCRBY {key} 1 member:5"),
     (f"RPUSH {{key}} {TEN}", "LRANGE {key} 0 9"), (f"HSET {{key}} {TEN}", "HGETALL {key}"),
     (f"ZADD {{key}} {SCORED}", "ZRANGE {key} 0 9 WITHSCORES"),
+    ("XADD {key} * f {value}", "XADD {key} MAXLEN ~ 10 * f {value}"),
     (STRING, "PUBLISH news {value}"),
 ]
 
