@@ -265,6 +265,7 @@ bool blocking_resume(struct call *call, bool is_ready, int64_t retry_ms)
 void blocking_finish(struct call *call)
 {
     struct waiter *waiter = call_kept(call);
+    assert(waiter);
     STORE_RELAXED(waiter->state, WAITER_GONE);
     leave_queues(waiter);
     wakeup_act_for(NULL);
