@@ -24,7 +24,7 @@
 /* Replicas reconnect once a second, so the others follow the first within this time. */
 #define OTHER_REPLICAS_NS (3 * NS_PER_S / 2)
 #define POLL_NS (10 * NS_PER_MS)
-enum { ATTEMPTS_MAX = 3, INBOX_BYTES_MAX = 4 * MIB, UPLOADERS_MAX = 256 };
+enum { ATTEMPTS_MAX = 3, RECEIVED_BYTES_MAX = 4 * MIB, UPLOADERS_MAX = 256 };
 
 enum stage {
     STAGE_OFF,
@@ -56,11 +56,11 @@ static struct recovery {
     struct primary address;
     bool uploads;
     char id[REPLICATION_ID_LENGTH + 1], mark[REPLICATION_ID_LENGTH + 1];
-    struct buffer inbox;
+    struct buffer received;
 } recovery;
 
 /* This guards `recovery`. Only core 0 leaves the stages from STAGE_CHOSEN on, so in those it takes
- * the lock only for `stage`, `source` and `inbox`. */
+ * the lock only for `stage`, `source` and `received`. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static enum stage current_stage(void)
@@ -162,11 +162,11 @@ static bool admit_replconf(struct call *call)
 {
     if (call->argc == 3 && call_option_is(call, 1, UPLOAD_OPTION) &&
         call->client == recovery.source) {
-        if (recovery.inbox.length >= INBOX_BYTES_MAX) {
+        if (recovery.received.length >= RECEIVED_BYTES_MAX) {
             call_wait(call, this_core.now_ns + NS_PER_MS);
             return false;
         }
-        buffer_append(&recovery.inbox, call->argv[2]);
+        buffer_append(&recovery.received, call->argv[2]);
         reply_ok(call->reply);
         recovery.wake();
         return false;
@@ -247,7 +247,7 @@ static void release_source(void)
         client_release(recovery.source);
     }
     recovery.source = NULL;
-    buffer_free(&recovery.inbox);
+    buffer_free(&recovery.received);
 }
 
 static void end_attempt(bool has_succeeded)
@@ -286,8 +286,8 @@ static void receive(uint64_t *again_ns)
 {
     if (transfer_wants_input()) {
         pthread_mutex_lock(&lock);
-        struct buffer piece = recovery.inbox;
-        recovery.inbox = (struct buffer){0};
+        struct buffer piece = recovery.received;
+        recovery.received = (struct buffer){0};
         bool is_gone = LOAD_RELAXED(recovery.source->flags) & CLIENT_CLOSING;
         pthread_mutex_unlock(&lock);
         if (piece.length && !piece.failed) {

@@ -71,30 +71,30 @@ struct trimmer {
     struct trim_result result;
     bool has_kept_any;
     size_t nodes_dropped;
-    struct buffer *garbage; /* pointers to the nodes that are to be freed lazily */
+    struct buffer *unlinked; /* pointers to the nodes that are to be freed lazily */
 };
 
-static bool free_garbage(void *object, size_t budget)
+static bool free_unlinked(void *object, size_t budget)
 {
-    struct buffer *garbage = object;
-    for (void *node; budget > 0 && garbage->length > 0; budget--) {
-        garbage->length -= sizeof node;
-        memcpy(&node, garbage->data + garbage->length, sizeof node);
+    struct buffer *unlinked = object;
+    for (void *node; budget > 0 && unlinked->length > 0; budget--) {
+        unlinked->length -= sizeof node;
+        memcpy(&node, unlinked->data + unlinked->length, sizeof node);
         memory_free(MEMORY_DATA, node);
     }
-    if (garbage->length > 0)
+    if (unlinked->length > 0)
         return false;
-    buffer_free(garbage);
-    memory_free(MEMORY_BUFFERS, garbage);
+    buffer_free(unlinked);
+    memory_free(MEMORY_BUFFERS, unlinked);
     return true;
 }
 
 static void discard_node(struct trimmer *trimmer, void *node)
 {
-    if (++trimmer->nodes_dropped > NODES_FREED_AT_ONCE && !trimmer->garbage)
-        trimmer->garbage = memory_zalloc(MEMORY_BUFFERS, sizeof *trimmer->garbage);
-    if (trimmer->garbage && buffer_reserve(trimmer->garbage, sizeof node))
-        buffer_append(trimmer->garbage, (struct bytes){(const char *)&node, sizeof node});
+    if (++trimmer->nodes_dropped > NODES_FREED_AT_ONCE && !trimmer->unlinked)
+        trimmer->unlinked = memory_zalloc(MEMORY_BUFFERS, sizeof *trimmer->unlinked);
+    if (trimmer->unlinked && buffer_reserve(trimmer->unlinked, sizeof node))
+        buffer_append(trimmer->unlinked, (struct bytes){(const char *)&node, sizeof node});
     else
         memory_free(MEMORY_DATA, node);
 }
@@ -238,8 +238,8 @@ OUT_OF_LINE static struct trim_result trim_nodes(struct call *call, struct key *
         if (!is_covered || id_equals(from, ID_MIN))
             break;
     }
-    if (trimmer.garbage)
-        lazy_free(free_garbage, trimmer.garbage);
+    if (trimmer.unlinked)
+        lazy_free(free_unlinked, trimmer.unlinked);
     if (trimmer.result.removed)
         call_changed(call, key, EVENT_STREAM, "xtrim");
     return trimmer.result;
