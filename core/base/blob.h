@@ -31,8 +31,9 @@ MUST_CHECK struct blob *blob_new_for_readers(size_t length);
 void blob_hold_for_key(struct blob *blob);
 void blob_release_for_key(struct blob *blob);
 
-/* These functions add and drop a snapshot's reference. Neither the bytes nor the length change
- * meanwhile, and a blob that its keys have given up counts as neither data nor clients' memory. */
+/* These functions add and drop a snapshot's reference, which is also the kind that a log record and
+ * a journal hold. Neither the bytes nor the length change meanwhile, and a blob that its keys have
+ * given up counts as neither data nor clients' memory. */
 void blob_hold_for_snapshot(struct blob *blob);
 void blob_release_for_snapshot(struct blob *blob);
 

@@ -12,3 +12,26 @@ void encode_command(struct buffer *out, size_t argc, const struct bytes *argv)
         end = encode_bulk(end, argv[i]);
     out->length = (size_t)(end - out->data);
 }
+
+static void append_header(struct buffer *out, char marker, size_t number)
+{
+    char text[ENCODED_HEADER_MAX];
+    char *end = encode_header(text, marker, (int64_t)number);
+    buffer_append(out, (struct bytes){text, (size_t)(end - text)});
+}
+
+size_t encode_command_without(struct buffer *out, size_t argc, const struct bytes *argv,
+                              size_t omitted)
+{
+    size_t offset = 0;
+    append_header(out, '*', argc);
+    for (size_t i = 0; i < argc; i++) {
+        append_header(out, '$', argv[i].length);
+        if (i == omitted)
+            offset = out->length;
+        else
+            buffer_append(out, argv[i]);
+        buffer_append(out, BYTES("\r\n"));
+    }
+    return offset;
+}

@@ -34,3 +34,7 @@ static inline char *encode_bulk(char *out, struct bytes value)
 
 /* Appends a command as a RESP array of bulk strings, as a client would send it. */
 void encode_command(struct buffer *out, size_t argc, const struct bytes *argv);
+/* Like encode_command, but leaves out the bytes of argv[omitted]. Returns the offset in `out` at
+ * which they belong. */
+size_t encode_command_without(struct buffer *out, size_t argc, const struct bytes *argv,
+                              size_t omitted);

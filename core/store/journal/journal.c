@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "core/base/blob.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/base/resp_encode.h"
@@ -25,8 +26,11 @@ struct journal_block {
     uint64_t offset;
     size_t length, capacity;
     unsigned readers;
-    struct shared_text *shared; /* holds the block's bytes; NULL if they are in `data` */
-    const char *shared_data;    /* where they start in `shared` */
+    /* The block's bytes are in `data` if `shared_data` is NULL. Otherwise they start there, and
+     * either `shared` or `blob` holds them. */
+    const char *shared_data;
+    struct shared_text *shared;
+    struct blob *blob;
     struct cds_list_head in_large;
     char data[];
 };
@@ -48,7 +52,8 @@ struct entry {
     struct bytes text;
     int first_db, last_db, writer;
     bool is_complete, is_transaction;
-    struct shared_text *shared; /* holds `text`, if that is long */
+    struct shared_text *shared;          /* holds `text`, if that is long */
+    const struct log_record *with_value; /* the record, if `text` omits its value */
 };
 
 /* One mutex protects both journals, because they share the stages. It is taken after any shard
@@ -82,6 +87,8 @@ static void block_free(struct journal_block *block)
 {
     cds_list_del(&block->in_large);
     shared_text_release(block->shared);
+    if (block->blob)
+        blob_release_for_snapshot(block->blob);
     memory_free(MEMORY_BUFFERS, block);
 }
 
@@ -90,7 +97,7 @@ static void block_free(struct journal_block *block)
 static bool is_in_backlog(const struct journal *journal, const struct journal_block *block)
 {
     return journal->end - block->next->offset < journal->backlog_bytes &&
-           !(block->shared && block->length > journal->backlog_bytes);
+           !(block->shared_data && block->length > journal->backlog_bytes);
 }
 
 static void trim(struct journal *journal)
@@ -176,9 +183,9 @@ static void copy_text(struct journal_block *block, struct bytes text, bool is_tr
 OUT_OF_LINE static struct journal_block *add_block(struct journal *journal, size_t length)
 {
     const struct journal_block *last = journal->last;
-    size_t size = !last          ? BLOCK_BYTES
-                  : last->shared ? SMALL_BLOCK_BYTES
-                                 : MIN(2 * (sizeof *last + last->capacity), BLOCK_BYTES);
+    size_t size = !last               ? BLOCK_BYTES
+                  : last->shared_data ? SMALL_BLOCK_BYTES
+                                      : MIN(2 * (sizeof *last + last->capacity), BLOCK_BYTES);
     struct journal_block *block = block_new(MAX(length, size - sizeof *block));
     if (block)
         link_block(journal, block);
@@ -205,22 +212,43 @@ OUT_OF_LINE static bool put_select(struct journal *journal, unsigned db)
     return put_text(journal, (struct bytes){text, (size_t)(end - text)}, false);
 }
 
+/* Appends a block that refers to the bytes. The caller has made the block hold them. */
+static void link_shared(struct journal *journal, struct journal_block *block, struct bytes bytes)
+{
+    block->length = block->capacity = bytes.length;
+    block->shared_data = bytes.data;
+    if (bytes.length >= LARGE_BYTES_MIN)
+        cds_list_add(&block->in_large, &journal->large_blocks);
+    link_block(journal, block);
+    STORE_RELEASE(journal->end, journal->end + bytes.length);
+}
+
 /* The last block is never freed, so an empty one follows a large record. */
 OUT_OF_LINE static bool put_shared(struct journal *journal, const struct entry *entry)
 {
     struct journal_block *block;
     if ((entry->is_transaction && !put_text(journal, MULTI, false)) || !(block = block_new(0)))
         return false;
-    block->length = block->capacity = entry->text.length;
     block->shared = shared_text_hold(entry->shared);
-    block->shared_data = entry->text.data;
-    bool is_large = block->length >= LARGE_BYTES_MIN;
-    if (is_large)
-        cds_list_add(&block->in_large, &journal->large_blocks);
-    link_block(journal, block);
-    STORE_RELEASE(journal->end, journal->end + entry->text.length);
+    link_shared(journal, block, entry->text);
     return entry->is_transaction ? put_text(journal, EXEC, false)
-                                 : !is_large || add_block(journal, 0);
+                                 : entry->text.length < LARGE_BYTES_MIN || add_block(journal, 0);
+}
+
+OUT_OF_LINE static bool put_with_value(struct journal *journal, const struct entry *entry)
+{
+    const struct log_record *record = entry->with_value;
+    struct bytes before = {entry->text.data, record->value_at};
+    struct bytes after = {before.data + before.length, entry->text.length - before.length};
+    struct journal_block *block;
+    if ((entry->is_transaction && !put_text(journal, MULTI, false)) ||
+        !put_text(journal, before, false) || !(block = block_new(0)))
+        return false;
+    block->blob = record->value;
+    blob_hold_for_snapshot(block->blob);
+    link_shared(journal, block, blob_bytes(block->blob));
+    return put_text(journal, after, false) &&
+           (!entry->is_transaction || put_text(journal, EXEC, false));
 }
 
 static void put(struct journal *journal, const struct entry *entry)
@@ -229,8 +257,9 @@ static void put(struct journal *journal, const struct entry *entry)
     if (is_complete && entry->first_db != NO_DATABASE && unlikely(entry->first_db != journal->db))
         is_complete = put_select(journal, (unsigned)entry->first_db);
     if (is_complete)
-        is_complete = unlikely(entry->shared)
-                          ? put_shared(journal, entry)
+        is_complete = unlikely(entry->shared) ? put_shared(journal, entry)
+                      : unlikely(entry->with_value)
+                          ? put_with_value(journal, entry)
                           : put_text(journal, entry->text, entry->is_transaction);
     journal->db = entry->last_db;
     if (unlikely(!is_complete))
@@ -329,10 +358,14 @@ static struct shared_text *shared_text_take(struct buffer *text)
 OUT_OF_LINE static void commit_long(struct log_record *record)
 {
     struct entry entry = entry_of(record, core_index());
-    if ((entry.shared = shared_text_take(&record->text)))
+    if (record->value) {
+        entry.with_value = record;
+        own_bytes += record->value->length;
+    } else if ((entry.shared = shared_text_take(&record->text))) {
         entry.text = buffer_bytes(&entry.shared->text);
-    else
+    } else {
         entry.is_complete = false;
+    }
     lock_drained();
     put_in_followers(&entry);
     shared_text_release(entry.shared);
@@ -342,7 +375,7 @@ OUT_OF_LINE static void commit_long(struct log_record *record)
 HOT_PATH static void commit(struct log_record *record)
 {
     own_bytes += record->text.length;
-    if (unlikely(record->text.length >= SHARED_BYTES_MIN)) {
+    if (unlikely(record->text.length >= SHARED_BYTES_MIN || record->value)) {
         commit_long(record);
     } else if (!stage_add(record)) {
         lock_drained();
@@ -521,7 +554,7 @@ struct bytes journal_peek(struct journal_reader *reader)
     while (!journal_is_lost(reader)) {
         struct journal_block *block = reader->block;
         size_t at = reader->offset - block->offset, length = LOAD_ACQUIRE(block->length);
-        const char *data = block->shared ? block->shared_data : block->data;
+        const char *data = block->shared_data ? block->shared_data : block->data;
         if (at < length)
             return (struct bytes){data + at, length - at};
         if (!LOAD_ACQUIRE(block->next) || !move_to_next_block(reader))

@@ -5,7 +5,8 @@
  * (core/store/journal/stages.h) until somebody next asks for the end. So with all shards locked,
  * journal_end corresponds exactly to the state of the keyspace. Each reader advances independently,
  * and takes no lock within a block. A block is freed once every reader has passed it and it is
- * older than the backlog. A long record is not copied: both journals refer to its text.
+ * older than the backlog. A long record is not copied: both journals refer to its text, or to
+ * the blob of its value.
  *
  * Replication and the append-only file have separate journals, because the replication journal also
  * carries heartbeats, and on a replica is a copy of the primary's. A record reaches disk_journal

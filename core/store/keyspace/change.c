@@ -1,5 +1,6 @@
 #include "core/store/keyspace/change.h"
 
+#include "core/base/blob.h"
 #include "core/base/number.h"
 #include "core/base/resp_encode.h"
 #include "core/runtime/stats/metric.h"
@@ -139,11 +140,8 @@ bool change_is_logged(void)
     return unlikely(active_among(with_commit));
 }
 
-OUT_OF_LINE void change_log(struct log_record *record, unsigned db, size_t argc,
-                            const struct bytes *argv)
+static inline void begin_command(struct log_record *record, unsigned db)
 {
-    if (!change_is_logged())
-        return;
     if (record->command_count++ == 0) {
         record->first_db = db;
     } else if (record->last_db != db) {
@@ -152,7 +150,27 @@ OUT_OF_LINE void change_log(struct log_record *record, unsigned db, size_t argc,
                        (struct bytes[]){BYTES("SELECT"), format_integer(number, db)});
     }
     record->last_db = db;
+}
+
+OUT_OF_LINE void change_log(struct log_record *record, unsigned db, size_t argc,
+                            const struct bytes *argv)
+{
+    if (!change_is_logged())
+        return;
+    begin_command(record, db);
     encode_command(&record->text, argc, argv);
+}
+
+OUT_OF_LINE void change_log_sharing(struct log_record *record, unsigned db, size_t argc,
+                                    const struct bytes *argv, size_t index, struct blob *value)
+{
+    assert(!record->value && value->length == argv[index].length);
+    if (!change_is_logged())
+        return;
+    begin_command(record, db);
+    record->value_at = encode_command_without(&record->text, argc, argv, index);
+    record->value = value;
+    blob_hold_for_snapshot(value);
 }
 
 void change_log_on(const struct key *key, size_t argc, const struct bytes *argv)
@@ -164,6 +182,10 @@ OUT_OF_LINE void log_record_commit(struct log_record *record)
 {
     for (uint32_t bits = active_among(with_commit); bits; bits &= bits - 1)
         first_of(bits)->commit(record);
+    if (unlikely(record->value)) {
+        blob_release_for_snapshot(record->value);
+        record->value = NULL;
+    }
     if (record->text.failed || record->text.capacity > RECORD_BYTES_KEPT)
         buffer_free(&record->text);
     record->text.length = record->command_count = 0;

@@ -11,6 +11,7 @@
 
 #include "core/base/buffer.h"
 
+struct blob;
 struct client;
 struct item;
 struct key;
@@ -58,6 +59,9 @@ struct change {
 /* Commands in RESP that reproduce what was done under one set of locks. */
 struct log_record {
     struct buffer text; /* if `failed`, the record is incomplete */
+    /* If `value` is not NULL, the text omits its bytes, which belong at the offset `value_at`. */
+    struct blob *value;
+    size_t value_at;
     /* With several cores, the time just before the record's locks are released, so it is later than
      * every write that its client can have seen. However coarse the clock is, the stamp exceeds
      * that of each earlier record of the same thread or shards. */
@@ -156,6 +160,11 @@ void change_announce_swap(void);
 bool change_is_logged(void);
 /* Adds a command to the record, if change_is_logged. */
 void change_log(struct log_record *record, unsigned db, size_t argc, const struct bytes *argv);
+/* Like change_log, but the record holds `value`, which has the bytes of argv[index], instead of
+ * copying them. A record can hold one value, and must then be neither cut back nor merged, so this
+ * is not for the commands of a transaction or script. */
+void change_log_sharing(struct log_record *record, unsigned db, size_t argc,
+                        const struct bytes *argv, size_t index, struct blob *value);
 /* Adds a command to the record of the lock set that holds the key's shard, if change_is_logged. */
 void change_log_on(const struct key *key, size_t argc, const struct bytes *argv);
 void log_record_commit(struct log_record *record);

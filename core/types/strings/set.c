@@ -3,9 +3,13 @@
 
 #include "core/base/number.h"
 #include "core/services/stampede/lease.h"
+#include "core/store/keyspace/lockset.h"
 #include "core/types/strings/string.h"
 
 enum { PAIRS_ON_STACK = 32, PAIRS_LOGGED_WHOLE_MAX = 32 };
+/* The log record refers to a value of this length instead of copying it. */
+enum { SHARED_VALUE_BYTES_MIN = MIB };
+static_assert((int)SHARED_VALUE_BYTES_MIN > ITEM_INLINE_VALUE_MAX, "such a value is a blob");
 
 enum set_result { SET_FAILED, SET_SKIPPED, SET_STORED };
 
@@ -18,7 +22,14 @@ OUT_OF_LINE static void log_as_set(struct call *call, const struct key *key, str
     struct bytes argv[] = {BYTES("SET"), key->name, value,
                            has_kept_deadline ? BYTES("KEEPTTL") : BYTES("PXAT"),
                            format_integer(number, deadline_ms)};
-    call_log(call, has_kept_deadline ? 4 : deadline_ms ? 5 : 3, argv);
+    size_t argc = has_kept_deadline ? 4 : deadline_ms ? 5 : 3;
+    if (unlikely(value.length >= SHARED_VALUE_BYTES_MIN) && !call->parent &&
+        !call->locks->record.value) {
+        call->is_logged = true;
+        change_log_sharing(&call->locks->record, call->db, argc, argv, 2, item_object(key->item));
+    } else {
+        call_log(call, argc, argv);
+    }
     lifetime_log_soft(key);
 }
 

@@ -1,5 +1,6 @@
 /* Tests of the journal's text, backlog and gaps, and of how it throttles expiry. */
 #include "core/base/memory.h"
+#include "core/base/resp_encode.h"
 #include "core/store/journal/journal.h"
 #include "tests/unit/core/rig.h"
 
@@ -130,6 +131,94 @@ static void test_both_journals_share_a_large_record_until_it_is_read(void **stat
     buffer_free(&request);
 }
 
+static void encode_large_set(struct buffer *request)
+{
+    static char value[2 * MIB];
+    memset(value, 'v', sizeof value);
+    encode_command(request, 3, (struct bytes[]){BYTES("SET"), BYTES("k"), {value, sizeof value}});
+}
+
+static void assert_reads(struct journal_reader *reader, const struct buffer *expected)
+{
+    size_t at = 0;
+    for (struct bytes data; (data = journal_peek(reader)).length; at += data.length) {
+        assert_true(at + data.length <= expected->length);
+        assert_true(bytes_equal(data, (struct bytes){expected->data + at, data.length}));
+        journal_advance(reader, data.length);
+    }
+    assert_int_equal(at, expected->length);
+}
+
+static void test_a_large_value_is_not_copied_and_outlives_changes_to_its_key(void **state)
+{
+    (void)state;
+    struct journal_reader reader;
+    struct buffer request = {0}, expected = {0};
+    struct peer writer;
+    peer_connect(&writer);
+    encode_large_set(&request);
+    buffer_append(&expected, BYTES("*2\r\n$6\r\nSELECT\r\n$1\r\n0\r\n"));
+    const char *changes[] = {"*3\r\n$6\r\nAPPEND\r\n$1\r\nk\r\n$1\r\nx\r\n",
+                             "*4\r\n$8\r\nSETRANGE\r\n$1\r\nk\r\n$1\r\n5\r\n$1\r\nx\r\n",
+                             "*2\r\n$3\r\nDEL\r\n$1\r\nk\r\n"};
+    for (size_t i = 0; i < ARRAY_COUNT(changes); i++)
+        buffer_printf(&expected, "%s%s", buffer_string(&request), changes[i]);
+    follow(&reader, 0);
+    int64_t buffers = memory_used(MEMORY_BUFFERS), data = memory_used(MEMORY_DATA);
+    uint64_t logged = journal_own_bytes();
+    for (size_t i = 0; i < ARRAY_COUNT(changes); i++) {
+        peer_send(&writer, buffer_bytes(&request));
+        peer_send(&writer, bytes_of(changes[i]));
+    }
+    rig_run_for_ms(100);
+    assert_true(memory_used(MEMORY_BUFFERS) - buffers < MIB);
+    assert_true(memory_used(MEMORY_DATA) - data < MIB);
+    assert_true(journal_own_bytes() - logged > 3 * request.length);
+    assert_reads(&reader, &expected);
+
+    /* The removal of the expired key is in the same record as the value. */
+    ask("SET k 1 PX 1");
+    read_all(&reader);
+    rig_pass_ms(5);
+    request.length = expected.length = 0;
+    encode_large_set(&request);
+    buffer_printf(&expected, "*1\r\n$5\r\nMULTI\r\n%s%s*1\r\n$4\r\nEXEC\r\n", changes[2],
+                  buffer_string(&request));
+    peer_send(&writer, buffer_bytes(&request));
+    assert_reads(&reader, &expected);
+    leave(&reader);
+    peer_close(&writer);
+    buffer_free(&request);
+    buffer_free(&expected);
+}
+
+static void test_a_large_value_is_logged_whole_or_leaves_a_gap(void **state)
+{
+    (void)state;
+    struct journal_reader reader;
+    struct buffer request = {0};
+    encode_large_set(&request);
+    size_t gaps = 0;
+    for (uint64_t nth = 1, left = 0; !left; nth++) {
+        struct peer writer;
+        peer_connect(&writer);
+        follow(&reader, 0);
+        ask("SET k 1");
+        read_all(&reader);
+        memory_fail_at(nth);
+        peer_send(&writer, buffer_bytes(&request));
+        left = memory_fail_at(0);
+        gaps += journal_is_lost(&reader);
+        size_t length = read_all(&reader);
+        assert_true(journal_is_lost(&reader) ||
+                    length == (integer_in(ask("STRLEN k")) > 1 ? request.length : 0));
+        leave(&reader);
+        peer_close(&writer);
+    }
+    assert_true(gaps > 1);
+    buffer_free(&request);
+}
+
 static void test_nobody_reads_across_a_gap(void **state)
 {
     (void)state;
@@ -174,6 +263,8 @@ int main(void)
         RIG_TEST(test_records_get_select_and_multi),
         RIG_TEST(test_the_backlog_and_the_slowest_reader_keep_blocks),
         RIG_TEST(test_both_journals_share_a_large_record_until_it_is_read),
+        RIG_TEST(test_a_large_value_is_not_copied_and_outlives_changes_to_its_key),
+        RIG_TEST(test_a_large_value_is_logged_whole_or_leaves_a_gap),
         RIG_TEST(test_nobody_reads_across_a_gap),
         RIG_TEST(test_expiry_waits_for_a_reader_until_that_stalls),
     };
