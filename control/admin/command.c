@@ -156,7 +156,7 @@ static int percent_of_snapshot(const struct job *job)
 
 static bool is_listed(const struct command *command, const char *const *names)
 {
-    for (; command && *names; names++)
+    for (; *names; names++)
         if (strcmp(command->name, *names) == 0)
             return true;
     return false;
@@ -187,7 +187,7 @@ static bool is_offered(const struct operation *operation, const struct command *
                                               "pubsub|numsub",
                                               NULL};
     return is_listed(command, always) ||
-           (!operation->convert && command &&
+           (!operation->convert &&
             (is_listed(command, in_pipeline) ||
              (command->flags & CMD_READONLY && !(command->flags & CMD_BLOCKING))));
 }
@@ -211,7 +211,7 @@ static bool add_command(struct operation *operation, struct bytes line, struct b
         argc && found == WORD_END
             ? command_find(argc, (const struct bytes *)(void *)(operation->words.data + start))
             : NULL;
-    if (!is_offered(operation, command)) {
+    if (!command || !is_offered(operation, command)) {
         buffer_printf(error, "the admin socket does not run that command");
         return false;
     }
