@@ -44,5 +44,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         assert_true(restores(buffer_bytes(&payload)));
     }
     buffer_free(&payload);
+    ask("FLUSHALL"); /* LeakSanitizer cannot see what items point at */
+    rig_settle();
     return 0;
 }
