@@ -140,11 +140,18 @@ def test_a_long_script_ends_after_its_client_has_gone(server, client):
     assert client("MGET", "k", "n") == [b"ended", b"1"]
 
 
+def test_a_script_that_polls_the_time_comes_to_an_end(client):
+    client("CONFIG", "SET", "busy-reply-threshold", 20)
+    source = ("local start = redis.call('time')[2] "
+              "for i = 1, 1e7 do if redis.call('time')[2] ~= start then return 1 end end return 0")
+    assert client("EVAL", source, 0) == 1
+
+
 def test_time_stands_still_in_a_long_script(client):
     source = ("redis.call('set', KEYS[1], 1, 'px', 1) local start = redis.call('time') "
               "for i = 1, 5e6 do end local now = redis.call('time') "
               "return {redis.call('pttl', KEYS[1]), now[1] - start[1], now[2] - start[2]}")
-    client("CONFIG", "SET", "slowlog-log-slower-than", 3000)
+    client("CONFIG", "SET", "slowlog-log-slower-than", 3000, "busy-reply-threshold", 0)
     client("SLOWLOG", "RESET")
     assert client.pipeline([["EVAL", source, 1, "k"], ["GET", "k"]]) == [[1, 0, 0], None]
     assert b"EVAL" in [entry[3][0] for entry in client("SLOWLOG", "GET")]

@@ -156,7 +156,6 @@ def test_the_watchdog_restarts_a_stuck_core_but_spares_a_long_script(guest):
     guest.run("systemctl daemon-reload && systemctl restart mayfly")
     try:
         process, client = show(guest, "MainPID"), guest.connect()
-        client.socket.settimeout(TIMEOUT_S)
         assert client("EVAL", "local stop = redis.call('time')[1] + 12 "
                       "repeat until redis.call('time')[1] + 0 > stop return 1", 0) == 1
         client.send("DEBUG", "SLEEP", 3600)

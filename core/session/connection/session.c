@@ -6,6 +6,7 @@
 #include "core/runtime/settings/setting.h"
 #include "core/services/pubsub/subscribe.h"
 #include "core/session/acl/access.h"
+#include "core/session/script/busy.h"
 
 enum { TEXT_BYTES_MAX = 64 * 1024 };
 
@@ -29,10 +30,13 @@ static void run_echo(struct call *call)
     reply_bulk(call->reply, call->argv[1]);
 }
 
-/* Within a script or a transaction, TIME returns the time at which that started. */
+/* Within a script or a transaction, TIME returns the time at which that started. As in Redis, the
+ * clock runs again past busy-reply-threshold, so that a script that polls TIME comes to an end. */
 static void run_time(struct call *call)
 {
-    int64_t unix_us = this_core.unix_ms == call->now_ms ? this_core.unix_us : call->now_ms * 1000;
+    int64_t age_ms = this_core.unix_ms - call->now_ms;
+    int64_t unix_us =
+        age_ms == 0 || busy_is_past_threshold(age_ms) ? this_core.unix_us : call->now_ms * 1000;
     reply_array(call->reply, 2);
     reply_bulk_integer(call->reply, unix_us / 1000000);
     reply_bulk_integer(call->reply, unix_us % 1000000);
