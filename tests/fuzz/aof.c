@@ -58,5 +58,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     uint64_t at_once = read_as_increment(text, size, &has_failed);
     uint64_t in_pieces = read_as_increment(text, 1 + size % 13, &has_failed);
     assert_true(has_failed || at_once == in_pieces);
+    ask("FLUSHALL"); /* LeakSanitizer cannot see what items point at */
+    rig_settle();
     return 0;
 }
