@@ -6,7 +6,7 @@
 #include "core/runtime/settings/setting.h"
 #include "core/services/pubsub/subscribe.h"
 #include "core/session/acl/access.h"
-#include "core/session/script/busy.h"
+#include "core/session/script/script.h"
 
 enum { TEXT_BYTES_MAX = 64 * 1024 };
 
@@ -36,7 +36,7 @@ static void run_time(struct call *call)
 {
     int64_t age_ms = this_core.unix_ms - call->now_ms;
     int64_t unix_us =
-        age_ms == 0 || busy_is_past_threshold(age_ms) ? this_core.unix_us : call->now_ms * 1000;
+        age_ms == 0 || script_age_is_busy(age_ms) ? this_core.unix_us : call->now_ms * 1000;
     reply_array(call->reply, 2);
     reply_bulk_integer(call->reply, unix_us / 1000000);
     reply_bulk_integer(call->reply, unix_us % 1000000);

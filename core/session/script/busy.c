@@ -49,7 +49,7 @@ static void count_busy(const struct invocation *invocation, int change)
     gate_switch_for_all(GATE_BUSY_SCRIPT, busy_scripts || busy_functions);
 }
 
-bool busy_is_past_threshold(int64_t age_ms)
+bool script_age_is_busy(int64_t age_ms)
 {
     int64_t limit_ms = LOAD_RELAXED(threshold_ms);
     return limit_ms && age_ms >= limit_ms;
@@ -59,7 +59,7 @@ void busy_note_pause(struct invocation *invocation)
 {
     struct listing *listing = &invocation->listing;
     uint64_t age_ms = script_run_age_ns() / NS_PER_MS;
-    bool turns_busy = !listing->is_busy && busy_is_past_threshold((int64_t)age_ms);
+    bool turns_busy = !listing->is_busy && script_age_is_busy((int64_t)age_ms);
     STORE_RELAXED(listing->age_ms, age_ms);
     if (listing->is_listed && !turns_busy)
         return;

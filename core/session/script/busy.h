@@ -5,9 +5,6 @@
 
 #include "core/session/script/invocation.h"
 
-/* Whether a script of this age has run for busy-reply-threshold. */
-bool busy_is_past_threshold(int64_t age_ms);
-
 /* The next four functions run on the script's own core. */
 /* Call this before each pause. It lists the script, and turns on the BUSY gate once the script has
  * run for busy-reply-threshold. */

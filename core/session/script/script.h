@@ -8,6 +8,9 @@
  * command by command instead. */
 uint32_t script_call_flags(const struct call *call);
 
+/* Whether a script of this age has run for busy-reply-threshold. */
+bool script_age_is_busy(int64_t age_ms);
+
 /* Kills the long-running scripts that have not written, for a shutdown that needs the shards. Any
  * thread may call this, and should repeat the call while it waits for the shards. Returns false if
  * a script that has written is past busy-reply-threshold. The keyspace is then half changed, and
