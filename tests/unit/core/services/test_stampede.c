@@ -336,8 +336,8 @@ static void leases_on_long_names_are_bounded_in_bytes(void **state)
     rig_set("maxmemory-clients", "8mb");
     for (int i = 0; i < 2 * LIMIT / NAME_BYTES; i++)
         ask("FETCH %0*d", NAME_BYTES, i);
-    /* The limit leaves out the core's cache of free chunks, which it takes to be full. */
-    assert_in_range(rig_metric("leases"), 1, (LIMIT + BUFFER_CHAIN_CACHE_BYTES) / NAME_BYTES);
+    /* The limit leaves out the core's cache of free chunks, and the last lease crosses it. */
+    assert_in_range(rig_metric("leases"), 1, (LIMIT + BUFFER_CHAIN_CACHE_BYTES) / NAME_BYTES + 1);
     assert_fetched(ask("FETCH k"), "miss", NULL);
 }
 
