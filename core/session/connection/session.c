@@ -3,6 +3,7 @@
 #include "core/base/version.h"
 #include "core/engine/client/auth.h"
 #include "core/runtime/core.h"
+#include "core/runtime/host.h"
 #include "core/runtime/settings/setting.h"
 #include "core/services/pubsub/subscribe.h"
 #include "core/session/acl/access.h"
@@ -34,9 +35,10 @@ static void run_echo(struct call *call)
  * clock runs again past busy-reply-threshold, so that a script that polls TIME comes to an end. */
 static void run_time(struct call *call)
 {
-    int64_t age_ms = this_core.unix_ms - call->now_ms;
-    int64_t unix_us =
-        age_ms == 0 || script_age_is_busy(age_ms) ? this_core.unix_us : call->now_ms * 1000;
+    int64_t unix_us = this_core.unix_ms == call->now_ms ? this_core.unix_us : call->now_ms * 1000;
+    int64_t current_us = call->parent ? host.unix_us() : unix_us;
+    if (script_age_is_busy((current_us - unix_us) / 1000))
+        unix_us = current_us;
     reply_array(call->reply, 2);
     reply_bulk_integer(call->reply, unix_us / 1000000);
     reply_bulk_integer(call->reply, unix_us % 1000000);
