@@ -87,6 +87,20 @@ static void run_srem(struct call *call)
     reply_integer(call->reply, removed);
 }
 
+/* Returns an item with a set of one member, for which key_put cannot fail, or NULL if memory runs
+ * out. */
+static struct item *prepare_set(const struct key *key, struct bytes member)
+{
+    struct set *set = set_new();
+    struct item *item = NULL;
+    if (set && set_add(&set, member) != SET_FAILED && key_reserve(key))
+        item = item_new_object(key->name, TYPE_SET, set, &(struct item_times){0});
+    if (!item)
+        set_free(set);
+    return item;
+}
+
+/* As in Redis, the source's events come before the event of a new destination. */
 static void run_smove(struct call *call)
 {
     struct key from, to;
@@ -96,13 +110,18 @@ static void run_smove(struct call *call)
         return;
     bool is_member = holds(&from, member);
     if (is_member && from.item != to.item) {
-        enum set_outcome outcome = add_member(&to, member);
+        struct item *created = to.item ? NULL : prepare_set(&to, member);
+        enum set_outcome outcome = to.item   ? add_member(&to, member)
+                                   : created ? SET_ADDED
+                                             : SET_FAILED;
         if (outcome == SET_FAILED) {
             call_out_of_memory(call);
             return;
         }
         remove_member(&from, member);
         announce_removal(call, &from, "srem");
+        bool is_stored = !created || key_put(&to, created);
+        assert(is_stored);
         if (outcome == SET_ADDED)
             call_changed(call, &to, EVENT_SET, "sadd");
     }
