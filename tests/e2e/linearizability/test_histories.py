@@ -57,6 +57,23 @@ def tide(server, *options):
         job.result()
 
 
+def core_of(server, connection):
+    before = status(server)["cores"]
+    connection.pipeline([["PING"]] * 100)
+    gains = [new["requests"] - old["requests"] for old, new in zip(before, status(server)["cores"])]
+    return gains.index(max(gains))
+
+
+def spread(server, connections):
+    """A hash chooses each connection's core, and may choose the same one for all of them."""
+    first = core_of(server, connections[0])
+    for _ in range(50):
+        if core_of(server, connections[-1]) != first:
+            return
+        connections[-1] = server.connect()
+    pytest.fail("all connections are on one core")
+
+
 def check_all(histories, evicts=False):
     """Returns figures of what was checked."""
     undecided = 0
@@ -78,6 +95,7 @@ def test_histories_are_linearizable(start_mayfly, binary, evicts):
     limit = {"maxmemory": "3mb", "maxmemory_policy": "volatile-random"} if evicts else {}
     server = start_mayfly(binary=BUILD / binary, cores=FOUR_CORES, **limit)
     racers = recorder.Recorder(server, f"{SEED} {binary} {evicts}", life_ms=200 if evicts else 6)
+    spread(server, racers.connections)
     histories, counts = [], collections.Counter()
     with tide(server, *(["EX", 1000] if evicts else [])) as ebbs:
         while len(histories) < HISTORIES or not ebbs() or not all(map(counts.get, COVERED)):
@@ -106,6 +124,7 @@ def test_broken_locking_is_found(start_mayfly, fault, kinds, commands):
     server = start_mayfly(binary=BUILD / "mayflyd-jostled", cores=FOUR_CORES,
                           env={"JOSTLE_FAULT": fault, "TSAN_OPTIONS": "report_bugs=0"})
     racers = recorder.Recorder(server, SEED, kinds, [commands])
+    spread(server, racers.connections)
     give_up_s = time.monotonic() + TIMEOUT_S
     with pytest.raises(checker.NotLinearizable):
         for count in itertools.count(1):
