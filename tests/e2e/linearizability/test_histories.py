@@ -6,6 +6,7 @@ MAYFLY_SEED and MAYFLY_HISTORIES choose another run, or a longer one. ARGS=-s sh
 import collections
 import contextlib
 import itertools
+import json
 import os
 import re
 import threading
@@ -58,9 +59,13 @@ def tide(server, *options):
 
 
 def core_of(server, connection):
-    before = status(server)["cores"]
+    def requests():
+        cores = json.loads(server.ctl("--json", "status").stdout)["cores"]
+        return [core["requests"] for core in cores]
+
+    before = requests()
     connection.pipeline([["PING"]] * 100)
-    gains = [new["requests"] - old["requests"] for old, new in zip(before, status(server)["cores"])]
+    gains = [new - old for old, new in zip(before, requests())]
     return gains.index(max(gains))
 
 
